@@ -1,0 +1,30 @@
+cmake_minimum_required(VERSION 3.25)
+project(graven VERSION 0.1.0 LANGUAGES C CXX)
+
+option(GRAVEN_WERROR "Treat warnings as errors" OFF)
+option(GRAVEN_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
+set(GRAVEN_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
+
+include(cmake/toolchain.cmake)
+include(cmake/dependencies.cmake)
+include(cmake/library.cmake)
+
+# Each folder uses only folders listed before it.
+add_subdirectory(schema)
+add_subdirectory(base)
+add_subdirectory(dnn)
+add_subdirectory(graph)
+add_subdirectory(opr)
+add_subdirectory(serialization)
+add_subdirectory(runtime)
+add_subdirectory(lite)
+add_subdirectory(passes)
+add_subdirectory(importer)
+add_subdirectory(compiler)
+add_subdirectory(cli)
+
+if(GRAVEN_TESTS)
+  enable_testing()
+  add_subdirectory(examples)
+  add_subdirectory(test)
+endif()

@@ -1,0 +1,41 @@
+#include "base/param.h"
+
+#include <flatbuffers/minireflect.h>
+
+namespace graven {
+namespace {
+
+// The verifier accepts any number for an enum. In params, every ubyte is an enum.
+struct EnumChecker final : flatbuffers::IterationVisitor {
+  const char* field = "";
+
+  void Field(size_t, size_t, flatbuffers::ElementaryType, bool, const flatbuffers::TypeTable*,
+             const char* name, const uint8_t*) override {
+    field = name;
+  }
+  void UChar(uint8_t value, const char* name) override {
+    require(name != nullptr, "its param has the unknown value {} for '{}'", value, field);
+  }
+};
+
+}  // namespace
+
+std::string Param::aligned_copy(std::string_view stored) {
+  std::string copy;
+  copy.reserve(stored.size() + 32);  // Forces the heap, which aligns for any scalar.
+  copy = stored;
+  return copy;
+}
+
+void Param::check_enums(const uint8_t* data, const flatbuffers::TypeTable* fields) {
+  EnumChecker checker;
+  flatbuffers::IterateFlatBuffer(data, fields, &checker);
+}
+
+std::string Param::describe() const {
+  if (fields_ == nullptr) return "{}";
+  const std::string aligned = aligned_copy(bytes_);
+  return flatbuffers::FlatBufferToString(reinterpret_cast<const uint8_t*>(aligned.data()), fields_);
+}
+
+}  // namespace graven

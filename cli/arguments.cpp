@@ -1,0 +1,110 @@
+// The only file that includes CLI11, which is slow to compile.
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cstdio>
+
+#include "base/text.h"
+#include "cli/commands.h"
+
+namespace graven::cli {
+namespace {
+
+class Parser {
+ public:
+  Parser() {
+    app_.require_subcommand(1);
+    app_.set_version_flag("--version", GRAVEN_VERSION);
+
+    CLI::App& compile =
+        command("compile", "Compile an ONNX model to a .gvn file", compile_command, "An .onnx file");
+    compile.add_option("-o,--output", arguments_.output, "The .gvn file to write")->required();
+    compile.add_option("--precision", arguments_.precision, "Of the computation")
+        ->check(CLI::IsMember({"fp32"}));
+    add_shapes(compile, "Fix the shape of an input");
+    add_list(compile, "--freeze", arguments_.frozen, "NAME=FILE.npy", "Make an input a constant");
+    add_list(compile, "--disable-pass", arguments_.disabled_passes, "NAME", "Leave a pass out");
+    compile.add_flag("--no-passes", arguments_.no_passes, "Leave all passes out");
+
+    CLI::App& run = command("run", "Run a model on .npy files", run_command);
+    add_list(run, "-i,--input", arguments_.inputs, "NAME=FILE.npy", "The value of an input");
+    run.add_option("-o,--output", arguments_.output, "The folder for output_0.npy, output_1.npy, ...")
+        ->required();
+    add_device(run);
+
+    CLI::App& bench = command("bench", "Time a model on random inputs", bench_command);
+    add_device(bench);
+    add_shapes(bench, "The shape of an input; other variable extents are 1");
+    bench.add_option("--seconds", arguments_.seconds, "How long to measure")->check(CLI::Range(0.0, 86400.0));
+    bench.add_flag("--profile", arguments_.profile, "Also time each node");
+    bench.add_option("--trace", arguments_.trace, "Write the profile as a JSON trace that Perfetto opens");
+    add_json(bench);
+
+    add_json(command("inspect", "Describe a model", inspect_command));
+    add_json(command("ops", "List the operators", ops_command, nullptr));
+  }
+
+  int run(std::vector<std::string> words) {
+    std::ranges::reverse(words);
+    try {
+      app_.parse(words);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : 2;
+    }
+    action_(arguments_);
+    return 0;
+  }
+
+ private:
+  using Action = void (*)(const Arguments&);
+
+  CLI::App& command(const char* name, const char* purpose, Action action, const char* model = "A .gvn file") {
+    CLI::App& app = *app_.add_subcommand(name, purpose);
+    if (model != nullptr) app.add_option("model", arguments_.model, model)->required();
+    app.callback([this, action] { action_ = action; });
+    return app;
+  }
+
+  static void add_list(CLI::App& app, const char* flag, std::vector<std::string>& values, const char* form,
+                       const std::string& purpose) {
+    app.add_option(flag, values, purpose + "; may be repeated")->type_name(form);
+  }
+
+  void add_shapes(CLI::App& app, const char* purpose) {
+    add_list(app, "--shape", arguments_.shapes, "NAME=1x3x224x224", purpose);
+  }
+
+  void add_device(CLI::App& app) {
+    app.add_option("--device", arguments_.device, "cpu (the default) or reference");
+    app.add_option("--threads", arguments_.threads, "CPU threads; the default is one per core")
+        ->check(CLI::Range(1, 1024));
+  }
+
+  void add_json(CLI::App& app) { app.add_flag("--json", arguments_.json, "Print JSON"); }
+
+  CLI::App app_{"Compiles neural networks and runs them.", "graven"};
+  Arguments arguments_;
+  Action action_ = nullptr;
+};
+
+int report(const std::exception& error, int status) {
+  std::fprintf(stderr, "graven: error: %s\n", printable(error.what()).c_str());
+  return status;
+}
+
+}  // namespace
+
+int run_command_line(std::vector<std::string> words) {
+  try {
+    const int status = Parser().run(std::move(words));
+    if (std::fflush(stdout) != 0) throw std::runtime_error("cannot write to standard output");
+    return status;
+  } catch (const UsageError& error) {
+    return report(error, 2);
+  } catch (const std::bad_alloc&) {
+    return report(std::runtime_error("out of memory"), 1);
+  } catch (const std::exception& error) {
+    return report(error, 1);
+  }
+}
+
+}  // namespace graven::cli

@@ -1,0 +1,135 @@
+#include <algorithm>
+#include <chrono>
+
+#include "base/file.h"
+#include "cli/json.h"
+#include "cli/values.h"
+#include "dnn/cost.h"
+#include "runtime/context.h"
+
+namespace graven::cli {
+namespace {
+
+constexpr size_t kLeastRuns = 3;
+
+template <class Action>
+double milliseconds(Action action) {
+  const auto start = std::chrono::steady_clock::now();
+  action();
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+}
+
+// The time of each repetition.
+template <class Action>
+std::vector<double> repeat_for(double seconds, Action action) {
+  std::vector<double> times;
+  for (double spent = 0; spent < seconds * 1e3 || times.size() < kLeastRuns; spent += times.back()) {
+    times.push_back(milliseconds(action));
+  }
+  return times;
+}
+
+double quantile(std::vector<double> values, double share) {
+  const auto position = values.begin() + static_cast<int64_t>(share * static_cast<double>(values.size()));
+  std::ranges::nth_element(values, position);
+  return *position;
+}
+
+Json describe_step(const runtime::Step& step, double ms) {
+  const dnn::Cost cost = dnn::cost_of(step.problem);
+  return {
+      {"op", step.problem.op},
+      {"names", step.node->origin.names},
+      {"algorithm", step.algorithm->name},
+      {"shapes",
+       fmt::format(
+           "{} -> {}",
+           join(std::span(step.problem.inputs).first(std::min<size_t>(2, step.problem.inputs.size())), " "),
+           step.problem.outputs[0])},
+      {"ms", ms},
+      {"gflops", cost.flops / ms / 1e6},
+      {"gbytes_per_s", cost.bytes / ms / 1e6}};
+}
+
+// Nodes are timed inside whole runs, so each meets the caches as it does in use.
+Json profile(runtime::Context& context, double seconds) {
+  std::vector<std::pair<const runtime::Step*, std::vector<double>>> steps;
+  repeat_for(seconds, [&] {
+    size_t position = 0;
+    context.run([&](const runtime::Step& step, FunctionRef<void()> run_step) {
+      if (position == steps.size()) steps.emplace_back(&step, std::vector<double>());
+      steps[position++].second.push_back(context.stream().time(run_step) * 1e3);
+    });
+  });
+  Json nodes = Json::array();
+  for (const auto& [step, times] : steps) nodes.push_back(describe_step(*step, quantile(times, 0.5)));
+  return nodes;
+}
+
+void print_profile(const Json& nodes) {
+  std::vector<std::vector<std::string>> rows{
+      {"ms", "GFLOP/s", "GB/s", "operator", "algorithm", "shapes", "source nodes"}};
+  for (const Json& node : nodes) {
+    const double gflops = node["gflops"];
+    rows.push_back({fmt::format("{:.3f}", node["ms"].get<double>()),
+                    gflops > 0 ? fmt::format("{:.1f}", gflops) : "-",
+                    fmt::format("{:.1f}", node["gbytes_per_s"].get<double>()), node["op"], node["algorithm"],
+                    node["shapes"], join(node["names"].get<std::vector<std::string>>())});
+  }
+  print_table(rows);
+}
+
+// Chrome's trace event format: the median times, end to end.
+void write_trace(const Json& nodes, const std::string& path) {
+  Json events = Json::array();
+  double start = 0;
+  for (const Json& node : nodes) {
+    const double duration = node["ms"].get<double>() * 1e3;
+    events.push_back({{"name", node["op"]},
+                      {"ph", "X"},
+                      {"pid", 1},
+                      {"tid", 1},
+                      {"ts", start},
+                      {"dur", duration},
+                      {"args", node}});
+    start += duration;
+  }
+  const std::string text = to_text({{"traceEvents", events}});
+  AtomicFile file(path);
+  file.write(std::as_bytes(std::span(text)));
+  file.commit();
+}
+
+}  // namespace
+
+void bench_command(const Arguments& arguments) {
+  std::optional<runtime::Context> context;
+  double load_ms = milliseconds([&] { context.emplace(open_model(arguments)); });
+  const Tensors inputs = sample_inputs(context->model(), arguments);
+  for (size_t index = 0; index < inputs.size(); ++index) context->set_input(index, inputs[index]);
+  load_ms += milliseconds([&] { context->prepare(); });
+  const double first_run_ms = milliseconds([&] { context->run(); });
+  const std::vector<double> times = repeat_for(arguments.seconds, [&] { context->run(); });
+
+  Json report = {{"median_ms", quantile(times, 0.5)},
+                 {"p90_ms", quantile(times, 0.9)},
+                 {"load_ms", load_ms},
+                 {"first_run_ms", first_run_ms},
+                 {"arena_bytes", context->arena_bytes()},
+                 {"runs", times.size()},
+                 {"device", context->model().device().identity()}};
+  if (arguments.profile || !arguments.trace.empty()) report["nodes"] = profile(*context, arguments.seconds);
+  if (!arguments.trace.empty()) write_trace(report["nodes"], arguments.trace);
+  if (arguments.json) return print_json(report);
+
+  if (arguments.profile) print_profile(report["nodes"]);
+  const auto time_of = [&](const char* key) { return fmt::format("{:.3f} ms", report[key].get<double>()); };
+  print_table({{"device", report["device"]},
+               {"median", fmt::format("{} over {} runs", time_of("median_ms"), times.size())},
+               {"90th percentile", time_of("p90_ms")},
+               {"load", time_of("load_ms")},
+               {"first run", time_of("first_run_ms")},
+               {"arena", fmt::format("{} bytes", context->arena_bytes())}});
+}
+
+}  // namespace graven::cli

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace graven::cli {
+
+// Returns the exit status: 0 for success, 1 for a refused model or input, 2 for wrong usage.
+int run_command_line(std::vector<std::string> words);
+
+class UsageError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// The flags of all commands, as they were typed.
+struct Arguments {
+  std::string model, output;
+  std::string device = "cpu";
+  int threads = 0;
+  std::vector<std::string> inputs, shapes, frozen, disabled_passes;
+  std::string precision = "fp32";
+  bool no_passes = false;
+  double seconds = 2;
+  bool json = false;
+  bool profile = false;
+  std::string trace;
+};
+
+// A file each.
+void compile_command(const Arguments& arguments);
+void run_command(const Arguments& arguments);
+void bench_command(const Arguments& arguments);
+void inspect_command(const Arguments& arguments);
+void ops_command(const Arguments& arguments);
+
+}  // namespace graven::cli

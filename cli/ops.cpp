@@ -1,0 +1,24 @@
+#include "cli/json.h"
+#include "cli/values.h"
+#include "opr/table.h"
+
+namespace graven::cli {
+
+void ops_command(const Arguments& arguments) {
+  Json list = Json::array();
+  std::vector<std::vector<std::string>> rows{{"operator", "inputs", "gradient", "devices"}};
+  for (const OperatorType* type : opr::OperatorTable::builtin().rows()) {
+    const bool has_gradient = false;
+    const std::vector<std::string> devices{"cpu"};
+    list.push_back({{"name", type->name},
+                    {"input_counts", type->input_counts.listed()},
+                    {"variadic", type->input_counts.open_ended()},
+                    {"gradient", has_gradient},
+                    {"devices", devices}});
+    rows.push_back(
+        {std::string(type->name), to_string(type->input_counts), has_gradient ? "yes" : "no", join(devices)});
+  }
+  arguments.json ? print_json(list) : print_table(rows);
+}
+
+}  // namespace graven::cli

@@ -1,0 +1,106 @@
+#include "cli/values.h"
+
+#include <unistd.h>
+
+#include <charconv>
+
+#include "base/log.h"
+#include "compiler/npy.h"
+#include "runtime/timing.h"
+#include "serialization/model_file.h"
+
+namespace graven::cli {
+namespace {
+
+// Names and paths may both hold '=': `is_value` picks the split, and the last '=' stands in if it picks none.
+template <class T, class IsValue, class Parse>
+std::map<std::string, T> parse_assignments(const std::vector<std::string>& assignments, std::string_view form,
+                                           IsValue is_value, Parse parse) {
+  std::map<std::string, T> values;
+  for (const std::string& text : assignments) {
+    size_t split = text.find('=');
+    if (split == std::string::npos) throw UsageError(fmt::format("'{}' is not of the form {}", text, form));
+    while (split != text.rfind('=') && !is_value(text.substr(split + 1))) split = text.find('=', split + 1);
+    const std::string name = text.substr(0, split);
+    if (values.contains(name)) throw UsageError(fmt::format("'{}' is given twice", name));
+    values[name] = parse(text.substr(split + 1));
+  }
+  return values;
+}
+
+Shape parse_shape(const std::string& text) {
+  Shape shape;
+  const char* const end = text.data() + text.size();
+  for (const char* next = text.data(); next != end;) {
+    if (!shape.empty() && *next == 'x') ++next;
+    const auto [rest, error] = std::from_chars(next, end, shape.emplace_back());
+    if (error != std::errc() || *next == '-')
+      throw UsageError(fmt::format("'{}' is not a shape like 1x3x224x224", text));
+    next = rest;
+  }
+  return shape;
+}
+
+}  // namespace
+
+std::map<std::string, Shape> parse_shapes(const std::vector<std::string>& assignments) {
+  return parse_assignments<Shape>(
+      assignments, "NAME=1x3x224x224", [](const std::string&) { return false; }, parse_shape);
+}
+
+std::map<std::string, Tensor> read_tensors(const std::vector<std::string>& assignments) {
+  const auto exists = [](const std::string& path) { return access(path.c_str(), F_OK) == 0; };
+  return parse_assignments<Tensor>(assignments, "NAME=FILE.npy", exists, compiler::read_npy);
+}
+
+runtime::ModelPtr open_model(const Arguments& arguments) {
+  const serialization::ModelFile file = serialization::load(arguments.model);
+  return std::make_shared<runtime::Model>(file.graph,
+                                          dnn::open_device({arguments.device, arguments.threads}));
+}
+
+Tensors sample_inputs(const runtime::Model& model, const Arguments& arguments) {
+  const Vars& inputs = model.graph().inputs();
+  const std::map<std::string, Shape> given = parse_shapes(arguments.shapes);
+  Substitution extents;
+  for (const auto& [name, shape] : given) {
+    const Dims& declared = inputs[model.input_index(name)].shape();
+    for (size_t axis = 0; axis < std::min(shape.size(), declared.size()); ++axis) {
+      if (declared[axis].kind() == Dim::Kind::Symbol) extents.bind(declared[axis], shape[axis]);
+    }
+  }
+  Tensors samples;
+  for (Var input : inputs) {
+    const auto shape = given.find(std::string(input.node->name()));
+    for (Dim symbol : shape == given.end() ? symbols_in(extents(input.shape())) : Dims()) {
+      log::warning(fmt::format("taking '{}' as 1; --shape sets it", symbol));
+      extents.bind(symbol, 1);
+    }
+    samples.push_back(runtime::sample_tensor(
+        {input.dtype(), shape != given.end() ? shape->second : to_shape(extents(input.shape())).value()}));
+  }
+  return samples;
+}
+
+void print_line(const std::string& line) {
+  fmt::print("{}\n", printable(line));
+}
+
+void print_table(const std::vector<std::vector<std::string>>& rows) {
+  std::vector<size_t> widths;
+  for (const auto& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (size_t column = 0; column < row.size(); ++column)
+      widths[column] = std::max(widths[column], row[column].size());
+  }
+  for (const auto& row : rows) {
+    std::string line;
+    for (size_t column = 0; column < row.size(); ++column) {
+      line += row[column];
+      if (column + 1 < row.size()) line.append(widths[column] + 2 - row[column].size(), ' ');
+    }
+    print_line(line);
+  }
+}
+
+}  // namespace graven::cli

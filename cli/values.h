@@ -1,0 +1,28 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "cli/commands.h"
+#include "runtime/model.h"
+
+// From the text of flags to the things that they name.
+namespace graven::cli {
+
+// From NAME=1x3x224x224.
+std::map<std::string, Shape> parse_shapes(const std::vector<std::string>& assignments);
+// From NAME=FILE.npy.
+std::map<std::string, Tensor> read_tensors(const std::vector<std::string>& assignments);
+
+runtime::ModelPtr open_model(const Arguments& arguments);
+
+// Random inputs in the graph's order, of the shapes that --shape gives. Other symbols are 1, with a notice.
+Tensors sample_inputs(const runtime::Model& model, const Arguments& arguments);
+
+// To standard output, safe for a terminal.
+void print_line(const std::string& line);
+// Left-aligned columns.
+void print_table(const std::vector<std::vector<std::string>>& rows);
+
+}  // namespace graven::cli

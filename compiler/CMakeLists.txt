@@ -1,0 +1,1 @@
+graven_library(compiler USES graven_importer graven_passes graven_serialization graven_runtime)

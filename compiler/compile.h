@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "importer/import.h"
+
+// The whole jobs that the command line and Python offer.
+namespace graven::compiler {
+
+struct CompileOptions {
+  importer::Options import;
+  std::string precision = "fp32";
+  std::vector<std::string> disabled_passes;
+  bool run_passes = true;
+};
+
+GraphPtr optimize(GraphPtr graph, const CompileOptions& options = {});
+
+// ONNX to .gvn; returns the graph that was saved. A failure leaves `output_path` as it was.
+GraphPtr compile(const std::string& onnx_path, const std::string& output_path,
+                 const CompileOptions& options = {});
+
+}  // namespace graven::compiler

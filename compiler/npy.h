@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "base/tensor.h"
+
+// NumPy's .npy files.
+namespace graven::compiler {
+
+// Takes any header version, byte order and element order.
+Tensor read_npy(const std::string& path);
+void write_npy(const Tensor& tensor, const std::string& path);
+
+}  // namespace graven::compiler

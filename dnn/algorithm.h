@@ -1,0 +1,110 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "base/param.h"
+#include "base/tensor.h"
+
+namespace graven::dnn {
+
+class Device;
+class Stream;
+
+// One operator on concrete shapes that its shape rule has accepted. At least one output has elements.
+struct Problem {
+  std::string_view op;
+  Param param;
+  Shape dims;
+  std::vector<TensorDesc> inputs;
+  std::vector<TensorDesc> outputs;
+  Tensors constants;  // Per input: its value if that never changes, else an empty Tensor.
+  const Device* device = nullptr;
+
+  bool is_constant(size_t input) const { return static_cast<bool>(constants[input]); }
+  // Equal for problems on which every algorithm behaves alike.
+  std::string key() const;
+};
+
+// The addresses for one run, in the device's memory.
+struct Call {
+  const void* const* inputs;
+  void* const* outputs;
+  void* workspace;
+  Stream& stream;
+
+  template <class T>
+  const T* in(size_t index) const {
+    return static_cast<const T*>(inputs[index]);
+  }
+  template <class T>
+  T* out(size_t index = 0) const {
+    return static_cast<T*>(outputs[index]);
+  }
+};
+
+// How a kernel gets a constant input in a layout of its own.
+class Weights {
+ public:
+  using Packer = FunctionRef<void(const void* source, void* packed)>;
+
+  virtual ~Weights() = default;
+  // `packer` runs on the host, once per weight and `layout`; the result is in the device's memory. In
+  // exchange, Call::inputs has no address for that input.
+  virtual const void* pack(size_t input, std::string_view layout, int64_t bytes, Packer packer) = 0;
+};
+
+// An algorithm bound to a problem. Creating one is cheap; `prepare` does the costly work once, and `run`
+// allocates nothing. One thread uses it at a time.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+  virtual int64_t workspace_bytes() const { return 0; }
+  // False if, by rule, a later algorithm of the table should be faster on this problem.
+  virtual bool recommended() const { return true; }
+  // Whether output 0 may share memory with this input, when the two have the same size.
+  virtual bool may_overwrite(size_t /*input*/) const { return false; }
+  virtual void prepare(Weights& /*weights*/, Stream& /*stream*/) {}
+  virtual void run(const Call& call) = 0;
+};
+
+using KernelPtr = std::unique_ptr<Kernel>;
+
+struct Algorithm {
+  std::string_view op;
+  std::string_view name;
+  // Null if the problem is not supported.
+  KernelPtr (*create)(const Problem& problem);
+  bool reproducible = true;
+  bool naive = false;
+};
+
+// The algorithms of one operator stand in order of preference.
+using Algorithms = std::vector<Algorithm>;
+
+Algorithms concatenate(std::initializer_list<Algorithms> families);
+
+// A kernel with nothing to prepare, from a callable that takes the Call.
+template <class Run>
+KernelPtr make_kernel(Run run, int64_t workspace_bytes = 0) {
+  struct Simple final : Kernel {
+    Simple(Run run, int64_t bytes) : function(std::move(run)), workspace(bytes) {}
+    int64_t workspace_bytes() const override { return workspace; }
+    void run(const Call& call) override { function(call); }
+
+    Run function;
+    int64_t workspace;
+  };
+  return std::make_unique<Simple>(std::move(run), workspace_bytes);
+}
+
+// Algorithm::create for a class with a static `supports` and a constructor that take the problem.
+template <class K>
+KernelPtr create_if_supported(const Problem& problem) {
+  return K::supports(problem) ? std::make_unique<K>(problem) : nullptr;
+}
+
+}  // namespace graven::dnn

@@ -1,0 +1,28 @@
+#include "dnn/cost.h"
+
+#include "dnn/geometry.h"
+
+namespace graven::dnn {
+namespace {
+
+int64_t multiply_adds_per_output(const Problem& problem) {
+  if (problem.op == "MatMul") return matmul_geometry(problem).depth;
+  if (problem.op == "Convolution" || problem.op == "ConvBias") {
+    const WindowGeometry g = convolution_geometry(problem);
+    return g.taps() * g.group_inputs();
+  }
+  return 0;
+}
+
+}  // namespace
+
+Cost cost_of(const Problem& problem) {
+  Cost cost{2.0 * static_cast<double>(problem.outputs[0].count()) *
+                static_cast<double>(multiply_adds_per_output(problem)),
+            0};
+  for (const TensorDesc& desc : problem.inputs) cost.bytes += static_cast<double>(desc.bytes());
+  for (const TensorDesc& desc : problem.outputs) cost.bytes += static_cast<double>(desc.bytes());
+  return cost;
+}
+
+}  // namespace graven::dnn

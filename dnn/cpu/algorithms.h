@@ -1,0 +1,24 @@
+#pragma once
+
+#include "dnn/algorithm.h"
+
+// The fast CPU algorithms. Each file here plans the work and splits it among threads; the vector code is in
+// simd/.
+namespace graven::dnn::cpu {
+
+Algorithms algorithms();
+
+// The families, a file each.
+Algorithms convolution_algorithms();
+Algorithms depthwise_algorithms();
+Algorithms elemwise_algorithms();
+Algorithms layout_algorithms();
+Algorithms matmul_algorithms();
+Algorithms normalization_algorithms();
+Algorithms pooling_algorithms();
+Algorithms winograd_algorithms();
+
+// Whether every tensor is float32 and has elements.
+bool is_plain_float32(const Problem& problem);
+
+}  // namespace graven::dnn::cpu

@@ -1,0 +1,137 @@
+// Convolution as a matrix product whose rows are read in place, through a table of addresses.
+#include "dnn/cpu/convolution_kernel.h"
+#include "dnn/cpu/gemm.h"
+
+namespace graven::dnn::cpu {
+namespace {
+
+// With fewer channels than this, a run of one tap is too short to pay for its address.
+constexpr int64_t kFewChannels = 32;
+
+bool reads_in_order(const WindowAxis& axis) {
+  return axis.taps == 1 && axis.stride == 1 && axis.in == axis.out;
+}
+
+class IndirectConvolution final : public ConvolutionKernel {
+ public:
+  explicit IndirectConvolution(const Problem& problem)
+      : ConvolutionKernel(problem),
+        gemm_(g.batch * g.out_cells(), g.group_outputs(), g.taps() * g.group_inputs(),
+              static_cast<int>(ceil_div(threads, g.groups))),
+        is_pointwise_(reads_in_order(g.depth) && reads_in_order(g.height) && reads_in_order(g.width)),
+        run_taps_(g.groups == 1 && g.width.dilation == 1 && g.in_channels < kFewChannels ? g.width.taps : 1),
+        segments_(g.taps() / run_taps_) {
+    const int64_t depth = g.taps() * g.group_inputs();
+    const int64_t panels = g.groups * gemm_.panel_count();
+    const auto pack = [this, depth](const float* w, int64_t panel, float* packed) {
+      gemm_.pack_panel(w + panel / gemm_.panel_count() * g.group_outputs() * depth, {1, depth},
+                       panel % gemm_.panel_count(), packed + panel * gemm_.panel_floats());
+    };
+    filter = {problem,
+              1,
+              fmt::format("filter panels {} {}", gemm_.panel_width(), g.groups),
+              panels * gemm_.panel_floats(),
+              panels,
+              pack,
+              workspace};
+    if (is_pointwise_) return;
+    zeros_.resize(run_taps_ * g.in_channels);
+    const int64_t runs = gemm_.max_task_rows() * segments_;
+    table_ = workspace.add<const float*>(runs, threads);
+    patches_ = workspace.add<float>(run_taps_ > 1 ? runs * std::ssize(zeros_) : 0, threads);
+  }
+
+  void run(const Call& call) override {
+    const float* x = call.in<float>(0);
+    const float* w = filter.get(call);
+    const float* bias = epilogue.bias(call);
+    const float* addend = epilogue.addend(call);
+    // Groups are innermost, so that neighbouring tasks read the same cells.
+    pool_of(call.stream).for_each(gemm_.task_count() * g.groups, [&](int64_t index, int thread) {
+      const int64_t task = index / g.groups;
+      const int64_t group = index % g.groups;
+      const int64_t first_output = group * g.group_outputs();
+      const Range rows = gemm_.rows_of(task);
+      simd::GemmBlock block{.segments = segments_,
+                            .depth = run_taps_ * g.group_inputs(),
+                            .b = w + group * gemm_.packed_floats(),
+                            .out = call.out<float>() + first_output,
+                            .out_stride = g.out_channels,
+                            .bias = bias != nullptr ? bias + first_output : nullptr,
+                            .addend = addend != nullptr ? addend + first_output : nullptr,
+                            .activation = epilogue.activation};
+      if (is_pointwise_) {
+        block.a = x + rows.begin * g.in_channels + group * g.group_inputs();
+        block.a_stride = g.in_channels;
+      } else {
+        fill_table(x, rows, table_.in(call, thread), patches_.in(call, thread));
+        block.a_runs = table_.in(call, thread);
+        block.a_stride = rows.size();
+        block.a_offset = group * g.group_inputs();
+      }
+      gemm_.run(task, block);
+    });
+  }
+
+ private:
+  void fill_table(const float* x, Range rows, const float** table, float* patches) const {
+    // One stretch of an output row at a time.
+    for (int64_t row = rows.begin; row < rows.end;) {
+      const Cell cell = g.out_cell(row);
+      const int64_t count = std::min(rows.end - row, g.width.out - cell.x);
+      const float** runs = table + (row - rows.begin);
+      for (int64_t a = 0; a < g.depth.taps; ++a) {
+        for (int64_t b = 0; b < g.height.taps; ++b) {
+          const int64_t z = g.depth.source(cell.z, a);
+          const int64_t y = g.height.source(cell.y, b);
+          const int64_t line = ((cell.n * g.depth.in + z) * g.height.in + y) * g.width.in * g.in_channels;
+          for (int64_t c = 0; c < g.width.taps; c += run_taps_, runs += rows.size()) {
+            if (g.depth.inside(z) && g.height.inside(y)) {
+              fill_stretch(x + line, g.width.source(cell.x, c), count, runs, patches);
+            } else {
+              std::fill_n(runs, count, zeros_.data());
+            }
+          }
+        }
+      }
+      row += count;
+    }
+  }
+
+  // A run that crosses the border is copied, with its zeros, to `patches`.
+  void fill_stretch(const float* line, int64_t left, int64_t count, const float** runs,
+                    float*& patches) const {
+    const int64_t channels = g.in_channels;
+    const int64_t last_inside = g.width.in - run_taps_;
+    const int64_t stride = g.width.stride;
+    for (int64_t i = 0; i < count; ++i, left += stride) {
+      if (left >= 0 && left <= last_inside) [[likely]] {
+        runs[i] = line + left * channels;
+        continue;
+      }
+      const int64_t begin = std::max<int64_t>(left, 0);
+      const int64_t end = std::min(left + run_taps_, g.width.in);
+      runs[i] = begin < end ? patches : zeros_.data();
+      if (begin >= end) continue;
+      std::ranges::copy(zeros_, patches);
+      std::copy(line + begin * channels, line + end * channels, patches + (begin - left) * channels);
+      patches += zeros_.size();
+    }
+  }
+
+  Gemm gemm_;
+  bool is_pointwise_;
+  int64_t run_taps_;  // Neighbouring taps that are read as one run.
+  int64_t segments_;
+  std::vector<float> zeros_;
+  WorkspaceLayout::Part<const float*> table_;
+  WorkspaceLayout::Part<float> patches_;
+};
+
+}  // namespace
+
+Algorithms convolution_algorithms() {
+  return convolution_rows<IndirectConvolution>("gemm");
+}
+
+}  // namespace graven::dnn::cpu

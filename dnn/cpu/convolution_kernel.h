@@ -1,0 +1,42 @@
+#pragma once
+
+#include "dnn/cpu/algorithms.h"
+#include "dnn/cpu/epilogue.h"
+#include "dnn/cpu/packed_operand.h"
+#include "dnn/geometry.h"
+#include "schema/convolution.h"
+
+namespace graven::dnn::cpu {
+
+// What the fast convolutions share: float32 in NHWC, a packed filter and a fused epilogue.
+class ConvolutionKernel : public Kernel {
+ public:
+  static bool supports(const Problem& problem) {
+    const auto& param = problem.param.as<schema::ConvolutionParam>();
+    return is_plain_float32(problem) && param.format == Format::NHWC &&
+           param.mode == schema::ConvolutionMode::CrossCorrelation && Epilogue::supports(problem);
+  }
+
+  int64_t workspace_bytes() const override { return workspace.bytes(); }
+  bool may_overwrite(size_t input) const override { return epilogue.is_addend(input); }
+  void prepare(Weights& weights, Stream& stream) override { filter.prepare(weights, stream); }
+
+ protected:
+  explicit ConvolutionKernel(const Problem& problem)
+      : g(convolution_geometry(problem)),
+        threads(threads_of(problem)),
+        epilogue(problem, problem.param.as<schema::ConvolutionParam>().activation) {}
+
+  const WindowGeometry g;
+  const int threads;
+  const Epilogue epilogue;
+  WorkspaceLayout workspace;
+  PackedOperand filter;
+};
+
+template <class K>
+Algorithms convolution_rows(std::string_view name) {
+  return {{"ConvBias", name, create_if_supported<K>}, {"Convolution", name, create_if_supported<K>}};
+}
+
+}  // namespace graven::dnn::cpu

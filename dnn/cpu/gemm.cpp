@@ -1,0 +1,103 @@
+#include "dnn/cpu/gemm.h"
+
+#include <algorithm>
+
+#include "dnn/cpu/processor.h"
+#include "dnn/cpu/simd/transpose.h"
+
+namespace graven::dnn::cpu {
+namespace {
+
+constexpr int64_t kFloatBytes = sizeof(float);
+// Fewer multiply-adds than this are not worth a hand-off to another thread.
+constexpr int64_t kLeastTaskWork = 1 << 16;
+
+}  // namespace
+
+// A task multiplies one chunk of depth at a time. The chunk of A stays in the second-level cache, with the
+// block of the result, while panels of B stream through.
+Gemm::Gemm(int64_t rows, int64_t columns, int64_t depth, int parallelism)
+    : rows_(rows), columns_(columns), depth_(depth) {
+  const int64_t budget = cache_sizes().level2 / kFloatBytes * 50 / 100;
+  chunk_depth_ = ceil_div(depth, ceil_div(depth, 512));
+  const int64_t row_tiles = ceil_div(rows, simd::kTileRows);
+  const int64_t block_tiles = std::clamp<int64_t>(budget / chunk_depth_ / simd::kTileRows, 1, 40);
+  row_blocks_ = ceil_div(row_tiles, block_tiles);
+  const int64_t block_rows = ceil_div(rows, row_blocks_);
+  column_blocks_ = std::min(panel_count(), ceil_div(columns * block_rows, budget * 100 / 100));
+
+  const int64_t wanted =
+      std::min<int64_t>(parallelism == 1 ? 1 : parallelism * 4,
+                        std::max<int64_t>(rows, 16) * columns / ceil_div(kLeastTaskWork, depth));
+  // Cutting the longer side repeats the fewest loads.
+  while (task_count() < wanted || (wanted >= parallelism && task_count() % parallelism != 0)) {
+    const bool can_cut_rows = row_blocks_ < row_tiles;
+    const bool can_cut_columns = column_blocks_ < panel_count();
+    if (!can_cut_rows && !can_cut_columns) break;
+    const bool cut_rows = can_cut_rows && (!can_cut_columns || rows / row_blocks_ > columns / column_blocks_);
+    ++(cut_rows ? row_blocks_ : column_blocks_);
+  }
+}
+
+void Gemm::pack_panel(const float* b, MatrixStrides strides, int64_t index, float* panel) const {
+  const int64_t stride = panel_width();
+  const int64_t width = std::min(stride, columns_ - index * stride);
+  b += index * stride * strides.column;
+  if (width < stride) std::fill_n(panel, panel_floats(), 0.0F);
+  if (strides.column == 1) {
+    for (int64_t k = 0; k < depth_; ++k) std::copy_n(b + k * strides.row, width, panel + k * stride);
+  } else {
+    simd::transpose_function()(b, strides.column, panel, stride, width, depth_);
+  }
+}
+
+Range Gemm::rows_of(int64_t task) const {
+  return part_of(rows_, row_blocks_, task / column_blocks_, row_blocks_ == 1 ? 1 : simd::kTileRows);
+}
+
+void Gemm::run(int64_t task, simd::GemmBlock block) const {
+  const Range rows = rows_of(task);
+  const Range columns = part_of(columns_, column_blocks_, task % column_blocks_, panel_width());
+  const int64_t offset = rows.begin * block.out_stride + columns.begin;
+  block.rows = rows.size();
+  block.columns = columns.size();
+  block.panel_stride = panel_floats();
+  if (task + 1 < task_count()) block.b_next = block.b + (columns.end < columns_ ? columns.end * depth_ : 0);
+  block.b += columns.begin * depth_;
+  block.out += offset;
+  if (block.addend != nullptr) block.addend += offset;
+  if (block.bias != nullptr) block.bias += columns.begin;
+  multiply(block);
+}
+
+void Gemm::multiply(const simd::GemmBlock& block) const {
+  const FlushDenormals flush;
+  if (depth_ <= chunk_depth_) return kernels_->multiply(block);
+
+  // A chunk is several whole segments, or a part of one.
+  const int64_t segment_step = std::max<int64_t>(1, chunk_depth_ / block.depth);
+  const int64_t depth_step = ceil_div(block.depth, ceil_div(block.depth, chunk_depth_));
+  simd::GemmBlock chunk = block;
+  for (int64_t segment = 0; segment < block.segments; segment += segment_step) {
+    for (int64_t k = 0; k < block.depth; k += depth_step) {
+      chunk.segments = std::min(segment_step, block.segments - segment);
+      chunk.depth = std::min(depth_step, block.depth - k);
+      if (block.a_runs != nullptr) {
+        chunk.a_runs = block.a_runs + segment * block.a_stride;
+        chunk.a_offset = block.a_offset + k;
+      } else {
+        chunk.a = block.a + k;
+      }
+      const float* following = chunk.b + chunk.segments * chunk.depth * panel_width();
+      const bool is_last = following == block.b + panel_floats();
+      chunk.b_next = is_last ? block.b_next : following;
+      chunk.activation = is_last ? block.activation : simd::Activation{};
+      kernels_->multiply(chunk);
+      chunk.b = following;
+      chunk.bias = nullptr;
+      chunk.addend = block.out;
+    }
+  }
+}
+
+}  // namespace graven::dnn::cpu

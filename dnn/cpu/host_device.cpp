@@ -1,0 +1,26 @@
+#include "dnn/cpu/host_device.h"
+
+#include <chrono>
+#include <cstring>
+
+#include "dnn/cpu/processor.h"
+#include "dnn/cpu/simd/gemm.h"
+
+namespace graven::dnn::cpu {
+
+void HostStream::copy(void* to, const void* from, int64_t bytes) {
+  if (bytes > 0) std::memmove(to, from, bytes);
+}
+
+double HostStream::time(FunctionRef<void()> enqueue) {
+  const auto start = std::chrono::steady_clock::now();
+  enqueue();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+std::string HostDevice::identity() const {
+  return fmt::format("{}: {}, {}, {} threads", name_, processor_name(), simd::gemm_kernels().target,
+                     threads_);
+}
+
+}  // namespace graven::dnn::cpu

@@ -1,0 +1,92 @@
+#include "schema/matmul.h"
+
+#include "dnn/cpu/algorithms.h"
+#include "dnn/cpu/epilogue.h"
+#include "dnn/cpu/gemm.h"
+#include "dnn/cpu/packed_operand.h"
+#include "dnn/cpu/simd/transpose.h"
+
+namespace graven::dnn::cpu {
+namespace {
+
+// With one b for the whole batch, the matrices of a are the rows of a single product.
+MatMulGeometry with_batch_as_rows(MatMulGeometry g) {
+  if (g.b_matrix.is_scalar() && g.a.column == 1 && g.a.row == g.depth) {
+    g.rows *= std::exchange(g.batch, 1);
+    g.a_matrix = g.b_matrix;
+  }
+  return g;
+}
+
+class PackedMatMul final : public Kernel {
+ public:
+  static bool supports(const Problem& problem) {
+    return is_plain_float32(problem) && Epilogue::supports(problem);
+  }
+
+  explicit PackedMatMul(const Problem& problem)
+      : g_(with_batch_as_rows(matmul_geometry(problem))),
+        gemm_(g_.rows, g_.columns, g_.depth, static_cast<int>(ceil_div(threads_of(problem), g_.batch))),
+        epilogue_(problem, problem.param.as<schema::MatMulParam>().activation) {
+    const int64_t matrix_floats = g_.depth * g_.columns;
+    const int64_t panels = problem.inputs[1].count() / matrix_floats * gemm_.panel_count();
+    const auto pack = [this, matrix_floats](const float* b, int64_t panel, float* packed) {
+      gemm_.pack_panel(b + panel / gemm_.panel_count() * matrix_floats, g_.b, panel % gemm_.panel_count(),
+                       packed + panel * gemm_.panel_floats());
+    };
+    b_ = {problem,
+          1,
+          fmt::format("panels {} {}", gemm_.panel_width(), g_.b.column),
+          panels * gemm_.panel_floats(),
+          panels,
+          pack,
+          workspace_};
+    if (g_.a.column != 1)
+      a_rows_ = workspace_.add<float>(gemm_.max_task_rows() * g_.depth, threads_of(problem));
+  }
+
+  int64_t workspace_bytes() const override { return workspace_.bytes(); }
+  bool may_overwrite(size_t input) const override { return epilogue_.is_addend(input); }
+  void prepare(Weights& weights, Stream& stream) override { b_.prepare(weights, stream); }
+
+  void run(const Call& call) override {
+    const float* b = b_.get(call);
+    const float* addend = epilogue_.addend(call);
+    pool_of(call.stream).for_each(g_.batch * gemm_.task_count(), [&](int64_t index, int thread) {
+      const int64_t matrix = index / gemm_.task_count();
+      const int64_t task = index % gemm_.task_count();
+      const Range rows = gemm_.rows_of(task);
+      const float* a = call.in<float>(0) + g_.a_matrix(matrix) * g_.rows * g_.depth + rows.begin * g_.a.row;
+      if (g_.a.column != 1) {
+        simd::transpose_function()(a, g_.a.column, a_rows_.in(call, thread), g_.depth, g_.depth, rows.size());
+        a = a_rows_.in(call, thread);
+      }
+      const int64_t out_offset = matrix * g_.rows * g_.columns;
+      gemm_.run(task, {.a = a,
+                       .a_stride = g_.depth,
+                       .depth = g_.depth,
+                       .b = b + g_.b_matrix(matrix) * gemm_.packed_floats(),
+                       .out = call.out<float>() + out_offset,
+                       .out_stride = g_.columns,
+                       .bias = epilogue_.bias(call),
+                       .addend = addend != nullptr ? addend + out_offset : nullptr,
+                       .activation = epilogue_.activation});
+    });
+  }
+
+ private:
+  MatMulGeometry g_;
+  Gemm gemm_;
+  Epilogue epilogue_;
+  WorkspaceLayout workspace_;
+  PackedOperand b_;
+  WorkspaceLayout::Part<float> a_rows_;
+};
+
+}  // namespace
+
+Algorithms matmul_algorithms() {
+  return {{"MatMul", "gemm", create_if_supported<PackedMatMul>}};
+}
+
+}  // namespace graven::dnn::cpu

@@ -1,0 +1,118 @@
+// Pooling and Reduce: both combine a grid of cells, channel by channel.
+#include "schema/pooling.h"
+
+#include "dnn/cpu/algorithms.h"
+#include "dnn/cpu/host_device.h"
+#include "dnn/cpu/simd/reduce.h"
+#include "dnn/geometry.h"
+#include "schema/reduce.h"
+
+namespace graven::dnn::cpu {
+namespace {
+
+using schema::PoolingMode;
+using schema::ReduceMode;
+
+Range taps_inside(const WindowAxis& axis, int64_t cell) {
+  return {axis.taps_below(cell, 0), axis.taps_below(cell, axis.in)};
+}
+
+bool every_window_meets_image(const WindowAxis& axis) {
+  for (int64_t cell = 0; cell < axis.out; ++cell) {
+    if (taps_inside(axis, cell).size() == 0) return false;
+  }
+  return true;
+}
+
+KernelPtr pooling(const Problem& problem) {
+  if (!is_plain_float32(problem) || problem.inputs[0].rank() > 4) return nullptr;
+  const WindowGeometry g = pooling_geometry(problem);
+  if (!g.channels_last || !every_window_meets_image(g.height) || !every_window_meets_image(g.width))
+    return nullptr;
+  const PoolingMode mode = problem.param.as<schema::PoolingParam>().mode;
+  return make_kernel([g, mode, &kernels = simd::reduce_kernels()](const Call& call) {
+    const int64_t channels = g.in_channels;
+    const int64_t line = g.width.in * channels;
+    const int64_t row_cost = g.width.out * channels * g.taps() / 8;
+    pool_of(call.stream).for_ranges(g.batch * g.height.out, row_cost, [&](Range rows, int) {
+      for (int64_t row = rows.begin; row < rows.end; ++row) {
+        Cell cell = g.out_cell(row * g.width.out);
+        const Range down = taps_inside(g.height, cell.y);
+        const float* top =
+            call.in<float>(0) + (cell.n * g.height.in + g.height.source(cell.y, down.begin)) * line;
+        float* out = call.out<float>() + row * g.width.out * channels;
+        for (; cell.x < g.width.out; ++cell.x, out += channels) {
+          const Range across = taps_inside(g.width, cell.x);
+          const simd::CellGrid grid{top + g.width.source(cell.x, across.begin) * channels,
+                                    down.size(),
+                                    g.height.dilation * line,
+                                    across.size(),
+                                    g.width.dilation * channels,
+                                    channels};
+          if (mode == PoolingMode::Max) {
+            kernels.max_of_cells(grid, out);
+          } else {
+            const int64_t count =
+                mode == PoolingMode::Average ? g.padded_taps(cell) : down.size() * across.size();
+            kernels.sum_of_cells(grid, 1 / static_cast<float>(count), out);
+          }
+        }
+      }
+    });
+  });
+}
+
+KernelPtr reduce_rows(const Indexer& kept, int64_t count, bool is_max, float scale) {
+  return make_kernel([=, &kernels = simd::reduce_kernels()](const Call& call) {
+    pool_of(call.stream).for_ranges(kept.count(), count / 4, [&](Range rows, int) {
+      for (int64_t row = rows.begin; row < rows.end; ++row) {
+        const float* x = call.in<float>(0) + row * count;
+        call.out<float>()[row] = is_max ? kernels.max_of_row(x, count) : kernels.sum_of_row(x, count) * scale;
+      }
+    });
+  });
+}
+
+KernelPtr reduce_columns(const AxisSplit& split, bool is_max, float scale) {
+  return make_kernel([=, &kernels = simd::reduce_kernels()](const Call& call) {
+    constexpr int64_t kBlock = 32;
+    const int64_t blocks = ceil_div(split.inner, kBlock);
+    pool_of(call.stream).for_ranges(split.outer * blocks, split.extent * kBlock / 4, [&](Range range, int) {
+      for (int64_t index = range.begin; index < range.end; ++index) {
+        const int64_t outer = index / blocks;
+        const int64_t first = index % blocks * kBlock;
+        const simd::CellGrid grid{call.in<float>(0) + outer * split.extent * split.inner + first,
+                                  1,
+                                  0,
+                                  split.extent,
+                                  split.inner,
+                                  std::min(kBlock, split.inner - first)};
+        float* out = call.out<float>() + outer * split.inner + first;
+        is_max ? kernels.max_of_cells(grid, out) : kernels.sum_of_cells(grid, scale, out);
+      }
+    });
+  });
+}
+
+// For reduced axes that are neighbours.
+KernelPtr reduce(const Problem& problem) {
+  const auto& param = problem.param.as<schema::ReduceParam>();
+  if (!is_plain_float32(problem) || param.mode == ReduceMode::Min || param.mode == ReduceMode::Product)
+    return nullptr;
+  const ReduceGeometry g = reduce_geometry(problem.inputs[0].shape, param.axes);
+  if (g.reduced.rank != 1) return nullptr;
+  const int64_t count = g.reduced.count();
+  const float scale = param.mode == ReduceMode::Mean ? 1 / static_cast<float>(count) : 1;
+  const bool is_max = param.mode == ReduceMode::Max;
+  if (g.reduced.is_contiguous()) return reduce_rows(g.kept, count, is_max, scale);
+  const int64_t inner = g.reduced.strides[0];
+  return reduce_columns({g.kept.count() / inner, count, inner}, is_max, scale);
+}
+
+}  // namespace
+
+Algorithms pooling_algorithms() {
+  return {{"Pooling", "vector", pooling}, {"Reduce", "vector", reduce}};
+}
+
+}  // namespace graven::dnn::cpu

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+namespace graven::dnn::cpu::simd {
+
+// out[i] = f(a[i], b[i], c[i]). `out` may be any of the operands; those that f does not take are not read.
+using RowFunction = void (*)(const float* a, const float* b, const float* c, float* out, int64_t count);
+
+// An activation as kernels apply it: a clamp while the values are in registers, then, if it is anything else,
+// a function over each finished row.
+struct Activation {
+  float low = -INFINITY, high = INFINITY;
+  void (*function)(float* values, int64_t count, float alpha, float beta) = nullptr;
+  float alpha = 0, beta = 0;
+
+  void finish(float* values, int64_t count) const {
+    if (function != nullptr) function(values, count, alpha, beta);
+  }
+};
+
+}  // namespace graven::dnn::cpu::simd

@@ -1,0 +1,133 @@
+#include "dnn/cpu/simd/elemwise.h"
+
+#include "base/elemwise_modes.h"
+#include "dnn/math/elemwise.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "dnn/cpu/simd/elemwise.cpp"
+#include <hwy/foreach_target.h>
+
+#include "dnn/cpu/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace graven::dnn::cpu::simd::HWY_NAMESPACE {
+namespace {
+
+using enum ElemwiseMode;
+
+HWY_INLINE Vector as_bool(hn::Mask<Floats> mask) {
+  return hn::IfThenElseZero(mask, splat(1));
+}
+
+template <ElemwiseMode kMode>
+HWY_INLINE Vector compute(Vector a, Vector b, Vector c) {
+  const Vector zero = splat(0);
+  const Vector one = splat(1);
+  switch (kMode) {
+    case Add: return a + b;
+    case Subtract: return a - b;
+    case Multiply:
+    case And: return a * b;
+    case Divide: return a / b;
+    case Max:
+    case Or: return maximum(a, b);
+    case Min: return minimum(a, b);
+    case Negate: return hn::Neg(a);
+    case Abs: return hn::Abs(a);
+    case Reciprocal: return one / a;
+    case Sqrt: return hn::Sqrt(a);
+    case Exp: return exp(a);
+    case Floor: return hn::Floor(a);
+    case Ceil: return hn::Ceil(a);
+    case Erf: return erf(a);
+    case Tanh: return tanh(a);
+    case Relu: return at_least(a, zero);
+    case LeakyRelu: return hn::IfThenElse(a < zero, a * b, a);
+    case Clip: return minimum(maximum(a, b), c);
+    case Sigmoid: return times_sigmoid(one, a);
+    case HardSigmoid: return clamp(hn::MulAdd(a, b, c), zero, one);
+    case HardSwish: return a * clamp(hn::MulAdd(a, splat(1.0F / 6), splat(0.5F)), zero, one);
+    case Silu: return times_sigmoid(a, a);
+    case Gelu: return gelu(a);
+    case GeluTanh: return gelu_tanh(a);
+    case Equal: return as_bool(a == b);
+    case Less: return as_bool(a < b);
+    case LessEqual: return as_bool(a <= b);
+    case IsNan: return as_bool(hn::IsNaN(a));
+    case Xor: return hn::Abs(a - b);
+    case Not: return one - a;
+    default: return hn::IfThenElse(a == zero, c, b);  // Where
+  }
+}
+
+template <ElemwiseMode kMode>
+void compute_row(const float* a, const float* b, const float* c, float* out, int64_t count) {
+  constexpr int kArity = signature(kMode).arity;
+  for_each_vector(count, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
+    const Vector x = access.load(a + i);
+    access.store(compute<kMode>(x, kArity > 1 ? access.load(b + i) : x, kArity > 2 ? access.load(c + i) : x),
+                 out + i);
+  });
+}
+
+template <ElemwiseMode kMode>
+void activate_row(float* values, int64_t count, float alpha, float beta) {
+  for_each_vector(count, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
+    access.store(compute<kMode>(access.load(values + i), splat(alpha), splat(beta)), values + i);
+  });
+}
+
+template <ElemwiseMode... kModes>
+struct ModeList {
+  static RowFunction row(ElemwiseMode mode) {
+    RowFunction found = nullptr;
+    ((found = mode == kModes ? &compute_row<kModes> : found), ...);
+    return found;
+  }
+  static decltype(Activation::function) activation(ElemwiseMode mode) {
+    decltype(Activation::function) found = nullptr;
+    ((found = mode == kModes ? &activate_row<kModes> : found), ...);
+    return found;
+  }
+};
+
+}  // namespace
+
+RowFunction find_row_function(ElemwiseMode mode) {
+  return ModeList<Add, Subtract, Multiply, Divide, Max, Min, Negate, Abs, Reciprocal, Sqrt, Exp, Floor, Ceil,
+                  Erf, Tanh, Relu, LeakyRelu, Clip, Sigmoid, HardSigmoid, HardSwish, Silu, Gelu, GeluTanh,
+                  Equal, Less, LessEqual, IsNan, And, Or, Xor, Not, Where>::row(mode);
+}
+
+decltype(Activation::function) find_activation(ElemwiseMode mode) {
+  return ModeList<Clip, LeakyRelu, Sigmoid, HardSigmoid, HardSwish, Silu, Tanh, Gelu, GeluTanh>::activation(
+      mode);
+}
+
+}  // namespace graven::dnn::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace graven::dnn::cpu::simd {
+
+HWY_EXPORT(find_row_function);
+HWY_EXPORT(find_activation);
+
+RowFunction row_function(ElemwiseMode mode) {
+  return HWY_DYNAMIC_DISPATCH(find_row_function)(mode);
+}
+
+Activation make_activation(const schema::Activation& activation) {
+  using Kind = schema::ActivationKind;
+  const auto alpha = static_cast<float>(activation.alpha());
+  const auto beta = static_cast<float>(activation.beta());
+  if (activation.kind() == Kind::Identity) return {};
+  if (activation.kind() == Kind::Relu) return {.low = 0};
+  if (activation.kind() == Kind::Clip && alpha <= beta) return {.low = alpha, .high = beta};
+  return {.function = HWY_DYNAMIC_DISPATCH(find_activation)(math::mode_of(activation.kind())),
+          .alpha = alpha,
+          .beta = beta};
+}
+
+}  // namespace graven::dnn::cpu::simd
+#endif

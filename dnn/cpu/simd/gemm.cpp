@@ -1,0 +1,215 @@
+#include "dnn/cpu/simd/gemm.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "dnn/cpu/simd/gemm.cpp"
+#include <hwy/foreach_target.h>
+
+#include "dnn/cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace graven::dnn::cpu::simd::HWY_NAMESPACE {
+namespace {
+
+// The accumulators take three quarters of the registers.
+constexpr int kTileVectors = kRegisters / 8;
+constexpr int64_t kPanelWidth = kTileVectors * kLanes;
+constexpr int64_t kLineFloats = 16;
+constexpr int kUnroll = 4;
+
+// A run of tiles down one panel.
+struct Strip {
+  int64_t first_row, tiles;
+  const float* b;
+  float* out;
+  int64_t out_stride;
+  const float* bias;
+  const float* addend;
+  // Each kUnroll steps fetch one address of the next panel into the second-level cache.
+  const float* ahead;
+  int64_t ahead_step;
+};
+
+template <int kRows, int kVectors>
+HWY_INLINE void accumulate(Vector (&sums)[kRows][kVectors], const float* const (&a)[kRows], int64_t k,
+                           const float* b) {
+  Vector weights[kVectors];
+  GRAVEN_UNROLL
+  for (int v = 0; v < kVectors; ++v) weights[v] = hn::LoadU(kFloats, b + v * kLanes);
+  GRAVEN_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    const Vector value = splat(a[r][k]);
+    GRAVEN_UNROLL
+    for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(value, weights[v], sums[r][v]);
+  }
+}
+
+template <int kRows, int kVectors>
+HWY_NOINLINE void multiply_strip(const GemmBlock& block, Strip& strip) {
+  const int64_t depth = block.depth;
+  const int64_t out_stride = strip.out_stride;
+  const float* ahead = strip.ahead;
+  for (int64_t tile = 0; tile < strip.tiles; ++tile) {
+    const int64_t row = strip.first_row + tile * kRows;
+    Vector sums[kRows][kVectors];
+    GRAVEN_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      const Vector bias = strip.bias != nullptr ? hn::LoadU(kFloats, strip.bias + v * kLanes) : splat(0);
+      GRAVEN_UNROLL
+      for (int r = 0; r < kRows; ++r) sums[r][v] = bias;
+    }
+    const float* fetched = (strip.addend != nullptr ? strip.addend : strip.out) + tile * kRows * out_stride;
+    GRAVEN_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      for (int64_t i = 0; i < kVectors * kLanes; i += kLineFloats)
+        __builtin_prefetch(fetched + r * out_stride + i);
+    }
+
+    const float* b = strip.b;
+    for (int64_t segment = 0; segment < block.segments; ++segment) {
+      const float* a[kRows];
+      if (block.a_runs != nullptr) {
+        GRAVEN_UNROLL
+        for (int r = 0; r < kRows; ++r)
+          a[r] = block.a_runs[segment * block.a_stride + row + r] + block.a_offset;
+      } else {
+        GRAVEN_UNROLL
+        for (int r = 0; r < kRows; ++r) a[r] = block.a + (row + r) * block.a_stride;
+      }
+      int64_t k = 0;
+      for (; k + kUnroll <= depth; k += kUnroll, b += kUnroll * kPanelWidth, ahead += strip.ahead_step) {
+        __builtin_prefetch(ahead, 0, 2);
+        GRAVEN_UNROLL
+        for (int u = 0; u < kUnroll; ++u) accumulate(sums, a, k + u, b + u * kPanelWidth);
+      }
+      _Pragma("GCC unroll 1") for (; k < depth; ++k, b += kPanelWidth) accumulate(sums, a, k, b);
+    }
+
+    if (strip.addend != nullptr) {
+      GRAVEN_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        GRAVEN_UNROLL
+        for (int v = 0; v < kVectors; ++v)
+          sums[r][v] += hn::LoadU(kFloats, fetched + r * out_stride + v * kLanes);
+      }
+    }
+    if (block.activation.low != -INFINITY || block.activation.high != INFINITY) {
+      const Vector low = splat(block.activation.low);
+      const Vector high = splat(block.activation.high);
+      GRAVEN_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        GRAVEN_UNROLL
+        for (int v = 0; v < kVectors; ++v) sums[r][v] = clamp(sums[r][v], low, high);
+      }
+    }
+    float* out = strip.out + tile * kRows * out_stride;
+    GRAVEN_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      GRAVEN_UNROLL
+      for (int v = 0; v < kVectors; ++v) hn::StoreU(sums[r][v], kFloats, out + r * out_stride + v * kLanes);
+    }
+  }
+  strip.ahead = ahead;
+}
+
+using StripFunction = void (*)(const GemmBlock&, Strip&);
+
+template <size_t... kIndex>
+constexpr std::array<StripFunction, sizeof...(kIndex)> strip_functions(std::index_sequence<kIndex...>) {
+  return {&multiply_strip<kIndex / kTileVectors + 1, kIndex % kTileVectors + 1>...};
+}
+
+void run_strip(const GemmBlock& block, Strip& strip, int64_t tile_rows, int64_t width) {
+  static constexpr auto kFunctions =
+      strip_functions(std::make_index_sequence<size_t{kTileRows} * kTileVectors>());
+  const StripFunction function = kFunctions[(tile_rows - 1) * kTileVectors + (width - 1) / kLanes];
+  if (width % kLanes == 0) return function(block, strip);
+
+  // The last vector is not whole, so each tile goes through a buffer.
+  float bias[kPanelWidth] = {};
+  float buffer[kTileRows * kPanelWidth] = {};
+  if (strip.bias != nullptr) std::copy_n(strip.bias, width, bias);
+  Strip single{strip.first_row,
+               1,
+               strip.b,
+               buffer,
+               kPanelWidth,
+               bias,
+               strip.addend != nullptr ? buffer : nullptr,
+               strip.ahead,
+               strip.ahead_step};
+  const auto copy_tile = [&](const float* from, int64_t from_stride, float* to, int64_t to_stride) HWY_ATTR {
+    for (int64_t r = 0; r < tile_rows; ++r) {
+      for_each_vector(width, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
+        access.store(access.load(from + r * from_stride + i), to + r * to_stride + i);
+      });
+    }
+  };
+  for (int64_t tile = 0; tile < strip.tiles; ++tile, single.first_row += tile_rows) {
+    const int64_t offset = tile * tile_rows * strip.out_stride;
+    if (strip.addend != nullptr) copy_tile(strip.addend + offset, strip.out_stride, buffer, kPanelWidth);
+    function(block, single);
+    copy_tile(buffer, kPanelWidth, strip.out + offset, strip.out_stride);
+  }
+  strip.ahead = single.ahead;
+}
+
+void multiply(const GemmBlock& block) {
+  // Tiles of nearly equal height: one of one or two rows would leave the multipliers waiting.
+  const int64_t tiles = (block.rows + kTileRows - 1) / kTileRows;
+  const int64_t short_rows = block.rows / tiles;
+  const int64_t tall_tiles = block.rows % tiles;
+  const int64_t ahead_step = std::min(kLineFloats, (kUnroll * kPanelWidth + tiles - 1) / tiles);
+
+  const float* b = block.b;
+  for (int64_t column = 0; column < block.columns; column += kPanelWidth, b += block.panel_stride) {
+    const int64_t width = std::min(kPanelWidth, block.columns - column);
+    const float* next = column + width < block.columns ? b + block.panel_stride : block.b_next;
+    Strip strip{.b = b,
+                .out_stride = block.out_stride,
+                .bias = block.bias != nullptr ? block.bias + column : nullptr,
+                .ahead = next != nullptr ? next : b,
+                .ahead_step = next != nullptr ? ahead_step : 0};
+    const auto run = [&](int64_t first_row, int64_t count, int64_t tile_rows) HWY_ATTR {
+      const int64_t offset = first_row * block.out_stride + column;
+      strip.first_row = first_row;
+      strip.tiles = count;
+      strip.out = block.out + offset;
+      strip.addend = block.addend != nullptr ? block.addend + offset : nullptr;
+      if (count > 0) run_strip(block, strip, tile_rows, width);
+    };
+    run(0, tall_tiles, short_rows + 1);
+    run(tall_tiles * (short_rows + 1), tiles - tall_tiles, short_rows);
+  }
+
+  if (block.activation.function == nullptr) return;
+  if (block.out_stride == block.columns)
+    return block.activation.finish(block.out, block.rows * block.columns);
+  for (int64_t row = 0; row < block.rows; ++row)
+    block.activation.finish(block.out + row * block.out_stride, block.columns);
+}
+
+}  // namespace
+
+const GemmKernels* find_gemm_kernels() {
+  static const GemmKernels kernels{hwy::TargetName(HWY_TARGET), kLanes, kPanelWidth, multiply};
+  return &kernels;
+}
+
+}  // namespace graven::dnn::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace graven::dnn::cpu::simd {
+
+HWY_EXPORT(find_gemm_kernels);
+
+const GemmKernels& gemm_kernels() {
+  return *HWY_DYNAMIC_DISPATCH(find_gemm_kernels)();
+}
+
+}  // namespace graven::dnn::cpu::simd
+#endif

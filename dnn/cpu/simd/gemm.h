@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+
+#include "dnn/cpu/simd/activation.h"
+
+namespace graven::dnn::cpu::simd {
+
+// Rows of the register tile. Blocks whose rows are a multiple of this run fastest.
+inline constexpr int kTileRows = 6;
+
+// out = activation(A B + bias + addend), for one block that fits the caches.
+struct GemmBlock {
+  int64_t rows, columns;
+
+  // A row of A is `segments` runs of `depth` floats. Run s of row r starts at
+  // a_runs[s * a_stride + r] + a_offset or, without a table, at a + r * a_stride.
+  const float* a = nullptr;
+  const float* const* a_runs = nullptr;
+  int64_t a_stride, a_offset = 0;
+  int64_t segments = 1, depth;
+
+  // B is packed in panels of `panel_width` columns, zero-filled at the right: panel[k * panel_width +
+  // column].
+  const float* b;
+  int64_t panel_stride;
+  const float* b_next = nullptr;  // The panel that will be needed after this block; it is fetched meanwhile.
+
+  float* out;
+  int64_t out_stride;
+  const float* bias = nullptr;    // Per column.
+  const float* addend = nullptr;  // Strided like `out`, and may be `out`.
+  Activation activation;
+};
+
+struct GemmKernels {
+  const char* target;
+  int64_t lanes, panel_width;
+  void (*multiply)(const GemmBlock& block);
+};
+
+// For the best instruction set of this processor.
+const GemmKernels& gemm_kernels();
+
+}  // namespace graven::dnn::cpu::simd

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+
+namespace graven::dnn::cpu::simd {
+
+// A non-empty grid of cells, each a run of `channels` floats, to be combined channel by channel.
+struct CellGrid {
+  const float* first;
+  int64_t rows, row_stride;
+  int64_t columns, column_stride;
+  int64_t channels;
+};
+
+struct ReduceKernels {
+  void (*max_of_cells)(const CellGrid& grid, float* out);
+  void (*sum_of_cells)(const CellGrid& grid, float scale, float* out);
+  float (*max_of_row)(const float* x, int64_t count);
+  float (*sum_of_row)(const float* x, int64_t count);
+  // y may be x.
+  void (*softmax)(const float* x, float* y, int64_t count, bool log);
+};
+
+const ReduceKernels& reduce_kernels();
+
+}  // namespace graven::dnn::cpu::simd

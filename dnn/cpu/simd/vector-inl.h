@@ -1,0 +1,102 @@
+// What all vector kernels share. Highway includes this once per target.
+#if defined(GRAVEN_SIMD_VECTOR_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef GRAVEN_SIMD_VECTOR_INL_H
+#undef GRAVEN_SIMD_VECTOR_INL_H
+#else
+#define GRAVEN_SIMD_VECTOR_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+#include <cstring>
+
+// Vectors stay in registers only if the lambdas that handle them are inlined, and their loops unrolled.
+#define GRAVEN_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
+#define GRAVEN_UNROLL _Pragma("GCC unroll 32")
+
+HWY_BEFORE_NAMESPACE();
+namespace graven::dnn::cpu::simd::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::ScalableTag<float>;
+using Vector = hn::Vec<Floats>;
+inline constexpr Floats kFloats;
+inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
+inline constexpr bool kIsX86Vector = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
+inline constexpr int kRegisters = kIsX86Vector && kLanes == 8 ? 16 : 32;
+
+HWY_INLINE Vector splat(float value) {
+  return hn::Set(kFloats, value);
+}
+
+// These keep a NaN in `x`. On x86 that is what the instruction does with its second operand.
+HWY_INLINE Vector at_least(Vector x, Vector low) {
+  return kIsX86Vector ? hn::Max(low, x) : hn::IfThenElse(x < low, low, x);
+}
+
+HWY_INLINE Vector at_most(Vector x, Vector high) {
+  return kIsX86Vector ? hn::Min(high, x) : hn::IfThenElse(x > high, high, x);
+}
+
+HWY_INLINE Vector clamp(Vector x, Vector low, Vector high) {
+  return at_most(at_least(x, low), high);
+}
+
+// These keep a NaN in either operand.
+HWY_INLINE Vector maximum(Vector a, Vector b) {
+  return hn::IfThenElse(hn::IsNaN(b), b, at_least(a, b));
+}
+
+HWY_INLINE Vector minimum(Vector a, Vector b) {
+  return hn::IfThenElse(hn::IsNaN(b), b, at_most(a, b));
+}
+
+HWY_INLINE float sum_of_lanes(Vector x) {
+  return hn::GetLane(hn::SumOfLanes(kFloats, x));
+}
+
+// Access to a whole vector.
+struct Whole {
+  HWY_INLINE Vector load(const float* from) const { return hn::LoadU(kFloats, from); }
+  HWY_INLINE void store(Vector x, float* to) const { hn::StoreU(x, kFloats, to); }
+  HWY_INLINE Vector or_else(Vector x, float /*filler*/) const { return x; }
+};
+
+// Access to the first lanes alone: nothing beyond them is touched, and the other lanes load as 0.
+struct Partial {
+  size_t lanes;
+
+  HWY_INLINE Vector load(const float* from) const {
+    if constexpr (kIsX86Vector) return hn::MaskedLoad(hn::FirstN(kFloats, lanes), kFloats, from);
+    float copy[kLanes] = {};
+    std::memcpy(copy, from, lanes * sizeof(float));
+    return hn::LoadU(kFloats, copy);
+  }
+  HWY_INLINE void store(Vector x, float* to) const {
+    if constexpr (kIsX86Vector) return hn::BlendedStore(x, hn::FirstN(kFloats, lanes), kFloats, to);
+    float copy[kLanes];
+    hn::StoreU(x, kFloats, copy);
+    std::memcpy(to, copy, lanes * sizeof(float));
+  }
+  // x with `filler` in the unused lanes.
+  HWY_INLINE Vector or_else(Vector x, float filler) const {
+    return hn::IfThenElse(hn::FirstN(kFloats, lanes), x, splat(filler));
+  }
+};
+
+// Calls body(offset, access) for each vector of `count` floats.
+template <class Body>
+HWY_INLINE void for_each_vector(int64_t count, Body body) {
+  int64_t offset = 0;
+  for (; offset + kLanes <= count; offset += kLanes) body(offset, Whole{});
+  if constexpr (kLanes > 1) {
+    if (offset < count) body(offset, Partial{static_cast<size_t>(count - offset)});
+  }
+}
+
+}  // namespace graven::dnn::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,206 @@
+// 3x3 convolution at stride 1 as (m + 2)^2 matrix products over transformed patches, for m x m outputs each.
+#include "dnn/cpu/simd/winograd.h"
+
+#include "dnn/cpu/convolution_kernel.h"
+#include "dnn/cpu/gemm.h"
+#include "dnn/cpu/processor.h"
+
+namespace graven::dnn::cpu {
+namespace {
+
+int64_t tile_count(const WindowGeometry& g, int64_t m) {
+  return g.batch * ceil_div(g.height.out, m) * ceil_div(g.width.out, m);
+}
+
+// In units of one multiply-add; m = 1 is the direct method. With few tiles, the time to fetch the larger
+// filter from memory outweighs the multiplications saved.
+double estimated_cost(const WindowGeometry& g, int64_t m) {
+  const double rows_per_weight_fetch = 14;
+  constexpr double kTransformCost = 10;
+  const auto points = static_cast<double>(m == 1 ? 9 : (m + 2) * (m + 2));
+  const auto tiles = static_cast<double>(tile_count(g, m));
+  const auto weights = static_cast<double>(g.in_channels * g.out_channels);
+  const double transforms = m == 1 ? 0 : kTransformCost * static_cast<double>(g.in_channels + g.out_channels);
+  return points * (weights * (tiles + rows_per_weight_fetch) + transforms * tiles);
+}
+
+template <int kM>
+class WinogradConvolution final : public ConvolutionKernel {
+ public:
+  static bool supports(const Problem& problem) {
+    if (!ConvolutionKernel::supports(problem) || problem.inputs[0].rank() != 4) return false;
+    const WindowGeometry g = convolution_geometry(problem);
+    const auto fits = [](const WindowAxis& axis) {
+      return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1;
+    };
+    return g.groups == 1 && fits(g.height) && fits(g.width);
+  }
+
+  explicit WinogradConvolution(const Problem& problem)
+      : ConvolutionKernel(problem),
+        tiles_(tile_count(g, kM)),
+        blocks_(choose_blocks()),
+        gemm_(block_tiles(), g.out_channels, g.in_channels, 1),
+        zeros_(g.in_channels) {
+    filter = {problem,
+              1,
+              fmt::format("winograd {} {}", kM, gemm_.panel_width()),
+              kPoints * gemm_.packed_floats(),
+              gemm_.panel_count(),
+              [this](const float* w, int64_t panel, float* packed) { pack_panel(w, panel, packed); },
+              workspace};
+    const int copies = shares_blocks() ? 1 : threads;
+    inputs_ = workspace.add<float>(kPoints * point_stride(g.in_channels), copies);
+    products_ = workspace.add<float>(kPoints * point_stride(g.out_channels), copies);
+  }
+
+  bool recommended() const override {
+    const double cost = estimated_cost(g, kM);
+    return cost <= std::min({estimated_cost(g, 1), estimated_cost(g, 2), estimated_cost(g, 4)});
+  }
+
+  void run(const Call& call) override {
+    ThreadPool& pool = pool_of(call.stream);
+    const float* w = filter.get(call);
+    if (!shares_blocks()) {
+      return pool.for_each(blocks_, [&](int64_t index, int thread) {
+        const Block block = block_at(call, index, thread);
+        transform_inputs(call, block, {0, block.tiles.size()});
+        multiply(w, block, {0, kPoints});
+        transform_outputs(call, block, {0, block.tiles.size()});
+      });
+    }
+    for (int64_t index = 0; index < blocks_; ++index) {
+      const Block block = block_at(call, index, 0);
+      const int64_t tiles = block.tiles.size();
+      pool.for_ranges(tiles, kPoints * g.in_channels,
+                      [&](Range part, int) { transform_inputs(call, block, part); });
+      pool.for_ranges(kPoints, gemm_.packed_floats(), [&](Range part, int) { multiply(w, block, part); });
+      pool.for_ranges(tiles, kPoints * g.out_channels,
+                      [&](Range part, int) { transform_outputs(call, block, part); });
+    }
+  }
+
+ private:
+  static constexpr int64_t kSide = kM + 2;
+  static constexpr int64_t kPoints = kSide * kSide;
+
+  // Tiles that go through the three steps together.
+  struct Block {
+    Range tiles;
+    float* inputs;
+    float* products;
+  };
+
+  // Small enough to stay in the second-level cache, unless that would mean fetching the filter too often.
+  int64_t choose_blocks() const {
+    const int64_t tile_bytes = kPoints * (g.in_channels + g.out_channels) * int64_t{sizeof(float)};
+    const int64_t filter_bytes = kPoints * g.in_channels * g.out_channels * int64_t{sizeof(float)};
+    const int64_t least = filter_bytes > 4 * cache_sizes().level2 ? 60 : 18;
+    const int64_t blocks = ceil_div(tiles_, std::max(least, cache_sizes().level2 * 60 / 100 / tile_bytes));
+    return blocks < threads ? blocks : std::min(round_up(blocks, threads), ceil_div(tiles_, simd::kTileRows));
+  }
+
+  // With too few blocks to go round, the threads share each step of one block.
+  bool shares_blocks() const { return blocks_ < threads; }
+  Range tiles_of(int64_t block) const { return part_of(tiles_, blocks_, block); }
+  int64_t block_tiles() const { return tiles_of(0).size(); }
+
+  // An odd number of cache lines, so that the points of a tile fall in different cache sets.
+  int64_t point_stride(int64_t channels) const { return (ceil_div(block_tiles() * channels, 16) | 1) * 16; }
+
+  Block block_at(const Call& call, int64_t index, int thread) const {
+    return {tiles_of(index), inputs_.in(call, thread), products_.in(call, thread)};
+  }
+
+  // The first output cell of a tile.
+  Cell corner_of(int64_t tile) const {
+    const int64_t across = ceil_div(g.width.out, kM);
+    const int64_t down = ceil_div(g.height.out, kM);
+    return {.n = tile / across / down, .y = tile / across % down * kM, .x = tile % across * kM};
+  }
+
+  void pack_panel(const float* w, int64_t panel, float* packed) const {
+    constexpr int64_t kStep = 16;  // Input channels at a time.
+    constexpr int64_t kWidestPanel = 64;
+    const int64_t depth = 9 * g.in_channels;
+    for (int64_t first = 0; first < g.in_channels; first += kStep) {
+      const Gemm slice(1, g.out_channels, std::min(kStep, g.in_channels - first), 1);
+      float taps[9 * kStep * kWidestPanel];
+      for (int64_t tap = 0; tap < 9; ++tap) {
+        slice.pack_panel(w + tap * g.in_channels + first, {1, depth}, panel,
+                         taps + tap * slice.panel_floats());
+      }
+      kernels_.transform_filter(taps, slice.panel_floats(),
+                                packed + panel * gemm_.panel_floats() + first * gemm_.panel_width(),
+                                gemm_.packed_floats());
+    }
+  }
+
+  void transform_inputs(const Call& call, const Block& block, Range part) const {
+    const FlushDenormals flush;
+    for (int64_t tile = part.begin; tile < part.end; ++tile) {
+      const Cell corner = corner_of(block.tiles.begin + tile);
+      const float* cells[kPoints];
+      for (int64_t i = 0; i < kSide; ++i) {
+        const int64_t y = g.height.source(corner.y, i);
+        for (int64_t j = 0; j < kSide; ++j) {
+          const int64_t x = g.width.source(corner.x, j);
+          const int64_t offset = ((corner.n * g.height.in + y) * g.width.in + x) * g.in_channels;
+          cells[i * kSide + j] =
+              g.height.inside(y) && g.width.inside(x) ? call.in<float>(0) + offset : zeros_.data();
+        }
+      }
+      kernels_.transform_input(cells, g.in_channels, block.inputs + tile * g.in_channels,
+                               point_stride(g.in_channels));
+    }
+  }
+
+  void multiply(const float* w, const Block& block, Range points) const {
+    for (int64_t point = points.begin; point < points.end; ++point) {
+      gemm_.multiply({.rows = block.tiles.size(),
+                      .columns = g.out_channels,
+                      .a = block.inputs + point * point_stride(g.in_channels),
+                      .a_stride = g.in_channels,
+                      .depth = g.in_channels,
+                      .b = w + point * gemm_.packed_floats(),
+                      .panel_stride = gemm_.panel_floats(),
+                      .b_next = w + (point + 1) % kPoints * gemm_.packed_floats(),
+                      .out = block.products + point * point_stride(g.out_channels),
+                      .out_stride = g.out_channels});
+    }
+  }
+
+  void transform_outputs(const Call& call, const Block& block, Range part) const {
+    const FlushDenormals flush;
+    for (int64_t tile = part.begin; tile < part.end; ++tile) {
+      const Cell corner = corner_of(block.tiles.begin + tile);
+      int64_t cells[kM * kM];
+      for (int64_t i = 0; i < kM; ++i) {
+        for (int64_t j = 0; j < kM; ++j) {
+          const int64_t offset =
+              ((corner.n * g.height.out + corner.y + i) * g.width.out + corner.x + j) * g.out_channels;
+          cells[i * kM + j] = corner.y + i < g.height.out && corner.x + j < g.width.out ? offset : -1;
+        }
+      }
+      kernels_.transform_output(block.products + tile * g.out_channels, point_stride(g.out_channels),
+                                g.out_channels, cells, epilogue.bias(call), epilogue.addend(call),
+                                epilogue.activation, call.out<float>());
+    }
+  }
+
+  const simd::WinogradKernels& kernels_ = simd::winograd_kernels(kM);
+  int64_t tiles_, blocks_;
+  Gemm gemm_;
+  std::vector<float> zeros_;
+  WorkspaceLayout::Part<float> inputs_, products_;
+};
+
+}  // namespace
+
+Algorithms winograd_algorithms() {
+  return concatenate({convolution_rows<WinogradConvolution<4>>("winograd4"),
+                      convolution_rows<WinogradConvolution<2>>("winograd2")});
+}
+
+}  // namespace graven::dnn::cpu

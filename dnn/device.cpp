@@ -1,0 +1,21 @@
+#include "dnn/device.h"
+
+#include "dnn/cpu/algorithms.h"
+#include "dnn/cpu/host_device.h"
+#include "dnn/cpu/processor.h"
+#include "dnn/reference/algorithms.h"
+
+namespace graven::dnn {
+
+DevicePtr open_device(const DeviceOptions& options) {
+  constexpr int kMaxThreads = 1024;
+  require(options.threads >= 0 && options.threads <= kMaxThreads, "cannot use {} threads; the limit is {}",
+          options.threads, kMaxThreads);
+  if (options.name == "reference")
+    return std::make_shared<cpu::HostDevice>("reference", reference::algorithms(), 1);
+  require(options.name == "cpu", "unknown device '{}'", options.name);
+  return std::make_shared<cpu::HostDevice>("cpu", concatenate({cpu::algorithms(), reference::algorithms()}),
+                                           options.threads > 0 ? options.threads : cpu::usable_cores());
+}
+
+}  // namespace graven::dnn

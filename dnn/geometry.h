@@ -1,0 +1,49 @@
+#pragma once
+
+#include "base/window.h"
+#include "dnn/algorithm.h"
+#include "dnn/math/indexer.h"
+#include "dnn/math/window.h"
+#include "schema/elemwise.h"
+
+// Problems restated as the plain structs that kernels of every back end loop over.
+namespace graven::dnn {
+
+Indexer make_indexer(const Shape& extents, const Shape& strides, int64_t start = 0);
+// From a position in `to`, the offset in a dense tensor of shape `from` that broadcasts to it.
+Indexer broadcast_indexer(const Shape& from, const Shape& to);
+Indexer transpose_indexer(const Shape& from, const Axes& permutation);
+
+AxisSplit split_at(const Shape& shape, int64_t axis);
+
+// The offset of an element is kept(position in the result) + reduced(position among those that it combines).
+struct ReduceGeometry {
+  Indexer kept, reduced;
+};
+ReduceGeometry reduce_geometry(const Shape& shape, const Axes& axes);
+
+// x and y have the same format; `taps` has one entry per spatial axis.
+WindowGeometry window_geometry(const Window& window, Format format, const Shape& x, const Shape& y,
+                               const Shape& taps);
+// For a param of type ConvolutionParam.
+WindowGeometry convolution_geometry(const Param& param, const Shape& x, const Shape& w, const Shape& y);
+WindowGeometry convolution_geometry(const Problem& problem);
+WindowGeometry pooling_geometry(const Problem& problem);
+
+struct MatrixStrides {
+  int64_t row, column;
+};
+
+struct MatMulGeometry {
+  int64_t batch, rows, columns, depth;
+  Indexer a_matrix, b_matrix;  // From a position in the batch, which matrix of the operand.
+  MatrixStrides a, b;          // Of the operands as multiplied, after any transposition.
+};
+MatMulGeometry matmul_geometry(const Problem& problem);
+
+// Of an Elemwise, as one instruction, or of a FusedElemwise.
+std::vector<schema::Instruction> elemwise_program(const Problem& problem);
+// The dtypes of the inputs, then of each instruction's result.
+std::vector<DType> program_dtypes(const Problem& problem);
+
+}  // namespace graven::dnn

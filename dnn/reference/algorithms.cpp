@@ -1,0 +1,17 @@
+#include "dnn/reference/algorithms.h"
+
+namespace graven::dnn::reference {
+
+Algorithms algorithms() {
+  return concatenate({
+      convolution_algorithms(),
+      elemwise_algorithms(),
+      layout_algorithms(),
+      matmul_algorithms(),
+      normalization_algorithms(),
+      pooling_algorithms(),
+      reduce_algorithms(),
+  });
+}
+
+}  // namespace graven::dnn::reference

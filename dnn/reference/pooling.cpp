@@ -1,0 +1,76 @@
+#include "schema/pooling.h"
+
+#include "dnn/math/elemwise.h"
+#include "dnn/reference/loops.h"
+
+namespace graven::dnn::reference {
+namespace {
+
+using schema::PoolingMode;
+
+// `window_of` gives, for an output cell, a geometry and the cell whose taps it pools.
+template <class WindowOf>
+KernelPtr pool(const Problem& problem, PoolingMode mode, const WindowGeometry& g, WindowOf window_of) {
+  return numeric_loops(problem, [=]<class T>(T, const Io& io) {
+    const Reader x = io.in<T>(0);
+    const ImageStrides xs = g.in_strides();
+    const ImageStrides ys = g.out_strides();
+    for (int64_t index = 0; index < g.batch * g.out_cells(); ++index) {
+      const Cell cell = g.out_cell(index);
+      const WindowGeometry window = window_of(cell);
+      for (int64_t c = 0; c < g.in_channels; ++c) {
+        T largest = 0;
+        double sum = 0;
+        int64_t count = 0;
+        window.for_each_tap(cell, [&](int64_t, int64_t source) {
+          const T value = x[cell.n * xs.sample + c * xs.channel + source * xs.cell];
+          largest = count++ == 0 ? value : math::maximum(largest, value);
+          sum += static_cast<double>(value);
+        });
+        require(count > 0 || mode == PoolingMode::Average, "a window lies wholly in the padding");
+        const int64_t position = cell.n * ys.sample + c * ys.channel + index % g.out_cells() * ys.cell;
+        if (mode == PoolingMode::Max) {
+          io.out<T>().set(position, largest);
+          continue;
+        }
+        const double mean =
+            sum / static_cast<double>(mode == PoolingMode::Average ? window.padded_taps(cell) : count);
+        io.out().set(position, std::is_integral_v<T> ? std::round(mean) : mean);
+      }
+    }
+  });
+}
+
+KernelPtr pooling(const Problem& problem) {
+  const WindowGeometry g = pooling_geometry(problem);
+  return pool(problem, problem.param.as<schema::PoolingParam>().mode, g, [g](const Cell&) { return g; });
+}
+
+// A window that stands still, over the cells that one output cell covers.
+WindowAxis adaptive_window(const WindowAxis& axis, int64_t cell) {
+  const int64_t begin = cell * axis.in / axis.out;
+  const int64_t end = ceil_div((cell + 1) * axis.in, axis.out);
+  return {.in = axis.in, .out = axis.out, .taps = end - begin, .stride = 0, .pad_begin = -begin};
+}
+
+KernelPtr adaptive_pooling(const Problem& problem) {
+  const auto& param = problem.param.as<schema::AdaptivePoolingParam>();
+  const Shape& x = problem.inputs[0].shape;
+  const WindowGeometry g = window_geometry(Window(schema::PoolingParam{}), param.format, x,
+                                           problem.outputs[0].shape, Shape(x.size() - 2, 1));
+  return pool(problem, param.mode, g, [g](const Cell& cell) {
+    WindowGeometry window = g;
+    window.depth = adaptive_window(g.depth, cell.z);
+    window.height = adaptive_window(g.height, cell.y);
+    window.width = adaptive_window(g.width, cell.x);
+    return window;
+  });
+}
+
+}  // namespace
+
+Algorithms pooling_algorithms() {
+  return {row("Pooling", pooling), row("AdaptivePooling", adaptive_pooling)};
+}
+
+}  // namespace graven::dnn::reference

@@ -1,0 +1,1 @@
+graven_library(graph USES graven_base)

@@ -1,0 +1,123 @@
+#include "graph/graph.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "base/hash.h"
+
+namespace graven {
+namespace {
+
+// Larger constants merge here only if they share storage, so that loading does not read the weights.
+constexpr int64_t kComparedBytes = 256;
+
+bool is_small(const Tensor& value) {
+  return value.desc().bytes() <= kComparedBytes;
+}
+
+bool has_identity(Role role) {
+  return role == Role::Input || role == Role::Impure;
+}
+
+uint64_t hash_of(const NodeSpec& spec) {
+  uint64_t hash = hash_combine(checksum(spec.type->name), checksum(spec.param.bytes()));
+  for (Var input : spec.inputs) hash = hash_combine(hash, input.id());
+  for (Dim dim : spec.dims) hash = hash_combine(hash, dim.hash());
+  if (!spec.value) return hash;
+  return hash_combine(hash, is_small(spec.value) ? checksum(spec.value.bytes())
+                                                 : reinterpret_cast<uintptr_t>(spec.value.storage().get()));
+}
+
+bool computes_the_same(const NodeSpec& a, const NodeSpec& b) {
+  return a.type->name == b.type->name && a.param == b.param && a.inputs == b.inputs && a.dims == b.dims &&
+         same_policy(a.origin.policy, b.origin.policy) && a.value == b.value;
+}
+
+bool is_foldable(const NodeSpec& spec) {
+  return !has_identity(spec.type->role) && spec.type->role != Role::BindsSymbol && to_shape(spec.dims) &&
+         std::ranges::all_of(spec.inputs, [](Var input) { return input.node->foldable; });
+}
+
+TensorTypes infer_checked(const NodeSpec& spec) {
+  TensorTypes types = spec.type->infer(spec.param, operands_of(spec));
+  for (const TensorType& type : types) {
+    require(type.rank() <= kMaxRank, "rank {} exceeds the limit of {}", type.rank(), kMaxRank);
+    for (Dim dim : type.shape) require(dim.highest() >= 0, "the result {} has a negative extent", type);
+    if (const auto shape = to_shape(type.shape)) element_count(*shape);
+  }
+  return types;
+}
+
+}  // namespace
+
+void Graph::check(const NodeSpec& spec) const {
+  if (!spec.type->input_counts.contains(spec.inputs.size())) {
+    fail("it takes {} inputs, not {}", to_string(spec.type->input_counts), spec.inputs.size());
+  }
+  for (Var input : spec.inputs) require(&input.graph() == this, "an input belongs to another graph");
+  require(has(spec.origin.policy, Strategy::Heuristic | Strategy::Profile),
+          "its execution policy needs Heuristic or Profile");
+  if (spec.type->role == Role::Input) {
+    require(!spec.origin.names.empty(), "an input needs a name");
+    for (Var input : inputs_)
+      require(input.node->name() != spec.origin.names.front(), "two inputs have this name");
+  }
+}
+
+const Node& Graph::add(NodeSpec spec) {
+  const auto context = [&] { return describe(spec); };
+  with_context(context, [&] { check(spec); });
+
+  const Role role = spec.type->role;
+  const uint64_t hash = hash_of(spec);
+  const auto [first, last] = mergeable_.equal_range(hash);
+  for (auto candidate = first; candidate != last; ++candidate) {
+    if (computes_the_same(*candidate->second, spec)) return *candidate->second;
+  }
+
+  TensorTypes types = with_context(context, [&] { return infer_checked(spec); });
+  if (role == Role::BindsSymbol && symbol_binders_.contains(spec.dims[0])) {
+    fail("{}: the symbol '{}' is bound twice", context(), spec.dims[0]);
+  }
+  const bool foldable = is_foldable(spec);
+  nodes_.push_back({std::move(spec), this, nodes_.size(), var_count_, std::move(types), foldable});
+  const Node& node = nodes_.back();
+  var_count_ += node.output_types.size();
+  if (!has_identity(role)) mergeable_.emplace(hash, &node);
+  if (role == Role::Input) inputs_.push_back(node.output());
+  if (role == Role::BindsSymbol) symbol_binders_[node.dims[0]] = &node;
+  return node;
+}
+
+const Node& Graph::shallow_copy(const Node& node, Vars inputs) {
+  NodeSpec spec = node;
+  spec.inputs = std::move(inputs);
+  return add(std::move(spec));
+}
+
+void Graph::add_output(std::string name, Var var) {
+  require(&var.graph() == this, "output '{}' belongs to another graph", name);
+  for (const Output& output : outputs_) require(output.name != name, "two outputs are named '{}'", name);
+  outputs_.push_back({std::move(name), var});
+}
+
+std::vector<const Node*> Graph::live_nodes() const {
+  std::vector<bool> live(nodes_.size());
+  for (Var input : inputs_) live[input.node->id] = true;
+  for (const Output& output : outputs_) live[output.var.node->id] = true;
+  std::vector<const Node*> result;
+  for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
+    if (!live[node->id]) continue;
+    result.push_back(&*node);
+    for (Var input : node->inputs) live[input.node->id] = true;
+    if (symbol_binders_.empty()) continue;
+    // A node that mentions a symbol depends on the node that binds it.
+    for (Dim symbol : symbols_in(node->dims)) {
+      if (symbol_binders_.contains(symbol)) live[symbol_binders_.at(symbol)->id] = true;
+    }
+  }
+  std::ranges::reverse(result);
+  return result;
+}
+
+}  // namespace graven

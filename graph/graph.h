@@ -1,0 +1,86 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <utility>
+
+#include "graph/node.h"
+
+namespace graven {
+
+struct Output {
+  std::string name;
+  Var var;
+};
+
+// Owns immutable nodes in the order of their insertion. That order is topological, so nothing recurses.
+class Graph {
+ public:
+  Graph() = default;
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+
+  // Checks the node against its shape rule. An identical pure node, if there is one, is returned instead.
+  const Node& add(NodeSpec spec);
+
+  // Adds an Op with the current origin.
+  template <class Op>
+  const Node& add(typename Op::Param param, Vars inputs, Dims dims = {}, Tensor value = {}) {
+    return add({&kOperatorType<Op>, std::move(param), std::move(inputs), std::move(dims), std::move(value),
+                origin_});
+  }
+
+  // The node, from any graph, on other inputs. Its param and value are shared.
+  const Node& shallow_copy(const Node& node, Vars inputs);
+
+  void add_output(std::string name, Var var);
+
+  const std::deque<Node>& nodes() const { return nodes_; }
+  const Vars& inputs() const { return inputs_; }
+  const std::vector<Output>& outputs() const { return outputs_; }
+  size_t var_count() const { return var_count_; }
+
+  // The inputs and every node that an output depends on, in order.
+  std::vector<const Node*> live_nodes() const;
+
+  // While it lives, builder functions give their nodes this origin.
+  class Scope {
+   public:
+    Scope(Graph& graph, Origin origin)
+        : graph_(graph), outer_(std::exchange(graph.origin_, std::move(origin))) {}
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope() { graph_.origin_ = std::move(outer_); }
+
+   private:
+    Graph& graph_;
+    Origin outer_;
+  };
+
+  const Origin& origin() const { return origin_; }
+
+ private:
+  void check(const NodeSpec& spec) const;
+
+  std::deque<Node> nodes_;
+  std::unordered_multimap<uint64_t, const Node*> mergeable_;
+  std::unordered_map<Dim, const Node*, DimHash> symbol_binders_;
+  Vars inputs_;
+  std::vector<Output> outputs_;
+  size_t var_count_ = 0;
+  Origin origin_;
+};
+
+using GraphPtr = std::shared_ptr<const Graph>;
+
+// Adds an Op to the graph of its first input, and returns its first output.
+template <class Op>
+Var apply(typename Op::Param param, Vars inputs, Dims dims = {}) {
+  require(!inputs.empty(), "{} needs an input", Op::name);
+  Graph& graph = inputs.front().graph();
+  return graph.add<Op>(std::move(param), std::move(inputs), std::move(dims)).output();
+}
+
+}  // namespace graven

@@ -1,0 +1,78 @@
+#include "graph/rewriter.h"
+
+#include <algorithm>
+
+namespace graven {
+namespace {
+
+// Beyond this many, names add nothing to a profile and would make long fusions quadratic.
+constexpr size_t kMaxNames = 32;
+
+void append_names(std::vector<std::string>& names, const std::vector<std::string>& more) {
+  for (const std::string& name : more) {
+    if (names.size() < kMaxNames && std::ranges::find(names, name) == names.end()) names.push_back(name);
+  }
+}
+
+// A rewrite may know more about a symbolic extent than the original did, but must not contradict it.
+bool can_replace(const TensorType& before, const TensorType& after) {
+  return before.dtype == after.dtype && std::ranges::equal(before.shape, after.shape, may_equal);
+}
+
+}  // namespace
+
+Rewriter::Rewriter(const Graph& source)
+    : live_(source.live_nodes()),
+      mapped_(source.var_count()),
+      use_counts_(source.var_count()),
+      readers_(source.var_count()) {
+  for (const Node* node : live_) {
+    for (Var input : node->inputs) {
+      ++use_counts_[input.id()];
+      readers_[input.id()].push_back(node);
+    }
+  }
+  for (const Output& output : source.outputs()) ++use_counts_[output.var.id()];
+}
+
+Var Rewriter::fuse(NodeSpec spec) {
+  append_names(spec.origin.names, target_->origin().names);
+  return target_->add(std::move(spec)).output();
+}
+
+Origin Rewriter::origin_with(std::span<const Node* const> absorbed) const {
+  Origin origin{.policy = target_->origin().policy};
+  for (const Node* node : absorbed) append_names(origin.names, node->origin.names);
+  append_names(origin.names, target_->origin().names);
+  return origin;
+}
+
+void Rewriter::visit(const Node& node, Rule rule) {
+  Vars inputs;
+  for (Var input : node.inputs) inputs.push_back((*this)[input]);
+  const Graph::Scope scope(*target_, node.origin);
+  Vars outputs = rule(*this, node, inputs).vars;
+  if (outputs.empty()) outputs = target_->shallow_copy(node, inputs).outputs();
+
+  if (outputs.size() != node.output_types.size()) {
+    fail("a rewrite gave {} {} outputs instead of {}", describe(node), outputs.size(),
+         node.output_types.size());
+  }
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    const TensorType& before = node.output_types[index];
+    if (!can_replace(before, outputs[index].type())) {
+      fail("a rewrite changed {} from {} to {}", describe(node), before, outputs[index].type());
+    }
+    mapped_[node.output(index).id()] = outputs[index];
+  }
+}
+
+GraphPtr rewrite(const Graph& source, Rule rule) {
+  Rewriter rewriter(source);
+  for (const Node* node : rewriter.live_) rewriter.visit(*node, rule);
+  for (const Output& output : source.outputs())
+    rewriter.graph().add_output(output.name, rewriter[output.var]);
+  return rewriter.target_;
+}
+
+}  // namespace graven

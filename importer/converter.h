@@ -1,0 +1,101 @@
+#pragma once
+
+#include <set>
+
+#include "graph/graph.h"
+#include "importer/onnx_file.h"
+#include "runtime/evaluate.h"
+
+namespace graven::importer {
+
+template <class T>
+const T& supported(const std::variant<Unsupported, T>& value) {
+  if (const auto* unsupported = std::get_if<Unsupported>(&value)) fail("{}", unsupported->reason);
+  return std::get<T>(value);
+}
+
+// One ONNX node, as its converter sees it.
+class NodeContext {
+ public:
+  NodeContext(const OnnxNode& node, Vars inputs, int64_t opset, Graph& graph, runtime::Evaluator& evaluator)
+      : node_(node), inputs_(std::move(inputs)), opset_(opset), graph_(graph), evaluator_(evaluator) {}
+
+  int64_t opset() const { return opset_; }
+  Graph& graph() const { return graph_; }
+
+  bool has_input(size_t index) const { return index < inputs_.size() && inputs_[index]; }
+  Var input(size_t index) const;
+  // All of them; none may be absent.
+  Vars inputs() const;
+  bool wants_output(size_t index) const {
+    return index < node_.outputs.size() && !node_.outputs[index].empty();
+  }
+
+  // The value of an input that must be known at compile time.
+  Tensor constant(size_t index) const;
+  // The elements of an integer input, which may be symbolic; empty if they depend on data.
+  std::optional<Dims> known_dims(size_t index) const;
+  Dims dims(size_t index) const;
+
+  // T is one of the alternatives of Attribute.
+  template <class T>
+  std::optional<T> attribute(std::string_view name) {
+    const Attribute* found = read_attribute(name);
+    if (found == nullptr) return std::nullopt;
+    require(std::holds_alternative<T>(*found), "attribute '{}' has the wrong kind", name);
+    return std::get<T>(*found);
+  }
+  template <class T>
+  T required(std::string_view name) {
+    std::optional<T> value = attribute<T>(name);
+    require(value.has_value(), "attribute '{}' is missing", name);
+    return *std::move(value);
+  }
+  int64_t integer(std::string_view name, int64_t fallback) {
+    return attribute<int64_t>(name).value_or(fallback);
+  }
+  bool flag(std::string_view name, bool fallback = false) { return integer(name, fallback ? 1 : 0) != 0; }
+  double real(std::string_view name, double fallback) { return attribute<double>(name).value_or(fallback); }
+  std::string text(std::string_view name, const char* fallback) {
+    return attribute<std::string>(name).value_or(fallback);
+  }
+  Shape integers(std::string_view name) { return attribute<Shape>(name).value_or(Shape()); }
+  // A list that newer opsets moved from an attribute to an input.
+  std::optional<Shape> integers_or_input(std::string_view name, size_t index);
+  // For an attribute that cannot change the result.
+  void ignore(std::string_view name) { read_.emplace(name); }
+
+  // An attribute that no converter read may change the meaning, so it is refused.
+  void require_all_attributes_read() const;
+
+ private:
+  const Attribute* read_attribute(std::string_view name);
+
+  const OnnxNode& node_;
+  Vars inputs_;
+  int64_t opset_;
+  Graph& graph_;
+  runtime::Evaluator& evaluator_;
+  std::set<std::string, std::less<>> read_;
+};
+
+struct Converter {
+  std::string_view op_type;
+  Vars (*convert)(NodeContext& node);
+};
+
+using Converters = std::vector<Converter>;
+
+// In alphabetical order.
+const Converters& converters();
+const Converter* find_converter(std::string_view op_type);
+
+// The families, a file each in converters/.
+Converters elemwise_converters();
+Converters linear_converters();
+Converters normalization_converters();
+Converters reduce_converters();
+Converters shape_converters();
+Converters window_converters();
+
+}  // namespace graven::importer

@@ -1,0 +1,197 @@
+#include "importer/onnx_file.h"
+
+#include <charconv>
+#include <filesystem>
+
+#include "base/file.h"
+#include "importer/graven_onnx.pb.h"
+
+namespace graven::importer {
+namespace {
+
+namespace proto = onnx_proto;
+namespace fs = std::filesystem;
+
+bool is_standard(const std::string& domain) {
+  return domain.empty() || domain == "ai.onnx";
+}
+
+class Reader {
+ public:
+  explicit Reader(const std::string& path) : folder_(fs::absolute(path).parent_path()) {
+    const MappedFile file(path);
+    require(!file.bytes().empty(), "'{}' is empty", path);
+    const bool parsed = file.bytes().size() < INT32_MAX &&
+                        model_->ParseFromArray(file.bytes().data(), static_cast<int>(file.bytes().size()));
+    require(parsed && model_->has_graph() && model_->opset_import_size() > 0,
+            "'{}' is not an ONNX model, or is cut short", path);
+  }
+
+  OnnxModel read() {
+    OnnxModel model{.graph = read_graph(model_->graph())};
+    for (const proto::OperatorSetIdProto& opset : model_->opset_import()) {
+      if (is_standard(opset.domain())) model.opset = opset.version();
+    }
+    return model;
+  }
+
+ private:
+  // Shares the bytes with their owner if they are aligned.
+  static Tensor view_or_copy(const TensorDesc& desc, Bytes bytes, const std::shared_ptr<const void>& owner) {
+    if (bytes.size() != desc.bytes() ||
+        reinterpret_cast<uintptr_t>(bytes.data()) % size_of(desc.dtype) != 0) {
+      return Tensor::copy_of(desc, bytes);
+    }
+    return {desc, std::shared_ptr<const std::byte>(owner, bytes.data())};
+  }
+
+  Tensor read_external(const proto::TensorProto& tensor, const TensorDesc& desc) {
+    fs::path location;
+    uint64_t offset = 0;
+    for (const proto::StringStringEntryProto& entry : tensor.external_data()) {
+      const std::string& text = entry.value();
+      if (entry.key() == "location") location = fs::path(text).lexically_normal();
+      if (entry.key() == "offset") {
+        require(std::from_chars(text.data(), text.data() + text.size(), offset).ec == std::errc(),
+                "its offset '{}' is not a number", text);
+      }
+    }
+    require(!location.empty() && location.is_relative() && *location.begin() != "..",
+            "its external data '{}' lies outside the model's folder", location.string());
+    auto& file = external_files_[location];
+    if (!file) {
+      with_context([] { return "its external data file is missing"; },
+                   [&] { file = std::make_shared<const MappedFile>(folder_ / location); });
+    }
+    const Bytes bytes = file->bytes();
+    require(offset <= bytes.size() && desc.bytes() <= bytes.size() - offset,
+            "its external data file '{}' is cut short", location.string());
+    return view_or_copy(desc, bytes.subspan(offset, desc.bytes()), file);
+  }
+
+  template <class Field>
+  static Tensor from_field(const TensorDesc& desc, const Field& values) {
+    require(values.size() == desc.count(), "it is {}, but has {} values", desc, values.size());
+    return Tensor::build(desc, [&](void* data) {
+      visit(desc.dtype, [&]<class T>(T) {
+        std::ranges::transform(values, static_cast<T*>(data), [](auto value) {
+          // A float16 is stored as its bits.
+          if constexpr (std::is_same_v<T, Half>) return std::bit_cast<Half>(static_cast<uint16_t>(value));
+          return convert<T>(value);
+        });
+      });
+    });
+  }
+
+  Tensor read_values(const proto::TensorProto& tensor, const TensorDesc& desc) {
+    if (tensor.data_location() == proto::TensorProto::EXTERNAL) return read_external(tensor, desc);
+    if (tensor.has_raw_data()) return view_or_copy(desc, std::as_bytes(std::span(tensor.raw_data())), model_);
+    switch (desc.dtype) {
+      case DType::Float32: return from_field(desc, tensor.float_data());
+      case DType::Float64: return from_field(desc, tensor.double_data());
+      case DType::Int64: return from_field(desc, tensor.int64_data());
+      default: return from_field(desc, tensor.int32_data());
+    }
+  }
+
+  template <class Result>
+  Result read_tensor(const proto::TensorProto& tensor) {
+    const auto dtype = dtype_from_onnx(tensor.data_type());
+    if (const auto* unsupported = std::get_if<Unsupported>(&dtype)) return *unsupported;
+    const TensorDesc desc{std::get<DType>(dtype), {tensor.dims().begin(), tensor.dims().end()}};
+    return with_context([&] { return fmt::format("weight '{}'", tensor.name()); },
+                        [&] { return read_values(tensor, desc); });
+  }
+
+  Attribute read_attribute(const proto::AttributeProto& attribute) {
+    using Kind = proto::AttributeProto;
+    switch (attribute.type()) {
+      case Kind::INT: return attribute.i();
+      case Kind::FLOAT: return double{attribute.f()};
+      case Kind::STRING: return attribute.s();
+      case Kind::TENSOR: return read_tensor<Attribute>(attribute.t());
+      case Kind::INTS: return std::vector<int64_t>(attribute.ints().begin(), attribute.ints().end());
+      case Kind::FLOATS: return std::vector<double>(attribute.floats().begin(), attribute.floats().end());
+      case Kind::STRINGS:
+        return std::vector<std::string>(attribute.strings().begin(), attribute.strings().end());
+      default:
+        return Unsupported{"attributes of kind " + Kind::AttributeType_Name(attribute.type()) +
+                           " are not supported"};
+    }
+  }
+
+  OnnxNode read_node(const proto::NodeProto& node) {
+    OnnxNode result{.name = node.name(),
+                    .op_type = node.op_type(),
+                    .domain = is_standard(node.domain()) ? "" : node.domain(),
+                    .inputs = {node.input().begin(), node.input().end()},
+                    .outputs = {node.output().begin(), node.output().end()}};
+    if (result.name.empty() && !result.outputs.empty()) result.name = result.outputs[0];
+    for (const proto::AttributeProto& attribute : node.attribute()) {
+      result.attributes[attribute.name()] = read_attribute(attribute);
+    }
+    return result;
+  }
+
+  static OnnxInput read_input(const proto::ValueInfoProto& input) {
+    if (!input.type().has_tensor_type()) return {input.name(), Unsupported{"only tensors are supported"}};
+    const auto& type = input.type().tensor_type();
+    OnnxInput result{input.name(), dtype_from_onnx(type.elem_type())};
+    if (!type.has_shape()) return result;
+    Dims& shape = result.shape.emplace();
+    for (const auto& dim : type.shape().dim()) {
+      if (dim.has_dim_value() && dim.dim_value() >= 0) {
+        shape.emplace_back(dim.dim_value());
+      } else {
+        const bool is_named = !dim.dim_param().empty() && dim.dim_param() != "?";
+        shape.push_back(
+            Dim::symbol(is_named ? dim.dim_param() : fmt::format("{}[{}]", input.name(), shape.size())));
+      }
+    }
+    return result;
+  }
+
+  OnnxGraph read_graph(const proto::GraphProto& graph) {
+    OnnxGraph result;
+    for (const proto::TensorProto& tensor : graph.initializer()) {
+      result.initializers[tensor.name()] = read_tensor<std::variant<Unsupported, Tensor>>(tensor);
+    }
+    for (const proto::ValueInfoProto& input : graph.input()) {
+      if (!result.initializers.contains(input.name())) result.inputs.push_back(read_input(input));
+    }
+    for (const proto::NodeProto& node : graph.node()) result.nodes.push_back(read_node(node));
+    for (const proto::ValueInfoProto& output : graph.output()) result.outputs.push_back(output.name());
+    return result;
+  }
+
+  std::shared_ptr<proto::ModelProto> model_ = std::make_shared<proto::ModelProto>();
+  fs::path folder_;
+  std::map<fs::path, std::shared_ptr<const MappedFile>> external_files_;
+};
+
+}  // namespace
+
+std::variant<Unsupported, DType> dtype_from_onnx(int64_t code) {
+  using Type = proto::TensorProto;
+  switch (code) {
+    case Type::FLOAT: return DType::Float32;
+    case Type::FLOAT16: return DType::Float16;
+    case Type::DOUBLE: return DType::Float64;
+    case Type::INT8: return DType::Int8;
+    case Type::UINT8: return DType::UInt8;
+    case Type::INT32: return DType::Int32;
+    case Type::INT64: return DType::Int64;
+    case Type::BOOL: return DType::Bool;
+    default: break;
+  }
+  const bool is_known = code >= 0 && code <= Type::DataType_MAX;
+  const std::string name =
+      is_known ? Type::DataType_Name(static_cast<Type::DataType>(code)) : std::to_string(code);
+  return Unsupported{fmt::format("the type {} is not supported", name)};
+}
+
+OnnxModel read_onnx(const std::string& path) {
+  return Reader(path).read();
+}
+
+}  // namespace graven::importer

@@ -1,0 +1,99 @@
+/* Runs .gvn files. A model may be shared between threads; each thread runs it through a context of its own.
+ */
+#ifndef GRAVEN_LITE_H
+#define GRAVEN_LITE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define GRAVEN_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum graven_status {
+  GRAVEN_OK = 0,
+  GRAVEN_REFUSED = 1, /* The file, device or input cannot be used. */
+  GRAVEN_MISUSE = 2,  /* A null pointer or an index out of range. */
+  GRAVEN_FAILED = 3   /* Anything else. */
+} graven_status;
+
+typedef enum graven_dtype {
+  GRAVEN_FLOAT32 = 0,
+  GRAVEN_FLOAT16 = 1,
+  GRAVEN_FLOAT64 = 2,
+  GRAVEN_INT8 = 3,
+  GRAVEN_UINT8 = 4,
+  GRAVEN_INT32 = 5,
+  GRAVEN_INT64 = 6,
+  GRAVEN_BOOL = 7
+} graven_dtype;
+
+/* Start from GRAVEN_OPTIONS_INIT. Later versions add fields at the end, and `size` tells them which you know.
+ */
+typedef struct graven_options {
+  size_t size;
+  const char* device; /* NULL means "cpu". */
+  int64_t threads;    /* Per context. 0 means one per core. */
+} graven_options;
+
+#define GRAVEN_OPTIONS_INIT {sizeof(graven_options), NULL, 0}
+
+/* An input or output as the model declares it. The pointers live as long as the model. */
+typedef struct graven_port {
+  const char* name;
+  graven_dtype dtype;
+  size_t rank;
+  const int64_t* shape; /* -1 where the extent varies. */
+} graven_port;
+
+/* Dense and row-major. It owns nothing. */
+typedef struct graven_tensor {
+  graven_dtype dtype;
+  size_t rank;
+  const int64_t* shape;
+  const void* data;
+} graven_tensor;
+
+typedef struct graven_model graven_model;
+typedef struct graven_context graven_context;
+
+GRAVEN_API const char* graven_version(void);
+/* Why this thread's last failed call failed. Valid until its next failure. */
+GRAVEN_API const char* graven_last_error(void);
+
+/* `options` may be NULL. The file is mapped: replace it by renaming, never by writing into it. */
+GRAVEN_API graven_status graven_model_load(const char* path, const graven_options* options,
+                                           graven_model** model);
+/* The bytes are copied. */
+GRAVEN_API graven_status graven_model_load_memory(const void* bytes, size_t size,
+                                                  const graven_options* options, graven_model** model);
+/* Its contexts stay usable. */
+GRAVEN_API void graven_model_free(graven_model* model);
+
+GRAVEN_API size_t graven_model_input_count(const graven_model* model);
+GRAVEN_API size_t graven_model_output_count(const graven_model* model);
+GRAVEN_API graven_status graven_model_input(const graven_model* model, size_t index, graven_port* port);
+GRAVEN_API graven_status graven_model_output(const graven_model* model, size_t index, graven_port* port);
+
+GRAVEN_API graven_status graven_context_create(const graven_model* model, graven_context** context);
+GRAVEN_API void graven_context_free(graven_context* context);
+
+/* The shape is copied and the data is not: each run reads it from where it is. */
+GRAVEN_API graven_status graven_context_set_input(graven_context* context, const char* name,
+                                                  const graven_tensor* tensor);
+/* Optional: later runs write the output to `data`. NULL goes back to the context's own memory. */
+GRAVEN_API graven_status graven_context_set_output_buffer(graven_context* context, const char* name,
+                                                          void* data, size_t capacity_bytes);
+/* After a failure the context can run again. */
+GRAVEN_API graven_status graven_context_run(graven_context* context);
+/* The tensor is valid until the next run, and may be one of that run's inputs. */
+GRAVEN_API graven_status graven_context_get_output(const graven_context* context, const char* name,
+                                                   graven_tensor* tensor);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,151 @@
+// The C API of lite.h with owners and exceptions.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "lite.h"
+
+namespace graven::lite {
+
+class Error : public std::runtime_error {
+ public:
+  explicit Error(graven_status code) : std::runtime_error(graven_last_error()), status(code) {}
+
+  graven_status status;
+};
+
+namespace detail {
+
+inline void check(graven_status status) {
+  if (status != GRAVEN_OK) throw Error(status);
+}
+
+template <class T>
+constexpr graven_dtype dtype_of() {
+  if constexpr (std::is_same_v<T, float>)
+    return GRAVEN_FLOAT32;
+  else if constexpr (std::is_same_v<T, double>)
+    return GRAVEN_FLOAT64;
+  else if constexpr (std::is_same_v<T, int8_t>)
+    return GRAVEN_INT8;
+  else if constexpr (std::is_same_v<T, uint8_t>)
+    return GRAVEN_UINT8;
+  else if constexpr (std::is_same_v<T, int32_t>)
+    return GRAVEN_INT32;
+  else if constexpr (std::is_same_v<T, int64_t>)
+    return GRAVEN_INT64;
+  else {
+    static_assert(std::is_same_v<T, bool>, "no tensor has this element type");
+    return GRAVEN_BOOL;
+  }
+}
+
+}  // namespace detail
+
+struct Options {
+  std::string device = "cpu";
+  int threads = 0;  // Per context. 0 means one per core.
+};
+
+using Port = graven_port;
+
+// An output. Valid until the context runs again.
+class TensorView {
+ public:
+  explicit TensorView(const graven_tensor& tensor) : tensor_(tensor) {}
+
+  graven_dtype dtype() const { return tensor_.dtype; }
+  std::span<const int64_t> shape() const { return {tensor_.shape, tensor_.rank}; }
+  const graven_tensor& tensor() const { return tensor_; }
+
+  template <class T>
+  std::span<const T> values() const {
+    if (dtype() != detail::dtype_of<T>()) throw std::invalid_argument("the tensor has another element type");
+    size_t count = 1;
+    for (int64_t extent : shape()) count *= static_cast<size_t>(extent);
+    return {static_cast<const T*>(tensor_.data), count};
+  }
+
+ private:
+  graven_tensor tensor_;
+};
+
+// Copies share the model, and so may threads.
+class Model {
+ public:
+  static Model load(const std::string& path, const Options& options = {}) {
+    return open(options, [&](auto... rest) { return graven_model_load(path.c_str(), rest...); });
+  }
+  static Model load(std::span<const std::byte> bytes, const Options& options = {}) {
+    return open(options,
+                [&](auto... rest) { return graven_model_load_memory(bytes.data(), bytes.size(), rest...); });
+  }
+
+  std::vector<Port> inputs() const { return ports(graven_model_input_count(get()), graven_model_input); }
+  std::vector<Port> outputs() const { return ports(graven_model_output_count(get()), graven_model_output); }
+  const graven_model* get() const { return model_.get(); }
+
+ private:
+  explicit Model(graven_model* model) : model_(model, graven_model_free) {}
+
+  template <class Load>
+  static Model open(const Options& options, Load load) {
+    const graven_options plain{sizeof(graven_options), options.device.c_str(), options.threads};
+    graven_model* model = nullptr;
+    detail::check(load(&plain, &model));
+    return Model(model);
+  }
+
+  std::vector<Port> ports(size_t count, decltype(graven_model_input) describe) const {
+    std::vector<Port> result(count);
+    for (size_t index = 0; index < count; ++index) detail::check(describe(get(), index, &result[index]));
+    return result;
+  }
+
+  std::shared_ptr<graven_model> model_;
+};
+
+// For one thread at a time.
+class Context {
+ public:
+  explicit Context(const Model& model) {
+    graven_context* context = nullptr;
+    detail::check(graven_context_create(model.get(), &context));
+    context_.reset(context);
+  }
+
+  // The data is not copied: each run reads it from where it is.
+  void set_input(const std::string& name, const graven_tensor& tensor) {
+    detail::check(graven_context_set_input(get(), name.c_str(), &tensor));
+  }
+  template <class T>
+  void set_input(const std::string& name, const T* data, const std::vector<int64_t>& shape) {
+    set_input(name, {detail::dtype_of<T>(), shape.size(), shape.data(), data});
+  }
+
+  void set_output_buffer(const std::string& name, void* data, size_t capacity_bytes) {
+    detail::check(graven_context_set_output_buffer(get(), name.c_str(), data, capacity_bytes));
+  }
+
+  void run() { detail::check(graven_context_run(get())); }
+
+  TensorView output(const std::string& name) const {
+    graven_tensor tensor{};
+    detail::check(graven_context_get_output(get(), name.c_str(), &tensor));
+    return TensorView(tensor);
+  }
+
+  graven_context* get() const { return context_.get(); }
+
+ private:
+  std::unique_ptr<graven_context, void (*)(graven_context*)> context_{nullptr, graven_context_free};
+};
+
+}  // namespace graven::lite

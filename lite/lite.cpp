@@ -1,0 +1,187 @@
+#include "graven/lite.h"
+
+#include <algorithm>
+#include <cstring>
+#include <deque>
+#include <stdexcept>
+
+#include "runtime/context.h"
+#include "serialization/model_file.h"
+
+using namespace graven;
+
+static_assert(GRAVEN_BOOL == static_cast<int>(DType::Bool) && DType::MAX == DType::Bool);
+
+struct graven_model {
+  runtime::ModelPtr model;
+  std::vector<graven_port> inputs, outputs;
+  std::deque<Shape> shapes;
+
+  graven_port describe(const std::string& name, Var var) {
+    Shape& shape = shapes.emplace_back();
+    for (Dim dim : var.shape()) shape.push_back(dim.is_constant() ? dim.value() : -1);
+    return {name.c_str(), static_cast<graven_dtype>(var.dtype()), shape.size(), shape.data()};
+  }
+};
+
+struct graven_context : runtime::Context {
+  using Context::Context;
+};
+
+namespace {
+
+thread_local std::string last_error;
+
+class Misuse : public std::invalid_argument {
+ public:
+  using std::invalid_argument::invalid_argument;
+};
+
+template <class Action>
+graven_status guarded(Action action) noexcept {
+  const auto failure = [](graven_status status, const char* message) {
+    last_error = message;
+    return status;
+  };
+  try {
+    action();
+    return GRAVEN_OK;
+  } catch (const Error& error) {
+    return failure(GRAVEN_REFUSED, error.what());
+  } catch (const Misuse& error) {
+    return failure(GRAVEN_MISUSE, error.what());
+  } catch (const std::bad_alloc&) {
+    return failure(GRAVEN_FAILED, "out of memory");
+  } catch (const std::exception& error) {
+    return failure(GRAVEN_FAILED, error.what());
+  }
+}
+
+template <class T>
+T* given(T* pointer, const char* name) {
+  if (pointer == nullptr) throw Misuse(fmt::format("'{}' is a null pointer", name));
+  return pointer;
+}
+
+dnn::DeviceOptions device_options(const graven_options* given_options) {
+  graven_options options = GRAVEN_OPTIONS_INIT;
+  if (given_options != nullptr) {
+    if (given_options->size < offsetof(graven_options, threads) + sizeof(options.threads) ||
+        given_options->size > sizeof(options)) {
+      throw Misuse(
+          "the options were not set up with this version's GRAVEN_OPTIONS_INIT, or an earlier one's");
+    }
+    std::memcpy(&options, given_options, given_options->size);
+  }
+  return {.name = options.device != nullptr ? options.device : "cpu",
+          .threads = static_cast<int>(std::clamp<int64_t>(options.threads, INT32_MIN, INT32_MAX))};
+}
+
+template <class Load>
+graven_status open_model(const graven_options* options, graven_model** result, Load load) {
+  return guarded([&] {
+    *given(result, "model") = nullptr;
+    const serialization::ModelFile file = load();
+    auto model = std::make_unique<graven_model>();
+    model->model = std::make_shared<runtime::Model>(file.graph, dnn::open_device(device_options(options)));
+    for (Var input : file.graph->inputs())
+      model->inputs.push_back(model->describe(input.node->origin.names[0], input));
+    for (const auto& [name, var] : file.graph->outputs())
+      model->outputs.push_back(model->describe(name, var));
+    *result = model.release();
+  });
+}
+
+graven_port port_at(const std::vector<graven_port>& ports, size_t index) {
+  if (index >= ports.size())
+    throw Misuse(fmt::format("index {} is not below the count, {}", index, ports.size()));
+  return ports[index];
+}
+
+size_t output_index(const graven_context* context, const char* name) {
+  return given(context, "context")->model().output_index(given(name, "name"));
+}
+
+}  // namespace
+
+const char* graven_version(void) {
+  return GRAVEN_VERSION;
+}
+
+const char* graven_last_error(void) {
+  return last_error.c_str();
+}
+
+graven_status graven_model_load(const char* path, const graven_options* options, graven_model** model) {
+  return open_model(options, model, [&] { return serialization::load(std::string(given(path, "path"))); });
+}
+
+graven_status graven_model_load_memory(const void* bytes, size_t size, const graven_options* options,
+                                       graven_model** model) {
+  return open_model(options, model, [&] {
+    return serialization::load(Bytes(static_cast<const std::byte*>(given(bytes, "bytes")), size));
+  });
+}
+
+void graven_model_free(graven_model* model) {
+  delete model;
+}
+
+size_t graven_model_input_count(const graven_model* model) {
+  return model != nullptr ? model->inputs.size() : 0;
+}
+
+size_t graven_model_output_count(const graven_model* model) {
+  return model != nullptr ? model->outputs.size() : 0;
+}
+
+graven_status graven_model_input(const graven_model* model, size_t index, graven_port* port) {
+  return guarded([&] { *given(port, "port") = port_at(given(model, "model")->inputs, index); });
+}
+
+graven_status graven_model_output(const graven_model* model, size_t index, graven_port* port) {
+  return guarded([&] { *given(port, "port") = port_at(given(model, "model")->outputs, index); });
+}
+
+graven_status graven_context_create(const graven_model* model, graven_context** context) {
+  return guarded([&] {
+    *given(context, "context") = nullptr;
+    *context = new graven_context(given(model, "model")->model);
+  });
+}
+
+void graven_context_free(graven_context* context) {
+  delete context;
+}
+
+graven_status graven_context_set_input(graven_context* context, const char* name,
+                                       const graven_tensor* tensor) {
+  return guarded([&] {
+    const size_t index = given(context, "context")->model().input_index(given(name, "name"));
+    if (given(tensor, "tensor")->rank > 0) given(tensor->shape, "tensor->shape");
+    const auto dtype = static_cast<DType>(std::min<unsigned>(tensor->dtype, UINT8_MAX));
+    context->set_input(index, dtype, {tensor->shape, tensor->rank}, tensor->data);
+  });
+}
+
+graven_status graven_context_set_output_buffer(graven_context* context, const char* name, void* data,
+                                               size_t capacity_bytes) {
+  return guarded([&] {
+    const size_t index = output_index(context, name);
+    context->set_output_buffer(index, data,
+                               static_cast<int64_t>(std::min<size_t>(capacity_bytes, INT64_MAX)));
+  });
+}
+
+graven_status graven_context_run(graven_context* context) {
+  return guarded([&] { given(context, "context")->run(); });
+}
+
+graven_status graven_context_get_output(const graven_context* context, const char* name,
+                                        graven_tensor* tensor) {
+  return guarded([&] {
+    const size_t index = output_index(context, name);
+    const auto& [desc, data] = context->output(index);
+    *given(tensor, "tensor") = {static_cast<graven_dtype>(desc.dtype), desc.rank(), desc.shape.data(), data};
+  });
+}

@@ -1,0 +1,1 @@
+graven_library(opr USES graven_graph)

@@ -1,0 +1,59 @@
+#include "opr/convolution.h"
+
+#include "opr/checks.h"
+
+namespace graven::opr {
+namespace {
+
+TensorType convolved(const schema::ConvolutionParam& param, const TensorType& x, const TensorType& w) {
+  require_float(x, "the input");
+  require_rank(x, 3, 5, "the input");
+  require_rank(w, x.rank(), x.rank(), "the weight");
+  const Window window(param);
+  window.check(x.rank() - 2);
+
+  const size_t channel = channel_axis(param.format, x.rank());
+  require(param.groups >= 1, "it has {} groups", param.groups);
+  const Dim expected = w.shape[channel] * param.groups;
+  require(may_equal(x.shape[channel], expected), "input has {} channels, weight expects {}", x.shape[channel],
+          expected);
+  require(!w.shape[0].is_constant() || w.shape[0].value() % param.groups == 0,
+          "{} output channels do not divide into {} groups", w.shape[0], param.groups);
+
+  TensorType y = x;
+  y.shape[channel] = w.shape[0];
+  for (size_t spatial = 0; spatial < x.rank() - 2; ++spatial) {
+    const size_t axis = first_spatial_axis(param.format) + spatial;
+    y.shape[axis] = window_positions(window, spatial, x.shape[axis], w.shape[axis]);
+  }
+  return y;
+}
+
+}  // namespace
+
+TensorTypes Convolution::infer(const Param& param, const Operands& in) {
+  require_same_dtype(in);
+  require_no_activation(param.activation);
+  return {convolved(param, in[0], in[1])};
+}
+
+TensorTypes ConvBias::infer(const Param& param, const Operands& in) {
+  require_same_dtype(in);
+  const TensorType y = convolved(param, in[0], in[1]);
+  if (in.size() > 2) {
+    require_rank(in[2], y.rank(), y.rank(), "bias");
+    require_broadcasts_to(in[2], y.shape, "bias");
+  }
+  if (in.size() > 3) require_shape(in[3], y.shape, "z");
+  return {y};
+}
+
+Var convolution(Var x, Var w, const Convolution::Param& param) {
+  return apply<Convolution>(param, {x, w});
+}
+
+Var conv_bias(const Vars& inputs, const ConvBias::Param& param) {
+  return apply<ConvBias>(param, inputs);
+}
+
+}  // namespace graven::opr

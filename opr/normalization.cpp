@@ -1,0 +1,59 @@
+#include "opr/normalization.h"
+
+#include "opr/checks.h"
+#include "opr/layout.h"
+
+namespace graven::opr {
+
+TensorTypes BatchNorm::infer(const Param& param, const Operands& in) {
+  const TensorType& x = in[0];
+  const TensorType& gamma = in[1];
+  require_float(x, "x");
+  require_float(gamma, "gamma");
+  require_rank(gamma, x.rank(), x.rank(), "gamma");
+  require_broadcasts_to(gamma, x.shape, "gamma");
+  for (const TensorType& other : std::span(in.types).subspan(2)) {
+    require(other.dtype == gamma.dtype, "its parameters mix {} and {}", gamma.dtype, other.dtype);
+    require_shape(other, gamma.shape, "beta, mean or variance");
+  }
+  if (param.mode == schema::BatchNormMode::Inference) {
+    require(in.size() == 5, "inference needs the running mean and variance");
+    return {x};
+  }
+  TensorTypes outputs(in.size(), gamma);
+  outputs[0] = x;
+  return outputs;
+}
+
+TensorTypes Softmax::infer(const Param& param, const Operands& in) {
+  require_float(in[0], "the input");
+  normalize_axis(param.axis, in[0].rank());
+  return {in[0]};
+}
+
+Vars batch_norm(Vars inputs, const BatchNorm::Param& param) {
+  require(!inputs.empty(), "BatchNorm needs an input");
+  const size_t rank = inputs[0].rank();
+  for (Var& input : std::span(inputs).subspan(1)) {
+    if (input.rank() == 1 && rank > 1) input = per_channel(input, rank);
+  }
+  return apply<BatchNorm>(param, std::move(inputs)).node->outputs();
+}
+
+Var softmax(Var x, int64_t axis) {
+  return apply<Softmax>({.axis = normalize_axis(axis, x.rank())}, {x});
+}
+
+Var log_softmax(Var x, int64_t axis) {
+  return apply<Softmax>({.axis = normalize_axis(axis, x.rank()), .log = true}, {x});
+}
+
+Var per_channel(Var vector, size_t rank) {
+  require(vector.rank() == 1 && rank >= 2, "{} cannot be per channel in a tensor of rank {}", vector.type(),
+          rank);
+  Dims shape(rank, 1);
+  shape[1] = vector.shape()[0];
+  return reshape(vector, std::move(shape));
+}
+
+}  // namespace graven::opr

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "graph/graph.h"
+#include "schema/normalization.h"
+
+namespace graven::opr {
+
+// From (x, gamma, beta, [mean, variance]). All but x share one shape of x's rank, and statistics are taken
+// over the axes where that shape is 1. Inference needs 5 inputs and gives y. Training gives y, then the new
+// running mean and variance if it has 5 inputs, then the batch's mean and 1 / sqrt(variance + epsilon).
+struct BatchNorm {
+  using Param = schema::BatchNormParam;
+  static constexpr std::string_view name = "BatchNorm";
+  static constexpr InputCounts input_counts{3, 5};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+struct Softmax {
+  using Param = schema::SoftmaxParam;
+  static constexpr std::string_view name = "Softmax";
+  static constexpr InputCounts input_counts{1};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+// Inputs of rank 1 are taken as per channel, along axis 1.
+Vars batch_norm(Vars inputs, const BatchNorm::Param& param = {});
+
+Var softmax(Var x, int64_t axis = -1);
+Var log_softmax(Var x, int64_t axis = -1);
+
+// A vector shaped to broadcast along axis 1 of a tensor of the given rank.
+Var per_channel(Var vector, size_t rank);
+
+}  // namespace graven::opr

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "graph/graph.h"
+#include "schema/pooling.h"
+
+namespace graven::opr {
+
+// Over 1 to 3 spatial axes. Max ignores padding and passes NaN on.
+struct Pooling {
+  using Param = schema::PoolingParam;
+  static constexpr std::string_view name = "Pooling";
+  static constexpr InputCounts input_counts{1};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+// From (x, out_shape), a constant. Output cell i of O covers cells floor(i*H/O) up to ceil((i+1)*H/O).
+struct AdaptivePooling {
+  using Param = schema::AdaptivePoolingParam;
+  static constexpr std::string_view name = "AdaptivePooling";
+  static constexpr InputCounts input_counts{2};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+Var pooling(Var x, const Pooling::Param& param);
+Var adaptive_pooling(Var x, const Shape& out_shape, const AdaptivePooling::Param& param = {});
+
+}  // namespace graven::opr

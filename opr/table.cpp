@@ -1,0 +1,48 @@
+#include "opr/table.h"
+
+#include <algorithm>
+
+#include "opr/convolution.h"
+#include "opr/elemwise.h"
+#include "opr/layout.h"
+#include "opr/matmul.h"
+#include "opr/normalization.h"
+#include "opr/pooling.h"
+#include "opr/reduce.h"
+#include "opr/source.h"
+
+namespace graven::opr {
+namespace {
+
+// In alphabetical order.
+constexpr const OperatorType* kBuiltin[] = {
+    &kOperatorType<AdaptivePooling>, &kOperatorType<BatchNorm>, &kOperatorType<Cast>,
+    &kOperatorType<Concat>,          &kOperatorType<Constant>,  &kOperatorType<ConvBias>,
+    &kOperatorType<Convolution>,     &kOperatorType<DimValues>, &kOperatorType<Elemwise>,
+    &kOperatorType<FusedElemwise>,   &kOperatorType<Input>,     &kOperatorType<MatMul>,
+    &kOperatorType<Pooling>,         &kOperatorType<Reduce>,    &kOperatorType<Reshape>,
+    &kOperatorType<Softmax>,         &kOperatorType<Transpose>, &kOperatorType<Truncate>,
+};
+
+}  // namespace
+
+const OperatorTable& OperatorTable::builtin() {
+  static const OperatorTable table = [] {
+    OperatorTable result;
+    for (const OperatorType* type : kBuiltin) result.add(*type);
+    return result;
+  }();
+  return table;
+}
+
+void OperatorTable::add(const OperatorType& type) {
+  require(find(type.name) == nullptr, "there is already an operator named '{}'", type.name);
+  rows_.push_back(&type);
+}
+
+const OperatorType* OperatorTable::find(std::string_view name) const {
+  const auto row = std::ranges::find(rows_, name, &OperatorType::name);
+  return row == rows_.end() ? nullptr : *row;
+}
+
+}  // namespace graven::opr

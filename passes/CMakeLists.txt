@@ -1,0 +1,1 @@
+graven_library(passes USES graven_opr graven_runtime)

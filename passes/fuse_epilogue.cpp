@@ -1,0 +1,59 @@
+#include <array>
+
+#include "dnn/math/elemwise.h"
+#include "opr/elemwise.h"
+#include "passes/linear_node.h"
+#include "passes/passes.h"
+
+namespace graven::passes {
+namespace {
+
+// If the mode is an activation and its further operands are single constants.
+std::optional<schema::Activation> as_activation(ElemwiseMode mode, const Vars& inputs) {
+  std::array<double, 2> constants{};
+  for (size_t index = 1; index < inputs.size(); ++index) {
+    const Tensor& value = inputs[index].constant();
+    if (!value || value.count() != 1 || inputs[index].rank() > inputs[0].rank()) return std::nullopt;
+    constants[index - 1] = value.to_vector<double>()[0];
+  }
+  for (schema::ActivationKind kind : schema::EnumValuesActivationKind()) {
+    if (kind != schema::ActivationKind::Identity && dnn::math::mode_of(kind) == mode) {
+      return schema::Activation(kind, constants[0], constants[1]);
+    }
+  }
+  return std::nullopt;
+}
+
+Var fuse_addition(Rewriter& rewriter, const Node& node, size_t side, Var term) {
+  std::optional<LinearNode> linear = LinearNode::feeding(rewriter, node, side);
+  if (!linear) return {};
+  // A term that is computed on each run would cost a node of its own to add to the bias.
+  if (term.node->foldable && linear->is_per_channel(term)) {
+    linear->add_bias(term);
+  } else if (!linear->add_residual(term)) {
+    return {};
+  }
+  return linear->build(rewriter);
+}
+
+}  // namespace
+
+GraphPtr fuse_epilogue(const Graph& graph) {
+  return rewrite(graph, [](Rewriter& rewriter, const Node& node, const Vars& inputs) -> Replacement {
+    const auto* param = node.as<opr::Elemwise>();
+    if (param == nullptr) return {};
+    if (param->mode == ElemwiseMode::Add) {
+      // The later operand first, which keeps the order of the two branches.
+      const size_t later = inputs[1].id() > inputs[0].id() ? 1 : 0;
+      const Var fused = fuse_addition(rewriter, node, later, inputs[1 - later]);
+      return fused ? fused : fuse_addition(rewriter, node, 1 - later, inputs[later]);
+    }
+    const auto activation = as_activation(param->mode, inputs);
+    std::optional<LinearNode> linear = activation ? LinearNode::feeding(rewriter, node, 0) : std::nullopt;
+    if (!linear) return {};
+    linear->set_activation(*activation);
+    return linear->build(rewriter);
+  });
+}
+
+}  // namespace graven::passes

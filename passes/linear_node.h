@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+
+#include "graph/rewriter.h"
+#include "schema/activation.h"
+
+namespace graven::passes {
+
+// A copy of a convolution or MatMul without an activation, into which the node after it can be moved.
+class LinearNode {
+ public:
+  // The node that makes input `index` of `consumer`, if it is of this kind and has no other reader.
+  static std::optional<LinearNode> feeding(const Rewriter& rewriter, const Node& consumer, size_t index);
+
+  const TensorType& result() const { return result_; }
+  bool has_residual() const { return spec_.inputs.size() > 3; }
+  Var weight() const { return spec_.inputs[1]; }
+  // Whether `term` is one value, or one per output channel.
+  bool is_per_channel(Var term) const;
+
+  // These take a term that is per channel.
+  void scale(Var factor);
+  void add_bias(Var term);
+  // False if it cannot take one.
+  bool add_residual(Var term);
+  void set_activation(const schema::Activation& activation);
+
+  Var build(Rewriter& rewriter) { return rewriter.fuse(std::move(spec_)); }
+
+ private:
+  LinearNode(const Node& node, size_t channel_axis, size_t weight_axis);
+  Var zero_bias() const;
+
+  NodeSpec spec_;
+  TensorType result_;
+  size_t channel_axis_;  // Of the result.
+  size_t weight_axis_;   // The same channels in the weight.
+};
+
+}  // namespace graven::passes

@@ -1,0 +1,114 @@
+// Each convolution and pooling is wrapped in transposes to and from NHWC. An operator that meets a transpose
+// from NHWC moves in front of it, until that transpose cancels against the next one to NHWC.
+#include <algorithm>
+
+#include "base/window.h"
+#include "graph/rewriter.h"
+#include "opr/convolution.h"
+#include "opr/elemwise.h"
+#include "opr/normalization.h"
+#include "opr/pooling.h"
+#include "opr/reduce.h"
+#include "passes/passes.h"
+#include "passes/transposes.h"
+
+namespace graven::passes {
+namespace {
+
+Axes to_channels_last(size_t rank) {
+  Axes axes = all_axes(rank);
+  std::rotate(axes.begin() + 1, axes.begin() + 2, axes.end());
+  return axes;
+}
+
+// Entry i is also where axis i of NCHW lies in NHWC.
+Axes to_channels_first(size_t rank) {
+  return inverse_permutation(to_channels_last(rank));
+}
+
+bool comes_from_channels_last(Var x) {
+  const auto* param = x.node->as<opr::Transpose>();
+  return param != nullptr && x.rank() >= 3 && param->permutation == to_channels_first(x.rank());
+}
+
+// The node in NHWC, with its first `images` inputs transposed. Scalars broadcast in any layout.
+Vars in_channels_last(const Node& node, Vars inputs, Param param, size_t images = SIZE_MAX) {
+  const size_t rank = node.output().rank();
+  for (Var& input : std::span(inputs).first(std::min(images, inputs.size()))) {
+    if (input.rank() > 0) input = merged_transpose(opr::with_rank(input, rank), to_channels_last(rank));
+  }
+  Graph& graph = inputs[0].graph();
+  Vars outputs =
+      graph.add({node.type, std::move(param), std::move(inputs), node.dims, {}, node.origin}).outputs();
+  for (Var& output : outputs) output = opr::transpose(output, to_channels_first(rank));
+  return outputs;
+}
+
+template <class P, size_t kImages>
+Vars change_format(const Node& node, const Vars& inputs) {
+  P param = node.param.as<P>();
+  if (std::exchange(param.format, Format::NHWC) == Format::NHWC) return {};
+  return in_channels_last(node, inputs, std::move(param), kImages);
+}
+
+bool should_follow(const Node& node, const Vars& inputs) {
+  return std::ranges::any_of(inputs, [&](Var input) {
+    return comes_from_channels_last(input) && input.rank() == node.output().rank();
+  });
+}
+
+Vars follow(const Node& node, const Vars& inputs) {
+  return should_follow(node, inputs) ? in_channels_last(node, inputs, node.param) : Vars();
+}
+
+template <class P>
+Vars follow_with_axis(const Node& node, const Vars& inputs) {
+  if (!should_follow(node, inputs)) return {};
+  P param = node.param.as<P>();
+  const size_t rank = node.output().rank();
+  param.axis = to_channels_first(rank)[normalize_axis(param.axis, rank)];
+  return in_channels_last(node, inputs, std::move(param));
+}
+
+Vars follow_reduce(const Node& node, const Vars& inputs) {
+  if (!comes_from_channels_last(inputs[0])) return {};
+  const auto& param = *node.as<opr::Reduce>();
+  const Axes moved = to_channels_first(inputs[0].rank());
+  const Var kept = opr::reduce(param.mode, inputs[0].node->inputs[0], permuted(moved, param.axes), true);
+  return {opr::reshape(opr::transpose(kept, moved), node.output().shape())};
+}
+
+Vars merge_transposes(const Node& node, const Vars& inputs) {
+  return {merged_transpose(inputs[0], node.as<opr::Transpose>()->permutation)};
+}
+
+struct LayoutRule {
+  std::string_view op;
+  Vars (*apply)(const Node& node, const Vars& inputs);
+};
+
+constexpr LayoutRule kRules[] = {
+    {opr::AdaptivePooling::name, change_format<schema::AdaptivePoolingParam, 1>},
+    {opr::BatchNorm::name, follow},
+    {opr::Cast::name, follow},
+    {opr::Concat::name, follow_with_axis<schema::AxisParam>},
+    {opr::ConvBias::name, change_format<schema::ConvolutionParam, 4>},
+    {opr::Convolution::name, change_format<schema::ConvolutionParam, 2>},
+    {opr::Elemwise::name, follow},
+    {opr::FusedElemwise::name, follow},
+    {opr::Pooling::name, change_format<schema::PoolingParam, 1>},
+    {opr::Reduce::name, follow_reduce},
+    {opr::Softmax::name, follow_with_axis<schema::SoftmaxParam>},
+    {opr::Transpose::name, merge_transposes},
+};
+
+}  // namespace
+
+GraphPtr nhwc(const Graph& graph) {
+  return rewrite(graph, [](Rewriter&, const Node& node, const Vars& inputs) -> Replacement {
+    const auto* rule = std::ranges::find(kRules, node.type->name, &LayoutRule::op);
+    return rule == std::end(kRules) ? Vars() : rule->apply(node, inputs);
+  });
+}
+
+}  // namespace graven::passes

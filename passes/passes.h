@@ -1,0 +1,25 @@
+#pragma once
+
+#include "graph/graph.h"
+
+// Each pass returns a new graph that computes the same outputs. A file each.
+namespace graven::passes {
+
+// Drops what no output depends on.
+GraphPtr dead_code(const Graph& graph);
+// Merges equal weights and commuted operands, and with them everything that then computes the same.
+GraphPtr common_subexpressions(const Graph& graph);
+// Computes what depends on constants alone, unless the result would be larger than they are.
+GraphPtr fold_constants(const Graph& graph);
+// Turns an inference BatchNorm with constant statistics into a scale and a shift.
+GraphPtr fold_batch_norm(const Graph& graph);
+// Moves a constant per-channel scale or shift into the weights and bias before it.
+GraphPtr fold_scale(const Graph& graph);
+// Moves a bias, a residual and an activation into the convolution or MatMul before them.
+GraphPtr fuse_epilogue(const Graph& graph);
+// Runs convolution and pooling in NHWC, and carries that layout through the operators between them.
+GraphPtr nhwc(const Graph& graph);
+// Merges chains of transposes and of reshapes, and makes a view of a transpose that moves nothing.
+GraphPtr simplify_layout(const Graph& graph);
+
+}  // namespace graven::passes

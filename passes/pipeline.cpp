@@ -1,0 +1,52 @@
+#include "passes/pipeline.h"
+
+#include <algorithm>
+
+#include "passes/passes.h"
+
+namespace graven::passes {
+namespace {
+
+constexpr Pass kPipeline[] = {
+    {"fold_constants", fold_constants},
+    {"common_subexpressions", common_subexpressions},
+    {"fold_batch_norm", fold_batch_norm},
+    {"fold_scale", fold_scale},
+    {"fuse_epilogue", fuse_epilogue},
+    {"nhwc", nhwc},
+    {"simplify_layout", simplify_layout},
+    // The passes above change weights by building nodes on them.
+    {"fold_constants", fold_constants},
+    {"dead_code", dead_code},
+};
+
+bool contains(const std::vector<std::string>& names, std::string_view name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+}  // namespace
+
+std::span<const Pass> pipeline() {
+  return kPipeline;
+}
+
+std::vector<std::string> pass_names() {
+  std::vector<std::string> names;
+  for (const Pass& pass : pipeline()) {
+    if (!contains(names, pass.name)) names.emplace_back(pass.name);
+  }
+  return names;
+}
+
+GraphPtr optimize(GraphPtr graph, const std::vector<std::string>& disabled) {
+  for (const std::string& name : disabled) {
+    if (!contains(pass_names(), name)) fail("there is no pass '{}'; there are {}", name, join(pass_names()));
+  }
+  for (const Pass& pass : pipeline()) {
+    if (contains(disabled, pass.name)) continue;
+    graph = with_context([&] { return fmt::format("pass {}", pass.name); }, [&] { return pass.run(*graph); });
+  }
+  return graph;
+}
+
+}  // namespace graven::passes

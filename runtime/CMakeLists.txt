@@ -1,0 +1,1 @@
+graven_library(runtime USES graven_opr graven_dnn)

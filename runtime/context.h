@@ -1,0 +1,86 @@
+#pragma once
+
+#include <list>
+#include <span>
+#include <vector>
+
+#include "runtime/plan.h"
+
+namespace graven::runtime {
+
+// One thread's state for running a Model: bound inputs, plans, the arena and the outputs.
+// A run on shapes that it has seen allocates nothing, and a failed run leaves it usable.
+class Context {
+ public:
+  struct View {
+    TensorDesc desc;
+    const void* data = nullptr;
+  };
+  // Called in place of each step; it must call `run_step`.
+  using Observer = FunctionRef<void(const Step& step, FunctionRef<void()> run_step)>;
+
+  explicit Context(ModelPtr model);
+
+  const Model& model() const { return *model_; }
+  dnn::Stream& stream() { return *stream_; }
+
+  // The data is not copied: it must stay valid for as long as runs use it.
+  void set_input(size_t index, DType dtype, std::span<const int64_t> shape, const void* data);
+  void set_input(size_t index, const Tensor& value) {
+    set_input(index, value.dtype(), value.shape(), value.data());
+  }
+  // Later runs write the output to the caller's memory. Null goes back to the context's own.
+  void set_output_buffer(size_t index, void* data, int64_t capacity);
+
+  // Does the work of a first run, as far as the input shapes decide it, without running.
+  void prepare();
+  void run();
+  void run(Observer observer);
+
+  // Valid until the next run, in which it may serve as an input.
+  const View& output(size_t index) const;
+  // The same without a copy, but valid for good: later runs leave it alone.
+  Tensor share_output(size_t index) const;
+
+  int64_t arena_bytes() const;
+
+ private:
+  struct InputSlot : View {
+    bool is_set = false;
+  };
+  struct OwnedBuffer {
+    Buffer memory;
+    int64_t capacity = -1;
+  };
+  struct OutputSlot : View {
+    void* caller_data = nullptr;
+    int64_t caller_capacity = 0;
+    OwnedBuffer own, spare;
+  };
+  struct StageState {
+    std::list<Plan> plans;  // The most recently used first.
+    OwnedBuffer arena;
+  };
+
+  void bind_input_symbols();
+  void check_input_shapes() const;
+  void bind_data_symbol(const Node& binder);
+  Plan& enter_stage(size_t stage);
+  Plan& find_plan(size_t stage);
+  void reserve(OwnedBuffer& buffer, int64_t bytes) const;
+  void place_output(size_t index, const TensorDesc& desc);
+  bool overlaps_input(const void* data, int64_t bytes) const;
+  void run_step(Step& step, std::byte* arena);
+  void deliver_outputs();
+
+  ModelPtr model_;
+  std::unique_ptr<dnn::Stream> stream_;
+  std::vector<InputSlot> inputs_;
+  std::vector<OutputSlot> outputs_;
+  std::vector<StageState> stages_;
+  Shape symbol_values_;
+  std::vector<void*> addresses_;  // By the id of the variable that owns the storage.
+  bool has_results_ = false;
+};
+
+}  // namespace graven::runtime

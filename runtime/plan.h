@@ -1,0 +1,52 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "runtime/model.h"
+
+namespace graven::runtime {
+
+// One kernel call. Operands are the ids of the variables that own their storage.
+struct Step {
+  const Node* node;
+  dnn::Problem problem;
+  const dnn::Algorithm* algorithm;
+  dnn::KernelPtr kernel;
+  std::vector<size_t> inputs, outputs;
+  int64_t workspace_offset = 0;
+  // Those of constants are set by planning, the others before each run.
+  std::vector<const void*> input_addresses;
+  std::vector<void*> output_addresses;
+};
+
+// How one stage runs for one set of symbol values.
+struct Plan {
+  struct Placement {
+    size_t storage;
+    int64_t offset;
+  };
+  struct Result {
+    size_t output;
+    TensorDesc desc;
+  };
+  // A constant that is read by something other than a kernel.
+  struct Resident {
+    size_t storage;
+    const void* address;
+  };
+
+  Shape symbol_values;
+  std::vector<Step> steps;
+  std::vector<Placement> placements;
+  std::vector<Result>
+      results;  // The outputs whose storage is computed in this stage, or whose shape is settled in it.
+  std::vector<Resident> residents;
+  int64_t arena_bytes = 0;
+};
+
+// Checks every node of the stage on its concrete shapes, chooses and prepares its kernel, and lays out the
+// arena.
+Plan make_plan(const Model& model, size_t stage, std::span<const int64_t> symbol_values, dnn::Stream& stream);
+
+}  // namespace graven::runtime

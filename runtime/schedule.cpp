@@ -1,0 +1,76 @@
+#include "runtime/schedule.h"
+
+#include <algorithm>
+
+namespace graven::runtime {
+namespace {
+
+constexpr size_t kNever = SIZE_MAX;
+
+bool contains(const Dims& symbols, Dim symbol) {
+  return std::ranges::find(symbols, symbol) != symbols.end();
+}
+
+}  // namespace
+
+bool is_view(const Node& node) {
+  return node.type->role == Role::View || node.type->role == Role::BindsSymbol;
+}
+
+bool computes(const Node& node) {
+  return node.type->role == Role::Pure || node.type->role == Role::Impure;
+}
+
+Schedule::Schedule(const Graph& graph) : facts_(graph.var_count()) {
+  require(!graph.outputs().empty(), "the graph has no outputs");
+  bind_input_symbols(graph);
+  for (const Node* node : graph.live_nodes()) add(*node);
+  for (size_t index = 0; index < graph.outputs().size(); ++index) {
+    const Facts& shown = facts_[graph.outputs()[index].var.id()];
+    Facts& owner = facts_[shown.storage.id()];
+    owner.last_reader = kNever;
+    if (shown.is_whole && computes(*shown.storage.node) && !owner.output) owner.output = index;
+  }
+}
+
+void Schedule::bind_input_symbols(const Graph& graph) {
+  for (Var input : graph.inputs()) {
+    for (Dim dim : input.shape()) {
+      if (dim.kind() == Dim::Kind::Symbol && !contains(symbols_, dim)) symbols_.push_back(dim);
+    }
+  }
+}
+
+void Schedule::add(const Node& node) {
+  if (node.type->role == Role::BindsSymbol) {
+    const Dim symbol = node.dims[0];
+    require(symbol.kind() == Dim::Kind::Symbol && !contains(symbols_, symbol),
+            "{} must bind a new symbol, not '{}'", describe(node), symbol);
+    symbols_.push_back(symbol);
+    stages_.emplace_back();
+  }
+  for (Dim symbol : symbols_in(node.dims)) {
+    if (!contains(symbols_, symbol))
+      fail("{} uses the dimension '{}', which no input has", describe(node), symbol);
+  }
+  stages_.back().push_back(&node);
+
+  const size_t stage = stages_.size() - 1;
+  for (Var input : node.inputs) {
+    Facts& owner = facts_[storage(input).id()];
+    if (owner.stage != stage) {
+      owner.last_reader = kNever;
+    } else if (computes(node)) {
+      owner.last_reader = node.id;
+    }
+  }
+  for (Var output : node.outputs())
+    facts_[output.id()] = {.storage = output, .stage = stage, .last_reader = node.id};
+  if (is_view(node)) {
+    const Facts& viewed = facts_[node.inputs[0].id()];
+    facts_[node.output().id()].storage = viewed.storage;
+    facts_[node.output().id()].is_whole = viewed.is_whole && node.type->role == Role::View;
+  }
+}
+
+}  // namespace graven::runtime

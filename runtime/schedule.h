@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace graven::runtime {
+
+// What can be said about running a graph before any shape is known.
+class Schedule {
+ public:
+  // Nodes that are planned together. Each stage but the first opens with a node that binds a symbol from
+  // data.
+  using Stage = std::vector<const Node*>;
+
+  // Refuses a graph with a symbol that nothing binds.
+  explicit Schedule(const Graph& graph);
+
+  const std::vector<Stage>& stages() const { return stages_; }
+  // The symbols that inputs bind, followed by one for each later stage.
+  const Dims& symbols() const { return symbols_; }
+
+  // The variable that owns the bytes: itself, unless it is a view.
+  Var storage(Var var) const { return facts_[var.id()].storage; }
+  // Whether no node after `node` reads the storage, in this stage or a later one, and no output shows it.
+  bool dies_at(Var storage, const Node& node) const { return facts_[storage.id()].last_reader == node.id; }
+  // The output whose buffer the storage is computed in.
+  std::optional<size_t> output_holding(Var storage) const { return facts_[storage.id()].output; }
+
+ private:
+  struct Facts {
+    Var storage;
+    bool is_whole = true;  // Not a truncated view.
+    size_t stage = 0;
+    size_t last_reader = 0;
+    std::optional<size_t> output;
+  };
+
+  void bind_input_symbols(const Graph& graph);
+  void add(const Node& node);
+
+  std::vector<Stage> stages_{1};
+  Dims symbols_;
+  std::vector<Facts> facts_;
+};
+
+bool is_view(const Node& node);
+// Whether the node needs a kernel.
+bool computes(const Node& node);
+
+}  // namespace graven::runtime

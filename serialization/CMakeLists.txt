@@ -1,0 +1,1 @@
+graven_library(serialization USES graven_opr)

@@ -1,0 +1,108 @@
+#include <unordered_map>
+
+#include "schema/model.h"
+#include "serialization/container.h"
+#include "serialization/model_file.h"
+
+namespace graven::serialization {
+namespace {
+
+using flatbuffers::Offset;
+
+static_assert(static_cast<int>(Dim::Kind::Max) == static_cast<int>(schema::DimKind::Max));
+
+schema::Var reference_to(Var var) {
+  return {static_cast<uint32_t>(var.node->id), var.index};
+}
+
+// Parts are built in separate statements: the order in which arguments are evaluated must not shape the file.
+class Dumper {
+ public:
+  void write(const ModelFile& model, FunctionRef<void(Bytes)> sink) {
+    std::vector<Offset<schema::Node>> nodes;
+    for (const Node& node : model.graph->nodes()) nodes.push_back(add_node(node));
+    std::vector<Offset<schema::Output>> outputs;
+    for (const Output& output : model.graph->outputs()) {
+      const schema::Var value = reference_to(output.var);
+      outputs.push_back(schema::CreateOutput(builder_, builder_.CreateString(output.name), &value));
+    }
+    std::vector<Offset<schema::Blob>> blobs;
+    for (const auto& [key, data] : model.blobs) {
+      const schema::Segment segment = add_segment(data);
+      blobs.push_back(schema::CreateBlob(builder_, builder_.CreateString(key), &segment));
+    }
+    builder_.Finish(schema::CreateModelDirect(builder_, &dims_, &nodes, &outputs, &blobs));
+    container_.write(std::as_bytes(std::span(builder_.GetBufferPointer(), builder_.GetSize())), sink);
+  }
+
+ private:
+  uint32_t add_dim(Dim dim) {
+    if (const auto found = dim_indices_.find(dim); found != dim_indices_.end()) return found->second;
+    const auto kind = static_cast<schema::DimKind>(dim.kind());
+    if (dim.is_constant()) {
+      dims_.push_back(schema::CreateDim(builder_, kind, dim.value()));
+    } else if (dim.kind() == Dim::Kind::Symbol) {
+      dims_.push_back(schema::CreateDim(builder_, kind, 0, builder_.CreateString(dim.name())));
+    } else {
+      const uint32_t left = add_dim(dim.left());
+      const uint32_t right = add_dim(dim.right());
+      dims_.push_back(schema::CreateDim(builder_, kind, 0, 0, left, right));
+    }
+    return dim_indices_[dim] = dims_.size() - 1;
+  }
+
+  // Tensors that view one storage share a segment.
+  schema::Segment add_segment(const Tensor& tensor) {
+    const auto [entry, is_new] = segments_.try_emplace({tensor.storage().get(), tensor.desc().bytes()});
+    if (is_new) entry->second = container_.add_segment(tensor.bytes());
+    return {entry->second.offset, entry->second.size, entry->second.checksum};
+  }
+
+  Offset<schema::Tensor> add_tensor(const Tensor& tensor) {
+    if (!tensor) return 0;
+    const schema::Segment segment = add_segment(tensor);
+    return schema::CreateTensorDirect(builder_, tensor.dtype(), &tensor.shape(), &segment);
+  }
+
+  Offset<schema::Node> add_node(const Node& node) {
+    std::vector<uint32_t> dim_indices;
+    for (Dim dim : node.dims) dim_indices.push_back(add_dim(dim));
+    std::vector<schema::Var> input_references;
+    for (Var input : node.inputs) input_references.push_back(reference_to(input));
+    std::vector<Offset<flatbuffers::String>> name_strings;
+    for (const std::string& name : node.origin.names)
+      name_strings.push_back(builder_.CreateSharedString(name));
+
+    const auto op = builder_.CreateSharedString(node.type->name.data(), node.type->name.size());
+    const std::string_view bytes = node.param.bytes();
+    const auto param = builder_.CreateVector(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
+    const auto policy = schema::CreateExecutionPolicy(builder_, &node.origin.policy);
+    const auto inputs = builder_.CreateVectorOfStructs(input_references);
+    const auto dims = builder_.CreateVector(dim_indices);
+    const auto value = add_tensor(node.value);
+    const auto names = builder_.CreateVector(name_strings);
+    return schema::CreateNode(builder_, op, param, policy, inputs, dims, value, names);
+  }
+
+  flatbuffers::FlatBufferBuilder builder_;
+  ContainerWriter container_;
+  std::vector<Offset<schema::Dim>> dims_;
+  std::unordered_map<Dim, uint32_t, DimHash> dim_indices_;
+  std::map<std::pair<const Storage*, int64_t>, SegmentRef> segments_;
+};
+
+}  // namespace
+
+void save(const ModelFile& model, const std::string& path) {
+  AtomicFile file(path);
+  Dumper().write(model, [&](Bytes bytes) { file.write(bytes); });
+  file.commit();
+}
+
+std::vector<std::byte> dump(const ModelFile& model) {
+  std::vector<std::byte> result;
+  Dumper().write(model, [&](Bytes bytes) { result.insert(result.end(), bytes.begin(), bytes.end()); });
+  return result;
+}
+
+}  // namespace graven::serialization

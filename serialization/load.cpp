@@ -1,0 +1,102 @@
+#include "schema/model.h"
+#include "serialization/container.h"
+#include "serialization/maker.h"
+#include "serialization/model_file.h"
+
+namespace graven::serialization {
+namespace {
+
+class Loader {
+ public:
+  Loader(const Container& container, const opr::OperatorTable& operators)
+      : container_(container), operators_(operators) {}
+
+  ModelFile read() {
+    const auto* data = reinterpret_cast<const uint8_t*>(container_.flatbuffer().data());
+    const size_t size = container_.flatbuffer().size();
+    // A table takes at least 4 bytes, so this bound only stops files that reuse tables to waste time.
+    flatbuffers::Verifier verifier(data, size, /*depth=*/8, /*tables=*/size / 4 + 1);
+    require(schema::VerifyModelBuffer(verifier), "its graph is malformed");
+    const schema::Model& model = *schema::GetModel(data);
+
+    for (const schema::Dim* dim : *model.dims()) dims_.push_back(read_dim(*dim));
+    for (const schema::Node* node : *model.nodes()) nodes_.push_back(&read_node(*node));
+    for (const schema::Output* output : *model.outputs()) {
+      graph_->add_output(output->name()->str(), var_at(*output->value()));
+    }
+    ModelFile result{graph_};
+    for (const schema::Blob* blob : *model.blobs()) {
+      const TensorDesc desc{DType::UInt8, {static_cast<int64_t>(blob->data()->size())}};
+      result.blobs[blob->key()->str()] = read_tensor(desc, *blob->data(), "a tuning record");
+    }
+    return result;
+  }
+
+ private:
+  Dim dim_at(uint32_t index) const {
+    require(index < dims_.size(), "it refers to the undefined dimension {}", index);
+    return dims_[index];
+  }
+
+  Var var_at(const schema::Var& var) const {
+    require(var.node() < nodes_.size() && var.output() < nodes_[var.node()]->output_types.size(),
+            "it refers to the undefined output {} of node {}", var.output(), var.node());
+    return nodes_[var.node()]->output(var.output());
+  }
+
+  Dim read_dim(const schema::Dim& dim) const {
+    switch (dim.kind()) {
+      case schema::DimKind::Constant: return dim.value();
+      case schema::DimKind::Symbol: return Dim::symbol(flatbuffers::GetString(dim.symbol()));
+      default: return Dim::apply(static_cast<Dim::Kind>(dim.kind()), dim_at(dim.left()), dim_at(dim.right()));
+    }
+  }
+
+  Tensor read_tensor(const TensorDesc& desc, const schema::Segment& segment, const std::string& what) {
+    require(desc.bytes() == segment.size(), "{} is {}, but has {} bytes", what, desc, segment.size());
+    auto& storage = segments_[{segment.offset(), segment.size()}];
+    if (!storage) storage = container_.segment({segment.offset(), segment.size(), segment.checksum()}, what);
+    return {desc, storage};
+  }
+
+  const Node& read_node(const schema::Node& node) {
+    const Maker maker = Maker::find(operators_, node.op()->string_view(), node.inputs()->size());
+    NodeSpec spec;
+    for (const schema::Var* input : *node.inputs()) spec.inputs.push_back(var_at(*input));
+    for (uint32_t index : *node.dims()) spec.dims.push_back(dim_at(index));
+    for (const flatbuffers::String* name : *node.names()) spec.origin.names.push_back(name->str());
+    node.policy()->UnPackTo(&spec.origin.policy);
+    if (const schema::Tensor* value = node.value()) {
+      const TensorDesc desc{value->dtype(), {value->shape()->begin(), value->shape()->end()}};
+      const std::string what =
+          spec.origin.names.empty() ? "a weight" : fmt::format("'{}'", spec.origin.names[0]);
+      spec.value = read_tensor(desc, *value->data(), what);
+    }
+    const std::string_view param(reinterpret_cast<const char*>(node.param()->data()), node.param()->size());
+    return maker.make(*graph_, param, std::move(spec));
+  }
+
+  const Container& container_;
+  const opr::OperatorTable& operators_;
+  std::shared_ptr<Graph> graph_ = std::make_shared<Graph>();
+  Dims dims_;
+  std::vector<const Node*> nodes_;
+  std::map<std::pair<uint64_t, uint64_t>, std::shared_ptr<const Storage>> segments_;
+};
+
+ModelFile load_from(const Container& container, const opr::OperatorTable& operators) {
+  return with_context([&] { return "cannot load " + container.name(); },
+                      [&] { return Loader(container, operators).read(); });
+}
+
+}  // namespace
+
+ModelFile load(const std::string& path, const opr::OperatorTable& operators) {
+  return load_from(Container::map(path), operators);
+}
+
+ModelFile load(Bytes bytes, const opr::OperatorTable& operators) {
+  return load_from(Container::copy_of(bytes), operators);
+}
+
+}  // namespace graven::serialization

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "opr/table.h"
+
+namespace graven::serialization {
+
+// What a .gvn file holds.
+struct ModelFile {
+  GraphPtr graph;
+  // Disposable speed-ups as uint8 vectors, keyed by everything that they depend on.
+  std::map<std::string, Tensor> blobs;
+};
+
+// The same model always gives the same bytes. A failed save leaves `path` as it was.
+void save(const ModelFile& model, const std::string& path);
+std::vector<std::byte> dump(const ModelFile& model);
+
+// Maps the file; weights are read when they are first used.
+ModelFile load(const std::string& path, const opr::OperatorTable& operators = opr::OperatorTable::builtin());
+// Keeps a copy of the bytes.
+ModelFile load(Bytes bytes, const opr::OperatorTable& operators = opr::OperatorTable::builtin());
+
+}  // namespace graven::serialization

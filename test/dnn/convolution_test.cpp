@@ -1,0 +1,88 @@
+#include "opr/convolution.h"
+
+#include "test/support/algorithms.h"
+
+namespace graven::test {
+namespace {
+
+using schema::ActivationKind;
+using Names = std::set<std::string>;
+
+struct Case {
+  Shape x, w;  // NHWC
+  opr::ConvBias::Param param;
+};
+
+// With each set of optional inputs, and a filter that is a constant and one that is not.
+Names check(Case c, ActivationKind kind = ActivationKind::Relu) {
+  c.param.format = schema::Format::NHWC;
+  Fixture f;
+  const Var x = f.input(c.x);
+  const Var plain = opr::convolution(x, f.input(c.w), c.param);
+  Names ran = check_algorithms(f, plain);
+  const Shape y = to_shape(plain.shape()).value();
+  Shape channels(y.size(), 1);
+  channels.back() = y.back();
+  c.param.activation = {kind, -0.5, 0.75};
+  ran.merge(check_algorithms(f, opr::conv_bias({x, f.weight(c.w), f.weight(channels), f.input(y)}, c.param)));
+  ran.merge(check_algorithms(f, opr::conv_bias({x, f.weight(c.w), f.input(y)}, c.param)));
+  return ran;
+}
+
+TEST_CASE("convolution by GEMM matches the reference", "[algorithms]") {
+  const Case cases[] = {
+      {{1, 1, 1, 1}, {1, 1, 1, 1}, {}},
+      {{2, 7, 5, 19}, {37, 1, 1, 19}, {}},
+      {{1, 3, 3, 1100}, {70, 1, 1, 1100}, {}},
+      {{1, 23, 29, 8}, {24, 1, 1, 8}, {}},
+      {{1, 9, 8, 40}, {16, 1, 1, 40}, {.strides = {2, 3}}},
+      {{1, 4, 4, 5}, {3, 1, 1, 5}, {.pads_begin = {1, 0}, .pads_end = {0, 2}}},
+      {{2, 17, 15, 3}, {20, 7, 7, 3}, {.strides = {2, 2}, .pads_begin = {3, 3}, .pads_end = {3, 3}}},
+      {{1, 3, 2, 3}, {5, 5, 5, 3}, {.pads_begin = {6, 7}, .pads_end = {2, 6}}},
+      {{1, 6, 7, 130}, {17, 3, 3, 130}, {.strides = {2, 2}, .pad_mode = schema::PadMode::SameLower}},
+      {{1, 3, 2, 600}, {9, 2, 1, 600}, {}},
+      {{1, 11, 9, 6}, {9, 3, 2, 2}, {.dilations = {2, 3}, .pads_begin = {2, 0}, .groups = 3}},
+      {{2, 5, 5, 32}, {32, 3, 3, 4}, {.pads_begin = {1, 1}, .pads_end = {1, 1}, .groups = 8}},
+      {{2, 5, 5, 12}, {18, 1, 1, 6}, {.groups = 2}},
+      {{1, 6, 6, 4}, {8, 3, 3, 1}, {.groups = 4}},
+      {{2, 33, 7}, {10, 5, 7}, {.strides = {2}, .pads_begin = {2}}},
+      {{1, 4, 5, 6, 3}, {7, 2, 3, 3, 3}, {.strides = {1, 2, 1}, .pads_begin = {1, 1, 1}}},
+  };
+  for (const Case& c : cases) CHECK(check(c).contains("gemm"));
+}
+
+TEST_CASE("Winograd convolution matches the reference", "[algorithms]") {
+  const Case cases[] = {
+      {{1, 3, 3, 1}, {1, 3, 3, 1}, {}},
+      {{2, 7, 7, 21}, {35, 3, 3, 21}, {.pads_begin = {1, 1}, .pads_end = {1, 1}}},
+      {{1, 13, 6, 16}, {16, 3, 3, 16}, {.pads_begin = {0, 2}, .pads_end = {3, 0}}},
+      {{1, 50, 45, 8}, {9, 3, 3, 8}, {.pad_mode = schema::PadMode::SameUpper}},
+      {{1, 4, 5, 520}, {8, 3, 3, 520}, {}},
+  };
+  for (const Case& c : cases) {
+    const Names ran = check(c);
+    CHECK((ran.contains("winograd2") && ran.contains("winograd4")));
+  }
+}
+
+TEST_CASE("depthwise convolution matches the reference", "[algorithms]") {
+  for (int64_t taps : {2, 3, 5, 7}) {
+    for (int64_t stride : {1, 2, 3}) {
+      const opr::ConvBias::Param param{
+          .strides = {stride, stride}, .pads_begin = {taps / 2, taps}, .pads_end = {taps, 1}, .groups = 19};
+      CHECK(check({{2, 5, 17, 19}, {19, taps, taps, 1}, param}).contains("depthwise"));
+    }
+  }
+  CHECK(check({{1, 9, 9, 32}, {32, 3, 3, 1}, {.dilations = {2, 3}, .groups = 32}}).contains("depthwise"));
+  CHECK(check({{2, 20, 8}, {8, 3, 1}, {.pads_begin = {2}, .groups = 8}}).contains("depthwise"));
+}
+
+TEST_CASE("every activation fuses into every convolution", "[algorithms]") {
+  for (ActivationKind kind : schema::EnumValuesActivationKind()) {
+    CHECK(check({{1, 5, 6, 4}, {11, 3, 3, 4}, {}}, kind).contains("winograd4"));
+    CHECK(check({{1, 5, 6, 9}, {9, 3, 3, 1}, {.groups = 9}}, kind).contains("depthwise"));
+  }
+}
+
+}  // namespace
+}  // namespace graven::test

@@ -1,0 +1,62 @@
+#include "opr/normalization.h"
+#include "opr/pooling.h"
+#include "opr/reduce.h"
+#include "test/support/algorithms.h"
+
+namespace graven::test {
+namespace {
+
+TEST_CASE("Pooling matches the reference", "[algorithms]") {
+  const opr::Pooling::Param params[] = {
+      {.window = {3, 3}, .strides = {2, 2}, .pads_begin = {1, 1}, .pads_end = {1, 1}},
+      {.window = {2, 3}, .strides = {2, 3}, .pads_end = {0, 1}, .ceil_mode = true},
+      {.window = {3, 2}, .dilations = {2, 3}, .pad_mode = schema::PadMode::SameUpper},
+      {.window = {9, 11}},
+  };
+  for (opr::Pooling::Param param : params) {
+    for (schema::PoolingMode mode : schema::EnumValuesPoolingMode()) {
+      param.mode = mode;
+      param.format = schema::Format::NHWC;
+      Fixture f;
+      CHECK(check_algorithms(f, opr::pooling(f.input({2, 9, 11, 75}, -3, 1), param)).contains("vector"));
+    }
+  }
+}
+
+TEST_CASE("Reduce matches the reference", "[algorithms]") {
+  using enum schema::ReduceMode;
+  const std::pair<Shape, Axes> cases[] = {
+      {{2, 7, 7, 75}, {1, 2}}, {{3, 5, 9}, {2}}, {{5000, 3}, {0}}, {{2, 9001}, {0, 1}}, {{4, 1, 3}, {1}}};
+  for (const auto& [shape, axes] : cases) {
+    for (schema::ReduceMode mode : {Sum, Mean, Max}) {
+      Fixture f;
+      CHECK(check_algorithms(f, opr::reduce(mode, f.input(shape, -3, 1), axes)).contains("vector"));
+    }
+  }
+}
+
+TEST_CASE("a maximum passes NaN on", "[algorithms]") {
+  for (size_t position = 0; position < 18; ++position) {
+    std::vector<float> values(18, 1);
+    values[position] = NAN;
+    Fixture f;
+    const Var x = f.input_of(Tensor::of({1, 2, 3, 3}, values));
+    CHECK(!check_algorithms(f, opr::reduce(schema::ReduceMode::Max, x, {1, 2, 3})).empty());
+    CHECK(!check_algorithms(f, opr::pooling(x, {.window = {2, 2}, .format = schema::Format::NHWC})).empty());
+  }
+}
+
+TEST_CASE("Softmax matches the reference", "[algorithms]") {
+  for (int64_t axis : {0, 1, 2}) {
+    Fixture f;
+    const Var x = f.input({3, 19, 37}, 990, 1010);
+    CHECK(check_algorithms(f, opr::softmax(x, axis)).contains("vector"));
+    CHECK(check_algorithms(f, opr::log_softmax(x, axis)).contains("vector"));
+  }
+  Fixture f;
+  const Var masked = f.input_of(Tensor::of<float>({3, 2}, {-INFINITY, 1, -INFINITY, -INFINITY, -3e38F, 2}));
+  CHECK(check_algorithms(f, opr::softmax(masked)).contains("vector"));
+}
+
+}  // namespace
+}  // namespace graven::test

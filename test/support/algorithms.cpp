@@ -1,0 +1,136 @@
+#include "test/support/algorithms.h"
+
+#include <hwy/targets.h>
+
+#include "runtime/weight_cache.h"
+
+namespace graven::test {
+namespace {
+
+// Device memory between guards. It starts as NaN, so that an element that is never written shows.
+class GuardedBuffer {
+ public:
+  GuardedBuffer(const dnn::Device& device, dnn::Stream& stream, int64_t bytes)
+      : stream_(stream), bytes_(bytes), memory_(device.allocate(bytes + 2 * kGuard)) {
+    const std::string poison(bytes + 2 * kGuard, kPoison);
+    copy(memory_.get(), poison.data(), std::ssize(poison));
+  }
+
+  std::byte* data() const { return memory_.get() + kGuard; }
+  void write(const Tensor& value) const { copy(data(), value.data(), bytes_); }
+  Tensor read(const TensorDesc& desc) const {
+    return Tensor::build(desc, [&](void* host) { copy(host, data(), bytes_); });
+  }
+  bool guards_hold() const {
+    std::string guards(2 * kGuard, 0);
+    copy(guards.data(), memory_.get(), kGuard);
+    copy(guards.data() + kGuard, data() + bytes_, kGuard);
+    return guards == std::string(2 * kGuard, kPoison);
+  }
+
+ private:
+  static constexpr int64_t kGuard = 256;
+  static constexpr char kPoison = '\xff';
+
+  void copy(void* to, const void* from, int64_t bytes) const {
+    stream_.copy(to, from, bytes);
+    stream_.synchronize();
+  }
+
+  dnn::Stream& stream_;
+  int64_t bytes_;
+  Buffer memory_;
+};
+
+// With `overwritten`, output 0 shares the memory of that input.
+Tensors run_kernel(dnn::Kernel& kernel, const dnn::Problem& problem, const Tensors& values,
+                   std::optional<size_t> overwritten = std::nullopt) {
+  const dnn::Device& device = *problem.device;
+  const auto stream = device.make_stream();
+  runtime::WeightCache weights(device);
+  std::vector<const void*> inputs = weights.prepare(kernel, problem, *stream);
+  std::deque<GuardedBuffer> buffers;
+  std::vector<void*> outputs;
+  for (const TensorDesc& desc : problem.outputs)
+    outputs.push_back(buffers.emplace_back(device, *stream, desc.bytes()).data());
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    if (problem.is_constant(index)) continue;
+    const GuardedBuffer& buffer = index == overwritten
+                                      ? buffers[0]
+                                      : buffers.emplace_back(device, *stream, values[index].desc().bytes());
+    buffer.write(values[index]);
+    inputs[index] = buffer.data();
+  }
+  kernel.run({inputs.data(), outputs.data(),
+              buffers.emplace_back(device, *stream, kernel.workspace_bytes()).data(), *stream});
+  stream->synchronize();
+  CHECK(std::ranges::all_of(buffers, &GuardedBuffer::guards_hold));
+  Tensors results;
+  for (const TensorDesc& desc : problem.outputs) results.push_back(buffers[results.size()].read(desc));
+  return results;
+}
+
+class Checker {
+ public:
+  Checker(const Fixture& fixture, const Node& node)
+      : problem_{.op = node.type->name, .param = node.param, .dims = to_shape(node.dims).value()} {
+    const Vars& fed = fixture.graph->inputs();
+    for (Var input : node.inputs) {
+      values_.push_back(input.constant() ? input.constant()
+                                         : fixture.inputs.at(std::ranges::find(fed, input) - fed.begin()));
+      problem_.inputs.push_back(values_.back().desc());
+      problem_.constants.push_back(input.constant());
+    }
+    for (const TensorType& type : node.output_types)
+      problem_.outputs.push_back({type.dtype, to_shape(type.shape).value()});
+
+    const dnn::DevicePtr reference = dnn::open_device({"reference"});
+    problem_.device = reference.get();
+    const auto oracle = std::ranges::find(reference->algorithms(), problem_.op, &dnn::Algorithm::op);
+    REQUIRE(oracle != reference->algorithms().end());
+    expected_ = run_kernel(*oracle->create(problem_), problem_, values_);
+  }
+
+  void check(const dnn::Device& device) {
+    problem_.device = &device;
+    for (const dnn::Algorithm& algorithm : device.algorithms()) {
+      if (algorithm.op != problem_.op || algorithm.name == "reference") continue;
+      INFO(algorithm.name << " on " << device.identity() << ": " << problem_.key() << " "
+                          << problem_.param.describe());
+      const dnn::KernelPtr kernel = algorithm.create(problem_);
+      if (!kernel) continue;
+      ran.emplace(algorithm.name);
+      check_close(run_kernel(*kernel, problem_, values_), expected_);
+      for (size_t input = 0; input < values_.size(); ++input) {
+        if (!kernel->may_overwrite(input) || problem_.is_constant(input)) continue;
+        if (problem_.inputs[input].bytes() != problem_.outputs[0].bytes()) continue;
+        check_close(run_kernel(*algorithm.create(problem_), problem_, values_, input), expected_);
+      }
+    }
+  }
+
+  std::set<std::string> ran;
+
+ private:
+  dnn::Problem problem_;
+  Tensors values_, expected_;
+};
+
+}  // namespace
+
+std::set<std::string> check_algorithms(const Fixture& fixture, Var output) {
+  Checker checker(fixture, *output.node);
+  std::set<std::string> identities;
+  // A target that the kernels are not built for falls to the next, which then shows the same identity.
+  for (int64_t targets = hwy::SupportedTargets(); targets != 0; targets &= targets - 1) {
+    hwy::SetSupportedTargetsForTest(targets);
+    for (int threads : {1, 3}) {
+      const dnn::DevicePtr device = dnn::open_device({"cpu", threads});
+      if (identities.insert(device->identity()).second) checker.check(*device);
+    }
+  }
+  hwy::SetSupportedTargetsForTest(0);
+  return checker.ran;
+}
+
+}  // namespace graven::test
