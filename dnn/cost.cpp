@@ -1,5 +1,6 @@
 #include "dnn/cost.h"
 
+#include "dnn/attention_geometry.h"
 #include "dnn/geometry.h"
 
 namespace graven::dnn {
@@ -10,6 +11,10 @@ int64_t multiply_adds_per_output(const Problem& problem) {
   if (problem.op == "Convolution" || problem.op == "ConvBias") {
     const WindowGeometry g = convolution_geometry(problem);
     return g.taps() * g.group_inputs();
+  }
+  if (problem.op == "Attention") {
+    const AttentionGeometry g = attention_geometry(problem);
+    return g.keys + g.keys * g.size / g.value_size;
   }
   return 0;
 }

@@ -25,6 +25,19 @@ TensorTypes BatchNorm::infer(const Param& param, const Operands& in) {
   return outputs;
 }
 
+TensorTypes LayerNorm::infer(const Param& param, const Operands& in) {
+  const TensorType& x = in[0];
+  require_float(x, "x");
+  require_same_dtype(in);
+  require(param.normalized_axes >= 1 && param.normalized_axes <= x.rank(), "cannot normalise {} axes of {}",
+          param.normalized_axes, x);
+  const auto split = x.shape.end() - param.normalized_axes;
+  for (const TensorType& affine : std::span(in.types).subspan(1))
+    require_shape(affine, {split, x.shape.end()}, "gamma or beta");
+  const TensorType statistic{x.dtype == DType::Float16 ? DType::Float32 : x.dtype, {x.shape.begin(), split}};
+  return {x, statistic, statistic};
+}
+
 TensorTypes Softmax::infer(const Param& param, const Operands& in) {
   require_float(in[0], "the input");
   normalize_axis(param.axis, in[0].rank());
@@ -38,6 +51,10 @@ Vars batch_norm(Vars inputs, const BatchNorm::Param& param) {
     if (input.rank() == 1 && rank > 1) input = per_channel(input, rank);
   }
   return apply<BatchNorm>(param, std::move(inputs)).node->outputs();
+}
+
+Vars layer_norm(const Vars& inputs, const LayerNorm::Param& param) {
+  return apply<LayerNorm>(param, inputs).node->outputs();
 }
 
 Var softmax(Var x, int64_t axis) {

@@ -15,6 +15,15 @@ struct BatchNorm {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
+// From (x, [gamma, beta]), over the trailing axes, whose shape gamma and beta have. Gives y, then the mean
+// and 1 / sqrt(variance + epsilon) with the leading shape, in float32 if x is float16.
+struct LayerNorm {
+  using Param = schema::LayerNormParam;
+  static constexpr std::string_view name = "LayerNorm";
+  static constexpr InputCounts input_counts{1, 3};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
 struct Softmax {
   using Param = schema::SoftmaxParam;
   static constexpr std::string_view name = "Softmax";
@@ -24,6 +33,8 @@ struct Softmax {
 
 // Inputs of rank 1 are taken as per channel, along axis 1.
 Vars batch_norm(Vars inputs, const BatchNorm::Param& param = {});
+
+Vars layer_norm(const Vars& inputs, const LayerNorm::Param& param = {});
 
 Var softmax(Var x, int64_t axis = -1);
 Var log_softmax(Var x, int64_t axis = -1);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "opr/attention.h"
 #include "opr/convolution.h"
 #include "opr/elemwise.h"
 #include "opr/layout.h"
@@ -16,12 +17,28 @@ namespace {
 
 // In alphabetical order.
 constexpr const OperatorType* kBuiltin[] = {
-    &kOperatorType<AdaptivePooling>, &kOperatorType<BatchNorm>, &kOperatorType<Cast>,
-    &kOperatorType<Concat>,          &kOperatorType<Constant>,  &kOperatorType<ConvBias>,
-    &kOperatorType<Convolution>,     &kOperatorType<DimValues>, &kOperatorType<Elemwise>,
-    &kOperatorType<FusedElemwise>,   &kOperatorType<Input>,     &kOperatorType<MatMul>,
-    &kOperatorType<Pooling>,         &kOperatorType<Reduce>,    &kOperatorType<Reshape>,
-    &kOperatorType<Softmax>,         &kOperatorType<Transpose>, &kOperatorType<Truncate>,
+    // clang-format off
+    &kOperatorType<AdaptivePooling>,
+    &kOperatorType<Attention>,
+    &kOperatorType<BatchNorm>,
+    &kOperatorType<Cast>,
+    &kOperatorType<Concat>,
+    &kOperatorType<Constant>,
+    &kOperatorType<ConvBias>,
+    &kOperatorType<Convolution>,
+    &kOperatorType<DimValues>,
+    &kOperatorType<Elemwise>,
+    &kOperatorType<FusedElemwise>,
+    &kOperatorType<Input>,
+    &kOperatorType<LayerNorm>,
+    &kOperatorType<MatMul>,
+    &kOperatorType<Pooling>,
+    &kOperatorType<Reduce>,
+    &kOperatorType<Reshape>,
+    &kOperatorType<Softmax>,
+    &kOperatorType<Transpose>,
+    &kOperatorType<Truncate>,
+    // clang-format on
 };
 
 }  // namespace

@@ -10,6 +10,7 @@ Algorithms algorithms() {
       depthwise_algorithms(),
       winograd_algorithms(),
       convolution_algorithms(),
+      attention_algorithms(),
       elemwise_algorithms(),
       layout_algorithms(),
       matmul_algorithms(),

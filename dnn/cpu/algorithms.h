@@ -9,6 +9,7 @@ namespace graven::dnn::cpu {
 Algorithms algorithms();
 
 // The families, a file each.
+Algorithms attention_algorithms();
 Algorithms convolution_algorithms();
 Algorithms depthwise_algorithms();
 Algorithms elemwise_algorithms();

@@ -51,6 +51,11 @@ void Gemm::pack_panel(const float* b, MatrixStrides strides, int64_t index, floa
   }
 }
 
+void Gemm::pack(const float* b, MatrixStrides strides, float* packed) const {
+  for (int64_t index = 0; index < panel_count(); ++index)
+    pack_panel(b, strides, index, packed + index * panel_floats());
+}
+
 Range Gemm::rows_of(int64_t task) const {
   return part_of(rows_, row_blocks_, task / column_blocks_, row_blocks_ == 1 ? 1 : simd::kTileRows);
 }
@@ -89,7 +94,7 @@ void Gemm::multiply(const simd::GemmBlock& block) const {
         chunk.a = block.a + k;
       }
       const float* following = chunk.b + chunk.segments * chunk.depth * panel_width();
-      const bool is_last = following == block.b + panel_floats();
+      const bool is_last = following == block.b + block.segments * block.depth * panel_width();
       chunk.b_next = is_last ? block.b_next : following;
       chunk.activation = is_last ? block.activation : simd::Activation{};
       kernels_->multiply(chunk);

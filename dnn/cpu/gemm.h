@@ -18,6 +18,7 @@ class Gemm {
   int64_t packed_floats() const { return panel_count() * panel_floats(); }
   // Packs one panel of a (depth, columns) matrix to `panel`.
   void pack_panel(const float* b, MatrixStrides strides, int64_t index, float* panel) const;
+  void pack(const float* b, MatrixStrides strides, float* packed) const;
 
   int64_t task_count() const { return row_blocks_ * column_blocks_; }
   int64_t max_task_rows() const { return rows_of(0).size(); }
@@ -27,7 +28,7 @@ class Gemm {
   // whole product; its rows, columns and panel_stride are filled in here.
   void run(int64_t task, simd::GemmBlock block) const;
 
-  // Runs a complete block of any depth.
+  // Runs a complete block, of at most the depth given above.
   void multiply(const simd::GemmBlock& block) const;
 
  private:

@@ -63,10 +63,47 @@ class Softmax final : public Kernel {
   WorkspaceLayout::Part<float> lines_;
 };
 
+class LayerNorm final : public Kernel {
+ public:
+  static bool supports(const Problem& problem) { return is_plain_float32(problem); }
+
+  explicit LayerNorm(const Problem& problem)
+      : param_(problem.param.as<schema::LayerNormParam>()),
+        rows_(problem.outputs[1].count()),
+        count_(problem.inputs[0].count() / rows_),
+        is_affine_(problem.inputs.size() > 1) {}
+
+  bool may_overwrite(size_t input) const override { return input == 0; }
+
+  void run(const Call& call) override {
+    const float* gamma = is_affine_ ? call.in<float>(1) : nullptr;
+    const float* beta = is_affine_ ? call.in<float>(2) : nullptr;
+    const auto count = static_cast<float>(count_);
+    pool_of(call.stream).for_ranges(rows_, count_, [&](Range rows, int) {
+      for (int64_t row = rows.begin; row < rows.end; ++row) {
+        const float* x = call.in<float>(0) + row * count_;
+        const float mean = param_.rms ? 0 : kernels_.sum_of_row(x, count_) / count;
+        const float variance = kernels_.sum_of_squares(x, count_, mean) / count;
+        const float scale = 1 / std::sqrt(variance + static_cast<float>(param_.epsilon));
+        kernels_.normalize(x, count_, mean, scale, gamma, beta, call.out<float>() + row * count_);
+        call.out<float>(1)[row] = mean;
+        call.out<float>(2)[row] = scale;
+      }
+    });
+  }
+
+ private:
+  const simd::ReduceKernels& kernels_ = simd::reduce_kernels();
+  schema::LayerNormParam param_;
+  int64_t rows_, count_;
+  bool is_affine_;
+};
+
 }  // namespace
 
 Algorithms normalization_algorithms() {
-  return {{"Softmax", "vector", create_if_supported<Softmax>}};
+  return {{"LayerNorm", "vector", create_if_supported<LayerNorm>},
+          {"Softmax", "vector", create_if_supported<Softmax>}};
 }
 
 }  // namespace graven::dnn::cpu

@@ -4,6 +4,7 @@ namespace graven::dnn::reference {
 
 Algorithms algorithms() {
   return concatenate({
+      attention_algorithms(),
       convolution_algorithms(),
       elemwise_algorithms(),
       layout_algorithms(),

@@ -8,6 +8,7 @@ namespace graven::dnn::reference {
 Algorithms algorithms();
 
 // The families, a file each.
+Algorithms attention_algorithms();
 Algorithms convolution_algorithms();
 Algorithms elemwise_algorithms();
 Algorithms layout_algorithms();

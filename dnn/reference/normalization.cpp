@@ -50,6 +50,26 @@ KernelPtr batch_norm(const Problem& problem) {
   });
 }
 
+KernelPtr layer_norm(const Problem& problem) {
+  const auto param = problem.param.as<schema::LayerNormParam>();
+  const int64_t rows = problem.outputs[1].count();
+  const int64_t count = problem.inputs[0].count() / rows;
+  const Indexer along_row = make_indexer({count}, {1});
+  return loops(problem, [=](const Io& io) {
+    for (int64_t row = 0; row < rows; ++row) {
+      Moments used = moments_of(io.in(0), row * count, along_row);
+      if (param.rms) used = {0, used.variance + used.mean * used.mean};
+      const double scale = 1 / std::sqrt(used.variance + param.epsilon);
+      for (int64_t i = 0; i < count; ++i) {
+        const double normal = (io.in(0)[row * count + i] - used.mean) * scale;
+        io.out().set(row * count + i, io.input_count() > 1 ? normal * io.in(1)[i] + io.in(2)[i] : normal);
+      }
+      io.out(1).set(row, used.mean);
+      io.out(2).set(row, scale);
+    }
+  });
+}
+
 KernelPtr softmax(const Problem& problem) {
   const auto param = problem.param.as<schema::SoftmaxParam>();
   const AxisSplit split = split_at(problem.inputs[0].shape, param.axis);
@@ -72,7 +92,7 @@ KernelPtr softmax(const Problem& problem) {
 }  // namespace
 
 Algorithms normalization_algorithms() {
-  return {row("BatchNorm", batch_norm), row("Softmax", softmax)};
+  return {row("BatchNorm", batch_norm), row("LayerNorm", layer_norm), row("Softmax", softmax)};
 }
 
 }  // namespace graven::dnn::reference

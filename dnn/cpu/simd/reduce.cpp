@@ -58,55 +58,105 @@ void max_of_cells(const CellGrid& grid, float* out) {
   combine_channels<true>(grid, 1, out);
 }
 
-float max_of_row(const float* x, int64_t count) {
-  Vector largest = splat(-INFINITY);
-  auto any_nan = hn::FirstN(kFloats, 0);
-  for_each_vector(count, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
-    const Vector value = access.or_else(access.load(x + i), -INFINITY);
-    largest = hn::Max(largest, value);
-    any_nan = hn::Or(any_nan, hn::IsNaN(value));
+// Combines term(offset, access) over a row, in several chains so that none waits for its own last step.
+template <class Term, class Combine>
+HWY_INLINE Vector combine_terms(int64_t count, float identity, Term term, Combine combine) {
+  Vector chains[4] = {splat(identity), splat(identity), splat(identity), splat(identity)};
+  int64_t done = 0;
+  for (; done + 4 * kLanes <= count; done += 4 * kLanes) {
+    GRAVEN_UNROLL
+    for (int i = 0; i < 4; ++i) chains[i] = combine(chains[i], term(done + i * kLanes, Whole{}));
+  }
+  for_each_vector(count - done, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
+    chains[0] = combine(chains[0], access.or_else(term(done + i, access), identity));
   });
-  return hn::AllFalse(kFloats, any_nan) ? hn::GetLane(hn::MaxOfLanes(kFloats, largest)) : NAN;
+  return combine(combine(chains[0], chains[1]), combine(chains[2], chains[3]));
 }
 
-// The sum of term(offset, access) over a row.
 template <class Term>
 HWY_INLINE float sum_of_terms(int64_t count, Term term) {
   double total = 0;
   for (int64_t begin = 0; begin < count; begin += kPieceTerms * kLanes) {
-    Vector piece = splat(0);
-    for_each_vector(std::min(count - begin, kPieceTerms * kLanes),
-                    [&](int64_t i, auto access)
-                        GRAVEN_INLINE_LAMBDA { piece += access.or_else(term(begin + i, access), 0); });
-    total += sum_of_lanes(piece);
+    total += sum_of_lanes(combine_terms(
+        std::min(count - begin, kPieceTerms * kLanes), 0,
+        [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA { return term(begin + i, access); },
+        [](Vector a, Vector b) GRAVEN_INLINE_LAMBDA { return a + b; }));
   }
   return static_cast<float>(total);
+}
+
+// It may drop a NaN.
+template <class Term>
+HWY_INLINE Vector largest_term(int64_t count, Term term) {
+  const auto larger = [](Vector a, Vector b) GRAVEN_INLINE_LAMBDA { return hn::Max(a, b); };
+  return hn::MaxOfLanes(kFloats, combine_terms(count, -INFINITY, term, larger));
+}
+
+float max_of_row(const float* x, int64_t count) {
+  auto any_nan = hn::FirstN(kFloats, 0);
+  const Vector largest = largest_term(count, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
+    any_nan = hn::Or(any_nan, hn::IsNaN(access.load(x + i)));
+    return access.load(x + i);
+  });
+  return hn::AllFalse(kFloats, any_nan) ? hn::GetLane(largest) : NAN;
 }
 
 float sum_of_row(const float* x, int64_t count) {
   return sum_of_terms(count, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA { return access.load(x + i); });
 }
 
-void softmax(const float* x, float* y, int64_t count, bool log) {
-  const Vector largest = splat(max_of_row(x, count));
+float sum_of_squares(const float* x, int64_t count, float centre) {
+  return sum_of_terms(count, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
+    const Vector distance = access.load(x + i) - splat(centre);
+    return distance * distance;
+  });
+}
+
+void normalize(const float* x, int64_t count, float mean, float scale, const float* gamma, const float* beta,
+               float* y) {
+  for_each_vector(count, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
+    const Vector normal = (access.load(x + i) - splat(mean)) * splat(scale);
+    access.store(
+        gamma != nullptr ? hn::MulAdd(normal, access.load(gamma + i), access.load(beta + i)) : normal, y + i);
+  });
+}
+
+// A NaN among the terms reaches every result through the sum.
+template <bool kLog, class Term>
+HWY_INLINE void softmax_of_terms(int64_t count, Term term, float* y) {
+  const Vector largest = largest_term(count, term);
   const float sum = sum_of_terms(count, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
-    const Vector shifted = access.load(x + i) - largest;
+    const Vector shifted = term(i, access) - largest;
     const Vector power = saturating_exp(shifted);
-    access.store(log ? shifted : power, y + i);
+    access.store(kLog ? shifted : power, y + i);
     return power;
   });
-  const Vector scale = splat(log ? 1 : 1 / sum);
-  const Vector shift = splat(log ? -std::log(sum) : 0);
+  const Vector correction = splat(kLog ? -std::log(sum) : 1 / sum);
   for_each_vector(count, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
-    access.store(hn::MulAdd(access.load(y + i), scale, shift), y + i);
+    access.store(kLog ? access.load(y + i) + correction : access.load(y + i) * correction, y + i);
   });
+}
+
+void attention_weights(float* scores, int64_t count, float scale, const float* bias, int64_t bias_stride) {
+  const bool per_key = bias != nullptr && bias_stride != 0;
+  const Vector shared = splat(bias != nullptr ? *bias : 0);
+  const auto logit = [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
+    return hn::MulAdd(access.load(scores + i), splat(scale), per_key ? access.load(bias + i) : shared);
+  };
+  softmax_of_terms<false>(count, logit, scores);
+}
+
+void softmax(const float* x, float* y, int64_t count, bool log) {
+  const auto logit = [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA { return access.load(x + i); };
+  log ? softmax_of_terms<true>(count, logit, y) : softmax_of_terms<false>(count, logit, y);
 }
 
 }  // namespace
 
 const ReduceKernels* find_reduce_kernels() {
-  static constexpr ReduceKernels kKernels{max_of_cells, combine_channels<false>, max_of_row, sum_of_row,
-                                          softmax};
+  static constexpr ReduceKernels kKernels{
+      max_of_cells, combine_channels<false>, max_of_row, sum_of_row, sum_of_squares,
+      normalize,    attention_weights,       softmax};
   return &kKernels;
 }
 

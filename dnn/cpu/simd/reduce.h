@@ -17,6 +17,13 @@ struct ReduceKernels {
   void (*sum_of_cells)(const CellGrid& grid, float scale, float* out);
   float (*max_of_row)(const float* x, int64_t count);
   float (*sum_of_row)(const float* x, int64_t count);
+  float (*sum_of_squares)(const float* x, int64_t count, float centre);
+  // y = (x - mean) * scale * gamma + beta; the last two may be null together. y may be x.
+  void (*normalize)(const float* x, int64_t count, float mean, float scale, const float* gamma,
+                    const float* beta, float* y);
+  // scores = softmax(scale * scores + bias). bias may be null, and its stride is 0 or 1.
+  void (*attention_weights)(float* scores, int64_t count, float scale, const float* bias,
+                            int64_t bias_stride);
   // y may be x.
   void (*softmax)(const float* x, float* y, int64_t count, bool log);
 };

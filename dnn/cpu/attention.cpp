@@ -1,0 +1,107 @@
+// One block of queries at a time, so that its scores stay in the cache and the whole score matrix never
+// exists.
+#include "dnn/attention_geometry.h"
+#include "dnn/cpu/algorithms.h"
+#include "dnn/cpu/gemm.h"
+#include "dnn/cpu/host_device.h"
+#include "dnn/cpu/processor.h"
+#include "dnn/cpu/simd/reduce.h"
+
+namespace graven::dnn::cpu {
+namespace {
+
+class TiledAttention final : public Kernel {
+ public:
+  static bool supports(const Problem& problem) { return is_plain_float32(problem); }
+
+  explicit TiledAttention(const Problem& problem)
+      : g_(attention_geometry(problem)),
+        stride_(round_up(g_.keys, simd::gemm_kernels().lanes)),
+        blocks_(ceil_div(g_.queries, rows_that_fit())),
+        score_gemm_(g_.queries, g_.keys, g_.size, 1),
+        value_gemm_(g_.queries, g_.value_size, g_.keys, 1) {
+    const int threads = threads_of(problem);
+    keys_ = workspace_.add<float>(score_gemm_.packed_floats(), threads);
+    values_ = workspace_.add<float>(value_gemm_.packed_floats(), threads);
+    scores_ = workspace_.add<float>(queries_of(0).size() * stride_, threads);
+    packed_head_.resize(threads);
+  }
+
+  int64_t workspace_bytes() const override { return workspace_.bytes(); }
+
+  void run(const Call& call) override {
+    std::ranges::fill(packed_head_, -1);
+    pool_of(call.stream).for_each(g_.batch * g_.heads * blocks_, [&](int64_t task, int thread) {
+      const int64_t n = task / blocks_ / g_.heads;
+      const int64_t head = task / blocks_ % g_.heads;
+      pack_head(call, thread, n, g_.key_head_of(head));
+      attend(call, thread, n, head, queries_of(task % blocks_));
+    });
+  }
+
+ private:
+  int64_t rows_that_fit() const {
+    const int64_t tiles = cache_sizes().level2 / 4 / (stride_ * int64_t{sizeof(float)} * simd::kTileRows);
+    return std::clamp<int64_t>(tiles, 4, 12) * simd::kTileRows;
+  }
+
+  Range queries_of(int64_t block) const { return part_of(g_.queries, blocks_, block, simd::kTileRows); }
+
+  void pack_head(const Call& call, int thread, int64_t n, int64_t key_head) {
+    if (std::exchange(packed_head_[thread], n * g_.key_heads + key_head) == n * g_.key_heads + key_head)
+      return;
+    score_gemm_.pack(call.in<float>(g_.k.input) + g_.k.at(n, key_head), {1, g_.k.row},
+                     keys_.in(call, thread));
+    value_gemm_.pack(call.in<float>(g_.v.input) + g_.v.at(n, key_head), {g_.v.row, 1},
+                     values_.in(call, thread));
+  }
+
+  void attend(const Call& call, int thread, int64_t n, int64_t head, Range queries) const {
+    const FlushDenormals flush;
+    float* scores = scores_.in(call, thread);
+    const int64_t keys = g_.visible_keys(queries.end - 1);
+    // The packed keys end in zeros, so the last vector can be whole.
+    score_gemm_.multiply({.rows = queries.size(),
+                          .columns = round_up(keys, simd::gemm_kernels().lanes),
+                          .a = call.in<float>(g_.q.input) + g_.q.at(n, head, queries.begin),
+                          .a_stride = g_.q.row,
+                          .depth = g_.size,
+                          .b = keys_.in(call, thread),
+                          .panel_stride = score_gemm_.panel_floats(),
+                          .out = scores,
+                          .out_stride = stride_});
+    for (int64_t query = queries.begin; query < queries.end; ++query) {
+      float* row = scores + (query - queries.begin) * stride_;
+      const int64_t visible = g_.visible_keys(query);
+      const float* bias = g_.has_bias ? call.in<float>(g_.bias.input) + g_.bias.at(n, head, query) : nullptr;
+      kernels_.attention_weights(row, visible, static_cast<float>(g_.scale), bias, g_.bias_key_stride);
+      std::fill(row + visible, row + keys, 0.0F);
+    }
+    value_gemm_.multiply({.rows = queries.size(),
+                          .columns = g_.value_size,
+                          .a = scores,
+                          .a_stride = stride_,
+                          .depth = keys,
+                          .b = values_.in(call, thread),
+                          .panel_stride = value_gemm_.panel_floats(),
+                          .out = call.out<float>() + g_.out.at(n, head, queries.begin),
+                          .out_stride = g_.out.row});
+  }
+
+  const simd::ReduceKernels& kernels_ = simd::reduce_kernels();
+  AttentionGeometry g_;
+  int64_t stride_;  // Of a row of scores.
+  int64_t blocks_;
+  Gemm score_gemm_, value_gemm_;
+  WorkspaceLayout workspace_;
+  WorkspaceLayout::Part<float> keys_, values_, scores_;
+  std::vector<int64_t> packed_head_;  // Per thread.
+};
+
+}  // namespace
+
+Algorithms attention_algorithms() {
+  return {{"Attention", "tiled", create_if_supported<TiledAttention>}};
+}
+
+}  // namespace graven::dnn::cpu

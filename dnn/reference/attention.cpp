@@ -1,0 +1,48 @@
+#include "dnn/attention_geometry.h"
+#include "dnn/math/elemwise.h"
+#include "dnn/reference/loops.h"
+
+namespace graven::dnn::reference {
+namespace {
+
+void attend(const AttentionGeometry& g, const Io& io, int64_t n, int64_t head, int64_t query) {
+  auto* scores = static_cast<double*>(io.call.workspace);
+  const int64_t keys = g.visible_keys(query);
+  const int64_t key_head = g.key_head_of(head);
+  double largest = -INFINITY;
+  for (int64_t key = 0; key < keys; ++key) {
+    double dot = 0;
+    for (int64_t i = 0; i < g.size; ++i) {
+      dot += io.in(g.q.input)[g.q.at(n, head, query) + i] * io.in(g.k.input)[g.k.at(n, key_head, key) + i];
+    }
+    scores[key] = g.scale * dot;
+    if (g.has_bias) scores[key] += io.in(g.bias.input)[g.bias.at(n, head, query) + key * g.bias_key_stride];
+    largest = math::maximum(largest, scores[key]);
+  }
+  double total = 0;
+  for (int64_t key = 0; key < keys; ++key) total += scores[key] = std::exp(scores[key] - largest);
+  for (int64_t i = 0; i < g.value_size; ++i) {
+    double sum = 0;
+    for (int64_t key = 0; key < keys; ++key)
+      sum += scores[key] / total * io.in(g.v.input)[g.v.at(n, key_head, key) + i];
+    io.out().set(g.out.at(n, head, query) + i, sum);
+  }
+}
+
+KernelPtr attention(const Problem& problem) {
+  const AttentionGeometry g = attention_geometry(problem);
+  const auto run = [g](const Io& io) {
+    for (int64_t row = 0; row < g.batch * g.heads * g.queries; ++row) {
+      attend(g, io, row / g.queries / g.heads, row / g.queries % g.heads, row % g.queries);
+    }
+  };
+  return loops(problem, run, g.keys * int64_t{sizeof(double)});
+}
+
+}  // namespace
+
+Algorithms attention_algorithms() {
+  return {row("Attention", attention)};
+}
+
+}  // namespace graven::dnn::reference

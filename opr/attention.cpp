@@ -1,0 +1,48 @@
+#include "opr/attention.h"
+
+#include "opr/checks.h"
+
+namespace graven::opr {
+namespace {
+
+using schema::AttentionLayout;
+
+// Swapping twice gives the stored order back.
+Dims heads_first(Dims shape, AttentionLayout layout) {
+  if (layout == AttentionLayout::SequenceFirst) std::swap(shape[1], shape[2]);
+  return shape;
+}
+
+Dims operand_shape(const Attention::Param& param, const Operands& in, size_t which) {
+  if (in.size() > 2) {
+    require_rank(in[which], 4, 4, std::array{"q", "k", "v"}[which]);
+    return heads_first(in[which].shape, param.layout);
+  }
+  require_rank(in[0], 5, 5, "a packed qkv");
+  const Dims& packed = in[0].shape;
+  require(may_equal(packed[2], 3) && param.layout == AttentionLayout::SequenceFirst,
+          "a packed qkv must be (batch, sequence, 3, heads, size), not {}", packed);
+  return {packed[0], packed[3], packed[1], packed[4]};
+}
+
+}  // namespace
+
+TensorTypes Attention::infer(const Param& param, const Operands& in) {
+  require_same_dtype(in);
+  require_float(in[0], "q");
+  const Dims q = operand_shape(param, in, 0);
+  const Dims k = operand_shape(param, in, 1);
+  const Dims v = operand_shape(param, in, 2);
+  require_shape({.shape = k}, {q[0], k[1], k[2], q[3]}, "k, with its heads first,");
+  require_shape({.shape = v}, {q[0], k[1], k[2], v[3]}, "v, with its heads first,");
+  require(k[1] != 0 && may_equal(floor_div(q[1], k[1]) * k[1], q[1]), "{} heads of q cannot share {} of k",
+          q[1], k[1]);
+  if (in.size() % 2 == 0) require_broadcasts_to(in.types.back(), {q[0], q[1], q[2], k[2]}, "bias");
+  return {{in[0].dtype, heads_first({q[0], q[1], q[2], v[3]}, param.layout)}};
+}
+
+Var attention(const Vars& inputs, const Attention::Param& param) {
+  return apply<Attention>(param, inputs);
+}
+
+}  // namespace graven::opr

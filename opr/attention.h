@@ -1,0 +1,20 @@
+#pragma once
+
+#include "graph/graph.h"
+#include "schema/attention.h"
+
+namespace graven::opr {
+
+// softmax(scale * q k^T + bias) v, per head, from (q, k, v, [bias]) or from (qkv, [bias]).
+// A packed qkv is (batch, sequence, 3, heads, size), and SequenceFirst. k and v may have fewer heads than q,
+// each serving a run of neighbouring ones. bias broadcasts to (batch, heads, queries, keys).
+struct Attention {
+  using Param = schema::AttentionParam;
+  static constexpr std::string_view name = "Attention";
+  static constexpr InputCounts input_counts{1, 2, 3, 4};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+Var attention(const Vars& inputs, const Attention::Param& param);
+
+}  // namespace graven::opr

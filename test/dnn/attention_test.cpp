@@ -1,0 +1,42 @@
+#include "opr/attention.h"
+
+#include "opr/elemwise.h"
+#include "opr/matmul.h"
+#include "opr/normalization.h"
+#include "opr/reduce.h"
+#include "test/support/algorithms.h"
+
+namespace graven::test {
+namespace {
+
+TEST_CASE("Attention matches the reference over several blocks of queries and keys", "[algorithms]") {
+  for (bool causal : {false, true}) {
+    Fixture f;
+    CHECK(check_algorithms(f, opr::attention({f.input({1, 150, 3, 2, 12})}, {.causal = causal}))
+              .contains("tiled"));
+    const Vars inputs{f.input({1, 600, 1, 3}), f.input({1, 590, 1, 3}), f.input({1, 590, 1, 2}),
+                      f.input({600, 1})};
+    CHECK(check_algorithms(f, opr::attention(inputs, {.causal = causal})).contains("tiled"));
+  }
+}
+
+TEST_CASE("Attention and LayerNorm equal their definitions") {
+  Fixture f(DType::Float64);
+  const Var q = f.input({2, 3, 4, 5});
+  const Var k = f.input({2, 3, 6, 5});
+  const Var v = f.input({2, 3, 6, 7});
+  const Var bias = f.input({4, 6});
+  const Var gamma = f.input({5});
+  const Var beta = f.input({5});
+  const Var centred = q - opr::mean(q, {-1}, true);
+  const Tensors results = f.run(f.finish({
+      opr::attention({q, k, v, bias}, {.layout = schema::AttentionLayout::HeadsFirst, .scale = 0.3}),
+      opr::layer_norm({q, gamma, beta})[0],
+      opr::matmul(opr::softmax(opr::matmul(q, k, {.transpose_b = true}) * 0.3 + bias), v),
+      centred / opr::sqrt(opr::mean(centred * centred, {-1}, true) + 1e-5) * gamma + beta,
+  }));
+  check_close({results[0], results[1]}, {results[2], results[3]});
+}
+
+}  // namespace
+}  // namespace graven::test
