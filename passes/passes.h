@@ -11,6 +11,8 @@ GraphPtr dead_code(const Graph& graph);
 GraphPtr common_subexpressions(const Graph& graph);
 // Computes what depends on constants alone, unless the result would be larger than they are.
 GraphPtr fold_constants(const Graph& graph);
+// Finds SiLU, GELU, hard-swish and hard-sigmoid where they are spelled out.
+GraphPtr recognize_activations(const Graph& graph);
 // Turns an inference BatchNorm with constant statistics into a scale and a shift.
 GraphPtr fold_batch_norm(const Graph& graph);
 // Moves a constant per-channel scale or shift into the weights and bias before it.

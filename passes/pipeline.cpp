@@ -10,6 +10,7 @@ namespace {
 constexpr Pass kPipeline[] = {
     {"fold_constants", fold_constants},
     {"common_subexpressions", common_subexpressions},
+    {"recognize_activations", recognize_activations},
     {"fold_batch_norm", fold_batch_norm},
     {"fold_scale", fold_scale},
     {"fuse_epilogue", fuse_epilogue},
