@@ -3,6 +3,7 @@ project(graven VERSION 0.1.0 LANGUAGES C CXX)
 
 option(GRAVEN_WERROR "Treat warnings as errors" OFF)
 option(GRAVEN_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
+option(GRAVEN_PYTHON "Build the Python package" ${PROJECT_IS_TOP_LEVEL})
 set(GRAVEN_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 
 include(cmake/toolchain.cmake)
@@ -22,6 +23,9 @@ add_subdirectory(passes)
 add_subdirectory(importer)
 add_subdirectory(compiler)
 add_subdirectory(cli)
+if(GRAVEN_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(GRAVEN_TESTS)
   enable_testing()

@@ -54,6 +54,8 @@ class Param {
   }
 
   std::string_view bytes() const { return bytes_; }
+  // The names and types of the fields.
+  const flatbuffers::TypeTable& fields() const { return *fields_; }
   // The fields by name, for people.
   std::string describe() const;
   bool operator==(const Param& other) const { return type_ == other.type_ && bytes_ == other.bytes_; }

@@ -13,15 +13,30 @@ GraphPtr optimize(GraphPtr graph, const CompileOptions& options) {
   return options.run_passes ? passes::optimize(std::move(graph), options.disabled_passes) : graph;
 }
 
+namespace {
+
+GraphPtr optimize_and_save(GraphPtr graph, const std::string& output_path, const CompileOptions& options) {
+  graph = optimize(std::move(graph), options);
+  const runtime::Schedule runnable(*graph);  // What could never run is refused now, not at load.
+  serialization::save({graph}, output_path);
+  return graph;
+}
+
+}  // namespace
+
+GraphPtr compile(GraphPtr graph, const std::string& output_path, const CompileOptions& options) {
+  require(options.import.shapes.empty() && options.import.frozen.empty(),
+          "only the inputs of an ONNX model can be frozen or given shapes");
+  require(!graph->outputs().empty(), "the graph has no outputs");
+  return optimize_and_save(std::move(graph), output_path, options);
+}
+
 GraphPtr compile(const std::string& onnx_path, const std::string& output_path,
                  const CompileOptions& options) {
   std::error_code missing;
   require(!std::filesystem::equivalent(onnx_path, output_path, missing),
           "the output '{}' would replace the model", output_path);
-  GraphPtr graph = optimize(importer::import_onnx(onnx_path, options.import), options);
-  const runtime::Schedule runnable(*graph);  // What could never run is refused now, not at load.
-  serialization::save({graph}, output_path);
-  return graph;
+  return optimize_and_save(importer::import_onnx(onnx_path, options.import), output_path, options);
 }
 
 }  // namespace graven::compiler

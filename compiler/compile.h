@@ -17,6 +17,9 @@ struct CompileOptions {
 
 GraphPtr optimize(GraphPtr graph, const CompileOptions& options = {});
 
+// A graph to .gvn; returns the graph that was saved.
+GraphPtr compile(GraphPtr graph, const std::string& output_path, const CompileOptions& options = {});
+
 // ONNX to .gvn; returns the graph that was saved. A failure leaves `output_path` as it was.
 GraphPtr compile(const std::string& onnx_path, const std::string& output_path,
                  const CompileOptions& options = {});

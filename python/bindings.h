@@ -1,0 +1,34 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "graph/graph.h"
+
+// The extension module graven._core. It is private: the Python files beside it are the interface.
+namespace graven::python {
+
+namespace nb = nanobind;
+
+// Anything dense with the buffer protocol or DLPack.
+using Array = nb::ndarray<nb::ro, nb::c_contig>;
+
+// From NumPy's name for it.
+DType dtype_named(const std::string& name);
+TensorDesc desc_of(const Array& array);
+Tensor copy_of(const Array& array);
+// Shares the memory, which nothing else may read afterwards.
+nb::object to_numpy(Tensor tensor);
+
+// A tuple of ints, and of Dims where the extent is symbolic.
+nb::tuple to_tuple(const Dims& dims);
+
+// The param of an operator from a dict of its fields. Those left out keep their defaults.
+Param make_param(const OperatorType& type, const nb::dict& fields);
+
+void bind_graph(nb::module_& module);
+void bind_model(nb::module_& module);
+
+}  // namespace graven::python

@@ -1,0 +1,87 @@
+#include "base/elemwise_modes.h"
+#include "opr/layout.h"
+#include "opr/source.h"
+#include "opr/table.h"
+#include "python/bindings.h"
+
+namespace graven::python {
+namespace {
+
+// From an int, the name of a symbol, or a Dim.
+Dim to_dim(nb::handle extent) {
+  if (nb::isinstance<Dim>(extent)) return nb::cast<Dim>(extent);
+  if (nb::isinstance<nb::str>(extent)) return Dim::symbol(nb::cast<std::string>(extent));
+  int64_t value = 0;
+  if (!nb::try_cast(extent, value)) fail("{} is not an extent", nb::repr(extent).c_str());
+  return value;
+}
+
+Dims dims_from(const nb::iterable& extents) {
+  Dims dims;
+  for (nb::handle extent : extents) dims.push_back(to_dim(extent));
+  return dims;
+}
+
+nb::object to_object(Dim dim) {
+  return dim.is_constant() ? nb::cast(dim.value()) : nb::cast(dim);
+}
+
+void bind_dim(nb::module_& module) {
+  nb::class_<Dim> dim(module, "Dim", "An extent that depends on named symbols.");
+  dim.def("__repr__", [](Dim self) { return to_string(self); });
+  dim.def("__eq__", [](Dim self, Dim other) { return self == other; }, nb::is_operator());
+  dim.def("__hash__", &Dim::hash);
+  using Operation = Dim (*)(Dim, Dim);
+  const std::tuple<const char*, const char*, Operation> operations[] = {
+      {"__add__", "__radd__", &graven::operator+ },
+       {"__sub__", "__rsub__", &graven::operator- },
+        {"__mul__", "__rmul__", &graven::operator* }, {"__floordiv__", "__rfloordiv__", &floor_div}};
+  for (const auto& [name, reflected, operation] : operations) {
+    dim.def(name, [apply = operation](Dim a, nb::handle b) { return to_object(apply(a, to_dim(b))); });
+    dim.def(reflected, [apply = operation](Dim b, nb::handle a) { return to_object(apply(to_dim(a), b)); });
+  }
+}
+
+Vars add_node(Graph& graph, const std::string& name, Vars inputs, const nb::iterable& dims,
+              const nb::dict& fields) {
+  const OperatorType* type = opr::OperatorTable::builtin().find(name);
+  require(type != nullptr, "there is no operator named '{}'", name);
+  return graph.add({type, make_param(*type, fields), std::move(inputs), dims_from(dims)}).outputs();
+}
+
+}  // namespace
+
+nb::tuple to_tuple(const Dims& dims) {
+  nb::list extents;
+  for (Dim dim : dims) extents.append(to_object(dim));
+  return nb::tuple(extents);
+}
+
+// A Var does not keep its graph alive; the Python class around it does.
+void bind_graph(nb::module_& module) {
+  bind_dim(module);
+  nb::class_<Var>(module, "Var")
+      .def("dtype", [](Var self) { return std::string(to_string(self.dtype())); })
+      .def("shape", [](Var self) { return to_tuple(self.shape()); })
+      .def("reshape",
+           [](Var self, const nb::iterable& shape) { return opr::reshape(self, dims_from(shape)); });
+  nb::class_<Graph>(module, "Graph")
+      .def(nb::init<>())
+      .def("input",
+           [](Graph& self, const std::string& name, const std::string& dtype, const nb::iterable& shape) {
+             return opr::input(self, name, dtype_named(dtype), dims_from(shape));
+           })
+      .def("constant", [](Graph& self, const Array& value) { return opr::constant(self, copy_of(value)); })
+      .def("add", add_node)
+      .def("add_output", &Graph::add_output);
+
+  nb::list operators;
+  for (const OperatorType* type : opr::OperatorTable::builtin().rows())
+    operators.append(std::string(type->name));
+  module.attr("operators") = operators;
+  nb::list modes;
+  for (ElemwiseMode mode : schema::EnumValuesElemwiseMode()) modes.append(EnumNameElemwiseMode(mode));
+  module.attr("elemwise_modes") = modes;
+}
+
+}  // namespace graven::python

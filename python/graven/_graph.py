@@ -1,0 +1,121 @@
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from . import _core
+from ._core import Dim, Error
+from ._values import dense_array
+
+Extent = int | str | Dim
+
+
+class Graph:
+    """A graph under construction. Each node is checked as it is added."""
+
+    def __init__(self) -> None:
+        self._graph = _core.Graph()
+
+    def input(self, name: str, shape: Iterable[Extent], dtype: DTypeLike = "float32") -> Var:
+        """A string in `shape` names an extent that each run decides."""
+        return Var(self, self._graph.input(name, np.dtype(dtype).name, shape))
+
+    def constant(self, value: object, dtype: DTypeLike = "float32") -> Var:
+        """A copy of `value`. An array keeps its type; Python's own numbers and lists take `dtype`."""
+        return Var(self, self._graph.constant(dense_array(value, "a constant", dtype)))
+
+    def output(self, name: str, var: Var) -> None:
+        self._graph.add_output(name, var._var)
+
+    def add(
+        self, operator: str, /, *operands: object, dims: Iterable[Extent] = (), **param: object
+    ) -> list[Var]:
+        """Adds any operator, with the fields of its param as keywords, and returns its outputs."""
+        # The last variable decides the type of numbers, since the first of a Where is its condition.
+        typed = [operand.dtype for operand in operands if isinstance(operand, Var)]
+        dtype = typed[-1] if typed and (typed[-1].kind != "b" or len(operands) < 3) else "float32"
+        inputs = [each if isinstance(each, Var) else self.constant(each, dtype) for each in operands]
+        return [Var(self, var) for var in self._graph.add(operator, [x._var for x in inputs], dims, param)]
+
+
+def _binary(operator: str, reflected: bool = False, **param: str) -> Callable[[Var, object], Var]:
+    def method(self: Var, other: object) -> Var:
+        return self.graph.add(operator, *((other, self) if reflected else (self, other)), **param)[0]
+
+    return method
+
+
+def _elemwise(mode: str) -> tuple[Callable[[Var, object], Var], Callable[[Var, object], Var]]:
+    return _binary("Elemwise", mode=mode), _binary("Elemwise", reflected=True, mode=mode)
+
+
+def _unary(mode: str) -> Callable[[Var], Var]:
+    return lambda self: self.graph.add("Elemwise", self, mode=mode)[0]
+
+
+def _reduction(mode: str) -> Callable[..., Var]:
+    def method(self: Var, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Var:
+        axes = range(self.ndim) if axis is None else [axis] if isinstance(axis, int) else axis
+        return self.graph.add("Reduce", self, mode=mode, axes=sorted(self._axes(axes)), keep_dims=keepdims)[0]
+
+    return method
+
+
+class Var:
+    """A tensor in a Graph. Arithmetic broadcasts as in NumPy."""
+
+    __array_ufunc__ = None  # So that array + var comes here.
+
+    def __init__(self, graph: Graph, var: _core.Var) -> None:
+        self.graph = graph
+        self._var = var
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self._var.dtype())
+
+    @property
+    def shape(self) -> tuple[int | Dim, ...]:
+        return self._var.shape()
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def reshape(self, *shape: Extent) -> Var:
+        """One extent may be -1, for the rest."""
+        return Var(self.graph, self._var.reshape(shape))
+
+    def transpose(self, *axes: int) -> Var:
+        return self.graph.add("Transpose", self, permutation=self._axes(axes or range(self.ndim)[::-1]))[0]
+
+    def astype(self, dtype: DTypeLike) -> Var:
+        return self.graph.add("Cast", self, dtype=np.dtype(dtype).name)[0]
+
+    def _axes(self, axes: Iterable[int]) -> list[int]:
+        return [axis + self.ndim if axis < 0 else axis for axis in axes]
+
+    def __repr__(self) -> str:
+        return f"Var({self.dtype}{list(self.shape)})"
+
+    def __bool__(self) -> bool:
+        raise Error("a variable has no value while its graph is built; ops.where chooses when it runs")
+
+    __add__, __radd__ = _elemwise("Add")
+    __sub__, __rsub__ = _elemwise("Subtract")
+    __mul__, __rmul__ = _elemwise("Multiply")
+    __truediv__, __rtruediv__ = _elemwise("Divide")
+    __mod__, __rmod__ = _elemwise("Modulo")
+    __pow__, __rpow__ = _elemwise("Power")
+    __and__, __rand__ = _elemwise("And")
+    __or__, __ror__ = _elemwise("Or")
+    __xor__, __rxor__ = _elemwise("Xor")
+    __lt__, __gt__ = _elemwise("Less")
+    __le__, __ge__ = _elemwise("LessEqual")
+    __matmul__, __rmatmul__ = _binary("MatMul"), _binary("MatMul", reflected=True)
+    __neg__, __abs__, __invert__ = _unary("Negate"), _unary("Abs"), _unary("Not")
+    sum, mean, prod = _reduction("Sum"), _reduction("Mean"), _reduction("Product")
+    max, min = _reduction("Max"), _reduction("Min")

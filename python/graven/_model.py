@@ -1,0 +1,52 @@
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _core
+from ._core import Dim, Error
+from ._values import Path, dense_array, encode_path
+
+
+class Port(NamedTuple):
+    """An input or output as the model declares it."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | Dim, ...]
+
+
+class Model:
+    """A loaded .gvn file. Any number of threads may run it at once."""
+
+    def __init__(self, source: Path | bytes, device: str, threads: int) -> None:
+        if isinstance(source, bytes):
+            self._model = _core.Model.from_bytes(source, device, threads)
+        else:
+            self._model = _core.Model.from_file(encode_path(source), device, threads)
+        self._placement = device, threads
+        self.inputs = tuple(Port(name, np.dtype(dtype), shape) for name, dtype, shape in self._model.inputs())
+        self.outputs = tuple(
+            Port(name, np.dtype(dtype), shape) for name, dtype, shape in self._model.outputs()
+        )
+        self._input_names = {port.name for port in self.inputs}
+
+    def run(self, inputs: Mapping[str, object]) -> dict[str, NDArray[Any]]:
+        """The outputs by name, in the model's order. They are the caller's: later runs leave them alone."""
+        if not isinstance(inputs, Mapping):
+            raise TypeError("run takes a dict from the names of inputs to their values")
+        if inputs.keys() != self._input_names:
+            raise Error(
+                f"the model takes the inputs {[port.name for port in self.inputs]}, not {list(inputs)}"
+            )
+        arrays = [dense_array(inputs[name], f"input '{name}'", dtype) for name, dtype, _ in self.inputs]
+        return {port.name: value for port, value in zip(self.outputs, self._model.run(arrays), strict=True)}
+
+    def __reduce__(self) -> tuple[type["Model"], tuple[bytes, str, int]]:
+        return Model, (self._model.dump(), *self._placement)
+
+
+def load(model: Path | bytes, *, device: str = "cpu", threads: int = 0) -> Model:
+    """Loads a .gvn file, or its bytes. `threads` counts CPU threads per run; 0 means one per core."""
+    return Model(model, device, threads)

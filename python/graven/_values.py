@@ -1,0 +1,46 @@
+"""From what callers pass to what the extension takes."""
+
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ._core import Error
+
+Path = str | os.PathLike[str]
+
+
+def encode_path(path: Path) -> bytes:
+    encoded = os.fsencode(path)
+    if b"\0" in encoded:
+        raise Error(f"the path {path!r} has a null character")
+    return encoded
+
+
+def _from_numbers(value: object, dtype: DTypeLike | None, what: str) -> NDArray[Any]:
+    given = np.asarray(value)
+    if dtype is None or given.dtype.kind not in "biuf":
+        return given
+    with np.errstate(invalid="ignore"):
+        converted = given.astype(dtype)
+    if converted.dtype.kind != "f" and not np.array_equal(converted, given):
+        raise Error(f"{what} has numbers that {converted.dtype} cannot hold")
+    return converted
+
+
+def dense_array(value: object, what: str, dtype: DTypeLike | None = None) -> NDArray[Any]:
+    """Copies only what is strided, unaligned or big-endian. Python's own numbers and lists take `dtype`."""
+    if isinstance(value, np.ndarray):
+        array = value
+    elif hasattr(value, "__dlpack__"):
+        array = np.from_dlpack(value)
+    elif hasattr(value, "__array__"):
+        array = np.asarray(value)
+    else:
+        array = _from_numbers(value, dtype, what)
+    if array.dtype.kind not in "biuf":
+        raise Error(f"{what} is of the unsupported type {array.dtype}")
+    if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
+        return array
+    return np.array(array, array.dtype.newbyteorder("="), order="C")

@@ -1,0 +1,45 @@
+"""A function for each operator and each elementwise mode, named in snake case.
+
+    y = ops.relu(ops.convolution(x, w, strides=[2, 2]))
+
+Operands are variables, arrays or numbers, and keywords are the fields of the operator's param. The result
+is a Var, or a list of them if the operator has several outputs.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from . import _core
+from ._graph import Var
+
+
+def _builder(operator: str, **fixed: Any) -> Callable[..., Any]:  # noqa: ANN401
+    def build(*operands: object, **param: Any) -> Var | list[Var]:  # noqa: ANN401
+        graph = next((operand.graph for operand in operands if isinstance(operand, Var)), None)
+        if graph is None:
+            raise _core.Error(f"{operator} needs a variable among its operands; Graph.add does not")
+        outputs = graph.add(operator, *operands, **fixed, **param)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    return build
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.replace("MatMul", "Matmul")).lower()
+
+
+_BUILDERS = {
+    **{_snake_case(mode): _builder("Elemwise", mode=mode) for mode in _core.elemwise_modes},
+    **{_snake_case(operator): _builder(operator) for operator in _core.operators},
+}
+
+
+def __getattr__(name: str) -> Callable[..., Any]:
+    if name not in _BUILDERS:
+        raise AttributeError(f"there is no operator '{name}'")
+    return _BUILDERS[name]
+
+
+def __dir__() -> list[str]:
+    return sorted(_BUILDERS)

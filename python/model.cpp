@@ -1,0 +1,120 @@
+#include <unistd.h>
+
+#include "python/bindings.h"
+#include "runtime/context.h"
+#include "serialization/model_file.h"
+
+namespace graven::python {
+namespace {
+
+// A model that any number of Python threads may run: each run borrows an idle context, or makes one.
+class SharedModel {
+ public:
+  SharedModel(serialization::ModelFile file, const dnn::DeviceOptions& device)
+      : file_(std::move(file)),
+        model_(std::make_shared<runtime::Model>(file_.graph, dnn::open_device(device))) {}
+  SharedModel(const SharedModel&) = delete;
+  SharedModel& operator=(const SharedModel&) = delete;
+  ~SharedModel() { forget_contexts_of_parent(); }
+
+  nb::list inputs() const {
+    nb::list ports;
+    for (Var input : model_->graph().inputs()) ports.append(port(std::string(input.node->name()), input));
+    return ports;
+  }
+
+  nb::list outputs() const {
+    nb::list ports;
+    for (const Output& output : model_->graph().outputs()) ports.append(port(output.name, output.var));
+    return ports;
+  }
+
+  nb::bytes dump() const {
+    const std::vector<std::byte> bytes = serialization::dump(file_);
+    return nb::bytes(bytes.data(), bytes.size());
+  }
+
+  // The arrays are in the order of the inputs.
+  nb::list run(const std::vector<Array>& arrays) {
+    require(arrays.size() == model_->graph().inputs().size(), "every input needs a value");
+    const Loan loan(*this);
+    for (size_t index = 0; index < arrays.size(); ++index) bind(*loan.context, index, arrays[index]);
+    Tensors values;
+    {
+      const nb::gil_scoped_release others_may_run;
+      loan.context->run();
+      for (size_t index = 0; index < model_->graph().outputs().size(); ++index) {
+        values.push_back(loan.context->share_output(index));
+      }
+    }
+    nb::list results;
+    for (Tensor& value : values) results.append(to_numpy(std::move(value)));
+    return results;
+  }
+
+ private:
+  using ContextPtr = std::unique_ptr<runtime::Context>;
+
+  // Taken and given back under the GIL, which guards the idle list.
+  struct Loan {
+    explicit Loan(SharedModel& owner) : lender(owner) {
+      lender.forget_contexts_of_parent();
+      if (lender.idle_.empty()) lender.idle_.push_back(std::make_unique<runtime::Context>(lender.model_));
+      context = std::move(lender.idle_.back());
+      lender.idle_.pop_back();
+    }
+    Loan(const Loan&) = delete;
+    Loan& operator=(const Loan&) = delete;
+    ~Loan() { lender.idle_.push_back(std::move(context)); }
+
+    SharedModel& lender;
+    ContextPtr context;
+  };
+
+  static nb::tuple port(const std::string& name, Var var) {
+    return nb::make_tuple(name, std::string(to_string(var.dtype())), to_tuple(var.shape()));
+  }
+
+  void bind(runtime::Context& context, size_t index, const Array& array) const {
+    const auto name = [&] { return fmt::format("input '{}'", model_->graph().inputs()[index].node->name()); };
+    const TensorDesc desc = with_context(name, [&] {
+      require(array.device_type() == nb::device::cpu::value, "it is not in the host's memory");
+      return desc_of(array);
+    });
+    context.set_input(index, desc.dtype, desc.shape, array.data());
+  }
+
+  // A forked child lacks their worker threads, so it can neither run nor destroy them.
+  void forget_contexts_of_parent() {
+    if (process_ == getpid()) return;
+    process_ = getpid();
+    for (ContextPtr& context : idle_) std::ignore = context.release();
+    idle_.clear();
+  }
+
+  serialization::ModelFile file_;
+  runtime::ModelPtr model_;
+  std::vector<ContextPtr> idle_;
+  pid_t process_ = getpid();
+};
+
+}  // namespace
+
+void bind_model(nb::module_& module) {
+  nb::class_<SharedModel>(module, "Model")
+      .def_static("from_file",
+                  [](const nb::bytes& path, const std::string& device, int threads) {
+                    return new SharedModel(serialization::load(path.c_str()), {device, threads});
+                  })
+      .def_static("from_bytes",
+                  [](const nb::bytes& file, const std::string& device, int threads) {
+                    const Bytes bytes(static_cast<const std::byte*>(file.data()), file.size());
+                    return new SharedModel(serialization::load(bytes), {device, threads});
+                  })
+      .def("inputs", &SharedModel::inputs)
+      .def("outputs", &SharedModel::outputs)
+      .def("dump", &SharedModel::dump)
+      .def("run", &SharedModel::run);
+}
+
+}  // namespace graven::python

@@ -1,0 +1,68 @@
+#include <nanobind/stl/map.h>
+
+#include "cli/commands.h"
+#include "compiler/compile.h"
+#include "passes/passes.h"
+#include "python/bindings.h"
+
+namespace graven::python {
+namespace {
+
+// Paths and words come as bytes, since they need not be UTF-8.
+std::string to_text(const nb::bytes& bytes) {
+  return {bytes.c_str(), bytes.size()};
+}
+
+// `source` is the path of an ONNX file, or a Graph.
+void compile(nb::handle source, const nb::bytes& output, std::string precision,
+             std::map<std::string, Shape> shapes, const std::map<std::string, Array>& frozen,
+             std::vector<std::string> disabled_passes, bool run_passes) {
+  compiler::CompileOptions options{.import = {.shapes = std::move(shapes)},
+                                   .precision = std::move(precision),
+                                   .disabled_passes = std::move(disabled_passes),
+                                   .run_passes = run_passes};
+  for (const auto& [name, value] : frozen) options.import.frozen[name] = copy_of(value);
+  const std::string output_path = to_text(output);
+  if (nb::isinstance<Graph>(source)) {
+    // A copy, since other threads may go on building.
+    const GraphPtr graph = passes::dead_code(nb::cast<const Graph&>(source));
+    const nb::gil_scoped_release others_may_run;
+    compiler::compile(graph, output_path, options);
+  } else {
+    const std::string onnx_path = to_text(nb::cast<nb::bytes>(source));
+    const nb::gil_scoped_release others_may_run;
+    compiler::compile(onnx_path, output_path, options);
+  }
+}
+
+int run_command_line(const std::vector<nb::bytes>& arguments) {
+  std::vector<std::string> words(arguments.size());
+  std::ranges::transform(arguments, words.begin(), to_text);
+  return cli::run_command_line(std::move(words));
+}
+
+// A message may quote bytes of a model that are not UTF-8.
+void translate_error(const std::exception_ptr& thrown, void* type) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const nb::object message = nb::bytes(error.what()).attr("decode")("utf-8", "backslashreplace");
+    PyErr_SetObject(static_cast<PyObject*>(type), message.ptr());
+  }
+}
+
+}  // namespace
+}  // namespace graven::python
+
+NB_MODULE(_core, module) {  // NOLINT
+  using namespace graven::python;
+  PyObject* error =
+      PyErr_NewExceptionWithDoc("graven.Error", "A refused model, file or input.", nullptr, nullptr);
+  nb::register_exception_translator(translate_error, error);
+  module.attr("Error") = nb::handle(error);
+  module.attr("version") = GRAVEN_VERSION;
+  bind_graph(module);
+  bind_model(module);
+  module.def("compile", compile);
+  module.def("run_command_line", run_command_line);
+}
