@@ -1,7 +1,7 @@
-graven_library(dnn USES graven_base FOLDERS reference cpu cpu/simd)
+graven_library(dnn USES graven_base FOLDERS portable reference cpu cpu/simd)
 target_link_libraries(graven_dnn PRIVATE PkgConfig::hwy)
 
-file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp)
+file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp portable/host.cpp)
 # GCC crashes on a header that was precompiled at another level.
 set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 

@@ -2,10 +2,22 @@
 
 #include <algorithm>
 
+#include "importer/symbolic_values.h"
 #include "opr/layout.h"
+#include "opr/movement.h"
 #include "opr/source.h"
 
 namespace graven::importer {
+
+NodeContext::NodeContext(const OnnxNode& node, Vars inputs, int64_t opset, Graph& graph,
+                         runtime::Evaluator& evaluator)
+    : node_(node), inputs_(std::move(inputs)), opset_(opset), graph_(graph), evaluator_(evaluator) {
+  for (Var& input : inputs_) {
+    if (!input || input.node->foldable) continue;
+    if (std::optional<Dims> values = symbolic_values(input, evaluator_))
+      input = opr::dim_values(graph_, *std::move(values), to_shape(input.shape()).value(), input.dtype());
+  }
+}
 
 Var NodeContext::input(size_t index) const {
   require(has_input(index), "input {} is missing", index);
@@ -24,18 +36,39 @@ Tensor NodeContext::constant(size_t index) const {
 }
 
 std::optional<Dims> NodeContext::known_dims(size_t index) const {
-  constexpr int64_t kMostElements = 1024;
-  Var var = input(index);
-  if (!is_integer(var.dtype()) || !provably_at_most(product(var.shape()), kMostElements)) return std::nullopt;
-  if (var.node->foldable) return to_dims(constant(index).to_vector<int64_t>());
-  while (var.node->is<opr::Reshape>()) var = var.node->inputs[0];
-  return var.node->is<opr::DimValues>() ? std::optional(var.node->dims) : std::nullopt;
+  return is_float(input(index).dtype()) ? std::nullopt : known_dims(input(index));
+}
+
+std::optional<Dims> NodeContext::known_dims(Var var) const {
+  if (var.node->foldable && is_integer(var.dtype()))
+    return to_dims(evaluator_.value_of(var).to_vector<int64_t>());
+  return symbolic_values(var, evaluator_);
 }
 
 Dims NodeContext::dims(size_t index) const {
   std::optional<Dims> known = known_dims(index);
   require(known.has_value(), "input {} decides a shape, but depends on data; --freeze can fix it", index);
   return *std::move(known);
+}
+
+Dims NodeContext::extents(Var var) const {
+  constexpr int64_t kLargest = INT32_MAX;
+  require(is_integer(var.dtype()) && var.rank() <= 1, "{} cannot give extents", var.type());
+  if (std::optional<Dims> known = known_dims(var)) return *std::move(known);
+  const Dim count = product(var.shape());
+  require(provably_at_most(count, kMaxRank), "{} cannot give the extents of a tensor of known rank",
+          var.type());
+  const Var list = opr::reshape(opr::cast(var, DType::Int64), {count});
+  // Rows without elements can be counted, yet take no memory.
+  const Var rows = opr::constant(graph_, Tensor::filled({DType::Bool, {kLargest, 0}}, 0));
+  Dims symbols;
+  for (int64_t i = 0; i < count.value(); ++i)
+    symbols.push_back(first_rows(rows, opr::reshape(opr::slice_axis(list, 0, i, 1), {})).shape()[0]);
+  return symbols;
+}
+
+Var NodeContext::first_rows(Var x, Var count) const {
+  return opr::truncate(x, count, Dim::symbol(fmt::format("{}#{}", node_.op_type, graph_.nodes().size())));
 }
 
 const Attribute* NodeContext::read_attribute(std::string_view name) {
@@ -52,9 +85,30 @@ std::optional<Shape> NodeContext::integers_or_input(std::string_view name, size_
   return has_input(index) ? constant(index).to_vector<int64_t>() : attribute<Shape>(name);
 }
 
+Var NodeContext::scalar(std::string_view name, size_t index, Var like, double fallback) {
+  return has_input(index) ? opr::reshape(input(index), {}) : opr::scalar_like(like, real(name, fallback));
+}
+
+DType NodeContext::dtype(std::string_view name, DType fallback) {
+  const std::optional<int64_t> code = attribute<int64_t>(name);
+  return code ? supported(dtype_from_onnx(*code)) : fallback;
+}
+
 void NodeContext::require_all_attributes_read() const {
   for (const auto& [name, value] : node_.attributes)
     require(read_.contains(name), "attribute '{}' is not supported", name);
+}
+
+Axes distinct_axes(Axes axes, size_t rank) {
+  for (int64_t& axis : axes) axis = normalize_axis(axis, rank);
+  for (int64_t axis : axes) require(std::ranges::count(axes, axis) == 1, "axis {} is listed twice", axis);
+  return axes;
+}
+
+Var positions_along(Graph& graph, Dim extent, int64_t axis, size_t rank, DType dtype) {
+  Dims shape(rank, 1);
+  shape[normalize_axis(axis, rank)] = extent;
+  return opr::reshape(opr::iota(graph, extent, dtype), shape);
 }
 
 const Converters& converters() {
@@ -62,7 +116,10 @@ const Converters& converters() {
     Converters all;
     for (const Converters& family : {
              elemwise_converters(),
+             generator_converters(),
+             indexing_converters(),
              linear_converters(),
+             movement_converters(),
              normalization_converters(),
              reduce_converters(),
              shape_converters(),

@@ -17,8 +17,8 @@ const T& supported(const std::variant<Unsupported, T>& value) {
 // One ONNX node, as its converter sees it.
 class NodeContext {
  public:
-  NodeContext(const OnnxNode& node, Vars inputs, int64_t opset, Graph& graph, runtime::Evaluator& evaluator)
-      : node_(node), inputs_(std::move(inputs)), opset_(opset), graph_(graph), evaluator_(evaluator) {}
+  // Inputs that are computed from shapes alone are replaced by their values.
+  NodeContext(const OnnxNode& node, Vars inputs, int64_t opset, Graph& graph, runtime::Evaluator& evaluator);
 
   int64_t opset() const { return opset_; }
   Graph& graph() const { return graph_; }
@@ -27,6 +27,7 @@ class NodeContext {
   Var input(size_t index) const;
   // All of them; none may be absent.
   Vars inputs() const;
+  size_t output_count() const { return node_.outputs.size(); }
   bool wants_output(size_t index) const {
     return index < node_.outputs.size() && !node_.outputs[index].empty();
   }
@@ -35,7 +36,13 @@ class NodeContext {
   Tensor constant(size_t index) const;
   // The elements of an integer input, which may be symbolic; empty if they depend on data.
   std::optional<Dims> known_dims(size_t index) const;
+  std::optional<Dims> known_dims(Var var) const;
   Dims dims(size_t index) const;
+  // Likewise for elements that are never negative. Those that depend on data become new symbols.
+  Dims extents(size_t index) const { return extents(input(index)); }
+  Dims extents(Var var) const;
+  // The first `count` rows of x, their number being a new symbol.
+  Var first_rows(Var x, Var count) const;
 
   // T is one of the alternatives of Attribute.
   template <class T>
@@ -62,6 +69,18 @@ class NodeContext {
   Shape integers(std::string_view name) { return attribute<Shape>(name).value_or(Shape()); }
   // A list that newer opsets moved from an attribute to an input.
   std::optional<Shape> integers_or_input(std::string_view name, size_t index);
+  // Likewise for a number, of the dtype of `like`.
+  Var scalar(std::string_view name, size_t index, Var like, double fallback);
+  DType dtype(std::string_view name, DType fallback);
+  // What a text attribute stands for. The first option is the default.
+  template <class T>
+  T choice(std::string_view name, std::initializer_list<std::pair<const char*, T>> options) {
+    const std::string given = text(name, options.begin()->first);
+    for (const auto& [spelling, meaning] : options) {
+      if (given == spelling) return meaning;
+    }
+    fail("{} '{}' is not supported", name, given);
+  }
   // For an attribute that cannot change the result.
   void ignore(std::string_view name) { read_.emplace(name); }
 
@@ -79,6 +98,11 @@ class NodeContext {
   std::set<std::string, std::less<>> read_;
 };
 
+// Counted from the front. One that is listed twice is refused.
+Axes distinct_axes(Axes axes, size_t rank);
+// 0 to extent - 1, shaped to broadcast along one axis of a tensor of the given rank.
+Var positions_along(Graph& graph, Dim extent, int64_t axis, size_t rank, DType dtype = DType::Int64);
+
 struct Converter {
   std::string_view op_type;
   Vars (*convert)(NodeContext& node);
@@ -92,7 +116,10 @@ const Converter* find_converter(std::string_view op_type);
 
 // The families, a file each in converters/.
 Converters elemwise_converters();
+Converters generator_converters();
+Converters indexing_converters();
 Converters linear_converters();
+Converters movement_converters();
 Converters normalization_converters();
 Converters reduce_converters();
 Converters shape_converters();

@@ -29,6 +29,26 @@ TensorType convolved(const schema::ConvolutionParam& param, const TensorType& x,
   return y;
 }
 
+// The smallest input that `convolved` takes to dy. With a Same pad mode it is the largest.
+TensorType unconvolved(const schema::ConvolutionParam& param, const TensorType& w, const TensorType& dy) {
+  require_rank(dy, 3, 5, "dy");
+  require_rank(w, dy.rank(), dy.rank(), "the weight");
+  const Window window(param);
+  window.check(dy.rank() - 2);
+  TensorType x = dy;
+  const size_t channel = channel_axis(param.format, x.rank());
+  x.shape[channel] = w.shape[channel] * param.groups;
+  for (size_t spatial = 0; spatial < x.rank() - 2; ++spatial) {
+    const size_t axis = first_spatial_axis(param.format) + spatial;
+    const Dim span = (w.shape[axis] - 1) * window.dilation(spatial) + 1;
+    const Dim last_cell = window.pad_mode == PadMode::Explicit
+                              ? span - window.pad_begin(spatial) - window.pad_end(spatial)
+                              : window.stride(spatial);
+    x.shape[axis] = (dy.shape[axis] - 1) * window.stride(spatial) + last_cell;
+  }
+  return x;
+}
+
 }  // namespace
 
 TensorTypes Convolution::infer(const Param& param, const Operands& in) {
@@ -48,12 +68,35 @@ TensorTypes ConvBias::infer(const Param& param, const Operands& in) {
   return {y};
 }
 
+TensorTypes ConvolutionBackwardData::infer(const Param& param, const Operands& in) {
+  require_same_dtype(in);
+  require_no_activation(param.activation);
+  const TensorType x = in.size() == 3 ? in[2] : unconvolved(param, in[0], in[1]);
+  require_shape(in[1], convolved(param, x, in[0]).shape, "dy");
+  return {x};
+}
+
+TensorTypes ConvolutionBackwardFilter::infer(const Param& param, const Operands& in) {
+  require_same_dtype(in);
+  require_no_activation(param.activation);
+  require_shape(in[1], convolved(param, in[0], in[2]).shape, "dy");
+  return {in[2]};
+}
+
 Var convolution(Var x, Var w, const Convolution::Param& param) {
   return apply<Convolution>(param, {x, w});
 }
 
 Var conv_bias(const Vars& inputs, const ConvBias::Param& param) {
   return apply<ConvBias>(param, inputs);
+}
+
+Var convolution_backward_data(Var w, Var dy, Var x, const Convolution::Param& param) {
+  return apply<ConvolutionBackwardData>(param, x ? Vars{w, dy, x} : Vars{w, dy});
+}
+
+Var convolution_backward_filter(Var x, Var dy, Var w, const Convolution::Param& param) {
+  return apply<ConvolutionBackwardFilter>(param, {x, dy, w});
 }
 
 }  // namespace graven::opr

@@ -22,7 +22,27 @@ struct ConvBias {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
+// The gradient of Convolution to x, from (w, dy, [x]). x gives only its shape; without it the result is the
+// smallest that fits, which makes this a transposed convolution.
+struct ConvolutionBackwardData {
+  using Param = schema::ConvolutionParam;
+  static constexpr std::string_view name = "ConvolutionBackwardData";
+  static constexpr InputCounts input_counts{2, 3};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+// The gradient of Convolution to w, from (x, dy, w). w gives only its shape.
+struct ConvolutionBackwardFilter {
+  using Param = schema::ConvolutionParam;
+  static constexpr std::string_view name = "ConvolutionBackwardFilter";
+  static constexpr InputCounts input_counts{3};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
 Var convolution(Var x, Var w, const Convolution::Param& param = {});
 Var conv_bias(const Vars& inputs, const ConvBias::Param& param = {});
+// x may be empty.
+Var convolution_backward_data(Var w, Var dy, Var x, const Convolution::Param& param = {});
+Var convolution_backward_filter(Var x, Var dy, Var w, const Convolution::Param& param = {});
 
 }  // namespace graven::opr

@@ -5,8 +5,10 @@
 #include "opr/attention.h"
 #include "opr/convolution.h"
 #include "opr/elemwise.h"
+#include "opr/indexing.h"
 #include "opr/layout.h"
 #include "opr/matmul.h"
+#include "opr/movement.h"
 #include "opr/normalization.h"
 #include "opr/pooling.h"
 #include "opr/reduce.h"
@@ -17,28 +19,37 @@ namespace {
 
 // In alphabetical order.
 constexpr const OperatorType* kBuiltin[] = {
-    // clang-format off
     &kOperatorType<AdaptivePooling>,
     &kOperatorType<Attention>,
     &kOperatorType<BatchNorm>,
+    &kOperatorType<Broadcast>,
     &kOperatorType<Cast>,
     &kOperatorType<Concat>,
     &kOperatorType<Constant>,
     &kOperatorType<ConvBias>,
     &kOperatorType<Convolution>,
+    &kOperatorType<ConvolutionBackwardData>,
+    &kOperatorType<ConvolutionBackwardFilter>,
     &kOperatorType<DimValues>,
     &kOperatorType<Elemwise>,
     &kOperatorType<FusedElemwise>,
+    &kOperatorType<Gather>,
+    &kOperatorType<GatherElements>,
+    &kOperatorType<GatherND>,
     &kOperatorType<Input>,
+    &kOperatorType<Iota>,
     &kOperatorType<LayerNorm>,
     &kOperatorType<MatMul>,
+    &kOperatorType<Pad>,
     &kOperatorType<Pooling>,
     &kOperatorType<Reduce>,
     &kOperatorType<Reshape>,
+    &kOperatorType<ScatterElements>,
+    &kOperatorType<ScatterND>,
+    &kOperatorType<Slice>,
     &kOperatorType<Softmax>,
     &kOperatorType<Transpose>,
     &kOperatorType<Truncate>,
-    // clang-format on
 };
 
 }  // namespace

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "dnn/portable/host.h"
+
 namespace graven::dnn::cpu {
 
 Algorithms algorithms() {
@@ -14,8 +16,10 @@ Algorithms algorithms() {
       elemwise_algorithms(),
       layout_algorithms(),
       matmul_algorithms(),
+      movement_algorithms(),
       normalization_algorithms(),
       pooling_algorithms(),
+      portable::cpu_algorithms(),
   });
 }
 

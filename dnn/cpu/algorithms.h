@@ -15,6 +15,7 @@ Algorithms depthwise_algorithms();
 Algorithms elemwise_algorithms();
 Algorithms layout_algorithms();
 Algorithms matmul_algorithms();
+Algorithms movement_algorithms();
 Algorithms normalization_algorithms();
 Algorithms pooling_algorithms();
 Algorithms winograd_algorithms();

@@ -1,5 +1,7 @@
 #include "dnn/reference/algorithms.h"
 
+#include "dnn/portable/host.h"
+
 namespace graven::dnn::reference {
 
 Algorithms algorithms() {
@@ -12,6 +14,7 @@ Algorithms algorithms() {
       normalization_algorithms(),
       pooling_algorithms(),
       reduce_algorithms(),
+      portable::reference_algorithms(),
   });
 }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "importer/converter.h"
+#include "opr/checks.h"
 #include "opr/layout.h"
 #include "opr/source.h"
 
@@ -11,8 +12,21 @@ Vars identity(NodeContext& node) {
   return {node.input(0)};
 }
 
+Tensor floats(Shape shape, const std::vector<double>& values) {
+  return Tensor::of(std::move(shape), std::vector<float>(values.begin(), values.end()));
+}
+
+Tensor constant_value(NodeContext& node) {
+  if (const auto value = node.attribute<double>("value_float")) return floats({}, {*value});
+  if (const auto value = node.attribute<std::vector<double>>("value_floats"))
+    return floats({std::ssize(*value)}, *value);
+  if (const auto value = node.attribute<int64_t>("value_int")) return Tensor::of<int64_t>({}, {*value});
+  if (const auto value = node.attribute<Shape>("value_ints")) return Tensor::of({std::ssize(*value)}, *value);
+  return node.required<Tensor>("value");
+}
+
 Vars constant(NodeContext& node) {
-  return {opr::constant(node.graph(), node.required<Tensor>("value"))};
+  return {opr::constant(node.graph(), constant_value(node))};
 }
 
 Vars shape(NodeContext& node) {
@@ -25,28 +39,12 @@ Vars shape(NodeContext& node) {
   return {opr::dim_values(node.graph(), part, {std::ssize(part)})};
 }
 
-// Of a shape only.
-Vars gather(NodeContext& node) {
-  require(node.input(0).rank() == 1, "only a shape can be indexed");
-  normalize_axis(node.integer("axis", 0), 1);
-  const Dims values = node.dims(0);
-  const Tensor indices = node.constant(1);
-  Dims picked;
-  for (int64_t index : indices.to_vector<int64_t>())
-    picked.push_back(values[normalize_axis(index, values.size())]);
-  return {opr::dim_values(node.graph(), picked, indices.shape(), node.input(0).dtype())};
+Vars size(NodeContext& node) {
+  return {opr::dim_values(node.graph(), {product(node.input(0).shape())}, {})};
 }
 
 Vars concat(NodeContext& node) {
-  const Vars parts = node.inputs();
-  const Var joined = opr::concat(parts, node.required<int64_t>("axis"));
-  Dims values;
-  for (size_t index = 0; index < parts.size(); ++index) {
-    const std::optional<Dims> known = joined.rank() == 1 ? node.known_dims(index) : std::nullopt;
-    if (!known) return {joined};
-    values.insert(values.end(), known->begin(), known->end());
-  }
-  return {opr::dim_values(node.graph(), values, {std::ssize(values)}, joined.dtype())};
+  return {opr::concat(node.inputs(), node.required<int64_t>("axis"))};
 }
 
 Vars reshape(NodeContext& node) {
@@ -72,19 +70,61 @@ Vars unsqueeze(NodeContext& node) {
   return {opr::unsqueeze(node.input(0), node.integers_or_input("axes", 1).value_or(Axes()))};
 }
 
+Vars squeeze(NodeContext& node) {
+  const Var x = node.input(0);
+  Axes axes = node.integers_or_input("axes", 1).value_or(Axes());
+  if (!axes.empty()) return {opr::squeeze(x, axes)};
+  for (int64_t axis : all_axes(x.rank())) {
+    const Dim extent = x.shape()[axis];
+    require(extent == 1 || !may_equal(extent, 1),
+            "without axes, its rank depends on whether '{}' is 1; --shape can fix that", extent);
+    if (extent == 1) axes.push_back(axis);
+  }
+  return {opr::squeeze(x, axes)};
+}
+
 Vars transpose(NodeContext& node) {
   const Axes forward = all_axes(node.input(0).rank());
   return {opr::transpose(node.input(0),
                          node.attribute<Axes>("perm").value_or(Axes(forward.rbegin(), forward.rend())))};
 }
 
+int64_t block_size(NodeContext& node) {
+  opr::require_rank(node.input(0).type(), 4, 4, "the input");
+  const auto block = node.required<int64_t>("blocksize");
+  require(block >= 1, "blocksize is {}", block);
+  return block;
+}
+
+Vars depth_to_space(NodeContext& node) {
+  const Dim block = block_size(node);
+  const Var x = node.input(0);
+  const auto [n, h, w] = std::tie(x.shape()[0], x.shape()[2], x.shape()[3]);
+  const Dim c = floor_div(x.shape()[1], block * block);
+  const Var blocks = node.choice<bool>("mode", {{"DCR", true}, {"CRD", false}})
+                         ? opr::transpose(opr::reshape(x, {n, block, block, c, h, w}), {0, 3, 4, 1, 5, 2})
+                         : opr::transpose(opr::reshape(x, {n, c, block, block, h, w}), {0, 1, 4, 2, 5, 3});
+  return {opr::reshape(blocks, {n, c, h * block, w * block})};
+}
+
+Vars space_to_depth(NodeContext& node) {
+  const Dim block = block_size(node);
+  const Var x = node.input(0);
+  const auto [n, c] = std::tie(x.shape()[0], x.shape()[1]);
+  const Dim h = floor_div(x.shape()[2], block);
+  const Dim w = floor_div(x.shape()[3], block);
+  const Var blocks = opr::transpose(opr::reshape(x, {n, c, h, block, w, block}), {0, 3, 5, 1, 2, 4});
+  return {opr::reshape(blocks, {n, c * block * block, h, w})};
+}
+
 }  // namespace
 
 Converters shape_converters() {
   return {
-      {"Concat", concat}, {"Constant", constant},   {"Flatten", flatten},
-      {"Gather", gather}, {"Identity", identity},   {"Reshape", reshape},
-      {"Shape", shape},   {"Transpose", transpose}, {"Unsqueeze", unsqueeze},
+      {"Concat", concat},   {"Constant", constant},   {"DepthToSpace", depth_to_space},
+      {"Flatten", flatten}, {"Identity", identity},   {"Reshape", reshape},
+      {"Shape", shape},     {"Size", size},           {"SpaceToDepth", space_to_depth},
+      {"Squeeze", squeeze}, {"Transpose", transpose}, {"Unsqueeze", unsqueeze},
   };
 }
 

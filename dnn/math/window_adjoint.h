@@ -1,0 +1,48 @@
+#pragma once
+
+#include "dnn/math/window.h"
+
+// A sliding window seen from its input.
+namespace graven::dnn {
+
+// The output cell whose tap reads this input cell, or -1.
+GRAVEN_HOST_DEVICE inline int64_t reader_of(const WindowAxis& axis, int64_t position, int64_t tap) {
+  const int64_t distance = position - axis.source(0, tap);
+  return distance >= 0 && distance % axis.stride == 0 && distance / axis.stride < axis.out
+             ? distance / axis.stride
+             : -1;
+}
+
+// Calls visit(tap, output cell) for each tap that reads an input cell. Cells count within one sample.
+template <class Visit>
+GRAVEN_HOST_DEVICE void for_each_reader(const WindowGeometry& g, int64_t cell, Visit visit) {
+  const int64_t row = cell / g.width.in;
+  for (int64_t a = 0; a < g.depth.taps; ++a) {
+    const int64_t z = reader_of(g.depth, row / g.height.in, a);
+    for (int64_t b = 0; z >= 0 && b < g.height.taps; ++b) {
+      const int64_t y = reader_of(g.height, row % g.height.in, b);
+      for (int64_t c = 0; y >= 0 && c < g.width.taps; ++c) {
+        const int64_t x = reader_of(g.width, cell % g.width.in, c);
+        if (x >= 0)
+          visit((a * g.height.taps + b) * g.width.taps + c, (z * g.height.out + y) * g.width.out + x);
+      }
+    }
+  }
+}
+
+// An element of an image or filter.
+struct ImageIndex {
+  int64_t sample, channel, cell;
+};
+
+GRAVEN_HOST_DEVICE inline ImageIndex image_index(const WindowGeometry& g, int64_t channels, int64_t cells,
+                                                 int64_t offset) {
+  const ImageStrides strides = g.strides(channels, cells);
+  return {offset / strides.sample, offset / strides.channel % channels, offset / strides.cell % cells};
+}
+
+GRAVEN_HOST_DEVICE inline int64_t offset_of(const ImageStrides& strides, const ImageIndex& index) {
+  return index.sample * strides.sample + index.channel * strides.channel + index.cell * strides.cell;
+}
+
+}  // namespace graven::dnn

@@ -1,0 +1,50 @@
+#include "dnn/geometry.h"
+#include "dnn/portable/recipe.h"
+
+namespace graven::dnn::portable {
+namespace {
+
+Recipe slice(const Problem& problem) {
+  const Shape& steps = problem.param.as<schema::SliceParam>().steps;
+  const TensorDesc& y = problem.outputs[0];
+  Shape strides = contiguous_strides(problem.inputs[0].shape);
+  int64_t start = 0;
+  for (size_t axis = 0; axis < strides.size(); ++axis) {
+    start += problem.dims[axis] * strides[axis];
+    if (y.shape[axis] > 1) strides[axis] *= steps[axis];
+  }
+  return {{{StridedCopy{make_indexer(y.shape, strides, start)}, y.count()}}};
+}
+
+Recipe broadcast(const Problem& problem) {
+  const TensorDesc& y = problem.outputs[0];
+  return {{{StridedCopy{broadcast_indexer(problem.inputs[0].shape, y.shape)}, y.count()}}};
+}
+
+Recipe iota(const Problem& problem) {
+  return {{{Iota{}, problem.outputs[0].count(), 1}}};
+}
+
+// Neighbouring axes without padding become one.
+Recipe pad(const Problem& problem) {
+  const TensorDesc& y = problem.outputs[0];
+  Pad functor{.mode = problem.param.as<schema::PadParam>().mode, .rank = 0};
+  for (size_t axis = 0; axis < y.rank(); ++axis) {
+    const PaddedAxis next{problem.inputs[0].shape[axis], y.shape[axis], problem.dims[axis]};
+    PaddedAxis* last = functor.rank > 0 ? &functor.axes[functor.rank - 1] : nullptr;
+    if (last != nullptr && last->in == last->out && next.in == next.out) {
+      last->in = last->out *= next.in;
+    } else {
+      functor.axes[functor.rank++] = next;
+    }
+  }
+  return {{{functor, y.count(), 30}}};
+}
+
+}  // namespace
+
+Rows movement_rows() {
+  return {{"Slice", slice}, {"Broadcast", broadcast}, {"Iota", iota}, {"Pad", pad}};
+}
+
+}  // namespace graven::dnn::portable

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "dnn/algorithm.h"
+#include "dnn/portable/functors.h"
+#include "dnn/portable/io.h"
+
+// From problems to functors, on the host.
+namespace graven::dnn::portable {
+
+struct Pass {
+  Functor functor;
+  int64_t items;          // May be 0.
+  int64_t item_cost = 8;  // Rough CPU cycles.
+};
+
+// Each pass sees what the earlier ones wrote.
+struct Recipe {
+  std::vector<Pass> passes;
+  int64_t workspace_bytes = 0;
+};
+
+struct Row {
+  std::string_view op;
+  Recipe (*recipe)(const Problem& problem);
+  bool naive = false;  // Whether a kernel made for the device would be many times faster.
+};
+
+using Rows = std::vector<Row>;
+
+const Rows& rows();
+
+// The families, a file each.
+Rows convolution_rows();
+Rows indexing_rows();
+Rows movement_rows();
+
+Recipe recipe_for(const Problem& problem);
+
+// The rows as algorithms of one back end, whose `create` launches the passes of recipe_for(problem).
+Algorithms algorithms(std::string_view name, KernelPtr (*create)(const Problem&));
+
+// Whether Io::Real must be double rather than float.
+bool needs_double(const Problem& problem);
+
+// The types of the operands. `bind` adds their addresses.
+Operands describe_operands(const Problem& problem);
+void bind(Operands& operands, const Call& call);
+
+}  // namespace graven::dnn::portable

@@ -1,0 +1,152 @@
+#include "opr/movement.h"
+
+#include <algorithm>
+
+#include "importer/converter.h"
+#include "importer/symbolic_values.h"
+#include "opr/checks.h"
+#include "opr/layout.h"
+
+namespace graven::importer {
+namespace {
+
+Dims dims_or_attribute(NodeContext& node, std::string_view name, size_t index) {
+  return node.has_input(index) ? node.dims(index) : to_dims(node.required<Shape>(name));
+}
+
+// A bound of a slice, which may count from the end, clamped to [low, high].
+Dim bound(Dim given, Dim extent, Dim low, Dim high) {
+  // Exporters write "no limit" as the extreme of either integer type.
+  if (given == INT32_MAX || provably_at_most(kMaxElements, given)) return high;
+  if (given == INT32_MIN || provably_less(given, -kMaxElements)) return min(low, high);
+  return min(max(given + extent * is_less(given, 0), low), high);
+}
+
+Vars slice(NodeContext& node) {
+  const Var x = node.input(0);
+  const Dims firsts = dims_or_attribute(node, "starts", 1);
+  const Dims ends = dims_or_attribute(node, "ends", 2);
+  const Axes axes =
+      distinct_axes(node.integers_or_input("axes", 3).value_or(all_axes(firsts.size())), x.rank());
+  const Shape strides = node.integers_or_input("steps", 4).value_or(Shape(firsts.size(), 1));
+  require(ends.size() == firsts.size() && axes.size() == firsts.size() && strides.size() == firsts.size(),
+          "starts, ends, axes and steps differ in length");
+  Dims starts(x.rank(), 0);
+  Dims sizes = x.shape();
+  Shape steps(x.rank(), 1);
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Dim extent = x.shape()[axes[i]];
+    const int64_t step = steps[axes[i]] = std::clamp(strides[i], -kMaxElements, kMaxElements);
+    require(step != 0, "a step is 0");
+    const Dim high = step > 0 ? extent : extent - 1;
+    const Dim start = starts[axes[i]] = bound(firsts[i], extent, 0, high);
+    const Dim end = bound(ends[i], extent, step > 0 ? 0 : -1, high);
+    const Dim length = step > 0 ? end - start : start - end;
+    sizes[axes[i]] = ceil_div(length == extent ? extent : max(length, 0), Dim(std::abs(step)));
+  }
+  return {opr::slice(x, starts, sizes, steps)};
+}
+
+Vars split(NodeContext& node) {
+  const Var x = node.input(0);
+  const int64_t axis = normalize_axis(node.integer("axis", 0), x.rank());
+  const Dim extent = x.shape()[axis];
+  const auto count = static_cast<int64_t>(node.output_count());
+  require(count > 0 && node.integer("num_outputs", count) == count,
+          "num_outputs is not the number of outputs");
+  Dims sizes = node.has_input(1) ? node.dims(1) : to_dims(node.integers("split"));
+  const bool is_even = sizes.empty();
+  if (is_even) sizes.assign(count, ceil_div(extent, Dim(count)));
+  require(std::ssize(sizes) == count, "it has {} sizes for {} outputs", sizes.size(), count);
+  Vars parts;
+  Dim start = 0;
+  for (Dim size : sizes) {
+    if (is_even && std::ssize(parts) + 1 == count) size = extent - start;
+    parts.push_back(opr::slice_axis(x, axis, start, size));
+    start = start + size;
+  }
+  require(may_equal(start, extent), "the sizes {} do not add up to {}", sizes, extent);
+  return parts;
+}
+
+Vars expand(NodeContext& node) {
+  const Var x = node.input(0);
+  return {opr::broadcast_to(x, opr::broadcast(x.shape(), node.extents(1)))};
+}
+
+Vars tile(NodeContext& node) {
+  const Var x = node.input(0);
+  const Dims repeats = node.extents(1);
+  require(repeats.size() == x.rank(), "it has {} repeats for {}", repeats.size(), x.type());
+  Dims apart, repeated, merged;
+  for (size_t axis = 0; axis < x.rank(); ++axis) {
+    const Dim extent = x.shape()[axis];
+    if (repeats[axis] != 1) {
+      apart.emplace_back(1);
+      repeated.push_back(repeats[axis]);
+    }
+    apart.push_back(extent);
+    repeated.push_back(extent);
+    merged.push_back(extent * repeats[axis]);
+  }
+  return {opr::reshape(opr::broadcast_to(opr::reshape(x, apart), repeated), merged)};
+}
+
+// A negative amount removes cells, before any are added.
+Var pad_or_crop(Var x, Dims before, Dims after, schema::BorderMode mode = {}, Var value = {}) {
+  Dims starts, sizes;
+  for (size_t axis = 0; axis < x.rank(); ++axis) {
+    starts.push_back(max(-before[axis], 0));
+    sizes.push_back(x.shape()[axis] - starts.back() - max(-after[axis], 0));
+    before[axis] = before[axis] + starts.back();
+    after[axis] = after[axis] + max(-after[axis], 0);
+  }
+  return opr::pad(opr::slice(x, starts, sizes, Shape(x.rank(), 1)), before, after, mode, value);
+}
+
+Vars pad(NodeContext& node) {
+  using enum schema::BorderMode;
+  const Var x = node.input(0);
+  const Dims amounts = dims_or_attribute(node, "pads", 1);
+  const Axes axes = distinct_axes(node.integers_or_input("axes", 3).value_or(all_axes(x.rank())), x.rank());
+  require(amounts.size() == 2 * axes.size(), "it has {} pads for {} axes", amounts.size(), axes.size());
+  Dims before(x.rank(), 0);
+  Dims after(x.rank(), 0);
+  for (size_t i = 0; i < axes.size(); ++i) {
+    before[axes[i]] = amounts[i];
+    after[axes[i]] = amounts[axes.size() + i];
+  }
+  const auto mode = node.choice<schema::BorderMode>(
+      "mode", {{"constant", Constant}, {"reflect", Reflect}, {"edge", Edge}, {"wrap", Wrap}});
+  return {pad_or_crop(x, before, after, mode, node.scalar("value", 2, x, 0))};
+}
+
+Vars center_crop_pad(NodeContext& node) {
+  const Var x = node.input(0);
+  const Dims target = node.extents(1);
+  const Axes axes = distinct_axes(node.attribute<Axes>("axes").value_or(all_axes(x.rank())), x.rank());
+  require(target.size() == axes.size(), "it has {} extents for {} axes", target.size(), axes.size());
+  Dims before(x.rank(), 0);
+  Dims after(x.rank(), 0);
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Dim growth = target[i] - x.shape()[axes[i]];
+    before[axes[i]] = floor_div(max(growth, 0), 2) - floor_div(max(-growth, 0), 2);
+    after[axes[i]] = growth - before[axes[i]];
+  }
+  return {pad_or_crop(x, before, after)};
+}
+
+}  // namespace
+
+Converters movement_converters() {
+  return {
+      {"CenterCropPad", center_crop_pad},
+      {"Expand", expand},
+      {"Pad", pad},
+      {"Slice", slice},
+      {"Split", split},
+      {"Tile", tile},
+  };
+}
+
+}  // namespace graven::importer
