@@ -17,3 +17,16 @@ function(graven_library name)
   target_link_libraries(graven_${name} PUBLIC ${arg_USES})
   target_precompile_headers(graven_${name} REUSE_FROM graven_precompiled)
 endfunction()
+
+# Only -O3 keeps a register tile in registers. The kernels need vectors of a fixed size, which rules out SVE; below
+# AVX2 the portable target serves. Sanitizer builds are slow to compile, and keep one vector target.
+function(graven_simd_sources)
+  set(disabled "HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128")
+  if(GRAVEN_SANITIZE)
+    string(APPEND disabled "|HWY_AVX3")
+  endif()
+  set_source_files_properties(${ARGN} PROPERTIES
+    COMPILE_OPTIONS "-O3;-ffp-contract=off"
+    COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(${disabled})"
+    SKIP_PRECOMPILE_HEADERS ON)
+endfunction()

@@ -19,7 +19,7 @@ constexpr int64_t kLeastTaskWork = 1 << 16;
 Gemm::Gemm(int64_t rows, int64_t columns, int64_t depth, int parallelism)
     : rows_(rows), columns_(columns), depth_(depth) {
   const int64_t budget = cache_sizes().level2 / kFloatBytes * 50 / 100;
-  chunk_depth_ = ceil_div(depth, ceil_div(depth, 512));
+  chunk_depth_ = ceil_div(depth, ceil_div(depth, 1024));
   const int64_t row_tiles = ceil_div(rows, simd::kTileRows);
   const int64_t block_tiles = std::clamp<int64_t>(budget / chunk_depth_ / simd::kTileRows, 1, 40);
   row_blocks_ = ceil_div(row_tiles, block_tiles);

@@ -33,7 +33,7 @@ void convolve(const DepthwiseGroup& arguments) {
         GRAVEN_UNROLL
         for (int cell = 0; cell < kDepthwiseCells; ++cell) {
           const int tap = input - cell * kStride;
-          if (tap >= 0 && tap < kWidth) sums[cell] = hn::MulAdd(x, weights[tap], sums[cell]);
+          if (tap >= 0 && tap < kWidth) add_product(sums[cell], x, weights[tap]);
         }
       }
     }

@@ -33,83 +33,107 @@ struct Strip {
   int64_t ahead_step;
 };
 
+// The register tile.
 template <int kRows, int kVectors>
-HWY_INLINE void accumulate(Vector (&sums)[kRows][kVectors], const float* const (&a)[kRows], int64_t k,
-                           const float* b) {
-  Vector weights[kVectors];
-  GRAVEN_UNROLL
-  for (int v = 0; v < kVectors; ++v) weights[v] = hn::LoadU(kFloats, b + v * kLanes);
-  GRAVEN_UNROLL
-  for (int r = 0; r < kRows; ++r) {
-    const Vector value = splat(a[r][k]);
-    GRAVEN_UNROLL
-    for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(value, weights[v], sums[r][v]);
-  }
-}
+struct Tile {
+  Vector sums[kRows][kVectors];
 
-template <int kRows, int kVectors>
-HWY_NOINLINE void multiply_strip(const GemmBlock& block, Strip& strip) {
-  const int64_t depth = block.depth;
-  const int64_t out_stride = strip.out_stride;
-  const float* ahead = strip.ahead;
-  for (int64_t tile = 0; tile < strip.tiles; ++tile) {
-    const int64_t row = strip.first_row + tile * kRows;
-    Vector sums[kRows][kVectors];
-    GRAVEN_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      const Vector bias = strip.bias != nullptr ? hn::LoadU(kFloats, strip.bias + v * kLanes) : splat(0);
-      GRAVEN_UNROLL
-      for (int r = 0; r < kRows; ++r) sums[r][v] = bias;
-    }
-    const float* fetched = (strip.addend != nullptr ? strip.addend : strip.out) + tile * kRows * out_stride;
+  // Calls visit(sum, address) for each vector of a matrix.
+  template <class T, class Visit>
+  HWY_INLINE void for_each(T* matrix, int64_t stride, Visit visit) {
     GRAVEN_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      for (int64_t i = 0; i < kVectors * kLanes; i += kLineFloats)
-        __builtin_prefetch(fetched + r * out_stride + i);
+      T* row = step(matrix, stride);
+      GRAVEN_UNROLL
+      for (int v = 0; v < kVectors; ++v) visit(sums[r][v], row + v * kLanes);
+    }
+  }
+
+  HWY_INLINE void add_outer_product(const float* const (&a)[kRows], int64_t k, const float* b) {
+    Vector weights[kVectors];
+    GRAVEN_UNROLL
+    for (int v = 0; v < kVectors; ++v) weights[v] = hn::LoadU(kFloats, b + v * kLanes);
+    GRAVEN_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      const Vector value = splat(a[r][k]);
+      GRAVEN_UNROLL
+      for (int v = 0; v < kVectors; ++v) add_product(sums[r][v], value, weights[v]);
+    }
+  }
+
+  // `ends` points past each run, so that one index counts up to zero.
+  HWY_INLINE void add_runs(const float* const (&ends)[kRows], int64_t depth, const float*& b,
+                           const float*& ahead, int64_t ahead_step) {
+    int64_t k = -depth;
+    for (; k <= -kUnroll; k += kUnroll) {
+      __builtin_prefetch(step(ahead, ahead_step), 0, 2);
+      const float* weights = step(b, kUnroll * kPanelWidth);
+      GRAVEN_UNROLL
+      for (int u = 0; u < kUnroll; ++u) add_outer_product(ends, k + u, weights + u * kPanelWidth);
+    }
+    for (; k != 0; step(k, 1)) add_outer_product(ends, k, step(b, kPanelWidth));
+  }
+};
+
+template <int kRows, int kVectors, bool kIndirect>
+HWY_NOINLINE void multiply_strip(const GemmBlock& block, Strip& strip) {
+  static constexpr float kNoBias[kPanelWidth] = {};
+  const float* bias = strip.bias != nullptr ? strip.bias : kNoBias;
+  const bool clamps = block.activation.low != -INFINITY || block.activation.high != INFINITY;
+  const int64_t depth = block.depth;
+  const int64_t a_stride = block.a_stride;
+  const int64_t out_stride = strip.out_stride;
+  const int64_t ahead_step = strip.ahead_step;
+  const float* ahead = strip.ahead;
+  const float* a = kIndirect ? nullptr : block.a + strip.first_row * a_stride + depth;
+  const float* const* a_runs = kIndirect ? block.a_runs + strip.first_row : nullptr;
+  const float* addend = strip.addend;
+  float* out = strip.out;
+
+  for (int64_t left = strip.tiles; left > 0; --left) {
+    Tile<kRows, kVectors> tile;
+    const float* fetched = addend != nullptr ? addend : out;
+    GRAVEN_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      const float* row = step(fetched, out_stride);
+      GRAVEN_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        if (v * kLanes % kLineFloats == 0) __builtin_prefetch(row + v * kLanes);
+        tile.sums[r][v] = r == 0 ? hn::LoadU(kFloats, bias + v * kLanes) : tile.sums[0][v];
+      }
     }
 
     const float* b = strip.b;
-    for (int64_t segment = 0; segment < block.segments; ++segment) {
-      const float* a[kRows];
-      if (block.a_runs != nullptr) {
+    const float* ends[kRows];
+    if constexpr (kIndirect) {
+      const float* const* runs = step(a_runs, kRows);
+      const int64_t to_end = block.a_offset + depth;
+      for (int64_t segment = block.segments; segment > 0; --segment, runs += a_stride) {
         GRAVEN_UNROLL
-        for (int r = 0; r < kRows; ++r)
-          a[r] = block.a_runs[segment * block.a_stride + row + r] + block.a_offset;
-      } else {
-        GRAVEN_UNROLL
-        for (int r = 0; r < kRows; ++r) a[r] = block.a + (row + r) * block.a_stride;
+        for (int r = 0; r < kRows; ++r) ends[r] = runs[r] + to_end;
+        tile.add_runs(ends, depth, b, ahead, ahead_step);
       }
-      int64_t k = 0;
-      for (; k + kUnroll <= depth; k += kUnroll, b += kUnroll * kPanelWidth, ahead += strip.ahead_step) {
-        __builtin_prefetch(ahead, 0, 2);
-        GRAVEN_UNROLL
-        for (int u = 0; u < kUnroll; ++u) accumulate(sums, a, k + u, b + u * kPanelWidth);
-      }
-      _Pragma("GCC unroll 1") for (; k < depth; ++k, b += kPanelWidth) accumulate(sums, a, k, b);
+    } else {
+      GRAVEN_UNROLL
+      for (int r = 0; r < kRows; ++r) ends[r] = step(a, a_stride);
+      tile.add_runs(ends, depth, b, ahead, ahead_step);
     }
 
-    if (strip.addend != nullptr) {
-      GRAVEN_UNROLL
-      for (int r = 0; r < kRows; ++r) {
-        GRAVEN_UNROLL
-        for (int v = 0; v < kVectors; ++v)
-          sums[r][v] += hn::LoadU(kFloats, fetched + r * out_stride + v * kLanes);
-      }
+    if (addend != nullptr) {
+      tile.for_each(step(addend, kRows * out_stride), out_stride,
+                    [](Vector& sum, const float* from)
+                        GRAVEN_INLINE_LAMBDA { sum += hn::LoadU(kFloats, from); });
     }
-    if (block.activation.low != -INFINITY || block.activation.high != INFINITY) {
+    float* result = step(out, kRows * out_stride);
+    if (clamps) {
       const Vector low = splat(block.activation.low);
       const Vector high = splat(block.activation.high);
-      GRAVEN_UNROLL
-      for (int r = 0; r < kRows; ++r) {
-        GRAVEN_UNROLL
-        for (int v = 0; v < kVectors; ++v) sums[r][v] = clamp(sums[r][v], low, high);
-      }
-    }
-    float* out = strip.out + tile * kRows * out_stride;
-    GRAVEN_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      GRAVEN_UNROLL
-      for (int v = 0; v < kVectors; ++v) hn::StoreU(sums[r][v], kFloats, out + r * out_stride + v * kLanes);
+      tile.for_each(result, out_stride, [&](Vector sum, float* to) GRAVEN_INLINE_LAMBDA {
+        hn::StoreU(clamp(sum, low, high), kFloats, to);
+      });
+    } else {
+      tile.for_each(result, out_stride,
+                    [](Vector sum, float* to) GRAVEN_INLINE_LAMBDA { hn::StoreU(sum, kFloats, to); });
     }
   }
   strip.ahead = ahead;
@@ -117,15 +141,16 @@ HWY_NOINLINE void multiply_strip(const GemmBlock& block, Strip& strip) {
 
 using StripFunction = void (*)(const GemmBlock&, Strip&);
 
-template <size_t... kIndex>
+template <bool kIndirect, size_t... kIndex>
 constexpr std::array<StripFunction, sizeof...(kIndex)> strip_functions(std::index_sequence<kIndex...>) {
-  return {&multiply_strip<kIndex / kTileVectors + 1, kIndex % kTileVectors + 1>...};
+  return {&multiply_strip<kIndex / kTileVectors + 1, kIndex % kTileVectors + 1, kIndirect>...};
 }
 
 void run_strip(const GemmBlock& block, Strip& strip, int64_t tile_rows, int64_t width) {
-  static constexpr auto kFunctions =
-      strip_functions(std::make_index_sequence<size_t{kTileRows} * kTileVectors>());
-  const StripFunction function = kFunctions[(tile_rows - 1) * kTileVectors + (width - 1) / kLanes];
+  constexpr auto kShapes = std::make_index_sequence<size_t{kTileRows} * kTileVectors>();
+  static constexpr std::array kFunctions{strip_functions<false>(kShapes), strip_functions<true>(kShapes)};
+  const StripFunction function =
+      kFunctions[block.a_runs != nullptr ? 1 : 0][(tile_rows - 1) * kTileVectors + (width - 1) / kLanes];
   if (width % kLanes == 0) return function(block, strip);
 
   // The last vector is not whole, so each tile goes through a buffer.

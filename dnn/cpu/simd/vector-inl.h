@@ -31,6 +31,26 @@ HWY_INLINE Vector splat(float value) {
   return hn::Set(kFloats, value);
 }
 
+// sum += a * b, in sum's own register. Left the choice among x86's three forms of the instruction, GCC moves
+// accumulators about and spills them, which costs a tenth of the speed.
+HWY_INLINE void add_product(Vector& sum, Vector a, Vector b) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
+// Steps a pointer, hiding the result. Otherwise GCC precomputes every such address, and keeps them on the
+// stack.
+template <class T>
+HWY_INLINE T step(T& pointer, int64_t stride) {
+  const T before = pointer;
+  pointer += stride;
+  asm volatile("" : "+r"(pointer));
+  return before;
+}
+
 // These keep a NaN in `x`. On x86 that is what the instruction does with its second operand.
 HWY_INLINE Vector at_least(Vector x, Vector low) {
   return kIsX86Vector ? hn::Max(low, x) : hn::IfThenElse(x < low, low, x);
