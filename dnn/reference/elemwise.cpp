@@ -47,8 +47,8 @@ KernelPtr elemwise(const Problem& problem) {
     input_at.push_back(broadcast_indexer(input.shape, problem.outputs[0].shape));
   }
   const int64_t count = problem.outputs[0].count();
-  const auto run = [=](const Io& io) {
-    auto* values = static_cast<Value*>(io.call.workspace);
+  return loops(problem, [=](const Io& io) {
+    Value values[kMaxProgramValues];
     for (int64_t position = 0; position < count; ++position) {
       size_t next = 0;
       for (; next < input_at.size(); ++next) {
@@ -64,8 +64,7 @@ KernelPtr elemwise(const Problem& problem) {
       is_float(dtypes.back()) ? io.out().set(position, result.real)
                               : io.out<int64_t>().set(position, result.integer);
     }
-  };
-  return loops(problem, run, std::ssize(dtypes) * sizeof(Value));
+  });
 }
 
 KernelPtr cast(const Problem& problem) {

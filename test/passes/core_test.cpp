@@ -1,0 +1,136 @@
+#include "opr/convolution.h"
+#include "opr/elemwise.h"
+#include "opr/layout.h"
+#include "opr/matmul.h"
+#include "opr/normalization.h"
+#include "opr/pooling.h"
+#include "opr/reduce.h"
+#include "passes/passes.h"
+#include "passes/pipeline.h"
+#include "test/support/fixture.h"
+
+namespace graven::test {
+namespace {
+
+using namespace passes;
+
+struct Image : Fixture {
+  Var conv(Var image) {
+    return opr::convolution(image, weight({4, 4, 3, 3}), {.pad_mode = schema::PadMode::SameUpper});
+  }
+  Var batch_norm(Var image) {
+    return opr::batch_norm({image, weight({4}), weight({4}), weight({4}), weight({4}, 0.1, 2)})[0];
+  }
+
+  // The operators that are left after the passes and constant folding, whose results must not have changed.
+  std::string after(const Vars& outputs, std::initializer_list<GraphPtr (*)(const Graph&)> passes) {
+    GraphPtr rewritten = finish(outputs);
+    for (const auto pass : passes) rewritten = pass(*rewritten);
+    rewritten = fold_constants(*rewritten);
+    check_close(run(rewritten, "cpu"), run(graph));
+    return operators_of(*rewritten);
+  }
+
+  Var x = input({2, 4, 5, 4});
+};
+
+TEST_CASE_METHOD(Image, "dead_code drops unused nodes and keeps unused inputs") {
+  opr::exp(input({3}));
+  const GraphPtr cleaned = dead_code(*finish({opr::relu(x)}));
+  CHECK((cleaned->nodes().size() == 3 && cleaned->inputs().size() == 2));
+  CHECK(run(cleaned) == run(graph));
+}
+
+TEST_CASE_METHOD(Image, "common_subexpressions merges equal weights and commuted operands") {
+  const Tensor w = random({dtype, {4, 4, 3, 3}});
+  const Var a = opr::convolution(x, constant(w));
+  const Var b = opr::convolution(x, constant(Tensor::copy_of(w.desc(), w.bytes())));
+  const Var c = opr::relu(a);
+  CHECK(after({a * c, c * b, a - c, c - b}, {common_subexpressions}) ==
+        "Convolution Elemwise Elemwise Elemwise Elemwise");
+}
+
+TEST_CASE_METHOD(Image, "fold_constants folds, but does not blow a constant up") {
+  SECTION("small") {
+    CHECK(after({x + opr::exp(opr::reshape(weight({2, 2}), {4}))}, {}) == "Elemwise");
+  }
+  SECTION("large") {
+    CHECK(after({weight({200, 1}) * weight({200})}, {}) == "Elemwise");
+  }
+}
+
+TEST_CASE_METHOD(Image, "BatchNorm and scales fold into the weights") {
+  SECTION("convolution") {
+    CHECK(after({(batch_norm(conv(x)) - 1) / 3}, {fold_batch_norm, fold_scale}) == "ConvBias");
+  }
+  SECTION("MatMul") {
+    const Var y = opr::matmul(x, weight({3, 4}), {.transpose_b = true});
+    CHECK(after({weight({3}) * (y + weight({3}))}, {fold_scale}) == "MatMul");
+  }
+  SECTION("not with a second reader") {
+    const Var y = conv(x);
+    CHECK(after({batch_norm(y), y}, {fold_batch_norm, fold_scale}) == "Convolution Elemwise Elemwise");
+  }
+  SECTION("not along another axis of the same extent") {
+    CHECK(after({conv(x) * weight({4})}, {fold_scale}) == "Convolution Elemwise");
+  }
+  SECTION("not from the wrong side") {
+    CHECK(after({2 - conv(x)}, {fold_scale}) == "Convolution Elemwise");
+  }
+}
+
+TEST_CASE_METHOD(Image, "fuse_epilogue takes bias, residual and activation") {
+  SECTION("all three") {
+    CHECK(after({opr::clip(x + (conv(x) + weight({4, 1, 1})), 0, 1)}, {fuse_epilogue}) == "ConvBias");
+  }
+  SECTION("a residual without a bias") {
+    CHECK(after({conv(x) + x}, {fuse_epilogue}) == "ConvBias");
+  }
+  SECTION("nothing after an activation") {
+    CHECK(after({opr::relu(conv(x)) + x}, {fuse_epilogue}) == "ConvBias Elemwise");
+  }
+  SECTION("no residual that broadcasts, either way") {
+    const Var narrow = conv(input({1, 4, 5, 4}));
+    CHECK(after({conv(x) + input({1, 4, 5, 1}), narrow + x}, {fuse_epilogue}) ==
+          "Convolution Convolution Elemwise Elemwise");
+  }
+  SECTION("nothing that is also an output") {
+    const Var y = conv(x);
+    CHECK(after({opr::relu(y), y}, {fuse_epilogue}) == "Convolution Elemwise");
+  }
+}
+
+TEST_CASE_METHOD(Image, "nhwc transposes only at the edges") {
+  const Var a = opr::pooling(conv(x), {.window = {2, 2}});
+  const Var gated = a * opr::sigmoid(opr::mean(a, {2, 3}, true)) + weight({4, 1, 1});
+  const Var y = conv(opr::softmax(opr::concat({gated, a}, 2), 1));
+  CHECK(after({y, opr::sum(a, {2})}, {nhwc, simplify_layout}) ==
+        "Transpose Convolution Pooling Reduce Elemwise Elemwise Elemwise Concat Softmax Convolution "
+        "Transpose Reduce Transpose Reshape");
+}
+
+TEST_CASE_METHOD(Image, "simplify_layout merges transposes and reshapes") {
+  const Var back = opr::transpose(opr::transpose(x, {1, 2, 0, 3}), {2, 0, 1, 3});
+  const Var flat = opr::transpose(opr::reshape(opr::reshape(back, {8, 20}), {1, 160}), {1, 0});
+  CHECK(after({flat}, {simplify_layout}) == "Reshape");
+}
+
+TEST_CASE_METHOD(Image, "any one pass can be left out") {
+  const auto named = [&](const char* name, const std::function<Var()>& build) {
+    const Graph::Scope scope(*graph, {{name}});
+    return build();
+  };
+  const Var a = named("conv", [&] { return conv(x); });
+  const Var b = named("norm", [&] { return batch_norm(a); });
+  finish({opr::mean(named("relu", [&] { return opr::relu(b); }), {2, 3})});
+  for (const std::string& name : pass_names()) check_close(run(optimize(graph, {name}), "cpu"), run(graph));
+  CHECK(operators_of(*optimize(graph, {"nhwc"})) == "ConvBias Reduce");
+  CHECK_REFUSED(optimize(graph, {"nchw"}), "there is no pass 'nchw'");
+
+  const GraphPtr optimized = optimize(graph);
+  const auto fused = std::ranges::find_if(optimized->nodes(), &Node::is<opr::ConvBias>);
+  CHECK(join(fused->origin.names) == "conv, norm, relu");
+}
+
+}  // namespace
+}  // namespace graven::test
