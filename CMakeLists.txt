@@ -29,6 +29,7 @@ endif()
 
 if(GRAVEN_TESTS)
   enable_testing()
+  add_subdirectory(bench)
   add_subdirectory(examples)
   add_subdirectory(test)
 endif()

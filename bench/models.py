@@ -1,0 +1,60 @@
+"""The models that the benchmarks run. They are exported on first use, which needs torch and torchvision."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+ROOT = Path(__file__).resolve().parent.parent
+FOLDER = Path(os.environ.get("GRAVEN_MODELS", ROOT / "build/models"))
+VISION = ["resnet18", "resnet50", "mobilenet_v2", "mobilenet_v3_large", "efficientnet_b0", "vit_b_16"]
+TEXT = "minilm"
+TOKENS = 128
+
+Feeds = dict[str, NDArray[Any]]
+
+
+def export_vision(name: str, path: Path, dynamo: bool) -> None:
+    import torch
+    import torchvision
+
+    torch.manual_seed(0)
+    network = torchvision.models.get_model(name).eval()
+    # Some layers start as zeros, which would hide wrong results and can run faster than real data.
+    for parameter in network.parameters():
+        if parameter.ndim > 1 and not parameter.any():
+            torch.nn.init.normal_(parameter, std=0.02)
+    symbolic: dict[str, Any] = (
+        {"dynamic_shapes": ({0: torch.export.Dim("batch")},)}
+        if dynamo
+        else {"dynamic_axes": {"x": {0: "batch"}}}
+    )
+    torch.onnx.export(
+        network, (torch.randn(2, 3, 224, 224),), path, input_names=["x"], dynamo=dynamo, **symbolic
+    )
+
+
+def onnx_file(name: str, dynamo: bool = False) -> Path:
+    """Of all-MiniLM-L6-v2 as published, or of any torchvision classifier, with seeded weights."""
+    path = FOLDER / f"{name}{'.dynamo' if dynamo else ''}.onnx"
+    if path.exists():
+        return path
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    if name == TEXT:
+        from huggingface_hub import hf_hub_download
+
+        shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
+    else:
+        export_vision(name, path, dynamo)
+    return path
+
+
+def sample_feeds(name: str, batch: int, tokens: int = TOKENS) -> Feeds:
+    random = np.random.default_rng(0)
+    if name != TEXT:
+        return {"x": random.standard_normal((batch, 3, 224, 224), dtype=np.float32)}
+    ids = random.integers(1000, 20000, (batch, tokens))
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
