@@ -21,7 +21,36 @@ Param with_activation(const Param& param, const schema::Activation& activation) 
   return edited;
 }
 
+// The reshape as a MatMul on reshaped rows, if nothing else needs the MatMul that it reads.
+Var hoist_reshape(const Rewriter& rewriter, const Node& reshape) {
+  const Var product = rewriter[reshape.inputs[0]];
+  if (rewriter.use_count(reshape.inputs[0]) != 1 || !is_row_wise(*product.node)) return {};
+  if (reshape.dims.size() < 2 || reshape.dims.back() != product.shape().back()) return {};
+  const Var rows = product.node->inputs[0];
+  Dims shape = reshape.dims;
+  shape.back() = rows.shape().back();
+  return on_rows(*product.node, opr::reshape(rows, shape));
+}
+
 }  // namespace
+
+bool is_row_wise(const Node& node) {
+  const auto* param = node.as<opr::MatMul>();
+  if (param == nullptr || param->transpose_a || node.inputs[1].rank() != 2 || node.inputs.size() > 3)
+    return false;
+  const Dim columns = node.output().shape().back();
+  if (!provably_less(0, columns) || !provably_less(0, node.inputs[0].shape().back())) return false;
+  if (node.inputs.size() == 2) return true;
+  const Dims& bias = node.inputs[2].shape();
+  return !bias.empty() && bias.back() == columns && product(bias) == columns;
+}
+
+Var on_rows(const Node& matmul, Var rows) {
+  Vars inputs = matmul.inputs;
+  inputs[0] = rows;
+  if (inputs.size() > 2) inputs[2] = opr::reshape(inputs[2], {inputs[2].shape().back()});
+  return rows.graph().shallow_copy(matmul, std::move(inputs)).output();
+}
 
 LinearNode::LinearNode(const Node& node, size_t channel_axis, size_t weight_axis)
     : spec_(node), result_(node.output().type()), channel_axis_(channel_axis), weight_axis_(weight_axis) {
@@ -29,9 +58,11 @@ LinearNode::LinearNode(const Node& node, size_t channel_axis, size_t weight_axis
 }
 
 std::optional<LinearNode> LinearNode::feeding(const Rewriter& rewriter, const Node& consumer, size_t index) {
-  const Var input = rewriter[consumer.inputs[index]];
+  const Var original = consumer.inputs[index];
+  if (rewriter.use_count(original) != 1 || !is_float(original.dtype())) return std::nullopt;
+  const Var hoisted = original.node->is<opr::Reshape>() ? hoist_reshape(rewriter, *original.node) : Var();
+  const Var input = hoisted ? hoisted : rewriter[original];
   const Node& node = *input.node;
-  if (rewriter.use_count(consumer.inputs[index]) != 1 || !is_float(input.dtype())) return std::nullopt;
   if (node.is<opr::Convolution>() || node.is<opr::ConvBias>()) {
     const auto& param = node.param.as<schema::ConvolutionParam>();
     if (is_linear(param)) return LinearNode(node, channel_axis(param.format, input.rank()), 0);

@@ -7,10 +7,16 @@
 
 namespace graven::passes {
 
+// Whether the node is a MatMul that does the same to each row of its first input, whatever their arrangement.
+bool is_row_wise(const Node& node);
+// A copy of such a node on other rows.
+Var on_rows(const Node& matmul, Var rows);
+
 // A copy of a convolution or MatMul without an activation, into which the node after it can be moved.
 class LinearNode {
  public:
-  // The node that makes input `index` of `consumer`, if it is of this kind and has no other reader.
+  // The node that makes input `index` of `consumer`, if it is of this kind and has no other reader. A
+  // reshape of a MatMul's rows moves in front of it.
   static std::optional<LinearNode> feeding(const Rewriter& rewriter, const Node& consumer, size_t index);
 
   const TensorType& result() const { return result_; }

@@ -11,8 +11,22 @@ GraphPtr dead_code(const Graph& graph);
 GraphPtr common_subexpressions(const Graph& graph);
 // Computes what depends on constants alone, unless the result would be larger than they are.
 GraphPtr fold_constants(const Graph& graph);
+// Removes arithmetic that does nothing, and replaces costly operations with cheap ones.
+GraphPtr simplify_arithmetic(const Graph& graph);
+// Drops copies that nothing needs, such as a broadcast that its reader would do by itself.
+GraphPtr avoid_copies(const Graph& graph);
 // Finds SiLU, GELU, hard-swish and hard-sigmoid where they are spelled out.
 GraphPtr recognize_activations(const Graph& graph);
+// Finds LayerNorm and RMSNorm where they are spelled out, and moves a scale and a shift into them.
+GraphPtr recognize_layer_norm(const Graph& graph);
+// Finds softmax(q k^T) v, with the scales and masks inside it.
+GraphPtr recognize_attention(const Graph& graph);
+// Lets Attention read q, k and v where they lie, and computes them with one MatMul where it can.
+GraphPtr arrange_attention(const Graph& graph);
+// Moves padding with zeros into the convolution or average pooling after it.
+GraphPtr fold_pad(const Graph& graph);
+// Moves a transpose into the MatMul after it, or past it if another transpose waits there.
+GraphPtr fold_transposes(const Graph& graph);
 // Turns an inference BatchNorm with constant statistics into a scale and a shift.
 GraphPtr fold_batch_norm(const Graph& graph);
 // Moves a constant per-channel scale or shift into the weights and bias before it.
@@ -23,5 +37,7 @@ GraphPtr fuse_epilogue(const Graph& graph);
 GraphPtr nhwc(const Graph& graph);
 // Merges chains of transposes and of reshapes, and makes a view of a transpose that moves nothing.
 GraphPtr simplify_layout(const Graph& graph);
+// Makes one pass over memory of elementwise nodes that feed only each other.
+GraphPtr fuse_elemwise(const Graph& graph);
 
 }  // namespace graven::passes

@@ -10,14 +10,25 @@ namespace {
 constexpr Pass kPipeline[] = {
     {"fold_constants", fold_constants},
     {"common_subexpressions", common_subexpressions},
+    {"avoid_copies", avoid_copies},
     {"recognize_activations", recognize_activations},
+    {"recognize_layer_norm", recognize_layer_norm},
+    {"recognize_attention", recognize_attention},
+    {"simplify_arithmetic", simplify_arithmetic},
+    {"fold_pad", fold_pad},
     {"fold_batch_norm", fold_batch_norm},
     {"fold_scale", fold_scale},
+    // Before attention is arranged, for q, k and v; after it, for its result.
+    {"fold_transposes", fold_transposes},
+    {"arrange_attention", arrange_attention},
+    {"fold_transposes", fold_transposes},
+    {"simplify_layout", simplify_layout},
     {"fuse_epilogue", fuse_epilogue},
     {"nhwc", nhwc},
     {"simplify_layout", simplify_layout},
     // The passes above change weights by building nodes on them.
     {"fold_constants", fold_constants},
+    {"fuse_elemwise", fuse_elemwise},
     {"dead_code", dead_code},
 };
 

@@ -2,13 +2,22 @@
 
 #include "graph/rewriter.h"
 #include "passes/passes.h"
+#include "passes/strided_view.h"
 #include "passes/transposes.h"
 
 namespace graven::passes {
 namespace {
 
-Var merged_reshape(Var x, const Dims& shape) {
-  return opr::reshape(x.node->is<opr::Reshape>() ? x.node->inputs[0] : x, shape);
+// Two transposes with a reshape between them are often one, or none.
+Var merge_across_reshape(Var x) {
+  if (!x.node->is<opr::Transpose>()) return x;
+  const Node& between = *x.node->inputs[0].node;
+  if (!between.is<opr::Reshape>() || !between.inputs[0].node->is<opr::Transpose>()) return x;
+  const StridedView view = StridedView::of_whole(x);
+  const auto permutation = view.as_permutation();
+  if (!permutation) return x;
+  const Var factored = merged_reshape(view.source(), permutation->shape);
+  return merged_reshape(opr::transpose(factored, permutation->order), x.shape());
 }
 
 // Only axes of extent 1 change places.
@@ -26,7 +35,8 @@ GraphPtr simplify_layout(const Graph& graph) {
     const auto* param = node.as<opr::Transpose>();
     if (param == nullptr) return {};
     const Var merged = merged_transpose(inputs[0], param->permutation);
-    if (!merged.node->is<opr::Transpose>() || !moves_nothing(*merged.node)) return merged;
+    if (!merged.node->is<opr::Transpose>() || !moves_nothing(*merged.node))
+      return merge_across_reshape(merged);
     return merged_reshape(merged.node->inputs[0], merged.shape());
   });
 }

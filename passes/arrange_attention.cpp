@@ -1,0 +1,117 @@
+#include <algorithm>
+
+#include "graph/rewriter.h"
+#include "opr/attention.h"
+#include "opr/matmul.h"
+#include "opr/source.h"
+#include "passes/linear_node.h"
+#include "passes/passes.h"
+#include "passes/strided_view.h"
+#include "passes/transposes.h"
+
+namespace graven::passes {
+namespace {
+
+using schema::AttentionLayout;
+using Views = std::vector<StridedView>;
+
+Axes other_layout() {
+  return {0, 2, 1, 3};
+}
+
+// Of q in a tensor (batch, sequence, parts, heads, size).
+Dims strides_among(int64_t parts, const Dims& q) {
+  return {q[1] * q[2] * q[3] * parts, q[2] * q[3] * parts, q[3], 1};
+}
+
+// The one tensor that q, k and v are cut from, if it is laid out as Attention wants it.
+Var common_source(const Views& views, const Dims& q) {
+  for (int64_t part = 0; part < 3; ++part) {
+    if (views[part].source() != views[0].source()) return {};
+    if (!views[part].lies_at(q[2] * q[3] * part, strides_among(3, q))) return {};
+  }
+  return product(views[0].source().shape()) == product(q) * 3 ? views[0].source() : Var();
+}
+
+// Whether the reshapes and transposes that end in `operand`, and the node before them, feed nothing else.
+bool is_private(const Rewriter& rewriter, Var operand) {
+  for (; rewriter.use_count(operand) == 1; operand = operand.node->inputs[0]) {
+    if (!operand.node->is<opr::Reshape>() && !operand.node->is<opr::Transpose>()) return true;
+  }
+  return false;
+}
+
+// One MatMul in place of three that project the same rows.
+Var merged_projections(Rewriter& rewriter, const Views& views, const Dims& q) {
+  const Node& first = *views[0].source().node;
+  std::vector<const Node*> projections;
+  for (const StridedView& view : views) {
+    const Node& node = *view.source().node;
+    if (!is_row_wise(node) || node.inputs[0] != first.inputs[0] || node.param != first.param) return {};
+    if (!std::all_of(node.inputs.begin() + 1, node.inputs.end(),
+                     [](Var input) { return input.node->foldable; }))
+      return {};
+    if (node.output().shape().back() != q[2] * q[3] || product(node.output().shape()) != product(q))
+      return {};
+    if (!view.lies_at(0, strides_among(1, q))) return {};
+    projections.push_back(&node);
+  }
+  const Dim columns = first.output().shape().back();
+  const Var zeros =
+      opr::constant(rewriter.graph(), Tensor::filled({first.output().dtype(), {columns.value()}}, 0));
+  const Graph::Scope scope(rewriter.graph(), rewriter.origin_with(projections));
+  Vars weights;
+  Vars biases;
+  for (const Node* node : projections) {
+    weights.push_back(node->inputs[1]);
+    biases.push_back(node->inputs.size() > 2 ? opr::reshape(node->inputs[2], {columns}) : zeros);
+  }
+  const auto& param = *first.as<opr::MatMul>();
+  return apply<opr::MatMul>(
+      param, {first.inputs[0], opr::concat(weights, param.transpose_b ? 0 : 1), opr::concat(biases, 0)});
+}
+
+// The operands and the result are SequenceFirst.
+Var packed_attention(Rewriter& rewriter, const Node& node, Vars inputs) {
+  const Dims q = inputs[0].shape();
+  if (inputs[1].shape() != q || inputs[2].shape() != q) return {};
+  const Views views{StridedView::of(inputs[0]), StridedView::of(inputs[1]), StridedView::of(inputs[2])};
+  Var packed = common_source(views, q);
+  if (!packed && std::all_of(node.inputs.begin(), node.inputs.begin() + 3,
+                             [&](Var x) { return is_private(rewriter, x); })) {
+    packed = merged_projections(rewriter, views, q);
+  }
+  if (!packed) return {};
+  inputs.erase(inputs.begin(), inputs.begin() + 2);
+  inputs[0] = opr::reshape(packed, {q[0], q[1], 3, q[2], q[3]});
+  opr::Attention::Param param = *node.as<opr::Attention>();
+  param.layout = AttentionLayout::SequenceFirst;
+  return opr::attention(inputs, param);
+}
+
+int64_t transposes_needed(const Vars& inputs) {
+  return std::count_if(inputs.begin(), inputs.begin() + 3,
+                       [](Var x) { return !StridedView::of_whole(x).keeps_order(); });
+}
+
+}  // namespace
+
+GraphPtr arrange_attention(const Graph& graph) {
+  return rewrite(graph, [](Rewriter& rewriter, const Node& node, const Vars& inputs) -> Replacement {
+    if (!node.is<opr::Attention>() || inputs.size() < 3) return {};
+    opr::Attention::Param param = *node.as<opr::Attention>();
+    if (param.layout == AttentionLayout::SequenceFirst) return packed_attention(rewriter, node, inputs);
+
+    Vars swapped = inputs;
+    for (Var& operand : std::span(swapped).first(3)) operand = merged_transpose(operand, other_layout());
+    Var y = packed_attention(rewriter, node, swapped);
+    // A tie goes to SequenceFirst, since a projection usually follows.
+    if (!y && transposes_needed(swapped) <= transposes_needed(inputs)) {
+      param.layout = AttentionLayout::SequenceFirst;
+      y = opr::attention(swapped, param);
+    }
+    return y ? opr::transpose(y, other_layout()) : y;
+  });
+}
+
+}  // namespace graven::passes

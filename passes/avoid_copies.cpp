@@ -1,0 +1,62 @@
+#include "graph/rewriter.h"
+#include "opr/elemwise.h"
+#include "opr/indexing.h"
+#include "opr/layout.h"
+#include "opr/movement.h"
+#include "passes/passes.h"
+
+namespace graven::passes {
+namespace {
+
+// Whether the inputs provably give the shape, so that no check at run time is lost either.
+bool give_shape(const Vars& inputs, const Dims& shape) {
+  std::vector<bool> given(shape.size());
+  size_t rank = 0;
+  for (Var input : inputs) {
+    rank = std::max(rank, input.rank());
+    for (size_t axis = shape.size() - input.rank(); Dim extent : input.shape()) {
+      if (extent != 1 && extent != shape[axis]) return false;
+      if (extent == shape[axis]) given[axis] = true;
+      ++axis;
+    }
+  }
+  return rank == shape.size() && std::ranges::count(given, false) == 0;
+}
+
+Var read_unbroadcast(const Node& node, Vars inputs) {
+  for (Var& input : inputs) {
+    if (!input.node->is<opr::Broadcast>()) continue;
+    const Var broadcast = std::exchange(input, input.node->inputs[0]);
+    if (!give_shape(inputs, node.output().shape())) input = broadcast;
+  }
+  return inputs[0].graph().shallow_copy(node, inputs).output();
+}
+
+// A slice reads no indices, and other passes can see through it.
+Var gather_as_slice(const Node& node, Var x, Var indices) {
+  if (!indices.constant() || indices.constant().count() != 1) return {};
+  const int64_t axis = normalize_axis(node.as<opr::Gather>()->axis, x.rank());
+  const Dim extent = x.shape()[axis];
+  const int64_t index = indices.constant().to_vector<int64_t>()[0];
+  if (!provably_less(index, extent) || !provably_at_most(-extent, index)) return {};
+  return opr::reshape(opr::slice_axis(x, axis, index < 0 ? extent + index : index, 1), node.output().shape());
+}
+
+Var without_empty_parts(const Node& node, Vars parts) {
+  const int64_t axis = normalize_axis(node.as<opr::Concat>()->axis, parts[0].rank());
+  std::erase_if(parts, [&](Var part) { return part.shape()[axis] == 0; });
+  return parts.size() == 1 && parts[0].type() == node.output().type() ? parts[0] : Var();
+}
+
+}  // namespace
+
+GraphPtr avoid_copies(const Graph& graph) {
+  return rewrite(graph, [](Rewriter&, const Node& node, const Vars& inputs) -> Replacement {
+    if (node.is<opr::Elemwise>()) return read_unbroadcast(node, inputs);
+    if (node.is<opr::Gather>()) return gather_as_slice(node, inputs[0], inputs[1]);
+    if (node.is<opr::Concat>()) return without_empty_parts(node, inputs);
+    return {};
+  });
+}
+
+}  // namespace graven::passes

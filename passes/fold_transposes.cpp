@@ -1,0 +1,57 @@
+#include <algorithm>
+
+#include "graph/rewriter.h"
+#include "opr/matmul.h"
+#include "passes/linear_node.h"
+#include "passes/passes.h"
+#include "passes/strided_view.h"
+#include "passes/transposes.h"
+
+namespace graven::passes {
+namespace {
+
+// Whether nothing but a transpose reads the variable, perhaps after reshapes.
+bool ends_in_transpose(const Rewriter& rewriter, Var var) {
+  while (rewriter.use_count(var) == 1 && !rewriter.readers(var).empty()) {
+    const Node& reader = *rewriter.readers(var)[0];
+    if (!reader.is<opr::Reshape>()) return reader.is<opr::Transpose>();
+    var = reader.output();
+  }
+  return false;
+}
+
+// Multiplies the rows in the order in which they are stored, and reorders the results.
+Var multiply_first(const Node& matmul) {
+  const Var rows = matmul.inputs[0];
+  const StridedView view = StridedView::of_whole(rows);
+  const auto permutation = view.as_permutation();
+  if (!permutation || std::ranges::is_sorted(permutation->order)) return {};
+  const auto& [shape, order] = *permutation;
+  if (order.back() + 1 != order.size() || shape.back() != rows.shape().back()) return {};
+  const Var products = on_rows(matmul, merged_reshape(view.source(), shape));
+  return opr::reshape(opr::transpose(products, order), matmul.output().shape());
+}
+
+bool take_transposition(Var& operand) {
+  const auto* param = operand.node->as<opr::Transpose>();
+  if (param == nullptr || param->permutation != matrix_transposition(operand.rank())) return false;
+  operand = operand.node->inputs[0];
+  return true;
+}
+
+}  // namespace
+
+GraphPtr fold_transposes(const Graph& graph) {
+  return rewrite(graph, [](Rewriter& rewriter, const Node& node, Vars inputs) -> Replacement {
+    if (!node.is<opr::MatMul>()) return {};
+    opr::MatMul::Param param = *node.as<opr::MatMul>();
+    param.transpose_a = param.transpose_a != take_transposition(inputs[0]);
+    param.transpose_b = param.transpose_b != take_transposition(inputs[1]);
+    const Var product = apply<opr::MatMul>(param, inputs);
+    const bool sinks = is_row_wise(*product.node) && ends_in_transpose(rewriter, node.output());
+    const Var sunk = sinks ? multiply_first(*product.node) : Var();
+    return sunk ? sunk : product;
+  });
+}
+
+}  // namespace graven::passes

@@ -1,0 +1,191 @@
+// Matches on the source graph, from the product with v backwards.
+#include <algorithm>
+
+#include "graph/rewriter.h"
+#include "opr/attention.h"
+#include "opr/elemwise.h"
+#include "opr/matmul.h"
+#include "opr/normalization.h"
+#include "passes/formula.h"
+#include "passes/passes.h"
+#include "passes/strided_view.h"
+#include "passes/transposes.h"
+
+namespace graven::passes {
+namespace {
+
+using enum ElemwiseMode;
+
+constexpr int kMaxDepth = 8;
+
+bool is_plain_matmul(const Node& node) {
+  const auto* param = node.as<opr::MatMul>();
+  return param != nullptr && node.inputs.size() == 2 && !param->transpose_a &&
+         param->activation.kind() == schema::ActivationKind::Identity;
+}
+
+// Whether the node is a reshape that only regroups the axes before the matrices.
+bool regroups_matrices(const Node& node) {
+  return node.is<opr::Reshape>() && node.dims.size() >= 2 && node.inputs[0].rank() >= 2 &&
+         std::ranges::equal(std::span(node.dims).last(2), std::span(node.inputs[0].shape()).last(2)) &&
+         product(node.dims) == product(node.inputs[0].shape());
+}
+
+// Adding a finite score to it changes nothing, so choosing it is the same as adding it.
+bool hides_any_score(Var fill) {
+  const double limit = fill.dtype() == DType::Float16 ? -INFINITY : -1e30;
+  return scalar_of(fill).value_or(0) <= limit;
+}
+
+struct Scaled {
+  Var var;
+  double factor = 1;
+};
+
+// Splits off a positive scalar factor.
+std::optional<Scaled> as_scaled(Var var) {
+  if (!is_elemwise(var, Multiply) && !is_elemwise(var, Divide)) return std::nullopt;
+  for (Var x : var.node->inputs) {
+    if (x.type() != var.type() || scalar_of(x)) continue;
+    const double factor = Formula::of(var, x).value_or(0).coefficient(1);
+    if (factor > 0 && computes(var, factor * Formula::x(), x)) return Scaled{x, factor};
+  }
+  return std::nullopt;
+}
+
+// scale * product + the sum of the biases.
+struct Scores {
+  const Node* product = nullptr;
+  double scale = 1;
+  Vars biases;  // In the new graph, each with the rank of the scores that it met.
+  Dims heads;   // The batch and the head count, if the scores have these two axes anywhere.
+};
+
+class Matcher {
+ public:
+  explicit Matcher(Rewriter& rewriter) : rewriter_(rewriter) {}
+
+  Var match(const Node& result) {
+    if (!is_plain_matmul(result) || result.as<opr::MatMul>()->transpose_b) return {};
+    Var weights = result.inputs[0];
+    while (is_private(weights) && regroups_matrices(*weights.node)) weights = weights.node->inputs[0];
+    const auto* softmax = weights.node->as<opr::Softmax>();
+    if (softmax == nullptr || softmax->log || !is_private(weights)) return {};
+    if (normalize_axis(softmax->axis, weights.rank()) + 1 != weights.rank()) return {};
+    std::optional<Scores> scores = match_scores(weights.node->inputs[0], kMaxDepth);
+    return scores ? build(*scores, result, *weights.node) : Var();
+  }
+
+ private:
+  bool is_private(Var var) const { return rewriter_.use_count(var) == 1; }
+
+  std::optional<Scores> match_scores(Var var, int depth) {
+    if (depth == 0 || !is_private(var) || var.rank() < 2 || var.rank() > 4) return std::nullopt;
+    std::optional<Scores> scores = match_step(var, depth - 1);
+    if (!scores || var.rank() != 4) return scores;
+    const Dims heads(var.shape().begin(), var.shape().begin() + 2);
+    if (!scores->heads.empty() && scores->heads != heads) return std::nullopt;
+    scores->heads = heads;
+    return scores;
+  }
+
+  std::optional<Scores> match_step(Var var, int depth) {
+    const Vars& inputs = var.node->inputs;
+    if (is_plain_matmul(*var.node)) return Scores{var.node};
+    if (regroups_matrices(*var.node)) return match_scores(inputs[0], depth);
+    if (const std::optional<Scaled> scaled = as_scaled(var)) {
+      std::optional<Scores> scores = match_scores(scaled->var, depth);
+      if (!scores) return std::nullopt;
+      scores->scale *= scaled->factor;
+      for (Var& bias : scores->biases) bias = bias * scaled->factor;
+      return scores;
+    }
+    const bool chooses = is_elemwise(var, Where);
+    if (!chooses && !is_elemwise(var, Add)) return std::nullopt;
+    for (size_t side : {0, 1}) {
+      const Var inner = inputs[side + (chooses ? 1 : 0)];
+      const Var other = inputs[1 - side + (chooses ? 1 : 0)];
+      if (!is_unbroadcast(inner, var) || (chooses && !hides_any_score(other))) continue;
+      std::optional<Scores> scores = match_scores(inner, depth);
+      if (!scores) continue;
+      Var bias = rewriter_[other];
+      if (chooses) {
+        const Var zero = opr::scalar_like(bias, 0);
+        bias = opr::where(rewriter_[inputs[0]], side == 0 ? zero : bias, side == 0 ? bias : zero);
+      }
+      scores->biases.push_back(opr::with_rank(bias, var.rank()));
+      return scores;
+    }
+    return std::nullopt;
+  }
+
+  static bool is_unbroadcast(Var operand, Var result) { return operand.shape() == result.shape(); }
+
+  // q or k in the new graph, without the scalar factors among the reshapes and transposes that make it.
+  Scaled unscaled(Var var, int depth = kMaxDepth) {
+    const Node& node = *var.node;
+    if (depth == 0 || !is_private(var)) return {rewriter_[var]};
+    if (const std::optional<Scaled> outer = as_scaled(var)) {
+      const Scaled inner = unscaled(outer->var, depth - 1);
+      return {inner.var, inner.factor * outer->factor};
+    }
+    if (!node.is<opr::Reshape>() && !node.is<opr::Transpose>()) return {rewriter_[var]};
+    const Scaled inner = unscaled(node.inputs[0], depth - 1);
+    return {rewriter_.graph().shallow_copy(node, {inner.var}).output(), inner.factor};
+  }
+
+  // Exporters often make one axis of batch and heads. The way q is read tells them apart.
+  static Dims split_heads(Var q) {
+    if (q.rank() != 3) return {1, 1};
+    const Dims factors = StridedView::of(q).factors_of(0);
+    const Dim heads = !factors.empty() && provably_less(0, factors.back()) ? factors.back() : 1;
+    return {floor_div(q.shape()[0], heads), heads};
+  }
+
+  // As (batch, heads, rows, columns), where either of the first two may be 1 if `broadcasts`.
+  static Var with_heads(Var x, const Dims& heads, bool broadcasts = false) {
+    if (x.rank() == 4)
+      return broadcasts || std::ranges::equal(std::span(x.shape()).first(2), heads) ? x : Var();
+    if (x.rank() > 4) return {};
+    const Dim matrices = x.rank() == 3 ? x.shape()[0] : 1;
+    if (matrices == product(heads))
+      return opr::reshape(x, {heads[0], heads[1], x.shape().end()[-2], x.shape().back()});
+    return broadcasts && matrices == 1 ? opr::with_rank(x, 4) : Var();
+  }
+
+  Var build(const Scores& scores, const Node& result, const Node& softmax) {
+    const Scaled q = unscaled(scores.product->inputs[0]);
+    Scaled k = unscaled(scores.product->inputs[1]);
+    if (!scores.product->as<opr::MatMul>()->transpose_b)
+      k.var = merged_transpose(k.var, matrix_transposition(k.var.rank()));
+    const Dims heads = scores.heads.empty() ? split_heads(q.var) : scores.heads;
+    Vars inputs{with_heads(q.var, heads), with_heads(k.var, heads),
+                with_heads(rewriter_[result.inputs[1]], heads)};
+    if (std::ranges::count(inputs, Var()) != 0 || !with_heads(rewriter_[result.inputs[0]], heads)) return {};
+    if (result.inputs[0].rank() != result.inputs[1].rank()) return {};
+    for (Var bias : scores.biases) {
+      bias = with_heads(bias, heads, true);
+      if (!bias) return {};
+      if (inputs.size() == 4) bias = inputs.back() + bias;
+      inputs.resize(4);
+      inputs[3] = bias;
+    }
+    if (!provably_less(0, heads[1])) return {};
+    const Graph::Scope scope(rewriter_.graph(), rewriter_.origin_with(std::array{scores.product, &softmax}));
+    const double scale = scores.scale * q.factor * k.factor;
+    const Var y = opr::attention(inputs, {.layout = schema::AttentionLayout::HeadsFirst, .scale = scale});
+    return opr::reshape(y, result.output().shape());
+  }
+
+  Rewriter& rewriter_;
+};
+
+}  // namespace
+
+GraphPtr recognize_attention(const Graph& graph) {
+  return rewrite(graph, [](Rewriter& rewriter, const Node& node, const Vars&) -> Replacement {
+    return Matcher(rewriter).match(node);
+  });
+}
+
+}  // namespace graven::passes

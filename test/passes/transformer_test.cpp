@@ -1,0 +1,176 @@
+#include "opr/elemwise.h"
+#include "opr/layout.h"
+#include "opr/matmul.h"
+#include "opr/movement.h"
+#include "opr/normalization.h"
+#include "opr/reduce.h"
+#include "test/support/rewrites.h"
+
+namespace graven::test {
+namespace {
+
+using enum ElemwiseMode;
+using opr::elemwise, opr::matmul, opr::reshape, opr::transpose;
+
+constexpr int64_t kHeads = 3, kSize = 4, kWidth = kHeads * kSize;
+
+Var tokens(Fixture& f) {
+  return f.input_of(f.random({DType::Float32, {2, 5, kWidth}}),
+                    Dims{Dim::symbol("batch"), Dim::symbol("length"), kWidth});
+}
+
+Var linear(Fixture& f, Var x, int64_t columns = kWidth) {
+  const Var product = matmul(x, f.weight({x.shape().back().value(), columns}));
+  return f.weight({columns}) + product;
+}
+
+Var variance(Var x, int64_t axis = -1) {
+  return opr::mean(elemwise(Power, {x, 2}), {axis}, true) + 1e-3;
+}
+
+Var layer_norm(Fixture& f, Var x) {
+  const Var centered = x - opr::mean(x, {-1}, true);
+  return centered / opr::sqrt(variance(centered)) * f.weight({kWidth}) + f.weight({1, 1, kWidth});
+}
+
+Var heads_of(Var x) {
+  return transpose(reshape(x, {x.shape()[0], x.shape()[1], kHeads, kSize}), {0, 2, 1, 3});
+}
+
+Var scores_of(Var q, Var k) {
+  return matmul(q, transpose(k, {0, 1, 3, 2}));
+}
+
+Var joined(Var heads, Var like) {
+  return reshape(transpose(heads, {0, 2, 1, 3}), like.shape());
+}
+
+// As BERT is exported.
+Vars separate_projections(Fixture& f) {
+  const Var x = tokens(f);
+  const Var mask =
+      f.input_of(f.random({DType::Float32, {2, 1, 1, 5}}), Dims{x.shape()[0], 1, 1, x.shape()[1]});
+  const Var scores =
+      scores_of(heads_of(linear(f, x)), heads_of(matmul(x, f.weight({kWidth, kWidth})))) / 2 + mask;
+  const Var y = layer_norm(f, linear(f, joined(matmul(opr::softmax(scores), heads_of(linear(f, x))), x)) + x);
+  const Var wide = linear(f, y, 20);
+  return {linear(f, wide * (elemwise(Erf, {wide / 1.4142135F}) + 1) * 0.5) + y};
+}
+
+// As torch.nn.MultiheadAttention is exported: the sequence first, and batch and heads as one axis.
+Vars sequence_first(Fixture& f, Var x) {
+  const Dim batch = x.shape()[0];
+  const Dim length = x.shape()[1];
+  const Var qkv =
+      transpose(reshape(linear(f, transpose(x, {1, 0, 2}), 3 * kWidth), {1, length, batch, 3, kWidth}),
+                {3, 1, 2, 0, 4});
+  const auto part = [&](int64_t index) {
+    return transpose(reshape(opr::slice_axis(qkv, 0, index, 1), {length, -1, kSize}), {1, 0, 2});
+  };
+  const Var weights = opr::softmax(matmul(part(0) * 0.7, transpose(part(1) * 0.6, {0, 2, 1})));
+  const Var rows = reshape(transpose(matmul(weights, part(2)), {1, 0, 2}), {-1, kWidth});
+  return {transpose(reshape(linear(f, rows), {length, batch, kWidth}), {1, 0, 2}) + x};
+}
+
+// As GPT-2 is exported, with q, k and v cut from one projection at these places.
+RewriteCase masked(const std::string& name, const Shape& order, double fill, const std::string& steps) {
+  const auto build = [=](Fixture& f) {
+    const Var x = f.input({2, 5, kWidth});
+    const Var qkv = linear(f, x, 3 * kWidth);
+    const auto part = [&](size_t index) {
+      return heads_of(opr::slice_axis(qkv, 2, order[index] * kWidth, kWidth));
+    };
+    const Var positions = opr::iota(*f.graph, 5);
+    const Var visible = elemwise(LessEqual, {positions, reshape(positions, {5, 1})});
+    return Vars{joined(
+        matmul(opr::softmax(opr::where(visible, scores_of(part(0), part(1)), fill) * 0.5), part(2)), x)};
+  };
+  return {name, build, steps};
+}
+
+template <class Finish>
+RewriteCase on_heads(const std::string& name, Finish finish, const std::string& steps) {
+  const auto build = [=](Fixture& f) {
+    const Var q = f.input({2, 3, 5, 4});
+    const Var scores = scores_of(q, f.input({2, 3, 7, 4}));
+    return finish(f, scores, f.input({2, 3, 7, 6}));
+  };
+  return {name, build, steps};
+}
+
+TEST_CASE("a transformer layer comes out without copies") {
+  check_rewrites({
+      {"BERT", separate_projections, "MatMul Attention MatMul LayerNorm MatMul MatMul"},
+      {"ViT", [](Fixture& f) { return sequence_first(f, tokens(f)); }, "MatMul Attention MatMul"},
+      {"ViT, one image", [](Fixture& f) { return sequence_first(f, f.input({1, 5, kWidth})); },
+       "MatMul Attention MatMul"},
+      {"ViT, four images", [](Fixture& f) { return sequence_first(f, f.input({4, 4, kWidth})); },
+       "MatMul Attention MatMul"},
+      masked("GPT-2", {0, 1, 2}, -3e38, "MatMul Attention"),
+      masked("k before q", {1, 0, 2}, -INFINITY, "MatMul Slice Slice Slice Attention"),
+  });
+}
+
+TEST_CASE("only attention becomes Attention") {
+  using opr::softmax;
+  check_rewrites({
+      on_heads(
+          "other keys than queries",
+          [](Fixture& f, Var s, Var v) { return Vars{matmul(softmax((f.input({5, 7}) + s) * 2), v)}; },
+          "Multiply Attention"),
+      on_heads(
+          "over the queries", [](Fixture&, Var s, Var v) { return Vars{matmul(softmax(s, 2), v)}; },
+          "MatMul Softmax MatMul"),
+      on_heads(
+          "the weights are an output",
+          [](Fixture&, Var s, Var v) { return Vars{matmul(softmax(s), v), softmax(s)}; },
+          "MatMul Softmax MatMul"),
+      on_heads(
+          "a fill that leaves a share",
+          [](Fixture& f, Var s, Var v) {
+            return Vars{matmul(softmax(opr::where(f.constant(f.random({DType::Bool, {7}})), s, -2)), v)};
+          },
+          "MatMul Where Softmax MatMul"),
+      on_heads(
+          "values that add a batch",
+          [](Fixture& f, Var s, Var) { return Vars{matmul(softmax(s), f.input({2, 2, 3, 7, 6}))}; },
+          "MatMul Softmax MatMul"),
+  });
+}
+
+TEST_CASE("normalization is recognized over trailing axes") {
+  check_rewrites({
+      {"layer", [](Fixture& f) { return Vars{layer_norm(f, tokens(f))}; }, "LayerNorm"},
+      {"rms",
+       [](Fixture& f) {
+         const Var x = tokens(f);
+         return Vars{f.weight({kWidth}) * (x * (1 / opr::sqrt(variance(x))))};
+       },
+       "LayerNorm"},
+      {"a scale per row",
+       [](Fixture& f) {
+         const Var x = f.input({4, 4});
+         return Vars{x * elemwise(Power, {variance(x), -0.5}) * f.weight({4, 1})};
+       },
+       "LayerNorm Multiply"},
+      {"a leading axis",
+       [](Fixture& f) {
+         const Var x = f.input({4, 4});
+         return Vars{x / opr::sqrt(variance(x, 0))};
+       },
+       "Multiply Reduce FusedElemwise Divide"},
+  });
+}
+
+TEST_CASE("an epilogue crosses a reshape of the rows alone") {
+  const auto reshaped = [](const Dims& shape) {
+    return [=](Fixture& f) {
+      return Vars{opr::relu(reshape(linear(f, f.input({6, 5}), 4), shape) + f.input(*to_shape(shape)))};
+    };
+  };
+  check_rewrites(
+      {{"rows", reshaped({2, 3, 4}), "MatMul"}, {"columns", reshaped({4, 6}), "MatMul FusedElemwise"}});
+}
+
+}  // namespace
+}  // namespace graven::test
