@@ -2,15 +2,20 @@
 
 #include "cli/values.h"
 #include "compiler/npy.h"
+#include "importer/import.h"
 #include "runtime/context.h"
 
 namespace graven::cli {
 
 void run_command(const Arguments& arguments) {
   const runtime::ModelPtr model = open_model(arguments);
-  const std::map<std::string, Tensor> inputs = read_tensors(arguments.inputs);
+  std::map<std::string, Tensor> inputs = read_tensors(arguments.inputs);
   runtime::Context context(model);
-  for (const auto& [name, value] : inputs) context.set_input(model->input_index(name), value);
+  for (auto& [name, value] : inputs) {
+    const size_t index = model->input_index(name);
+    value = importer::narrowed_for_input(name, model->graph().inputs()[index].dtype(), value);
+    context.set_input(index, value);
+  }
   context.run();
 
   std::error_code error;

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "base/file.h"
+#include "importer/file_kinds.h"
 #include "importer/graven_onnx.pb.h"
 
 namespace graven::importer {
@@ -16,6 +17,25 @@ bool is_standard(const std::string& domain) {
   return domain.empty() || domain == "ai.onnx";
 }
 
+template <class Opsets>
+int64_t standard_opset(const Opsets& opsets, int64_t fallback) {
+  const auto found = std::ranges::find_if(opsets, is_standard, &proto::OperatorSetIdProto::domain);
+  return found == opsets.end() ? fallback : found->version();
+}
+
+// Tools write these for an extent that they know nothing about, so two of them need not be equal.
+bool is_placeholder(const std::string& name) {
+  return name.empty() || name == "?" || name == "-1" || name == "None";
+}
+
+uint64_t parse_count(const std::string& text) {
+  uint64_t count = 0;
+  const char* end = text.data() + text.size();
+  const auto [rest, error] = std::from_chars(text.data(), end, count);
+  require(error == std::errc() && rest == end, "its offset or length '{}' is not a number", text);
+  return count;
+}
+
 class Reader {
  public:
   explicit Reader(const std::string& path) : folder_(fs::absolute(path).parent_path()) {
@@ -23,14 +43,19 @@ class Reader {
     require(!file.bytes().empty(), "'{}' is empty", path);
     const bool parsed = file.bytes().size() < INT32_MAX &&
                         model_->ParseFromArray(file.bytes().data(), static_cast<int>(file.bytes().size()));
-    require(parsed && model_->has_graph() && model_->opset_import_size() > 0,
-            "'{}' is not an ONNX model, or is cut short", path);
+    if (parsed && model_->has_graph() && model_->opset_import_size() > 0) return;
+    const std::string_view kind = kind_of_file(file.text());
+    require(kind.empty(), "'{}' is not an ONNX model: it is {}", path, kind);
+    require(file.bytes().size() < INT32_MAX, "'{}' exceeds ONNX's limit of 2 GB; save it with external data",
+            path);
+    fail("'{}' is not an ONNX model, or is cut short", path);
   }
 
   OnnxModel read() {
-    OnnxModel model{.graph = read_graph(model_->graph())};
-    for (const proto::OperatorSetIdProto& opset : model_->opset_import()) {
-      if (is_standard(opset.domain())) model.opset = opset.version();
+    OnnxModel model{standard_opset(model_->opset_import(), 0), read_graph(model_->graph())};
+    for (const proto::FunctionProto& function : model_->functions()) {
+      const std::string domain = is_standard(function.domain()) ? "" : function.domain();
+      model.functions[{domain, function.name(), function.overload()}] = read_function(function, model.opset);
     }
     return model;
   }
@@ -51,9 +76,10 @@ class Reader {
     for (const proto::StringStringEntryProto& entry : tensor.external_data()) {
       const std::string& text = entry.value();
       if (entry.key() == "location") location = fs::path(text).lexically_normal();
-      if (entry.key() == "offset") {
-        require(std::from_chars(text.data(), text.data() + text.size(), offset).ec == std::errc(),
-                "its offset '{}' is not a number", text);
+      if (entry.key() == "offset") offset = parse_count(text);
+      if (entry.key() == "length") {
+        require(parse_count(text) == desc.bytes(), "it is {}, but its external data has {} bytes", desc,
+                text);
       }
     }
     require(!location.empty() && location.is_relative() && *location.begin() != "..",
@@ -63,6 +89,8 @@ class Reader {
       with_context([] { return "its external data file is missing"; },
                    [&] { file = std::make_shared<const MappedFile>(folder_ / location); });
     }
+    require(!is_lfs_pointer(file->text()), "its external data file '{}' is {}", location.string(),
+            kind_of_file(file->text()));
     const Bytes bytes = file->bytes();
     require(offset <= bytes.size() && desc.bytes() <= bytes.size() - offset,
             "its external data file '{}' is cut short", location.string());
@@ -125,10 +153,19 @@ class Reader {
                     .op_type = node.op_type(),
                     .domain = is_standard(node.domain()) ? "" : node.domain(),
                     .inputs = {node.input().begin(), node.input().end()},
-                    .outputs = {node.output().begin(), node.output().end()}};
-    if (result.name.empty() && !result.outputs.empty()) result.name = result.outputs[0];
+                    .outputs = {node.output().begin(), node.output().end()},
+                    .overload = node.overload()};
+    for (const std::string& output : result.outputs) {
+      if (result.name.empty()) result.name = output;
+    }
     for (const proto::AttributeProto& attribute : node.attribute()) {
-      result.attributes[attribute.name()] = read_attribute(attribute);
+      if (!attribute.ref_attr_name().empty()) {
+        result.references[attribute.name()] = attribute.ref_attr_name();
+      } else if (attribute.has_g()) {
+        result.subgraphs[attribute.name()] = std::make_shared<OnnxGraph>(read_graph(attribute.g()));
+      } else {
+        result.attributes[attribute.name()] = read_attribute(attribute);
+      }
     }
     return result;
   }
@@ -143,7 +180,7 @@ class Reader {
       if (dim.has_dim_value() && dim.dim_value() >= 0) {
         shape.emplace_back(dim.dim_value());
       } else {
-        const bool is_named = !dim.dim_param().empty() && dim.dim_param() != "?";
+        const bool is_named = !is_placeholder(dim.dim_param());
         shape.push_back(
             Dim::symbol(is_named ? dim.dim_param() : fmt::format("{}[{}]", input.name(), shape.size())));
       }
@@ -156,11 +193,25 @@ class Reader {
     for (const proto::TensorProto& tensor : graph.initializer()) {
       result.initializers[tensor.name()] = read_tensor<std::variant<Unsupported, Tensor>>(tensor);
     }
+    for (const proto::SparseTensorProto& tensor : graph.sparse_initializer()) {
+      result.initializers[tensor.values().name()] = Unsupported{"sparse weights are not supported"};
+    }
     for (const proto::ValueInfoProto& input : graph.input()) {
       if (!result.initializers.contains(input.name())) result.inputs.push_back(read_input(input));
     }
     for (const proto::NodeProto& node : graph.node()) result.nodes.push_back(read_node(node));
     for (const proto::ValueInfoProto& output : graph.output()) result.outputs.push_back(output.name());
+    return result;
+  }
+
+  OnnxFunction read_function(const proto::FunctionProto& function, int64_t model_opset) {
+    OnnxFunction result{standard_opset(function.opset_import(), model_opset)};
+    for (const std::string& name : function.input()) result.body.inputs.push_back({name});
+    for (const proto::NodeProto& node : function.node()) result.body.nodes.push_back(read_node(node));
+    result.body.outputs = {function.output().begin(), function.output().end()};
+    for (const proto::AttributeProto& attribute : function.attribute_proto()) {
+      result.defaults[attribute.name()] = read_attribute(attribute);
+    }
     return result;
   }
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -19,11 +21,19 @@ struct Unsupported {
 using Attribute = std::variant<Unsupported, int64_t, double, std::string, Tensor, std::vector<int64_t>,
                                std::vector<double>, std::vector<std::string>>;
 
+using Attributes = std::map<std::string, Attribute, std::less<>>;
+
+struct OnnxGraph;
+
 struct OnnxNode {
   std::string name, op_type;
   std::string domain;                        // Empty for the standard one.
   std::vector<std::string> inputs, outputs;  // An empty name is an absent operand.
-  std::map<std::string, Attribute, std::less<>> attributes;
+  Attributes attributes;
+  std::map<std::string, std::string>
+      references;  // Attributes that take the value of one of their function's.
+  std::map<std::string, std::shared_ptr<const OnnxGraph>> subgraphs;
+  std::string overload;  // Tells functions of one name apart.
 };
 
 struct OnnxInput {
@@ -39,9 +49,16 @@ struct OnnxGraph {
   std::vector<std::string> outputs;
 };
 
+struct OnnxFunction {
+  int64_t opset = 0;
+  OnnxGraph body;
+  Attributes defaults;
+};
+
 struct OnnxModel {
   int64_t opset = 0;
   OnnxGraph graph;
+  std::map<std::array<std::string, 3>, OnnxFunction> functions;  // By domain, name and overload.
 };
 
 OnnxModel read_onnx(const std::string& path);

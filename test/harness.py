@@ -13,7 +13,9 @@ BUILD = ROOT / "build"
 
 
 def graven(*arguments, status=0):
-    result = subprocess.run([BUILD / "bin/graven", *map(str, arguments)], capture_output=True, text=True)
+    result = subprocess.run(
+        [BUILD / "bin/graven", *map(str, arguments)], capture_output=True, errors="replace"
+    )
     assert result.returncode == status, result.stderr
     return result
 
