@@ -115,13 +115,19 @@ const Converters& converters() {
   static const Converters table = [] {
     Converters all;
     for (const Converters& family : {
+             attention_converters(),
+             einsum_converters(),
              elemwise_converters(),
              generator_converters(),
              indexing_converters(),
              linear_converters(),
+             loss_converters(),
              movement_converters(),
              normalization_converters(),
+             recurrent_converters(),
              reduce_converters(),
+             sampling_converters(),
+             selection_converters(),
              shape_converters(),
              window_converters(),
          }) {

@@ -115,13 +115,19 @@ const Converters& converters();
 const Converter* find_converter(std::string_view op_type);
 
 // The families, a file each in converters/.
+Converters attention_converters();
+Converters einsum_converters();
 Converters elemwise_converters();
 Converters generator_converters();
 Converters indexing_converters();
 Converters linear_converters();
+Converters loss_converters();
 Converters movement_converters();
 Converters normalization_converters();
+Converters recurrent_converters();
 Converters reduce_converters();
+Converters sampling_converters();
+Converters selection_converters();
 Converters shape_converters();
 Converters window_converters();
 

@@ -9,9 +9,13 @@
 #include "opr/layout.h"
 #include "opr/matmul.h"
 #include "opr/movement.h"
+#include "opr/neighborhood.h"
 #include "opr/normalization.h"
 #include "opr/pooling.h"
+#include "opr/recurrence.h"
 #include "opr/reduce.h"
+#include "opr/sampling.h"
+#include "opr/selection.h"
 #include "opr/source.h"
 
 namespace graven::opr {
@@ -30,24 +34,37 @@ constexpr const OperatorType* kBuiltin[] = {
     &kOperatorType<Convolution>,
     &kOperatorType<ConvolutionBackwardData>,
     &kOperatorType<ConvolutionBackwardFilter>,
+    &kOperatorType<Cumulative>,
+    &kOperatorType<DeformableConv>,
     &kOperatorType<DimValues>,
     &kOperatorType<Elemwise>,
     &kOperatorType<FusedElemwise>,
     &kOperatorType<Gather>,
     &kOperatorType<GatherElements>,
     &kOperatorType<GatherND>,
+    &kOperatorType<GridSample>,
+    &kOperatorType<Images2Neibs>,
     &kOperatorType<Input>,
     &kOperatorType<Iota>,
     &kOperatorType<LayerNorm>,
+    &kOperatorType<LRN>,
     &kOperatorType<MatMul>,
+    &kOperatorType<NonMaxSuppression>,
+    &kOperatorType<NonZero>,
     &kOperatorType<Pad>,
     &kOperatorType<Pooling>,
+    &kOperatorType<PoolingIndices>,
+    &kOperatorType<Recurrence>,
     &kOperatorType<Reduce>,
     &kOperatorType<Reshape>,
+    &kOperatorType<Resize>,
+    &kOperatorType<ROIAlign>,
     &kOperatorType<ScatterElements>,
     &kOperatorType<ScatterND>,
     &kOperatorType<Slice>,
+    &kOperatorType<SlidingWindowTranspose>,
     &kOperatorType<Softmax>,
+    &kOperatorType<TopK>,
     &kOperatorType<Transpose>,
     &kOperatorType<Truncate>,
 };

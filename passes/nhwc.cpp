@@ -6,9 +6,12 @@
 #include "graph/rewriter.h"
 #include "opr/convolution.h"
 #include "opr/elemwise.h"
+#include "opr/movement.h"
+#include "opr/neighborhood.h"
 #include "opr/normalization.h"
 #include "opr/pooling.h"
 #include "opr/reduce.h"
+#include "opr/sampling.h"
 #include "passes/passes.h"
 #include "passes/transposes.h"
 
@@ -70,6 +73,20 @@ Vars follow_with_axis(const Node& node, const Vars& inputs) {
   return in_channels_last(node, inputs, std::move(param));
 }
 
+// For an operator with two dims per axis, as two lists.
+template <class P>
+Vars follow_with_dims(const Node& node, const Vars& inputs) {
+  if (!should_follow(node, inputs)) return {};
+  const Axes order = to_channels_last(node.output().rank());
+  P param = node.param.as<P>();
+  if constexpr (requires { param.steps; }) param.steps = permuted(param.steps, order);
+  Axes both = order;
+  for (int64_t axis : order) both.push_back(std::ssize(order) + axis);
+  Node moved = node;
+  moved.dims = permuted(node.dims, both);
+  return in_channels_last(moved, inputs, std::move(param));
+}
+
 Vars follow_reduce(const Node& node, const Vars& inputs) {
   if (!comes_from_channels_last(inputs[0])) return {};
   const auto& param = *node.as<opr::Reduce>();
@@ -94,10 +111,16 @@ constexpr LayoutRule kRules[] = {
     {opr::Concat::name, follow_with_axis<schema::AxisParam>},
     {opr::ConvBias::name, change_format<schema::ConvolutionParam, 4>},
     {opr::Convolution::name, change_format<schema::ConvolutionParam, 2>},
+    {opr::ConvolutionBackwardData::name, change_format<schema::ConvolutionParam, 3>},
+    {opr::ConvolutionBackwardFilter::name, change_format<schema::ConvolutionParam, 3>},
     {opr::Elemwise::name, follow},
     {opr::FusedElemwise::name, follow},
+    {opr::LRN::name, follow_with_axis<schema::LRNParam>},
+    {opr::Pad::name, follow_with_dims<schema::PadParam>},
     {opr::Pooling::name, change_format<schema::PoolingParam, 1>},
     {opr::Reduce::name, follow_reduce},
+    {opr::Resize::name, follow_with_axis<schema::ResizeParam>},
+    {opr::Slice::name, follow_with_dims<schema::SliceParam>},
     {opr::Softmax::name, follow_with_axis<schema::SoftmaxParam>},
     {opr::Transpose::name, merge_transposes},
 };

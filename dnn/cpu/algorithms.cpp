@@ -14,11 +14,15 @@ Algorithms algorithms() {
       convolution_algorithms(),
       attention_algorithms(),
       elemwise_algorithms(),
+      integer_elemwise_algorithms(),
       layout_algorithms(),
       matmul_algorithms(),
       movement_algorithms(),
       normalization_algorithms(),
       pooling_algorithms(),
+      recurrence_algorithms(),
+      resize_algorithms(),
+      transposed_convolution_algorithms(),
       portable::cpu_algorithms(),
   });
 }

@@ -13,11 +13,15 @@ Algorithms attention_algorithms();
 Algorithms convolution_algorithms();
 Algorithms depthwise_algorithms();
 Algorithms elemwise_algorithms();
+Algorithms integer_elemwise_algorithms();
 Algorithms layout_algorithms();
 Algorithms matmul_algorithms();
 Algorithms movement_algorithms();
 Algorithms normalization_algorithms();
 Algorithms pooling_algorithms();
+Algorithms recurrence_algorithms();
+Algorithms resize_algorithms();
+Algorithms transposed_convolution_algorithms();
 Algorithms winograd_algorithms();
 
 // Whether every tensor is float32 and has elements.

@@ -5,6 +5,15 @@
 // A sliding window seen from its input.
 namespace graven::dnn {
 
+// The input cell that a tap of an output cell reads, or -1 for the padding.
+GRAVEN_HOST_DEVICE inline int64_t source_of(const WindowGeometry& g, const Cell& cell, int64_t tap) {
+  const int64_t z = g.depth.source(cell.z, tap / g.width.taps / g.height.taps);
+  const int64_t y = g.height.source(cell.y, tap / g.width.taps % g.height.taps);
+  const int64_t x = g.width.source(cell.x, tap % g.width.taps);
+  return g.depth.inside(z) && g.height.inside(y) && g.width.inside(x) ? (z * g.height.in + y) * g.width.in + x
+                                                                      : -1;
+}
+
 // The output cell whose tap reads this input cell, or -1.
 GRAVEN_HOST_DEVICE inline int64_t reader_of(const WindowAxis& axis, int64_t position, int64_t tap) {
   const int64_t distance = position - axis.source(0, tap);

@@ -38,13 +38,10 @@ struct ConvolutionBackwardFilter {
     typename Io::Real sum = 0;
     for (int64_t index = 0; index < g.batch * g.out_cells(); ++index) {
       const Cell cell = g.out_cell(index);
-      const int64_t z = g.depth.source(cell.z, tap / g.width.taps / g.height.taps);
-      const int64_t y = g.height.source(cell.y, tap / g.width.taps % g.height.taps);
-      const int64_t x = g.width.source(cell.x, tap % g.width.taps);
-      if (!g.depth.inside(z) || !g.height.inside(y) || !g.width.inside(x)) continue;
-      sum +=
-          io.load(0, offset_of(g.in_strides(), {cell.n, channel, (z * g.height.in + y) * g.width.in + x})) *
-          io.load(1, offset_of(g.out_strides(), {cell.n, w.sample, index % g.out_cells()}));
+      const int64_t source = source_of(g, cell, tap);
+      if (source < 0) continue;
+      sum += io.load(0, offset_of(g.in_strides(), {cell.n, channel, source})) *
+             io.load(1, offset_of(g.out_strides(), {cell.n, w.sample, index % g.out_cells()}));
     }
     io.store(0, item, sum);
   }

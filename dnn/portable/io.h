@@ -78,15 +78,16 @@ struct Io : Operands {
     return static_cast<T*>(workspace);
   }
 
-  // Makes an index that may count from the end count from the front. If it is out of range the run fails,
-  // and the item must return without using it.
+  // If the index is out of range the run fails, and the item must return without using it.
+  GRAVEN_HOST_DEVICE bool check(int64_t index, int64_t extent) const {
+    if (index >= 0 && index < extent) return true;
+    backend.refuse_index(index, extent);
+    return false;
+  }
+  // Likewise for one that may count from the end; it is made to count from the front.
   GRAVEN_HOST_DEVICE bool resolve(int64_t& index, int64_t extent) const {
-    if (index < -extent || index >= extent) {
-      backend.refuse_index(index, extent);
-      return false;
-    }
-    if (index < 0) index += extent;
-    return true;
+    if (index < 0 && index >= -extent) index += extent;
+    return check(index, extent);
   }
 
   // Calls action(Real{}) if the input holds floats, else action(int64_t{}).

@@ -11,6 +11,10 @@ const Rows& rows() {
              convolution_rows(),
              indexing_rows(),
              movement_rows(),
+             neighborhood_rows(),
+             recurrence_rows(),
+             sampling_rows(),
+             selection_rows(),
          }) {
       all.insert(all.end(), family.begin(), family.end());
     }

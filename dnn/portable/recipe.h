@@ -33,6 +33,10 @@ const Rows& rows();
 Rows convolution_rows();
 Rows indexing_rows();
 Rows movement_rows();
+Rows neighborhood_rows();
+Rows recurrence_rows();
+Rows sampling_rows();
+Rows selection_rows();
 
 Recipe recipe_for(const Problem& problem);
 

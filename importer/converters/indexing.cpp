@@ -1,6 +1,7 @@
 #include "opr/indexing.h"
 
 #include "importer/converter.h"
+#include "opr/elemwise.h"
 #include "opr/layout.h"
 #include "opr/movement.h"
 
@@ -40,6 +41,18 @@ Vars scatter_nd(NodeContext& node) {
   return {apply<opr::ScatterND>({.mode = reduction(node)}, node.inputs())};
 }
 
+Vars reverse_sequence(NodeContext& node) {
+  const Var x = node.input(0);
+  const int64_t time = normalize_axis(node.integer("time_axis", 0), x.rank());
+  const int64_t batch = normalize_axis(node.integer("batch_axis", 1), x.rank());
+  Dims per_sample(x.rank(), 1);
+  per_sample[batch] = x.shape()[batch];
+  const Var length = opr::reshape(node.input(1), per_sample);
+  const Var step = positions_along(node.graph(), x.shape()[time], time, x.rank());
+  const Var source = opr::where(opr::elemwise(ElemwiseMode::Less, {step, length}), length - 1.0 - step, step);
+  return {opr::gather_elements(x, opr::broadcast_to(source, x.shape()), time)};
+}
+
 }  // namespace
 
 Converters indexing_converters() {
@@ -47,6 +60,7 @@ Converters indexing_converters() {
       {"Gather", gather},
       {"GatherElements", gather_elements},
       {"GatherND", gather_nd},
+      {"ReverseSequence", reverse_sequence},
       {"Scatter", scatter_elements},
       {"ScatterElements", scatter_elements},
       {"ScatterND", scatter_nd},

@@ -2,40 +2,101 @@
 
 #include "importer/converter.h"
 #include "opr/checks.h"
+#include "opr/elemwise.h"
+#include "opr/layout.h"
 
 namespace graven::importer {
 namespace {
 
-using enum schema::ReduceMode;
+using schema::ReduceMode;
+using enum ElemwiseMode;
 
-template <schema::ReduceMode kMode>
-Vars reduce(NodeContext& node) {
-  const Var x = node.input(0);
-  const bool empty_means_none = node.flag("noop_with_empty_axes");
-  Axes axes = node.integers_or_input("axes", 1).value_or(Axes());
-  if (axes.empty() && !empty_means_none) axes = all_axes(x.rank());
-  return {opr::reduce(kMode, x, axes, node.flag("keepdims", true))};
+// Keeps the reduced axes.
+using Reduction = Var (*)(Var x, const Axes& axes);
+
+Var sum_of_magnitudes(Var x, const Axes& axes) {
+  return opr::sum(opr::elemwise(Abs, {x}), axes, true);
 }
 
-template <schema::ReduceMode kMode>
-Vars global_pool(NodeContext& node) {
-  const Var x = node.input(0);
+Var sum_of_squares(Var x, const Axes& axes) {
+  return opr::sum(x * x, axes, true);
+}
+
+Var length(Var x, const Axes& axes) {
+  return opr::sqrt(sum_of_squares(x, axes));
+}
+
+Var log_sum(Var x, const Axes& axes) {
+  return opr::log(opr::sum(x, axes, true));
+}
+
+// Taking the maximum out prevents overflow, unless that is itself infinite.
+Var log_sum_exp(Var x, const Axes& axes) {
+  const Var largest = opr::reduce(ReduceMode::Max, x, axes, true);
+  const Var shift = opr::where(opr::elemwise(Less, {opr::elemwise(Abs, {largest}), INFINITY}), largest, 0.0);
+  return log_sum(opr::exp(x - shift), axes) + shift;
+}
+
+// For a reduction that integers lack, or whose steps overflow float16.
+template <Reduction kReduction>
+Var widened(Var x, const Axes& axes) {
+  const DType wide = size_of(x.dtype()) < 4 || x.dtype() == DType::Float32 ? DType::Float32 : DType::Float64;
+  return opr::cast(kReduction(opr::cast(x, wide), axes), x.dtype());
+}
+
+Axes reduced_axes(NodeContext& node) {
+  const bool empty_means_none = node.flag("noop_with_empty_axes");
+  const Axes axes = node.integers_or_input("axes", 1).value_or(Axes());
+  return axes.empty() && !empty_means_none ? all_axes(node.input(0).rank()) : axes;
+}
+
+template <Reduction kReduction>
+Vars composite(NodeContext& node) {
+  const Axes axes = reduced_axes(node);
+  const Var y = kReduction(node.input(0), axes);
+  return {node.flag("keepdims", true) ? y : opr::squeeze(y, axes)};
+}
+
+template <ReduceMode kMode>
+Vars reduce(NodeContext& node) {
+  return {opr::reduce(kMode, node.input(0), reduced_axes(node), node.flag("keepdims", true))};
+}
+
+Axes spatial_axes(Var x) {
   opr::require_rank(x.type(), 2, kMaxRank, "the input");
   const Axes axes = all_axes(x.rank());
-  return {opr::reduce(kMode, x, {axes.begin() + 2, axes.end()}, true)};
+  return {axes.begin() + 2, axes.end()};
+}
+
+template <ReduceMode kMode>
+Vars global_pool(NodeContext& node) {
+  return {opr::reduce(kMode, node.input(0), spatial_axes(node.input(0)), true)};
+}
+
+Vars global_lp_pool(NodeContext& node) {
+  const Var x = node.input(0);
+  const auto p = static_cast<double>(node.integer("p", 2));
+  const Var total = opr::sum(opr::elemwise(Power, {opr::elemwise(Abs, {x}), p}), spatial_axes(x), true);
+  return {opr::elemwise(Power, {total, 1 / p})};
 }
 
 }  // namespace
 
 Converters reduce_converters() {
   return {
-      {"GlobalAveragePool", global_pool<Mean>},
-      {"GlobalMaxPool", global_pool<Max>},
-      {"ReduceMax", reduce<Max>},
-      {"ReduceMean", reduce<Mean>},
-      {"ReduceMin", reduce<Min>},
-      {"ReduceProd", reduce<Product>},
-      {"ReduceSum", reduce<Sum>},
+      {"GlobalAveragePool", global_pool<ReduceMode::Mean>},
+      {"GlobalLpPool", global_lp_pool},
+      {"GlobalMaxPool", global_pool<ReduceMode::Max>},
+      {"ReduceL1", composite<sum_of_magnitudes>},
+      {"ReduceL2", composite<widened<length>>},
+      {"ReduceLogSum", composite<widened<log_sum>>},
+      {"ReduceLogSumExp", composite<widened<log_sum_exp>>},
+      {"ReduceMax", reduce<ReduceMode::Max>},
+      {"ReduceMean", reduce<ReduceMode::Mean>},
+      {"ReduceMin", reduce<ReduceMode::Min>},
+      {"ReduceProd", reduce<ReduceMode::Product>},
+      {"ReduceSum", reduce<ReduceMode::Sum>},
+      {"ReduceSumSquare", composite<sum_of_squares>},
   };
 }
 

@@ -1,0 +1,238 @@
+#include "opr/sampling.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "importer/converter.h"
+#include "importer/symbolic_values.h"
+#include "opr/checks.h"
+#include "opr/elemwise.h"
+#include "opr/layout.h"
+#include "opr/matmul.h"
+#include "opr/movement.h"
+
+namespace graven::importer {
+namespace {
+
+using schema::Alignment;
+using schema::Interpolation;
+using schema::Rounding;
+using schema::SampleBorder;
+using Reals = std::vector<double>;
+
+// An empty tensor stands for an absent one.
+Reals reals(NodeContext& node, size_t index) {
+  const bool is_given = node.has_input(index) && product(node.input(index).shape()) != 0;
+  return is_given ? node.constant(index).to_vector<double>() : Reals();
+}
+
+struct Step {
+  schema::ResizeParam param;
+  Dim extent;
+};
+
+// ONNX multiplies in float32, so that 10 * 0.7F is 7.
+Dim scaled(Dim extent, double scale) {
+  require(scale > 0 && scale <= 1 << 20, "it has the scale {}", scale);
+  if (scale == 1) return extent;
+  if (extent.is_constant())
+    return static_cast<int64_t>(static_cast<float>(extent.value()) * static_cast<float>(scale));
+  const std::optional<Fraction> fraction = as_fraction(scale);
+  require(fraction.has_value(), "the scale {} is no simple fraction, so '{}' must be fixed with --shape",
+          scale, extent);
+  return floor_div(extent * fraction->numerator, fraction->denominator);
+}
+
+// Shrinking starts at the outer axes and enlarging ends there, where whole rows move at once.
+Var resize_axes(Var x, std::vector<Step> steps) {
+  const auto order = [&](const Step& step) {
+    return provably_at_most(step.extent, x.shape()[step.param.axis]) ? step.param.axis - 100
+                                                                     : -step.param.axis;
+  };
+  std::ranges::sort(steps, {}, order);
+  const bool rounds =
+      !is_float(x.dtype()) && !steps.empty() && steps[0].param.interpolation != Interpolation::Nearest;
+  require(!rounds || x.dtype() != DType::Bool, "it cannot interpolate bool");
+  Var y = rounds ? opr::cast(x, size_of(x.dtype()) == 1 ? DType::Float32 : DType::Float64) : x;
+  for (const auto& [param, extent] : steps) {
+    const bool stays = extent == x.shape()[param.axis] && (param.scale == 0 || param.scale == 1) &&
+                       param.crop_begin == 0 && param.crop_end == 1 &&
+                       param.alignment != Alignment::TensorFlowHalfPixel;
+    if (!stays) y = apply<opr::Resize>(param, {y}, {extent});
+  }
+  if (!rounds) return y;
+  y = opr::elemwise(ElemwiseMode::Round, {y});
+  if (x.dtype() == DType::UInt8) y = opr::clip(y, 0.0, 255.0);
+  if (x.dtype() == DType::Int8) y = opr::clip(y, -128.0, 127.0);
+  return opr::cast(y, x.dtype());
+}
+
+Interpolation interpolation(NodeContext& node) {
+  using enum Interpolation;
+  return node.choice<Interpolation>(
+      "mode", {{"nearest", Nearest}, {"linear", Linear}, {"bilinear", Linear}, {"cubic", Cubic}});
+}
+
+// Also Resize before opset 11.
+Vars upsample(NodeContext& node) {
+  const Var x = node.input(0);
+  const Reals scales = node.has_input(1) ? reals(node, 1) : node.required<Reals>("scales");
+  require(scales.size() == x.rank(), "it has {} scales for {}", scales.size(), x.type());
+  std::vector<Step> steps;
+  for (int64_t axis : all_axes(x.rank())) {
+    steps.push_back({{.axis = axis,
+                      .interpolation = interpolation(node),
+                      .alignment = Alignment::Asymmetric,
+                      .rounding = scales[axis] < 1 ? Rounding::Up : Rounding::Down,
+                      .scale = scales[axis]},
+                     scaled(x.shape()[axis], scales[axis])});
+  }
+  return {resize_axes(x, steps)};
+}
+
+schema::ResizeParam resize_param(NodeContext& node) {
+  using enum Alignment;
+  return {.interpolation = interpolation(node),
+          .alignment = node.choice<Alignment>("coordinate_transformation_mode",
+                                              {{"half_pixel", HalfPixel},
+                                               {"half_pixel_symmetric", HalfPixelSymmetric},
+                                               {"pytorch_half_pixel", PyTorchHalfPixel},
+                                               {"align_corners", Corners},
+                                               {"asymmetric", Asymmetric},
+                                               {"tf_half_pixel_for_nn", TensorFlowHalfPixel},
+                                               {"tf_crop_and_resize", Crop}}),
+          .rounding = node.choice<Rounding>("nearest_mode", {{"round_prefer_floor", Rounding::HalfDown},
+                                                             {"round_prefer_ceil", Rounding::HalfUp},
+                                                             {"floor", Rounding::Down},
+                                                             {"ceil", Rounding::Up}}),
+          .cubic_coefficient = node.real("cubic_coeff_a", -0.75),
+          .antialias = node.flag("antialias"),
+          .exclude_outside = node.flag("exclude_outside"),
+          .extrapolation = node.real("extrapolation_value", 0)};
+}
+
+void keep_aspect_ratio(Var x, std::vector<Step>& steps, bool not_larger) {
+  const auto extent = [&](const Step& step) {
+    return static_cast<double>(x.shape()[step.param.axis].value());
+  };
+  Reals ratios;
+  for (const Step& step : steps)
+    ratios.push_back(static_cast<double>(step.extent.value()) / std::max(extent(step), 1.0));
+  for (Step& step : steps) {
+    step.param.scale = not_larger ? std::ranges::min(ratios) : std::ranges::max(ratios);
+    step.extent = std::llround(step.param.scale * extent(step));
+  }
+}
+
+// PyTorch, ONNX Runtime and ONNX's text align the corners of the output as it is. ONNX's tests for shrinking
+// align those of the extent before it is rounded down.
+void refuse_disputed_corners(const Step& step, Dim from) {
+  if (step.param.alignment != Alignment::Corners || step.param.scale >= 1 || !from.is_constant()) return;
+  const double exact = static_cast<double>(from.value()) * step.param.scale;
+  require(
+      exact - static_cast<double>(step.extent.value()) <= exact * 1e-6,
+      "runtimes disagree on align_corners when a scale shrinks an axis to {:.4g} cells; give sizes instead",
+      exact);
+}
+
+Vars resize(NodeContext& node) {
+  if (node.opset() < 11) return upsample(node);
+  const Var x = node.input(0);
+  const schema::ResizeParam shared = resize_param(node);
+  const Axes axes = distinct_axes(node.attribute<Axes>("axes").value_or(all_axes(x.rank())), x.rank());
+  const Reals scales = reals(node, 2);
+  const int policy =
+      node.choice<int>("keep_aspect_ratio_policy", {{"stretch", 0}, {"not_larger", -1}, {"not_smaller", 1}});
+  const Dims sizes = !node.has_input(3) ? Dims() : policy == 0 ? node.extents(3) : node.dims(3);
+  require(scales.empty() != sizes.empty() && scales.size() + sizes.size() == axes.size(),
+          "it needs either scales or sizes, for {} axes", axes.size());
+  const Reals crop = shared.alignment == Alignment::Crop ? reals(node, 1) : Reals();
+  require(crop.empty() || crop.size() == 2 * axes.size(), "roi has {} entries for {} axes", crop.size(),
+          axes.size());
+
+  std::vector<Step> steps;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Dim from = x.shape()[axes[i]];
+    Step& step = steps.emplace_back(Step{shared, sizes.empty() ? scaled(from, scales[i]) : sizes[i]});
+    step.param.axis = axes[i];
+    if (!crop.empty())
+      std::tie(step.param.crop_begin, step.param.crop_end) = std::tie(crop[i], crop[axes.size() + i]);
+    if (scales.empty()) continue;
+    step.param.scale = scales[i];
+    refuse_disputed_corners(step, from);
+  }
+  if (policy != 0 && scales.empty()) keep_aspect_ratio(x, steps, policy < 0);
+  return {resize_axes(x, steps)};
+}
+
+Vars grid_sample(NodeContext& node) {
+  using enum Interpolation;
+  const schema::GridSampleParam param{
+      .interpolation = node.choice<Interpolation>("mode", {{"linear", Linear},
+                                                           {"bilinear", Linear},
+                                                           {"nearest", Nearest},
+                                                           {"cubic", Cubic},
+                                                           {"bicubic", Cubic}}),
+      .border = node.choice<SampleBorder>("padding_mode", {{"zeros", SampleBorder::Zero},
+                                                           {"border", SampleBorder::Clamp},
+                                                           {"reflection", SampleBorder::Reflect}}),
+      .align_corners = node.flag("align_corners")};
+  return {apply<opr::GridSample>(param, node.inputs())};
+}
+
+// theta times the homogeneous coordinates of every cell.
+Vars affine_grid(NodeContext& node) {
+  const Var theta = node.input(0);
+  const Dims size = node.extents(1);
+  require(size.size() == 4 || size.size() == 5, "size has {} entries, not 4 or 5", size.size());
+  const int64_t axes = std::ssize(size) - 2;
+  opr::require_shape(theta.type(), {size[0], axes, axes + 1}, "theta");
+  Dims shape(size.begin() + 2, size.end());
+  shape.emplace_back(1);
+  Vars coordinates;
+  for (int64_t axis = axes - 1; axis >= 0; --axis) {
+    const auto number = [&](Dim value) { return opr::dim_values(node.graph(), {value}, {}, theta.dtype()); };
+    const Dim last = shape[axis] - 1;
+    const Var centered =
+        positions_along(node.graph(), shape[axis], axis, shape.size(), theta.dtype()) * 2.0 - number(last);
+    coordinates.push_back(
+        opr::broadcast_to(centered / number(node.flag("align_corners") ? max(last, 1) : last + 1), shape));
+  }
+  coordinates.push_back(opr::broadcast_to(opr::scalar_like(theta, 1), shape));
+  const Var cells = opr::reshape(opr::concat(coordinates, -1), {product(shape), axes + 1});
+  shape.back() = axes;
+  shape.insert(shape.begin(), size[0]);
+  return {opr::reshape(opr::matmul(cells, theta, {.transpose_b = true}), shape)};
+}
+
+Vars roi_align(NodeContext& node) {
+  using enum schema::ROIAlignMode;
+  const bool is_half_pixel =
+      node.opset() >= 16 && node.choice<bool>("coordinate_transformation_mode",
+                                              {{"half_pixel", true}, {"output_half_pixel", false}});
+  const int64_t samples = node.integer("sampling_ratio", 0);
+  const schema::ROIAlignParam param{
+      .mode = node.choice<schema::ROIAlignMode>("mode", {{"avg", Average}, {"max", MaxTerm}}),
+      .border = SampleBorder::Clamp,
+      .spatial_scale = node.real("spatial_scale", 1),
+      .offset = is_half_pixel ? 0.5 : 0,
+      .least_extent = is_half_pixel ? -INFINITY : 1,
+      .pooled_height = node.integer("output_height", 1),
+      .pooled_width = node.integer("output_width", 1),
+      .sample_height = samples,
+      .sample_width = samples};
+  const Var boxes = node.input(1);
+  const Var rois = opr::concat({opr::unsqueeze(opr::cast(node.input(2), boxes.dtype()), {1}), boxes}, 1);
+  return {apply<opr::ROIAlign>(param, {node.input(0), rois})};
+}
+
+}  // namespace
+
+Converters sampling_converters() {
+  return {
+      {"AffineGrid", affine_grid}, {"GridSample", grid_sample}, {"Resize", resize},
+      {"RoiAlign", roi_align},     {"Upsample", upsample},
+  };
+}
+
+}  // namespace graven::importer

@@ -1,0 +1,51 @@
+#include "opr/neighborhood.h"
+
+#include "opr/checks.h"
+#include "opr/pooling.h"
+
+namespace graven::opr {
+namespace {
+
+Dims patches_of(const schema::PatchesParam& param, const TensorType& image) {
+  const size_t axes = param.window.size();
+  require(axes >= 1 && axes <= 3, "its window has 1 to 3 axes, not {}", axes);
+  require_rank(image, axes + 2, axes + 2, "the image");
+  element_count(param.window);
+  const Window window(param);
+  window.check(axes);
+  Dims shape = image.shape;
+  for (size_t axis = 0; axis < axes; ++axis) {
+    shape[2 + axis] = window_positions(window, axis, shape[2 + axis], param.window[axis]);
+    shape.emplace_back(param.window[axis]);
+  }
+  return shape;
+}
+
+}  // namespace
+
+TensorTypes LRN::infer(const Param& param, const Operands& in) {
+  require_float(in[0], "the input");
+  require(param.n >= 1 && param.n <= kMaxElements, "it cannot sum over {} channels", param.n);
+  normalize_axis(param.axis, in[0].rank());
+  return {in[0]};
+}
+
+TensorTypes Images2Neibs::infer(const Param& param, const Operands& in) {
+  return {{in[0].dtype, patches_of(param, in[0])}};
+}
+
+TensorTypes SlidingWindowTranspose::infer(const Param& param, const Operands& in) {
+  require_float(in[0], "the input");
+  require_rank(in[0], 4, 8, "the input");
+  TensorType image{in[0].dtype, {in[0].shape[0], in[0].shape[1]}};
+  image.shape.insert(image.shape.end(), in.dims.begin(), in.dims.end());
+  require_shape(in[0], patches_of(param, image), "the input");
+  return {image};
+}
+
+TensorTypes PoolingIndices::infer(const Param& param, const Operands& in) {
+  require(param.mode == schema::PoolingMode::Max, "only a maximum has an index");
+  return {{DType::Int64, Pooling::infer(param, in)[0].shape}};
+}
+
+}  // namespace graven::opr

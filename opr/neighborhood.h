@@ -1,0 +1,42 @@
+#pragma once
+
+#include "graph/graph.h"
+#include "schema/neighborhood.h"
+#include "schema/pooling.h"
+
+// Operators on the neighbours of each cell.
+namespace graven::opr {
+
+// x / (k + alpha * the sum of squares over n neighbouring channels) ^ beta. An even n reaches further up.
+struct LRN {
+  using Param = schema::LRNParam;
+  static constexpr std::string_view name = "LRN";
+  static constexpr InputCounts input_counts{1};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+// From (N, C, cells...) to (N, C, window positions..., taps...), over 1 to 3 spatial axes.
+struct Images2Neibs {
+  using Param = schema::PatchesParam;
+  static constexpr std::string_view name = "Images2Neibs";
+  static constexpr InputCounts input_counts{1};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+// The adjoint of Images2Neibs, which sums overlaps. Its dims are the spatial extents of the result.
+struct SlidingWindowTranspose {
+  using Param = schema::PatchesParam;
+  static constexpr std::string_view name = "SlidingWindowTranspose";
+  static constexpr InputCounts input_counts{1};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+// For each maximum of a Pooling, the int64 position in x of the first cell that has it.
+struct PoolingIndices {
+  using Param = schema::PoolingParam;
+  static constexpr std::string_view name = "PoolingIndices";
+  static constexpr InputCounts input_counts{1};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+}  // namespace graven::opr

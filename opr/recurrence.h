@@ -1,0 +1,25 @@
+#pragma once
+
+#include "graph/graph.h"
+#include "schema/recurrence.h"
+
+namespace graven::opr {
+
+// One direction of one recurrent layer: what remains once the inputs have been multiplied by their weights.
+// With G gates of Z cells, and S = 2 for an LSTM and else 1, its inputs are
+//   gates    (T, B, G * Z), biases included
+//   weights  (G * Z, Z), of the state
+//   state    (S, B, Z): the hidden state, then an LSTM's memory
+//   lengths  (B), integers: a sample's later steps give 0 and leave its state alone
+//   [extra]  an LSTM's peepholes (3 * Z), or the bias (Z) that GruResetAfter adds before it resets
+// It gives the hidden state of every step, (T, B, Z), and the final state.
+struct Recurrence {
+  using Param = schema::RecurrenceParam;
+  static constexpr std::string_view name = "Recurrence";
+  static constexpr InputCounts input_counts{4, 5};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+int64_t gate_count(schema::RecurrentCell cell);
+
+}  // namespace graven::opr

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "graph/graph.h"
+#include "schema/convolution.h"
+#include "schema/sampling.h"
+
+// Operators that read between the cells of their input.
+namespace graven::opr {
+
+// Along one axis. Its one dim is the new extent.
+struct Resize {
+  using Param = schema::ResizeParam;
+  static constexpr std::string_view name = "Resize";
+  static constexpr InputCounts input_counts{1};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+// From (x, grid), over 1 to 3 spatial axes in NCHW. grid is (N, cells of y..., axes), and holds coordinates
+// from -1 to 1, that of the last axis first.
+struct GridSample {
+  using Param = schema::GridSampleParam;
+  static constexpr std::string_view name = "GridSample";
+  static constexpr InputCounts input_counts{2};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+// From (x, rois), each row of rois being (sample, x0, y0, x1, y1). Gives (rois, C, pooled_height,
+// pooled_width) and, in the Max mode, the int32 number of the sample that won.
+struct ROIAlign {
+  using Param = schema::ROIAlignParam;
+  static constexpr std::string_view name = "ROIAlign";
+  static constexpr InputCounts input_counts{2};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+// From (x, w, offset, mask) in NCHW. Each tap is moved by its offset, row first, and weighted by its mask.
+// offset is (N, 2 * groups * taps, OH, OW), for any number of groups that divides C; mask has half as much.
+struct DeformableConv {
+  using Param = schema::ConvolutionParam;
+  static constexpr std::string_view name = "DeformableConv";
+  static constexpr InputCounts input_counts{4};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+}  // namespace graven::opr
