@@ -1,6 +1,5 @@
 // Convolution as a matrix product whose rows are read in place, through a table of addresses.
-#include "dnn/cpu/convolution_kernel.h"
-#include "dnn/cpu/gemm.h"
+#include "dnn/cpu/dense_convolution.h"
 
 namespace graven::dnn::cpu {
 namespace {
@@ -12,28 +11,24 @@ bool reads_in_order(const WindowAxis& axis) {
   return axis.taps == 1 && axis.stride == 1 && axis.in == axis.out;
 }
 
-class IndirectConvolution final : public ConvolutionKernel {
+class IndirectConvolution final : public DenseConvolution {
  public:
   explicit IndirectConvolution(const Problem& problem)
-      : ConvolutionKernel(problem),
-        gemm_(g.batch * g.out_cells(), g.group_outputs(), g.taps() * g.group_inputs(),
-              static_cast<int>(ceil_div(threads, g.groups))),
+      : DenseConvolution(problem),
+        gemm_(g.batch * g.out_cells(), band_outputs, g.taps() * band_inputs,
+              static_cast<int>(ceil_div(threads, bands))),
         is_pointwise_(reads_in_order(g.depth) && reads_in_order(g.height) && reads_in_order(g.width)),
-        run_taps_(g.groups == 1 && g.width.dilation == 1 && g.in_channels < kFewChannels ? g.width.taps : 1),
+        run_taps_(bands == 1 && g.width.dilation == 1 && g.in_channels < kFewChannels ? g.width.taps : 1),
         segments_(g.taps() / run_taps_) {
-    const int64_t depth = g.taps() * g.group_inputs();
-    const int64_t panels = g.groups * gemm_.panel_count();
-    const auto pack = [this, depth](const float* w, int64_t panel, float* packed) {
-      gemm_.pack_panel(w + panel / gemm_.panel_count() * g.group_outputs() * depth, {1, depth},
-                       panel % gemm_.panel_count(), packed + panel * gemm_.panel_floats());
+    const int64_t panels = bands * gemm_.panel_count();
+    const auto pack = [this](const float* w, int64_t panel, float* packed) {
+      for (int64_t tap = 0; tap < g.taps(); ++tap) {
+        pack_tap(w, panel / gemm_.panel_count(), panel % gemm_.panel_count(), tap, {0, band_inputs},
+                 packed + panel * gemm_.panel_floats() + tap * band_inputs * gemm_.panel_width());
+      }
     };
-    filter = {problem,
-              1,
-              fmt::format("filter panels {} {}", gemm_.panel_width(), g.groups),
-              panels * gemm_.panel_floats(),
-              panels,
-              pack,
-              workspace};
+    const std::string layout = fmt::format("filter panels {} {}", gemm_.panel_width(), g.groups);
+    filter = {problem, 1, layout, panels * gemm_.panel_floats(), panels, pack, workspace};
     if (is_pointwise_) return;
     zeros_.resize(run_taps_ * g.in_channels);
     const int64_t runs = gemm_.max_task_rows() * segments_;
@@ -46,28 +41,30 @@ class IndirectConvolution final : public ConvolutionKernel {
     const float* w = filter.get(call);
     const float* bias = epilogue.bias(call);
     const float* addend = epilogue.addend(call);
-    // Groups are innermost, so that neighbouring tasks read the same cells.
-    pool_of(call.stream).for_each(gemm_.task_count() * g.groups, [&](int64_t index, int thread) {
-      const int64_t task = index / g.groups;
-      const int64_t group = index % g.groups;
-      const int64_t first_output = group * g.group_outputs();
+    std::ranges::fill(tabled_task_, -1);
+    // Bands are innermost, so that they share a table and the cells that it points to.
+    pool_of(call.stream).for_each(gemm_.task_count() * bands, [&](int64_t index, int thread) {
+      const int64_t task = index / bands;
+      const int64_t band = index % bands;
+      const int64_t first_output = band * band_outputs;
       const Range rows = gemm_.rows_of(task);
       simd::GemmBlock block{.segments = segments_,
-                            .depth = run_taps_ * g.group_inputs(),
-                            .b = w + group * gemm_.packed_floats(),
+                            .depth = run_taps_ * band_inputs,
+                            .b = w + band * gemm_.packed_floats(),
                             .out = call.out<float>() + first_output,
                             .out_stride = g.out_channels,
                             .bias = bias != nullptr ? bias + first_output : nullptr,
                             .addend = addend != nullptr ? addend + first_output : nullptr,
                             .activation = epilogue.activation};
       if (is_pointwise_) {
-        block.a = x + rows.begin * g.in_channels + group * g.group_inputs();
+        block.a = x + rows.begin * g.in_channels + band * band_inputs;
         block.a_stride = g.in_channels;
       } else {
-        fill_table(x, rows, table_.in(call, thread), patches_.in(call, thread));
+        if (std::exchange(tabled_task_[thread], task) != task)
+          fill_table(x, rows, table_.in(call, thread), patches_.in(call, thread));
         block.a_runs = table_.in(call, thread);
         block.a_stride = rows.size();
-        block.a_offset = group * g.group_inputs();
+        block.a_offset = band * band_inputs;
       }
       gemm_.run(task, block);
     });
@@ -124,6 +121,7 @@ class IndirectConvolution final : public ConvolutionKernel {
   int64_t run_taps_;  // Neighbouring taps that are read as one run.
   int64_t segments_;
   std::vector<float> zeros_;
+  Shape tabled_task_ = Shape(threads);  // Per thread.
   WorkspaceLayout::Part<const float*> table_;
   WorkspaceLayout::Part<float> patches_;
 };

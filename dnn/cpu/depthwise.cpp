@@ -70,17 +70,18 @@ class DepthwiseConvolution final : public ConvolutionKernel {
                                .bias = epilogue.bias(call),
                                .low = epilogue.activation.low,
                                .high = epilogue.activation.high};
+    const int64_t step = kDepthwiseCells * g.width.stride * channels;
+    // The rows that the output row above did not read are not yet in the cache.
+    const Range fresh{std::max(taps.begin, taps.end - g.height.stride), taps.end};
+    bool was_inside = false;
     for (int64_t x = 0; x < g.width.out; x += kDepthwiseCells) {
-      const float** entry = table;
       const int64_t left = g.width.source(x, 0);
-      const auto width = static_cast<uint64_t>(g.width.in);
-      for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
-        const float* line = image + g.height.source(y, tap) * g.width.in * channels;
-        for (int64_t column : columns_) {
-          *entry++ = static_cast<uint64_t>(left + column) < width ? line + (left + column) * channels
-                                                                  : zeros_.data();
-        }
-      }
+      const bool is_inside = left >= 0 && left + columns_.back() < g.width.in;
+      // Away from the borders, one table serves the whole row.
+      group.shift = is_inside && was_inside ? group.shift + step : 0;
+      if (group.shift == 0) fill_table(image, y, taps, left, table);
+      was_inside = is_inside;
+      if (fetches_ahead_) fetch_ahead(image, y, fresh, x + kDepthwiseCells);
       const int64_t offset = (row * g.width.out + x) * channels;
       group.cells = std::min<int64_t>(kDepthwiseCells, g.width.out - x);
       group.addend = addend != nullptr ? addend + offset : nullptr;
@@ -90,6 +91,30 @@ class DepthwiseConvolution final : public ConvolutionKernel {
     }
   }
 
+  void fill_table(const float* image, int64_t y, Range taps, int64_t left, const float** table) const {
+    const int64_t channels = g.in_channels;
+    const auto width = static_cast<uint64_t>(g.width.in);
+    const float* zeros = zeros_.data();
+    for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
+      const float* line = image + g.height.source(y, tap) * g.width.in * channels;
+      for (int64_t column : columns_) {
+        *table++ = static_cast<uint64_t>(left + column) < width ? line + (left + column) * channels : zeros;
+      }
+    }
+  }
+
+  // The processor does not foresee the cells of the next group, since a group reads them across, not along.
+  void fetch_ahead(const float* image, int64_t y, Range taps, int64_t x) const {
+    const int64_t first = g.width.source(x, g.width.taps - 1);
+    for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
+      const int64_t begin = (g.height.source(y, tap) * g.width.in + first) * g.in_channels;
+      const int64_t end =
+          std::min(begin + kDepthwiseCells * g.width.stride * g.in_channels, g.in_cells() * g.in_channels);
+      for (int64_t i = std::max<int64_t>(begin, 0); i < end; i += 16) __builtin_prefetch(image + i, 0, 2);
+    }
+  }
+
+  const bool fetches_ahead_ = g.batch * g.in_cells() * g.in_channels * 4 > 2 * cache_sizes().level2;
   const int64_t lanes_ = simd::gemm_kernels().lanes;
   simd::DepthwiseFunction function_ = nullptr;
   int64_t rows_per_filter_row_ = 1;

@@ -13,6 +13,7 @@ namespace graven::dnn::cpu {
 namespace {
 
 constexpr int64_t kChunk = 512;
+constexpr int64_t kLongestPeriod = 4 * kChunk;
 
 class ElemwiseProgram final : public Kernel {
  public:
@@ -30,12 +31,15 @@ class ElemwiseProgram final : public Kernel {
       : program_(elemwise_program(problem)),
         count_(problem.outputs[0].count()),
         gives_bool_(problem.outputs[0].dtype == DType::Bool) {
-    for (const TensorDesc& input : problem.inputs) {
-      inputs_.push_back(
-          {broadcast_indexer(input.shape, problem.outputs[0].shape), input.dtype == DType::Bool});
+    const int threads = threads_of(problem);
+    for (const TensorDesc& desc : problem.inputs) {
+      Input& input =
+          inputs_.emplace_back(describe(broadcast_indexer(desc.shape, problem.outputs[0].shape), desc.dtype));
+      input.buffer =
+          workspace_.add<float>(kChunk + (input.period <= kLongestPeriod ? input.period : 0), threads);
     }
     for (const schema::Instruction& step : program_) functions_.push_back(simd::row_function(step.mode()));
-    buffers_ = workspace_.add<float>(std::ssize(program_dtypes(problem)) * kChunk, threads_of(problem));
+    results_ = workspace_.add<float>(std::ssize(program_) * kChunk, threads);
   }
 
   int64_t workspace_bytes() const override { return workspace_.bytes(); }
@@ -46,15 +50,14 @@ class ElemwiseProgram final : public Kernel {
   void run(const Call& call) override {
     const int64_t chunk_cost = kChunk * (1 + std::ssize(program_)) / 4;
     pool_of(call.stream).for_ranges(ceil_div(count_, kChunk), chunk_cost, [&](Range chunks, int thread) {
-      float* buffers = buffers_.in(call, thread);
       const float* values[kMaxProgramValues];
+      int64_t held[kMaxProgramValues];
+      std::fill_n(held, inputs_.size(), -1);
       for (int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk) {
         const Range positions{chunk * kChunk, std::min(count_, (chunk + 1) * kChunk)};
-        for (size_t i = 0; i < inputs_.size(); ++i) {
-          if (chunk == chunks.begin || !inputs_[i].at.is_scalar())
-            values[i] = load(call, i, positions, buffers + i * kChunk);
-        }
-        execute(call, positions, values, buffers);
+        for (size_t i = 0; i < inputs_.size(); ++i)
+          values[i] = load(call, i, positions, inputs_[i].buffer.in(call, thread), held[i]);
+        execute(call, positions, values, results_.in(call, thread));
       }
     });
   }
@@ -63,26 +66,50 @@ class ElemwiseProgram final : public Kernel {
   struct Input {
     Indexer at;
     bool is_bool;
+    // Within each span of positions the values repeat with this period, as a per-channel operand's do.
+    int64_t span, period;
+    WorkspaceLayout::Part<float> buffer;
   };
 
-  const float* load(const Call& call, size_t index, Range positions, float* buffer) const {
+  static Input describe(const Indexer& at, DType dtype) {
+    const int last = at.rank - 1;
+    Input input{at, dtype == DType::Bool, at.extents[last], at.strides[last] == 0 ? 1 : at.extents[last]};
+    if (at.strides[last] != 0 && last > 0 && at.strides[last - 1] == 0) input.span *= at.extents[last - 1];
+    return input;
+  }
+
+  // `held` is the span whose repeating values the buffer holds.
+  const float* load(const Call& call, size_t index, Range positions, float* buffer, int64_t& held) const {
     const Input& input = inputs_[index];
-    if (input.is_bool) {
-      gather(call.in<uint8_t>(index), input.at, positions, buffer);
-      for (int64_t i = 0; i < positions.size(); ++i) buffer[i] = std::min(buffer[i], 1.0F);
+    if (!input.is_bool && input.at.is_contiguous()) return call.in<float>(index) + positions.begin;
+    const int64_t span = positions.begin / input.span;
+    if (input.period > kLongestPeriod || positions.end > (span + 1) * input.span) {
+      held = -1;
+      return fill(call, index, positions, buffer);
+    }
+    if (std::exchange(held, span) != span) {
+      fill(call, index, {span * input.span, span * input.span + std::min(input.span, kChunk + input.period)},
+           buffer);
+    }
+    return buffer + positions.begin % input.period;
+  }
+
+  const float* fill(const Call& call, size_t index, Range positions, float* buffer) const {
+    if (!inputs_[index].is_bool) {
+      gather(call.in<float>(index), inputs_[index].at, positions, buffer);
       return buffer;
     }
-    if (input.at.is_contiguous()) return call.in<float>(index) + positions.begin;
-    gather(call.in<float>(index), input.at, positions, buffer);
+    gather(call.in<uint8_t>(index), inputs_[index].at, positions, buffer);
+    for (int64_t i = 0; i < positions.size(); ++i) buffer[i] = std::min(buffer[i], 1.0F);
     return buffer;
   }
 
-  void execute(const Call& call, Range positions, const float** values, float* buffers) const {
+  void execute(const Call& call, Range positions, const float** values, float* results) const {
     float* result = nullptr;
     for (size_t step = 0; step < program_.size(); ++step) {
       const size_t value = inputs_.size() + step;
       const bool is_output = step + 1 == program_.size() && !gives_bool_;
-      result = is_output ? call.out<float>() + positions.begin : buffers + value * kChunk;
+      result = is_output ? call.out<float>() + positions.begin : results + step * kChunk;
       const float* a = values[program_[step].a()];
       const float* b = values[program_[step].b()];
       const float* c = values[program_[step].c()];
@@ -103,7 +130,7 @@ class ElemwiseProgram final : public Kernel {
   int64_t count_;
   bool gives_bool_;
   WorkspaceLayout workspace_;
-  WorkspaceLayout::Part<float> buffers_;
+  WorkspaceLayout::Part<float> results_;
 };
 
 }  // namespace

@@ -72,11 +72,11 @@ void Gemm::run(int64_t task, simd::GemmBlock block) const {
   block.out += offset;
   if (block.addend != nullptr) block.addend += offset;
   if (block.bias != nullptr) block.bias += columns.begin;
+  const FlushDenormals flush;
   multiply(block);
 }
 
 void Gemm::multiply(const simd::GemmBlock& block) const {
-  const FlushDenormals flush;
   if (depth_ <= chunk_depth_) return kernels_->multiply(block);
 
   // A chunk is several whole segments, or a part of one.

@@ -28,7 +28,7 @@ class Gemm {
   // whole product; its rows, columns and panel_stride are filled in here.
   void run(int64_t task, simd::GemmBlock block) const;
 
-  // Runs a complete block, of at most the depth given above.
+  // Runs a complete block, of at most the depth given above. The caller flushes denormals.
   void multiply(const simd::GemmBlock& block) const;
 
  private:

@@ -1,8 +1,7 @@
 // 3x3 convolution at stride 1 as (m + 2)^2 matrix products over transformed patches, for m x m outputs each.
 #include "dnn/cpu/simd/winograd.h"
 
-#include "dnn/cpu/convolution_kernel.h"
-#include "dnn/cpu/gemm.h"
+#include "dnn/cpu/dense_convolution.h"
 #include "dnn/cpu/processor.h"
 
 namespace graven::dnn::cpu {
@@ -14,18 +13,18 @@ int64_t tile_count(const WindowGeometry& g, int64_t m) {
 
 // In units of one multiply-add; m = 1 is the direct method. With few tiles, the time to fetch the larger
 // filter from memory outweighs the multiplications saved.
-double estimated_cost(const WindowGeometry& g, int64_t m) {
-  const double rows_per_weight_fetch = 14;
-  constexpr double kTransformCost = 10;
+double estimated_cost(const WindowGeometry& g, int64_t band_inputs, int64_t m) {
+  const double kWeightFetchCost = 14;
+  const double kTransformCost = 10;
   const auto points = static_cast<double>(m == 1 ? 9 : (m + 2) * (m + 2));
   const auto tiles = static_cast<double>(tile_count(g, m));
-  const auto weights = static_cast<double>(g.in_channels * g.out_channels);
+  const auto weights = static_cast<double>(band_inputs * g.out_channels);
   const double transforms = m == 1 ? 0 : kTransformCost * static_cast<double>(g.in_channels + g.out_channels);
-  return points * (weights * (tiles + rows_per_weight_fetch) + transforms * tiles);
+  return points * (weights * (tiles + kWeightFetchCost) + transforms * tiles);
 }
 
 template <int kM>
-class WinogradConvolution final : public ConvolutionKernel {
+class WinogradConvolution final : public DenseConvolution {
  public:
   static bool supports(const Problem& problem) {
     if (!ConvolutionKernel::supports(problem) || problem.inputs[0].rank() != 4) return false;
@@ -33,30 +32,26 @@ class WinogradConvolution final : public ConvolutionKernel {
     const auto fits = [](const WindowAxis& axis) {
       return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1;
     };
-    return g.groups == 1 && fits(g.height) && fits(g.width);
+    return fits(g.height) && fits(g.width);
   }
 
   explicit WinogradConvolution(const Problem& problem)
-      : ConvolutionKernel(problem),
+      : DenseConvolution(problem),
         tiles_(tile_count(g, kM)),
         blocks_(choose_blocks()),
-        gemm_(block_tiles(), g.out_channels, g.in_channels, 1),
+        gemm_(block_tiles(), band_outputs, band_inputs, 1),
         zeros_(g.in_channels) {
-    filter = {problem,
-              1,
-              fmt::format("winograd {} {}", kM, gemm_.panel_width()),
-              kPoints * gemm_.packed_floats(),
-              gemm_.panel_count(),
-              [this](const float* w, int64_t panel, float* packed) { pack_panel(w, panel, packed); },
-              workspace};
+    const std::string layout = fmt::format("winograd {} {} {}", kM, gemm_.panel_width(), g.groups);
+    const auto pack = [this](const float* w, int64_t panel, float* packed) { pack_panel(w, panel, packed); };
+    filter = {problem, 1, layout, kPoints * point_floats(), bands * gemm_.panel_count(), pack, workspace};
     const int copies = shares_blocks() ? 1 : threads;
     inputs_ = workspace.add<float>(kPoints * point_stride(g.in_channels), copies);
     products_ = workspace.add<float>(kPoints * point_stride(g.out_channels), copies);
   }
 
   bool recommended() const override {
-    const double cost = estimated_cost(g, kM);
-    return cost <= std::min({estimated_cost(g, 1), estimated_cost(g, 2), estimated_cost(g, 4)});
+    const auto cost = [&](int64_t m) { return estimated_cost(g, band_inputs, m); };
+    return cost(kM) <= std::min({cost(1), cost(2), cost(4)});
   }
 
   void run(const Call& call) override {
@@ -75,7 +70,7 @@ class WinogradConvolution final : public ConvolutionKernel {
       const int64_t tiles = block.tiles.size();
       pool.for_ranges(tiles, kPoints * g.in_channels,
                       [&](Range part, int) { transform_inputs(call, block, part); });
-      pool.for_ranges(kPoints, gemm_.packed_floats(), [&](Range part, int) { multiply(w, block, part); });
+      pool.for_ranges(kPoints, point_floats(), [&](Range part, int) { multiply(w, block, part); });
       pool.for_ranges(tiles, kPoints * g.out_channels,
                       [&](Range part, int) { transform_outputs(call, block, part); });
     }
@@ -95,7 +90,7 @@ class WinogradConvolution final : public ConvolutionKernel {
   // Small enough to stay in the second-level cache, unless that would mean fetching the filter too often.
   int64_t choose_blocks() const {
     const int64_t tile_bytes = kPoints * (g.in_channels + g.out_channels) * int64_t{sizeof(float)};
-    const int64_t filter_bytes = kPoints * g.in_channels * g.out_channels * int64_t{sizeof(float)};
+    const int64_t filter_bytes = kPoints * band_inputs * g.out_channels * int64_t{sizeof(float)};
     const int64_t least = filter_bytes > 4 * cache_sizes().level2 ? 60 : 18;
     const int64_t blocks = ceil_div(tiles_, std::max(least, cache_sizes().level2 * 60 / 100 / tile_bytes));
     return blocks < threads ? blocks : std::min(round_up(blocks, threads), ceil_div(tiles_, simd::kTileRows));
@@ -120,20 +115,23 @@ class WinogradConvolution final : public ConvolutionKernel {
     return {.n = tile / across / down, .y = tile / across % down * kM, .x = tile % across * kM};
   }
 
+  // The packed filter of one point.
+  int64_t point_floats() const { return bands * gemm_.packed_floats(); }
+
   void pack_panel(const float* w, int64_t panel, float* packed) const {
     constexpr int64_t kStep = 16;  // Input channels at a time.
     constexpr int64_t kWidestPanel = 64;
-    const int64_t depth = 9 * g.in_channels;
-    for (int64_t first = 0; first < g.in_channels; first += kStep) {
-      const Gemm slice(1, g.out_channels, std::min(kStep, g.in_channels - first), 1);
+    for (int64_t first = 0; first < band_inputs; first += kStep) {
+      const Range inputs{first, std::min(first + kStep, band_inputs)};
+      const int64_t tap_floats = inputs.size() * gemm_.panel_width();
       float taps[9 * kStep * kWidestPanel];
       for (int64_t tap = 0; tap < 9; ++tap) {
-        slice.pack_panel(w + tap * g.in_channels + first, {1, depth}, panel,
-                         taps + tap * slice.panel_floats());
+        pack_tap(w, panel / gemm_.panel_count(), panel % gemm_.panel_count(), tap, inputs,
+                 taps + tap * tap_floats);
       }
-      kernels_.transform_filter(taps, slice.panel_floats(),
+      kernels_.transform_filter(taps, tap_floats,
                                 packed + panel * gemm_.panel_floats() + first * gemm_.panel_width(),
-                                gemm_.packed_floats());
+                                point_floats());
     }
   }
 
@@ -157,17 +155,24 @@ class WinogradConvolution final : public ConvolutionKernel {
   }
 
   void multiply(const float* w, const Block& block, Range points) const {
+    const FlushDenormals flush;
+    simd::GemmBlock product{.rows = block.tiles.size(),
+                            .columns = band_outputs,
+                            .a_stride = g.in_channels,
+                            .depth = band_inputs,
+                            .panel_stride = gemm_.panel_floats(),
+                            .b_next = w + points.begin * point_floats(),
+                            .out_stride = g.out_channels};
+    const int64_t band_floats = gemm_.packed_floats();
+    const float* end = w + kPoints * point_floats();
     for (int64_t point = points.begin; point < points.end; ++point) {
-      gemm_.multiply({.rows = block.tiles.size(),
-                      .columns = g.out_channels,
-                      .a = block.inputs + point * point_stride(g.in_channels),
-                      .a_stride = g.in_channels,
-                      .depth = g.in_channels,
-                      .b = w + point * gemm_.packed_floats(),
-                      .panel_stride = gemm_.panel_floats(),
-                      .b_next = w + (point + 1) % kPoints * gemm_.packed_floats(),
-                      .out = block.products + point * point_stride(g.out_channels),
-                      .out_stride = g.out_channels});
+      product.a = block.inputs + point * point_stride(g.in_channels);
+      product.out = block.products + point * point_stride(g.out_channels);
+      for (int64_t band = 0; band < bands; ++band, product.a += band_inputs, product.out += band_outputs) {
+        product.b = product.b_next;
+        product.b_next = product.b + band_floats == end ? w : product.b + band_floats;
+        gemm_.multiply(product);
+      }
     }
   }
 

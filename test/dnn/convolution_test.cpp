@@ -57,6 +57,9 @@ TEST_CASE("Winograd convolution matches the reference", "[algorithms]") {
       {{2, 7, 7, 21}, {35, 3, 3, 21}, {.pads_begin = {1, 1}, .pads_end = {1, 1}}},
       {{1, 13, 6, 16}, {16, 3, 3, 16}, {.pads_begin = {0, 2}, .pads_end = {3, 0}}},
       {{1, 50, 45, 8}, {9, 3, 3, 8}, {.pad_mode = schema::PadMode::SameUpper}},
+      {{1, 9, 6, 24}, {24, 3, 3, 4}, {.groups = 6}},
+      {{1, 5, 6, 40}, {36, 3, 3, 20}, {.groups = 2}},
+      {{1, 5, 6, 63}, {9, 3, 3, 21}, {.groups = 3}},
       {{1, 4, 5, 520}, {8, 3, 3, 520}, {}},
   };
   for (const Case& c : cases) {

@@ -39,9 +39,15 @@ TEST_CASE("activations saturate and pass NaN on", "[algorithms]") {
 }
 
 TEST_CASE("Elemwise broadcasts", "[algorithms]") {
-  const std::pair<Shape, Shape> cases[] = {
-      {{}, {}},           {{1500}, {}},          {{2, 9, 9, 24}, {2, 1, 1, 24}},
-      {{70, 1}, {1, 33}}, {{3, 1, 700}, {5, 1}}, {{2, 3, 4, 5}, {3, 1, 1}}};
+  const std::pair<Shape, Shape> cases[] = {{{}, {}},
+                                           {{3, 40, 700}, {3, 1, 700}},
+                                           {{3, 2500}, {2500}},
+                                           {{5, 1300}, {5, 1}},
+                                           {{1500}, {}},
+                                           {{2, 9, 9, 24}, {2, 1, 1, 24}},
+                                           {{70, 1}, {1, 33}},
+                                           {{3, 1, 700}, {5, 1}},
+                                           {{2, 3, 4, 5}, {3, 1, 1}}};
   for (const auto& [a, b] : cases) {
     Fixture f;
     const Var x = f.input(a);

@@ -29,7 +29,7 @@ void convolve(const DepthwiseGroup& arguments) {
       // Each input is loaded once and goes to every output cell that reads it.
       GRAVEN_UNROLL
       for (int input = 0; input < kInputs; ++input) {
-        const Vector x = access.load(inputs[input] + c);
+        const Vector x = access.load(inputs[input] + (group.shift + c));
         GRAVEN_UNROLL
         for (int cell = 0; cell < kDepthwiseCells; ++cell) {
           const int tap = input - cell * kStride;

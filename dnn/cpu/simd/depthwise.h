@@ -15,6 +15,7 @@ struct DepthwiseGroup {
   // For each filter row, the addresses of the (kDepthwiseCells - 1) * stride + width input cells that it
   // reads.
   const float* const* inputs;
+  int64_t shift = 0;  // Added to each of them.
   int64_t filter_rows;
   // For each vector of channels, a vector per tap.
   const float* weights;

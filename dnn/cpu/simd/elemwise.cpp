@@ -63,17 +63,16 @@ HWY_INLINE Vector compute(Vector a, Vector b, Vector c) {
 template <ElemwiseMode kMode>
 void compute_row(const float* a, const float* b, const float* c, float* out, int64_t count) {
   constexpr int kArity = signature(kMode).arity;
-  for_each_vector(count, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
+  map_vectors(count, out, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
     const Vector x = access.load(a + i);
-    access.store(compute<kMode>(x, kArity > 1 ? access.load(b + i) : x, kArity > 2 ? access.load(c + i) : x),
-                 out + i);
+    return compute<kMode>(x, kArity > 1 ? access.load(b + i) : x, kArity > 2 ? access.load(c + i) : x);
   });
 }
 
 template <ElemwiseMode kMode>
 void activate_row(float* values, int64_t count, float alpha, float beta) {
-  for_each_vector(count, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
-    access.store(compute<kMode>(access.load(values + i), splat(alpha), splat(beta)), values + i);
+  map_vectors(count, values, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
+    return compute<kMode>(access.load(values + i), splat(alpha), splat(beta));
   });
 }
 

@@ -34,16 +34,35 @@ HWY_INLINE Vector exp_of_remainder(Vector x, Vector n) {
   return polynomial(r, 1.0F, 0.9999997F, 0.4999915F, 0.16667652F, 0.04189782F, 0.00828929F);
 }
 
-// Gives 0 below -87.7 and infinity above 88.4, a little early, which no ratio of exponentials can tell.
-HWY_INLINE Vector saturating_exp(Vector x) {
-  x = clamp(x, splat(-88), splat(89));
-  const Vector rounded = hn::MulAdd(x, splat(1.44269504F), splat(kRounder));
-  return exp_of_remainder(x, rounded - splat(kRounder)) * power_of_two(rounded);
+// A power of two, as a factor near 1 and a whole power.
+struct SplitPower {
+  Vector near_one, whole;
+};
+
+// For exponents from -127, which gives 0, to 128, which gives infinity.
+HWY_INLINE SplitPower exp2_in_range(Vector exponent) {
+  const Vector rounded = exponent + splat(kRounder);
+  const Vector fraction = exponent - (rounded - splat(kRounder));
+  return {polynomial(fraction, 1.0F, 0.69314698F, 0.24022242F, 0.05550734F, 0.00967152F, 0.00132647F),
+          power_of_two(rounded)};
+}
+
+// 2^(x * scale). It saturates a little early, and its error grows with |x|: no ratio of exponentials shows
+// either.
+HWY_INLINE SplitPower split_power(Vector x, float scale) {
+  return exp2_in_range(clamp(x * splat(scale), splat(-127), splat(128)));
+}
+
+inline constexpr float kLog2OfE = 1.44269504F;
+
+HWY_INLINE Vector saturating_exp(Vector x, float scale = 1) {
+  const auto [near_one, whole] = split_power(x, scale * kLog2OfE);
+  return near_one * whole;
 }
 
 HWY_INLINE Vector exp(Vector x) {
   x = clamp(x, splat(-105), splat(89));
-  const Vector n = hn::MulAdd(x, splat(1.44269504F), splat(kRounder)) - splat(kRounder);
+  const Vector n = hn::MulAdd(x, splat(kLog2OfE), splat(kRounder)) - splat(kRounder);
   // Two factors reach the denormals and the largest floats.
   const Vector half = hn::MulAdd(n, splat(0.5F), splat(kRounder));
   const Vector other_half = n - (half - splat(kRounder)) + splat(kRounder);
@@ -52,12 +71,13 @@ HWY_INLINE Vector exp(Vector x) {
 
 // numerator * sigmoid(x)
 HWY_INLINE Vector times_sigmoid(Vector numerator, Vector x) {
-  return numerator / (splat(1) + saturating_exp(hn::Neg(x)));
+  const auto [near_one, whole] = split_power(x, -kLog2OfE);
+  return numerator / hn::MulAdd(near_one, whole, splat(1));
 }
 
 HWY_INLINE Vector tanh(Vector x) {
   const Vector size = hn::Abs(x);
-  const Vector far = splat(1) - splat(2) / (saturating_exp(size + size) + splat(1));
+  const Vector far = splat(1) - splat(2) / (saturating_exp(size, 2) + splat(1));
   // Near 0 that difference cancels, and the Taylor series takes over.
   const Vector near =
       size * polynomial(x * x, 1.0F, -1.0F / 3, 2.0F / 15, -17.0F / 315, 62.0F / 2835, -1382.0F / 155925);
@@ -68,7 +88,7 @@ HWY_INLINE Vector tanh(Vector x) {
 HWY_INLINE Vector erfc_of_size(Vector x) {
   const Vector t = splat(1) / hn::MulAdd(x, splat(0.3275911F), splat(1));
   return t * polynomial(t, 0.254829592F, -0.284496736F, 1.421413741F, -1.453152027F, 1.061405429F) *
-         saturating_exp(hn::Neg(x * x));
+         saturating_exp(x * x, -1);
 }
 
 HWY_INLINE Vector erf(Vector x) {
@@ -79,9 +99,14 @@ HWY_INLINE Vector erf(Vector x) {
                            x);
 }
 
+// max(x, 0) - |x| * Phi(-|x|). The polynomial is a minimax fit of log2 Phi(-t), weighted by the result's
+// error.
 HWY_INLINE Vector gelu(Vector x) {
-  const Vector tail = splat(0.5F) * erfc_of_size(hn::Abs(x) * splat(0.70710678F));
-  return x * hn::IfThenElse(x < splat(0), tail, splat(1) - tail);
+  const Vector size = hn::Min(hn::Abs(x), splat(10));
+  const auto [near_one, whole] =
+      exp2_in_range(polynomial(size, -1.0F, -1.15112184F, -0.45904152F, -0.0530276607F, 0.00782350197F,
+                               -0.000689341064F, 2.38616265e-5F));
+  return hn::NegMulAdd(size * whole, near_one, at_least(x, splat(0)));
 }
 
 HWY_INLINE Vector gelu_tanh(Vector x) {

@@ -95,10 +95,16 @@ struct Partial {
     return hn::LoadU(kFloats, copy);
   }
   HWY_INLINE void store(Vector x, float* to) const {
-    if constexpr (kIsX86Vector) return hn::BlendedStore(x, hn::FirstN(kFloats, lanes), kFloats, to);
-    float copy[kLanes];
+    if constexpr (kIsX86Vector && kLanes > 8)
+      return hn::BlendedStore(x, hn::FirstN(kFloats, lanes), kFloats, to);
+    // AVX2's masked store is microcoded on AMD. Two copies that overlap cover any count.
+    float copy[kLanes < 4 ? 4 : kLanes];
     hn::StoreU(x, kFloats, copy);
-    std::memcpy(to, copy, lanes * sizeof(float));
+    const auto copy_ends = [&](size_t count) GRAVEN_INLINE_LAMBDA {
+      std::memcpy(to, copy, count * sizeof(float));
+      std::memcpy(to + lanes - count, copy + lanes - count, count * sizeof(float));
+    };
+    lanes >= 4 ? copy_ends(4) : lanes >= 2 ? copy_ends(2) : copy_ends(1);
   }
   // x with `filler` in the unused lanes.
   HWY_INLINE Vector or_else(Vector x, float filler) const {
@@ -114,6 +120,23 @@ HWY_INLINE void for_each_vector(int64_t count, Body body) {
   if constexpr (kLanes > 1) {
     if (offset < count) body(offset, Partial{static_cast<size_t>(count - offset)});
   }
+}
+
+// Stores compute(offset, access) for each vector. Four are computed together, so that their long chains of
+// dependent instructions can overlap.
+template <class Compute>
+HWY_INLINE void map_vectors(int64_t count, float* out, Compute compute) {
+  int64_t done = 0;
+  for (; done + 4 * kLanes <= count; done += 4 * kLanes) {
+    Vector results[4];
+    GRAVEN_UNROLL
+    for (int i = 0; i < 4; ++i) results[i] = compute(done + i * kLanes, Whole{});
+    GRAVEN_UNROLL
+    for (int i = 0; i < 4; ++i) hn::StoreU(results[i], kFloats, out + done + i * kLanes);
+  }
+  for_each_vector(count - done, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
+    access.store(compute(done + i, access), out + done + i);
+  });
 }
 
 }  // namespace graven::dnn::cpu::simd::HWY_NAMESPACE
