@@ -3,6 +3,7 @@
 #include "graph/rewriter.h"
 #include "opr/attention.h"
 #include "opr/matmul.h"
+#include "opr/movement.h"
 #include "opr/source.h"
 #include "passes/linear_node.h"
 #include "passes/passes.h"
@@ -89,6 +90,26 @@ Var packed_attention(Rewriter& rewriter, const Node& node, Vars inputs) {
   return opr::attention(inputs, param);
 }
 
+// From k or v, heads first, to the fewer heads that it repeats for groups of queries.
+Var before_repeating(Var x) {
+  const StridedView view = StridedView::of_whole(x);
+  if (!view.source().node->is<opr::Broadcast>() || !view.keeps_order()) return {};
+  const Var once = view.source().node->inputs[0];
+  const Dims& shape = x.shape();
+  if (once.rank() != 5 || view.source().rank() != 5 || !provably_less(0, once.shape()[1])) return {};
+  const Dim heads = once.shape()[1];
+  const Dim repeats = view.source().shape()[2];
+  const bool repeats_heads = once.shape() == Dims{shape[0], heads, 1, shape[2], shape[3]} &&
+                             view.source().shape() == Dims{shape[0], heads, repeats, shape[2], shape[3]};
+  return repeats_heads ? merged_reshape(once, {shape[0], heads, shape[2], shape[3]}) : Var();
+}
+
+void share_heads(Vars& inputs) {
+  const Var k = before_repeating(inputs[1]);
+  const Var v = before_repeating(inputs[2]);
+  if (k && v && k.shape()[1] == v.shape()[1]) std::tie(inputs[1], inputs[2]) = std::tie(k, v);
+}
+
 int64_t transposes_needed(const Vars& inputs) {
   return std::count_if(inputs.begin(), inputs.begin() + 3,
                        [](Var x) { return !StridedView::of_whole(x).keeps_order(); });
@@ -97,11 +118,12 @@ int64_t transposes_needed(const Vars& inputs) {
 }  // namespace
 
 GraphPtr arrange_attention(const Graph& graph) {
-  return rewrite(graph, [](Rewriter& rewriter, const Node& node, const Vars& inputs) -> Replacement {
+  return rewrite(graph, [](Rewriter& rewriter, const Node& node, Vars inputs) -> Replacement {
     if (!node.is<opr::Attention>() || inputs.size() < 3) return {};
     opr::Attention::Param param = *node.as<opr::Attention>();
     if (param.layout == AttentionLayout::SequenceFirst) return packed_attention(rewriter, node, inputs);
 
+    share_heads(inputs);
     Vars swapped = inputs;
     for (Var& operand : std::span(swapped).first(3)) operand = merged_transpose(operand, other_layout());
     Var y = packed_attention(rewriter, node, swapped);
@@ -110,7 +132,7 @@ GraphPtr arrange_attention(const Graph& graph) {
       param.layout = AttentionLayout::SequenceFirst;
       y = opr::attention(swapped, param);
     }
-    return y ? opr::transpose(y, other_layout()) : y;
+    return y ? opr::transpose(y, other_layout()) : opr::attention(inputs, param);
   });
 }
 

@@ -96,7 +96,7 @@ Vars follow_reduce(const Node& node, const Vars& inputs) {
 }
 
 Vars merge_transposes(const Node& node, const Vars& inputs) {
-  return {merged_transpose(inputs[0], node.as<opr::Transpose>()->permutation)};
+  return {merge_across_reshape(merged_transpose(inputs[0], node.as<opr::Transpose>()->permutation))};
 }
 
 struct LayoutRule {

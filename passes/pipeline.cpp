@@ -26,6 +26,9 @@ constexpr Pass kPipeline[] = {
     {"fuse_epilogue", fuse_epilogue},
     {"nhwc", nhwc},
     {"simplify_layout", simplify_layout},
+    // Where transposes have cancelled, more nodes are neighbours.
+    {"fold_scale", fold_scale},
+    {"fuse_epilogue", fuse_epilogue},
     // The passes above change weights by building nodes on them.
     {"fold_constants", fold_constants},
     {"fuse_elemwise", fuse_elemwise},

@@ -6,6 +6,7 @@
 #include "opr/elemwise.h"
 #include "opr/matmul.h"
 #include "opr/normalization.h"
+#include "opr/reduce.h"
 #include "passes/formula.h"
 #include "passes/passes.h"
 #include "passes/strided_view.h"
@@ -35,6 +36,30 @@ bool regroups_matrices(const Node& node) {
 bool hides_any_score(Var fill) {
   const double limit = fill.dtype() == DType::Float16 ? -INFINITY : -1e30;
   return scalar_of(fill).value_or(0) <= limit;
+}
+
+// From where(isnan(weights), 0, weights), by which PyTorch gives 0 to a query that may see no key.
+Var guarded_weights(const Rewriter& rewriter, Var var) {
+  if (!is_elemwise(var, Where)) return {};
+  const Vars& inputs = var.node->inputs;
+  const Var weights = inputs[2];
+  const bool guards =
+      is_elemwise(inputs[0], IsNan) && inputs[0].node->inputs[0] == weights && scalar_of(inputs[1]) == 0;
+  const bool is_private = rewriter.use_count(inputs[0]) == 1 && rewriter.use_count(weights) == 2;
+  return guards && is_private && weights.type() == var.type() ? weights : Var();
+}
+
+bool is_surely_finite(Var bias) {
+  while (bias.node->is<opr::Reshape>()) bias = bias.node->inputs[0];
+  const auto is_finite = [](Var choice) { return std::isfinite(scalar_of(choice).value_or(NAN)); };
+  return is_elemwise(bias, Where) && is_finite(bias.node->inputs[1]) && is_finite(bias.node->inputs[2]);
+}
+
+// With the sequence first, as a projection after it wants. A NaN in q or k is passed on, as PyTorch does.
+Var zero_blind_queries(Var y, Var bias) {
+  const Axes swap{0, 2, 1, 3};
+  const Var blind = opr::elemwise(Equal, {opr::reduce(schema::ReduceMode::Max, bias, {3}, true), -INFINITY});
+  return opr::transpose(opr::where(opr::transpose(blind, swap), 0, opr::transpose(y, swap)), swap);
 }
 
 struct Scaled {
@@ -69,11 +94,14 @@ class Matcher {
     if (!is_plain_matmul(result) || result.as<opr::MatMul>()->transpose_b) return {};
     Var weights = result.inputs[0];
     while (is_private(weights) && regroups_matrices(*weights.node)) weights = weights.node->inputs[0];
+    if (!is_private(weights)) return {};
+    const Var guarded = guarded_weights(rewriter_, weights);
+    if (guarded) weights = guarded;
     const auto* softmax = weights.node->as<opr::Softmax>();
-    if (softmax == nullptr || softmax->log || !is_private(weights)) return {};
+    if (softmax == nullptr || softmax->log) return {};
     if (normalize_axis(softmax->axis, weights.rank()) + 1 != weights.rank()) return {};
     std::optional<Scores> scores = match_scores(weights.node->inputs[0], kMaxDepth);
-    return scores ? build(*scores, result, *weights.node) : Var();
+    return scores ? build(*scores, result, *weights.node, bool{guarded}) : Var();
   }
 
  private:
@@ -153,7 +181,7 @@ class Matcher {
     return broadcasts && matrices == 1 ? opr::with_rank(x, 4) : Var();
   }
 
-  Var build(const Scores& scores, const Node& result, const Node& softmax) {
+  Var build(const Scores& scores, const Node& result, const Node& softmax, bool is_guarded) {
     const Scaled q = unscaled(scores.product->inputs[0]);
     Scaled k = unscaled(scores.product->inputs[1]);
     if (!scores.product->as<opr::MatMul>()->transpose_b)
@@ -173,7 +201,9 @@ class Matcher {
     if (!provably_less(0, heads[1])) return {};
     const Graph::Scope scope(rewriter_.graph(), rewriter_.origin_with(std::array{scores.product, &softmax}));
     const double scale = scores.scale * q.factor * k.factor;
-    const Var y = opr::attention(inputs, {.layout = schema::AttentionLayout::HeadsFirst, .scale = scale});
+    Var y = opr::attention(inputs, {.layout = schema::AttentionLayout::HeadsFirst, .scale = scale});
+    if (is_guarded && inputs.size() == 4 && !is_surely_finite(inputs[3]))
+      y = zero_blind_queries(y, inputs[3]);
     return opr::reshape(y, result.output().shape());
   }
 

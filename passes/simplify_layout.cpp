@@ -2,23 +2,10 @@
 
 #include "graph/rewriter.h"
 #include "passes/passes.h"
-#include "passes/strided_view.h"
 #include "passes/transposes.h"
 
 namespace graven::passes {
 namespace {
-
-// Two transposes with a reshape between them are often one, or none.
-Var merge_across_reshape(Var x) {
-  if (!x.node->is<opr::Transpose>()) return x;
-  const Node& between = *x.node->inputs[0].node;
-  if (!between.is<opr::Reshape>() || !between.inputs[0].node->is<opr::Transpose>()) return x;
-  const StridedView view = StridedView::of_whole(x);
-  const auto permutation = view.as_permutation();
-  if (!permutation) return x;
-  const Var factored = merged_reshape(view.source(), permutation->shape);
-  return merged_reshape(opr::transpose(factored, permutation->order), x.shape());
-}
 
 // Only axes of extent 1 change places.
 bool moves_nothing(const Node& transpose) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "opr/layout.h"
+#include "passes/strided_view.h"
 
 namespace graven::passes {
 
@@ -13,6 +14,18 @@ inline Var merged_transpose(Var x, const Axes& permutation) {
 
 inline Var merged_reshape(Var x, const Dims& shape) {
   return opr::reshape(x.node->is<opr::Reshape>() ? x.node->inputs[0] : x, shape);
+}
+
+// Two transposes with a reshape between them are often one, or none.
+inline Var merge_across_reshape(Var x) {
+  if (!x.node->is<opr::Transpose>()) return x;
+  const Node& between = *x.node->inputs[0].node;
+  if (!between.is<opr::Reshape>() || !between.inputs[0].node->is<opr::Transpose>()) return x;
+  const StridedView view = StridedView::of_whole(x);
+  const auto permutation = view.as_permutation();
+  if (!permutation) return x;
+  const Var factored = merged_reshape(view.source(), permutation->shape);
+  return merged_reshape(opr::transpose(factored, permutation->order), x.shape());
 }
 
 // The permutation that swaps the last two axes.

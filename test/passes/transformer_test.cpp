@@ -1,3 +1,4 @@
+#include "opr/convolution.h"
 #include "opr/elemwise.h"
 #include "opr/layout.h"
 #include "opr/matmul.h"
@@ -88,6 +89,22 @@ RewriteCase masked(const std::string& name, const Shape& order, double fill, con
   return {name, build, steps};
 }
 
+// As scaled_dot_product_attention is exported, with two queries to each head of k and v. Query 0 sees no key.
+RewriteCase guarded(const std::string& name, double fill, const std::string& steps) {
+  const auto build = [=](Fixture& f) {
+    const auto repeated = [&] {
+      return reshape(opr::broadcast_to(f.input({2, 3, 1, 5, 4}), {2, 3, 2, 5, 4}), {2, 6, 5, 4});
+    };
+    const Var visible = f.input_of(Tensor::of<uint8_t>({2, 5}, {0, 0, 0, 0, 0, 1, 0, 1, 1, 0}));
+    const Var mask =
+        opr::where(opr::cast(visible, DType::Bool), f.constant(Tensor::of<float>({}, {0})), fill);
+    const Var weights = opr::softmax(scores_of(f.input({2, 6, 2, 4}), repeated()) + mask);
+    return Vars{
+        transpose(matmul(opr::where(elemwise(IsNan, {weights}), 0, weights), repeated()), {0, 2, 1, 3})};
+  };
+  return {name, build, steps};
+}
+
 template <class Finish>
 RewriteCase on_heads(const std::string& name, Finish finish, const std::string& steps) {
   const auto build = [=](Fixture& f) {
@@ -107,6 +124,8 @@ TEST_CASE("a transformer layer comes out without copies") {
       {"ViT, four images", [](Fixture& f) { return sequence_first(f, f.input({4, 4, kWidth})); },
        "MatMul Attention MatMul"},
       masked("GPT-2", {0, 1, 2}, -3e38, "MatMul Attention"),
+      guarded("a finite mask", -3e38, "Cast Where Attention Transpose"),
+      guarded("an infinite mask", -INFINITY, "Cast Where Attention Reduce Equal Transpose Where"),
       masked("k before q", {1, 0, 2}, -INFINITY, "MatMul Slice Slice Slice Attention"),
   });
 }
@@ -160,6 +179,19 @@ TEST_CASE("normalization is recognized over trailing axes") {
        },
        "Multiply Reduce FusedElemwise Divide"},
   });
+}
+
+TEST_CASE("images become tokens, and tokens images, without a transpose") {
+  const auto patches = [](Fixture& f) {
+    const Var cells = reshape(opr::convolution(f.input({2, 3, 4, 4}), f.weight({5, 3, 2, 2})), {2, 5, 9});
+    return Vars{opr::concat({f.weight({2, 1, 5}), transpose(cells, {0, 2, 1})}, 1)};
+  };
+  const auto convnext = [](Fixture& f) {
+    const Var x = opr::convolution(f.input({2, 3, 4, 4}), f.weight({5, 3, 2, 2}));
+    return Vars{transpose(linear(f, transpose(x, {0, 2, 3, 1}), 5), {0, 3, 1, 2}) * f.weight({5, 1, 1}) + x};
+  };
+  check_rewrites({{"patches", patches, "Transpose Convolution Concat"},
+                  {"ConvNeXt", convnext, "Transpose Convolution MatMul Transpose"}});
 }
 
 TEST_CASE("an epilogue crosses a reshape of the rows alone") {
