@@ -27,6 +27,7 @@ nb::tuple to_tuple(const Dims& dims);
 
 // The param of an operator from a dict of its fields. Those left out keep their defaults.
 Param make_param(const OperatorType& type, const nb::dict& fields);
+std::vector<std::string> field_names(const OperatorType& type);
 
 void bind_graph(nb::module_& module);
 void bind_model(nb::module_& module);

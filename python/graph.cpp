@@ -1,4 +1,3 @@
-#include "base/elemwise_modes.h"
 #include "opr/layout.h"
 #include "opr/source.h"
 #include "opr/table.h"
@@ -74,14 +73,6 @@ void bind_graph(nb::module_& module) {
       .def("constant", [](Graph& self, const Array& value) { return opr::constant(self, copy_of(value)); })
       .def("add", add_node)
       .def("add_output", &Graph::add_output);
-
-  nb::list operators;
-  for (const OperatorType* type : opr::OperatorTable::builtin().rows())
-    operators.append(std::string(type->name));
-  module.attr("operators") = operators;
-  nb::list modes;
-  for (ElemwiseMode mode : schema::EnumValuesElemwiseMode()) modes.append(EnumNameElemwiseMode(mode));
-  module.attr("elemwise_modes") = modes;
 }
 
 }  // namespace graven::python

@@ -1,7 +1,11 @@
 #include <nanobind/stl/map.h>
 
+#include "base/elemwise_modes.h"
 #include "cli/commands.h"
 #include "compiler/compile.h"
+#include "importer/converter.h"
+#include "importer/scope.h"
+#include "opr/table.h"
 #include "passes/passes.h"
 #include "python/bindings.h"
 
@@ -41,6 +45,23 @@ int run_command_line(const std::vector<nb::bytes>& arguments) {
   return cli::run_command_line(std::move(words));
 }
 
+void bind_tables(nb::module_& module) {
+  nb::dict operators;
+  for (const OperatorType* type : opr::OperatorTable::builtin().rows()) {
+    operators[std::string(type->name).c_str()] =
+        nb::make_tuple(to_string(type->input_counts), field_names(*type));
+  }
+  nb::list modes;
+  for (ElemwiseMode mode : schema::EnumValuesElemwiseMode()) modes.append(EnumNameElemwiseMode(mode));
+  nb::list imported;
+  for (const importer::Converter& converter : importer::converters())
+    imported.append(std::string(converter.op_type));
+  module.attr("operators") = operators;
+  module.attr("elemwise_modes") = modes;
+  module.attr("onnx_operators") = imported;
+  module.attr("onnx_opsets") = nb::make_tuple(importer::kOldestOpset, importer::kNewestOpset);
+}
+
 // A message may quote bytes of a model that are not UTF-8.
 void translate_error(const std::exception_ptr& thrown, void* type) {
   try {
@@ -61,6 +82,7 @@ NB_MODULE(_core, module) {  // NOLINT
   nb::register_exception_translator(translate_error, error);
   module.attr("Error") = nb::handle(error);
   module.attr("version") = GRAVEN_VERSION;
+  bind_tables(module);
   bind_graph(module);
   bind_model(module);
   module.def("compile", compile);

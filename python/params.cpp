@@ -104,12 +104,20 @@ Param load(const OperatorType& type, FlatBufferBuilder& builder, flatbuffers::uo
   return type.load_param({reinterpret_cast<const char*>(builder.GetBufferPointer()), builder.GetSize()});
 }
 
+const TypeTable& table_of(const OperatorType& type) {
+  FlatBufferBuilder empty;
+  return load(type, empty, empty.StartTable()).fields();
+}
+
 }  // namespace
 
-Param make_param(const OperatorType& type, const nb::dict& fields) {
-  FlatBufferBuilder empty;
-  const TypeTable& table = load(type, empty, empty.StartTable()).fields();
+std::vector<std::string> field_names(const OperatorType& type) {
+  const TypeTable& table = table_of(type);
+  return {table.names, table.names + table.num_elems};
+}
 
+Param make_param(const OperatorType& type, const nb::dict& fields) {
+  const TypeTable& table = table_of(type);
   // Lists have to be written before the table that points to them.
   FlatBufferBuilder builder;
   std::map<flatbuffers::voffset_t, flatbuffers::Offset<void>> lists;

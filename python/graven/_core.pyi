@@ -2,7 +2,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 version: str
-operators: list[str]
+operators: dict[str, tuple[str, list[str]]]  # The input counts and the fields of the param.
+onnx_operators: list[str]
+onnx_opsets: tuple[int, int]
 elemwise_modes: list[str]
 
 class Error(Exception): ...

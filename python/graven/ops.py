@@ -26,7 +26,9 @@ def _builder(operator: str, **fixed: Any) -> Callable[..., Any]:  # noqa: ANN401
 
 
 def _snake_case(name: str) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.replace("MatMul", "Matmul")).lower()
+    return re.sub(
+        r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])", "_", name.replace("MatMul", "Matmul")
+    ).lower()
 
 
 _BUILDERS = {
