@@ -14,6 +14,7 @@ import numpy as np
 from chart import speedup_chart
 from engines import ENGINES, Run, version
 from models import ROOT, TEXT, VISION, onnx_file, sample_feeds
+from tables import print_head, print_row
 
 import graven
 
@@ -27,16 +28,6 @@ def json_from(*command: object) -> Any:  # noqa: ANN401
     return json.loads(
         subprocess.run([str(word) for word in command], check=True, stdout=subprocess.PIPE).stdout
     )
-
-
-def print_row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def print_head(title: str, *columns: str) -> None:
-    print(f"\n{title}\n")
-    print_row(*columns)
-    print("|---" * len(columns) + "|")
 
 
 def compiled(name: str, batch: int, folder: Path) -> Path:

@@ -19,7 +19,7 @@ class Parser {
         command("compile", "Compile an ONNX model to a .gvn file", compile_command, "An .onnx file");
     compile.add_option("-o,--output", arguments_.output, "The .gvn file to write")->required();
     compile.add_option("--precision", arguments_.precision, "Of the computation")
-        ->check(CLI::IsMember({"fp32"}));
+        ->check(CLI::IsMember({"fp32", "fp16"}));
     add_shapes(compile, "Fix the shape of an input");
     add_list(compile, "--freeze", arguments_.frozen, "NAME=FILE.npy", "Make an input a constant");
     add_list(compile, "--disable-pass", arguments_.disabled_passes, "NAME", "Leave a pass out");
@@ -38,6 +38,11 @@ class Parser {
     bench.add_flag("--profile", arguments_.profile, "Also time each node");
     bench.add_option("--trace", arguments_.trace, "Write the profile as a JSON trace that Perfetto opens");
     add_json(bench);
+
+    CLI::App& tune = command("tune", "Time the candidate algorithms and store the winners", tune_command);
+    tune.add_option("-o,--output", arguments_.output, "The .gvn file to write")->required();
+    add_device(tune);
+    add_shapes(tune, "The shape of an input; other variable extents are 1");
 
     add_json(command("inspect", "Describe a model", inspect_command));
     add_json(command("ops", "List the operators", ops_command, nullptr));
@@ -74,7 +79,8 @@ class Parser {
   }
 
   void add_device(CLI::App& app) {
-    app.add_option("--device", arguments_.device, "cpu (the default) or reference");
+    app.add_option("--device", arguments_.device, "cpu (the default), cuda, cuda:N or reference");
+    app.add_flag("--tf32", arguments_.tf32, "Let a GPU round the float32 operands of products to TF32");
     app.add_option("--threads", arguments_.threads, "CPU threads; the default is one per core")
         ->check(CLI::Range(1, 1024));
   }

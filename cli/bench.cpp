@@ -35,6 +35,19 @@ double quantile(std::vector<double> values, double share) {
   return *position;
 }
 
+// Where the kernels read them, so that a run on a GPU does not time the bus.
+std::vector<Buffer> bind_inputs(runtime::Context& context, const Tensors& inputs) {
+  std::vector<Buffer> buffers;
+  for (const Tensor& input : inputs) {
+    const Buffer buffer = context.model().device().allocate(input.desc().bytes());
+    context.stream().copy(buffer.get(), input.data(), input.desc().bytes());
+    context.set_input(buffers.size(), input.dtype(), input.shape(), buffer.get());
+    buffers.push_back(buffer);
+  }
+  context.stream().synchronize();
+  return buffers;
+}
+
 Json describe_step(const runtime::Step& step, double ms) {
   const dnn::Cost cost = dnn::cost_of(step.problem);
   return {
@@ -106,7 +119,7 @@ void bench_command(const Arguments& arguments) {
   std::optional<runtime::Context> context;
   double load_ms = milliseconds([&] { context.emplace(open_model(arguments)); });
   const Tensors inputs = sample_inputs(context->model(), arguments);
-  for (size_t index = 0; index < inputs.size(); ++index) context->set_input(index, inputs[index]);
+  const std::vector<Buffer> on_device = bind_inputs(*context, inputs);
   load_ms += milliseconds([&] { context->prepare(); });
   const double first_run_ms = milliseconds([&] { context->run(); });
   const std::vector<double> times = repeat_for(arguments.seconds, [&] { context->run(); });

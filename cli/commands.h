@@ -19,6 +19,7 @@ struct Arguments {
   std::string model, output;
   std::string device = "cpu";
   int threads = 0;
+  bool tf32 = false;
   std::vector<std::string> inputs, shapes, frozen, disabled_passes;
   std::string precision = "fp32";
   bool no_passes = false;
@@ -32,6 +33,7 @@ struct Arguments {
 void compile_command(const Arguments& arguments);
 void run_command(const Arguments& arguments);
 void bench_command(const Arguments& arguments);
+void tune_command(const Arguments& arguments);
 void inspect_command(const Arguments& arguments);
 void ops_command(const Arguments& arguments);
 

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "cli/json.h"
 #include "cli/values.h"
 #include "opr/table.h"
@@ -5,11 +7,15 @@
 namespace graven::cli {
 
 void ops_command(const Arguments& arguments) {
+  const std::vector<std::string_view> on_cuda = dnn::cuda_operators();
   Json list = Json::array();
   std::vector<std::vector<std::string>> rows{{"operator", "inputs", "gradient", "devices"}};
   for (const OperatorType* type : opr::OperatorTable::builtin().rows()) {
     const bool has_gradient = false;
-    const std::vector<std::string> devices{"cpu"};
+    std::vector<std::string> devices{"cpu"};
+    const bool needs_kernel = type->role == Role::Pure || type->role == Role::Impure;
+    if (needs_kernel ? std::ranges::count(on_cuda, type->name) > 0 : !on_cuda.empty())
+      devices.emplace_back("cuda");
     list.push_back({{"name", type->name},
                     {"input_counts", type->input_counts.listed()},
                     {"variadic", type->input_counts.open_ended()},

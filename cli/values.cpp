@@ -6,8 +6,8 @@
 
 #include "base/log.h"
 #include "compiler/npy.h"
+#include "lite/open.h"
 #include "runtime/timing.h"
-#include "serialization/model_file.h"
 
 namespace graven::cli {
 namespace {
@@ -53,10 +53,12 @@ std::map<std::string, Tensor> read_tensors(const std::vector<std::string>& assig
   return parse_assignments<Tensor>(assignments, "NAME=FILE.npy", exists, compiler::read_npy);
 }
 
+dnn::DeviceOptions device_options(const Arguments& arguments) {
+  return {arguments.device, arguments.threads, arguments.tf32};
+}
+
 runtime::ModelPtr open_model(const Arguments& arguments) {
-  const serialization::ModelFile file = serialization::load(arguments.model);
-  return std::make_shared<runtime::Model>(file.graph,
-                                          dnn::open_device({arguments.device, arguments.threads}));
+  return graven::open_model(serialization::load(arguments.model), device_options(arguments));
 }
 
 Tensors sample_inputs(const runtime::Model& model, const Arguments& arguments) {

@@ -15,6 +15,7 @@ std::map<std::string, Shape> parse_shapes(const std::vector<std::string>& assign
 // From NAME=FILE.npy.
 std::map<std::string, Tensor> read_tensors(const std::vector<std::string>& assignments);
 
+dnn::DeviceOptions device_options(const Arguments& arguments);
 runtime::ModelPtr open_model(const Arguments& arguments);
 
 // Random inputs in the graph's order, of the shapes that --shape gives. Other symbols are 1, with a notice.

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "passes/passes.h"
 #include "passes/pipeline.h"
 #include "runtime/schedule.h"
 #include "serialization/model_file.h"
@@ -9,8 +10,11 @@
 namespace graven::compiler {
 
 GraphPtr optimize(GraphPtr graph, const CompileOptions& options) {
-  require(options.precision == "fp32", "unknown precision '{}'", options.precision);
-  return options.run_passes ? passes::optimize(std::move(graph), options.disabled_passes) : graph;
+  require(options.precision == "fp32" || options.precision == "fp16",
+          "unknown precision '{}'; there are fp32 and fp16", options.precision);
+  if (options.run_passes) graph = passes::optimize(std::move(graph), options.disabled_passes);
+  // Last, so that weights are folded in float32 and rounded once.
+  return options.precision == "fp16" ? passes::dead_code(*passes::float16(*graph)) : graph;
 }
 
 namespace {

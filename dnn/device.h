@@ -8,6 +8,15 @@
 
 namespace graven::dnn {
 
+// Work that was queued once, with its addresses, and can be queued again at the cost of one launch.
+class Recording {
+ public:
+  virtual ~Recording() = default;
+  virtual void replay() = 0;
+};
+
+using RecordingPtr = std::unique_ptr<Recording>;
+
 // An ordered queue of work, with whatever its kernels need to run.
 class Stream {
  public:
@@ -17,6 +26,16 @@ class Stream {
   virtual void synchronize() = 0;
   // The seconds that the work queued by `enqueue` takes.
   virtual double time(FunctionRef<void()> enqueue) = 0;
+
+  // Kernels are prepared and run inside `work`, during which the stream's device is the thread's current one.
+  virtual void enter(FunctionRef<void()> work) { work(); }
+  // Notes what `enqueue` queues, without running it. Null on a device that has nothing to gain from that.
+  // `outdated` may be null, or an earlier recording of the same kernels.
+  virtual RecordingPtr record(FunctionRef<void()> /*enqueue*/, RecordingPtr /*outdated*/) { return nullptr; }
+  // Later work goes to a stream of the caller's, such as a cudaStream_t.
+  virtual void borrow(void* /*native*/) { fail("this device has no streams; only a CUDA device takes one"); }
+  // Waits, unless a borrowed stream orders the work for the caller and none of it can still fail.
+  virtual void hand_over() { synchronize(); }
 };
 
 // Immutable, and shared between threads.
@@ -27,6 +46,8 @@ class Device {
   virtual std::string identity() const = 0;
   // Whether kernels read the host's memory.
   virtual bool is_host() const = 0;
+  // Whether kernels can use this memory where it is.
+  virtual bool reaches(const void* /*data*/) const { return true; }
   virtual Buffer allocate(int64_t bytes) const = 0;
   virtual std::unique_ptr<Stream> make_stream() const = 0;
   virtual const Algorithms& algorithms() const = 0;
@@ -35,10 +56,14 @@ class Device {
 using DevicePtr = std::shared_ptr<const Device>;
 
 struct DeviceOptions {
-  std::string name = "cpu";  // Or "reference": the CPU with the plain loops alone.
+  std::string name = "cpu";  // Or "cuda", "cuda:N", or "reference": the CPU with the plain loops alone.
   int threads = 0;           // 0: one per core that the process may use.
+  bool tf32 = false;         // Lets a GPU round the float32 operands of products to 10 bits of mantissa.
 };
 
 DevicePtr open_device(const DeviceOptions& options);
+
+// The operators that the CUDA plug-in has kernels for. It needs no GPU, and is empty without the plug-in.
+std::vector<std::string_view> cuda_operators();
 
 }  // namespace graven::dnn

@@ -5,8 +5,8 @@
 #include <deque>
 #include <stdexcept>
 
+#include "lite/open.h"
 #include "runtime/context.h"
-#include "serialization/model_file.h"
 
 using namespace graven;
 
@@ -74,7 +74,8 @@ dnn::DeviceOptions device_options(const graven_options* given_options) {
     std::memcpy(&options, given_options, given_options->size);
   }
   return {.name = options.device != nullptr ? options.device : "cpu",
-          .threads = static_cast<int>(std::clamp<int64_t>(options.threads, INT32_MIN, INT32_MAX))};
+          .threads = static_cast<int>(std::clamp<int64_t>(options.threads, INT32_MIN, INT32_MAX)),
+          .tf32 = options.tf32 != 0};
 }
 
 template <class Load>
@@ -83,11 +84,11 @@ graven_status open_model(const graven_options* options, graven_model** result, L
     *given(result, "model") = nullptr;
     const serialization::ModelFile file = load();
     auto model = std::make_unique<graven_model>();
-    model->model = std::make_shared<runtime::Model>(file.graph, dnn::open_device(device_options(options)));
-    for (Var input : file.graph->inputs())
+    model->model = graven::open_model(file, device_options(options));
+    const Graph& graph = model->model->graph();
+    for (Var input : graph.inputs())
       model->inputs.push_back(model->describe(input.node->origin.names[0], input));
-    for (const auto& [name, var] : file.graph->outputs())
-      model->outputs.push_back(model->describe(name, var));
+    for (const auto& [name, var] : graph.outputs()) model->outputs.push_back(model->describe(name, var));
     *result = model.release();
   });
 }
@@ -171,6 +172,10 @@ graven_status graven_context_set_output_buffer(graven_context* context, const ch
     context->set_output_buffer(index, data,
                                static_cast<int64_t>(std::min<size_t>(capacity_bytes, INT64_MAX)));
   });
+}
+
+graven_status graven_context_set_stream(graven_context* context, void* stream) {
+  return guarded([&] { given(context, "context")->stream().borrow(stream); });
 }
 
 graven_status graven_context_run(graven_context* context) {

@@ -39,5 +39,8 @@ GraphPtr nhwc(const Graph& graph);
 GraphPtr simplify_layout(const Graph& graph);
 // Makes one pass over memory of elementwise nodes that feed only each other.
 GraphPtr fuse_elemwise(const Graph& graph);
+// Not in the pipeline, since it rounds: computes in float16 where that is safe. Inputs and outputs keep their
+// types.
+GraphPtr float16(const Graph& graph);
 
 }  // namespace graven::passes

@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include "lite/open.h"
 #include "python/bindings.h"
 #include "runtime/context.h"
 #include "serialization/model_file.h"
@@ -11,8 +12,7 @@ namespace {
 class SharedModel {
  public:
   SharedModel(serialization::ModelFile file, const dnn::DeviceOptions& device)
-      : file_(std::move(file)),
-        model_(std::make_shared<runtime::Model>(file_.graph, dnn::open_device(device))) {}
+      : file_(std::move(file)), model_(open_model(file_, device)) {}
   SharedModel(const SharedModel&) = delete;
   SharedModel& operator=(const SharedModel&) = delete;
   ~SharedModel() { forget_contexts_of_parent(); }
@@ -103,13 +103,13 @@ class SharedModel {
 void bind_model(nb::module_& module) {
   nb::class_<SharedModel>(module, "Model")
       .def_static("from_file",
-                  [](const nb::bytes& path, const std::string& device, int threads) {
-                    return new SharedModel(serialization::load(path.c_str()), {device, threads});
+                  [](const nb::bytes& path, const std::string& device, int threads, bool tf32) {
+                    return new SharedModel(serialization::load(path.c_str()), {device, threads, tf32});
                   })
       .def_static("from_bytes",
-                  [](const nb::bytes& file, const std::string& device, int threads) {
+                  [](const nb::bytes& file, const std::string& device, int threads, bool tf32) {
                     const Bytes bytes(static_cast<const std::byte*>(file.data()), file.size());
-                    return new SharedModel(serialization::load(bytes), {device, threads});
+                    return new SharedModel(serialization::load(bytes), {device, threads, tf32});
                   })
       .def("inputs", &SharedModel::inputs)
       .def("outputs", &SharedModel::outputs)

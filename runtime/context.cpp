@@ -25,8 +25,9 @@ Dim evaluate(Dim dim, const Dims& symbols, const Shape& values) {
 
 }  // namespace
 
-Context::Context(ModelPtr model)
+Context::Context(ModelPtr model, Progress progress)
     : model_(std::move(model)),
+      progress_(std::move(progress)),
       stream_(model_->device().make_stream()),
       inputs_(model_->graph().inputs().size()),
       outputs_(model_->graph().outputs().size()),
@@ -48,6 +49,7 @@ void Context::set_input(size_t index, DType dtype, std::span<const int64_t> shap
   slot.desc.dtype = dtype;
   slot.desc.shape.assign(shape.begin(), shape.end());
   slot.data = data;
+  slot.is_reached = model_->device().reaches(data);
   slot.is_set = true;
 }
 
@@ -57,6 +59,7 @@ void Context::set_output_buffer(size_t index, void* data, int64_t capacity) {
           output.name, output.var.dtype());
   outputs_[index].caller_data = data;
   outputs_[index].caller_capacity = capacity;
+  outputs_[index].is_reached = data != nullptr && model_->device().reaches(data);
 }
 
 void Context::bind_input_symbols() {
@@ -66,7 +69,7 @@ void Context::bind_input_symbols() {
   for (size_t index = 0; index < inputs.size(); ++index) {
     const Var input = inputs[index];
     require(inputs_[index].is_set, "input '{}' ({}) was not given", input.node->name(), input.type());
-    addresses_[input.id()] = const_cast<void*>(inputs_[index].data);
+    addresses_[input.id()] = const_cast<void*>(reachable_data(inputs_[index]));
     for (size_t axis = 0; axis < input.rank(); ++axis) {
       const Dim dim = input.shape()[axis];
       if (dim.kind() != Dim::Kind::Symbol) continue;
@@ -107,16 +110,25 @@ Plan& Context::find_plan(size_t stage) {
       found != plans.end()) {
     plans.splice(plans.begin(), plans, found);
   } else {
-    plans.push_front(make_plan(*model_, stage, symbol_values_, *stream_));
+    plans.push_front(make_plan(*model_, stage, symbol_values_, *stream_, progress_));
     if (plans.size() > kMaxPlans) plans.pop_back();
   }
   return plans.front();
 }
 
-void Context::reserve(OwnedBuffer& buffer, int64_t bytes) const {
-  if (buffer.capacity >= bytes && buffer.memory.use_count() == 1) return;
-  buffer = {};
-  buffer = {model_->device().allocate(bytes), bytes};
+std::byte* Context::reserve(OwnedBuffer& buffer, int64_t bytes, bool on_host) const {
+  if (buffer.capacity < bytes || buffer.memory.use_count() > 1) {
+    buffer = {};
+    buffer = {on_host ? allocate_host(bytes) : model_->device().allocate(bytes), bytes};
+  }
+  return buffer.memory.get();
+}
+
+const void* Context::reachable_data(InputSlot& slot) {
+  if (slot.is_reached) return slot.data;
+  void* copy = reserve(slot.on_device, slot.desc.bytes());
+  stream_->copy(copy, slot.data, slot.desc.bytes());
+  return copy;
 }
 
 bool Context::overlaps_input(const void* data, int64_t bytes) const {
@@ -138,11 +150,10 @@ void Context::place_output(size_t index, const TensorDesc& desc) {
   slot.desc = desc;
   if (slot.data != nullptr) return;  // An earlier stage has computed it.
   void* data = slot.caller_data;
-  if (data == nullptr || overlaps_input(data, bytes)) {
+  if (!slot.is_reached || overlaps_input(data, bytes)) {
     if (slot.own.memory && overlaps_input(slot.own.memory.get(), slot.own.capacity))
       std::swap(slot.own, slot.spare);
-    reserve(slot.own, bytes);
-    data = slot.own.memory.get();
+    data = reserve(slot.own, bytes);
   }
   slot.data = data;
   const Var storage = model_->schedule().storage(output.var);
@@ -163,17 +174,39 @@ Plan& Context::enter_stage(size_t stage) {
   for (const auto& [storage, offset] : plan.placements) addresses_[storage] = arena.memory.get() + offset;
   for (const auto& [storage, address] : plan.residents) addresses_[storage] = const_cast<void*>(address);
   for (const auto& [output, desc] : plan.results) place_output(output, desc);
+  bind_steps(plan, arena.memory.get());
   return plan;
 }
 
-void Context::run_step(Step& step, std::byte* arena) {
-  for (size_t i = 0; i < step.inputs.size(); ++i) {
-    if (!step.problem.is_constant(i)) step.input_addresses[i] = addresses_[step.inputs[i]];
+// A recording holds for as long as no address moves.
+void Context::bind_steps(Plan& plan, std::byte* arena) const {
+  const auto bind = [&](auto& bound, void* address) {
+    if (std::exchange(bound, address) != address) plan.is_recorded = false;
+  };
+  for (Step& step : plan.steps) {
+    for (size_t i = 0; i < step.inputs.size(); ++i) {
+      if (!step.problem.is_constant(i)) bind(step.input_addresses[i], addresses_[step.inputs[i]]);
+    }
+    for (size_t i = 0; i < step.outputs.size(); ++i)
+      bind(step.output_addresses[i], addresses_[step.outputs[i]]);
+    bind(step.workspace, arena + step.workspace_offset);
   }
-  for (size_t i = 0; i < step.outputs.size(); ++i) step.output_addresses[i] = addresses_[step.outputs[i]];
-  const dnn::Call call{step.input_addresses.data(), step.output_addresses.data(),
-                       arena + step.workspace_offset, *stream_};
+}
+
+void Context::run_step(Step& step) {
+  const dnn::Call call{step.input_addresses.data(), step.output_addresses.data(), step.workspace, *stream_};
   with_context([&] { return describe(*step.node); }, [&] { step.kernel->run(call); });
+}
+
+// The steps run once before they are recorded, so that libraries have done their lazy set-up.
+void Context::run_plan(Plan& plan) {
+  if (plan.is_recorded) return plan.recording->replay();
+  const auto enqueue = [&] {
+    for (Step& step : plan.steps) run_step(step);
+  };
+  enqueue();
+  plan.recording = stream_->record(enqueue, std::move(plan.recording));
+  plan.is_recorded = plan.recording != nullptr;
 }
 
 void Context::deliver_outputs() {
@@ -187,27 +220,35 @@ void Context::deliver_outputs() {
   }
   // Only now is it safe to write over an input.
   for (OutputSlot& slot : outputs_) {
-    if (slot.caller_data != nullptr) move_to(slot.caller_data, slot.data, slot);
+    if (slot.caller_data != nullptr) {
+      move_to(slot.caller_data, slot.data, slot);
+    } else if (!model_->device().is_host()) {
+      move_to(reserve(slot.on_host, slot.desc.bytes(), /*on_host=*/true), slot.data, slot);
+    }
   }
-  stream_->synchronize();
+  std::ranges::all_of(outputs_, &OutputSlot::is_reached) ? stream_->hand_over() : stream_->synchronize();
   has_results_ = true;
 }
 
 void Context::prepare() {
-  enter_stage(0);
+  stream_->enter([&] { enter_stage(0); });
+}
+
+void Context::run_stages(FunctionRef<void(Plan&)> run_plan) {
+  stream_->enter([&] {
+    for (size_t stage = 0; stage < stages_.size(); ++stage) run_plan(enter_stage(stage));
+    deliver_outputs();
+  });
 }
 
 void Context::run(Observer observer) {
-  for (size_t stage = 0; stage < stages_.size(); ++stage) {
-    for (Step& step : enter_stage(stage).steps) {
-      observer(step, [&] { run_step(step, stages_[stage].arena.memory.get()); });
-    }
-  }
-  deliver_outputs();
+  run_stages([&](Plan& plan) {
+    for (Step& step : plan.steps) observer(step, [&] { run_step(step); });
+  });
 }
 
 void Context::run() {
-  run([](const Step&, FunctionRef<void()> run_step) { run_step(); });
+  run_stages([&](Plan& plan) { run_plan(plan); });
 }
 
 const Context::View& Context::output(size_t index) const {
@@ -217,10 +258,12 @@ const Context::View& Context::output(size_t index) const {
 
 Tensor Context::share_output(size_t index) const {
   const View& view = output(index);
-  const Buffer& own = outputs_[index].own.memory;
+  const Buffer& own = (model_->device().is_host() ? outputs_[index].own : outputs_[index].on_host).memory;
   if (view.data == own.get()) return {view.desc, own};
-  return Tensor::copy_of(view.desc,
-                         {static_cast<const std::byte*>(view.data), static_cast<size_t>(view.desc.bytes())});
+  return Tensor::build(view.desc, [&](void* copy) {
+    stream_->copy(copy, view.data, view.desc.bytes());
+    stream_->synchronize();
+  });
 }
 
 int64_t Context::arena_bytes() const {

@@ -19,17 +19,18 @@ class Context {
   // Called in place of each step; it must call `run_step`.
   using Observer = FunctionRef<void(const Step& step, FunctionRef<void()> run_step)>;
 
-  explicit Context(ModelPtr model);
+  explicit Context(ModelPtr model, Progress progress = {});
 
   const Model& model() const { return *model_; }
   dnn::Stream& stream() { return *stream_; }
 
-  // The data is not copied: it must stay valid for as long as runs use it.
+  // The data is not copied: it must stay valid for as long as runs use it. Here and for outputs, memory
+  // that the device does not reach is copied to or from the device on each run.
   void set_input(size_t index, DType dtype, std::span<const int64_t> shape, const void* data);
   void set_input(size_t index, const Tensor& value) {
     set_input(index, value.dtype(), value.shape(), value.data());
   }
-  // Later runs write the output to the caller's memory. Null goes back to the context's own.
+  // Later runs write the output to the caller's memory. Null goes back to the context's own, on the host.
   void set_output_buffer(size_t index, void* data, int64_t capacity);
 
   // Does the work of a first run, as far as the input shapes decide it, without running.
@@ -45,17 +46,19 @@ class Context {
   int64_t arena_bytes() const;
 
  private:
-  struct InputSlot : View {
-    bool is_set = false;
-  };
   struct OwnedBuffer {
     Buffer memory;
     int64_t capacity = -1;
   };
+  struct InputSlot : View {
+    bool is_set = false, is_reached = false;
+    OwnedBuffer on_device;
+  };
   struct OutputSlot : View {
     void* caller_data = nullptr;
     int64_t caller_capacity = 0;
-    OwnedBuffer own, spare;
+    bool is_reached = false;
+    OwnedBuffer own, spare, on_host;
   };
   struct StageState {
     std::list<Plan> plans;  // The most recently used first.
@@ -67,13 +70,18 @@ class Context {
   void bind_data_symbol(const Node& binder);
   Plan& enter_stage(size_t stage);
   Plan& find_plan(size_t stage);
-  void reserve(OwnedBuffer& buffer, int64_t bytes) const;
+  std::byte* reserve(OwnedBuffer& buffer, int64_t bytes, bool on_host = false) const;
+  const void* reachable_data(InputSlot& slot);
   void place_output(size_t index, const TensorDesc& desc);
   bool overlaps_input(const void* data, int64_t bytes) const;
-  void run_step(Step& step, std::byte* arena);
+  void bind_steps(Plan& plan, std::byte* arena) const;
+  void run_step(Step& step);
+  void run_plan(Plan& plan);
+  void run_stages(FunctionRef<void(Plan&)> run_plan);
   void deliver_outputs();
 
   ModelPtr model_;
+  Progress progress_;
   std::unique_ptr<dnn::Stream> stream_;
   std::vector<InputSlot> inputs_;
   std::vector<OutputSlot> outputs_;

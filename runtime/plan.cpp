@@ -22,11 +22,12 @@ class Planner {
       evaluate_.bind(schedule_.symbols()[i], symbol_values[i]);
   }
 
-  Plan plan(const Schedule::Stage& stage) {
+  Plan plan(const Schedule::Stage& stage, const Progress& progress) {
     // All checks come first, so that a refused input costs no packing.
     for (const Node* node : stage) with_context([&] { return describe(*node); }, [&] { check(*node); });
     for (const Node* node : stage) {
       if (computes(*node)) with_context([&] { return describe(*node); }, [&] { add_step(*node); });
+      if (computes(*node) && progress) progress(*node);
       if (node->type->role == Role::BindsSymbol) keep_resident(node->inputs[0]);
     }
     add_results(stage);
@@ -161,8 +162,8 @@ class Planner {
     if (!step.algorithm->naive || model_.device().algorithms().front().naive) return;
     if (std::ranges::none_of(problem.inputs, is_heavy) && std::ranges::none_of(problem.outputs, is_heavy))
       return;
-    const std::string message = fmt::format("{} on ({}) runs on the slow reference loops",
-                                            describe(*step.node), join(problem.inputs));
+    const std::string message = fmt::format("{} on ({}) runs on the slow {} loops", describe(*step.node),
+                                            join(problem.inputs), step.algorithm->name);
     reported_.insert(problem.op).second ? log::warning(message) : log::info(message);
   }
 
@@ -178,9 +179,9 @@ class Planner {
 
 }  // namespace
 
-Plan make_plan(const Model& model, size_t stage, std::span<const int64_t> symbol_values,
-               dnn::Stream& stream) {
-  return Planner(model, symbol_values, stream).plan(model.schedule().stages()[stage]);
+Plan make_plan(const Model& model, size_t stage, std::span<const int64_t> symbol_values, dnn::Stream& stream,
+               const Progress& progress) {
+  return Planner(model, symbol_values, stream).plan(model.schedule().stages()[stage], progress);
 }
 
 }  // namespace graven::runtime

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -18,6 +19,7 @@ struct Step {
   // Those of constants are set by planning, the others before each run.
   std::vector<const void*> input_addresses;
   std::vector<void*> output_addresses;
+  void* workspace = nullptr;
 };
 
 // How one stage runs for one set of symbol values.
@@ -43,10 +45,17 @@ struct Plan {
       results;  // The outputs whose storage is computed in this stage, or whose shape is settled in it.
   std::vector<Resident> residents;
   int64_t arena_bytes = 0;
+  // The steps as they last ran, if the device records them.
+  dnn::RecordingPtr recording;
+  bool is_recorded = false;
 };
+
+// Told of each node that has got its kernel, which takes a while if candidates are timed.
+using Progress = std::function<void(const Node&)>;
 
 // Checks every node of the stage on its concrete shapes, chooses and prepares its kernel, and lays out the
 // arena.
-Plan make_plan(const Model& model, size_t stage, std::span<const int64_t> symbol_values, dnn::Stream& stream);
+Plan make_plan(const Model& model, size_t stage, std::span<const int64_t> symbol_values, dnn::Stream& stream,
+               const Progress& progress);
 
 }  // namespace graven::runtime

@@ -17,21 +17,29 @@ Tensor sample_tensor(const TensorDesc& desc) {
   });
 }
 
+Buffer sample_buffer(const TensorDesc& desc, const dnn::Device& device, dnn::Stream& stream) {
+  constexpr int64_t kPeriod = 1 << 14;
+  const Tensor start = sample_tensor({desc.dtype, {std::min(desc.count(), kPeriod)}});
+  Buffer buffer = device.allocate(desc.bytes());
+  stream.copy(buffer.get(), start.data(), start.desc().bytes());
+  for (int64_t filled = start.desc().bytes(); filled < desc.bytes(); filled *= 2)
+    stream.copy(buffer.get() + filled, buffer.get(), std::min(filled, desc.bytes() - filled));
+  stream.synchronize();
+  return buffer;
+}
+
 KernelTimer::KernelTimer(const dnn::Problem& problem, dnn::Stream& stream)
     : problem_(problem), stream_(stream) {
   for (size_t index = 0; index < problem.inputs.size(); ++index) {
-    const TensorDesc& desc = problem.inputs[index];
-    inputs_.push_back(problem.is_constant(index) ? nullptr : problem.device->allocate(desc.bytes()));
-    if (problem.is_constant(index)) continue;
-    const Tensor sample = sample_tensor(desc);
-    stream.copy(inputs_.back().get(), sample.data(), desc.bytes());
-    stream.synchronize();
+    inputs_.push_back(
+        problem.is_constant(index) ? nullptr : sample_buffer(problem.inputs[index], *problem.device, stream));
   }
   for (const TensorDesc& desc : problem.outputs) outputs_.push_back(problem.device->allocate(desc.bytes()));
 }
 
 double KernelTimer::time(dnn::Kernel& kernel, double to_beat) {
   constexpr int kRuns = 5;
+  constexpr int kRow = 8;
   constexpr double kHopeless = 20;  // A first run is cold, so it gets a wide margin.
   WeightCache weights(*problem_.device);
   std::vector<const void*> inputs = weights.prepare(kernel, problem_, stream_);
@@ -42,10 +50,18 @@ double KernelTimer::time(dnn::Kernel& kernel, double to_beat) {
   for (const Buffer& buffer : outputs_) outputs.push_back(buffer.get());
   const Buffer workspace = problem_.device->allocate(kernel.workspace_bytes());
 
-  double best = INFINITY;
-  for (int run = 0; run < kRuns && (run == 0 || best < kHopeless * to_beat); ++run) {
-    best = std::min(
-        best, stream_.time([&] { kernel.run({inputs.data(), outputs.data(), workspace.get(), stream_}); }));
+  const auto run_once = [&] { kernel.run({inputs.data(), outputs.data(), workspace.get(), stream_}); };
+  double best = stream_.time(run_once);
+  // One short kernel on a GPU measures the launch. A recorded row of them runs as they will in a plan.
+  const dnn::RecordingPtr recording = stream_.record(
+      [&] {
+        for (int i = 0; i < kRow; ++i) run_once();
+      },
+      nullptr);
+  if (recording) best = stream_.time([&] { recording->replay(); }) / kRow;
+  for (int run = 1; run < kRuns && best < kHopeless * to_beat; ++run) {
+    best = std::min(best,
+                    recording ? stream_.time([&] { recording->replay(); }) / kRow : stream_.time(run_once));
   }
   return best;
 }

@@ -9,6 +9,9 @@ namespace graven::runtime {
 // Data for timing: floats in (-1, 1), and zeros for the other types, which may be indices.
 Tensor sample_tensor(const TensorDesc& desc);
 
+// The same kind of data, in the device's memory.
+Buffer sample_buffer(const TensorDesc& desc, const dnn::Device& device, dnn::Stream& stream);
+
 // Times kernels for one problem, on buffers of its own.
 class KernelTimer {
  public:

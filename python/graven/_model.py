@@ -20,12 +20,12 @@ class Port(NamedTuple):
 class Model:
     """A loaded .gvn file. Any number of threads may run it at once."""
 
-    def __init__(self, source: Path | bytes, device: str, threads: int) -> None:
+    def __init__(self, source: Path | bytes, device: str, threads: int, tf32: bool) -> None:
         if isinstance(source, bytes):
-            self._model = _core.Model.from_bytes(source, device, threads)
+            self._model = _core.Model.from_bytes(source, device, threads, tf32)
         else:
-            self._model = _core.Model.from_file(encode_path(source), device, threads)
-        self._placement = device, threads
+            self._model = _core.Model.from_file(encode_path(source), device, threads, tf32)
+        self._placement = device, threads, tf32
         self.inputs = tuple(Port(name, np.dtype(dtype), shape) for name, dtype, shape in self._model.inputs())
         self.outputs = tuple(
             Port(name, np.dtype(dtype), shape) for name, dtype, shape in self._model.outputs()
@@ -43,10 +43,13 @@ class Model:
         arrays = [dense_array(inputs[name], f"input '{name}'", dtype) for name, dtype, _ in self.inputs]
         return {port.name: value for port, value in zip(self.outputs, self._model.run(arrays), strict=True)}
 
-    def __reduce__(self) -> tuple[type["Model"], tuple[bytes, str, int]]:
+    def __reduce__(self) -> tuple[type["Model"], tuple[bytes, str, int, bool]]:
         return Model, (self._model.dump(), *self._placement)
 
 
-def load(model: Path | bytes, *, device: str = "cpu", threads: int = 0) -> Model:
-    """Loads a .gvn file, or its bytes. `threads` counts CPU threads per run; 0 means one per core."""
-    return Model(model, device, threads)
+def load(model: Path | bytes, *, device: str = "cpu", threads: int = 0, tf32: bool = False) -> Model:
+    """Loads a .gvn file, or its bytes. `threads` counts CPU threads per run; 0 means one per core.
+
+    `tf32` lets a GPU round the float32 operands of products.
+    """
+    return Model(model, device, threads, tf32)

@@ -3,6 +3,7 @@
 #include <hwy/targets.h>
 
 #include "runtime/weight_cache.h"
+#include "test/support/gpu.h"
 
 namespace graven::test {
 namespace {
@@ -130,6 +131,14 @@ std::set<std::string> check_algorithms(const Fixture& fixture, Var output) {
     }
   }
   hwy::SetSupportedTargetsForTest(0);
+  std::set<std::string> ran = checker.ran;
+  if (gpu()) checker.check(*gpu());
+  return ran;
+}
+
+std::set<std::string> check_on_gpu(const Fixture& fixture, Var output) {
+  Checker checker(fixture, *output.node);
+  checker.check(*gpu());
   return checker.ran;
 }
 

@@ -7,8 +7,10 @@
 namespace graven::test {
 
 // Runs the node that makes `output` with every algorithm that takes it, on every device and SIMD target of
-// this machine, and compares each with the reference. Gives the names of the algorithms that ran. The node's
-// inputs must be inputs or constants of the fixture.
+// this machine, and compares each with the reference. Gives the names of the CPU's algorithms that ran. The
+// node's inputs must be inputs or constants of the fixture.
 std::set<std::string> check_algorithms(const Fixture& fixture, Var output);
+// Likewise on the GPU alone, which must exist.
+std::set<std::string> check_on_gpu(const Fixture& fixture, Var output);
 
 }  // namespace graven::test

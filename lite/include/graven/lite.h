@@ -34,11 +34,12 @@ typedef enum graven_dtype {
  */
 typedef struct graven_options {
   size_t size;
-  const char* device; /* NULL means "cpu". */
+  const char* device; /* "cpu", "cuda" or "cuda:N". NULL means "cpu". */
   int64_t threads;    /* Per context. 0 means one per core. */
+  int64_t tf32;       /* Not 0: a GPU may round the float32 operands of products to TF32. */
 } graven_options;
 
-#define GRAVEN_OPTIONS_INIT {sizeof(graven_options), NULL, 0}
+#define GRAVEN_OPTIONS_INIT {sizeof(graven_options), NULL, 0, 0}
 
 /* An input or output as the model declares it. The pointers live as long as the model. */
 typedef struct graven_port {
@@ -80,12 +81,16 @@ GRAVEN_API graven_status graven_model_output(const graven_model* model, size_t i
 GRAVEN_API graven_status graven_context_create(const graven_model* model, graven_context** context);
 GRAVEN_API void graven_context_free(graven_context* context);
 
-/* The shape is copied and the data is not: each run reads it from where it is. */
+/* The shape is copied and the data is not: each run reads it from where it is. With a GPU, this data and
+ * an output's buffer may each lie on the host or on the device. */
 GRAVEN_API graven_status graven_context_set_input(graven_context* context, const char* name,
                                                   const graven_tensor* tensor);
-/* Optional: later runs write the output to `data`. NULL goes back to the context's own memory. */
+/* Optional: later runs write the output to `data`. NULL goes back to the context's own host memory. */
 GRAVEN_API graven_status graven_context_set_output_buffer(graven_context* context, const char* name,
                                                           void* data, size_t capacity_bytes);
+/* Optional, for a GPU: later runs are queued on this cudaStream_t, where NULL is CUDA's default stream. If
+ * every output has a buffer on the device, a run may then return before it is done. */
+GRAVEN_API graven_status graven_context_set_stream(graven_context* context, void* stream);
 /* After a failure the context can run again. */
 GRAVEN_API graven_status graven_context_run(graven_context* context);
 /* The tensor is valid until the next run, and may be one of that run's inputs. */

@@ -52,6 +52,7 @@ constexpr graven_dtype dtype_of() {
 struct Options {
   std::string device = "cpu";
   int threads = 0;  // Per context. 0 means one per core.
+  bool tf32 = false;
 };
 
 using Port = graven_port;
@@ -97,7 +98,7 @@ class Model {
 
   template <class Load>
   static Model open(const Options& options, Load load) {
-    const graven_options plain{sizeof(graven_options), options.device.c_str(), options.threads};
+    const graven_options plain{sizeof(graven_options), options.device.c_str(), options.threads, options.tf32};
     graven_model* model = nullptr;
     detail::check(load(&plain, &model));
     return Model(model);
@@ -134,6 +135,7 @@ class Context {
     detail::check(graven_context_set_output_buffer(get(), name.c_str(), data, capacity_bytes));
   }
 
+  void set_stream(void* cuda_stream) { detail::check(graven_context_set_stream(get(), cuda_stream)); }
   void run() { detail::check(graven_context_run(get())); }
 
   TensorView output(const std::string& name) const {

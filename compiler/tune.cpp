@@ -1,0 +1,41 @@
+#include "compiler/tune.h"
+
+#include "graph/rewriter.h"
+#include "lite/open.h"
+#include "runtime/context.h"
+
+namespace graven::compiler {
+namespace {
+
+// What a node demands, that it be reproducible or keep to a workspace limit, stays.
+serialization::ModelFile with_strategy(const serialization::ModelFile& file, Strategy strategy) {
+  const auto set_strategy = [&](Rewriter& rewriter, const Node& node, const Vars& inputs) -> Replacement {
+    if (!runtime::computes(node)) return {};
+    NodeSpec spec = static_cast<const NodeSpec&>(node);
+    spec.inputs = inputs;
+    spec.origin.policy.strategy = strategy | (node.origin.policy.strategy & Strategy::Reproducible);
+    return rewriter.graph().add(std::move(spec)).outputs();
+  };
+  return {rewrite(*file.graph, set_strategy), file.blobs};
+}
+
+}  // namespace
+
+Tuner::Tuner(serialization::ModelFile file, const dnn::DeviceOptions& device)
+    : file_(std::move(file)),
+      model_(open_model(with_strategy(file_, Strategy::Profile | Strategy::Optimized), device)) {}
+
+void Tuner::time(const Tensors& inputs, const runtime::Progress& progress) const {
+  runtime::Context context(model_, progress);
+  for (size_t index = 0; index < inputs.size(); ++index) context.set_input(index, inputs[index]);
+  // Only a run reaches the stages whose shapes depend on data.
+  model_->schedule().stages().size() > 1 ? context.run() : context.prepare();
+}
+
+serialization::ModelFile Tuner::result() const {
+  serialization::ModelFile tuned = with_strategy(file_, Strategy::Heuristic | Strategy::Profile);
+  store_tuning(*model_, tuned);
+  return tuned;
+}
+
+}  // namespace graven::compiler

@@ -1,0 +1,58 @@
+# The plug-in libgraven_cuda.so. It takes minutes to compile, so it is built only when asked for by name.
+set(GRAVEN_CUDA_ARCHITECTURES "80;90a;100;120" CACHE STRING
+    "GPUs to compile native code for; the plug-in also holds PTX for later ones")
+
+find_program(GRAVEN_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES bin)
+if(GRAVEN_NVCC)
+  file(REAL_PATH ${GRAVEN_NVCC} nvcc)
+  cmake_path(SET toolkit NORMALIZE ${nvcc}/../..)
+  foreach(header cuda_runtime_api cudnn_graph)
+    find_path(GRAVEN_INCLUDE_${header} ${header}.h HINTS ${toolkit} ENV CUDNN_ROOT PATH_SUFFIXES include)
+    list(APPEND include_folders ${GRAVEN_INCLUDE_${header}})
+  endforeach()
+  foreach(library cudart_static cublasLt cudnn)
+    find_library(GRAVEN_LIBRARY_${library} ${library} HINTS ${toolkit} ENV CUDNN_ROOT PATH_SUFFIXES lib64 lib)
+    list(APPEND libraries ${GRAVEN_LIBRARY_${library}})
+  endforeach()
+endif()
+if(NOT GRAVEN_NVCC OR "${include_folders};${libraries}" MATCHES NOTFOUND OR GRAVEN_SANITIZE)
+  add_custom_target(graven_cuda COMMAND ${CMAKE_COMMAND} -E echo
+                    "Not building the CUDA plug-in: it needs the CUDA Toolkit and cuDNN 9, and no sanitizer.")
+  return()
+endif()
+
+# nvcc is called directly: enabling CMake's CUDA language would slow down, or fail, every configuration.
+set(nvcc_flags -std=c++20 -O3 --extended-lambda --expt-relaxed-constexpr -ccbin ${CMAKE_CXX_COMPILER}
+    -Xcompiler=-fPIC,-fvisibility=hidden,-O1 -I${PROJECT_SOURCE_DIR} -isystem ${PROJECT_BINARY_DIR}/generated)
+foreach(architecture IN LISTS GRAVEN_CUDA_ARCHITECTURES)
+  list(APPEND nvcc_flags -gencode=arch=compute_${architecture},code=sm_${architecture})
+endforeach()
+list(GET GRAVEN_CUDA_ARCHITECTURES -1 newest)
+list(APPEND nvcc_flags -gencode=arch=compute_${newest},code=compute_${newest})
+if(GRAVEN_WERROR)
+  list(APPEND nvcc_flags -Werror=all-warnings)
+endif()
+
+file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cu)
+foreach(kernel IN LISTS kernels)
+  cmake_path(GET kernel FILENAME name)
+  set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
+  add_custom_command(
+    OUTPUT ${object}
+    COMMAND ${CMAKE_CUDA_COMPILER_LAUNCHER} ${nvcc} ${nvcc_flags} -MD -MF ${object}.d -c ${kernel} -o ${object}
+    DEPENDS ${kernel}
+    DEPFILE ${object}.d
+    COMMENT "Building CUDA object ${name}"
+    VERBATIM)
+  list(APPEND objects ${object})
+endforeach()
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(graven_cuda MODULE EXCLUDE_FROM_ALL ${sources} ${objects})
+add_dependencies(graven_cuda graven_schema)
+target_include_directories(graven_cuda SYSTEM PRIVATE ${include_folders})
+target_link_libraries(graven_cuda PRIVATE graven_dnn ${libraries} ${CMAKE_DL_LIBS} rt)
+target_link_options(graven_cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL
+                    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_precompile_headers(graven_cuda PRIVATE ${GRAVEN_COMMON_HEADERS})
+set_source_files_properties(plugin.cpp PROPERTIES COMPILE_DEFINITIONS GRAVEN_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,87 @@
+#include "dnn/cuda/device.h"
+
+#include "dnn/cuda/algorithms.h"
+#include "dnn/cuda/cublas.h"
+#include "dnn/cuda/cudnn_plans.h"
+#include "dnn/cuda/stream.h"
+
+namespace graven::dnn::cuda {
+namespace {
+
+constexpr int kOldestArchitecture = 80;
+constexpr size_t kOldestCudnn = 90000;
+
+void require_driver_and_device(int ordinal) {
+  int driver = 0;
+  check(cudaDriverGetVersion(&driver), "asking for the driver's version");
+  require(driver != 0, "no NVIDIA driver is installed");
+  require(driver / 1000 >= CUDART_VERSION / 1000,
+          "the NVIDIA driver supports CUDA {}, but the plug-in needs CUDA {}", driver / 1000,
+          CUDART_VERSION / 1000);
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  require(status != cudaErrorNoDevice, "no NVIDIA GPU is visible");
+  check(status, "counting the GPUs");
+  require(ordinal < count, "the GPUs are numbered 0 to {}", count - 1);
+}
+
+}  // namespace
+
+CudaDevice::CudaDevice(int ordinal, bool tf32)
+    : ordinal_(ordinal),
+      tf32_(tf32),
+      cublas_(std::make_shared<Cublas>()),
+      cudnn_plans_(std::make_shared<CudnnPlans>()) {
+  const size_t cudnn = cudnnGetVersion();
+  require(cudnn >= kOldestCudnn, "cuDNN has version {}, but the plug-in needs {} or later", cudnn,
+          kOldestCudnn);
+  require_driver_and_device(ordinal);
+  const DeviceScope scope(ordinal);
+  cudaDeviceProp gpu{};
+  check(cudaGetDeviceProperties(&gpu, ordinal), "asking for the GPU's properties");
+  const std::string_view name = gpu.name;
+  const int architecture = gpu.major * 10 + gpu.minor;
+  require(architecture >= kOldestArchitecture,
+          "{} has compute capability {}.{}, but the plug-in needs 8.0 or later", name, gpu.major, gpu.minor);
+  const cudaError_t status = find_features(hardware_);
+  require(status != cudaErrorNoKernelImageForDevice,
+          "the plug-in has no code for {}; add {} to GRAVEN_CUDA_ARCHITECTURES", name, architecture);
+  check(status, "loading the kernels");
+  hardware_.multiprocessors = gpu.multiProcessorCount;
+  hardware_.shared_bytes = static_cast<int>(gpu.sharedMemPerBlockOptin);
+  identity_ =
+      fmt::format("cuda: {}, cuDNN {}, cuBLAS {}{}", name, cudnn, cublasLtGetVersion(), tf32 ? ", TF32" : "");
+}
+
+bool CudaDevice::reaches(const void* data) const {
+  if (data == nullptr || reinterpret_cast<uintptr_t>(data) % kVectorBytes != 0) return false;
+  const DeviceScope scope(ordinal_);
+  cudaPointerAttributes attributes{};
+  check(cudaPointerGetAttributes(&attributes, data), "locating a tensor");
+  return attributes.type == cudaMemoryTypeDevice && attributes.device == ordinal_;
+}
+
+Buffer CudaDevice::allocate(int64_t bytes) const {
+  const DeviceScope scope(ordinal_);
+  void* data = nullptr;
+  const cudaError_t status = cudaMalloc(&data, std::max<int64_t>(bytes, 1));
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    size_t free = 0;
+    size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "asking for the free memory");
+    fail("the GPU is out of memory: {} bytes are needed, and {} of {} are free", bytes, free, total);
+  }
+  check(status, "allocating memory");
+  return {static_cast<std::byte*>(data), Destroy<cudaFree>()};
+}
+
+std::unique_ptr<Stream> CudaDevice::make_stream() const {
+  return std::make_unique<CudaStream>(ordinal_, hardware_);
+}
+
+const Algorithms& CudaDevice::algorithms() const {
+  return cuda::algorithms();
+}
+
+}  // namespace graven::dnn::cuda

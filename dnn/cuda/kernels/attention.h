@@ -1,0 +1,23 @@
+#pragma once
+
+#include "dnn/cuda/kernels/queue.h"
+#include "dnn/math/attention.h"
+
+namespace graven::dnn::cuda {
+
+// Neither kernel ever holds all the scores: the softmax is rescaled as blocks of keys go by.
+struct Attention {
+  DType dtype;
+  AttentionGeometry geometry;
+  const void *q, *k, *v, *bias;
+  void* y;
+};
+
+// Any sizes and float type, a warp per query.
+void run_row_attention(const Queue& queue, const Attention& attention);
+
+// float16 on tensor cores.
+bool has_tiled_attention(DType dtype, const AttentionGeometry& geometry);
+void run_tiled_attention(const Queue& queue, const Attention& attention);
+
+}  // namespace graven::dnn::cuda

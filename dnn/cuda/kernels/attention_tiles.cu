@@ -1,0 +1,235 @@
+// A warp takes 16 queries, and a block shares tiles of 64 keys and values. In an accumulator of mma.sync, a
+// lane holds two neighbouring columns of row lane / 4, then the same of the row 8 below.
+#include "dnn/cuda/kernels/attention.h"
+#include "dnn/cuda/kernels/epilogue.cuh"
+#include "dnn/cuda/kernels/shared_memory.cuh"
+#include "dnn/cuda/kernels/team.cuh"
+
+namespace graven::dnn::cuda {
+namespace {
+
+constexpr int kTileRows = 64, kThreads = 128, kChunk = kLanes<__half>;
+
+using Fragment = Vector<uint32_t, 4>;  // Four 8x8 matrices.
+
+template <bool kTransposed>
+__device__ __forceinline__ Fragment load_matrices(uint32_t address) {
+  Fragment f;
+  if constexpr (kTransposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(f[0]), "=r"(f[1]), "=r"(f[2]), "=r"(f[3])
+                 : "r"(address)
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(f[0]), "=r"(f[1]), "=r"(f[2]), "=r"(f[3])
+                 : "r"(address)
+                 : "memory");
+  }
+  return f;
+}
+
+__device__ __forceinline__ void multiply(float (&sums)[4], const Fragment& a, uint32_t b_low,
+                                         uint32_t b_high) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, "
+      "%1, %2, %3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high));
+}
+
+__device__ __forceinline__ uint32_t pack(float low, float high) {
+  const __half2 pair = __floats2half2_rn(low, high);
+  return reinterpret_cast<const uint32_t&>(pair);
+}
+
+// 64 rows in shared memory. A spare chunk after each keeps a column out of a single bank.
+template <int kSize>
+struct RowTile {
+  static constexpr int kStride = (kSize + kChunk) * sizeof(__half), kBytes = kTileRows * kStride;
+
+  uint32_t address;
+
+  // Zeros stand for the rows and columns that do not exist.
+  __device__ void fill(const __half* rows, int stride, int row_count, int size) const {
+    constexpr int kAcross = kSize / kChunk;
+    const int column = threadIdx.x % kAcross * kChunk;
+    GRAVEN_UNROLL
+    for (int pass = 0; pass < kTileRows; pass += kThreads / kAcross) {
+      const int row = pass + threadIdx.x / kAcross;
+      const bool present = row < row_count && column < size;
+      copy_async(address + row * kStride + column * sizeof(__half),
+                 rows + (present ? row * stride + column : 0), present);
+    }
+  }
+
+  // The 16x16 square from (row, column) on, as its upper left, lower left, upper right and lower right
+  // quarter.
+  template <bool kTransposed = false>
+  __device__ Fragment square(int row, int column) const {
+    const int lane = threadIdx.x % kWarp;
+    return load_matrices<kTransposed>(address + (row + lane % 16) * kStride +
+                                      (column + lane / 16 * 8) * sizeof(__half));
+  }
+};
+
+// The state of one warp's queries.
+template <int kSize>
+struct Queries {
+  using Scores = float[kTileRows / 8][4];
+
+  Fragment q[kSize / 16];
+  float sums[kSize / 8][4] = {};
+  float largest[2] = {-INFINITY, -INFINITY}, total[2] = {};
+
+  __device__ void score(Scores& scores, const RowTile<kSize>& keys, int key_count) const {
+    GRAVEN_UNROLL
+    for (int key = 0; key < kTileRows; key += 16) {
+      if (key >= key_count) break;
+      GRAVEN_UNROLL
+      for (int i = 0; i < kSize / 16; ++i) {
+        const Fragment k = keys.square(key, i * 16);
+        multiply(scores[key / 8], q[i], k[0], k[2]);
+        multiply(scores[key / 8 + 1], q[i], k[1], k[3]);
+      }
+    }
+  }
+
+  // Turns scores, in units of log 2, into weights, and brings the earlier sums to the same scale.
+  __device__ void weigh(Scores& scores) {
+    GRAVEN_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      float most = largest[half];
+      GRAVEN_UNROLL
+      for (auto& four : scores) most = fmaxf(most, fmaxf(four[2 * half], four[2 * half + 1]));
+      most = quad().largest(most);
+      const float shift = most == -INFINITY ? 0 : most, decay = quick_exp2(largest[half] - shift);
+      largest[half] = most;
+      total[half] *= decay;
+      GRAVEN_UNROLL
+      for (int i = 2 * half; i < 2 * half + 2; ++i) {
+        GRAVEN_UNROLL
+        for (auto& four : scores) total[half] += four[i] = quick_exp2(four[i] - shift);
+        GRAVEN_UNROLL
+        for (auto& four : sums) four[i] *= decay;
+      }
+    }
+  }
+
+  __device__ void add_values(const Scores& weights, const RowTile<kSize>& values, int key_count) {
+    GRAVEN_UNROLL
+    for (int key = 0; key < kTileRows; key += 16) {
+      if (key >= key_count) break;
+      const Fragment p = generate<4>([&](int i) {
+        return pack(weights[key / 8 + i / 2][i % 2 * 2], weights[key / 8 + i / 2][i % 2 * 2 + 1]);
+      });
+      GRAVEN_UNROLL
+      for (int column = 0; column < kSize; column += 16) {
+        const Fragment v = values.template square<true>(key, column);
+        multiply(sums[column / 8], p, v[0], v[1]);
+        multiply(sums[column / 8 + 1], p, v[2], v[3]);
+      }
+    }
+  }
+
+  // The four lanes that share a row.
+  __device__ static Team quad() { return {4, 1}; }
+};
+
+template <int kSize>
+__global__ void __launch_bounds__(kThreads, kSize > 64 ? 2 : 4)
+    attention_kernel(const __grid_constant__ Attention a) {
+  extern __shared__ uint4 shared[];
+  const AttentionGeometry& g = a.geometry;
+  const int queries = g.queries, query_tiles = (queries + kTileRows - 1) / kTileRows, heads = g.heads;
+  const int first_query = blockIdx.x % query_tiles * kTileRows;
+  const int head = blockIdx.x / query_tiles % heads, n = blockIdx.x / query_tiles / heads;
+  const int keys = g.visible_keys(first_query + kTileRows - 1);
+  const int warp_row = threadIdx.x / kWarp * 16, lane_column = threadIdx.x % 4 * 2;
+  const int query = first_query + warp_row + threadIdx.x % kWarp / 4;
+  const __half* k = static_cast<const __half*>(a.k) + g.k.at(n, g.key_head_of(head));
+  const __half* v = static_cast<const __half*>(a.v) + g.v.at(n, g.key_head_of(head));
+  // Keys and values take turns in tiles 0 and 1, then 2 and 3. The queries pass through tile 4.
+  const auto tile = [&](int index) {
+    return RowTile<kSize>{shared_address(shared) + index * RowTile<kSize>::kBytes};
+  };
+  const auto fetch = [&](int first, int slot) {
+    tile(slot).fill(k + first * g.k.row, g.k.row, keys - first, g.size);
+    tile(slot + 1).fill(v + first * g.v.row, g.v.row, keys - first, g.value_size);
+    commit_copies();
+  };
+
+  await_inputs();
+  tile(4).fill(static_cast<const __half*>(a.q) + g.q.at(n, head, first_query), g.q.row, queries - first_query,
+               g.size);
+  fetch(0, 0);
+  Queries<kSize> own;
+  const float scale = static_cast<float>(g.scale) * kLog2E;
+  for (int first = 0, slot = 0; first < keys; first += kTileRows, slot ^= 2) {
+    await_copies<0>();
+    __syncthreads();
+    if (first + kTileRows < keys) fetch(first + kTileRows, slot ^ 2);
+    if (first_query + warp_row >= queries) continue;
+    GRAVEN_UNROLL
+    for (int i = 0; i < kSize / 16; ++i) {
+      if (first == 0) own.q[i] = tile(4).square(warp_row, i * 16);
+    }
+    float scores[kTileRows / 8][4] = {};
+    own.score(scores, tile(slot), keys - first);
+    const auto adjust = [&](auto adjusted) {
+      GRAVEN_UNROLL
+      for (int i = 0; i < kTileRows / 2; ++i) {
+        float& score = scores[i / 4][i % 4];
+        score = adjusted(score, query + i % 4 / 2 * 8, first + i / 4 * 8 + lane_column + i % 2);
+      }
+    };
+    adjust([&](float score, int, int) { return score * scale; });
+    if (g.has_bias) {
+      const __half* bias = static_cast<const __half*>(a.bias) + g.bias.at(n, head);
+      adjust([&](float score, int row, int key) {
+        return score + kLog2E * load<__half>(bias, min(row, queries - 1) * g.bias.row +
+                                                       min(key, keys - 1) * g.bias_key_stride);
+      });
+    }
+    if (g.causal || first + kTileRows > keys)
+      adjust([&](float score, int row, int key) {
+        return key >= keys || (g.causal && key > row) ? -INFINITY : score;
+      });
+    own.weigh(scores);
+    own.add_values(scores, tile(slot + 1), keys - first);
+  }
+
+  GRAVEN_UNROLL
+  for (int half = 0; half < 2; ++half) {
+    const float factor = 1 / own.quad().sum(own.total[half]);
+    const int64_t row = g.out.at(n, head, query + half * 8) + lane_column;
+    GRAVEN_UNROLL
+    for (int i = 0; i < kSize / 8; ++i) {
+      if (query + half * 8 < queries && i * 8 < g.value_size)
+        store<__half, 2>(a.y, row + i * 8,
+                         {own.sums[i][2 * half] * factor, own.sums[i][2 * half + 1] * factor});
+    }
+  }
+}
+
+template <int kSize>
+void launch_tiles(const Queue& queue, const Attention& a) {
+  const AttentionGeometry& g = a.geometry;
+  const unsigned blocks = g.batch * g.heads * blocks_for(g.queries, kTileRows);
+  launch(queue, attention_kernel<kSize>, {blocks, kThreads, 5 * RowTile<kSize>::kBytes}, a);
+}
+
+}  // namespace
+
+bool has_tiled_attention(DType dtype, const AttentionGeometry& g) {
+  constexpr int64_t kLimit = 1 << 24;  // Offsets within a tile, and block indices, are ints.
+  return dtype == DType::Float16 && g.size > 0 && g.size % kChunk == 0 && g.value_size % kChunk == 0 &&
+         std::max(g.size, g.value_size) <= 128 && g.keys > 0 &&
+         std::max({g.q.row, g.k.row, g.v.row, g.keys, g.queries, g.batch * g.heads * g.queries / kTileRows,
+                   g.batch * g.heads}) < kLimit;
+}
+
+void run_tiled_attention(const Queue& queue, const Attention& a) {
+  (std::max(a.geometry.size, a.geometry.value_size) <= 64 ? launch_tiles<64> : launch_tiles<128>)(queue, a);
+}
+
+}  // namespace graven::dnn::cuda

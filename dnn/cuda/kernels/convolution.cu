@@ -1,0 +1,99 @@
+#include "dnn/cuda/kernels/convolution.h"
+#include "dnn/cuda/kernels/epilogue.cuh"
+#include "dnn/cuda/kernels/team.cuh"
+#include "dnn/cuda/kernels/window.cuh"
+
+namespace graven::dnn::cuda {
+namespace {
+
+__device__ int64_t filter_offset(const Convolution& c, int64_t output, int64_t input, int64_t tap) {
+  const ImageStrides ws = c.geometry.filter_strides();
+  return output * ws.sample + input * ws.channel + (c.flipped ? c.geometry.taps() - 1 - tap : tap) * ws.cell;
+}
+
+// Computes y, or with kBackward x: a thread gathers N channels of one cell from the other image. N is above 1
+// only for a depthwise convolution, whose channels do not mix.
+template <class T, int N, bool kBackward>
+void gather(const Queue& queue, const Convolution& c) {
+  const WindowGeometry& all = c.geometry;
+  const int64_t count = all.batch * (kBackward ? all.in_strides() : all.out_strides()).sample;
+  const int64_t own_group = kBackward ? all.group_inputs() : all.group_outputs();
+  const int64_t other_group = kBackward ? all.group_outputs() : all.group_inputs();
+  for_each(queue, count / N, [=] __device__(int64_t index) {
+    const WindowGeometry& g = c.geometry;
+    const Element at = kBackward ? input_element(g, index * N) : output_element(g, index * N);
+    const ImageStrides strides = kBackward ? g.out_strides() : g.in_strides();
+    const int64_t group = at.channel / own_group;
+    const int64_t filter_step = g.filter_strides().sample;
+    Vector<Wide<T>, N> sum{};
+    walk_taps<kBackward>(g, at.cell, [&](int64_t tap, int64_t cell) {
+      const int64_t image =
+          at.cell.n * strides.sample + group * other_group * strides.channel + cell * strides.cell;
+      const int64_t filter = kBackward
+                                 ? filter_offset(c, group * other_group, at.channel - group * own_group, tap)
+                                 : filter_offset(c, at.channel, 0, tap);
+      const int64_t other_step = kBackward ? filter_step : g.filter_strides().channel;
+      for (int64_t other = 0; other < (N > 1 ? 1 : other_group); ++other) {
+        multiply_add(
+            sum, load<T, N>(kBackward ? c.y : c.x, image + other * strides.channel),
+            generate<N>([&](int i) { return load<T>(c.w, filter + other * other_step + i * filter_step); }));
+      }
+    });
+    finish<T>(c.epilogue, kBackward ? c.x : c.y, index * N, at.channel, sum);
+  });
+}
+
+// Computes w: a team sums over all output cells for one tap of N filters.
+template <class T, int N>
+void correlate(const Queue& queue, const Convolution& c) {
+  const int64_t filters = c.geometry.out_channels / N;
+  const int64_t cells = c.geometry.batch * c.geometry.out_cells();
+  const int64_t lines = filters * c.geometry.group_inputs() * c.geometry.taps();
+  const Adjacent adjacent = c.geometry.channels_last ? Adjacent::Lines : Adjacent::Elements;
+  for_each_line(queue, lines, cells, adjacent, [=] __device__(const Team& team, int64_t line) {
+    const WindowGeometry& g = c.geometry;
+    const ImageStrides xs = g.in_strides(), ys = g.out_strides();
+    const int64_t output = line % filters * N, tap = line / filters % g.taps(),
+                  input = line / filters / g.taps();
+    const int64_t channel = output / g.group_outputs() * g.group_inputs() + input;
+    const Cell taps = element_at(tap, true, 1, g.depth.taps, g.height.taps, g.width.taps).cell;
+    Vector<Wide<T>, N> sum{};
+    for (int64_t index = team.member; index < cells; index += team.size) {
+      const Cell cell = element_at(index, true, 1, g.depth.out, g.height.out, g.width.out).cell;
+      const int64_t z = across_tap<false>(g.depth, cell.z, taps.z);
+      const int64_t y = across_tap<false>(g.height, cell.y, taps.y);
+      const int64_t x = across_tap<false>(g.width, cell.x, taps.x);
+      if (z < 0 || y < 0 || x < 0) continue;
+      const int64_t source = (z * g.height.in + y) * g.width.in + x, own = index - cell.n * g.out_cells();
+      multiply_add(sum, load<T, N>(c.x, cell.n * xs.sample + channel * xs.channel + source * xs.cell),
+                   load<T, N>(c.y, cell.n * ys.sample + output * ys.channel + own * ys.cell));
+    }
+    sum = team.combine(sum, Plus{});
+    GRAVEN_UNROLL
+    for (int i = 0; i < N; ++i) {
+      if (team.leads()) store<T>(c.w, filter_offset(c, output + i, input, tap), sum[i]);
+    }
+  });
+}
+
+void convolve(const Queue& queue, const Convolution& c, int64_t independent_channels) {
+  visit_float_lanes(c.dtype, independent_channels, [&]<class T, int N>(T, Lanes<N>) {
+    switch (c.direction) {
+      case Direction::Forward: return gather<T, N, false>(queue, c);
+      case Direction::BackwardData: return gather<T, N, true>(queue, c);
+      case Direction::BackwardFilter: return correlate<T, N>(queue, c);
+    }
+  });
+}
+
+}  // namespace
+
+void run_direct(const Queue& queue, const Convolution& c) {
+  convolve(queue, c, 1);
+}
+
+void run_depthwise(const Queue& queue, const Convolution& c) {
+  convolve(queue, c, c.geometry.channels_last ? c.geometry.groups : 1);
+}
+
+}  // namespace graven::dnn::cuda

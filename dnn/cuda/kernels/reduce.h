@@ -1,0 +1,23 @@
+#pragma once
+
+#include "dnn/cuda/kernels/queue.h"
+#include "dnn/math/indexer.h"
+#include "schema/reduce.h"
+
+namespace graven::dnn::cuda {
+
+// y[i] combines x[kept(i) + reduced(j)] over all j.
+struct Reduction {
+  DType dtype;
+  schema::ReduceMode mode;
+  Indexer kept, reduced;
+  // With more than one part, each is reduced to the workspace by itself, and a second kernel joins them.
+  int64_t parts = 1;
+  const void* x;
+  void* y;
+  void* workspace;  // For `parts` results of 8 bytes per element of y.
+};
+
+void run(const Queue& queue, const Reduction& reduction);
+
+}  // namespace graven::dnn::cuda

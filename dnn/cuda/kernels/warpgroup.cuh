@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstdint>
+
+// Hopper's warpgroup matrix instructions and clusters. Four warps multiply a tile of 64 rows by one of 32 to
+// 128 rows; both lie in shared memory, in rows of 64 halves whose 16-byte chunks are swizzled.
+namespace graven::dnn::cuda {
+
+inline constexpr int kRowBytes = 128, kSwizzleRows = 8;
+
+__device__ __forceinline__ uint32_t swizzled(int row, int chunk) {
+  return row * kRowBytes + (chunk ^ row % kSwizzleRows) * 16;
+}
+
+// The address, the distance between groups of 8 rows, and the kind of swizzle.
+__device__ __forceinline__ uint64_t tile_descriptor(uint32_t address) {
+  return (address & 0x3ffff) >> 4 | uint64_t{1} << 16 | uint64_t{kSwizzleRows * kRowBytes >> 4} << 32 |
+         uint64_t{1} << 62;
+}
+
+#define GRAVEN_SUMS(i)                                                                       \
+  "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3]), "+f"(sums[i + 4]), \
+      "+f"(sums[i + 5]), "+f"(sums[i + 6]), "+f"(sums[i + 7])
+
+// Each takes 16 steps of depth.
+__device__ __forceinline__ void multiply_tiles(float (&sums)[16], uint64_t a, uint64_t b) {
+  asm volatile(
+      "wgmma.mma_async.sync.aligned.m64n32k16.f32.f16.f16 "
+      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}, %16, %17, 1, 1, 1, 0, 0;"
+      : GRAVEN_SUMS(0), GRAVEN_SUMS(8)
+      : "l"(a), "l"(b));
+}
+
+__device__ __forceinline__ void multiply_tiles(float (&sums)[32], uint64_t a, uint64_t b) {
+  asm volatile(
+      "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 "
+      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, "
+      "%21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, %32, %33, 1, 1, 1, 0, 0;"
+      : GRAVEN_SUMS(0), GRAVEN_SUMS(8), GRAVEN_SUMS(16), GRAVEN_SUMS(24)
+      : "l"(a), "l"(b));
+}
+
+__device__ __forceinline__ void multiply_tiles(float (&sums)[64], uint64_t a, uint64_t b) {
+  asm volatile(
+      "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
+      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, "
+      "%21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39, "
+      "%40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, "
+      "%59, %60, %61, %62, %63}, %64, %65, 1, 1, 1, 0, 0;"
+      : GRAVEN_SUMS(0), GRAVEN_SUMS(8), GRAVEN_SUMS(16), GRAVEN_SUMS(24), GRAVEN_SUMS(32), GRAVEN_SUMS(40),
+        GRAVEN_SUMS(48), GRAVEN_SUMS(56)
+      : "l"(a), "l"(b));
+}
+
+#undef GRAVEN_SUMS
+
+// Makes this thread's writes to shared memory visible to the tensor cores.
+__device__ __forceinline__ void publish_tiles() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+template <int N>
+__device__ __forceinline__ void start_products(float (&sums)[N], uint32_t a, uint32_t b) {
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#pragma unroll
+  for (int offset = 0; offset < kRowBytes; offset += 32)
+    multiply_tiles(sums, tile_descriptor(a + offset), tile_descriptor(b + offset));
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+template <int N>
+__device__ __forceinline__ void await_products(float (&sums)[N]) {
+  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+  // Keeps the compiler from reading a sum any earlier.
+#pragma unroll
+  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+}
+
+__device__ __forceinline__ void synchronize_cluster() {
+  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+}
+
+// The same place in the shared memory of another block of the cluster.
+template <class T>
+__device__ __forceinline__ const T* in_block(const T* own, int block) {
+  asm("mapa.u64 %0, %0, %1;" : "+l"(own) : "r"(block));
+  return own;
+}
+
+}  // namespace graven::dnn::cuda

@@ -1,0 +1,26 @@
+#include "dnn/plugin.h"
+
+#include "dnn/cuda/algorithms.h"
+#include "dnn/cuda/device.h"
+
+namespace graven::dnn::cuda {
+namespace {
+
+DevicePtr open(int ordinal, bool tf32, std::string& error) noexcept {
+  try {
+    return std::make_shared<CudaDevice>(ordinal, tf32);
+  } catch (const std::exception& failure) {
+    error = failure.what();
+    return nullptr;
+  }
+}
+
+constexpr Plugin kPlugin{GRAVEN_VERSION, algorithms, open};
+
+}  // namespace
+
+extern "C" __attribute__((visibility("default"))) const Plugin* graven_cuda_plugin_1() {
+  return &kPlugin;
+}
+
+}  // namespace graven::dnn::cuda

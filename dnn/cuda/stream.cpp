@@ -1,0 +1,143 @@
+#include "dnn/cuda/stream.h"
+
+#include "dnn/portable/host.h"
+
+namespace graven::dnn::cuda {
+namespace {
+
+using Graph = std::unique_ptr<CUgraph_st, Destroy<cudaGraphDestroy>>;
+
+// The handle that `create` writes to its first argument.
+template <class Owner, class Create, class... Args>
+Owner make(const char* action, Create create, Args... args) {
+  typename Owner::pointer handle = nullptr;
+  check(create(&handle, args...), action);
+  return Owner(handle);
+}
+
+class GraphRecording final : public Recording {
+ public:
+  GraphRecording(const Graph& graph, const Queue& queue)
+      : executable_(make<Executable>("instantiating a graph", cudaGraphInstantiateWithFlags, graph.get(), 0)),
+        queue_(queue) {}
+
+  // Far cheaper than instantiating, but refused if more than the arguments of kernels has changed.
+  bool update(const Graph& graph) {
+    cudaGraphExecUpdateResultInfo outcome{};
+    const cudaError_t status = cudaGraphExecUpdate(executable_.get(), graph.get(), &outcome);
+    if (status == cudaErrorGraphExecUpdateFailure) {
+      cudaGetLastError();
+      return false;
+    }
+    check(status, "updating a graph");
+    return true;
+  }
+
+  void replay() override { check(cudaGraphLaunch(executable_.get(), queue_.stream), "launching a graph"); }
+
+ private:
+  using Executable = std::unique_ptr<CUgraphExec_st, Destroy<cudaGraphExecDestroy>>;
+
+  Executable executable_;
+  const Queue& queue_;
+};
+
+}  // namespace
+
+CudaStream::CudaStream(int ordinal, const Hardware& hardware)
+    : ordinal_(ordinal), queue_{.hardware = hardware} {
+  const DeviceScope scope(ordinal);
+  own_ = make<decltype(own_)>("creating a stream", cudaStreamCreateWithFlags, cudaStreamNonBlocking);
+  for (Event* event : {&start_, &stop_})
+    *event = make<Event>("creating an event", cudaEventCreateWithFlags, cudaEventDefault);
+  queue_.stream = own_.get();
+}
+
+void CudaStream::copy(void* to, const void* from, int64_t bytes) {
+  if (bytes == 0) return;
+  const DeviceScope scope(ordinal_);
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, queue_.stream), "copying a tensor");
+}
+
+void CudaStream::synchronize() {
+  const DeviceScope scope(ordinal_);
+  check(cudaStreamSynchronize(queue_.stream), "running the kernels");
+  if (!fault_ || fault_->extent < 0) return;
+  const IndexFault fault = std::exchange(*fault_, {});
+  portable::refuse_index(fault.index, fault.extent);
+}
+
+double CudaStream::time(FunctionRef<void()> enqueue) {
+  constexpr int kHostHeadStart = 50;  // Microseconds; without it, a short kernel measures the host.
+  const DeviceScope scope(ordinal_);
+  stall(queue_, kHostHeadStart);
+  check(cudaEventRecord(start_.get(), queue_.stream), "recording an event");
+  enqueue();
+  check(cudaEventRecord(stop_.get(), queue_.stream), "recording an event");
+  synchronize();
+  float milliseconds = 0;
+  check(cudaEventElapsedTime(&milliseconds, start_.get(), stop_.get()), "reading a timer");
+  return milliseconds / 1e3;
+}
+
+void CudaStream::enter(FunctionRef<void()> work) {
+  const DeviceScope scope(ordinal_);
+  try {
+    work();
+  } catch (...) {
+    // Nothing of the failed run may go on to use the caller's memory, or to fail the next run.
+    warn_on_failure(cudaStreamSynchronize(queue_.stream), "ending a failed run");
+    if (fault_) *fault_ = {};
+    throw;
+  }
+}
+
+// Always on our own stream, since a borrowed one may be the default stream, which cannot be captured.
+RecordingPtr CudaStream::record(FunctionRef<void()> enqueue, RecordingPtr outdated) {
+  const DeviceScope scope(ordinal_);
+  check(cudaStreamBeginCapture(own_.get(), cudaStreamCaptureModeRelaxed), "starting a capture");
+  cudaStream_t outer = std::exchange(queue_.stream, own_.get());
+  std::exception_ptr failure;
+  try {
+    enqueue();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  queue_.stream = outer;
+  cudaGraph_t captured = nullptr;
+  const cudaError_t status = cudaStreamEndCapture(own_.get(), &captured);
+  const Graph graph(captured);
+  if (failure) {
+    cudaGetLastError();
+    std::rethrow_exception(failure);
+  }
+  check(status, "ending a capture");
+  if (outdated && static_cast<GraphRecording&>(*outdated).update(graph)) return outdated;
+  return std::make_unique<GraphRecording>(graph, queue_);
+}
+
+void CudaStream::borrow(void* native) {
+  if (native == queue_.stream) return;
+  synchronize();  // Runs share the arena, so they must not overlap.
+  queue_.stream = static_cast<cudaStream_t>(native);
+}
+
+void CudaStream::hand_over() {
+  if (queue_.stream == own_.get() || fault_) synchronize();
+}
+
+cudnnHandle_t CudaStream::cudnn() {
+  if (!cudnn_) cudnn_ = make_cudnn_handle();
+  check(cudnnSetStream(cudnn_.get(), queue_.stream), "selecting a stream");
+  return cudnn_.get();
+}
+
+void CudaStream::expect_faults() {
+  if (fault_) return;
+  void* memory = nullptr;
+  check(cudaHostAlloc(&memory, sizeof(IndexFault), cudaHostAllocMapped), "allocating pinned memory");
+  fault_.reset(new (memory) IndexFault);
+  queue_.fault = fault_.get();
+}
+
+}  // namespace graven::dnn::cuda

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "dnn/cuda/cudnn.h"
+#include "dnn/cuda/status.h"
+#include "dnn/device.h"
+
+namespace graven::dnn::cuda {
+
+class CudaStream final : public Stream {
+ public:
+  CudaStream(int ordinal, const Hardware& hardware);
+
+  void copy(void* to, const void* from, int64_t bytes) override;
+  void synchronize() override;
+  double time(FunctionRef<void()> enqueue) override;
+  void enter(FunctionRef<void()> work) override;
+  RecordingPtr record(FunctionRef<void()> enqueue, RecordingPtr outdated) override;
+  void borrow(void* native) override;
+  void hand_over() override;
+
+  const Queue& queue() const { return queue_; }
+  // Set to the queue's stream.
+  cudnnHandle_t cudnn();
+  // From now on, kernels may report to the queue's `fault`.
+  void expect_faults();
+
+ private:
+  using Event = std::unique_ptr<CUevent_st, Destroy<cudaEventDestroy>>;
+
+  int ordinal_;
+  Queue queue_;
+  std::unique_ptr<CUstream_st, Destroy<cudaStreamDestroy>> own_;
+  std::unique_ptr<IndexFault, Destroy<cudaFreeHost>> fault_;
+  Event start_, stop_;
+  CudnnHandle cudnn_;
+};
+
+inline CudaStream& stream_of(Stream& stream) {
+  return static_cast<CudaStream&>(stream);
+}
+
+inline const Queue& queue_of(const Call& call) {
+  return stream_of(call.stream).queue();
+}
+
+}  // namespace graven::dnn::cuda

@@ -1,0 +1,47 @@
+#include "lite/open.h"
+
+#include <sstream>
+
+#include "base/log.h"
+#include "runtime/widen_float16.h"
+
+// The tuning records of a device are one blob of text: a line with a problem, then one with its algorithm.
+namespace graven {
+namespace {
+
+constexpr std::string_view kTuningPrefix = "tuning ";
+
+std::string tuning_key(const runtime::Model& model) {
+  return std::string(kTuningPrefix) + model.device().identity();
+}
+
+void load_tuning(const serialization::ModelFile& file, const runtime::Model& model) {
+  for (const auto& [key, blob] : file.blobs) {
+    if (key == tuning_key(model)) {
+      std::istringstream lines(std::string(reinterpret_cast<const char*>(blob.data()), blob.bytes().size()));
+      for (std::string problem, algorithm; std::getline(lines, problem) && std::getline(lines, algorithm);)
+        model.algorithm_cache().insert(problem, algorithm);
+    } else if (key.starts_with(kTuningPrefix)) {
+      log::info(fmt::format("ignoring the records of another device: {}", key));
+    }
+  }
+}
+
+}  // namespace
+
+runtime::ModelPtr open_model(const serialization::ModelFile& file, const dnn::DeviceOptions& options) {
+  const GraphPtr graph = options.name == "cpu" ? runtime::widen_float16(file.graph) : file.graph;
+  auto model = std::make_shared<runtime::Model>(graph, dnn::open_device(options));
+  load_tuning(file, *model);
+  return model;
+}
+
+void store_tuning(const runtime::Model& model, serialization::ModelFile& file) {
+  std::string text;
+  for (const auto& [problem, algorithm] : model.algorithm_cache().entries())
+    text += fmt::format("{}\n{}\n", problem, algorithm);
+  file.blobs[tuning_key(model)] =
+      Tensor::copy_of({DType::UInt8, {std::ssize(text)}}, std::as_bytes(std::span(text)));
+}
+
+}  // namespace graven

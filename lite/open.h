@@ -1,0 +1,14 @@
+#pragma once
+
+#include "runtime/model.h"
+#include "serialization/model_file.h"
+
+namespace graven {
+
+// A file, ready to run on a device, with the tuning records that it holds for that device.
+runtime::ModelPtr open_model(const serialization::ModelFile& file, const dnn::DeviceOptions& options);
+
+// Puts what the model's timings have found into the file, for open_model.
+void store_tuning(const runtime::Model& model, serialization::ModelFile& file);
+
+}  // namespace graven

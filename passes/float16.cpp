@@ -1,0 +1,144 @@
+// Products always run in float16. Operators that keep values in range follow when their inputs are float16
+// already, and all others, with what depends on them alone, stay float32: coordinates, masks, sums, powers.
+#include <algorithm>
+#include <map>
+
+#include "base/elemwise_modes.h"
+#include "base/log.h"
+#include "graph/rewriter.h"
+#include "opr/attention.h"
+#include "opr/elemwise.h"
+#include "opr/layout.h"
+#include "opr/normalization.h"
+#include "opr/reduce.h"
+#include "opr/source.h"
+#include "passes/passes.h"
+
+namespace graven::passes {
+namespace {
+
+constexpr double kLargest = 65504, kSmallestNormal = 0x1p-14;
+
+constexpr std::string_view kProducts[] = {"Attention", "ConvBias", "Convolution", "ConvolutionBackwardData",
+                                          "MatMul"};
+constexpr std::string_view kFollowers[] = {
+    "AdaptivePooling", "Broadcast", "Concat",  "Elemwise", "FusedElemwise", "Gather",  "LayerNorm", "Pad",
+    "Pooling",         "Reduce",    "Reshape", "Resize",   "Slice",         "Softmax", "Transpose"};
+
+bool is_among(std::span<const std::string_view> names, const Node& node) {
+  return std::ranges::count(names, node.type->name) > 0;
+}
+
+bool is_float32(Var var) {
+  return var.dtype() == DType::Float32;
+}
+
+bool may_overflow(ElemwiseMode mode, bool has_one_operand) {
+  using enum ElemwiseMode;
+  return mode == Exp || mode == Expm1 || mode == Power || mode == Reciprocal || mode == Sinh ||
+         mode == Cosh || (mode == Multiply && has_one_operand);
+}
+
+bool may_overflow(const Node& node) {
+  if (const auto* param = node.as<opr::Elemwise>())
+    return may_overflow(param->mode, node.inputs[0] == node.inputs.back());
+  if (const auto* param = node.as<opr::FusedElemwise>()) {
+    return std::ranges::any_of(
+        param->program, [](const auto& step) { return may_overflow(step.mode(), step.a() == step.b()); });
+  }
+  const auto* param = node.as<opr::Reduce>();
+  return param != nullptr &&
+         (param->mode == schema::ReduceMode::Sum || param->mode == schema::ReduceMode::Product);
+}
+
+std::span<const float> floats_of(const Tensor& value) {
+  return {reinterpret_cast<const float*>(value.data()), static_cast<size_t>(value.count())};
+}
+
+// The largest finite magnitude, if float16 cannot hold it.
+std::optional<double> beyond_range(const Tensor& value, bool may_vanish) {
+  float largest = 0;
+  for (float element : floats_of(value)) {
+    if (std::isfinite(element)) largest = std::max(largest, std::fabs(element));
+  }
+  return largest > kLargest || (!may_vanish && largest > 0 && largest < kSmallestNormal)
+             ? std::optional(largest)
+             : std::nullopt;
+}
+
+class Narrower {
+ public:
+  Replacement operator()(Rewriter& rewriter, const Node& node, Vars inputs) {
+    if (!should_narrow(node, inputs)) return {};
+    // A mask may stand for minus infinity with the lowest float32, and a row of infinities has no softmax.
+    if (has_mask(node) && !narrow_.contains(inputs.back().id())) inputs.back() = clip_to_range(inputs.back());
+    for (Var& input : inputs) input = is_float32(input) ? narrowed(input) : input;
+    Vars outputs = rewriter.graph().shallow_copy(node, inputs).outputs();
+    for (size_t index = 0; index < outputs.size(); ++index) {
+      const Var computed =
+          std::exchange(outputs[index], opr::cast(outputs[index], node.output(index).dtype()));
+      if (computed != outputs[index]) narrow_[outputs[index].id()] = computed;
+    }
+    return outputs;
+  }
+
+ private:
+  static bool has_mask(const Node& node) { return node.is<opr::Attention>() && node.inputs.size() % 2 == 0; }
+
+  static Var clip_to_range(Var mask) {
+    return opr::where(opr::elemwise(ElemwiseMode::Equal, {mask, -INFINITY}), mask,
+                      opr::clip(mask, -kLargest, kLargest));
+  }
+
+  bool should_narrow(const Node& node, const Vars& inputs) const {
+    const auto is_narrow = [&](Var input) { return narrow_.contains(input.id()) && !input.constant(); };
+    const auto is_ready = [&](Var input) {
+      return !is_float32(input) || is_narrow(input) || is_weight(input);
+    };
+    const bool follows = is_among(kFollowers, node) && std::ranges::any_of(inputs, is_narrow) &&
+                         std::ranges::all_of(inputs, is_ready) && !may_overflow(node);
+    if (!follows && !(is_among(kProducts, node) && is_float32(inputs[0]))) return false;
+    for (size_t index = 0; index < inputs.size() - (has_mask(node) ? 1 : 0); ++index) {
+      const Var input = inputs[index];
+      const bool is_bias = index >= 2 && (!follows || node.is<opr::LayerNorm>());
+      if (!is_float32(input) || !is_weight(input)) continue;
+      if (const auto size = beyond_range(weight_of(input), is_bias)) {
+        log::warning(fmt::format("{} stays float32: float16 cannot hold its constant of size {:g}",
+                                 describe(node), *size));
+        return false;
+      }
+    }
+    return true;
+  }
+
+  // A constant, perhaps under another shape or repeated.
+  static const Tensor& weight_of(Var var) {
+    while (var.node->type->role == Role::View || var.node->type->name == "Broadcast")
+      var = var.node->inputs[0];
+    return var.constant();
+  }
+  static bool is_weight(Var var) { return static_cast<bool>(weight_of(var)); }
+
+  Var narrowed(Var var) {
+    if (const auto found = narrow_.find(var.id()); found != narrow_.end()) return found->second;
+    if (!is_weight(var)) return opr::cast(var, DType::Float16);
+    if (!var.constant()) return var.graph().shallow_copy(*var.node, {narrowed(var.node->inputs[0])}).output();
+    const Tensor value = Tensor::build({DType::Float16, var.constant().shape()}, [&](void* data) {
+      std::ranges::transform(floats_of(var.constant()), static_cast<Half*>(data), convert<Half, float>);
+    });
+    return narrow_[var.id()] = opr::constant(var.graph(), value);
+  }
+
+  std::map<size_t, Var> narrow_;  // By the id of the float32 variable that each stands for.
+};
+
+}  // namespace
+
+GraphPtr float16(const Graph& graph) {
+  Narrower narrower;
+  return rewrite(graph, [&](Rewriter& rewriter, const Node& node, const Vars& inputs) {
+    return narrower(rewriter, node, inputs);
+  });
+}
+
+}  // namespace graven::passes

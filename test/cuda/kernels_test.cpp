@@ -1,0 +1,257 @@
+// The sizes at which the GPU's kernels change their ways. The samples and the tests in test/dnn cover the
+// rest.
+#include "opr/attention.h"
+#include "opr/convolution.h"
+#include "opr/elemwise.h"
+#include "opr/layout.h"
+#include "opr/matmul.h"
+#include "opr/normalization.h"
+#include "opr/pooling.h"
+#include "opr/reduce.h"
+#include "runtime/schedule.h"
+#include "test/support/algorithms.h"
+#include "test/support/fixture.h"
+#include "test/support/gpu.h"
+#include "test/support/samples.h"
+
+namespace graven::test {
+namespace {
+
+using schema::ActivationKind;
+using schema::Format;
+using Names = std::set<std::string>;
+
+constexpr DType kFloats[] = {DType::Float16, DType::Float32, DType::Float64};
+
+struct Case {
+  Shape x, w;  // NHWC
+  opr::ConvBias::Param param;
+};
+
+Shape in_format(Shape nhwc, Format format) {
+  if (format == Format::NCHW) std::rotate(nhwc.begin() + 1, nhwc.end() - 1, nhwc.end());
+  return nhwc;
+}
+
+Names check_forward(Case c, DType dtype, Format format = Format::NHWC,
+                    ActivationKind kind = ActivationKind::Relu) {
+  c.param.format = format;
+  Fixture f(dtype);
+  const Var x = f.input(in_format(c.x, format));
+  const Var w = f.weight(in_format(c.w, format));
+  const Shape y = to_shape(opr::convolution(x, w, c.param).shape()).value();
+  Shape channels(y.size(), 1);
+  channels.back() = c.w[0];
+  const Var bias = f.weight(in_format(channels, format));
+  c.param.activation = {kind, -0.5, 0.75};
+  Names ran = check_on_gpu(f, opr::conv_bias({x, w, bias}, c.param));
+  ran.merge(check_on_gpu(f, opr::conv_bias({x, w, bias, f.input(y)}, c.param)));
+  return ran;
+}
+
+Names check_all_directions(Case c, DType dtype, Format format) {
+  Names ran = check_forward(c, dtype, format);
+  c.param.format = format;
+  Fixture f(dtype);
+  const Var x = f.input(in_format(c.x, format));
+  const Var w = f.input(in_format(c.w, format));
+  const Var y = opr::convolution(x, w, c.param);
+  const Var dy = f.input(to_shape(y.shape()).value());
+  for (Var output : {y, opr::convolution_backward_data(w, dy, x, c.param),
+                     opr::convolution_backward_filter(x, dy, w, c.param)}) {
+    const Names names = check_on_gpu(f, output);
+    std::erase_if(ran, [&](const std::string& name) { return !names.contains(name); });
+  }
+  return ran;
+}
+
+bool has_warpgroups() {
+  return check_forward({{1, 1, 1, 8}, {8, 1, 1, 8}, {}}, DType::Float16).contains("gemm_64x32");
+}
+
+TEST_CASE("every sample has a CUDA algorithm", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  for (DType dtype : kFloats) {
+    for (const Sample& sample : samples()) {
+      Fixture f(dtype);
+      const Var output = sample(f);
+      INFO(output.node->type->name << " on " << to_string(dtype));
+      if (runtime::computes(*output.node)) CHECK(!check_on_gpu(f, output).empty());
+    }
+  }
+}
+
+TEST_CASE("cuDNN convolves in every direction and type", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  const Case cases[] = {
+      {{2, 9, 8, 16}, {24, 3, 3, 16}, {.pads_begin = {1, 1}, .pads_end = {1, 1}}},
+      {{2, 11, 9, 6}, {9, 3, 2, 2}, {.strides = {2, 1}, .dilations = {1, 2}, .groups = 3}},
+      {{1, 5, 6, 7, 8},
+       {8, 2, 3, 3, 8},
+       {.strides = {1, 2, 1}, .pads_begin = {0, 1, 1}, .pads_end = {0, 1, 1}}},
+      {{2, 19, 8}, {8, 3, 8}, {.mode = schema::ConvolutionMode::Convolution}},
+  };
+  for (DType dtype : kFloats) {
+    for (const Case& c : cases) {
+      INFO(to_string(dtype) << " " << join(c.x));
+      Names ran = check_all_directions(c, dtype, Format::NHWC);
+      ran.merge(check_all_directions(c, dtype, Format::NCHW));
+      CHECK(ran.contains("cudnn"));
+    }
+  }
+  CHECK(check_forward(cases[0], DType::Float16).contains("cudnn_fused"));
+}
+
+TEST_CASE("uneven padding is right in every direction on the GPU", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  const Case cases[] = {
+      {{2, 12, 12, 16}, {32, 3, 3, 16}, {.strides = {2, 2}, .pads_end = {1, 1}}},
+      {{2, 12, 12, 16}, {32, 3, 3, 16}, {.pads_begin = {2, 0}, .pads_end = {0, 1}}},
+      {{2, 9, 8, 3}, {5, 2, 4, 3}, {.pads_begin = {0, 1}, .pads_end = {1, 2}}},
+      {{1, 5, 6, 7, 8}, {8, 2, 3, 3, 4}, {.pads_begin = {1, 0, 1}, .pads_end = {0, 2, 0}, .groups = 2}},
+  };
+  for (DType dtype : kFloats) {
+    for (const Case& c : cases) {
+      for (Format format : {Format::NHWC, Format::NCHW})
+        CHECK(check_all_directions(c, dtype, format).contains("direct"));
+    }
+  }
+}
+
+TEST_CASE("depthwise kernels take any window in every direction and type", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  const Case cases[] = {
+      {{2, 9, 12, 16},
+       {16, 4, 2, 1},
+       {.strides = {3, 2}, .dilations = {1, 3}, .pads_begin = {2, 0}, .pads_end = {1, 3}, .groups = 16}},
+      {{3, 7, 5, 5},
+       {5, 3, 3, 1},
+       {.pads_begin = {1, 1}, .groups = 5, .mode = schema::ConvolutionMode::Convolution}},
+      {{1, 4, 5, 6, 8}, {8, 2, 3, 2, 1}, {.strides = {2, 1, 2}, .groups = 8}},
+  };
+  for (DType dtype : kFloats) {
+    for (const Case& c : cases) {
+      for (Format format : {Format::NHWC, Format::NCHW})
+        CHECK(check_all_directions(c, dtype, format).contains("depthwise_any"));
+    }
+  }
+  for (int64_t taps : {3, 5}) {
+    for (int64_t stride : {1, 2}) {
+      const Case c{
+          {2, 17, 9, 20},
+          {20, taps, taps, 1},
+          {.strides = {stride, stride}, .pads_begin = {taps / 2, 1}, .pads_end = {1, taps}, .groups = 20}};
+      CHECK(check_forward(c, DType::Float16).contains("depthwise_7x2"));
+      CHECK(check_forward(c, DType::Float32).contains("depthwise_2x2"));
+    }
+  }
+}
+
+TEST_CASE("the implicit GEMM matches the reference with every tile", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  if (!has_warpgroups()) return;
+  const Case cases[] = {
+      {{2, 13, 11, 24}, {136, 1, 1, 24}, {}},
+      {{1, 9, 8, 40}, {16, 1, 1, 40}, {.strides = {2, 3}}},
+      {{1, 5, 5, 20}, {8, 1, 1, 20}, {}},
+      {{2, 17, 15, 3}, {40, 7, 7, 3}, {.strides = {2, 2}, .pads_begin = {3, 3}, .pads_end = {3, 3}}},
+      {{1, 9, 12, 4}, {8, 2, 4, 4}, {.strides = {1, 4}}},
+      {{1, 6, 7, 3}, {8, 3, 3, 3}, {.pads_begin = {4, 0}, .pads_end = {0, 4}}},
+      {{1, 11, 9, 16}, {24, 3, 2, 16}, {.dilations = {2, 3}, .pads_begin = {2, 0}}},
+      {{2, 33, 8}, {8, 5, 8}, {.strides = {2}, .pads_begin = {2}}},
+  };
+  for (const Case& c : cases) CHECK(check_forward(c, DType::Float16).contains("gemm_128x128"));
+  const Case deep{{1, 9, 9, 136}, {40, 3, 3, 136}, {.pads_begin = {1, 1}, .pads_end = {1, 1}}};
+  CHECK(check_forward(deep, DType::Float16).contains("gemm_64x64_split"));
+}
+
+TEST_CASE("every activation fuses on the GPU", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  for (ActivationKind kind : schema::EnumValuesActivationKind()) {
+    for (DType dtype : {DType::Float16, DType::Float32}) {
+      CHECK(check_forward({{1, 5, 6, 16}, {16, 1, 1, 16}, {}}, dtype, Format::NHWC, kind).contains("cublas"));
+      CHECK(check_forward({{1, 5, 6, 8}, {8, 3, 3, 1}, {.groups = 8}}, dtype, Format::NHWC, kind)
+                .contains("depthwise_1x1"));
+    }
+  }
+}
+
+TEST_CASE("NaN passes through a fused ReLU on the GPU", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  for (DType dtype : {DType::Float16, DType::Float32}) {
+    for (int64_t taps : {1, 3}) {
+      Fixture f(dtype);
+      const Vars inputs{f.input_of(Tensor::filled({dtype, {2, 8, 8, 16}}, NAN)),
+                        f.weight({16, taps, taps, 16}), f.weight({1, 1, 1, 16})};
+      CHECK(!check_on_gpu(f, opr::conv_bias(inputs, {.format = Format::NHWC,
+                                                     .activation = {ActivationKind::Relu, 0, 0}}))
+                 .empty());
+    }
+  }
+}
+
+TEST_CASE("cuBLAS multiplies batches in either order", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  const std::pair<Shape, Shape> batches[] = {{{}, {}}, {{3}, {}}, {{}, {3}}, {{2, 2}, {2, 2}}};
+  for (DType dtype : kFloats) {
+    for (const auto& [a_batch, b_batch] : batches) {
+      for (int flags = 0; flags < 8; ++flags) {
+        const opr::MatMul::Param param{.transpose_a = (flags & 1) != 0, .transpose_b = (flags & 2) != 0};
+        const int64_t depth = flags < 4 ? 24 : 7;
+        const int64_t columns = flags < 4 ? 16 : 5;
+        const auto shape = [](Shape batch, int64_t rows, int64_t width, bool transposed) {
+          batch.insert(batch.end(), {transposed ? width : rows, transposed ? rows : width});
+          return batch;
+        };
+        Fixture f(dtype);
+        Vars inputs{f.input(shape(a_batch, flags < 4 ? 40 : 259, depth, param.transpose_a)),
+                    f.weight(shape(b_batch, depth, columns, param.transpose_b)), f.weight({columns})};
+        inputs.push_back(f.input(to_shape(apply<opr::MatMul>(param, inputs).shape()).value()));
+        CHECK(check_on_gpu(f, apply<opr::MatMul>(param, inputs)).contains("cublas"));
+      }
+    }
+  }
+}
+
+TEST_CASE("attention on the GPU spans several tiles", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  for (DType dtype : kFloats) {
+    Fixture f(dtype);
+    const Var outputs[] = {
+        opr::attention({f.input({2, 133, 3, 2, 64})}, {.scale = 0.5}),
+        opr::attention({f.input({1, 70, 3, 2, 24}), f.input({2, 70, 70}, -4, 4)},
+                       {.scale = -1, .causal = true}),
+        opr::attention({f.input({1, 4, 65, 128}), f.input({1, 2, 140, 128}), f.input({1, 2, 140, 72})},
+                       {.layout = schema::AttentionLayout::HeadsFirst, .scale = 0.25, .causal = true})};
+    for (Var output : outputs)
+      CHECK(check_on_gpu(f, output).contains(dtype == DType::Float16 ? "attention_tiles" : "attention_rows"));
+  }
+}
+
+TEST_CASE("lines, windows and copies on the GPU take vectors and long axes", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  for (DType dtype : kFloats) {
+    Fixture f(dtype);
+    const Var image = f.input({2, 50, 47, 16});
+    const Var rows = f.input({3, 9000});
+    const Var outputs[] = {
+        opr::mean(image, {1, 2}),
+        opr::sum(rows, {0, 1}),
+        opr::reduce(schema::ReduceMode::Max, image, {0, 2}),
+        opr::adaptive_pooling(image, {1, 1}, {.mode = schema::PoolingMode::Average, .format = Format::NHWC}),
+        opr::pooling(image,
+                     {.window = {3, 3}, .strides = {2, 2}, .pads_begin = {1, 1}, .format = Format::NHWC}),
+        opr::softmax(rows),
+        opr::softmax(image, 1),
+        opr::layer_norm({rows, f.weight({9000}), f.weight({9000})})[0],
+        opr::transpose(image, {0, 3, 1, 2}),
+        opr::transpose(image, {2, 1, 0, 3}),
+        opr::concat({image, f.input({2, 50, 47, 8})}, 3),
+        image * f.input({2, 1, 1, 16}),
+        opr::cast(image, dtype == DType::Float16 ? DType::Float32 : DType::Float16)};
+    for (Var output : outputs) CHECK(!check_on_gpu(f, output).empty());
+  }
+}
+
+}  // namespace
+}  // namespace graven::test

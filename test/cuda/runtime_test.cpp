@@ -1,0 +1,135 @@
+#include <graven/lite.hpp>
+
+#include <future>
+
+#include "compiler/compile.h"
+#include "compiler/tune.h"
+#include "lite/open.h"
+#include "opr/convolution.h"
+#include "opr/elemwise.h"
+#include "opr/indexing.h"
+#include "opr/layout.h"
+#include "opr/matmul.h"
+#include "opr/reduce.h"
+#include "runtime/context.h"
+#include "test/support/allocations.h"
+#include "test/support/fixture.h"
+#include "test/support/gpu.h"
+
+namespace graven::test {
+namespace {
+
+GraphPtr small_network(Fixture& f) {
+  Var x = f.input_of(f.random({DType::Float32, {3, 3, 20, 20}}), Dims{Dim::symbol("batch"), 3, 20, 20});
+  x = opr::relu(opr::convolution(x, f.weight({16, 3, 3, 3}), {.strides = {2, 2}}) + f.weight({16, 1, 1}));
+  x = x +
+      opr::convolution(x, f.weight({16, 1, 3, 3}), {.pad_mode = schema::PadMode::SameUpper, .groups = 16});
+  return f.finish({opr::matmul(opr::mean(x, {2, 3}), f.weight({16, 10}))});
+}
+
+Tensors outputs_of(runtime::Context& context, const Tensor& x) {
+  context.set_input(0, x);
+  context.run();
+  return {context.share_output(0)};
+}
+
+TEST_CASE("a recorded plan follows new values, shapes and threads", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  Fixture f;
+  const GraphPtr graph = compiler::optimize(small_network(f));
+  const auto model = std::make_shared<runtime::Model>(graph, gpu());
+  Tensors inputs;
+  Tensors expected;
+  for (int64_t batch : {1, 1, 5, 1, 5, 0, 9, 1}) {
+    inputs.push_back(f.inputs[0] = f.random({DType::Float32, {batch, 3, 20, 20}}));
+    expected.push_back(f.run(graph)[0]);
+  }
+  const auto run_all = [&] {
+    runtime::Context context(model);
+    Tensors results;
+    for (const Tensor& x : inputs) results.push_back(outputs_of(context, x)[0]);
+    return results;
+  };
+  std::array threads{std::async(std::launch::async, run_all), std::async(std::launch::async, run_all),
+                     std::async(std::launch::async, run_all)};
+  for (auto& thread : threads) check_close(thread.get(), expected);
+
+  runtime::Context context(model);
+  outputs_of(context, inputs[0]);
+  CHECK(allocations_in([&] { context.run(); }) == 0);
+}
+
+TEST_CASE("lite takes device pointers and the caller's stream", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  Fixture f;
+  const Var x = f.input({64});
+  lite::Context context(lite::Model::load(serialization::dump({f.finish({x * 2 + 1})}), {.device = "cuda"}));
+  const Tensors expected = f.run(f.graph);
+  const auto stream = gpu()->make_stream();
+  stream->borrow(nullptr);
+  context.set_stream(nullptr);
+  const Buffer memory = gpu()->allocate(4096);
+  // Moved, misaligned and shared buffers.
+  for (const auto& [in, out] : {std::pair{0, 1024}, {0, 1024}, {2048, 256}, {4, 1028}, {512, 512}}) {
+    stream->copy(memory.get() + in, f.inputs[0].data(), 256);
+    context.set_input("x0", reinterpret_cast<const float*>(memory.get() + in), {64});
+    context.set_output_buffer("y0", memory.get() + out, 256);
+    context.run();
+    check_close({Tensor::build(expected[0].desc(),
+                               [&](void* host) {
+                                 stream->copy(host, memory.get() + out, 256);
+                                 stream->synchronize();
+                               })},
+                expected);
+  }
+}
+
+TEST_CASE("a failed run on the GPU names its cause and leaves the context usable", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  Fixture f;
+  const Var indices = f.input_of(Tensor::of<int64_t>({2}, {3, -1}));
+  const GraphPtr graph = f.finish({opr::gather(f.weight({4, 8}), indices, 0)});
+  runtime::Context context(std::make_shared<runtime::Model>(graph, gpu()));
+  for (int round = 0; round < 2; ++round) {
+    CHECK_REFUSED(outputs_of(context, Tensor::of<int64_t>({2}, {0, 4})), "index 4 is out of range");
+    check_close(outputs_of(context, f.inputs[0]), f.run(graph));
+  }
+  CHECK_REFUSED(gpu()->allocate(int64_t{1} << 42), "the GPU is out of memory");
+  CHECK_REFUSED(dnn::open_device({"cuda:999"}), "the GPUs are numbered 0 to");
+  check_close(outputs_of(context, f.inputs[0]), f.run(graph));
+}
+
+TEST_CASE("float32 is exact on the GPU unless TF32 is asked for", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  Fixture f;
+  const GraphPtr graph = f.finish({opr::matmul(f.input({256, 128}), f.weight({128, 128}))});
+  const auto error_with = [&](bool tf32) {
+    runtime::Context context(open_model({graph}, {.name = "cuda", .tf32 = tf32}));
+    return relative_error(outputs_of(context, f.inputs[0])[0], f.run(graph)[0]);
+  };
+  CHECK(error_with(false) < 1e-6);
+  const double rounded = error_with(true);
+  CHECK((rounded > 1e-5 && rounded < 1e-3));
+}
+
+TEST_CASE("a tuned file keeps its records, and runs anywhere") {
+  const dnn::DeviceOptions device{gpu() ? "cuda" : "cpu", 1};
+  const std::string precision = GENERATE("fp32", "fp16");
+  Fixture f;
+  const GraphPtr graph = small_network(f);
+  const compiler::Tuner tuner({compiler::optimize(graph, {.precision = precision})}, device);
+  tuner.time(f.inputs);
+  const auto records = tuner.model().algorithm_cache().entries();
+  CHECK(!records.empty());
+  const serialization::ModelFile tuned = serialization::load(serialization::dump(tuner.result()));
+  for (bool is_same_device : {true, false}) {
+    runtime::Context context(open_model(tuned, is_same_device ? device : dnn::DeviceOptions{"cpu", 2}));
+    CHECK(relative_error(outputs_of(context, f.inputs[0])[0], f.run(graph)[0]) <
+          (precision == "fp16" ? 2e-3 : 1e-5));
+    outputs_of(context, f.random({DType::Float32, {1, 3, 20, 20}}));  // Other shapes start no search.
+    CHECK((context.model().algorithm_cache().entries() == (is_same_device ? records : decltype(records)())));
+  }
+}
+
+}  // namespace
+}  // namespace graven::test

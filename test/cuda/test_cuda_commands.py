@@ -1,0 +1,71 @@
+import json
+import subprocess
+
+import numpy as np
+import onnx
+import pytest
+
+from harness import BUILD, graven, onnx_model, random, refusal, relative_error
+
+needs_plugin = pytest.mark.skipif(
+    not (BUILD / "lib/libgraven_cuda.so").exists(), reason="the plug-in is not built"
+)
+
+
+@pytest.fixture
+def model(tmp_path):
+    text = "g (float[n, 32] x) => (float[n, 16] y) { p = MatMul(x, w) y = Relu(p) }"
+    onnx.save(onnx_model(text, w=random(32, 16)), tmp_path / "m.onnx")
+    graven("compile", tmp_path / "m.onnx", "-o", tmp_path / "m.gvn", "--precision", "fp16")
+    return tmp_path / "m.gvn"
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_float16_file_tunes_and_runs(model, tmp_path, device):
+    probe = [BUILD / "bin/graven", "bench", model, "--device", device, "--seconds", "0"]
+    if (
+        "cannot use device" in (error := subprocess.run(probe, capture_output=True, text=True).stderr)
+        or "plug-in" in error
+    ):
+        pytest.skip(error)
+    result = graven("tune", model, "-o", model, "--device", device, "--shape", "x=9x32")
+    assert f"records for {device}" in result.stdout
+    assert "tuning [####" in result.stderr
+    np.save(tmp_path / "x.npy", random(9, 32))
+    graven("run", model, "-i", f"x={tmp_path}/x.npy", "-o", tmp_path, "--device", device)
+    y = np.load(tmp_path / "output_0.npy")
+    assert y.dtype == np.float32
+    assert relative_error(y, np.maximum(random(9, 32) @ random(32, 16), 0)) < 2e-3
+
+
+def test_a_missing_or_foreign_plugin_is_named(model, tmp_path, monkeypatch):
+    monkeypatch.setenv("GRAVEN_CUDA_PLUGIN", str(tmp_path / "absent.so"))
+    assert "cannot load the CUDA plug-in" in refusal("bench", model, "--device", "cuda")
+    assert all(row["devices"] == ["cpu"] for row in json.loads(graven("ops", "--json").stdout))
+    monkeypatch.setenv("GRAVEN_CUDA_PLUGIN", str(BUILD / "lib/libgraven_lite.so"))
+    assert "is not the CUDA plug-in" in refusal("bench", model, "--device", "cuda")
+    assert "is not of the form cuda:N" in refusal("bench", model, "--device", "cuda:first")
+
+
+@needs_plugin
+def test_having_no_gpu_is_an_error(model, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    message = refusal("bench", model, "--device", "cuda")
+    assert "no NVIDIA driver is installed" in message or "no NVIDIA GPU is visible" in message
+
+
+@needs_plugin
+def test_an_old_cudnn_is_named(model, tmp_path, monkeypatch):
+    source = "unsigned long cudnnGetVersion(void) { return 8907; }"
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "old.so"], input=source, text=True, check=True
+    )
+    monkeypatch.setenv("LD_PRELOAD", str(tmp_path / "old.so"))
+    assert "cuDNN has version 8907" in refusal("bench", model, "--device", "cuda")
+
+
+@needs_plugin
+def test_every_operator_has_a_cuda_kernel():
+    assert [
+        row["name"] for row in json.loads(graven("ops", "--json").stdout) if "cuda" not in row["devices"]
+    ] == []

@@ -1,0 +1,73 @@
+#include "compiler/compile.h"
+#include "opr/attention.h"
+#include "opr/elemwise.h"
+#include "opr/layout.h"
+#include "opr/matmul.h"
+#include "opr/normalization.h"
+#include "opr/reduce.h"
+#include "runtime/widen_float16.h"
+#include "test/support/catch.h"
+#include "test/support/fixture.h"
+
+namespace graven::test {
+namespace {
+
+// As "Cast:16 MatMul:16 Cast:32".
+std::string widths_of(const Graph& graph) {
+  std::vector<std::string> steps;
+  for (const Node* node : graph.live_nodes()) {
+    if (!node->inputs.empty())
+      steps.push_back(fmt::format("{}:{}", node->type->name, 8 * size_of(node->output().dtype())));
+  }
+  return join(steps, " ");
+}
+
+Var product(Fixture& f) {
+  return opr::matmul(f.input({4, 8}), f.weight({8, 8}));
+}
+
+TEST_CASE("the float16 pass narrows what is safe, and the CPU widens it again") {
+  const std::pair<Var (*)(Fixture&), std::string> cases[] = {
+      {[](Fixture& f) { return opr::softmax(product(f) * 0.5); },
+       "Cast:16 MatMul:16 Elemwise:16 Softmax:16 Cast:32"},
+      {[](Fixture& f) { return opr::relu(f.input({4})); }, "Elemwise:32"},
+      {[](Fixture& f) { return opr::exp(product(f) * 8); },
+       "Cast:16 MatMul:16 Elemwise:16 Cast:32 Elemwise:32"},
+      {[](Fixture& f) { return opr::sum(product(f), {1}); }, "Cast:16 MatMul:16 Cast:32 Reduce:32"},
+      {[](Fixture& f) { return product(f) * 1e9; }, "Cast:16 MatMul:16 Cast:32 Elemwise:32"},
+      {[](Fixture& f) { return product(f) * 1e-9; }, "Cast:16 MatMul:16 Cast:32 Elemwise:32"},
+      {[](Fixture& f) { return opr::matmul(f.input({4, 8}), f.weight({8, 8}, -1e6, 1e6)); }, "MatMul:32"},
+      {[](Fixture& f) {
+         return apply<opr::MatMul>({}, {f.input({4, 8}), f.weight({8, 8}), f.weight({8}, 0, 1e-9)});
+       },
+       "Cast:16 MatMul:16 Cast:32"},
+  };
+  for (const auto& [build, widths] : cases) {
+    Fixture f;
+    const GraphPtr graph = f.finish({build(f)});
+    const GraphPtr narrow = compiler::optimize(graph, {.precision = "fp16", .run_passes = false});
+    CHECK(widths_of(*narrow) == widths);
+    const GraphPtr wide = runtime::widen_float16(narrow);
+    for (const Node* node : wide->live_nodes())
+      CHECK((node->output().dtype() == DType::Float32 || node->is<opr::Cast>()));
+    for (const GraphPtr& each : {narrow, wide}) CHECK(relative_error(f.run(each)[0], f.run(graph)[0]) < 1e-2);
+  }
+}
+
+TEST_CASE("a row that is wholly masked stays finite in float16") {
+  Fixture f;
+  const Var mask = f.input_of(Tensor::filled({DType::Float32, {4}}, -3e38));
+  const GraphPtr graph = f.finish({opr::attention({f.input({1, 4, 3, 1, 8}), mask}, {})});
+  const Tensor result = f.run(compiler::optimize(graph, {.precision = "fp16"}))[0];
+  CHECK(std::ranges::all_of(result.to_vector<double>(), [](double value) { return std::isfinite(value); }));
+}
+
+TEST_CASE("widening keeps the rounding of a Cast") {
+  Fixture f;
+  const GraphPtr graph =
+      f.finish({opr::cast(opr::relu(opr::cast(f.input({64}), DType::Float16)), DType::Float32)});
+  CHECK(f.run(runtime::widen_float16(graph)) == f.run(graph));
+}
+
+}  // namespace
+}  // namespace graven::test

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "dnn/device.h"
+#include "test/support/catch.h"
+
+namespace graven::test {
+
+// The first GPU, or null if there is none to use. With GRAVEN_REQUIRE_GPU set, having none is an error.
+const dnn::DevicePtr& gpu();
+
+}  // namespace graven::test
+
+#define SKIP_WITHOUT_GPU()                   \
+  if (!gpu()) {                              \
+    WARN("skipped: there is no usable GPU"); \
+    return;                                  \
+  }
