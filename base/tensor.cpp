@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "base/hash.h"
+
 namespace graven {
 namespace {
 
@@ -15,6 +17,10 @@ class MemoryStorage final : public Storage {
 };
 
 }  // namespace
+
+uint64_t Storage::fingerprint(int64_t bytes) const {
+  return checksum({data(), static_cast<size_t>(bytes)});
+}
 
 Tensor::Tensor(TensorDesc desc, std::shared_ptr<const Storage> storage)
     : desc_(std::move(desc)), storage_(std::move(storage)) {}

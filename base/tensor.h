@@ -16,6 +16,8 @@ class Storage {
   virtual ~Storage() = default;
   // Storage in a file checks its checksum on the first call.
   virtual const std::byte* data() const = 0;
+  // Of the first `bytes`. Storage in a file knows that of its whole without reading it.
+  virtual uint64_t fingerprint(int64_t bytes) const;
   // A hint that the bytes were copied elsewhere and need not stay in memory.
   virtual void release_pages() const {}
 };

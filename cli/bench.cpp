@@ -49,10 +49,16 @@ std::vector<Buffer> bind_inputs(runtime::Context& context, const Tensors& inputs
 }
 
 Json describe_step(const runtime::Step& step, double ms) {
-  const dnn::Cost cost = dnn::cost_of(step.problem);
+  dnn::Cost cost{};
+  std::vector<std::string> names;
+  for (size_t part = 0; part < step.parts.size(); ++part) {
+    cost.flops += dnn::cost_of(step.parts[part]).flops;
+    cost.bytes += dnn::cost_of(step.parts[part]).bytes;
+    std::ranges::copy(step.nodes[part]->origin.names, std::back_inserter(names));
+  }
   return {
       {"op", step.problem.op},
-      {"names", step.node->origin.names},
+      {"names", names},
       {"algorithm", step.algorithm->name},
       {"shapes",
        fmt::format(

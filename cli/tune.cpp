@@ -35,8 +35,9 @@ void tune_command(const Arguments& arguments) {
   const runtime::Model& model = tuner.model();
   ProgressBar bar(std::ranges::count_if(model.graph().live_nodes(),
                                         [](const Node* node) { return runtime::computes(*node); }));
-  tuner.time(sample_inputs(model, arguments), [&](const Node&) { bar.advance(); });
-  serialization::save(tuner.result(), arguments.output);
+  const Tensors inputs = sample_inputs(model, arguments);
+  tuner.time(inputs, [&](const Node&) { bar.advance(); });
+  serialization::save(tuner.result(inputs), arguments.output);
   print_line(fmt::format("{}: {} records for {}", arguments.output, model.algorithm_cache().entries().size(),
                          model.device().identity()));
 }

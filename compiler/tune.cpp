@@ -19,22 +19,32 @@ serialization::ModelFile with_strategy(const serialization::ModelFile& file, Str
   return {rewrite(*file.graph, set_strategy), file.blobs};
 }
 
+void plan_all(const runtime::ModelPtr& model, const Tensors& inputs, const runtime::Progress& progress = {}) {
+  runtime::Context context(model, progress);
+  for (size_t index = 0; index < inputs.size(); ++index) context.set_input(index, inputs[index]);
+  // Only a run reaches the stages whose shapes depend on data.
+  model->schedule().stages().size() > 1 ? context.run() : context.prepare();
+}
+
 }  // namespace
 
 Tuner::Tuner(serialization::ModelFile file, const dnn::DeviceOptions& device)
     : file_(std::move(file)),
+      device_(device),
       model_(open_model(with_strategy(file_, Strategy::Profile | Strategy::Optimized), device)) {}
 
 void Tuner::time(const Tensors& inputs, const runtime::Progress& progress) const {
-  runtime::Context context(model_, progress);
-  for (size_t index = 0; index < inputs.size(); ++index) context.set_input(index, inputs[index]);
-  // Only a run reaches the stages whose shapes depend on data.
-  model_->schedule().stages().size() > 1 ? context.run() : context.prepare();
+  plan_all(model_, inputs, progress);
 }
 
-serialization::ModelFile Tuner::result() const {
+serialization::ModelFile Tuner::result(const Tensors& inputs) const {
   serialization::ModelFile tuned = with_strategy(file_, Strategy::Heuristic | Strategy::Profile);
   store_tuning(*model_, tuned);
+  if (!model_->device().is_host()) return tuned;
+  // A fresh model packs exactly what loading the tuned file will ask for.
+  const runtime::ModelPtr fresh = open_model(tuned, device_);
+  plan_all(fresh, inputs);
+  store_packed_weights(*fresh, tuned);
   return tuned;
 }
 

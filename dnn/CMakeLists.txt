@@ -8,3 +8,12 @@ set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS -O2 SKIP_P
 
 file(GLOB simd_sources CONFIGURE_DEPENDS cpu/simd/*.cpp)
 graven_simd_sources(${simd_sources})
+
+file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS cpu/*.cpp cpu/*.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernel_files})
+set(fingerprint ${PROJECT_VERSION})
+foreach(path IN LISTS kernel_files)
+  file(SHA1 ${path} hash)
+  string(SHA1 fingerprint ${fingerprint}${hash})
+endforeach()
+set_source_files_properties(packer_fingerprint.cpp PROPERTIES COMPILE_DEFINITIONS GRAVEN_PACKER_FINGERPRINT="${fingerprint}")

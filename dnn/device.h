@@ -38,6 +38,14 @@ class Stream {
   virtual void hand_over() { synchronize(); }
 };
 
+// One kernel for the first `length` problems of a chain. It takes the inputs of all of them, in order, except
+// that the tensors between them have no address; it gives the outputs of the last.
+struct Fusion {
+  size_t length = 0;
+  const Algorithm* algorithm = nullptr;
+  KernelPtr kernel;
+};
+
 // Immutable, and shared between threads.
 class Device {
  public:
@@ -51,6 +59,8 @@ class Device {
   virtual Buffer allocate(int64_t bytes) const = 0;
   virtual std::unique_ptr<Stream> make_stream() const = 0;
   virtual const Algorithms& algorithms() const = 0;
+  // Of two or more problems, where only input 0 of each reads the one before. No kernel if none would gain.
+  virtual Fusion fuse(std::span<const Problem> /*chain*/) const { return {}; }
 };
 
 using DevicePtr = std::shared_ptr<const Device>;
@@ -60,6 +70,9 @@ struct DeviceOptions {
   int threads = 0;           // 0: one per core that the process may use.
   bool tf32 = false;         // Lets a GPU round the float32 operands of products to 10 bits of mantissa.
 };
+
+// Changes with any edit to the CPU kernels, so that weights which another build has packed are never trusted.
+std::string_view packer_fingerprint();
 
 DevicePtr open_device(const DeviceOptions& options);
 

@@ -15,6 +15,19 @@ std::string tuning_key(const runtime::Model& model) {
   return std::string(kTuningPrefix) + model.device().identity();
 }
 
+constexpr std::string_view kPackedPrefix = "packed ";
+
+std::string own_packed_prefix() {
+  return fmt::format("{}{} ", kPackedPrefix, dnn::packer_fingerprint());
+}
+
+void load_packed_weights(const serialization::ModelFile& file, const runtime::Model& model) {
+  const std::string prefix = own_packed_prefix();
+  for (const auto& [key, blob] : file.blobs) {
+    if (key.starts_with(prefix)) model.weights().adopt(key.substr(prefix.size()), blob);
+  }
+}
+
 void load_tuning(const serialization::ModelFile& file, const runtime::Model& model) {
   for (const auto& [key, blob] : file.blobs) {
     if (key == tuning_key(model)) {
@@ -33,6 +46,7 @@ runtime::ModelPtr open_model(const serialization::ModelFile& file, const dnn::De
   const GraphPtr graph = options.name == "cpu" ? runtime::widen_float16(file.graph) : file.graph;
   auto model = std::make_shared<runtime::Model>(graph, dnn::open_device(options));
   load_tuning(file, *model);
+  if (model->device().is_host()) load_packed_weights(file, *model);
   return model;
 }
 
@@ -42,6 +56,12 @@ void store_tuning(const runtime::Model& model, serialization::ModelFile& file) {
     text += fmt::format("{}\n{}\n", problem, algorithm);
   file.blobs[tuning_key(model)] =
       Tensor::copy_of({DType::UInt8, {std::ssize(text)}}, std::as_bytes(std::span(text)));
+}
+
+void store_packed_weights(const runtime::Model& model, serialization::ModelFile& file) {
+  std::erase_if(file.blobs, [](const auto& blob) { return blob.first.starts_with(kPackedPrefix); });
+  for (const auto& [key, packed] : model.weights().packed_weights())
+    file.blobs[own_packed_prefix() + key] = packed;
 }
 
 }  // namespace graven

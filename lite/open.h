@@ -11,4 +11,7 @@ runtime::ModelPtr open_model(const serialization::ModelFile& file, const dnn::De
 // Puts what the model's timings have found into the file, for open_model.
 void store_tuning(const runtime::Model& model, serialization::ModelFile& file);
 
+// Replaces the file's pre-packed weights by those that the model has packed so far, on the CPU.
+void store_packed_weights(const runtime::Model& model, serialization::ModelFile& file);
+
 }  // namespace graven

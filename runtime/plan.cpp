@@ -13,6 +13,20 @@ namespace {
 // From this many elements on, plain loops are slow enough to tell the user.
 constexpr int64_t kHeavyElements = 1 << 16;
 
+constexpr size_t kLongestChain = 3;
+
+using Nodes = std::span<const Node* const>;
+
+dnn::Problem joined(const std::vector<dnn::Problem>& parts) {
+  dnn::Problem whole = parts[0];
+  for (const dnn::Problem& part : std::span(parts).subspan(1)) {
+    whole.inputs.insert(whole.inputs.end(), part.inputs.begin(), part.inputs.end());
+    whole.constants.insert(whole.constants.end(), part.constants.begin(), part.constants.end());
+    whole.outputs = part.outputs;
+  }
+  return whole;
+}
+
 class Planner {
  public:
   Planner(const Model& model, std::span<const int64_t> symbol_values, dnn::Stream& stream)
@@ -25,10 +39,15 @@ class Planner {
   Plan plan(const Schedule::Stage& stage, const Progress& progress) {
     // All checks come first, so that a refused input costs no packing.
     for (const Node* node : stage) with_context([&] { return describe(*node); }, [&] { check(*node); });
+    std::vector<const Node*> computing;
     for (const Node* node : stage) {
-      if (computes(*node)) with_context([&] { return describe(*node); }, [&] { add_step(*node); });
-      if (computes(*node) && progress) progress(*node);
+      if (computes(*node)) computing.push_back(node);
       if (node->type->role == Role::BindsSymbol) keep_resident(node->inputs[0]);
+    }
+    for (Nodes rest = computing; !rest.empty();) {
+      const size_t taken = with_context([&] { return describe(*rest[0]); }, [&] { return add_step(rest); });
+      for (size_t i = 0; i < taken && progress; ++i) progress(*rest[i]);
+      rest = rest.subspan(taken);
     }
     add_results(stage);
     plan_.arena_bytes = arena_.total_bytes();
@@ -76,38 +95,82 @@ class Planner {
     return problem;
   }
 
-  void add_step(const Node& node) {
-    Step step{.node = &node, .problem = problem_of(node)};
+  // Whether the result of `node` goes to input 0 of `next` and nowhere else.
+  bool feeds_only(const Node& node, const Node& next) const {
+    const Var link = node.output();
+    const auto reads_link = [&](Var input) { return schedule_.storage(input) == link; };
+    return node.output_types.size() == 1 && !next.inputs.empty() && next.inputs[0] == link &&
+           std::ranges::count_if(next.inputs, reads_link) == 1 && schedule_.dies_at(link, next);
+  }
+
+  // Fusing is a rule, so nodes that ask for timing stay apart. It extends the step's parts.
+  Choice choose_fused(Step& step, Nodes nodes) {
+    uint64_t workspace_limit = UINT64_MAX;
+    std::vector<dnn::Problem> chain = step.parts;
+    for (size_t i = 0; i < std::min(nodes.size(), kLongestChain); ++i) {
+      const ExecutionPolicy& policy = nodes[i]->origin.policy;
+      if (!has(policy, Strategy::Heuristic) || (i > 0 && !feeds_only(*nodes[i - 1], *nodes[i]))) break;
+      workspace_limit = std::min(workspace_limit, policy.workspace_limit);
+      if (i > 0) chain.push_back(problem_of(*nodes[i]));
+    }
+    dnn::Fusion fusion = chain.size() > 1 ? model_.device().fuse(chain) : dnn::Fusion();
+    if (!fusion.kernel || static_cast<uint64_t>(fusion.kernel->workspace_bytes()) > workspace_limit)
+      return {};
+    step.parts.assign(chain.begin(), chain.begin() + static_cast<int64_t>(fusion.length));
+    return {fusion.algorithm, std::move(fusion.kernel)};
+  }
+
+  // Takes the first node, and any after it that fuse with it. Gives their count.
+  size_t add_step(Nodes nodes) {
+    Step step{.parts = {problem_of(*nodes[0])}};
     const bool has_work =
-        std::ranges::any_of(step.problem.outputs, [](const TensorDesc& desc) { return desc.count() > 0; });
+        std::ranges::any_of(step.parts[0].outputs, [](const TensorDesc& desc) { return desc.count() > 0; });
     if (has_work) {
-      Choice choice = choose_algorithm(step.problem, node.origin.policy, model_.algorithm_cache(), stream_);
+      Choice choice = choose_fused(step, nodes);
+      if (!choice.kernel)
+        choice = choose_algorithm(step.parts[0], nodes[0]->origin.policy, model_.algorithm_cache(), stream_);
       step.algorithm = choice.algorithm;
       step.kernel = std::move(choice.kernel);
+    }
+    nodes = nodes.first(step.parts.size());
+    step.nodes.assign(nodes.begin(), nodes.end());
+    step.node = nodes.back();
+    step.problem = joined(step.parts);
+    if (has_work) {
       step.input_addresses = model_.weights().prepare(*step.kernel, step.problem, stream_);
-      step.output_addresses.resize(node.output_types.size());
+      step.output_addresses.resize(step.problem.outputs.size());
       report_if_slow(step);
     }
-    for (Var input : node.inputs) step.inputs.push_back(schedule_.storage(input).id());
-    for (Var output : node.outputs()) {
+    lay_out(step);
+    if (has_work) plan_.steps.push_back(std::move(step));
+    return nodes.size();
+  }
+
+  void lay_out(Step& step) {
+    for (const Node* node : step.nodes) {
+      for (Var input : node->inputs) step.inputs.push_back(schedule_.storage(input).id());
+    }
+    for (Var output : step.node->outputs()) {
       step.outputs.push_back(output.id());
       if (!schedule_.output_holding(output)) place(step, output);
     }
-    const ArenaPlanner::Block workspace = arena_.allocate(has_work ? step.kernel->workspace_bytes() : 0);
+    const ArenaPlanner::Block workspace = arena_.allocate(step.kernel ? step.kernel->workspace_bytes() : 0);
     step.workspace_offset = workspace.offset;
     arena_.release(workspace);
-    for (Var input : node.inputs) release_if_dead(schedule_.storage(input), node);
-    for (Var output : node.outputs()) release_if_dead(output, node);
-    if (has_work) plan_.steps.push_back(std::move(step));
+    for (const Node* node : step.nodes) {
+      for (Var input : node->inputs) release_if_dead(schedule_.storage(input), *node);
+    }
+    for (Var output : step.node->outputs()) release_if_dead(output, *step.node);
   }
 
   // An input whose memory output 0 can take over.
   std::optional<size_t> reusable_storage(const Step& step) const {
+    if (!step.kernel || step.nodes.size() > 1) return std::nullopt;
     const auto may_overwrite = [&](size_t input) {
       return step.kernel->may_overwrite(input) &&
              step.problem.inputs[input].bytes() == step.problem.outputs[0].bytes();
     };
-    for (size_t input = 0; step.kernel && input < step.inputs.size(); ++input) {
+    for (size_t input = 0; input < step.inputs.size(); ++input) {
       const size_t storage = step.inputs[input];
       bool reusable = blocks_.contains(storage) &&
                       schedule_.dies_at(schedule_.storage(step.node->inputs[input]), *step.node);

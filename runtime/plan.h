@@ -10,8 +10,11 @@ namespace graven::runtime {
 
 // One kernel call. Operands are the ids of the variables that own their storage.
 struct Step {
-  const Node* node;
+  const Node* node;  // The last, if it runs a chain of them.
   dnn::Problem problem;
+  // Each node that it runs, and what that node is alone.
+  std::vector<const Node*> nodes;
+  std::vector<dnn::Problem> parts;
   const dnn::Algorithm* algorithm;
   dnn::KernelPtr kernel;
   std::vector<size_t> inputs, outputs;

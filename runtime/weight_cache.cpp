@@ -4,6 +4,14 @@
 
 namespace graven::runtime {
 
+namespace {
+
+std::string lasting_key(const Tensor& weight, const std::string& form) {
+  return fmt::format("{:016x} {}", weight.storage()->fingerprint(weight.desc().bytes()), form);
+}
+
+}  // namespace
+
 class WeightCache::KernelWeights final : public dnn::Weights {
  public:
   KernelWeights(WeightCache& cache, const dnn::Problem& problem, dnn::Stream& stream)
@@ -47,34 +55,51 @@ const void* WeightCache::packed(const Tensor& weight, std::string_view layout, i
                                 dnn::Weights::Packer packer, dnn::Stream& stream) {
   const std::pair key(weight.storage().get(), fmt::format("{} {}", weight.desc(), layout));
   const std::lock_guard lock(mutex_);
-  if (const auto found = entries_.find(key); found != entries_.end()) return found->second.address;
+  if (const auto found = entries_.find(key); found != entries_.end()) return found->second.data.get();
+
+  const auto remember = [&](std::shared_ptr<const std::byte> data) {
+    return (entries_[key] = {weight, std::move(data), bytes}).data.get();
+  };
+  const auto stored = adopted_.empty() ? adopted_.end() : adopted_.find(lasting_key(weight, key.second));
+  if (stored != adopted_.end() && stored->second.count() == bytes)
+    return remember({stored->second.storage(), stored->second.data()});
 
   const std::byte* source = weight.data();
-  std::byte* address = allocate(bytes);
+  Buffer target = allocate(bytes);
   if (device_.is_host()) {
-    packer(source, address);
+    packer(source, target.get());
   } else {
     const Buffer staging = allocate_host(bytes);
     packer(source, staging.get());
-    stream.copy(address, staging.get(), bytes);
+    stream.copy(target.get(), staging.get(), bytes);
     stream.synchronize();
   }
   weight.storage()->release_pages();
-  entries_[key] = {weight, address};
-  return address;
+  return remember(std::move(target));
 }
 
-std::byte* WeightCache::allocate(int64_t bytes) {
+std::map<std::string, Tensor> WeightCache::packed_weights() {
+  const std::lock_guard lock(mutex_);
+  std::map<std::string, Tensor> weights;
+  for (const auto& [key, entry] : entries_) {
+    if (device_.is_host())
+      weights[lasting_key(entry.weight, key.second)] = {{DType::UInt8, {entry.bytes}}, entry.data};
+  }
+  return weights;
+}
+
+Buffer WeightCache::allocate(int64_t bytes) {
   constexpr int64_t kWeightAlignment = 256;  // What GPU libraries ask for.
   bytes = round_up(std::max<int64_t>(bytes, 1), kWeightAlignment);
   if (bytes > room_) {
     const int64_t size = std::max(bytes, std::clamp<int64_t>(4 * total_, 1 << 18, 64 << 20));
-    next_ = slabs_.emplace_back(device_.allocate(size)).get();
+    slab_ = device_.allocate(size);
+    next_ = slab_.get();
     room_ = size;
   }
   room_ -= bytes;
   total_ += bytes;
-  return std::exchange(next_, next_ + bytes);
+  return {slab_, std::exchange(next_, next_ + bytes)};
 }
 
 }  // namespace graven::runtime

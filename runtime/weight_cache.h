@@ -20,22 +20,30 @@ class WeightCache {
 
   const void* unpacked(const Tensor& weight, dnn::Stream& stream);
 
+  // What has been packed on the host, keyed by the weight's content and the layout.
+  std::map<std::string, Tensor> packed_weights();
+  // Takes one of those from an earlier process, to use where it lies. Its bytes are read only if it is
+  // needed.
+  void adopt(std::string key, Tensor packed) { adopted_[std::move(key)] = std::move(packed); }
+
  private:
   class KernelWeights;
   const void* packed(const Tensor& weight, std::string_view layout, int64_t bytes,
                      dnn::Weights::Packer packer, dnn::Stream& stream);
-  std::byte* allocate(int64_t bytes);
+  Buffer allocate(int64_t bytes);
 
   struct Entry {
     Tensor weight;  // Keeps the storage, whose address is part of the key, alive.
-    const void* address;
+    std::shared_ptr<const std::byte> data;
+    int64_t bytes;
   };
 
   const dnn::Device& device_;
   std::mutex mutex_;
   std::map<std::pair<const Storage*, std::string>, Entry> entries_;
+  std::map<std::string, Tensor> adopted_;
   // Weights are carved from a few large slabs, which can sit on huge pages.
-  std::vector<Buffer> slabs_;
+  Buffer slab_;
   std::byte* next_ = nullptr;
   int64_t room_ = 0, total_ = 0;
 };

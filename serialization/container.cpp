@@ -74,6 +74,10 @@ class SegmentStorage final : public Storage {
     return bytes_.data();
   }
 
+  uint64_t fingerprint(int64_t bytes) const override {
+    return bytes == bytes_.size() ? expected_ : Storage::fingerprint(bytes);
+  }
+
   void release_pages() const override {
     if (file_ != nullptr) file_->release_pages(bytes_);
   }

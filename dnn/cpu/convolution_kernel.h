@@ -20,6 +20,7 @@ class ConvolutionKernel : public Kernel {
   int64_t workspace_bytes() const override { return workspace.bytes(); }
   bool may_overwrite(size_t input) const override { return epilogue.is_addend(input); }
   void prepare(Weights& weights, Stream& stream) override { filter.prepare(weights, stream); }
+  const float* packed_filter(const Call& call) const { return filter.get(call); }
 
  protected:
   explicit ConvolutionKernel(const Problem& problem)

@@ -11,6 +11,10 @@ namespace {
 constexpr int64_t kFloatBytes = sizeof(float);
 // Fewer multiply-adds than this are not worth a hand-off to another thread.
 constexpr int64_t kLeastTaskWork = 1 << 16;
+// 4 kB of a row. Less would crowd rows whose stride is a multiple of that into a part of the cache's sets.
+constexpr int64_t kMostChunkDepth = 1024;
+constexpr int64_t kMostBlockTiles = 40;
+constexpr int64_t kTasksPerThread = 4;
 
 }  // namespace
 
@@ -18,16 +22,17 @@ constexpr int64_t kLeastTaskWork = 1 << 16;
 // block of the result, while panels of B stream through.
 Gemm::Gemm(int64_t rows, int64_t columns, int64_t depth, int parallelism)
     : rows_(rows), columns_(columns), depth_(depth) {
-  const int64_t budget = cache_sizes().level2 / kFloatBytes * 50 / 100;
-  chunk_depth_ = ceil_div(depth, ceil_div(depth, 1024));
+  const int64_t budget = cache_sizes().level2 / kFloatBytes / 2;
+  chunk_depth_ = ceil_div(depth, ceil_div(depth, kMostChunkDepth));
   const int64_t row_tiles = ceil_div(rows, simd::kTileRows);
-  const int64_t block_tiles = std::clamp<int64_t>(budget / chunk_depth_ / simd::kTileRows, 1, 40);
+  const int64_t block_tiles =
+      std::clamp<int64_t>(budget / chunk_depth_ / simd::kTileRows, 1, kMostBlockTiles);
   row_blocks_ = ceil_div(row_tiles, block_tiles);
   const int64_t block_rows = ceil_div(rows, row_blocks_);
-  column_blocks_ = std::min(panel_count(), ceil_div(columns * block_rows, budget * 100 / 100));
+  column_blocks_ = std::min(panel_count(), ceil_div(columns * block_rows, budget));
 
   const int64_t wanted =
-      std::min<int64_t>(parallelism == 1 ? 1 : parallelism * 4,
+      std::min<int64_t>(parallelism == 1 ? 1 : parallelism * kTasksPerThread,
                         std::max<int64_t>(rows, 16) * columns / ceil_div(kLeastTaskWork, depth));
   // Cutting the longer side repeats the fewest loads.
   while (task_count() < wanted || (wanted >= parallelism && task_count() % parallelism != 0)) {

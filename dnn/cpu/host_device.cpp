@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "dnn/cpu/processor.h"
+#include "dnn/cpu/separable_chain.h"
 #include "dnn/cpu/simd/gemm.h"
 
 namespace graven::dnn::cpu {
@@ -16,6 +17,10 @@ double HostStream::time(FunctionRef<void()> enqueue) {
   const auto start = std::chrono::steady_clock::now();
   enqueue();
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+Fusion HostDevice::fuse(std::span<const Problem> chain) const {
+  return name_ == "cpu" ? fuse_separable_chain(chain) : Fusion();
 }
 
 std::string HostDevice::identity() const {

@@ -26,6 +26,7 @@ class HostDevice final : public Device {
   Buffer allocate(int64_t bytes) const override { return allocate_host(bytes); }
   std::unique_ptr<Stream> make_stream() const override { return std::make_unique<HostStream>(threads_); }
   const Algorithms& algorithms() const override { return algorithms_; }
+  Fusion fuse(std::span<const Problem> chain) const override;
   int threads() const { return threads_; }
 
  private:

@@ -14,8 +14,8 @@ int64_t tile_count(const WindowGeometry& g, int64_t m) {
 // In units of one multiply-add; m = 1 is the direct method. With few tiles, the time to fetch the larger
 // filter from memory outweighs the multiplications saved.
 double estimated_cost(const WindowGeometry& g, int64_t band_inputs, int64_t m) {
-  const double kWeightFetchCost = 14;
-  const double kTransformCost = 10;
+  constexpr double kWeightFetchCost = 14;
+  constexpr double kTransformCost = 10;
   const auto points = static_cast<double>(m == 1 ? 9 : (m + 2) * (m + 2));
   const auto tiles = static_cast<double>(tile_count(g, m));
   const auto weights = static_cast<double>(band_inputs * g.out_channels);
@@ -91,8 +91,9 @@ class WinogradConvolution final : public DenseConvolution {
   int64_t choose_blocks() const {
     const int64_t tile_bytes = kPoints * (g.in_channels + g.out_channels) * int64_t{sizeof(float)};
     const int64_t filter_bytes = kPoints * band_inputs * g.out_channels * int64_t{sizeof(float)};
-    const int64_t least = filter_bytes > 4 * cache_sizes().level2 ? 60 : 18;
-    const int64_t blocks = ceil_div(tiles_, std::max(least, cache_sizes().level2 * 60 / 100 / tile_bytes));
+    const int64_t level2 = cache_sizes().level2;
+    const int64_t least_tiles = (filter_bytes > 4 * level2 ? 10 : 3) * int64_t{simd::kTileRows};
+    const int64_t blocks = ceil_div(tiles_, std::max(least_tiles, level2 * 3 / 5 / tile_bytes));
     return blocks < threads ? blocks : std::min(round_up(blocks, threads), ceil_div(tiles_, simd::kTileRows));
   }
 

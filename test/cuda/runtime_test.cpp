@@ -121,7 +121,7 @@ TEST_CASE("a tuned file keeps its records, and runs anywhere") {
   tuner.time(f.inputs);
   const auto records = tuner.model().algorithm_cache().entries();
   CHECK(!records.empty());
-  const serialization::ModelFile tuned = serialization::load(serialization::dump(tuner.result()));
+  const serialization::ModelFile tuned = serialization::load(serialization::dump(tuner.result(f.inputs)));
   for (bool is_same_device : {true, false}) {
     runtime::Context context(open_model(tuned, is_same_device ? device : dnn::DeviceOptions{"cpu", 2}));
     CHECK(relative_error(outputs_of(context, f.inputs[0])[0], f.run(graph)[0]) <

@@ -1,0 +1,137 @@
+#include "dnn/cpu/indirect_convolution.h"
+
+namespace graven::dnn::cpu {
+namespace {
+
+// With fewer channels than this, a run of one tap is too short to pay for its address.
+constexpr int64_t kFewChannels = 32;
+
+bool reads_in_order(const WindowAxis& axis) {
+  return axis.taps == 1 && axis.stride == 1 && axis.in == axis.out;
+}
+
+}  // namespace
+
+IndirectConvolution::IndirectConvolution(const Problem& problem, bool by_lines)
+    : DenseConvolution(problem),
+      gemm_(by_lines ? g.width.out : g.batch * g.out_cells(), band_outputs, g.taps() * band_inputs,
+            by_lines ? 1 : static_cast<int>(ceil_div(threads, bands))),
+      is_pointwise_(reads_in_order(g.depth) && reads_in_order(g.height) && reads_in_order(g.width)),
+      run_taps_(bands == 1 && g.width.dilation == 1 && g.in_channels < kFewChannels ? g.width.taps : 1),
+      segments_(g.taps() / run_taps_) {
+  const int64_t panels = bands * gemm_.panel_count();
+  const auto pack = [this](const float* w, int64_t panel, float* packed) {
+    for (int64_t tap = 0; tap < g.taps(); ++tap) {
+      pack_tap(w, panel / gemm_.panel_count(), panel % gemm_.panel_count(), tap, {0, band_inputs},
+               packed + panel * gemm_.panel_floats() + tap * band_inputs * gemm_.panel_width());
+    }
+  };
+  const std::string layout = fmt::format("filter panels {} {}", gemm_.panel_width(), g.groups);
+  filter = {problem, 1, layout, panels * gemm_.panel_floats(), panels, pack, workspace};
+  if (is_pointwise_) return;
+  zeros_.resize(run_taps_ * g.in_channels);
+  const int64_t runs = gemm_.max_task_rows() * segments_;
+  table_ = workspace.add<const float*>(runs, threads);
+  patches_ = workspace.add<float>(run_taps_ > 1 ? runs * std::ssize(zeros_) : 0, threads);
+}
+
+void IndirectConvolution::run(const Call& call) {
+  const Start start{0, call.in<float>(0), filter.get(call), call.out<float>()};
+  std::ranges::fill(tabled_task_, -1);
+  pool_of(call.stream).for_each(gemm_.task_count() * bands, [&](int64_t index, int thread) {
+    run_task(call, thread, index, start);
+  });
+}
+
+void IndirectConvolution::compute_line(const Call& call, int thread, int64_t line, const float* input_line,
+                                       float* out) {
+  const int64_t cell = line * g.width.out;
+  const float* x =
+      input_line != nullptr ? input_line : call.in<float>(0) + (is_pointwise_ ? cell * g.in_channels : 0);
+  if (!is_pointwise_) tabled_task_[thread] = -1;
+  for (int64_t index = 0; index < gemm_.task_count() * bands; ++index)
+    run_task(call, thread, index, {cell, x, filter.get(call), out});
+}
+
+// Bands are innermost, so that they share a table and the cells that it points to.
+void IndirectConvolution::run_task(const Call& call, int thread, int64_t index, const Start& start) {
+  const int64_t task = index / bands;
+  const int64_t band = index % bands;
+  const int64_t first_output = band * band_outputs;
+  const Range rows = gemm_.rows_of(task);
+  const float* bias = epilogue.bias(call);
+  const float* addend = epilogue.addend(call);
+  simd::GemmBlock block{
+      .segments = segments_,
+      .depth = run_taps_ * band_inputs,
+      .b = start.w + band * gemm_.packed_floats(),
+      .out = start.out + first_output,
+      .out_stride = g.out_channels,
+      .bias = bias != nullptr ? bias + first_output : nullptr,
+      .addend = addend != nullptr ? addend + start.cell * g.out_channels + first_output : nullptr,
+      .activation = epilogue.activation};
+  if (is_pointwise_) {
+    block.a = start.x + rows.begin * g.in_channels + band * band_inputs;
+    block.a_stride = g.in_channels;
+  } else {
+    if (std::exchange(tabled_task_[thread], task) != task) {
+      fill_table(start.x, {start.cell + rows.begin, start.cell + rows.end}, table_.in(call, thread),
+                 patches_.in(call, thread));
+    }
+    block.a_runs = table_.in(call, thread);
+    block.a_stride = rows.size();
+    block.a_offset = band * band_inputs;
+  }
+  gemm_.run(task, block);
+}
+
+void IndirectConvolution::fill_table(const float* x, Range rows, const float** table, float* patches) const {
+  // One stretch of an output row at a time.
+  for (int64_t row = rows.begin; row < rows.end;) {
+    const Cell cell = g.out_cell(row);
+    const int64_t count = std::min(rows.end - row, g.width.out - cell.x);
+    const float** runs = table + (row - rows.begin);
+    for (int64_t a = 0; a < g.depth.taps; ++a) {
+      for (int64_t b = 0; b < g.height.taps; ++b) {
+        const int64_t z = g.depth.source(cell.z, a);
+        const int64_t y = g.height.source(cell.y, b);
+        const int64_t line = ((cell.n * g.depth.in + z) * g.height.in + y) * g.width.in * g.in_channels;
+        for (int64_t c = 0; c < g.width.taps; c += run_taps_, runs += rows.size()) {
+          if (g.depth.inside(z) && g.height.inside(y)) {
+            fill_stretch(x + line, g.width.source(cell.x, c), count, runs, patches);
+          } else {
+            std::fill_n(runs, count, zeros_.data());
+          }
+        }
+      }
+    }
+    row += count;
+  }
+}
+
+// A run that crosses the border is copied, with its zeros, to `patches`.
+void IndirectConvolution::fill_stretch(const float* line, int64_t left, int64_t count, const float** runs,
+                                       float*& patches) const {
+  const int64_t channels = g.in_channels;
+  const int64_t last_inside = g.width.in - run_taps_;
+  const int64_t stride = g.width.stride;
+  for (int64_t i = 0; i < count; ++i, left += stride) {
+    if (left >= 0 && left <= last_inside) [[likely]] {
+      runs[i] = line + left * channels;
+      continue;
+    }
+    const int64_t begin = std::max<int64_t>(left, 0);
+    const int64_t end = std::min(left + run_taps_, g.width.in);
+    runs[i] = begin < end ? patches : zeros_.data();
+    if (begin >= end) continue;
+    std::ranges::copy(zeros_, patches);
+    std::copy(line + begin * channels, line + end * channels, patches + (begin - left) * channels);
+    patches += zeros_.size();
+  }
+}
+
+Algorithms convolution_algorithms() {
+  return convolution_rows<IndirectConvolution>("gemm");
+}
+
+}  // namespace graven::dnn::cpu
