@@ -34,7 +34,10 @@ def dense_array(value: object, what: str, dtype: DTypeLike | None = None) -> NDA
     if isinstance(value, np.ndarray):
         array = value
     elif hasattr(value, "__dlpack__"):
-        array = np.from_dlpack(value)
+        try:
+            array = np.from_dlpack(value)
+        except (BufferError, RuntimeError) as error:
+            raise Error(f"{what} cannot be read on the host: {error}") from error
     elif hasattr(value, "__array__"):
         array = np.asarray(value)
     else:

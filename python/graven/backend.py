@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import NDArray
+from onnx import helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
-from . import Error, Model, compile, load
+from . import Error, Model, _core, compile, load
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -83,9 +84,28 @@ class PreparedModel(BackendRep):
 
 class GravenBackend(Backend):
     @classmethod
-    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> PreparedModel:  # noqa: ANN401
+    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> PreparedModel:
         """The options are `threads` and those of graven.compile."""
         return PreparedModel(model, device.lower(), options.pop("threads", 0), options)
+
+    @classmethod
+    def run_node(
+        cls,
+        node: onnx.NodeProto,
+        inputs: Sequence[Any],
+        device: str = "CPU",
+        outputs_info: object = None,
+        **options: Any,
+    ) -> tuple[Any, ...]:
+        values = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
+        declared = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in values.items()
+        ]
+        outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+        opset = helper.make_opsetid("", options.pop("opset_version", _core.onnx_opsets[1]))
+        model = helper.make_model(helper.make_graph([node], "node", declared, outputs), opset_imports=[opset])
+        return cls.prepare(model, device, **options).run(values)
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
@@ -98,6 +118,7 @@ class GravenBackend(Backend):
 
 
 prepare = GravenBackend.prepare
+run_node = GravenBackend.run_node
 run_model = GravenBackend.run_model
 supports_device = GravenBackend.supports_device
 is_compatible = GravenBackend.is_compatible

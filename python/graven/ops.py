@@ -14,8 +14,8 @@ from . import _core
 from ._graph import Var
 
 
-def _builder(operator: str, **fixed: Any) -> Callable[..., Any]:  # noqa: ANN401
-    def build(*operands: object, **param: Any) -> Var | list[Var]:  # noqa: ANN401
+def _builder(operator: str, **fixed: Any) -> Callable[..., Any]:
+    def build(*operands: object, **param: Any) -> Var | list[Var]:
         graph = next((operand.graph for operand in operands if isinstance(operand, Var)), None)
         if graph is None:
             raise _core.Error(f"{operator} needs a variable among its operands; Graph.add does not")

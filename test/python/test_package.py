@@ -158,6 +158,7 @@ def test_the_backend_freezes_only_what_decides_shapes():
         graven.backend.run_model(
             onnx_model("g (float x) => (float y) { y = Frobnicate(x) }"), [np.float32(1)]
         )
+    assert graven.backend.run_node(onnx.helper.make_node("Neg", ["x"], ["y"]), [np.int32(3)]) == (-3,)
     assert graven.backend.supports_device("CPU")
     assert not graven.backend.supports_device("ABACUS")
 
