@@ -18,12 +18,7 @@ class Parser {
     CLI::App& compile =
         command("compile", "Compile an ONNX model to a .gvn file", compile_command, "An .onnx file");
     compile.add_option("-o,--output", arguments_.output, "The .gvn file to write")->required();
-    compile.add_option("--precision", arguments_.precision, "Of the computation")
-        ->check(CLI::IsMember({"fp32", "fp16"}));
-    add_shapes(compile, "Fix the shape of an input");
-    add_list(compile, "--freeze", arguments_.frozen, "NAME=FILE.npy", "Make an input a constant");
-    add_list(compile, "--disable-pass", arguments_.disabled_passes, "NAME", "Leave a pass out");
-    compile.add_flag("--no-passes", arguments_.no_passes, "Leave all passes out");
+    add_compile_flags(compile);
 
     CLI::App& run = command("run", "Run a model on .npy files", run_command);
     add_list(run, "-i,--input", arguments_.inputs, "NAME=FILE.npy", "The value of an input");
@@ -43,6 +38,15 @@ class Parser {
     tune.add_option("-o,--output", arguments_.output, "The .gvn file to write")->required();
     add_device(tune);
     add_shapes(tune, "The shape of an input; other variable extents are 1");
+
+    CLI::App& verify = command("verify", "Compare the optimised model with the reference loops",
+                               verify_command, "An .onnx file");
+    add_list(verify, "-i,--input", arguments_.inputs, "NAME=FILE.npy",
+             "The value of an input; others are random");
+    verify.add_option("--tolerance", arguments_.tolerance, "Relative L2; 1e-4, or 1e-2 with fp16 or TF32")
+        ->check(CLI::NonNegativeNumber);
+    add_compile_flags(verify);
+    add_device(verify);
 
     add_json(command("inspect", "Describe a model", inspect_command));
     add_json(command("ops", "List the operators", ops_command, nullptr));
@@ -76,6 +80,15 @@ class Parser {
 
   void add_shapes(CLI::App& app, const char* purpose) {
     add_list(app, "--shape", arguments_.shapes, "NAME=1x3x224x224", purpose);
+  }
+
+  void add_compile_flags(CLI::App& app) {
+    app.add_option("--precision", arguments_.precision, "Of the computation")
+        ->check(CLI::IsMember({"fp32", "fp16"}));
+    add_shapes(app, "Fix the shape of an input");
+    add_list(app, "--freeze", arguments_.frozen, "NAME=FILE.npy", "Make an input a constant");
+    add_list(app, "--disable-pass", arguments_.disabled_passes, "NAME", "Leave a pass out");
+    app.add_flag("--no-passes", arguments_.no_passes, "Leave all passes out");
   }
 
   void add_device(CLI::App& app) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -23,6 +24,7 @@ struct Arguments {
   std::vector<std::string> inputs, shapes, frozen, disabled_passes;
   std::string precision = "fp32";
   bool no_passes = false;
+  std::optional<double> tolerance;
   double seconds = 2;
   bool json = false;
   bool profile = false;
@@ -35,6 +37,7 @@ void run_command(const Arguments& arguments);
 void bench_command(const Arguments& arguments);
 void tune_command(const Arguments& arguments);
 void inspect_command(const Arguments& arguments);
+void verify_command(const Arguments& arguments);
 void ops_command(const Arguments& arguments);
 
 }  // namespace graven::cli

@@ -1,25 +1,35 @@
-#include "compiler/compile.h"
-
 #include <algorithm>
 #include <filesystem>
 
 #include "cli/values.h"
-#include "passes/pipeline.h"
 
 namespace graven::cli {
+namespace {
+
+// As in "ConvBias +20, Elemwise -37". Work on weights alone is left out, since it is folded in the end.
+std::string changes_between(const Graph& before, const Graph& after) {
+  std::map<std::string_view, int> changes;
+  for (const Graph* graph : {&before, &after}) {
+    for (const Node* node : graph->live_nodes()) {
+      if (runtime::computes(*node) && !node->foldable) changes[node->type->name] += graph == &after ? 1 : -1;
+    }
+  }
+  std::erase_if(changes, [](const auto& change) { return change.second == 0; });
+  return join(changes, ", ",
+              [](const auto& change) { return fmt::format("{} {:+}", change.first, change.second); });
+}
+
+}  // namespace
 
 void compile_command(const Arguments& arguments) {
-  const std::vector<std::string> known = passes::pass_names();
-  for (const std::string& name : arguments.disabled_passes) {
-    if (std::ranges::count(known, name) == 0)
-      throw UsageError(fmt::format("there is no pass '{}'; there are {}", name, join(known)));
-  }
-  const compiler::CompileOptions options{
-      .import = {parse_shapes(arguments.shapes), read_tensors(arguments.frozen)},
-      .precision = arguments.precision,
-      .disabled_passes = arguments.disabled_passes,
-      .run_passes = !arguments.no_passes};
+  compiler::CompileOptions options = compile_options(arguments);
+  std::vector<std::vector<std::string>> rows;
+  options.observer = [&](std::string_view pass, const Graph& before, const GraphPtr& after) {
+    const std::string changes = changes_between(before, *after);
+    if (!changes.empty()) rows.push_back({std::string(pass), changes});
+  };
   const GraphPtr graph = compiler::compile(arguments.model, arguments.output, options);
+  print_table(rows);
   print_line(fmt::format("{}: {} nodes, {} bytes", arguments.output,
                          std::ranges::count_if(graph->nodes(), runtime::computes),
                          std::filesystem::file_size(arguments.output)));

@@ -53,6 +53,18 @@ std::map<std::string, Tensor> read_tensors(const std::vector<std::string>& assig
   return parse_assignments<Tensor>(assignments, "NAME=FILE.npy", exists, compiler::read_npy);
 }
 
+compiler::CompileOptions compile_options(const Arguments& arguments) {
+  const std::vector<std::string> known = passes::pass_names();
+  for (const std::string& name : arguments.disabled_passes) {
+    if (std::ranges::count(known, name) == 0)
+      throw UsageError(fmt::format("there is no pass '{}'; there are {}", name, join(known)));
+  }
+  return {.import = {parse_shapes(arguments.shapes), read_tensors(arguments.frozen)},
+          .precision = arguments.precision,
+          .disabled_passes = arguments.disabled_passes,
+          .run_passes = !arguments.no_passes};
+}
+
 dnn::DeviceOptions device_options(const Arguments& arguments) {
   return {arguments.device, arguments.threads, arguments.tf32};
 }

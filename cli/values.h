@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cli/commands.h"
+#include "compiler/compile.h"
 #include "runtime/model.h"
 
 // From the text of flags to the things that they name.
@@ -15,6 +16,7 @@ std::map<std::string, Shape> parse_shapes(const std::vector<std::string>& assign
 // From NAME=FILE.npy.
 std::map<std::string, Tensor> read_tensors(const std::vector<std::string>& assignments);
 
+compiler::CompileOptions compile_options(const Arguments& arguments);
 dnn::DeviceOptions device_options(const Arguments& arguments);
 runtime::ModelPtr open_model(const Arguments& arguments);
 

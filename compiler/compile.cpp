@@ -3,7 +3,6 @@
 #include <filesystem>
 
 #include "passes/passes.h"
-#include "passes/pipeline.h"
 #include "runtime/schedule.h"
 #include "serialization/model_file.h"
 
@@ -12,9 +11,13 @@ namespace graven::compiler {
 GraphPtr optimize(GraphPtr graph, const CompileOptions& options) {
   require(options.precision == "fp32" || options.precision == "fp16",
           "unknown precision '{}'; there are fp32 and fp16", options.precision);
-  if (options.run_passes) graph = passes::optimize(std::move(graph), options.disabled_passes);
+  if (options.run_passes)
+    graph = passes::optimize(std::move(graph), options.disabled_passes, options.observer);
+  if (options.precision == "fp32") return graph;
   // Last, so that weights are folded in float32 and rounded once.
-  return options.precision == "fp16" ? passes::dead_code(*passes::float16(*graph)) : graph;
+  GraphPtr narrowed = passes::dead_code(*passes::float16(*graph));
+  if (options.observer) options.observer("float16", *graph, narrowed);
+  return narrowed;
 }
 
 namespace {

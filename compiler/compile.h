@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "importer/import.h"
+#include "passes/pipeline.h"
 
 // The whole jobs that the command line and Python offer.
 namespace graven::compiler {
@@ -13,6 +14,7 @@ struct CompileOptions {
   std::string precision = "fp32";
   std::vector<std::string> disabled_passes;
   bool run_passes = true;
+  passes::Observer observer;
 };
 
 GraphPtr optimize(GraphPtr graph, const CompileOptions& options = {});

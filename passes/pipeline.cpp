@@ -53,13 +53,16 @@ std::vector<std::string> pass_names() {
   return names;
 }
 
-GraphPtr optimize(GraphPtr graph, const std::vector<std::string>& disabled) {
+GraphPtr optimize(GraphPtr graph, const std::vector<std::string>& disabled, const Observer& observer) {
   for (const std::string& name : disabled) {
     if (!contains(pass_names(), name)) fail("there is no pass '{}'; there are {}", name, join(pass_names()));
   }
   for (const Pass& pass : pipeline()) {
     if (contains(disabled, pass.name)) continue;
-    graph = with_context([&] { return fmt::format("pass {}", pass.name); }, [&] { return pass.run(*graph); });
+    GraphPtr next =
+        with_context([&] { return fmt::format("pass {}", pass.name); }, [&] { return pass.run(*graph); });
+    if (observer) observer(pass.name, *graph, next);
+    graph = std::move(next);
   }
   return graph;
 }

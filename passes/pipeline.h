@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,7 +19,11 @@ std::span<const Pass> pipeline();
 // Each name once.
 std::vector<std::string> pass_names();
 
+// Called after each pass.
+using Observer = std::function<void(std::string_view pass, const Graph& before, const GraphPtr& after)>;
+
 // Refuses an unknown name in `disabled`.
-GraphPtr optimize(GraphPtr graph, const std::vector<std::string>& disabled = {});
+GraphPtr optimize(GraphPtr graph, const std::vector<std::string>& disabled = {},
+                  const Observer& observer = {});
 
 }  // namespace graven::passes

@@ -1,0 +1,44 @@
+#include "compiler/verify.h"
+
+#include "cli/values.h"
+
+namespace graven::cli {
+namespace {
+
+// Those that --input gives, and random ones that fit them.
+Tensors inputs_for(const GraphPtr& graph, const std::vector<std::string>& assignments) {
+  const runtime::Model model(graph, dnn::open_device({"reference"}));
+  const std::map<std::string, Tensor> given = read_tensors(assignments);
+  Arguments arguments;
+  for (const auto& [name, value] : given) arguments.shapes.push_back(name + "=" + join(value.shape(), "x"));
+  Tensors inputs = sample_inputs(model, arguments);
+  for (const auto& [name, value] : given) {
+    Tensor& input = inputs[model.input_index(name)];
+    input = importer::narrowed_for_input(name, input.dtype(), value);
+  }
+  return inputs;
+}
+
+}  // namespace
+
+void verify_command(const Arguments& arguments) {
+  const compiler::CompileOptions options = compile_options(arguments);
+  const GraphPtr graph = importer::import_onnx(arguments.model, options.import);
+  const double tolerance =
+      arguments.tolerance.value_or(arguments.precision == "fp32" && !arguments.tf32 ? 1e-4 : 1e-2);
+  const compiler::Verdict verdict = compiler::verify(graph, inputs_for(graph, arguments.inputs), options,
+                                                     device_options(arguments), tolerance);
+
+  std::vector<std::vector<std::string>> rows{{"output", "relative L2 error"}};
+  for (size_t index = 0; index < verdict.errors.size(); ++index) {
+    rows.push_back({graph->outputs()[index].name, fmt::format("{:.1e}", verdict.errors[index])});
+  }
+  print_table(rows);
+  if (!verdict.first_nan.empty())
+    print_line(fmt::format("the reference gives NaN too, first in {}", verdict.first_nan));
+  require(verdict.agrees, "the results differ from the reference by more than {}, {}{}", tolerance,
+          verdict.pass.empty() ? "even without passes" : "first after the pass " + verdict.pass,
+          verdict.node.empty() ? "" : ", first in " + verdict.node);
+}
+
+}  // namespace graven::cli

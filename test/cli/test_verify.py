@@ -1,0 +1,42 @@
+import numpy as np
+import onnx
+import pytest
+
+from harness import graven, onnx_model, random
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(body, x, **weights):
+        onnx.save(
+            onnx_model(f"g (float[n, 4] x) => (float[n, 4] y) {{ {body} }}", **weights), tmp_path / "m.onnx"
+        )
+        np.save(tmp_path / "x.npy", x)
+        return tmp_path / "m.onnx", "--input", f"x={tmp_path}/x.npy"
+
+    return save
+
+
+def test_compile_says_what_each_pass_did_and_verify_agrees(saved):
+    model, *inputs = saved("a = MatMul(x, w) s = Sigmoid(a) y = Mul(a, s)", random(3, 4), w=random(4, 4))
+    lines = graven("compile", model, "-o", model.with_suffix(".gvn")).stdout.splitlines()
+    assert [line.split() for line in lines[:-1]] == [
+        ["recognize_activations", "Elemwise", "-1"],
+        ["fuse_epilogue", "Elemwise", "-1"],
+    ]
+    for flags in (inputs, ["--shape", "x=5x4"], ["--precision", "fp16"]):
+        name, error = graven("verify", model, *flags).stdout.splitlines()[1].split()
+        assert name == "y"
+        assert float(error) < (1e-2 if "fp16" in flags else 1e-6)
+
+
+def test_an_overflow_is_traced_to_its_pass_and_node(saved):
+    body = "a = Relu(x) big = MatMul(a, w) y = MatMul(big, w)"
+    arguments = saved(body, np.full((2, 4), 300, np.float32), w=np.full((4, 4), 100, np.float32))
+    message = graven("verify", *arguments, "--precision", "fp16", status=1).stderr
+    assert "first after the pass float16, first in MatMul 'big', which is not finite" in message
+
+
+def test_a_nan_of_the_model_itself_is_traced_to_its_node(saved):
+    arguments = saved("a = Neg(x) root = Sqrt(a) y = Relu(root)", np.ones((1, 4), np.float32))
+    assert "NaN too, first in Elemwise 'root'" in graven("verify", *arguments).stdout
