@@ -1,0 +1,241 @@
+"""What ONNX's node tests leave out: symbolic shapes, edge cases, and faults that runtimes have shipped."""
+
+import itertools
+
+import numpy as np
+import pytest
+from one_node import Fed, Node
+
+import graven
+from harness import random
+
+LEAST, MOST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
+
+
+def ints(*values):
+    return np.array(values, np.int64)
+
+
+def floats(*values):
+    return np.array(values, np.float32)
+
+
+@pytest.mark.parametrize("step", [1, 2, -1, -3, LEAST, MOST])
+def test_slice_clamps_its_bounds_in_either_direction(step):
+    x = random(5, 2)
+    for start, end in itertools.product([-5, -1, 0, 3, 9, MOST], [LEAST, -9, -2, 0, 4, MOST]):
+        Node("Slice", Fed(x), ints(start), ints(end), ints(0), ints(step)).check(x[start:end:step])
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "edge", "wrap"])
+def test_pad_crops_first_and_may_exceed_the_input(mode):
+    x = random(2, 3, 5)
+    expected = np.pad(x[:, :, 1:], [(0, 0), (7, 1), (0, 9)], mode)
+    Node("Pad", Fed(x), ints(0, 7, -1, 0, 1, 9), mode=mode).check(expected)
+
+
+@pytest.mark.parametrize(("include", "pad"), list(itertools.product([0, 1], [0, 1])))
+def test_an_average_never_counts_cells_beyond_the_padding(include, pad):
+    x = random(1, 2, 6)
+    padded = np.pad(x, [(0, 0), (0, 0), (pad, pad)], constant_values=0 if include else np.nan)
+    expected = np.stack([np.nanmean(padded[..., i : i + 3], -1) for i in range(0, 5 + 2 * pad, 2)], -1)
+    window = {"kernel_shape": [3], "strides": [2], "pads": [pad, pad], "ceil_mode": 1}
+    Node("AveragePool", Fed(x), count_include_pad=include, **window).check(expected)
+    if include:
+        norms = [np.linalg.norm(padded[..., i : i + 3], axis=-1) for i in range(0, 5 + 2 * pad, 2)]
+        Node("LpPool", Fed(x), **window).check(np.stack(norms, -1))
+
+
+@pytest.mark.parametrize(("low", "high"), [(None, 1), (-1, None), (None, None), (2, 1)])
+def test_an_absent_bound_of_clip_is_no_bound(low, high):
+    x = floats(-np.inf, -3e38, -2, 0, 2, 3e38, np.inf, np.nan)
+    expected = np.minimum(np.maximum(x, -np.inf if low is None else low), np.inf if high is None else high)
+    Node("Clip", Fed(x), *(None if b is None else np.float32(b) for b in (low, high))).check(expected)
+    attributes = {name: float(b) for name, b in (("min", low), ("max", high)) if b is not None}
+    Node("Clip", Fed(x), opset=10, **attributes).check(expected)
+
+
+@pytest.mark.parametrize(
+    ("op", "attributes", "below", "above"),
+    [
+        ("Sigmoid", {}, 0, 1),
+        ("Tanh", {}, -1, 1),
+        ("Erf", {}, -1, 1),
+        ("Elu", {}, -1, None),
+        ("Celu", {"alpha": 2.0}, -2, None),
+        ("Gelu", {}, 0, None),
+        ("Gelu", {"approximate": "tanh"}, 0, None),
+        ("Softplus", {}, 0, None),
+        ("Mish", {}, 0, None),
+        ("HardSwish", {}, 0, None),
+    ],
+)
+def test_activations_saturate(op, attributes, below, above):
+    large = floats(90, 1e3, 1e13, 3e38)
+    expected = np.concatenate([np.full(4, below), large if above is None else np.full(4, above)])
+    Node(op, Fed(np.concatenate([-large, large])), **attributes).check(expected)
+
+
+def test_log_sum_exp_does_not_overflow():
+    x = floats([1000, 1000], [-np.inf, -np.inf], [np.inf, 0])
+    Node("ReduceLogSumExp", Fed(x), ints(1), keepdims=0).check([1000 + np.log(2), -np.inf, np.inf])
+
+
+@pytest.mark.parametrize("opset", [7, 11, 13])
+def test_softmax_and_its_kin_flatten_before_opset_13(opset):
+    x = random(2, 3, 4)
+    axes = (1, 2) if opset < 13 else 1
+    softmax = np.exp(x) / np.exp(x).sum(axes, keepdims=True)
+    Node("Softmax", Fed(x), axis=1, opset=opset).check(softmax)
+    Node("LogSoftmax", Fed(x), axis=1, opset=opset).check(np.log(softmax))
+    Node("Hardmax", Fed(x), axis=1, opset=opset).check(x == x.max(axes, keepdims=True))
+
+
+@pytest.mark.parametrize(("mode", "stride"), list(itertools.product(["SAME_UPPER", "SAME_LOWER"], [1, 2, 3])))
+def test_same_padding_counts_the_dilation(mode, stride):
+    x, w = random(1, 2, 8), random(3, 2, 4)
+    cells = -(-8 // stride)
+    total = (cells - 1) * stride + 10 - 8
+    before = (total + (mode == "SAME_LOWER")) // 2
+    padded = np.pad(x, [(0, 0), (0, 0), (before, total - before)], constant_values=np.nan)
+    windows = np.stack([padded[..., i * stride : i * stride + 10 : 3] for i in range(cells)], 2)
+    window = {"auto_pad": mode, "dilations": [3], "strides": [stride]}
+    Node("Conv", Fed(x), w, **window).check(np.einsum("ncik,ock->noi", np.nan_to_num(windows), w))
+    Node("MaxPool", Fed(x), kernel_shape=[4], **window).check(np.nanmax(windows, -1))
+
+
+@pytest.mark.parametrize(
+    ("groups", "pad", "extra", "dilation"), list(itertools.product([1, 2, 4], [0, 1], [0, 2], [1, 2]))
+)
+def test_conv_transpose(groups, pad, extra, dilation):
+    x, w, bias = random(2, 4, 5), random(4, 4 // groups, 2), random(4)
+    full = np.zeros((2, groups, 4 // groups, 13 + dilation + extra))
+    for tap in range(2):
+        terms = np.einsum(
+            "ngci,gco->ngoi", x.reshape(2, groups, -1, 5), w[..., tap].reshape(groups, -1, 4 // groups)
+        )
+        full[..., tap * dilation : tap * dilation + 13 : 3] += terms
+    expected = full.reshape(2, 4, -1)[..., pad : full.shape[-1] - pad] + bias[:, None]
+    window = {"strides": [3], "dilations": [dilation], "pads": [pad, pad], "output_padding": [extra]}
+    Node("ConvTranspose", Fed(x), w, bias, group=groups, **window).check(expected)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize(
+    "alignment", ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
+)
+def test_resize(mode, alignment):
+    x = Fed(random(4, 6))
+    attributes = {"mode": mode, "coordinate_transformation_mode": alignment}
+    Node("Resize", x, None, floats(2, 0.5), **attributes).check()
+    Node("Resize", x, None, None, ints(3, 11), antialias=int(mode != "nearest"), **attributes).check()
+
+
+def test_resize_is_not_thrown_off_by_rounding_in_its_scale():
+    x = np.arange(10, dtype=np.float32)
+    nearest = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    Node("Resize", Fed(x), None, floats(0.7), **nearest).check(np.arange(7) * 10 // 7)
+    Node("Resize", Fed(x), None, floats(0.6), **nearest).check(np.arange(6) * 10 // 6)
+    Node("Resize", Fed(x), floats(0.6), opset=10).check([0, 2, 4, 5, 7, 9])
+    Node("Upsample", Fed(x), scales=[1.5], opset=7).check(np.arange(15) * 2 // 3)
+
+
+@pytest.mark.parametrize(
+    ("op", "gates", "attributes"),
+    [("RNN", 1, {}), ("GRU", 3, {}), ("GRU", 3, {"linear_before_reset": 1}), ("LSTM", 4, {})],
+)
+def test_each_sample_of_a_recurrent_layer_stops_at_its_length(op, gates, attributes):
+    """The oracle runs each sample and direction by itself, forwards."""
+    lengths, states = np.array([4, 1, 3], np.int32), 2 if op == "LSTM" else 1
+    x, initial = random(4, 3, 2), random(states, 2, 3, 5)
+    weights = random(2, gates * 5, 2), random(2, gates * 5, 5), random(2, gates * 10)
+    y, final = np.zeros((4, 2, 3, 5)), np.zeros_like(initial)
+    for (sample, length), direction in itertools.product(enumerate(lengths), range(2)):
+        order = np.arange(length)[:: 1 - 2 * direction]
+        own = [w[[direction]] for w in weights]
+        start = initial[:, direction, sample].reshape(states, 1, 1, 5)
+        alone = Node(
+            op, x[order, sample, None], *own, None, *start, hidden_size=5, outputs=1 + states, **attributes
+        )
+        steps, *last = alone.run()
+        np.testing.assert_allclose(steps, alone.reference(outputs=1)[0], atol=1e-5)
+        y[order, direction, sample], final[:, direction, sample] = (
+            steps[:, 0, 0],
+            np.reshape(last, (states, 5)),
+        )
+    operands = Fed(x), *weights, Fed(lengths), *map(Fed, initial)
+    Node(op, *operands, direction="bidirectional", outputs=1 + states, **attributes).check(y, *final)
+
+
+@pytest.mark.parametrize(
+    ("equation", "shapes"),
+    [
+        ("bhid,bhjd->bihj", [(2, 3, 4, 5), (2, 3, 6, 5)]),
+        ("ab,bc,cd", [(2, 3), (3, 4), (4, 5)]),
+        ("...ij,j...->...i", [(2, 1, 3, 4), (4, 5)]),
+        ("abc,Db->", [(2, 3, 4), (5, 3)]),
+        ("ij,jk->ik", [(2, 1), (3, 4)]),
+        ("b,Ba", [(2,), (3, 4)]),
+    ],
+)
+def test_einsum(equation, shapes):
+    operands = [random(*shape) for shape in shapes]
+    Node("Einsum", *map(Fed, operands), equation=equation).check(np.einsum(equation, *operands))
+
+
+def test_einsum_takes_diagonals():
+    x = random(3, 2, 3, 2, 3)
+    Node("Einsum", Fed(x, *range(5)), equation="ijiji->ji").check(np.einsum("ijiji->ji", x))
+
+
+EMPTY = random(2, 0, 3)
+
+
+@pytest.mark.parametrize(
+    ("node", "expected"),
+    [
+        (Node("Concat", Fed(EMPTY), Fed(random(2, 1, 3)), axis=1), random(2, 1, 3)),
+        (Node("MatMul", Fed(random(4, 0)), Fed(EMPTY)), np.zeros((2, 4, 3))),
+        (Node("ReduceProd", Fed(EMPTY), ints(1), keepdims=0), np.ones((2, 3))),
+        (Node("Pad", Fed(EMPTY), ints(0, 1, 0, 0, 1, 0), np.float32(7)), np.full((2, 2, 3), 7)),
+        (Node("Gather", Fed(random(2, 4, 3)), Fed(ints()), axis=1), EMPTY),
+        (Node("ScatterND", Fed(random(3)), Fed(ints().reshape(0, 1), 1), Fed(random(0))), random(3)),
+        (Node("Slice", Fed(EMPTY), ints(-1), ints(LEAST), ints(1), ints(-1)), EMPTY),
+        (Node("Tile", Fed(random(2, 5, 3)), ints(1, 0, 1)), EMPTY),
+        (Node("Softmax", Fed(EMPTY), axis=1), EMPTY),
+        (Node("NonZero", Fed(EMPTY)), np.zeros((3, 0))),
+        (Node("NonZero", Fed(np.zeros((4, 2), bool))), np.zeros((2, 0))),
+        (Node("NonMaxSuppression", Fed(random(1, 0, 4)), Fed(random(1, 2, 0)), ints(5)), np.zeros((0, 3))),
+    ],
+    ids=lambda value: value.proto.op_type if isinstance(value, Node) else "",
+)
+def test_empty_tensors(node, expected):
+    node.check(expected)
+
+
+def test_sizes_may_come_from_data():
+    x = np.round(random(3, 40))
+    order = np.argsort(-x, kind="stable")[:, :9]
+    Node("TopK", Fed(x), Fed(ints(9), 0), outputs=2).check(np.take_along_axis(x, order, 1), order)
+    Node("NonZero", Fed(x)).check(np.nonzero(x))
+    Node("Range", np.int64(9), Fed(np.array(-2)), np.int64(-3)).check([9, 6, 3, 0])
+    Node("Expand", Fed(x), Fed(ints(2, 1, 1), 0)).check([x, x])
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        Node("Gather", Fed(random(3, 2)), Fed(ints(0, 3))),
+        Node("Gather", Fed(random(0, 2)), Fed(ints(0))),
+        Node("GatherElements", Fed(random(3)), Fed(ints(-4))),
+        Node("GatherND", Fed(random(3, 2)), Fed(ints([0, 2]))),
+        Node("ScatterND", Fed(random(3)), Fed(ints([MOST])), random(1)),
+        Node("ScatterElements", Fed(random(3)), Fed(ints(LEAST)), random(1)),
+        Node("RoiAlign", Fed(random(1, 1, 4, 4)), floats([0, 0, 2, 2]), Fed(ints(1))),
+        Node("RNN", Fed(random(2, 1, 3)), random(1, 4, 3), random(1, 4, 4), None, np.array([3], np.int32)),
+    ],
+    ids=lambda node: node.proto.op_type,
+)
+def test_an_index_out_of_range_is_an_error(node):
+    with pytest.raises(graven.Error, match="out of range"):
+        node.run()
