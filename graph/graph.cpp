@@ -16,7 +16,7 @@ bool is_small(const Tensor& value) {
 }
 
 bool has_identity(Role role) {
-  return role == Role::Input || role == Role::Impure;
+  return role == Role::Input || role == Role::State || role == Role::Update || role == Role::Impure;
 }
 
 uint64_t hash_of(const NodeSpec& spec) {
@@ -57,6 +57,9 @@ void Graph::check(const NodeSpec& spec) const {
   for (Var input : spec.inputs) require(&input.graph() == this, "an input belongs to another graph");
   require(has(spec.origin.policy, Strategy::Heuristic | Strategy::Profile),
           "its execution policy needs Heuristic or Profile");
+  if (spec.type->role == Role::Update) {
+    require(spec.inputs[1].node->type->role == Role::State, "only a State can be updated");
+  }
   if (spec.type->role == Role::Input) {
     require(!spec.origin.names.empty(), "an input needs a name");
     for (Var input : inputs_)
@@ -107,7 +110,7 @@ std::vector<const Node*> Graph::live_nodes() const {
   for (const Output& output : outputs_) live[output.var.node->id] = true;
   std::vector<const Node*> result;
   for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
-    if (!live[node->id]) continue;
+    if (!live[node->id] && node->type->role != Role::State && node->type->role != Role::Update) continue;
     result.push_back(&*node);
     for (Var input : node->inputs) live[input.node->id] = true;
     if (symbol_binders_.empty()) continue;

@@ -42,7 +42,7 @@ class Graph {
   const std::vector<Output>& outputs() const { return outputs_; }
   size_t var_count() const { return var_count_; }
 
-  // The inputs and every node that an output depends on, in order.
+  // In order: the inputs, states and updates, and every node that they or an output depend on.
   std::vector<const Node*> live_nodes() const;
 
   // While it lives, builder functions give their nodes this origin.

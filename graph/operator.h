@@ -47,6 +47,8 @@ enum class Role : uint8_t {
   Constant,     // The node holds the value.
   View,         // The first bytes of input 0, under another shape; no kernel runs.
   BindsSymbol,  // A view whose first dim is a new symbol, and input 1 that symbol's value.
+  State,        // Each context holds the value, starting from the node's.
+  Update,       // A view, whose value the State at input 1 takes after the run.
   Impure,       // Never merged or folded.
 };
 

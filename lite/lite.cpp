@@ -13,6 +13,7 @@ using namespace graven;
 static_assert(GRAVEN_BOOL == static_cast<int>(DType::Bool) && DType::MAX == DType::Bool);
 
 struct graven_model {
+  serialization::ModelFile file;
   runtime::ModelPtr model;
   std::vector<graven_port> inputs, outputs;
   std::deque<Shape> shapes;
@@ -25,7 +26,9 @@ struct graven_model {
 };
 
 struct graven_context : runtime::Context {
-  using Context::Context;
+  explicit graven_context(const graven_model& owner) : Context(owner.model), file(owner.file) {}
+
+  serialization::ModelFile file;
 };
 
 namespace {
@@ -82,9 +85,9 @@ template <class Load>
 graven_status open_model(const graven_options* options, graven_model** result, Load load) {
   return guarded([&] {
     *given(result, "model") = nullptr;
-    const serialization::ModelFile file = load();
     auto model = std::make_unique<graven_model>();
-    model->model = graven::open_model(file, device_options(options));
+    model->file = load();
+    model->model = graven::open_model(model->file, device_options(options));
     const Graph& graph = model->model->graph();
     for (Var input : graph.inputs())
       model->inputs.push_back(model->describe(input.node->origin.names[0], input));
@@ -147,7 +150,7 @@ graven_status graven_model_output(const graven_model* model, size_t index, grave
 graven_status graven_context_create(const graven_model* model, graven_context** context) {
   return guarded([&] {
     *given(context, "context") = nullptr;
-    *context = new graven_context(given(model, "model")->model);
+    *context = new graven_context(*given(model, "model"));
   });
 }
 
@@ -188,5 +191,12 @@ graven_status graven_context_get_output(const graven_context* context, const cha
     const size_t index = output_index(context, name);
     const auto& [desc, data] = context->output(index);
     *given(tensor, "tensor") = {static_cast<graven_dtype>(desc.dtype), desc.rank(), desc.shape.data(), data};
+  });
+}
+
+graven_status graven_context_save(const graven_context* context, const char* path) {
+  return guarded([&] {
+    given(context, "context");
+    serialization::save(with_states_of(*context, context->file), given(path, "path"));
   });
 }

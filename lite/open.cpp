@@ -64,4 +64,9 @@ void store_packed_weights(const runtime::Model& model, serialization::ModelFile&
     file.blobs[own_packed_prefix() + key] = packed;
 }
 
+serialization::ModelFile with_states_of(const runtime::Context& context,
+                                        const serialization::ModelFile& file) {
+  return {runtime::with_states(*file.graph, context.states()), file.blobs};
+}
+
 }  // namespace graven

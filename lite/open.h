@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/model.h"
+#include "runtime/context.h"
 #include "serialization/model_file.h"
 
 namespace graven {
@@ -13,5 +13,9 @@ void store_tuning(const runtime::Model& model, serialization::ModelFile& file);
 
 // Replaces the file's pre-packed weights by those that the model has packed so far, on the CPU.
 void store_packed_weights(const runtime::Model& model, serialization::ModelFile& file);
+
+// The file that the context's model was opened from, with the states that the context has reached.
+serialization::ModelFile with_states_of(const runtime::Context& context,
+                                        const serialization::ModelFile& file);
 
 }  // namespace graven

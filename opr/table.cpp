@@ -17,6 +17,7 @@
 #include "opr/sampling.h"
 #include "opr/selection.h"
 #include "opr/source.h"
+#include "opr/state.h"
 
 namespace graven::opr {
 namespace {
@@ -46,27 +47,29 @@ constexpr const OperatorType* kBuiltin[] = {
     &kOperatorType<Images2Neibs>,
     &kOperatorType<Input>,
     &kOperatorType<Iota>,
-    &kOperatorType<LayerNorm>,
     &kOperatorType<LRN>,
+    &kOperatorType<LayerNorm>,
     &kOperatorType<MatMul>,
     &kOperatorType<NonMaxSuppression>,
     &kOperatorType<NonZero>,
     &kOperatorType<Pad>,
     &kOperatorType<Pooling>,
     &kOperatorType<PoolingIndices>,
+    &kOperatorType<ROIAlign>,
     &kOperatorType<Recurrence>,
     &kOperatorType<Reduce>,
     &kOperatorType<Reshape>,
     &kOperatorType<Resize>,
-    &kOperatorType<ROIAlign>,
     &kOperatorType<ScatterElements>,
     &kOperatorType<ScatterND>,
     &kOperatorType<Slice>,
     &kOperatorType<SlidingWindowTranspose>,
     &kOperatorType<Softmax>,
+    &kOperatorType<State>,
     &kOperatorType<TopK>,
     &kOperatorType<Transpose>,
     &kOperatorType<Truncate>,
+    &kOperatorType<Update>,
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "opr/layout.h"
 #include "opr/source.h"
+#include "opr/state.h"
 #include "opr/table.h"
 #include "python/bindings.h"
 
@@ -71,6 +72,8 @@ void bind_graph(nb::module_& module) {
              return opr::input(self, name, dtype_named(dtype), dims_from(shape));
            })
       .def("constant", [](Graph& self, const Array& value) { return opr::constant(self, copy_of(value)); })
+      .def("state", [](Graph& self, const std::string& name,
+                       const Array& value) { return opr::state(self, name, copy_of(value)); })
       .def("add", add_node)
       .def("add_output", &Graph::add_output);
 }

@@ -29,9 +29,21 @@ class SharedModel {
     return ports;
   }
 
-  nb::bytes dump() const {
-    const std::vector<std::byte> bytes = serialization::dump(file_);
+  nb::bytes dump() {
+    const std::vector<std::byte> bytes = serialization::dump(current_file());
     return nb::bytes(bytes.data(), bytes.size());
+  }
+
+  void save(const nb::bytes& path) { serialization::save(current_file(), path.c_str()); }
+
+  nb::dict state() {
+    const Loan loan(*this);
+    nb::dict values;
+    for (size_t index = 0; Tensor & value : loan.context->states()) {
+      values[std::string(model_->schedule().states()[index++].node->name()).c_str()] =
+          to_numpy(std::move(value));
+    }
+    return values;
   }
 
   // The arrays are in the order of the inputs.
@@ -59,7 +71,12 @@ class SharedModel {
   struct Loan {
     explicit Loan(SharedModel& owner) : lender(owner) {
       lender.forget_contexts_of_parent();
-      if (lender.idle_.empty()) lender.idle_.push_back(std::make_unique<runtime::Context>(lender.model_));
+      if (lender.idle_.empty()) {
+        require(!lender.has_state() || !lender.has_context_,
+                "a model with state cannot be used by two threads at once, or after a fork");
+        lender.idle_.push_back(std::make_unique<runtime::Context>(lender.model_));
+        lender.has_context_ = true;
+      }
       context = std::move(lender.idle_.back());
       lender.idle_.pop_back();
     }
@@ -70,6 +87,12 @@ class SharedModel {
     SharedModel& lender;
     ContextPtr context;
   };
+
+  bool has_state() const { return !model_->schedule().states().empty(); }
+
+  serialization::ModelFile current_file() {
+    return has_state() ? with_states_of(*Loan(*this).context, file_) : file_;
+  }
 
   static nb::tuple port(const std::string& name, Var var) {
     return nb::make_tuple(name, std::string(to_string(var.dtype())), to_tuple(var.shape()));
@@ -95,6 +118,7 @@ class SharedModel {
   serialization::ModelFile file_;
   runtime::ModelPtr model_;
   std::vector<ContextPtr> idle_;
+  bool has_context_ = false;
   pid_t process_ = getpid();
 };
 
@@ -114,6 +138,8 @@ void bind_model(nb::module_& module) {
       .def("inputs", &SharedModel::inputs)
       .def("outputs", &SharedModel::outputs)
       .def("dump", &SharedModel::dump)
+      .def("save", &SharedModel::save)
+      .def("state", &SharedModel::state)
       .def("run", &SharedModel::run);
 }
 

@@ -29,10 +29,20 @@ Context::Context(ModelPtr model, Progress progress)
     : model_(std::move(model)),
       progress_(std::move(progress)),
       stream_(model_->device().make_stream()),
+      states_(*model_, *stream_),
       inputs_(model_->graph().inputs().size()),
-      outputs_(model_->graph().outputs().size()),
+      outputs_(model_->schedule().results().size()),
       stages_(model_->schedule().stages().size()),
-      addresses_(model_->graph().var_count()) {}
+      addresses_(model_->graph().var_count()) {
+  const Schedule& schedule = model_->schedule();
+  for (size_t index = 0; index < schedule.states().size(); ++index)
+    addresses_[schedule.states()[index].id()] = states_.current(index);
+  for (size_t index = model_->graph().outputs().size(); index < outputs_.size(); ++index) {
+    outputs_[index].caller_data = states_.next(schedule.state_of(index));
+    outputs_[index].caller_capacity = INT64_MAX;
+    outputs_[index].is_reached = true;
+  }
+}
 
 void Context::set_input(size_t index, DType dtype, std::span<const int64_t> shape, const void* data) {
   const Var input = model_->graph().inputs().at(index);
@@ -141,7 +151,7 @@ bool Context::overlaps_input(const void* data, int64_t bytes) const {
 
 // Kernels never write where an input lies: a caller may feed an output back, or give one buffer for both.
 void Context::place_output(size_t index, const TensorDesc& desc) {
-  const Output& output = model_->graph().outputs()[index];
+  const Output& output = model_->schedule().results()[index];
   OutputSlot& slot = outputs_[index];
   const int64_t bytes = desc.bytes();
   require(slot.caller_data == nullptr || bytes <= slot.caller_capacity,
@@ -215,7 +225,7 @@ void Context::deliver_outputs() {
     slot.data = to;
   };
   for (size_t index = 0; index < outputs_.size(); ++index) {
-    const Var storage = model_->schedule().storage(model_->graph().outputs()[index].var);
+    const Var storage = model_->schedule().storage(model_->schedule().results()[index].var);
     move_to(outputs_[index].data, addresses_[storage.id()], outputs_[index]);
   }
   // Only now is it safe to write over an input.
@@ -227,6 +237,8 @@ void Context::deliver_outputs() {
     }
   }
   std::ranges::all_of(outputs_, &OutputSlot::is_reached) ? stream_->hand_over() : stream_->synchronize();
+  // A kernel on a GPU reports its failure only there.
+  states_.commit(*stream_);
   has_results_ = true;
 }
 
@@ -260,10 +272,21 @@ Tensor Context::share_output(size_t index) const {
   const View& view = output(index);
   const Buffer& own = (model_->device().is_host() ? outputs_[index].own : outputs_[index].on_host).memory;
   if (view.data == own.get()) return {view.desc, own};
-  return Tensor::build(view.desc, [&](void* copy) {
-    stream_->copy(copy, view.data, view.desc.bytes());
+  return copy_to_host(view.desc, view.data);
+}
+
+Tensor Context::copy_to_host(const TensorDesc& desc, const void* data) const {
+  return Tensor::build(desc, [&](void* copy) {
+    stream_->copy(copy, data, desc.bytes());
     stream_->synchronize();
   });
+}
+
+Tensors Context::states() const {
+  Tensors values;
+  for (Var state : model_->schedule().states())
+    values.push_back(copy_to_host(state.node->value.desc(), states_.current(values.size())));
+  return values;
 }
 
 int64_t Context::arena_bytes() const {

@@ -5,10 +5,11 @@
 #include <vector>
 
 #include "runtime/plan.h"
+#include "runtime/state_store.h"
 
 namespace graven::runtime {
 
-// One thread's state for running a Model: bound inputs, plans, the arena and the outputs.
+// One thread's state for running a Model: bound inputs, plans, the arena, the outputs and the states.
 // A run on shapes that it has seen allocates nothing, and a failed run leaves it usable.
 class Context {
  public:
@@ -42,6 +43,9 @@ class Context {
   const View& output(size_t index) const;
   // The same without a copy, but valid for good: later runs leave it alone.
   Tensor share_output(size_t index) const;
+
+  // Copies of the states as the last successful run left them, in the graph's order.
+  Tensors states() const;
 
   int64_t arena_bytes() const;
 
@@ -79,12 +83,14 @@ class Context {
   void run_plan(Plan& plan);
   void run_stages(FunctionRef<void(Plan&)> run_plan);
   void deliver_outputs();
+  Tensor copy_to_host(const TensorDesc& desc, const void* data) const;
 
   ModelPtr model_;
   Progress progress_;
   std::unique_ptr<dnn::Stream> stream_;
+  StateStore states_;
   std::vector<InputSlot> inputs_;
-  std::vector<OutputSlot> outputs_;
+  std::vector<OutputSlot> outputs_;  // One per result: the new value of a state is an output into the store.
   std::vector<StageState> stages_;
   Shape symbol_values_;
   std::vector<void*> addresses_;  // By the id of the variable that owns the storage.

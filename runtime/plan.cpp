@@ -206,7 +206,7 @@ class Planner {
     const auto in_stage = [&](Var var) {
       return var.node->id >= stage.front()->id && var.node->id <= stage.back()->id;
     };
-    const std::vector<Output>& outputs = model_.graph().outputs();
+    const std::vector<Output>& outputs = schedule_.results();
     for (size_t index = 0; index < outputs.size(); ++index) {
       const Var var = outputs[index].var;
       const Var storage = schedule_.storage(var);

@@ -14,23 +14,29 @@ bool contains(const Dims& symbols, Dim symbol) {
 }  // namespace
 
 bool is_view(const Node& node) {
-  return node.type->role == Role::View || node.type->role == Role::BindsSymbol;
+  return node.type->role == Role::View || node.type->role == Role::Update ||
+         node.type->role == Role::BindsSymbol;
 }
 
 bool computes(const Node& node) {
   return node.type->role == Role::Pure || node.type->role == Role::Impure;
 }
 
-Schedule::Schedule(const Graph& graph) : facts_(graph.var_count()) {
+Schedule::Schedule(const Graph& graph) : results_(graph.outputs()), facts_(graph.var_count()) {
   require(!graph.outputs().empty(), "the graph has no outputs");
   bind_input_symbols(graph);
   for (const Node* node : graph.live_nodes()) add(*node);
-  for (size_t index = 0; index < graph.outputs().size(); ++index) {
-    const Facts& shown = facts_[graph.outputs()[index].var.id()];
+  for (size_t index = 0; index < results_.size(); ++index) {
+    const Facts& shown = facts_[results_[index].var.id()];
     Facts& owner = facts_[shown.storage.id()];
     owner.last_reader = kNever;
     if (shown.is_whole && computes(*shown.storage.node) && !owner.output) owner.output = index;
   }
+}
+
+size_t Schedule::state_of(size_t result) const {
+  return std::ranges::lower_bound(states_, results_[result].var.node->inputs[1].id(), {}, &Var::id) -
+         states_.begin();
 }
 
 void Schedule::bind_input_symbols(const Graph& graph) {
@@ -54,6 +60,13 @@ void Schedule::add(const Node& node) {
       fail("{} uses the dimension '{}', which no input has", describe(node), symbol);
   }
   stages_.back().push_back(&node);
+  if (node.type->role == Role::State) states_.push_back(node.output());
+  if (node.type->role == Role::Update) {
+    const Var state = node.inputs[1];
+    require(!std::exchange(facts_[state.id()].is_updated, true), "{} is updated twice",
+            describe(*state.node));
+    results_.push_back({std::string(state.node->name()), node.output()});
+  }
 
   const size_t stage = stages_.size() - 1;
   for (Var input : node.inputs) {
@@ -69,7 +82,7 @@ void Schedule::add(const Node& node) {
   if (is_view(node)) {
     const Facts& viewed = facts_[node.inputs[0].id()];
     facts_[node.output().id()].storage = viewed.storage;
-    facts_[node.output().id()].is_whole = viewed.is_whole && node.type->role == Role::View;
+    facts_[node.output().id()].is_whole = viewed.is_whole && node.type->role != Role::BindsSymbol;
   }
 }
 

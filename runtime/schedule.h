@@ -22,17 +22,24 @@ class Schedule {
   // The symbols that inputs bind, followed by one for each later stage.
   const Dims& symbols() const { return symbols_; }
 
+  const Vars& states() const { return states_; }
+  // What a run must produce: the graph's outputs, then the new value of each updated state.
+  const std::vector<Output>& results() const { return results_; }
+  // For a result beyond the outputs, its state's position in states().
+  size_t state_of(size_t result) const;
+
   // The variable that owns the bytes: itself, unless it is a view.
   Var storage(Var var) const { return facts_[var.id()].storage; }
   // Whether no node after `node` reads the storage, in this stage or a later one, and no output shows it.
   bool dies_at(Var storage, const Node& node) const { return facts_[storage.id()].last_reader == node.id; }
-  // The output whose buffer the storage is computed in.
+  // The result whose buffer the storage is computed in.
   std::optional<size_t> output_holding(Var storage) const { return facts_[storage.id()].output; }
 
  private:
   struct Facts {
     Var storage;
     bool is_whole = true;  // Not a truncated view.
+    bool is_updated = false;
     size_t stage = 0;
     size_t last_reader = 0;
     std::optional<size_t> output;
@@ -43,6 +50,8 @@ class Schedule {
 
   std::vector<Stage> stages_{1};
   Dims symbols_;
+  Vars states_;
+  std::vector<Output> results_;
   std::vector<Facts> facts_;
 };
 

@@ -17,7 +17,7 @@ bool is_half(Var var) {
 
 // Another operator's kernels may take nothing but float16.
 bool can_widen(const Node& node) {
-  return std::ranges::any_of(node.inputs, is_half) &&
+  return std::ranges::any_of(node.inputs, is_half) && node.type->role != Role::Update &&
          opr::OperatorTable::builtin().find(node.type->name) == node.type;
 }
 

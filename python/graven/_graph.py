@@ -27,6 +27,10 @@ class Graph:
         """A copy of `value`. An array keeps its type; Python's own numbers and lists take `dtype`."""
         return Var(self, self._graph.constant(dense_array(value, "a constant", dtype)))
 
+    def state(self, name: str, value: object, dtype: DTypeLike = "float32") -> Var:
+        """A tensor that starts as `value` and lasts from run to run. `ops.update(new, state)` changes it."""
+        return Var(self, self._graph.state(name, dense_array(value, f"state '{name}'", dtype)))
+
     def output(self, name: str, var: Var) -> None:
         self._graph.add_output(name, var._var)
 

@@ -43,6 +43,14 @@ class Model:
         arrays = [dense_array(inputs[name], f"input '{name}'", dtype) for name, dtype, _ in self.inputs]
         return {port.name: value for port, value in zip(self.outputs, self._model.run(arrays), strict=True)}
 
+    def state(self) -> dict[str, NDArray[Any]]:
+        """Copies of the tensors that last from run to run, such as a training step's weights."""
+        return self._model.state()
+
+    def save(self, path: Path) -> None:
+        """Writes the model with the state that its runs have reached."""
+        self._model.save(encode_path(path))
+
     def __reduce__(self) -> tuple[type["Model"], tuple[bytes, str, int, bool]]:
         return Model, (self._model.dump(), *self._placement)
 

@@ -97,6 +97,11 @@ GRAVEN_API graven_status graven_context_run(graven_context* context);
 GRAVEN_API graven_status graven_context_get_output(const graven_context* context, const char* name,
                                                    graven_tensor* tensor);
 
+/* For a model with state, such as a training step: each successful run advances the context's own copy of it.
+   This writes the model with that state as its starting point. `path` may be the file that it was loaded
+   from. */
+GRAVEN_API graven_status graven_context_save(const graven_context* context, const char* path);
+
 #ifdef __cplusplus
 }
 #endif

@@ -144,6 +144,9 @@ class Context {
     return TensorView(tensor);
   }
 
+  // The model, with the state that this context's runs have reached.
+  void save(const std::string& path) const { detail::check(graven_context_save(get(), path.c_str())); }
+
   graven_context* get() const { return context_.get(); }
 
  private:
