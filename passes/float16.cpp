@@ -121,7 +121,8 @@ class Narrower {
 
   Var narrowed(Var var) {
     if (const auto found = narrow_.find(var.id()); found != narrow_.end()) return found->second;
-    if (!is_weight(var)) return opr::cast(var, DType::Float16);
+    // A transpose then moves half as many bytes.
+    if (!is_weight(var) && !var.node->is<opr::Transpose>()) return opr::cast(var, DType::Float16);
     if (!var.constant()) return var.graph().shallow_copy(*var.node, {narrowed(var.node->inputs[0])}).output();
     const Tensor value = Tensor::build({DType::Float16, var.constant().shape()}, [&](void* data) {
       std::ranges::transform(floats_of(var.constant()), static_cast<Half*>(data), convert<Half, float>);

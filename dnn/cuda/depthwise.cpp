@@ -78,9 +78,9 @@ Algorithm tiled(std::string_view name) {
 Algorithms depthwise_algorithms() {
   using enum DepthwiseTile;
   return concatenate({
-      for_operators(
-          {"Convolution", "ConvBias"},
-          {tiled<Small>("depthwise_1x1"), tiled<Medium>("depthwise_2x2"), tiled<Large>("depthwise_7x2")}),
+      for_operators({"Convolution", "ConvBias"},
+                    {tiled<Small>("depthwise_small"), tiled<Medium>("depthwise_medium"),
+                     tiled<Large>("depthwise_large")}),
       for_operators({"Convolution", "ConvBias", "ConvolutionBackwardData", "ConvolutionBackwardFilter"},
                     {{.name = "depthwise_any", .create = depthwise}}),
   });

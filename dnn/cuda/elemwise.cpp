@@ -61,6 +61,35 @@ class Interpreter final : public Kernel {
   P program_{};
 };
 
+class ArithmeticKernel final : public Kernel {
+ public:
+  static bool supports(const Problem& problem) {
+    return problem.inputs.size() == 2 && is_supported(describe(problem));
+  }
+
+  explicit ArithmeticKernel(const Problem& problem) : arithmetic_(describe(problem)) {}
+
+  bool may_overwrite(size_t input) const override {
+    return (input == 0 ? arithmetic_.a_at : arithmetic_.b_at).is_contiguous();
+  }
+
+  void run(const Call& call) override {
+    std::tie(arithmetic_.a, arithmetic_.b, arithmetic_.y) =
+        std::tie(call.inputs[0], call.inputs[1], call.outputs[0]);
+    cuda::run(queue_of(call), arithmetic_);
+  }
+
+ private:
+  static Arithmetic describe(const Problem& problem) {
+    const TensorDesc& y = problem.outputs[0];
+    return {y.dtype, problem.param.as<schema::ElemwiseParam>().mode,
+            broadcast_indexer(problem.inputs[0].shape, y.shape),
+            broadcast_indexer(problem.inputs[1].shape, y.shape)};
+  }
+
+  Arithmetic arithmetic_;
+};
+
 KernelPtr cast(const Problem& problem) {
   return make_kernel([from = problem.inputs[0].dtype, to = problem.outputs[0].dtype,
                       count = problem.outputs[0].count()](const Call& call) {
@@ -72,6 +101,7 @@ KernelPtr cast(const Problem& problem) {
 
 Algorithms elemwise_algorithms() {
   return concatenate({
+      {{"Elemwise", "arithmetic", create_if_supported<ArithmeticKernel>}},
       for_operators({"Elemwise", "FusedElemwise"},
                     {{.name = "vectors", .create = create_if_supported<Interpreter<FloatProgram>>},
                      {.name = "scalars", .create = create_if_supported<Interpreter<AnyProgram>>}}),

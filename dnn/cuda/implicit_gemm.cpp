@@ -7,6 +7,7 @@
 #include "dnn/cuda/device.h"
 #include "dnn/cuda/linear.h"
 #include "dnn/cuda/stream.h"
+#include "dnn/cuda/tensor_map.h"
 
 namespace graven::dnn::cuda {
 namespace {
@@ -29,126 +30,164 @@ std::optional<WindowGeometry> geometry_of(const Problem& problem) {
                         .channels_last = true};
 }
 
-bool has_int_offsets(const WindowGeometry& g) {
-  const auto span = [](const WindowAxis& axis) {
-    return static_cast<double>(axis.pad_begin + axis.in + axis.pad_end + axis.stride +
-                               (axis.taps - 1) * axis.dilation);
+// A convolution as the kernel sees it. The copy engine needs channels in multiples of 8. Others, as in a
+// network's stem, go through space-to-depth, after which the taps of a row lie side by side and count as the
+// channels of one.
+struct Lowered {
+  WindowGeometry given, geometry;
+  std::optional<SpaceToDepth> repack;
+
+  explicit Lowered(const WindowGeometry& g) : given(g), geometry(g) {
+    if (g.in_channels % kChunk == 0) return;
+    const int64_t channels = round_up(g.height.stride * g.width.stride * g.in_channels, kChunk);
+    const int64_t down = ceil_div(g.height.taps, g.height.stride);
+    const int64_t across = ceil_div(g.width.taps, g.width.stride);
+    geometry.in_channels = across * channels;
+    geometry.height = {.in = g.height.out + down - 1, .out = g.height.out, .taps = down};
+    geometry.width = {.in = g.width.out, .out = g.width.out};
+    repack = {g, static_cast<int>(geometry.height.in), static_cast<int>(g.width.out + across - 1),
+              static_cast<int>(channels)};
+  }
+
+  bool is_pointwise() const {
+    return is_identity(geometry.height) && is_identity(geometry.width) &&
+           cell_stride() == geometry.in_channels;
+  }
+  int64_t cell_stride() const { return repack ? repack->channels : geometry.in_channels; }
+  int64_t row_stride() const { return (repack ? repack->width : geometry.width.in) * cell_stride(); }
+  int64_t image_count() const { return geometry.batch * geometry.height.in * row_stride(); }
+  int64_t steps_per_tap() const { return ceil_div(geometry.in_channels, kGemmDepthStep); }
+  int64_t steps() const { return geometry.taps() * steps_per_tap(); }
+  int64_t tiles(int rows, int columns) const {
+    return ceil_div(given.batch * given.out_cells(), rows) * ceil_div(given.out_channels, columns);
+  }
+
+  // Where the channels of one of the given taps start in the depth of the product.
+  int64_t depth_of(int64_t tap) const {
+    if (!repack) return tap * steps_per_tap() * kGemmDepthStep;
+    const auto [down, row] = std::div(tap / given.width.taps, given.height.stride);
+    const auto [across, column] = std::div(tap % given.width.taps, given.width.stride);
+    return down * steps_per_tap() * kGemmDepthStep + across * repack->channels +
+           (row * given.width.stride + column) * given.in_channels;
+  }
+};
+
+// Cells, and the elements of a repacked image, are counted in ints.
+bool is_supported(const WindowGeometry& g) {
+  constexpr int64_t kLimit = int64_t{1} << 30, kSmall = 1 << 10;
+  if (g.out_channels % kChunk != 0 || std::max(g.batch * g.out_cells(), g.out_channels * kSmall) > kLimit)
+    return false;
+  if (g.in_channels % kChunk == 0) return g.batch * g.in_cells() < kLimit && can_map_windows(g);
+  const auto is_plain = [&](const WindowAxis& axis) {
+    return axis.dilation == 1 && axis.stride <= axis.taps && axis.taps < kSmall && axis.pad_begin < kSmall;
   };
-  const auto real = [](int64_t value) { return static_cast<double>(value); };
-  const double channels = real(g.in_channels + kChunk);
-  return std::max({real(g.batch) * span(g.height) * span(g.width) * channels,
-                   real(g.batch * g.out_cells() * g.out_channels),
-                   real(g.taps() * g.out_channels) * channels * 2}) < 0x1p31;
+  if (!is_plain(g.height) || !is_plain(g.width) || g.in_channels >= kSmall) return false;
+  const Lowered lowered(g);
+  return std::max(lowered.image_count(), g.batch * g.in_strides().sample) < kLimit &&
+         can_map_windows(lowered.geometry);
 }
 
-int64_t tile_count(const WindowGeometry& g, int rows, int columns) {
-  return ceil_div(g.batch * g.out_cells(), rows) * ceil_div(g.out_channels, columns);
-}
-
-int64_t depth_steps(const WindowGeometry& g) {
-  return ceil_div(g.taps() * g.in_channels, kGemmDepthStep);
-}
-
-// As many as leave each block two steps and a multiprocessor of its own.
-int most_splits(const WindowGeometry& g, int rows, int columns, const Hardware& hardware) {
+// As many as leave each block two steps, and about a multiprocessor of its own.
+int most_splits(const Lowered& p, int rows, int columns, const Hardware& hardware) {
   const int64_t most = std::min<int64_t>(
-      {kMaxGemmSplits, depth_steps(g) / 2, hardware.multiprocessors * 3 / 2 / tile_count(g, rows, columns)});
+      {kMaxGemmSplits, p.steps() / 2, hardware.multiprocessors * 5 / 4 / p.tiles(rows, columns)});
   return static_cast<int>(std::bit_floor<uint64_t>(std::max<int64_t>(most, 1)));
 }
 
 // The largest tile that still fills the chip.
-GemmTiling tiling_by_rule(const WindowGeometry& g, const Hardware& hardware) {
+GemmTiling tiling_by_rule(const Lowered& p, const Hardware& hardware) {
   const auto wastes_little = [&](int columns) {
-    return round_up(g.out_channels, columns) * 3 <= g.out_channels * 4;
+    return round_up(p.given.out_channels, columns) * 3 <= p.given.out_channels * 4;
   };
   for (const GemmTiling tiling : {GemmTiling{128, 128}, {128, 64}, {64, 64}, {128, 32}}) {
-    if (wastes_little(tiling.columns) &&
-        tile_count(g, tiling.rows, tiling.columns) >= hardware.multiprocessors)
+    if (wastes_little(tiling.columns) && p.tiles(tiling.rows, tiling.columns) >= hardware.multiprocessors)
       return tiling;
   }
-  return {64, 32, depth_steps(g) >= 8 ? most_splits(g, 64, 32, hardware) : 1};
+  return {64, 32, p.steps() >= 12 ? most_splits(p, 64, 32, hardware) : 1};
 }
 
 // The libraries' kernels are the better ones once arithmetic is the limit.
-bool leaves_to_libraries(const WindowGeometry& g, const EpiloguePlan& plan, const Hardware& hardware) {
+bool leaves_to_libraries(const Lowered& p, const EpiloguePlan& plan, const Hardware& hardware) {
   const auto kind = plan.activation().kind;
   const bool is_fused_there =
       kind == schema::ActivationKind::Identity || kind == schema::ActivationKind::Relu;
-  return is_fused_there && g.in_channels % kChunk == 0 && depth_steps(g) >= 8 &&
-         tile_count(g, 128, 128) >= hardware.multiprocessors / 2;
+  return is_fused_there && !p.repack && p.steps() >= 8 && p.tiles(128, 128) >= hardware.multiprocessors / 2;
 }
 
-class ImplicitGemm final : public Kernel {
+class GemmKernel final : public Kernel {
  public:
-  ImplicitGemm(const Problem& problem, const WindowGeometry& g, GemmTiling tiling, bool recommended)
-      : given_(g), plan_(problem), tiling_(tiling), recommended_(recommended) {
-    convolution_.geometry = g;
-    if (problem.op == "MatMul") filter_strides_ = as_product(problem).value().b;
-    if (g.in_channels % kChunk != 0) pad_channels();
-  }
+  GemmKernel(const Problem& problem, const Lowered& lowered, GemmTiling tiling, bool recommended)
+      : lowered_(lowered),
+        plan_(problem),
+        tiling_(tiling),
+        recommended_(recommended),
+        filter_strides_(problem.op == "MatMul" ? matmul_geometry(problem).b
+                                               : MatrixStrides{1, lowered.given.filter_strides().sample}) {}
 
   int64_t workspace_bytes() const override {
-    return padding_ ? padding_->rows * padding_->to_width * padding_->to_channels * int64_t{sizeof(Half)} : 0;
+    return lowered_.repack ? lowered_.image_count() * kHalfBytes : 0;
   }
   bool recommended() const override { return recommended_; }
   bool may_overwrite(size_t input) const override { return input == 3 && plan_.is_per_channel(); }
 
   void prepare(Weights& weights, Stream& /*stream*/) override {
-    if (!padding_ && filter_strides_.row == 1) return;
-    const WindowGeometry& g = convolution_.geometry;
-    const int64_t channels = padding_ ? padding_->to_channels : g.in_channels;
-    const int64_t row_length = g.width.taps * g.in_channels;
-    const int64_t count = g.out_channels * g.height.taps * row_length;
+    const WindowGeometry& g = lowered_.given;
+    const int64_t step_size = round_up(g.out_channels, kMaxGemmColumns) * kGemmDepthStep;
     const std::string layout =
-        fmt::format("rows of {} by {}, from {}", row_length, channels, filter_strides_.row);
-    filter_ = weights.pack(1, layout, count * int64_t{sizeof(Half)}, [&](const void* source, void* packed) {
-      std::fill_n(static_cast<Half*>(packed), count, Half());
-      for (int64_t cell = 0; cell < g.out_channels * given_.taps(); ++cell) {
-        const Half* from = static_cast<const Half*>(source) + cell * filter_strides_.column;
-        Half* to = static_cast<Half*>(packed) + cell / given_.width.taps * row_length +
-                   cell % given_.width.taps * channels;
-        for (int64_t c = 0; c < given_.in_channels; ++c) to[c] = from[c * filter_strides_.row];
-      }
-    });
+        fmt::format("gemm steps from {} in blocks of {}x{}", filter_strides_.row,
+                    lowered_.repack ? g.height.stride : 0, lowered_.repack ? g.width.stride : 0);
+    filter_ = weights.pack(
+        1, layout, lowered_.steps() * step_size * kHalfBytes, [&](const void* source, void* packed) {
+          std::fill_n(static_cast<Half*>(packed), lowered_.steps() * step_size, Half());
+          for (int64_t tap = 0; tap < g.taps(); ++tap)
+            pack_tap(tap, step_size, static_cast<const Half*>(source), static_cast<Half*>(packed));
+        });
   }
 
   void run(const Call& call) override {
+    const void* x = call.inputs[0];
+    if (lowered_.repack) {
+      lowered_.repack->x = std::exchange(x, call.workspace);
+      lowered_.repack->y = call.workspace;
+      cuda::run(queue_of(call), *lowered_.repack);
+    }
+    const WindowGeometry& g = lowered_.geometry;
+    const CUtensorMap map =
+        lowered_.is_pointwise()
+            ? map_rows(x, g.batch * g.in_cells(), g.in_channels, tiling_.rows)
+            : map_windows(x, g, lowered_.cell_stride(), lowered_.row_stride(), tiling_.rows);
     plan_.around(call, [&](const Epilogue& epilogue) {
-      Convolution c = with_addresses(convolution_, call, epilogue);
-      if (filter_ != nullptr) c.w = const_cast<void*>(filter_);
-      if (padding_) {
-        padding_->from = std::exchange(c.x, call.workspace);
-        padding_->to = call.workspace;
-        cuda::run(queue_of(call), *padding_);
-      }
-      run_implicit_gemm(queue_of(call), c, tiling_);
+      cuda::run(queue_of(call),
+                ImplicitGemm{map, lowered_.is_pointwise(), g, tiling_, epilogue, filter_, call.outputs[0]});
     });
   }
 
  private:
-  // An image of up to 4 channels under an even stride, as in a network's stem, takes two cells to a chunk.
-  void pad_channels() {
-    WindowGeometry& g = convolution_.geometry;
-    const auto narrow = [](int64_t value) { return static_cast<int>(value); };
-    padding_ = {g.batch * g.height.in, narrow(g.width.in), narrow(g.in_channels), narrow(g.width.in),
-                narrow(round_up(g.in_channels, kChunk))};
-    if (g.in_channels <= kChunk / 2 && g.width.stride % 2 == 0 && g.width.dilation == 1) {
-      padding_->left = narrow(g.width.pad_begin);
-      g.width = {.out = g.width.out, .taps = ceil_div(g.width.taps, 2), .stride = g.width.stride / 2};
-      g.width.in = g.width.source(g.width.out - 1, g.width.taps - 1) + 1;
-      padding_->to_width = narrow(2 * g.width.in);
-      padding_->to_channels = kChunk / 2;
+  static constexpr int64_t kHalfBytes = sizeof(Half);
+
+  // A step's worth of channels at a time, which keeps both sides in the cache whichever way the source lies.
+  void pack_tap(int64_t tap, int64_t step_size, const Half* source, Half* packed) const {
+    const int64_t channels = lowered_.given.in_channels;
+    const int64_t start = lowered_.depth_of(tap);
+    const MatrixStrides strides = filter_strides_;
+    for (int64_t first = 0; first < channels; first += kGemmDepthStep) {
+      const int64_t end = std::min(first + kGemmDepthStep, channels);
+      for (int64_t filter = 0; filter < lowered_.given.out_channels; ++filter) {
+        const Half* from = source + filter * strides.column + tap * channels * strides.row;
+        const int64_t row = packed_position(filter, 0);
+        for (int64_t c = first; c < end; ++c) {
+          const auto depth = static_cast<uint64_t>(start + c);
+          packed[depth / kGemmDepthStep * step_size + (row ^ depth % kGemmDepthStep)] = from[c * strides.row];
+        }
+      }
     }
-    g.in_channels = round_up(g.in_channels, kChunk);
   }
 
-  WindowGeometry given_;
-  Convolution convolution_{DType::Float16, Direction::Forward};
+  Lowered lowered_;
   EpiloguePlan plan_;
   GemmTiling tiling_;
   bool recommended_;
-  MatrixStrides filter_strides_{1, given_.in_channels};
-  std::optional<ChannelPadding> padding_;
+  MatrixStrides filter_strides_;
   const void* filter_ = nullptr;
 };
 
@@ -159,15 +198,16 @@ KernelPtr create(const Problem& problem) {
       has_empty_input(problem))
     return nullptr;
   const std::optional<WindowGeometry> g = geometry_of(problem);
-  if (!g || g->out_channels % kChunk != 0 || !has_int_offsets(*g)) return nullptr;
-  const GemmTiling tiling{kRows, kColumns, kSplit ? most_splits(*g, kRows, kColumns, hardware) : 1};
+  if (!g || !is_supported(*g)) return nullptr;
+  const Lowered lowered(*g);
+  const GemmTiling tiling{kRows, kColumns, kSplit ? most_splits(lowered, kRows, kColumns, hardware) : 1};
   if (kSplit && tiling.splits == 1) return nullptr;
-  const GemmTiling ruled = tiling_by_rule(*g, hardware);
+  const GemmTiling ruled = tiling_by_rule(lowered, hardware);
   const std::optional<MatMulGeometry> product = as_product(problem);
   const bool recommended = ruled.rows == kRows && ruled.columns == kColumns &&
                            ruled.splits == tiling.splits && !(product && is_tiny(*product)) &&
-                           !leaves_to_libraries(*g, EpiloguePlan(problem), hardware);
-  return std::make_unique<ImplicitGemm>(problem, *g, tiling, recommended);
+                           !leaves_to_libraries(lowered, EpiloguePlan(problem), hardware);
+  return std::make_unique<GemmKernel>(problem, lowered, tiling, recommended);
 }
 
 }  // namespace
@@ -180,7 +220,6 @@ Algorithms implicit_gemm_algorithms() {
                         {.name = "gemm_64x128", .create = create<64, 128, false>},
                         {.name = "gemm_64x64", .create = create<64, 64, false>},
                         {.name = "gemm_64x32", .create = create<64, 32, false>},
-                        {.name = "gemm_64x128_split", .create = create<64, 128, true>},
                         {.name = "gemm_64x64_split", .create = create<64, 64, true>},
                         {.name = "gemm_64x32_split", .create = create<64, 32, true>}});
 }

@@ -14,10 +14,6 @@ Direction direction_of(const Problem& problem) {
   return problem.op == "ConvolutionBackwardFilter" ? Direction::BackwardFilter : Direction::Forward;
 }
 
-bool is_identity(const WindowAxis& axis) {
-  return axis.taps == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.in == axis.out;
-}
-
 }  // namespace
 
 EpiloguePlan::EpiloguePlan(const Problem& problem)
@@ -73,6 +69,10 @@ Convolution with_addresses(Convolution c, const Call& call, const Epilogue& epil
                                                                      : std::tuple(first, result, second);
   c.epilogue = epilogue;
   return c;
+}
+
+bool is_identity(const WindowAxis& axis) {
+  return axis.taps == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.in == axis.out;
 }
 
 bool is_depthwise(const WindowGeometry& g) {

@@ -141,8 +141,8 @@ TEST_CASE("depthwise kernels take any window in every direction and type", "[cud
           {2, 17, 9, 20},
           {20, taps, taps, 1},
           {.strides = {stride, stride}, .pads_begin = {taps / 2, 1}, .pads_end = {1, taps}, .groups = 20}};
-      CHECK(check_forward(c, DType::Float16).contains("depthwise_7x2"));
-      CHECK(check_forward(c, DType::Float32).contains("depthwise_2x2"));
+      CHECK(check_forward(c, DType::Float16).contains("depthwise_large"));
+      CHECK(check_forward(c, DType::Float32).contains("depthwise_medium"));
     }
   }
 }
@@ -158,6 +158,9 @@ TEST_CASE("the implicit GEMM matches the reference with every tile", "[cuda]") {
       {{1, 9, 12, 4}, {8, 2, 4, 4}, {.strides = {1, 4}}},
       {{1, 6, 7, 3}, {8, 3, 3, 3}, {.pads_begin = {4, 0}, .pads_end = {0, 4}}},
       {{1, 11, 9, 16}, {24, 3, 2, 16}, {.dilations = {2, 3}, .pads_begin = {2, 0}}},
+      {{3, 300, 240, 8}, {8, 1, 1, 8}, {}},
+      {{1, 300, 240, 8}, {8, 1, 2, 8}, {}},
+      {{2, 32, 16, 3}, {8, 16, 16, 3}, {.strides = {16, 16}}},
       {{2, 33, 8}, {8, 5, 8}, {.strides = {2}, .pads_begin = {2}}},
   };
   for (const Case& c : cases) CHECK(check_forward(c, DType::Float16).contains("gemm_128x128"));
@@ -171,7 +174,7 @@ TEST_CASE("every activation fuses on the GPU", "[cuda]") {
     for (DType dtype : {DType::Float16, DType::Float32}) {
       CHECK(check_forward({{1, 5, 6, 16}, {16, 1, 1, 16}, {}}, dtype, Format::NHWC, kind).contains("cublas"));
       CHECK(check_forward({{1, 5, 6, 8}, {8, 3, 3, 1}, {.groups = 8}}, dtype, Format::NHWC, kind)
-                .contains("depthwise_1x1"));
+                .contains("depthwise_small"));
     }
   }
 }
@@ -246,6 +249,9 @@ TEST_CASE("lines, windows and copies on the GPU take vectors and long axes", "[c
         opr::layer_norm({rows, f.weight({9000}), f.weight({9000})})[0],
         opr::transpose(image, {0, 3, 1, 2}),
         opr::transpose(image, {2, 1, 0, 3}),
+        opr::transpose(f.input({2, 3, 4, 6}), {0, 2, 3, 1}),
+        opr::pooling(image, {.window = {2, 2}, .strides = {2, 2}, .ceil_mode = true, .format = Format::NHWC}),
+        f.input({47, 16}) + image,
         opr::concat({image, f.input({2, 50, 47, 8})}, 3),
         image * f.input({2, 1, 1, 16}),
         opr::cast(image, dtype == DType::Float16 ? DType::Float32 : DType::Float16)};

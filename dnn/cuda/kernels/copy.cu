@@ -52,9 +52,41 @@ __global__ void transpose_kernel(const __grid_constant__ StridedCopy copy, int64
   }
 }
 
+// The planes of a colour image become its channels: a thread takes one vector of each.
+constexpr int kColours = 3;
+
+bool interleaves_colours(const StridedCopy& copy, int lanes) {
+  const Indexer& at = copy.from_at;
+  const int last = at.rank - 1;
+  return copy.to_at.is_contiguous() && copy.to_at.start == 0 && at.start == 0 &&
+         (at.rank == 2 || at.rank == 3) && at.extents[last] == kColours && at.strides[last - 1] == 1 &&
+         at.extents[last - 1] % lanes == 0 && at.strides[last] == at.extents[last - 1] &&
+         (at.rank == 2 || at.strides[0] == kColours * at.strides[last]);
+}
+
+template <class T>
+void interleave_colours(const Queue& queue, const StridedCopy& copy) {
+  constexpr int N = kLanes<T>;
+  const int64_t plane = copy.from_at.strides[copy.from_at.rank - 1] / N;
+  const void* from = copy.from;
+  auto* to = static_cast<Vector<T, N>*>(copy.to);
+  for_each(queue, copy.from_at.count() / kColours / N, [=] __device__(int64_t index) {
+    const int64_t start = index + index / plane * plane * (kColours - 1);
+    const auto planes =
+        generate<kColours>([&](int colour) { return load_stored<T, N>(from, (start + colour * plane) * N); });
+    GRAVEN_UNROLL
+    for (int part = 0; part < kColours; ++part)
+      to[index * kColours + part] =
+          generate<N>([&](int i) { return planes[(part * N + i) % kColours][(part * N + i) / kColours]; });
+  });
+}
+
 template <class T>
 void copy_words(const Queue& queue, const StridedCopy& copy) {
   const Indexer& at = copy.from_at;
+  if constexpr (sizeof(T) == 2 || sizeof(T) == 4) {
+    if (interleaves_colours(copy, kLanes<T>)) return interleave_colours<T>(queue, copy);
+  }
   if (swaps_last_axes(copy)) {
     const int64_t rows = at.extents[at.rank - 2], columns = at.extents[at.rank - 1];
     const int64_t tiles =

@@ -6,7 +6,11 @@
 namespace graven::dnn::cuda {
 namespace {
 
-constexpr int kChannels = 4;  // Per thread.
+// Per thread. The filter stays in registers too, so larger ones leave room for fewer.
+constexpr int channels_for(int taps) {
+  return taps == 3 ? 4 : 2;
+}
+
 constexpr int kThreads = 128;
 
 struct Tiling {
@@ -17,9 +21,10 @@ struct Tiling {
 
 // A thread computes kRows x kColumns cells, and reads each input that they need once.
 template <class T, int kTaps, int kStride, int kRows, int kColumns>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 3)
     depthwise_kernel(Tiling t, Epilogue epilogue, const T* x, const float* __restrict__ w, T* y) {
   constexpr int kInRows = (kRows - 1) * kStride + kTaps, kInColumns = (kColumns - 1) * kStride + kTaps;
+  constexpr int kChannels = channels_for(kTaps);
   using Values = Vector<float, kChannels>;
   int n = blockIdx.x * kThreads + threadIdx.x;
   if (n >= t.count) return;
@@ -75,6 +80,7 @@ __global__ void __launch_bounds__(kThreads)
 template <class T, int kTaps, int kStride, int kRows, int kColumns>
 void launch_tiles(const Queue& queue, const Convolution& c) {
   const WindowGeometry& g = c.geometry;
+  constexpr int kChannels = channels_for(kTaps);
   const auto narrow = [](int64_t value) { return static_cast<int>(value); };
   const int64_t across = blocks_for(g.width.out, kColumns), down = blocks_for(g.height.out, kRows);
   const Tiling tiling{Divisor(g.groups / kChannels),
@@ -97,7 +103,8 @@ template <class T, int kTaps, int kStride>
 void choose_tile(const Queue& queue, const Convolution& c, DepthwiseTile tile) {
   if (tile == DepthwiseTile::Small) return launch_tiles<T, kTaps, kStride, 1, 1>(queue, c);
   if constexpr (std::is_same_v<T, __half>) {
-    if (tile == DepthwiseTile::Large) return launch_tiles<T, kTaps, kStride, 7, 2>(queue, c);
+    if (tile == DepthwiseTile::Large)
+      return launch_tiles < T, kTaps, kStride, 7, kTaps == 3 ? 2 : 4 > (queue, c);
   }
   launch_tiles<T, kTaps, kStride, 2, 2>(queue, c);
 }
@@ -119,7 +126,7 @@ bool has_depthwise_tiles(DType dtype, const WindowGeometry& g) {
            axis.pad_begin < kLimit;
   };
   const bool is_flat = g.depth.in == 1 && g.depth.out == 1 && g.depth.taps == 1 && g.depth.pad_begin == 0;
-  return dtype != DType::Float64 && g.channels_last && is_flat && g.groups % kChannels == 0 &&
+  return dtype != DType::Float64 && g.channels_last && is_flat && g.groups % channels_for(3) == 0 &&
          fits(g.height) && fits(g.width) && (g.width.taps == 3 || g.width.taps == 5) && g.width.stride <= 2 &&
          (g.height.in + 32) * (g.width.in + 32) * g.groups < kLimit &&
          g.batch * g.out_cells() * g.groups < kLimit;

@@ -39,6 +39,18 @@ using AnyProgram = Program<kMaxProgramValues, kMaxProgramValues>;
 void run(const Queue& queue, const FloatProgram& program);
 void run(const Queue& queue, const AnyProgram& program);
 
+// A sum or product of two tensors that broadcast whole vectors.
+struct Arithmetic {
+  DType dtype;
+  ElemwiseMode mode;
+  Indexer a_at, b_at;
+  const void *a, *b;
+  void* y;
+};
+
+bool is_supported(const Arithmetic& arithmetic);
+void run(const Queue& queue, const Arithmetic& arithmetic);
+
 struct Conversion {
   DType from, to;
   int64_t count;

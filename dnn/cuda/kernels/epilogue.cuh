@@ -45,34 +45,43 @@ __device__ __forceinline__ float quick_gelu(float x) {
   return x * (x < 0 ? tail : 1 - tail);
 }
 
-// For a result that is stored as T.
+// Calls action(function) with the activation of a result that is stored as T. Each common one gets a copy of
+// the action's code to itself; kLean keeps that to those which follow a depthwise convolution.
+template <class T, bool kLean = false, class Action>
+__device__ __forceinline__ auto with_activation(const Activation& activation, Action action) {
+  using enum schema::ActivationKind;
+  using W = Wide<T>;
+  const auto kind = activation.kind;
+  const auto alpha = static_cast<W>(activation.alpha), beta = static_cast<W>(activation.beta);
+  if constexpr (std::is_integral_v<T>) {
+    return action([](W x) { return x; });
+  } else {
+    if constexpr (std::is_same_v<W, float>) {
+      if (kind == Identity || kind == Relu || kind == Clip) {
+        const float low = kind == Clip   ? alpha
+                          : kind == Relu ? 0
+                                         : -INFINITY,
+                    high = kind == Clip ? beta : INFINITY;
+        return action([=](float x) { return clip(x, low, high); });
+      }
+      if (kind == HardSwish) return action([](float x) { return x * __saturatef(x * (1.F / 6) + 0.5F); });
+    }
+    if constexpr (std::is_same_v<T, __half>) {
+      if (kind == Silu) return action([](float x) { return x * quick_sigmoid(x); });
+      if constexpr (!kLean) {
+        if (kind == Sigmoid) return action([](float x) { return quick_sigmoid(x); });
+        if (kind == Gelu) return action([](float x) { return quick_gelu(x); });
+      }
+    }
+    return action([=](W x) { return activate_one(kind, x, alpha, beta); });
+  }
+}
+
 template <class T, int N>
 __device__ __forceinline__ Vector<Wide<T>, N> activate(const Activation& activation,
                                                        const Vector<Wide<T>, N>& x) {
-  using enum schema::ActivationKind;
-  const auto kind = activation.kind;
-  const auto alpha = static_cast<Wide<T>>(activation.alpha);
-  const auto beta = static_cast<Wide<T>>(activation.beta);
-  if constexpr (std::is_same_v<Wide<T>, float>) {
-    if (kind == Relu || kind == Clip) {
-      const float low = kind == Relu ? 0 : alpha;
-      const float high = kind == Relu ? INFINITY : beta;
-      return generate<N>([&](int i) { return clip(x[i], low, high); });
-    }
-    if (kind == HardSwish)
-      return generate<N>([&](int i) { return x[i] * __saturatef(x[i] * (1.F / 6) + 0.5F); });
-  }
-  if constexpr (std::is_same_v<T, __half>) {
-    if (kind == Silu) return generate<N>([&](int i) { return x[i] * quick_sigmoid(x[i]); });
-    if constexpr (N <= kLanes<T>) {
-      if (kind == Sigmoid) return generate<N>([&](int i) { return quick_sigmoid(x[i]); });
-      if (kind == Gelu) return generate<N>([&](int i) { return quick_gelu(x[i]); });
-    }
-  }
-  if constexpr (!std::is_integral_v<T>) {
-    if (kind != Identity) return generate<N>([&](int i) { return activate_one(kind, x[i], alpha, beta); });
-  }
-  return x;
+  return with_activation<T, (N > kLanes<T>)>(
+      activation, [&](auto function) { return generate<N>([&](int i) { return function(x[i]); }); });
 }
 
 // Stores N results that start at `position` of y and at `channel`.

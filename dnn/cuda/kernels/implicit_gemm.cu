@@ -1,3 +1,6 @@
+// A block keeps to one strip of columns and walks down its tiles. One thread has the copy engine fill a ring
+// of stages; four warps multiply them, and finish the results straight from their registers.
+#include "dnn/cuda/kernels/bulk_copy.cuh"
 #include "dnn/cuda/kernels/divisor.cuh"
 #include "dnn/cuda/kernels/epilogue.cuh"
 #include "dnn/cuda/kernels/implicit_gemm.h"
@@ -8,271 +11,308 @@
 namespace graven::dnn::cuda {
 namespace {
 
-constexpr int kChunk = kLanes<__half>, kChunksPerRow = kGemmDepthStep / kChunk;
+constexpr int kWarps = 4, kMultipliers = 32 * kWarps, kThreads = kMultipliers + 32;
+constexpr int kChunk = kLanes<__half>, kMaxStages = 12;
 
 struct Axis {
-  int in, stride, dilation, pad;
+  int stride, dilation, pad;
 };
 
 struct Gemm {
-  Divisor column_tiles, out_width, out_height, channel_chunks, taps_across;
+  CUtensorMap x;
+  Divisor strips, out_width, out_height, steps_per_tap, taps_across;
   Axis height, width;
-  int rows, columns, depth, channels;
-  int steps_per_split;
-  bool has_taps;
+  int rows, columns, rows_per_round, step_bytes;
+  int steps, steps_per_split, stages;
+  bool is_pointwise;
   Epilogue epilogue;
-  const __half *x, *w;
+  const char* w;
   __half* y;
 };
 
 template <int kRowCount, int kColumnCount>
 struct Tile {
   static constexpr int kRows = kRowCount, kColumns = kColumnCount;
-  static constexpr int kThreads = 2 * kRows;
-  static constexpr int kRowsPerPass = kThreads / kChunksPerRow;
-  static constexpr int kStageBytes = (kRows + kColumns) * kRowBytes;
-  static constexpr int kStages = (96 << 10) / kStageBytes;  // Two blocks fit a multiprocessor.
-  static constexpr int kSumStride = kColumns + 8;
-  static constexpr int kAlignment = kSwizzleRows * kRowBytes;
-
-  static int shared_bytes(int steps) {
-    return std::max<int>(std::min(steps, kStages) * kStageBytes, kRows * kSumStride * sizeof(float)) +
-           kAlignment;
-  }
+  static constexpr int kWindowBytes = kRows * kRowBytes, kFilterBytes = kColumns * kRowBytes;
+  static constexpr int kStageBytes = kWindowBytes + kFilterBytes;
+  static constexpr int kResidents = kRows * kColumns > 8192 ? 2 : kRows* kColumns > 4096 ? 3 : 4;
+  static constexpr bool kMaySplit = kRows == 64 && kColumns <= 64;
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-// Fills the stages. A thread copies the same chunk of several rows; a row of x is the window of one output
-// cell.
+// What one block works on, and its place in the ring. Shared memory holds stages, barriers, then partial
+// sums.
 template <class T>
-class Loader {
- public:
-  __device__ Loader(const Gemm& g, uint32_t stages, int first_row, int first_column)
-      : g_(g),
-        own_(stages + swizzled(threadIdx.x / kChunksPerRow, threadIdx.x % kChunksPerRow)),
-        first_chunk_(blockIdx.z * g.steps_per_split * kChunksPerRow + threadIdx.x % kChunksPerRow),
-        column_(first_column + threadIdx.x / kChunksPerRow) {
-    GRAVEN_UNROLL
-    for (int pass = 0; pass < kPasses; ++pass) {
-      int n = first_row + pass * T::kRowsPerPass + threadIdx.x / kChunksPerRow;
-      const bool exists = n < g.rows;
-      const int left = g.out_width.take(n) * g.width.stride - g.width.pad;
-      const int top = g.out_height.take(n) * g.height.stride - g.height.pad;
-      windows_[pass] = {exists ? top : INT32_MIN, left,
-                        exists ? ((n * g.height.in + top) * g.width.in + left) * g.channels : 0};
-    }
+struct Walk {
+  __device__ Walk(const Gemm& g, uint32_t shared)
+      : ring(shared), stages(g.stages), first_row(blockIdx.x), first_step(blockIdx.z * g.steps_per_split) {
+    first_column = g.strips.take(first_row) * T::kColumns;
+    first_row *= T::kRows;
+    steps = max(0, min(g.steps_per_split, g.steps - first_step));
   }
 
-  __device__ void load_filters(int step, int stage) const {
-    const int k = (first_chunk_ + step * kChunksPerRow) * kChunk;
-    GRAVEN_UNROLL
-    for (int row = 0; row < T::kColumns; row += T::kRowsPerPass) {
-      const bool present = k < g_.depth && column_ + row < g_.columns;
-      copy_async(own_ + stage * T::kStageBytes + (T::kRows + row) * kRowBytes,
-                 g_.w + (present ? (column_ + row) * g_.depth + k : 0), present);
-    }
+  __device__ uint32_t windows(int index) const { return ring + index * T::kStageBytes; }
+  __device__ uint32_t filters(int index) const { return windows(index) + T::kWindowBytes; }
+  __device__ Barrier full(int index) const { return {windows(stages) + index * Barrier::kBytes}; }
+  __device__ Barrier empty(int index) const { return full(kMaxStages + index); }
+
+  __device__ void advance() {
+    if (++stage < stages) return;
+    stage = 0;
+    ++lap;
   }
 
-  __device__ void load_windows(int step, int stage) const {
-    int tap = first_chunk_ + step * kChunksPerRow;
-    const bool within_depth = tap * kChunk < g_.depth;
-    const int channel = g_.channel_chunks.take(tap) * kChunk;
-    const int right = g_.taps_across.take(tap) * g_.width.dilation, down = tap * g_.height.dilation;
-    const int offset = (down * g_.width.in + right) * g_.channels + channel;
-    GRAVEN_UNROLL
-    for (int pass = 0; pass < kPasses; ++pass) {
-      const Window& window = windows_[pass];
-      const bool present = within_depth && static_cast<unsigned>(window.top + down) < g_.height.in &&
-                           static_cast<unsigned>(window.left + right) < g_.width.in;
-      const uint32_t to = own_ + stage * T::kStageBytes + pass * T::kRowsPerPass * kRowBytes;
-      const __half* from = g_.x + (present ? window.offset + offset : 0);
-      g_.has_taps ? copy_async<true>(to, from, present) : copy_async(to, from, present);
-    }
-  }
+  uint32_t ring;
+  int stages, first_row, first_step, first_column, steps;
+  int stage = 0, lap = 0;
+};
 
- private:
-  static constexpr int kPasses = T::kRows / T::kRowsPerPass;
-  struct Window {
-    int top, left, offset;
+template <class T>
+__device__ void fill_stages(const Gemm& g, Walk<T> walk) {
+  const char* filters = g.w + int64_t{walk.first_step} * g.step_bytes + walk.first_column * kRowBytes;
+  const auto copy_filters = [&](int step, int stage) {
+    walk.full(stage).arrive_expecting(T::kStageBytes);
+    copy_bytes(walk.filters(stage), filters + int64_t{step} * g.step_bytes, T::kFilterBytes,
+               walk.full(stage));
   };
+  const int early = min(walk.steps, walk.stages);
+  for (int step = 0; step < early; ++step) copy_filters(step, step);
+  // If each stage always serves the same step, its filters stay.
+  const bool filters_stay = walk.steps > 0 && walk.stages % walk.steps == 0;
+  await_inputs();
 
-  const Gemm& g_;
-  uint32_t own_;
-  int first_chunk_, column_;
-  Window windows_[kPasses];
-};
+  for (int row = walk.first_row; row < g.rows; row += g.rows_per_round) {
+    int n = row;
+    const int left = g.out_width.take(n) * g.width.stride - g.width.pad;
+    const int top = g.out_height.take(n) * g.height.stride - g.height.pad;
+    for (int step = 0; step < walk.steps; ++step, walk.advance()) {
+      const Barrier full = walk.full(walk.stage);
+      if (walk.lap > 0) walk.empty(walk.stage).await(~walk.lap & 1);
+      if (walk.lap > 0 && filters_stay) {
+        full.arrive_expecting(T::kWindowBytes);
+      } else if (walk.lap > 0 || walk.stage >= early) {
+        copy_filters(step, walk.stage);
+      }
+      int tap = walk.first_step + step;
+      if (g.is_pointwise) {
+        copy_rows(walk.windows(walk.stage), g.x, tap * kGemmDepthStep, row, full);
+      } else {
+        const int channel = g.steps_per_tap.take(tap) * kGemmDepthStep;
+        const int right = g.taps_across.take(tap) * g.width.dilation;
+        copy_tap(walk.windows(walk.stage), g.x, channel, left, top, n, right, tap * g.height.dilation, full);
+      }
+    }
+  }
+}
 
-// Turns sums into results. They pass through shared memory, so that each thread gets whole chunks of a row,
-// and the blocks of a split tile can add up each other's.
+// A thread's share of a tile: chunks of 8 channels, 32 channels apart, in rows 8 and 64 apart.
 template <class T>
-class Finisher {
+class Results {
  public:
-  __device__ Finisher(const Gemm& g, int first_row, int first_column)
-      : g_(g),
-        row_(threadIdx.x / kAcross),
-        column_(threadIdx.x % kAcross * kChunk),
-        rows_left_(first_column + column_ < g.columns ? g.rows - first_row - row_ : 0),
-        channel_(first_column + column_),
-        position_(int64_t{first_row + row_} * g.columns + channel_) {}
-
-  // Early, so that the reads are over by the time that they are needed.
-  __device__ void fetch_terms() {
-    if (g_.epilogue.bias != nullptr && rows_left_ > 0)
-      bias_ = load_stored<__half, kChunk>(g_.epilogue.bias, channel_);
+  __device__ Results(const Gemm& g, int first_column)
+      : g_(g), column_(first_column + threadIdx.x % 4 * kChunk) {
     GRAVEN_UNROLL
-    for (int pass = 0; pass < kPasses; ++pass) {
-      if (g_.epilogue.z != nullptr && is_own(pass))
-        z_[pass] = load_stored<__half, kChunk>(g_.epilogue.z, position(pass));
+    for (int across = 0; across < kAcross; ++across) {
+      const bool has_bias =
+          g.epilogue.bias != nullptr && blockIdx.z == 0 && column_ + across * 32 < g.columns;
+      bias_[across] = has_bias ? load_stored<__half, kChunk>(g.epilogue.bias, column_ + across * 32)
+                               : Vector<__half, kChunk>{};
     }
   }
 
-  __device__ void write(const float (&sums)[T::kColumns / 2], float* shared) const {
-    float* own =
-        shared + (threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4) * T::kSumStride + threadIdx.x % 4 * 2;
-    __syncthreads();
+  // The sums start as the bias, and z is read while the tensor cores work if there are registers for it.
+  __device__ void start(int first_row) {
+    row_ = first_row + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
     GRAVEN_UNROLL
-    for (int i = 0; i < T::kColumns / 2; i += 2)
-      *reinterpret_cast<float2*>(own + i % 4 * 4 * T::kSumStride + i / 4 * 8) = {sums[i], sums[i + 1]};
-    gridDim.z > 1 ? synchronize_cluster() : __syncthreads();
-    const auto bias = widen(bias_);
-    GRAVEN_UNROLL
-    for (int pass = 0; pass < kPasses; ++pass) {
-      if (!is_own(pass)) continue;
-      const auto* part = reinterpret_cast<const Vector<float, kChunk>*>(
-          shared + (row_ + pass * kDown) * T::kSumStride + column_);
-      auto total = bias;
-      if (gridDim.z == 1) {
-        total += *part;
-      } else {
-#pragma unroll 4
-        for (int block = 0; block < gridDim.z; ++block) total += *in_block(part, block);
-      }
-      if (g_.epilogue.z != nullptr) total += widen(z_[pass]);
-      store<__half>(g_.y, position(pass), activate<__half>(g_.epilogue.activation, total));
+    for (int i = 0; i < kChunks * kChunk; ++i)
+      sum(i / kChunk, i % kChunk) = bias_[i / kChunk % kAcross][i % kChunk];
+    if (kChunks <= kBatch && g_.epilogue.z != nullptr) read_z(0);
+  }
+
+  __device__ void add(uint32_t windows, uint32_t filters) { add_products(sums_, windows, filters); }
+
+  // Each warp's rows go to one block of the cluster, which adds them up. False for the warps that gave theirs
+  // away.
+  __device__ bool join(float4* partials) {
+    constexpr int kQuads = T::kColumns / 8;
+    const int warp = threadIdx.x / 32, owner = warp & (gridDim.z - 1);
+    float4* own = partials + (gridDim.z == 2 ? warp & 2 : 0) * kQuads * 32 + threadIdx.x % 32;
+    await_cluster();
+    if (owner != blockIdx.z) {
+      float4* theirs = in_block(own, owner) + blockIdx.z * kQuads * 32;
+      GRAVEN_UNROLL
+      for (int i = 0; i < kQuads; ++i)
+        theirs[i * 32] = {sums_[0][4 * i], sums_[0][4 * i + 1], sums_[0][4 * i + 2], sums_[0][4 * i + 3]};
     }
-    if (gridDim.z > 1) synchronize_cluster();
+    arrive_in_cluster();
+    await_cluster();
+    if (owner != blockIdx.z) return false;
+    for (int block = 0; block < gridDim.z; ++block) {
+      if (block == owner) continue;
+      GRAVEN_UNROLL
+      for (int i = 0; i < kQuads; ++i) {
+        const float4 part = own[(block * kQuads + i) * 32];
+        sums_[0][4 * i] += part.x, sums_[0][4 * i + 1] += part.y, sums_[0][4 * i + 2] += part.z,
+            sums_[0][4 * i + 3] += part.w;
+      }
+    }
+    return true;
+  }
+
+  __device__ void finish() {
+    if (g_.epilogue.z != nullptr) {
+      GRAVEN_UNROLL
+      for (int first = 0; first < kChunks; first += kBatch) {
+        if (kChunks > kBatch) read_z(first);
+        GRAVEN_UNROLL
+        for (int i = 0; i < min(kBatch, kChunks) * kChunk; ++i)
+          sum(first + i / kChunk, i % kChunk) += static_cast<float>(z_[i / kChunk][i % kChunk]);
+      }
+    }
+    with_activation<__half>(g_.epilogue.activation, [&](auto activate) {
+      GRAVEN_UNROLL
+      for (int chunk = 0; chunk < kChunks; ++chunk) {
+        if (exists(chunk))
+          store<__half>(g_.y, position(chunk),
+                        generate<kChunk>([&](int i) { return activate(sum(chunk, i)); }));
+      }
+    });
   }
 
  private:
-  static constexpr int kAcross = T::kColumns / kChunk, kDown = T::kThreads / kAcross,
-                       kPasses = T::kRows / kDown;
+  static constexpr int kAcross = T::kColumns / 32, kChunks = T::kRows / 32 * kAcross, kBatch = 4;
 
-  // The blocks of a split tile take turns, a warp's rows at a time. Their count is a power of two.
-  __device__ bool is_own(int pass) const {
-    return pass * kDown < rows_left_ &&
-           ((pass * T::kThreads + threadIdx.x) / 32 & (gridDim.z - 1)) == blockIdx.z;
+  __device__ static int down(int chunk) { return chunk / kAcross / 2 * 64 + chunk / kAcross % 2 * 8; }
+  __device__ bool exists(int chunk) const {
+    return row_ + down(chunk) < g_.rows && column_ + chunk % kAcross * 32 < g_.columns;
   }
-  __device__ int64_t position(int pass) const { return position_ + pass * kDown * g_.columns; }
+  __device__ int64_t position(int chunk) const {
+    return int64_t{row_ + down(chunk)} * g_.columns + column_ + chunk % kAcross * 32;
+  }
+  __device__ float& sum(int chunk, int lane) {
+    return sums_[chunk / kAcross / 2]
+                [chunk % kAcross * 16 + lane / 2 * 4 + chunk / kAcross % 2 * 2 + lane % 2];
+  }
+  __device__ void read_z(int first) {
+    GRAVEN_UNROLL
+    for (int i = 0; i < min(kBatch, kChunks); ++i) {
+      if (exists(first + i)) z_[i] = load_stored<__half, kChunk>(g_.epilogue.z, position(first + i));
+    }
+  }
 
   const Gemm& g_;
-  int row_, column_, rows_left_, channel_;
-  int64_t position_;
-  Vector<__half, kChunk> bias_{}, z_[kPasses];
+  int column_, row_;
+  Vector<__half, kChunk> bias_[kAcross], z_[kBatch];
+  float sums_[T::kRows / 64][T::kColumns / 2];
 };
+
+template <class T>
+__device__ void multiply_stages(const Gemm& g, Walk<T> walk, float4* partials) {
+  await_inputs();
+  Results<T> results(g, walk.first_column);
+  for (int row = walk.first_row; row < g.rows; row += g.rows_per_round) {
+    results.start(row);
+    for (int step = 0; step < walk.steps; ++step, walk.advance()) {
+      walk.full(walk.stage).await(walk.lap & 1);
+      results.add(walk.windows(walk.stage), walk.filters(walk.stage));
+      if (threadIdx.x % 32 == 0) walk.empty(walk.stage).arrive();
+    }
+    if (T::kMaySplit && gridDim.z > 1 && !results.join(partials)) return;
+    results.finish();
+  }
+}
 
 #endif
 
+constexpr int kBarrierBytes = 2 * kMaxStages * Barrier::kBytes;
+
 template <class T>
-__global__ void __launch_bounds__(T::kThreads, 2) implicit_gemm_kernel(const __grid_constant__ Gemm g) {
+__global__ void __launch_bounds__(kThreads, T::kResidents)
+    implicit_gemm_kernel(const __grid_constant__ Gemm g) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  extern __shared__ char unaligned[];
-  char* shared = unaligned + (-shared_address(unaligned) & (T::kAlignment - 1));
-  const uint32_t stages = shared_address(shared);
-  int row_tile = blockIdx.x;
-  const int first_column = g.column_tiles.take(row_tile) * T::kColumns, first_row = row_tile * T::kRows;
-  const int steps = g.steps_per_split;
-  const Loader<T> loader(g, stages, first_row, first_column);
-  Finisher<T> finisher(g, first_row, first_column);
-  constexpr int kAhead = T::kStages - 1;
-  constexpr bool kHasSpareRegisters = T::kColumns < 128;
-
-  for (int step = 0; step < min(steps, kAhead); ++step) loader.load_filters(step, step);
-  await_inputs();
-#pragma unroll 1
-  for (int step = 0; step < kAhead; ++step) {
-    if (step < steps) loader.load_windows(step, step);
-    commit_copies();
+  extern __shared__ __align__(kSwizzleRows * kRowBytes) char shared[];
+  const Walk<T> walk(g, shared_address(shared));
+  if (const int lane = threadIdx.x - kMultipliers; lane >= 0 && lane < kMaxStages) {
+    if (lane == 0) prefetch(g.x);
+    walk.full(lane).reset(1);
+    walk.empty(lane).reset(kWarps);
+    publish_barriers();
   }
-  if (kHasSpareRegisters) finisher.fetch_terms();
-
-  float sums[T::kColumns / 2] = {};
-  for (int step = 0, stage = 0, free_stage = kAhead; step < steps; ++step) {
-    await_copies<kAhead - 1>();
-    publish_tiles();
-    __syncthreads();
-    const uint32_t tiles = stages + stage * T::kStageBytes;
-    start_products(sums, tiles + threadIdx.x / 128 * 64 * kRowBytes, tiles + T::kRows * kRowBytes);
-    if (step + kAhead < steps) {
-      loader.load_filters(step + kAhead, free_stage);
-      loader.load_windows(step + kAhead, free_stage);
-    }
-    commit_copies();
-    await_products(sums);
-    free_stage = stage;
-    stage = stage == kAhead ? 0 : stage + 1;
-  }
-  if (!kHasSpareRegisters) finisher.fetch_terms();
-  finisher.write(sums, reinterpret_cast<float*>(shared));
+  __syncthreads();
+  // A block's shared memory may be written by the others only once it has started.
+  if (gridDim.z > 1) arrive_in_cluster();
+  if (threadIdx.x < kMultipliers)
+    return multiply_stages(g, walk,
+                           reinterpret_cast<float4*>(shared + g.stages * T::kStageBytes + kBarrierBytes));
+  if (threadIdx.x == kMultipliers) fill_stages(g, walk);
+  __syncwarp();
+  if (gridDim.z == 1) return;
+  await_cluster();
+  arrive_in_cluster();
+  await_cluster();
 #endif
 }
 
 Axis axis_of(const WindowAxis& axis) {
-  return {static_cast<int>(axis.in), static_cast<int>(axis.stride), static_cast<int>(axis.dilation),
-          static_cast<int>(axis.pad_begin)};
+  return {static_cast<int>(axis.stride), static_cast<int>(axis.dilation), static_cast<int>(axis.pad_begin)};
 }
 
 template <class T>
-void launch_tiles(const Queue& queue, const Convolution& c, unsigned splits) {
-  const WindowGeometry& g = c.geometry;
-  const int rows = g.batch * g.out_cells(), depth = g.taps() * g.in_channels;
-  const unsigned column_tiles = blocks_for(g.out_channels, T::kColumns);
-  const int steps = blocks_for(depth, kGemmDepthStep * splits);
-  const Gemm gemm{Divisor(column_tiles),
+void launch_tiles(const Queue& queue, const ImplicitGemm& p) {
+  const WindowGeometry& g = p.geometry;
+  const int rows = g.batch * g.out_cells(), columns = g.out_channels, splits = p.tiling.splits;
+  const int strips = blocks_for(columns, T::kColumns), tiles_down = blocks_for(rows, T::kRows);
+  const int steps_per_tap = blocks_for(g.in_channels, kGemmDepthStep), steps = steps_per_tap * g.taps();
+  const int steps_per_split = blocks_for(steps, splits);
+  const int most_down = std::max(1, queue.hardware.multiprocessors * T::kResidents / strips);
+  const int rounds = splits > 1 ? 1 : blocks_for(tiles_down, most_down),
+            blocks_down = blocks_for(tiles_down, rounds);
+
+  // Even a lone block leaves half of the memory to the next kernel, which can then start early.
+  const int residents = std::clamp<int>(
+      blocks_for(blocks_down * strips * splits, queue.hardware.multiprocessors), 2, T::kResidents);
+  const int other_bytes =
+      kBarrierBytes + (splits > 1 ? std::max(splits, kWarps) * 16 * T::kColumns * sizeof(float) : 0);
+  const int room = (queue.hardware.shared_bytes / residents - 1024 - other_bytes) / T::kStageBytes;
+  int stages = std::min({std::max(room, 2), kMaxStages, steps_per_split * rounds});
+  if (stages > steps_per_split) stages -= stages % steps_per_split;
+
+  const Gemm gemm{p.x,
+                  Divisor(strips),
                   Divisor(g.width.out),
                   Divisor(g.height.out),
-                  Divisor(g.in_channels / kChunk),
+                  Divisor(steps_per_tap),
                   Divisor(g.width.taps),
                   axis_of(g.height),
                   axis_of(g.width),
                   rows,
-                  static_cast<int>(g.out_channels),
-                  depth,
-                  static_cast<int>(g.in_channels),
+                  columns,
+                  blocks_down * T::kRows,
+                  static_cast<int>(blocks_for(columns, kMaxGemmColumns) * kMaxGemmColumns * kRowBytes),
                   steps,
-                  g.taps() > 1,
-                  c.epilogue,
-                  static_cast<const __half*>(c.x),
-                  static_cast<const __half*>(c.w),
-                  static_cast<__half*>(c.y)};
-  const dim3 blocks(blocks_for(rows, T::kRows) * column_tiles, 1, splits);
-  launch(queue, implicit_gemm_kernel<T>, {blocks, T::kThreads, T::shared_bytes(steps), splits}, gemm);
+                  steps_per_split,
+                  stages,
+                  p.is_pointwise,
+                  p.epilogue,
+                  static_cast<const char*>(p.w),
+                  static_cast<__half*>(p.y)};
+  const dim3 blocks(blocks_down * strips, 1, splits);
+  launch(queue, implicit_gemm_kernel<T>, {blocks, kThreads, stages * T::kStageBytes + other_bytes, blocks.z},
+         gemm);
 }
 
 template <int kRows>
-void choose_columns(const Queue& queue, const Convolution& c, const GemmTiling& tiling) {
-  if (tiling.columns == 32) return launch_tiles<Tile<kRows, 32>>(queue, c, tiling.splits);
-  if (tiling.columns == 64) return launch_tiles<Tile<kRows, 64>>(queue, c, tiling.splits);
-  launch_tiles<Tile<kRows, 128>>(queue, c, tiling.splits);
+void choose_columns(const Queue& queue, const ImplicitGemm& gemm) {
+  if (gemm.tiling.columns == 32) return launch_tiles<Tile<kRows, 32>>(queue, gemm);
+  if (gemm.tiling.columns == 64) return launch_tiles<Tile<kRows, 64>>(queue, gemm);
+  launch_tiles<Tile<kRows, 128>>(queue, gemm);
 }
 
 }  // namespace
 
-void run_implicit_gemm(const Queue& queue, const Convolution& c, const GemmTiling& tiling) {
-  (tiling.rows == 64 ? choose_columns<64> : choose_columns<128>)(queue, c, tiling);
-}
-
-void run(const Queue& queue, const ChannelPadding& p) {
-  const Divisor quads_per_cell(p.to_channels / 4), width(p.to_width);
-  for_each(queue, p.rows * p.to_width * p.to_channels / 4, [=] __device__(int64_t index) {
-    int row = static_cast<int>(index);
-    const int channel = quads_per_cell.take(row) * 4, cell = width.take(row) - p.left;
-    const int64_t start = (int64_t{row} * p.from_width + cell) * p.from_channels + channel;
-    store<__half>(p.to, index * 4, generate<4>([&](int i) {
-                    const bool present = cell >= 0 && cell < p.from_width && channel + i < p.from_channels;
-                    return present ? load<__half>(p.from, start + i) : 0.F;
-                  }));
-  });
+void run(const Queue& queue, const ImplicitGemm& gemm) {
+  (gemm.tiling.rows == 64 ? choose_columns<64> : choose_columns<128>)(queue, gemm);
 }
 
 }  // namespace graven::dnn::cuda

@@ -1,31 +1,50 @@
 #pragma once
 
-#include "dnn/cuda/kernels/convolution.h"
+#include <cuda.h>
+
+#include "dnn/cuda/kernels/epilogue.h"
+#include "dnn/math/window.h"
 
 namespace graven::dnn::cuda {
 
-inline constexpr int kGemmDepthStep = 64, kMaxGemmSplits = 8;
+inline constexpr int kGemmDepthStep = 64, kMaxGemmColumns = 128, kMaxGemmSplits = 8;
 
-// A block computes `rows` output cells of `columns` channels. `splits` blocks share the depth of one tile.
+// A block computes `rows` output cells of `columns` channels at a time.
 struct GemmTiling {
   int rows, columns;  // 64 or 128; 32, 64 or 128.
-  int splits = 1;
+  int splits = 1;     // So many blocks share the depth of a tile. Only for 64 rows of up to 64 columns.
 };
 
-// A float16, 2-D, NHWC convolution without groups as a matrix product on Hopper's tensor cores. Both channel
-// counts are multiples of 8, w is a constant, and each tensor has fewer than 2^31 elements.
-void run_implicit_gemm(const Queue& queue, const Convolution& convolution, const GemmTiling& tiling);
-
-// Copies rows of cells to rows whose cells have a multiple of 8 channels, zeros filling the rest.
-struct ChannelPadding {
-  int64_t rows;
-  int from_width, from_channels;
-  int to_width, to_channels;  // If the channels are 4, two cells make up one of the convolution's.
-  int left;                   // Cells of zeros in front of each row.
-  const void* from;
-  void* to;
+// A float16, 2-D, NHWC convolution without groups as a matrix product on Hopper's tensor cores. A step of its
+// depth is up to 64 channels of one tap. The output channels are a multiple of 8.
+struct ImplicitGemm {
+  CUtensorMap x;  // Rows of cells if `is_pointwise`, else windows; either way a tile's rows of one step.
+  bool is_pointwise;
+  WindowGeometry geometry;
+  GemmTiling tiling;
+  Epilogue epilogue;
+  const void* w;  // For each step, the filters, padded to a multiple of kMaxGemmColumns; see packed_position.
+  void* y;
 };
 
-void run(const Queue& queue, const ChannelPadding& padding);
+// Where a weight lies among the filters of its step. Rows are swizzled as in shared memory, and so ordered
+// that the columns which the tensor cores leave with one thread are 8 neighbouring channels.
+constexpr int64_t packed_position(int64_t filter, int64_t depth) {
+  const int64_t row = filter / 32 * 32 + filter % 8 / 2 * 8 + filter % 32 / 8 * 2 + filter % 2;
+  return row * kGemmDepthStep + (depth ^ row % 8 * 8);
+}
+
+void run(const Queue& queue, const ImplicitGemm& gemm);
+
+// Makes one cell of each block of cells that a stride spans, padding included, and fills its channels up with
+// zeros.
+struct SpaceToDepth {
+  WindowGeometry from;  // The convolution as it is given.
+  int height, width, channels;
+  const void* x;
+  void* y;
+};
+
+void run(const Queue& queue, const SpaceToDepth& repack);
 
 }  // namespace graven::dnn::cuda

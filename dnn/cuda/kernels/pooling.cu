@@ -1,3 +1,4 @@
+#include "dnn/cuda/kernels/divisor.cuh"
 #include "dnn/cuda/kernels/launch.cuh"
 #include "dnn/cuda/kernels/pooling.h"
 #include "dnn/cuda/kernels/values.cuh"
@@ -53,9 +54,45 @@ void pool(const Queue& queue, const Pooling& p) {
   });
 }
 
+// The usual maximum of a network. A tap in the padding reads the nearest cell instead, which is in the window
+// too.
+template <int kTaps>
+void pool_halves(const Queue& queue, const Pooling& p) {
+  constexpr int kPairs = kLanes<__half2>;
+  const WindowGeometry& all = p.geometry;
+  const Divisor chunks(all.in_channels / kLanes<__half>), across(all.width.out), down(all.height.out);
+  for_each(queue, all.batch * all.out_cells() * chunks.value, [=] __device__(int64_t index) {
+    const WindowGeometry& g = p.geometry;
+    const int height = g.height.in, width = g.width.in;
+    int n = static_cast<int>(index);
+    const int chunk = chunks.take(n), left = g.width.source(across.take(n), 0),
+              top = g.height.source(down.take(n), 0);
+    auto largest = splat<kPairs>(__float2half2_rn(-INFINITY));
+    GRAVEN_UNROLL
+    for (int tap = 0; tap < kTaps * kTaps; ++tap) {
+      const int row = std::clamp(top + tap / kTaps, 0, height - 1),
+                column = std::clamp(left + tap % kTaps, 0, width - 1);
+      const auto value = load_stored<__half2, kPairs>(
+          p.x, (((n * height + row) * width + column) * chunks.value + chunk) * kPairs);
+      largest = generate<kPairs>([&](int i) { return __hmax2_nan(largest[i], value[i]); });
+    }
+    static_cast<uint4*>(p.y)[index] = reinterpret_cast<const uint4&>(largest);
+  });
+}
+
+bool has_usual_window(const Pooling& p, int64_t taps) {
+  const WindowGeometry& g = p.geometry;
+  const auto fits = [&](const WindowAxis& axis) { return axis.taps == taps && axis.dilation == 1; };
+  return p.dtype == DType::Float16 && p.mode == PoolingMode::Max && !p.is_adaptive && g.channels_last &&
+         g.in_channels % kLanes<__half> == 0 && g.depth.in == 1 && g.depth.out == 1 && fits(g.height) &&
+         fits(g.width) && g.batch * std::max(g.in_cells(), g.out_cells()) * g.in_channels <= INT32_MAX;
+}
+
 }  // namespace
 
 void run(const Queue& queue, const Pooling& p) {
+  if (has_usual_window(p, 2)) return pool_halves<2>(queue, p);
+  if (has_usual_window(p, 3)) return pool_halves<3>(queue, p);
   visit_any_lanes(p.dtype, p.geometry.channels_last ? p.geometry.in_channels : 1,
                   [&]<class T, int N>(T, Lanes<N>) { pool<T, N>(queue, p); });
 }

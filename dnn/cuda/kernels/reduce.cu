@@ -41,8 +41,17 @@ __device__ Vector<W, N> reduce_range(const Team& team, ReduceMode mode, W identi
   Vector<W, N> total = splat<N>(identity);
   const Combine<W> combine{mode};
   if (std::is_floating_point_v<W> && (mode == ReduceMode::Sum || mode == ReduceMode::Mean)) {
-#pragma unroll 4
-    for (int64_t i = begin + team.member; i < end; i += team.size) total += value_at(i);
+    // Several reads at once, none of which waits for a test of the bound.
+    constexpr int kBatch = 4;
+#pragma unroll 1
+    for (int64_t i = begin + team.member; i < end; i += kBatch * team.size) {
+      const auto values =
+          generate<kBatch>([&](int turn) { return value_at(min(i + turn * team.size, end - 1)); });
+      GRAVEN_UNROLL
+      for (int turn = 0; turn < kBatch; ++turn) {
+        if (i + turn * team.size < end) total += values[turn];
+      }
+    }
     return team.combine(total, Plus{});
   }
 #pragma unroll 1

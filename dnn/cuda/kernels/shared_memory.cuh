@@ -9,15 +9,10 @@ __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-// Starts copying 16 bytes, or zeros if `present` is false. With kReused they also stay in the L1 cache.
-template <bool kReused = false>
+// Starts copying 16 bytes, or zeros if `present` is false.
 __device__ __forceinline__ void copy_async(uint32_t to, const void* from, bool present) {
-  const int bytes = present ? 16 : 0;
-  if constexpr (kReused) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
-  } else {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
-  }
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(present ? 16 : 0)
+               : "memory");
 }
 
 __device__ __forceinline__ void commit_copies() {

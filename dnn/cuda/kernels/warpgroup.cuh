@@ -8,10 +8,6 @@ namespace graven::dnn::cuda {
 
 inline constexpr int kRowBytes = 128, kSwizzleRows = 8;
 
-__device__ __forceinline__ uint32_t swizzled(int row, int chunk) {
-  return row * kRowBytes + (chunk ^ row % kSwizzleRows) * 16;
-}
-
 // The address, the distance between groups of 8 rows, and the kind of swizzle.
 __device__ __forceinline__ uint64_t tile_descriptor(uint32_t address) {
   return (address & 0x3ffff) >> 4 | uint64_t{1} << 16 | uint64_t{kSwizzleRows * kRowBytes >> 4} << 32 |
@@ -54,35 +50,39 @@ __device__ __forceinline__ void multiply_tiles(float (&sums)[64], uint64_t a, ui
 
 #undef GRAVEN_SUMS
 
-// Makes this thread's writes to shared memory visible to the tensor cores.
-__device__ __forceinline__ void publish_tiles() {
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-}
-
-template <int N>
-__device__ __forceinline__ void start_products(float (&sums)[N], uint32_t a, uint32_t b) {
+// Adds the products of 64 steps of depth, for each of the tiles that follow each other from `a` on.
+template <int kTiles, int N>
+__device__ __forceinline__ void add_products(float (&sums)[kTiles][N], uint32_t a, uint32_t b) {
+  const uint64_t rows = tile_descriptor(a), columns = tile_descriptor(b);
+  // These keep the compiler from touching a sum while the tensor cores own it.
+  const auto pin_sums = [&] {
+#pragma unroll
+    for (int i = 0; i < kTiles * N; ++i) asm volatile("" : "+f"(sums[i / N][i % N])::"memory");
+  };
+  pin_sums();
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
-  for (int offset = 0; offset < kRowBytes; offset += 32)
-    multiply_tiles(sums, tile_descriptor(a + offset), tile_descriptor(b + offset));
-  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-}
-
-template <int N>
-__device__ __forceinline__ void await_products(float (&sums)[N]) {
-  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-  // Keeps the compiler from reading a sum any earlier.
+  for (int chunk = 0; chunk < kRowBytes / 16; chunk += 2) {
 #pragma unroll
-  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+    for (int tile = 0; tile < kTiles; ++tile)
+      multiply_tiles(sums[tile], rows + tile * 64 * kRowBytes / 16 + chunk, columns + chunk);
+  }
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+  pin_sums();
 }
 
-__device__ __forceinline__ void synchronize_cluster() {
-  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+__device__ __forceinline__ void arrive_in_cluster() {
+  asm volatile("barrier.cluster.arrive;" ::: "memory");
+}
+
+__device__ __forceinline__ void await_cluster() {
+  asm volatile("barrier.cluster.wait;" ::: "memory");
 }
 
 // The same place in the shared memory of another block of the cluster.
 template <class T>
-__device__ __forceinline__ const T* in_block(const T* own, int block) {
+__device__ __forceinline__ T* in_block(T* own, int block) {
   asm("mapa.u64 %0, %0, %1;" : "+l"(own) : "r"(block));
   return own;
 }

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <cstdint>
+
+// Hopper's copy engine, and the barriers in shared memory that its copies report to. Addresses in shared
+// memory are 32-bit.
+namespace graven::dnn::cuda {
+
+struct Barrier {
+  static constexpr int kBytes = 8;
+
+  uint32_t address;
+
+  __device__ void reset(int arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+  }
+  __device__ void arrive() const {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+  }
+  // The phase then also waits for that many bytes.
+  __device__ void arrive_expecting(int bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
+                 : "memory");
+  }
+  __device__ void await(int parity) const {
+    for (int passed = 0; passed == 0;) {
+      asm volatile(
+          "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }"
+          : "=r"(passed)
+          : "r"(address), "r"(parity)
+          : "memory");
+    }
+  }
+};
+
+__device__ __forceinline__ void publish_barriers() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+__device__ __forceinline__ void prefetch(const CUtensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+__device__ __forceinline__ void copy_bytes(uint32_t to, const void* from, int bytes, Barrier done) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+      "l"(from), "r"(bytes), "r"(done.address)
+      : "memory");
+}
+
+__device__ __forceinline__ void copy_rows(uint32_t to, const CUtensorMap& map, int column, int row,
+                                          Barrier done) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], "
+      "[%4];" ::"r"(to),
+      "l"(&map), "r"(column), "r"(row), "r"(done.address)
+      : "memory");
+}
+
+// One tap of a run of windows, the first of which has its corner at (n, top, left).
+__device__ __forceinline__ void copy_tap(uint32_t to, const CUtensorMap& map, int channel, int left, int top,
+                                         int n, uint16_t right, uint16_t down, Barrier done) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(to),
+      "l"(&map), "r"(channel), "r"(left), "r"(top), "r"(n), "r"(done.address), "h"(right), "h"(down)
+      : "memory");
+}
+
+}  // namespace graven::dnn::cuda

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cuda.h>
+
+#include "dnn/math/window.h"
+
+// How the copy engine finds a tile of a float16 NHWC image: `rows` cells of 64 channels, with zeros beyond
+// the image.
+namespace graven::dnn::cuda {
+
+// The cells in order.
+CUtensorMap map_rows(const void* x, int64_t cells, int64_t channels, int rows);
+
+// One tap of successive windows. The cells of a row of x are `cell_stride` elements apart, and so may
+// overlap.
+bool can_map_windows(const WindowGeometry& geometry);
+CUtensorMap map_windows(const void* x, const WindowGeometry& geometry, int64_t cell_stride,
+                        int64_t row_stride, int rows);
+
+}  // namespace graven::dnn::cuda
