@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dnn/algorithm.h"
+#include "dnn/device.h"
 
 namespace graven::dnn::cuda {
 
@@ -18,6 +18,16 @@ Algorithms layout_algorithms();
 Algorithms normalization_algorithms();
 Algorithms portable_algorithms();
 Algorithms reduction_algorithms();
+
+// A mean over the image and two 1x1 convolutions.
+Fusion fuse_squeeze_excite(std::span<const Problem> chain);
+// A Cast to float16, a Transpose to NHWC and a convolution of few channels.
+Fusion fuse_stem(std::span<const Problem> chain);
+
+// The call as a later member of a fused chain sees it.
+inline Call from_input(const Call& call, size_t first) {
+  return {call.inputs + first, call.outputs, call.workspace, call.stream};
+}
 
 // The rows once for each operator.
 Algorithms for_operators(std::initializer_list<std::string_view> operators, const Algorithms& rows);

@@ -44,7 +44,10 @@ cudaDataType_t type_of(DType dtype) {
 class CublasProduct final : public Kernel {
  public:
   CublasProduct(const Problem& problem, const MatMulGeometry& g)
-      : device_(device_of(problem)), dtype_(problem.outputs[0].dtype), plan_(problem) {
+      : device_(device_of(problem)),
+        dtype_(problem.outputs[0].dtype),
+        plan_(problem),
+        is_convolution_(problem.op != "MatMul") {
     const bool is_double = dtype_ == DType::Float64;
     const bool in_tf32 = dtype_ == DType::Float32 && device_.allows_tf32();
     product_ = make(cublasLtMatmulDescDestroy, cublasLtMatmulDescCreate,
@@ -97,6 +100,10 @@ class CublasProduct final : public Kernel {
   int64_t workspace_bytes() const override {
     return chosen_.workspaceSize == 0 ? 0 : static_cast<int64_t>(chosen_.workspaceSize) + kWorkspaceAlignment;
   }
+  // cuDNN fuses a convolution's ReLU.
+  bool recommended() const override {
+    return !is_convolution_ || plan_.activation().kind != schema::ActivationKind::Relu;
+  }
   bool may_overwrite(size_t input) const override { return input == 3; }
 
   void run(const Call& call) override {
@@ -143,7 +150,7 @@ class CublasProduct final : public Kernel {
   const CudaDevice& device_;
   DType dtype_;
   EpiloguePlan plan_;
-  bool fuses_bias_ = false, fuses_activation_ = false;
+  bool is_convolution_, fuses_bias_ = false, fuses_activation_ = false;
   int64_t alignment_ = kVectorBytes;
   std::shared_ptr<cublasLtMatmulDescOpaque_t> product_;
   Layout a_, b_, y_;

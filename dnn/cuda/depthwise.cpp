@@ -8,8 +8,8 @@ namespace {
 
 DepthwiseTile tile_by_rule(const Problem& problem) {
   const int64_t outputs = problem.outputs[0].count() / device_of(problem).hardware().multiprocessors;
-  if (outputs < 2000) return DepthwiseTile::Small;
-  return outputs < 16000 || problem.outputs[0].dtype != DType::Float16 ? DepthwiseTile::Medium
+  if (outputs < 1000) return DepthwiseTile::Small;
+  return outputs < 10000 || problem.outputs[0].dtype != DType::Float16 ? DepthwiseTile::Medium
                                                                        : DepthwiseTile::Large;
 }
 

@@ -80,6 +80,11 @@ std::unique_ptr<Stream> CudaDevice::make_stream() const {
   return std::make_unique<CudaStream>(ordinal_, hardware_);
 }
 
+Fusion CudaDevice::fuse(std::span<const Problem> chain) const {
+  Fusion stem = fuse_stem(chain);
+  return stem.kernel ? std::move(stem) : fuse_squeeze_excite(chain);
+}
+
 const Algorithms& CudaDevice::algorithms() const {
   return cuda::algorithms();
 }

@@ -19,6 +19,7 @@ class CudaDevice final : public Device {
   Buffer allocate(int64_t bytes) const override;
   std::unique_ptr<Stream> make_stream() const override;
   const Algorithms& algorithms() const override;
+  Fusion fuse(std::span<const Problem> chain) const override;
 
   int ordinal() const { return ordinal_; }
   bool allows_tf32() const { return tf32_; }

@@ -8,6 +8,7 @@
 #include "dnn/cuda/linear.h"
 #include "dnn/cuda/stream.h"
 #include "dnn/cuda/tensor_map.h"
+#include "schema/tensor.h"
 
 namespace graven::dnn::cuda {
 namespace {
@@ -94,24 +95,32 @@ int most_splits(const Lowered& p, int rows, int columns, const Hardware& hardwar
   return static_cast<int>(std::bit_floor<uint64_t>(std::max<int64_t>(most, 1)));
 }
 
-// The largest tile that still fills the chip.
-GemmTiling tiling_by_rule(const Lowered& p, const Hardware& hardware) {
-  const auto wastes_little = [&](int columns) {
-    return round_up(p.given.out_channels, columns) * 3 <= p.given.out_channels * 4;
-  };
-  for (const GemmTiling tiling : {GemmTiling{128, 128}, {128, 64}, {64, 64}, {128, 32}}) {
-    if (wastes_little(tiling.columns) && p.tiles(tiling.rows, tiling.columns) >= hardware.multiprocessors)
-      return tiling;
+// Small tiles while they do not fill the chip; beyond that, wider ones for deeper products.
+GemmTiling tiling_by_rule(const Lowered& p, const EpiloguePlan& plan, const Hardware& hardware) {
+  const int64_t columns = p.given.out_channels;
+  const int64_t waves = p.tiles(64, 64) / hardware.multiprocessors;
+  if (waves == 0 && p.tiles(64, 32) <= hardware.multiprocessors * 5 / 4) {
+    if (p.steps() < 8) return {64, 32};
+    const int splits = most_splits(p, 64, 32, hardware);
+    return splits < 4 && p.steps() >= 16 ? GemmTiling{64, 64, most_splits(p, 64, 64, hardware)}
+                                         : GemmTiling{64, 32, splits};
   }
-  return {64, 32, p.steps() >= 12 ? most_splits(p, 64, 32, hardware) : 1};
+  if (columns <= 32) return {waves < 2 ? 64 : 128, 32};
+  if (waves < 2 || plan.has_z()) return {64, 64};
+  if (waves >= 16 && p.steps() >= 8 && columns >= 1024) return {128, 128};
+  const bool fills_wide = round_up(columns, 128) == round_up(columns, 64);
+  return fills_wide && (p.steps() >= 4 || columns < 128) ? GemmTiling{64, 128} : GemmTiling{128, 64};
 }
 
-// The libraries' kernels are the better ones once arithmetic is the limit.
+// The libraries' kernels are the better ones for deep, wide products whose epilogue they fuse.
 bool leaves_to_libraries(const Lowered& p, const EpiloguePlan& plan, const Hardware& hardware) {
   const auto kind = plan.activation().kind;
-  const bool is_fused_there =
-      kind == schema::ActivationKind::Identity || kind == schema::ActivationKind::Relu;
-  return is_fused_there && !p.repack && p.steps() >= 8 && p.tiles(128, 128) >= hardware.multiprocessors / 2;
+  const bool is_linear = kind == schema::ActivationKind::Identity;
+  if (p.repack || p.given.out_channels < 256 || (!is_linear && kind != schema::ActivationKind::Relu))
+    return false;
+  if (is_linear && p.is_pointwise() && p.steps() >= 12 && p.tiles(64, 32) >= hardware.multiprocessors / 2)
+    return true;
+  return p.steps() >= (plan.has_z() ? 8 : 4) && p.tiles(128, 128) >= hardware.multiprocessors / 2;
 }
 
 class GemmKernel final : public Kernel {
@@ -128,7 +137,9 @@ class GemmKernel final : public Kernel {
     return lowered_.repack ? lowered_.image_count() * kHalfBytes : 0;
   }
   bool recommended() const override { return recommended_; }
-  bool may_overwrite(size_t input) const override { return input == 3 && plan_.is_per_channel(); }
+  bool may_overwrite(size_t input) const override {
+    return input == first_input_ + 3 && plan_.is_per_channel();
+  }
 
   void prepare(Weights& weights, Stream& /*stream*/) override {
     const WindowGeometry& g = lowered_.given;
@@ -136,16 +147,18 @@ class GemmKernel final : public Kernel {
     const std::string layout =
         fmt::format("gemm steps from {} in blocks of {}x{}", filter_strides_.row,
                     lowered_.repack ? g.height.stride : 0, lowered_.repack ? g.width.stride : 0);
-    filter_ = weights.pack(
-        1, layout, lowered_.steps() * step_size * kHalfBytes, [&](const void* source, void* packed) {
-          std::fill_n(static_cast<Half*>(packed), lowered_.steps() * step_size, Half());
-          for (int64_t tap = 0; tap < g.taps(); ++tap)
-            pack_tap(tap, step_size, static_cast<const Half*>(source), static_cast<Half*>(packed));
-        });
+    filter_ = weights.pack(first_input_ + 1, layout, lowered_.steps() * step_size * kHalfBytes,
+                           [&](const void* source, void* packed) {
+                             std::fill_n(static_cast<Half*>(packed), lowered_.steps() * step_size, Half());
+                             for (int64_t tap = 0; tap < g.taps(); ++tap)
+                               pack_tap(tap, step_size, static_cast<const Half*>(source),
+                                        static_cast<Half*>(packed));
+                           });
   }
 
-  void run(const Call& call) override {
-    const void* x = call.inputs[0];
+  void run(const Call& whole) override {
+    const void* x = whole.inputs[0];
+    const Call call = from_input(whole, first_input_);
     if (lowered_.repack) {
       lowered_.repack->x = std::exchange(x, call.workspace);
       lowered_.repack->y = call.workspace;
@@ -189,20 +202,28 @@ class GemmKernel final : public Kernel {
   bool recommended_;
   MatrixStrides filter_strides_;
   const void* filter_ = nullptr;
+  // The Cast and the Transpose of a fused stem come first, with an input each.
+  size_t first_input_ = lowered_.repack && lowered_.repack->is_planar_float32 ? 2 : 0;
 };
+
+std::optional<Lowered> lower(const Problem& problem) {
+  if (!device_of(problem).hardware().has_warpgroups || problem.outputs[0].dtype != DType::Float16 ||
+      !problem.is_constant(1) || has_empty_input(problem)) {
+    return std::nullopt;
+  }
+  const std::optional<WindowGeometry> g = geometry_of(problem);
+  return g && is_supported(*g) ? std::optional(Lowered(*g)) : std::nullopt;
+}
 
 template <int kRows, int kColumns, bool kSplit>
 KernelPtr create(const Problem& problem) {
+  const std::optional<Lowered> supported = lower(problem);
+  if (!supported) return nullptr;
+  const Lowered& lowered = *supported;
   const Hardware& hardware = device_of(problem).hardware();
-  if (!hardware.has_warpgroups || problem.outputs[0].dtype != DType::Float16 || !problem.is_constant(1) ||
-      has_empty_input(problem))
-    return nullptr;
-  const std::optional<WindowGeometry> g = geometry_of(problem);
-  if (!g || !is_supported(*g)) return nullptr;
-  const Lowered lowered(*g);
   const GemmTiling tiling{kRows, kColumns, kSplit ? most_splits(lowered, kRows, kColumns, hardware) : 1};
   if (kSplit && tiling.splits == 1) return nullptr;
-  const GemmTiling ruled = tiling_by_rule(lowered, hardware);
+  const GemmTiling ruled = tiling_by_rule(lowered, EpiloguePlan(problem), hardware);
   const std::optional<MatMulGeometry> product = as_product(problem);
   const bool recommended = ruled.rows == kRows && ruled.columns == kColumns &&
                            ruled.splits == tiling.splits && !(product && is_tiny(*product)) &&
@@ -211,6 +232,21 @@ KernelPtr create(const Problem& problem) {
 }
 
 }  // namespace
+
+Fusion fuse_stem(std::span<const Problem> chain) {
+  if (chain.size() < 3 || chain[0].op != "Cast" || chain[0].inputs[0].dtype != DType::Float32 ||
+      chain[1].op != "Transpose" ||
+      chain[1].param.as<schema::TransposeParam>().permutation != Axes{0, 2, 3, 1} ||
+      (chain[2].op != "ConvBias" && chain[2].op != "Convolution")) {
+    return {};
+  }
+  std::optional<Lowered> lowered = lower(chain[2]);
+  if (!lowered || !lowered->repack) return {};
+  lowered->repack->is_planar_float32 = true;
+  const GemmTiling tiling = tiling_by_rule(*lowered, EpiloguePlan(chain[2]), device_of(chain[2]).hardware());
+  static constexpr Algorithm kAlgorithm{.op = "ConvBias", .name = "stem"};
+  return {3, &kAlgorithm, std::make_unique<GemmKernel>(chain[2], *lowered, tiling, true)};
+}
 
 Algorithms implicit_gemm_algorithms() {
   return for_operators({"Convolution", "ConvBias", "MatMul"},

@@ -65,10 +65,6 @@ Names check_all_directions(Case c, DType dtype, Format format) {
   return ran;
 }
 
-bool has_warpgroups() {
-  return check_forward({{1, 1, 1, 8}, {8, 1, 1, 8}, {}}, DType::Float16).contains("gemm_64x32");
-}
-
 TEST_CASE("every sample has a CUDA algorithm", "[cuda]") {
   SKIP_WITHOUT_GPU();
   for (DType dtype : kFloats) {

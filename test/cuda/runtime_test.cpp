@@ -59,6 +59,33 @@ TEST_CASE("a recorded plan follows new values, shapes and threads", "[cuda]") {
   CHECK(allocations_in([&] { context.run(); }) == 0);
 }
 
+TEST_CASE("a stem and a squeeze-and-excite gate each fuse into one step", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  const auto [image, channels, hidden] =
+      GENERATE(std::tuple<Shape, int64_t, int64_t>{{1, 3, 61, 70}, 24, 6},
+               std::tuple<Shape, int64_t, int64_t>{{70, 3, 5, 5}, 1160, 20},
+               std::tuple<Shape, int64_t, int64_t>{{300, 1, 9, 4}, 8, 5});
+  Fixture f;
+  const auto layer = [&](Var x, int64_t outputs, int64_t taps) {
+    return opr::convolution(
+               x, f.weight({outputs, x.shape()[1].value(), taps, taps}, -0.1, 0.1),
+               {.strides = {taps / 2 + 1, taps / 2 + 1}, .pad_mode = schema::PadMode::SameLower}) +
+           f.weight({outputs, 1, 1});
+  };
+  const Var x = layer(f.input(image, 0, 4), channels, 3);
+  const Var gate = opr::sigmoid(layer(opr::relu(layer(opr::mean(x, {2, 3}, true), hidden, 1)), channels, 1));
+  const GraphPtr graph = f.finish({x * gate});
+  runtime::Context context(open_model({compiler::optimize(graph, {.precision = "fp16"})}, {"cuda"}));
+  context.set_input(0, f.inputs[0]);
+  std::vector<std::string_view> fused;
+  context.run([&](const runtime::Step& step, FunctionRef<void()> run_step) {
+    if (step.nodes.size() > 1) fused.push_back(step.algorithm->name);
+    run_step();
+  });
+  if (has_warpgroups()) CHECK(join(fused) == "stem, squeeze_excite");
+  CHECK(relative_error(context.share_output(0), f.run(graph)[0]) < tolerance_for(DType::Float16));
+}
+
 TEST_CASE("lite takes device pointers and the caller's stream", "[cuda]") {
   SKIP_WITHOUT_GPU();
   Fixture f;

@@ -2,6 +2,9 @@
 
 #include <cstdlib>
 
+#include "opr/matmul.h"
+#include "test/support/algorithms.h"
+
 namespace graven::test {
 
 const dnn::DevicePtr& gpu() {
@@ -15,6 +18,11 @@ const dnn::DevicePtr& gpu() {
     }
   }());
   return device;
+}
+
+bool has_warpgroups() {
+  Fixture f(DType::Float16);
+  return check_on_gpu(f, opr::matmul(f.input({1, 8}), f.weight({8, 8}))).contains("gemm_64x32");
 }
 
 }  // namespace graven::test

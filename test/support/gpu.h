@@ -7,6 +7,8 @@ namespace graven::test {
 
 // The first GPU, or null if there is none to use. With GRAVEN_REQUIRE_GPU set, having none is an error.
 const dnn::DevicePtr& gpu();
+// Whether it is a Hopper GPU, and the plug-in has our kernels for one.
+bool has_warpgroups();
 
 }  // namespace graven::test
 

@@ -35,6 +35,13 @@ struct Barrier {
   }
 };
 
+// True for one thread of the warp, and always the same one.
+__device__ __forceinline__ bool is_elected() {
+  int elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected != 0;
+}
+
 __device__ __forceinline__ void publish_barriers() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }

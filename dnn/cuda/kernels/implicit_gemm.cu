@@ -1,6 +1,7 @@
-// A block keeps to one strip of columns and walks down its tiles. One thread has the copy engine fill a ring
+// A block keeps to one strip of columns and walks down its tiles. One warp has the copy engine fill a ring
 // of stages; four warps multiply them, and finish the results straight from their registers.
 #include "dnn/cuda/kernels/bulk_copy.cuh"
+#include "dnn/cuda/kernels/cluster.cuh"
 #include "dnn/cuda/kernels/divisor.cuh"
 #include "dnn/cuda/kernels/epilogue.cuh"
 #include "dnn/cuda/kernels/implicit_gemm.h"
@@ -68,6 +69,8 @@ struct Walk {
   int stage = 0, lap = 0;
 };
 
+// The whole warp walks along, which lets the compiler keep the addresses in the uniform registers that copies
+// need.
 template <class T>
 __device__ void fill_stages(const Gemm& g, Walk<T> walk) {
   const char* filters = g.w + int64_t{walk.first_step} * g.step_bytes + walk.first_column * kRowBytes;
@@ -77,31 +80,35 @@ __device__ void fill_stages(const Gemm& g, Walk<T> walk) {
                walk.full(stage));
   };
   const int early = min(walk.steps, walk.stages);
-  for (int step = 0; step < early; ++step) copy_filters(step, step);
+  for (int step = 0; step < early; ++step) {
+    if (is_elected()) copy_filters(step, step);
+  }
   // If each stage always serves the same step, its filters stay.
   const bool filters_stay = walk.steps > 0 && walk.stages % walk.steps == 0;
+  int first_down = walk.first_step;
+  const int first_part = g.steps_per_tap.take(first_down), first_right = g.taps_across.take(first_down);
   await_inputs();
 
   for (int row = walk.first_row; row < g.rows; row += g.rows_per_round) {
-    int n = row;
+    int n = row, part = first_part, right = first_right, down = first_down;
     const int left = g.out_width.take(n) * g.width.stride - g.width.pad;
     const int top = g.out_height.take(n) * g.height.stride - g.height.pad;
     for (int step = 0; step < walk.steps; ++step, walk.advance()) {
       const Barrier full = walk.full(walk.stage);
       if (walk.lap > 0) walk.empty(walk.stage).await(~walk.lap & 1);
-      if (walk.lap > 0 && filters_stay) {
-        full.arrive_expecting(T::kWindowBytes);
-      } else if (walk.lap > 0 || walk.stage >= early) {
-        copy_filters(step, walk.stage);
+      __syncwarp();
+      if (is_elected()) {
+        if (walk.lap > 0 && filters_stay) {
+          full.arrive_expecting(T::kWindowBytes);
+        } else if (walk.lap > 0 || walk.stage >= early) {
+          copy_filters(step, walk.stage);
+        }
+        g.is_pointwise ? copy_rows(walk.windows(walk.stage), g.x, part * kGemmDepthStep, row, full)
+                       : copy_tap(walk.windows(walk.stage), g.x, part * kGemmDepthStep, left, top, n,
+                                  right * g.width.dilation, down * g.height.dilation, full);
       }
-      int tap = walk.first_step + step;
-      if (g.is_pointwise) {
-        copy_rows(walk.windows(walk.stage), g.x, tap * kGemmDepthStep, row, full);
-      } else {
-        const int channel = g.steps_per_tap.take(tap) * kGemmDepthStep;
-        const int right = g.taps_across.take(tap) * g.width.dilation;
-        copy_tap(walk.windows(walk.stage), g.x, channel, left, top, n, right, tap * g.height.dilation, full);
-      }
+      if (++part == g.steps_per_tap.value) part = 0, ++right;
+      if (right == g.taps_across.value) right = 0, ++down;
     }
   }
 }
@@ -130,7 +137,25 @@ class Results {
     if (kChunks <= kBatch && g_.epilogue.z != nullptr) read_z(0);
   }
 
-  __device__ void add(uint32_t windows, uint32_t filters) { add_products(sums_, windows, filters); }
+  // A small tile's products are too short to hide their own latency, so the next start before they end.
+  __device__ void multiply(Walk<T>& walk) {
+    constexpr int kPending = T::kMaySplit ? 1 : 0;
+    const auto release = [&](int stage) {
+      if (threadIdx.x % 32 == 0) walk.empty(stage).arrive();
+    };
+    int previous = -1;
+    pin(sums_);
+    for (int step = 0; step < walk.steps; ++step, walk.advance()) {
+      walk.full(walk.stage).await(walk.lap & 1);
+      start_products(sums_, walk.windows(walk.stage), walk.filters(walk.stage));
+      await_products<kPending>();
+      if (kPending == 0 || step > 0) release(kPending == 0 ? walk.stage : previous);
+      previous = walk.stage;
+    }
+    await_products<0>();
+    pin(sums_);
+    if (kPending > 0 && previous >= 0) release(previous);
+  }
 
   // Each warp's rows go to one block of the cluster, which adds them up. False for the warps that gave theirs
   // away.
@@ -145,8 +170,7 @@ class Results {
       for (int i = 0; i < kQuads; ++i)
         theirs[i * 32] = {sums_[0][4 * i], sums_[0][4 * i + 1], sums_[0][4 * i + 2], sums_[0][4 * i + 3]};
     }
-    arrive_in_cluster();
-    await_cluster();
+    synchronize_cluster();
     if (owner != blockIdx.z) return false;
     for (int block = 0; block < gridDim.z; ++block) {
       if (block == owner) continue;
@@ -213,11 +237,7 @@ __device__ void multiply_stages(const Gemm& g, Walk<T> walk, float4* partials) {
   Results<T> results(g, walk.first_column);
   for (int row = walk.first_row; row < g.rows; row += g.rows_per_round) {
     results.start(row);
-    for (int step = 0; step < walk.steps; ++step, walk.advance()) {
-      walk.full(walk.stage).await(walk.lap & 1);
-      results.add(walk.windows(walk.stage), walk.filters(walk.stage));
-      if (threadIdx.x % 32 == 0) walk.empty(walk.stage).arrive();
-    }
+    results.multiply(walk);
     if (T::kMaySplit && gridDim.z > 1 && !results.join(partials)) return;
     results.finish();
   }
@@ -242,15 +262,13 @@ __global__ void __launch_bounds__(kThreads, T::kResidents)
   __syncthreads();
   // A block's shared memory may be written by the others only once it has started.
   if (gridDim.z > 1) arrive_in_cluster();
-  if (threadIdx.x < kMultipliers)
+  if (__shfl_sync(~0U, threadIdx.x / 32, 0) < kWarps)
     return multiply_stages(g, walk,
                            reinterpret_cast<float4*>(shared + g.stages * T::kStageBytes + kBarrierBytes));
-  if (threadIdx.x == kMultipliers) fill_stages(g, walk);
-  __syncwarp();
+  fill_stages(g, walk);
   if (gridDim.z == 1) return;
   await_cluster();
-  arrive_in_cluster();
-  await_cluster();
+  synchronize_cluster();
 #endif
 }
 

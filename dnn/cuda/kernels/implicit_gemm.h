@@ -41,6 +41,7 @@ void run(const Queue& queue, const ImplicitGemm& gemm);
 struct SpaceToDepth {
   WindowGeometry from;  // The convolution as it is given.
   int height, width, channels;
+  bool is_planar_float32;  // x is as a caller gives it, float32 and NCHW, and not yet float16 and NHWC.
   const void* x;
   void* y;
 };

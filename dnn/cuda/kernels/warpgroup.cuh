@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-// Hopper's warpgroup matrix instructions and clusters. Four warps multiply a tile of 64 rows by one of 32 to
+// Hopper's warpgroup matrix instructions. Four warps multiply a tile of 64 rows by one of 32 to
 // 128 rows; both lie in shared memory, in rows of 64 halves whose 16-byte chunks are swizzled.
 namespace graven::dnn::cuda {
 
@@ -50,16 +50,10 @@ __device__ __forceinline__ void multiply_tiles(float (&sums)[64], uint64_t a, ui
 
 #undef GRAVEN_SUMS
 
-// Adds the products of 64 steps of depth, for each of the tiles that follow each other from `a` on.
+// Starts adding the products of 64 steps of depth, for each of the tiles that follow each other from `a` on.
 template <int kTiles, int N>
-__device__ __forceinline__ void add_products(float (&sums)[kTiles][N], uint32_t a, uint32_t b) {
+__device__ __forceinline__ void start_products(float (&sums)[kTiles][N], uint32_t a, uint32_t b) {
   const uint64_t rows = tile_descriptor(a), columns = tile_descriptor(b);
-  // These keep the compiler from touching a sum while the tensor cores own it.
-  const auto pin_sums = [&] {
-#pragma unroll
-    for (int i = 0; i < kTiles * N; ++i) asm volatile("" : "+f"(sums[i / N][i % N])::"memory");
-  };
-  pin_sums();
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
   for (int chunk = 0; chunk < kRowBytes / 16; chunk += 2) {
@@ -68,23 +62,19 @@ __device__ __forceinline__ void add_products(float (&sums)[kTiles][N], uint32_t 
       multiply_tiles(sums[tile], rows + tile * 64 * kRowBytes / 16 + chunk, columns + chunk);
   }
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-  pin_sums();
 }
 
-__device__ __forceinline__ void arrive_in_cluster() {
-  asm volatile("barrier.cluster.arrive;" ::: "memory");
+// Waits for all but the latest kPending starts.
+template <int kPending>
+__device__ __forceinline__ void await_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
-__device__ __forceinline__ void await_cluster() {
-  asm volatile("barrier.cluster.wait;" ::: "memory");
-}
-
-// The same place in the shared memory of another block of the cluster.
-template <class T>
-__device__ __forceinline__ T* in_block(T* own, int block) {
-  asm("mapa.u64 %0, %0, %1;" : "+l"(own) : "r"(block));
-  return own;
+// The compiler moves no use of a sum across this, into the time when the tensor cores own it.
+template <int kTiles, int N>
+__device__ __forceinline__ void pin(float (&sums)[kTiles][N]) {
+#pragma unroll
+  for (int i = 0; i < kTiles * N; ++i) asm volatile("" : "+f"(sums[i / N][i % N])::"memory");
 }
 
 }  // namespace graven::dnn::cuda
