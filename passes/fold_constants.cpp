@@ -1,4 +1,6 @@
 #include "graph/rewriter.h"
+#include "opr/layout.h"
+#include "opr/matmul.h"
 #include "opr/source.h"
 #include "passes/passes.h"
 #include "runtime/evaluate.h"
@@ -9,12 +11,23 @@ namespace {
 // How many elements a result may have beyond those of its inputs.
 constexpr int64_t kAllowedGrowth = 4096;
 
+// As with tied embeddings. MatMul can read the weight as it is, and folding would store it twice.
+bool transposes_a_shared_weight(const Rewriter& rewriter, const Node& node) {
+  if (!node.is<opr::Transpose>() || node.output().rank() != 2 || rewriter.use_count(node.inputs[0]) == 1)
+    return false;
+  const auto reads_as_b = [&](const Node* reader) {
+    return reader->is<opr::MatMul>() && !reader->foldable && reader->inputs[1] == node.output();
+  };
+  return std::ranges::count_if(rewriter.readers(node.output()), reads_as_b) ==
+         rewriter.use_count(node.output());
+}
+
 }  // namespace
 
 GraphPtr fold_constants(const Graph& graph) {
   runtime::Evaluator evaluator;
   return rewrite(graph, [&](Rewriter& rewriter, const Node& node, const Vars& inputs) -> Replacement {
-    if (!node.foldable || node.is<opr::Constant>()) return {};
+    if (!node.foldable || node.is<opr::Constant>() || transposes_a_shared_weight(rewriter, node)) return {};
     Tensors values;
     int64_t growth = 0;
     for (Var input : inputs) {

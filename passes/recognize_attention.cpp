@@ -182,6 +182,8 @@ class Matcher {
   }
 
   Var build(const Scores& scores, const Node& result, const Node& softmax, bool is_guarded) {
+    // MatMul packs a weight once, and Attention would pack it on each run.
+    if (scores.product->inputs[1].node->foldable || result.inputs[1].node->foldable) return {};
     const Scaled q = unscaled(scores.product->inputs[0]);
     Scaled k = unscaled(scores.product->inputs[1]);
     if (!scores.product->as<opr::MatMul>()->transpose_b)

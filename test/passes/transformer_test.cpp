@@ -1,10 +1,12 @@
 #include "opr/convolution.h"
 #include "opr/elemwise.h"
+#include "opr/indexing.h"
 #include "opr/layout.h"
 #include "opr/matmul.h"
 #include "opr/movement.h"
 #include "opr/normalization.h"
 #include "opr/reduce.h"
+#include "passes/pipeline.h"
 #include "test/support/rewrites.h"
 
 namespace graven::test {
@@ -192,6 +194,17 @@ TEST_CASE("images become tokens, and tokens images, without a transpose") {
   };
   check_rewrites({{"patches", patches, "Transpose Convolution Concat"},
                   {"ConvNeXt", convnext, "Transpose Convolution MatMul Transpose"}});
+}
+
+TEST_CASE("tied embeddings are stored once") {
+  Fixture f;
+  const Var table = f.weight({50, 8});
+  const Var rows = opr::gather(table, f.input_of(Tensor::of<int64_t>({2}, {3, 49})));
+  const GraphPtr original = f.finish({matmul(rows, transpose(table, {1, 0}))});
+  const GraphPtr optimized = passes::optimize(original);
+  CHECK(operators_of(*optimized) == "Gather MatMul");
+  CHECK(std::ranges::count_if(optimized->nodes(), &Node::is<opr::Constant>) == 1);
+  check_close(f.run(optimized, "cpu"), f.run(original));
 }
 
 TEST_CASE("an epilogue crosses a reshape of the rows alone") {
