@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -98,6 +99,21 @@ def test_threads_share_a_model(model):
     with ThreadPoolExecutor(4) as pool:
         results = pool.map(lambda x: model.run({"x": x})["a"], inputs)
     assert all(relative_error(y, x @ WEIGHT) < 1e-6 for x, y in zip(inputs, results, strict=True))
+
+
+def test_a_run_releases_the_gil(model):
+    x, seen = random(20000, 4), []
+    go = threading.Event()
+    other = threading.Thread(target=lambda: seen.append(go.wait()))
+    other.start()
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e4)  # From here on, only a release lets the other thread in.
+    try:
+        go.set()
+        assert any(model.run({"x": x}) and seen for _ in range(20000))
+    finally:
+        sys.setswitchinterval(interval)
+        other.join()
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
