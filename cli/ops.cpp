@@ -2,6 +2,7 @@
 
 #include "cli/json.h"
 #include "cli/values.h"
+#include "opr/gradient.h"
 #include "opr/table.h"
 
 namespace graven::cli {
@@ -11,7 +12,7 @@ void ops_command(const Arguments& arguments) {
   Json list = Json::array();
   std::vector<std::vector<std::string>> rows{{"operator", "inputs", "gradient", "devices"}};
   for (const OperatorType* type : opr::OperatorTable::builtin().rows()) {
-    const bool has_gradient = false;
+    const bool has_gradient = opr::builtin_gradients().find(type->name) != nullptr;
     std::vector<std::string> devices{"cpu"};
     const bool needs_kernel = type->role == Role::Pure || type->role == Role::Impure;
     if (needs_kernel ? std::ranges::count(on_cuda, type->name) > 0 : !on_cuda.empty())

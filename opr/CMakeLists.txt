@@ -1,1 +1,1 @@
-graven_library(opr USES graven_graph)
+graven_library(opr USES graven_graph FOLDERS gradients)

@@ -1,6 +1,6 @@
 #include "opr/convolution.h"
 
-#include "opr/checks.h"
+#include "opr/backward.h"
 
 namespace graven::opr {
 namespace {
@@ -81,6 +81,40 @@ TensorTypes ConvolutionBackwardFilter::infer(const Param& param, const Operands&
   require_no_activation(param.activation);
   require_shape(in[1], convolved(param, in[0], in[2]).shape, "dy");
   return {in[2]};
+}
+
+TensorTypes Convolution3D::infer(const Param& param, const Operands& in) {
+  require_rank(in[1], 5, 5, "the weight");
+  return Convolution::infer(param, in);
+}
+
+TensorTypes Convolution3DBackwardData::infer(const Param& param, const Operands& in) {
+  require_rank(in[1], 5, 5, "dy");
+  return ConvolutionBackwardData::infer(param, in);
+}
+
+TensorTypes Convolution3DBackwardFilter::infer(const Param& param, const Operands& in) {
+  require_rank(in[1], 5, 5, "dy");
+  return ConvolutionBackwardFilter::infer(param, in);
+}
+
+TensorTypes BatchConvBias::infer(const Param& param, const Operands& in) {
+  require_rank(in[0], 4, 4, "the input");
+  require_rank(in[1], 5, 5, "the weight");
+  require(may_equal(in[1].shape[0], in[0].shape[0]), "it has {} filters for {} samples", in[1].shape[0],
+          in[0].shape[0]);
+  Operands one_filter = in;
+  one_filter.types[1].shape.erase(one_filter.types[1].shape.begin());
+  return ConvBias::infer(param, one_filter);
+}
+
+TensorTypes MaskConvolution::infer(const Param& param, const Operands& in) {
+  require_rank(in[0], 4, 4, "the input");
+  require(param.format == Format::NCHW, "it takes NCHW only");
+  require(!is_float(in[2].dtype), "the mask is {}, but must hold integers", in[2].dtype);
+  const TensorType y = forward_types<Convolution>(param, in, {0, 1})[0];
+  require_shape(in[2], {y.shape[2], y.shape[3]}, "the mask");
+  return {y};
 }
 
 Var convolution(Var x, Var w, const Convolution::Param& param) {

@@ -39,6 +39,46 @@ struct ConvolutionBackwardFilter {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
+// Convolution over exactly three spatial axes.
+struct Convolution3D {
+  using Param = schema::ConvolutionParam;
+  static constexpr std::string_view name = "Convolution3D";
+  static constexpr InputCounts input_counts{2};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+// ConvolutionBackwardData over exactly three spatial axes.
+struct Convolution3DBackwardData {
+  using Param = schema::ConvolutionParam;
+  static constexpr std::string_view name = "Convolution3DBackwardData";
+  static constexpr InputCounts input_counts{2, 3};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+// ConvolutionBackwardFilter over exactly three spatial axes.
+struct Convolution3DBackwardFilter {
+  using Param = schema::ConvolutionParam;
+  static constexpr std::string_view name = "Convolution3DBackwardFilter";
+  static constexpr InputCounts input_counts{3};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+// ConvBias over two spatial axes, with a filter per sample: w has the batch as a first axis.
+struct BatchConvBias {
+  using Param = schema::ConvolutionParam;
+  static constexpr std::string_view name = "BatchConvBias";
+  static constexpr InputCounts input_counts{2, 3, 4};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+// From (x, w, mask) in NCHW: Convolution where the integer mask (OH, OW) is not 0, and 0 elsewhere.
+struct MaskConvolution {
+  using Param = schema::ConvolutionParam;
+  static constexpr std::string_view name = "MaskConvolution";
+  static constexpr InputCounts input_counts{3};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
 Var convolution(Var x, Var w, const Convolution::Param& param = {});
 Var conv_bias(const Vars& inputs, const ConvBias::Param& param = {});
 // x may be empty.

@@ -60,6 +60,10 @@ TensorTypes Cast::infer(const Param& param, const Operands& in) {
   return {{param.dtype, in[0].shape}};
 }
 
+TensorTypes StopGradient::infer(const Param&, const Operands& in) {
+  return {in[0]};
+}
+
 Var reshape(Var x, Dims shape) {
   if (const auto rest = std::ranges::find(shape, Dim(-1)); rest != shape.end()) {
     require(std::ranges::count(shape, Dim(-1)) == 1, "the shape {} has more than one -1", shape);
@@ -76,6 +80,10 @@ Var transpose(Var x, Axes permutation) {
 
 Var cast(Var x, DType dtype) {
   return x.dtype() == dtype ? x : apply<Cast>({.dtype = dtype}, {x});
+}
+
+Var stop_gradient(Var x) {
+  return apply<StopGradient>({}, {x});
 }
 
 Var truncate(Var x, Var count, Dim symbol) {

@@ -46,11 +46,21 @@ struct Cast {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
+// Its input, as a constant to differentiation.
+struct StopGradient {
+  using Param = schema::EmptyParam;
+  static constexpr std::string_view name = "StopGradient";
+  static constexpr InputCounts input_counts{1};
+  static constexpr Role role = Role::View;
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
 // These return x itself when there is nothing to do. One extent of a reshape may be -1, for "the rest".
 Var reshape(Var x, Dims shape);
 Var transpose(Var x, Axes permutation);
 Var cast(Var x, DType dtype);
 
+Var stop_gradient(Var x);
 Var truncate(Var x, Var count, Dim symbol);
 Var concat(const Vars& parts, int64_t axis);
 // Inserts axes of extent 1 at these positions of the result.

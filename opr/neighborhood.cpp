@@ -1,6 +1,6 @@
 #include "opr/neighborhood.h"
 
-#include "opr/checks.h"
+#include "opr/backward.h"
 #include "opr/pooling.h"
 
 namespace graven::opr {
@@ -46,6 +46,32 @@ TensorTypes SlidingWindowTranspose::infer(const Param& param, const Operands& in
 TensorTypes PoolingIndices::infer(const Param& param, const Operands& in) {
   require(param.mode == schema::PoolingMode::Max, "only a maximum has an index");
   return {{DType::Int64, Pooling::infer(param, in)[0].shape}};
+}
+
+TensorTypes LRNBackward::infer(const Param& param, const Operands& in) {
+  const TensorTypes forward = forward_types<LRN>(param, in, {0});
+  require_type(in[1], forward[0], "y");
+  require_type(in[2], forward[0], "dy");
+  return {in[0]};
+}
+
+TensorTypes Images2NeibsBackward::infer(const Param& param, const Operands& in) {
+  require_float(in[0], "dy");
+  const TensorTypes forward = forward_types<Images2Neibs>(param, in, {1});
+  require_type(in[0], forward[0], "dy");
+  return {in[1]};
+}
+
+TensorTypes SlidingWindowTransposeBackward::infer(const Param& param, const Operands& in) {
+  require_type(in[1], forward_types<Images2Neibs>(param, in, {0})[0], "x");
+  return {in[1]};
+}
+
+TensorTypes MaskPropagate::infer(const Param& param, const Operands& in) {
+  require_rank(in[0], 2, 2, "the mask");
+  require(!is_float(in[0].dtype), "the mask is {}, but must hold integers", in[0].dtype);
+  const Dims patches = patches_of(param, {in[0].dtype, {1, 1, in[0].shape[0], in[0].shape[1]}});
+  return {{in[0].dtype, {patches[2], patches[3]}}};
 }
 
 }  // namespace graven::opr

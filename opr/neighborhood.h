@@ -39,4 +39,36 @@ struct PoolingIndices {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
+// dx from (x, y, dy).
+struct LRNBackward {
+  using Param = schema::LRNParam;
+  static constexpr std::string_view name = "LRNBackward";
+  static constexpr InputCounts input_counts{3};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+// dx from (dy, x). x gives only its shape.
+struct Images2NeibsBackward {
+  using Param = schema::PatchesParam;
+  static constexpr std::string_view name = "Images2NeibsBackward";
+  static constexpr InputCounts input_counts{2};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+// dx from (dy, x). x gives only its shape.
+struct SlidingWindowTransposeBackward {
+  using Param = schema::PatchesParam;
+  static constexpr std::string_view name = "SlidingWindowTransposeBackward";
+  static constexpr InputCounts input_counts{2};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+// From an integer mask (H, W): 1 for each position of the window that meets a cell that is not 0.
+struct MaskPropagate {
+  using Param = schema::PatchesParam;
+  static constexpr std::string_view name = "MaskPropagate";
+  static constexpr InputCounts input_counts{1};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
 }  // namespace graven::opr

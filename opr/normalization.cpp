@@ -1,6 +1,6 @@
 #include "opr/normalization.h"
 
-#include "opr/checks.h"
+#include "opr/backward.h"
 #include "opr/layout.h"
 
 namespace graven::opr {
@@ -41,6 +41,30 @@ TensorTypes LayerNorm::infer(const Param& param, const Operands& in) {
 TensorTypes Softmax::infer(const Param& param, const Operands& in) {
   require_float(in[0], "the input");
   normalize_axis(param.axis, in[0].rank());
+  return {in[0]};
+}
+
+TensorTypes BatchNormBackward::infer(const Param& param, const Operands& in) {
+  const TensorTypes forward = forward_types<BatchNorm>(param, in, {0, 4, 4});
+  require_type(in[1], forward[0], "dy");
+  require_type(in[2], forward[1], "the mean");
+  require_type(in[3], forward[2], "1 / deviation");
+  return {in[4], in[4], in[0]};
+}
+
+TensorTypes LayerNormBackward::infer(const Param& param, const Operands& in) {
+  const bool is_affine = in.size() == 5;
+  const TensorTypes forward =
+      is_affine ? forward_types<LayerNorm>(param, in, {1, 2, 2}) : forward_types<LayerNorm>(param, in, {1});
+  require_type(in[0], forward[0], "dy");
+  for (const TensorType& statistic : std::span(in.types).last(2))
+    require_type(statistic, forward[1], "a statistic");
+  return is_affine ? TensorTypes{in[1], in[2], in[2]} : TensorTypes{in[1]};
+}
+
+TensorTypes SoftmaxBackward::infer(const Param& param, const Operands& in) {
+  const TensorTypes forward = forward_types<Softmax>(param, in, {0});
+  require_type(in[1], forward[0], "dy");
   return {in[0]};
 }
 

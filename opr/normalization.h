@@ -31,6 +31,30 @@ struct Softmax {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
+// Of Training: dgamma, dbeta and dx from (x, dy, mean, 1 / deviation, gamma, reserve). reserve is not read.
+struct BatchNormBackward {
+  using Param = schema::BatchNormParam;
+  static constexpr std::string_view name = "BatchNormBackward";
+  static constexpr InputCounts input_counts{6};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+// From (dy, x, [gamma], mean, 1 / deviation): dx and, with gamma, dgamma and dbeta.
+struct LayerNormBackward {
+  using Param = schema::LayerNormParam;
+  static constexpr std::string_view name = "LayerNormBackward";
+  static constexpr InputCounts input_counts{4, 5};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+// dx from (y, dy).
+struct SoftmaxBackward {
+  using Param = schema::SoftmaxParam;
+  static constexpr std::string_view name = "SoftmaxBackward";
+  static constexpr InputCounts input_counts{2};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
 // Inputs of rank 1 are taken as per channel, along axis 1.
 Vars batch_norm(Vars inputs, const BatchNorm::Param& param = {});
 

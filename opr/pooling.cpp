@@ -1,6 +1,6 @@
 #include "opr/pooling.h"
 
-#include "opr/checks.h"
+#include "opr/backward.h"
 #include "opr/source.h"
 
 namespace graven::opr {
@@ -37,6 +37,22 @@ TensorTypes AdaptivePooling::infer(const Param& param, const Operands& in) {
     extent = out_shape[spatial];
   }
   return {y};
+}
+
+TensorTypes PoolingBackward::infer(const Param& param, const Operands& in) {
+  require_float(in[0], "x");
+  const TensorTypes forward = forward_types<Pooling>(param, in, {0});
+  require_type(in[1], forward[0], "y");
+  require_type(in[2], forward[0], "dy");
+  return {in[0]};
+}
+
+TensorTypes AdaptivePoolingBackward::infer(const Param& param, const Operands& in) {
+  require_float(in[0], "x");
+  const TensorTypes forward = forward_types<AdaptivePooling>(param, in, {0, 1});
+  require_type(in[2], forward[0], "y");
+  require_type(in[3], forward[0], "dy");
+  return {in[0]};
 }
 
 Var pooling(Var x, const Pooling::Param& param) {

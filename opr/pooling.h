@@ -21,6 +21,22 @@ struct AdaptivePooling {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
+// dx from (x, y, dy). A tied maximum sends its gradient to the first cell.
+struct PoolingBackward {
+  using Param = schema::PoolingParam;
+  static constexpr std::string_view name = "PoolingBackward";
+  static constexpr InputCounts input_counts{3};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+// dx from (x, out_shape, y, dy).
+struct AdaptivePoolingBackward {
+  using Param = schema::AdaptivePoolingParam;
+  static constexpr std::string_view name = "AdaptivePoolingBackward";
+  static constexpr InputCounts input_counts{4};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
 Var pooling(Var x, const Pooling::Param& param);
 Var adaptive_pooling(Var x, const Shape& out_shape, const AdaptivePooling::Param& param = {});
 

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "opr/checks.h"
+#include "opr/backward.h"
 #include "opr/convolution.h"
 
 namespace graven::opr {
@@ -67,6 +67,24 @@ TensorTypes DeformableConv::infer(const Param& param, const Operands& in) {
   require_shape(in[2], {y[0], 2 * groups * taps, y[2], y[3]}, "offset");
   require_shape(in[3], {y[0], groups * taps, y[2], y[3]}, "mask");
   return {{in[0].dtype, y}};
+}
+
+TensorTypes GridSampleBackward::infer(const Param& param, const Operands& in) {
+  const TensorTypes forward = forward_types<GridSample>(param, in, {0, 1});
+  require_type(in[2], forward[0], "dy");
+  return {in[0], in[1]};
+}
+
+TensorTypes DeformableConvBackwardData::infer(const Param& param, const Operands& in) {
+  const TensorTypes forward = forward_types<DeformableConv>(param, in, {0, 1, 2, 3});
+  require_type(in[4], forward[0], "dy");
+  return {in[0], in[2], in[3]};
+}
+
+TensorTypes DeformableConvBackwardFilter::infer(const Param& param, const Operands& in) {
+  const TensorTypes forward = forward_types<DeformableConv>(param, in, {0, 1, 2, 3});
+  require_type(in[4], forward[0], "dy");
+  return {in[1]};
 }
 
 }  // namespace graven::opr

@@ -42,4 +42,28 @@ struct DeformableConv {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
+// dx and dgrid from (x, grid, dy).
+struct GridSampleBackward {
+  using Param = schema::GridSampleParam;
+  static constexpr std::string_view name = "GridSampleBackward";
+  static constexpr InputCounts input_counts{3};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+// dx, doffset and dmask from (x, w, offset, mask, dy).
+struct DeformableConvBackwardData {
+  using Param = schema::ConvolutionParam;
+  static constexpr std::string_view name = "DeformableConvBackwardData";
+  static constexpr InputCounts input_counts{5};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+// dw from (x, w, offset, mask, dy). w gives only its shape.
+struct DeformableConvBackwardFilter {
+  using Param = schema::ConvolutionParam;
+  static constexpr std::string_view name = "DeformableConvBackwardFilter";
+  static constexpr InputCounts input_counts{5};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
 }  // namespace graven::opr

@@ -4,9 +4,12 @@
 
 #include "opr/attention.h"
 #include "opr/convolution.h"
+#include "opr/correlation.h"
 #include "opr/elemwise.h"
+#include "opr/fake_quantization.h"
 #include "opr/indexing.h"
 #include "opr/layout.h"
+#include "opr/local.h"
 #include "opr/matmul.h"
 #include "opr/movement.h"
 #include "opr/neighborhood.h"
@@ -14,6 +17,8 @@
 #include "opr/pooling.h"
 #include "opr/recurrence.h"
 #include "opr/reduce.h"
+#include "opr/regions.h"
+#include "opr/rnn.h"
 #include "opr/sampling.h"
 #include "opr/selection.h"
 #include "opr/source.h"
@@ -25,48 +30,93 @@ namespace {
 // In alphabetical order.
 constexpr const OperatorType* kBuiltin[] = {
     &kOperatorType<AdaptivePooling>,
+    &kOperatorType<AdaptivePoolingBackward>,
     &kOperatorType<Attention>,
+    &kOperatorType<BatchConvBias>,
     &kOperatorType<BatchNorm>,
+    &kOperatorType<BatchNormBackward>,
     &kOperatorType<Broadcast>,
     &kOperatorType<Cast>,
     &kOperatorType<Concat>,
     &kOperatorType<Constant>,
     &kOperatorType<ConvBias>,
     &kOperatorType<Convolution>,
+    &kOperatorType<Convolution3D>,
+    &kOperatorType<Convolution3DBackwardData>,
+    &kOperatorType<Convolution3DBackwardFilter>,
     &kOperatorType<ConvolutionBackwardData>,
     &kOperatorType<ConvolutionBackwardFilter>,
+    &kOperatorType<Correlation>,
+    &kOperatorType<CorrelationBackwardData1>,
+    &kOperatorType<CorrelationBackwardData2>,
     &kOperatorType<Cumulative>,
     &kOperatorType<DeformableConv>,
+    &kOperatorType<DeformableConvBackwardData>,
+    &kOperatorType<DeformableConvBackwardFilter>,
+    &kOperatorType<DeformablePSROIPooling>,
+    &kOperatorType<DeformablePSROIPoolingBackward>,
     &kOperatorType<DimValues>,
     &kOperatorType<Elemwise>,
+    &kOperatorType<FakeQuant>,
+    &kOperatorType<FakeQuantBackward>,
     &kOperatorType<FusedElemwise>,
     &kOperatorType<Gather>,
     &kOperatorType<GatherElements>,
     &kOperatorType<GatherND>,
     &kOperatorType<GridSample>,
+    &kOperatorType<GridSampleBackward>,
+    &kOperatorType<GroupLocal>,
+    &kOperatorType<GroupLocalBackwardData>,
+    &kOperatorType<GroupLocalBackwardFilter>,
     &kOperatorType<Images2Neibs>,
+    &kOperatorType<Images2NeibsBackward>,
     &kOperatorType<Input>,
     &kOperatorType<Iota>,
-    &kOperatorType<LRN>,
     &kOperatorType<LayerNorm>,
+    &kOperatorType<LayerNormBackward>,
+    &kOperatorType<Local>,
+    &kOperatorType<LocalBackwardData>,
+    &kOperatorType<LocalBackwardFilter>,
+    &kOperatorType<LocalShare>,
+    &kOperatorType<LocalShareBackwardData>,
+    &kOperatorType<LocalShareBackwardFilter>,
+    &kOperatorType<LRN>,
+    &kOperatorType<LRNBackward>,
+    &kOperatorType<LSQ>,
+    &kOperatorType<LSQBackward>,
+    &kOperatorType<LSTM>,
+    &kOperatorType<LSTMBackward>,
+    &kOperatorType<MaskConvolution>,
+    &kOperatorType<MaskPropagate>,
     &kOperatorType<MatMul>,
     &kOperatorType<NonMaxSuppression>,
     &kOperatorType<NonZero>,
     &kOperatorType<Pad>,
     &kOperatorType<Pooling>,
+    &kOperatorType<PoolingBackward>,
     &kOperatorType<PoolingIndices>,
-    &kOperatorType<ROIAlign>,
     &kOperatorType<Recurrence>,
     &kOperatorType<Reduce>,
     &kOperatorType<Reshape>,
     &kOperatorType<Resize>,
+    &kOperatorType<RNN>,
+    &kOperatorType<RNNBackward>,
+    &kOperatorType<ROIAlign>,
+    &kOperatorType<ROIAlignBackward>,
+    &kOperatorType<ROIPooling>,
+    &kOperatorType<ROIPoolingBackward>,
     &kOperatorType<ScatterElements>,
     &kOperatorType<ScatterND>,
     &kOperatorType<Slice>,
     &kOperatorType<SlidingWindowTranspose>,
+    &kOperatorType<SlidingWindowTransposeBackward>,
     &kOperatorType<Softmax>,
+    &kOperatorType<SoftmaxBackward>,
     &kOperatorType<State>,
+    &kOperatorType<StopGradient>,
     &kOperatorType<TopK>,
+    &kOperatorType<TQT>,
+    &kOperatorType<TQTBackward>,
     &kOperatorType<Transpose>,
     &kOperatorType<Truncate>,
     &kOperatorType<Update>,

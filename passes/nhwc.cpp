@@ -60,8 +60,10 @@ bool should_follow(const Node& node, const Vars& inputs) {
   });
 }
 
+// The inputs after the first few are not images.
+template <size_t kImages = SIZE_MAX>
 Vars follow(const Node& node, const Vars& inputs) {
-  return should_follow(node, inputs) ? in_channels_last(node, inputs, node.param) : Vars();
+  return should_follow(node, inputs) ? in_channels_last(node, inputs, node.param, kImages) : Vars();
 }
 
 template <class P>
@@ -106,18 +108,20 @@ struct LayoutRule {
 
 constexpr LayoutRule kRules[] = {
     {opr::AdaptivePooling::name, change_format<schema::AdaptivePoolingParam, 1>},
-    {opr::BatchNorm::name, follow},
-    {opr::Cast::name, follow},
+    {opr::BatchNorm::name, follow<>},
+    {opr::BatchNormBackward::name, follow<5>},
+    {opr::Cast::name, follow<>},
     {opr::Concat::name, follow_with_axis<schema::AxisParam>},
     {opr::ConvBias::name, change_format<schema::ConvolutionParam, 4>},
     {opr::Convolution::name, change_format<schema::ConvolutionParam, 2>},
     {opr::ConvolutionBackwardData::name, change_format<schema::ConvolutionParam, 3>},
     {opr::ConvolutionBackwardFilter::name, change_format<schema::ConvolutionParam, 3>},
-    {opr::Elemwise::name, follow},
-    {opr::FusedElemwise::name, follow},
+    {opr::Elemwise::name, follow<>},
+    {opr::FusedElemwise::name, follow<>},
     {opr::LRN::name, follow_with_axis<schema::LRNParam>},
     {opr::Pad::name, follow_with_dims<schema::PadParam>},
     {opr::Pooling::name, change_format<schema::PoolingParam, 1>},
+    {opr::PoolingBackward::name, change_format<schema::PoolingParam, 3>},
     {opr::Reduce::name, follow_reduce},
     {opr::Resize::name, follow_with_axis<schema::ResizeParam>},
     {opr::Slice::name, follow_with_dims<schema::SliceParam>},

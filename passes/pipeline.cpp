@@ -8,6 +8,7 @@ namespace graven::passes {
 namespace {
 
 constexpr Pass kPipeline[] = {
+    {"lower_variants", lower_variants},
     {"fold_constants", fold_constants},
     {"common_subexpressions", common_subexpressions},
     {"avoid_copies", avoid_copies},

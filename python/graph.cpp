@@ -1,3 +1,4 @@
+#include "opr/gradient.h"
 #include "opr/layout.h"
 #include "opr/source.h"
 #include "opr/state.h"
@@ -63,6 +64,7 @@ void bind_graph(nb::module_& module) {
   nb::class_<Var>(module, "Var")
       .def("dtype", [](Var self) { return std::string(to_string(self.dtype())); })
       .def("shape", [](Var self) { return to_tuple(self.shape()); })
+      .def("grad", [](Var self, const Vars& wrt) { return opr::grad(self, wrt); })
       .def("reshape",
            [](Var self, const nb::iterable& shape) { return opr::reshape(self, dims_from(shape)); });
   nb::class_<Graph>(module, "Graph")

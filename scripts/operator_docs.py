@@ -7,7 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGE = ROOT / "docs/operators.md"
-DECLARATION = re.compile(r"((?:^//.*\n)*)^struct (\w+) \{$", re.MULTILINE)
+DECLARATION = re.compile(r"((?:^//.*\n)*)^struct (\w+)(?: : \w+)? \{$", re.MULTILINE)
 
 TEMPLATE = """\
 # Operators

@@ -19,7 +19,8 @@ class PortableKernel final : public Kernel {
       : recipe_(portable::recipe_for(problem)),
         operands_(portable::describe_operands(problem)),
         in_double_(portable::needs_double(problem)),
-        has_indices_(std::ranges::any_of(problem.inputs, is_integer, &TensorDesc::dtype)) {}
+        has_indices_(recipe_.has_float_indices ||
+                     std::ranges::any_of(problem.inputs, is_integer, &TensorDesc::dtype)) {}
 
   int64_t workspace_bytes() const override { return recipe_.workspace_bytes; }
 

@@ -39,6 +39,19 @@ GRAVEN_HOST_DEVICE void for_each_reader(const WindowGeometry& g, int64_t cell, V
   }
 }
 
+// For an adaptive pooling: a window that stands still, over the cells that one output cell covers.
+GRAVEN_HOST_DEVICE inline WindowGeometry adaptive_window(WindowGeometry g, const Cell& cell) {
+  const auto covering = [](const WindowAxis& axis, int64_t i) {
+    const int64_t begin = i * axis.in / axis.out;
+    const int64_t end = ((i + 1) * axis.in + axis.out - 1) / axis.out;
+    return WindowAxis{.in = axis.in, .out = axis.out, .taps = end - begin, .stride = 0, .pad_begin = -begin};
+  };
+  g.depth = covering(g.depth, cell.z);
+  g.height = covering(g.height, cell.y);
+  g.width = covering(g.width, cell.x);
+  return g;
+}
+
 // An element of an image or filter.
 struct ImageIndex {
   int64_t sample, channel, cell;

@@ -6,29 +6,85 @@
 namespace graven::dnn::portable {
 namespace {
 
-bool is_flipped(const Problem& problem) {
-  return problem.param.as<schema::ConvolutionParam>().mode == schema::ConvolutionMode::Convolution;
+// From the shapes of x, w and y.
+using Layout = Filters (*)(const Param& param, const Shape& x, const Shape& w, const Shape& y);
+
+Filters ordinary(const Param& param, const Shape& x, const Shape& w, const Shape& y) {
+  const WindowGeometry g = convolution_geometry(param, x, w, y);
+  const ImageStrides ws = g.filter_strides();
+  return {g,
+          param.as<schema::ConvolutionParam>().mode == schema::ConvolutionMode::Convolution,
+          g.height.out,
+          g.width.out,
+          {0, 0, g.group_outputs() * ws.sample, ws.sample, ws.channel, ws.cell}};
 }
 
+Filters per_sample(const Param& param, const Shape& x, const Shape& w, const Shape& y) {
+  Filters filters = ordinary(param, x, {w.begin() + 1, w.end()}, y);
+  filters.strides.sample = contiguous_strides(w)[0];
+  return filters;
+}
+
+Filters local(const Param& param, const Shape& x, const Shape& stored, const Shape& y) {
+  Shape w = stored;
+  if (w.size() == 6) w.insert(w.begin(), 1);
+  Filters filters = ordinary(param, x, {y[1], w[3], w[4], w[5]}, y);
+  filters.g.groups = w[0];
+  filters.block_height /= w[1];
+  filters.block_width /= w[2];
+  const Shape strides = contiguous_strides(w);
+  filters.strides = {0, strides[2], strides[0], 1, strides[3], strides[5]};
+  return filters;
+}
+
+template <Layout kLayout, bool kMasked = false>
+Recipe forward(const Problem& problem) {
+  const TensorDesc& y = problem.outputs[0];
+  Convolution functor{
+      .filters = kLayout(problem.param, problem.inputs[0].shape, problem.inputs[1].shape, y.shape),
+      .is_masked = kMasked,
+      .addends = kMasked ? 0 : static_cast<int>(problem.inputs.size() - 2),
+      .activation = Activation::of(problem.param.as<schema::ConvolutionParam>().activation)};
+  if (functor.addends > 0) functor.bias = broadcast_indexer(problem.inputs[2].shape, y.shape);
+  return {{{functor, y.count(), 4 * functor.filters.g.taps() * functor.filters.g.group_inputs()}}};
+}
+
+template <Layout kLayout>
 Recipe backward_data(const Problem& problem) {
   const TensorDesc& dx = problem.outputs[0];
-  const WindowGeometry g =
-      convolution_geometry(problem.param, dx.shape, problem.inputs[0].shape, problem.inputs[1].shape);
-  return {{{ConvolutionBackwardData{g, is_flipped(problem)}, dx.count(), 4 * g.taps() * g.group_outputs()}}};
+  const Filters filters = kLayout(problem.param, dx.shape, problem.inputs[0].shape, problem.inputs[1].shape);
+  return {{{ConvolutionBackwardData{filters}, dx.count(), 4 * filters.g.taps() * filters.g.group_outputs()}}};
 }
 
+template <Layout kLayout>
 Recipe backward_filter(const Problem& problem) {
   const TensorDesc& dw = problem.outputs[0];
-  const WindowGeometry g =
-      convolution_geometry(problem.param, problem.inputs[0].shape, dw.shape, problem.inputs[1].shape);
-  return {{{ConvolutionBackwardFilter{g, is_flipped(problem)}, dw.count(), 40 * g.batch * g.out_cells()}}};
+  const Filters filters = kLayout(problem.param, problem.inputs[0].shape, dw.shape, problem.inputs[1].shape);
+  return {{{ConvolutionBackwardFilter{filters}, dw.count(),
+            40 * filters.g.batch * filters.block_height * filters.block_width}}};
 }
 
 }  // namespace
 
 Rows convolution_rows() {
-  return {{"ConvolutionBackwardData", backward_data, true},
-          {"ConvolutionBackwardFilter", backward_filter, true}};
+  return {
+      {"BatchConvBias", forward<per_sample>, true},
+      {"Convolution3D", forward<ordinary>, true},
+      {"Convolution3DBackwardData", backward_data<ordinary>, true},
+      {"Convolution3DBackwardFilter", backward_filter<ordinary>, true},
+      {"ConvolutionBackwardData", backward_data<ordinary>, true},
+      {"ConvolutionBackwardFilter", backward_filter<ordinary>, true},
+      {"GroupLocal", forward<local>, true},
+      {"GroupLocalBackwardData", backward_data<local>, true},
+      {"GroupLocalBackwardFilter", backward_filter<local>, true},
+      {"Local", forward<local>, true},
+      {"LocalBackwardData", backward_data<local>, true},
+      {"LocalBackwardFilter", backward_filter<local>, true},
+      {"LocalShare", forward<local>, true},
+      {"LocalShareBackwardData", backward_data<local>, true},
+      {"LocalShareBackwardFilter", backward_filter<local>, true},
+      {"MaskConvolution", forward<ordinary, true>, true},
+  };
 }
 
 }  // namespace graven::dnn::portable

@@ -3,25 +3,30 @@
 #include <variant>
 
 #include "dnn/portable/convolution.h"
+#include "dnn/portable/correlation.h"
+#include "dnn/portable/fake_quantization.h"
 #include "dnn/portable/indexing.h"
 #include "dnn/portable/movement.h"
 #include "dnn/portable/neighborhood.h"
+#include "dnn/portable/normalization.h"
+#include "dnn/portable/pooling.h"
 #include "dnn/portable/recurrence.h"
+#include "dnn/portable/regions.h"
 #include "dnn/portable/resize.h"
+#include "dnn/portable/rnn.h"
 #include "dnn/portable/sampling.h"
 #include "dnn/portable/selection.h"
 
 namespace graven::dnn::portable {
 
 // Every portable kernel. A back end visits this with its one launcher.
-using Functor = std::variant<ConvolutionBackwardData, ConvolutionBackwardFilter,          // convolution.h
-                             Gather, GatherElements, Scatter, ScatterElements,            // indexing.h
-                             Iota, Pad, StridedCopy,                                      // movement.h
-                             Images2Neibs, LRN, PoolingIndices, SlidingWindowTranspose,   // neighborhood.h
-                             Recurrence,                                                  // recurrence.h
-                             Resize, ResizeTaps,                                          // resize.h
-                             DeformableColumns, DeformableProduct, GridSample, ROIAlign,  // sampling.h
-                             Cumulative, NonMaxSuppression, NonZero, TopK>;               // selection.h
+using Functor =
+    std::variant<BatchNormBackward, Convolution, ConvolutionBackwardData, ConvolutionBackwardFilter,
+                 Correlation, CorrelationBackward, Cumulative, DeformableConv, DeformablePSROIPooling,
+                 FakeQuantization, Fill, Gather, GatherElements, GridSample, Images2Neibs, Iota,
+                 LayerNormBackward, LRN, MaskPropagate, NonMaxSuppression, NonZero, Pad, PoolingBackward,
+                 PoolingIndices, Recurrence, RecurrentLayer, Resize, ResizeTaps, ROIAlign, ROIPooling,
+                 Scatter, ScatterElements, SlidingWindowTranspose, SoftmaxBackward, StridedCopy, TopK>;
 
 static_assert(std::is_trivially_copyable_v<Functor>);
 

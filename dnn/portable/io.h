@@ -23,7 +23,7 @@ struct Operand {
 
 // The memory of one run.
 struct Operands {
-  static constexpr int kMaxInputs = 6;
+  static constexpr int kMaxInputs = 9;
   static constexpr int kMaxOutputs = 4;
 
   Operand inputs[kMaxInputs];
@@ -57,6 +57,10 @@ struct Io : Operands {
   template <class T = Real>
   GRAVEN_HOST_DEVICE T stored(int output, int64_t at) const {
     return backend.template load<T>(outputs[output], at);
+  }
+
+  GRAVEN_HOST_DEVICE void add(int output, int64_t at, Real value) const {
+    store(output, at, stored(output, at) + value);
   }
 
   // One element, bit for bit.

@@ -15,6 +15,16 @@ struct StridedCopy {
   }
 };
 
+// With zeros.
+struct Fill {
+  int output = 0;
+
+  template <class Io>
+  GRAVEN_HOST_DEVICE void operator()(const Io& io, int64_t item) const {
+    io.store(output, item, typename Io::Real{});
+  }
+};
+
 struct Iota {
   template <class Io>
   GRAVEN_HOST_DEVICE void operator()(const Io& io, int64_t item) const {

@@ -6,9 +6,11 @@
 namespace graven::dnn::portable {
 namespace {
 
+template <bool kBackward>
 Recipe lrn(const Problem& problem) {
   const auto& param = problem.param.as<schema::LRNParam>();
-  const LRN functor{split_at(problem.inputs[0].shape, param.axis), param.n, param.k, param.alpha, param.beta};
+  const LRN functor{
+      split_at(problem.inputs[0].shape, param.axis), param.n, param.k, param.alpha, param.beta, kBackward};
   return {{{functor, problem.outputs[0].count(), 60}}};
 }
 
@@ -28,18 +30,24 @@ Recipe sliding_window_transpose(const Problem& problem) {
   return {{{SlidingWindowTranspose{g}, y.count(), 20 * g.taps()}}};
 }
 
-Recipe pooling_indices(const Problem& problem) {
-  const WindowGeometry g = pooling_geometry(problem);
-  return {{{PoolingIndices{g}, problem.outputs[0].count(), 60 + 10 * g.taps()}}};
+Recipe mask_propagate(const Problem& problem) {
+  const auto image = [](const TensorDesc& mask) { return Shape{1, 1, mask.shape[0], mask.shape[1]}; };
+  const WindowGeometry g = patch_geometry(problem, image(problem.inputs[0]), image(problem.outputs[0]));
+  return {{{MaskPropagate{g}, g.out_cells(), 60}}};
 }
 
 }  // namespace
 
 Rows neighborhood_rows() {
-  return {{"LRN", lrn},
-          {"Images2Neibs", images_to_neibs},
-          {"SlidingWindowTranspose", sliding_window_transpose},
-          {"PoolingIndices", pooling_indices}};
+  return {
+      {"Images2Neibs", images_to_neibs},
+      {"Images2NeibsBackward", sliding_window_transpose},
+      {"LRN", lrn<false>},
+      {"LRNBackward", lrn<true>},
+      {"MaskPropagate", mask_propagate},
+      {"SlidingWindowTranspose", sliding_window_transpose},
+      {"SlidingWindowTransposeBackward", images_to_neibs},
+  };
 }
 
 }  // namespace graven::dnn::portable

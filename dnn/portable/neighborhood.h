@@ -12,18 +12,31 @@ struct LRN {
   AxisSplit x;
   int64_t n;
   double k, alpha, beta;
+  bool is_backward;
+
+  // The sum of term(position) from `below` channels down to `above` channels up.
+  template <class Term>
+  GRAVEN_HOST_DEVICE auto sum_around(int64_t at, int64_t below, int64_t above, Term term) const {
+    const int64_t channel = at / x.inner % x.extent;
+    decltype(term(at)) sum = 0;
+    for (int64_t step = below < channel ? -below : -channel; step <= above && channel + step < x.extent;
+         ++step)
+      sum += term(at + step * x.inner);
+    return sum;
+  }
 
   template <class Io>
   GRAVEN_HOST_DEVICE void operator()(const Io& io, int64_t item) const {
     using Real = typename Io::Real;
-    const int64_t channel = item / x.inner % x.extent;
-    const int64_t below = (n - 1) / 2 < channel ? (n - 1) / 2 : channel;
-    Real squares = 0;
-    for (int64_t step = -below; step <= n / 2 && channel + step < x.extent; ++step) {
-      const Real value = io.load(0, item + step * x.inner);
-      squares += value * value;
-    }
-    io.store(0, item, io.load(0, item) * std::pow(Real(k) + Real(alpha) * squares, Real(-beta)));
+    const auto square = [&](int64_t at) { return io.load(0, at) * io.load(0, at); };
+    const auto base = [&](int64_t at) {
+      return Real(k) + Real(alpha) * sum_around(at, (n - 1) / 2, n / 2, square);
+    };
+    const Real factor = std::pow(base(item), Real(-beta));
+    if (!is_backward) return io.store(0, item, io.load(0, item) * factor);
+    const Real pull = sum_around(item, n / 2, (n - 1) / 2,
+                                 [&](int64_t at) { return io.load(1, at) * io.load(2, at) / base(at); });
+    io.store(0, item, io.load(2, item) * factor - Real(2 * alpha * beta) * io.load(0, item) * pull);
   }
 };
 
@@ -52,22 +65,14 @@ struct SlidingWindowTranspose {
   }
 };
 
-struct PoolingIndices {
+struct MaskPropagate {
   WindowGeometry g;
 
   template <class Io>
   GRAVEN_HOST_DEVICE void operator()(const Io& io, int64_t item) const {
-    const ImageIndex y = image_index(g, g.out_channels, g.out_cells(), item);
-    int64_t best = -1;
-    typename Io::Real largest = 0;
-    g.for_each_tap(g.out_cell(y.cell), [&](int64_t, int64_t cell) {
-      const int64_t at = offset_of(g.in_strides(), {y.sample, y.channel, cell});
-      const auto value = io.load(0, at);
-      if (best >= 0 && (value <= largest || std::isnan(largest))) return;
-      best = at;
-      largest = value;
-    });
-    io.store(0, item, best);
+    bool any = false;
+    g.for_each_tap(g.out_cell(item), [&](int64_t, int64_t cell) { any = any || io.integer(0, cell) != 0; });
+    io.store(0, item, any);
   }
 };
 

@@ -9,10 +9,16 @@ const Rows& rows() {
     Rows all;
     for (const Rows& family : {
              convolution_rows(),
+             correlation_rows(),
+             fake_quantization_rows(),
              indexing_rows(),
              movement_rows(),
              neighborhood_rows(),
+             normalization_rows(),
+             pooling_rows(),
              recurrence_rows(),
+             region_rows(),
+             rnn_rows(),
              sampling_rows(),
              selection_rows(),
          }) {

@@ -17,6 +17,7 @@ struct Pass {
 struct Recipe {
   std::vector<Pass> passes;
   int64_t workspace_bytes = 0;
+  bool has_float_indices = false;  // Whether the run may refuse an index even though no input is an integer.
 };
 
 struct Row {
@@ -31,10 +32,16 @@ const Rows& rows();
 
 // The families, a file each.
 Rows convolution_rows();
+Rows correlation_rows();
+Rows fake_quantization_rows();
 Rows indexing_rows();
 Rows movement_rows();
 Rows neighborhood_rows();
+Rows normalization_rows();
+Rows pooling_rows();
 Rows recurrence_rows();
+Rows region_rows();
+Rows rnn_rows();
 Rows sampling_rows();
 Rows selection_rows();
 

@@ -3,10 +3,6 @@
 namespace graven::dnn::portable {
 namespace {
 
-Recurrence::Function function_of(const schema::Activation& activation) {
-  return {activation.kind(), activation.alpha(), activation.beta()};
-}
-
 Recipe recurrence(const Problem& problem) {
   using Phase = Recurrence::Phase;
   const auto& param = problem.param.as<schema::RecurrenceParam>();
@@ -16,9 +12,9 @@ Recipe recurrence(const Problem& problem) {
                .batch = y[1],
                .size = y[2],
                .gates = problem.inputs[0].shape[2] / y[2],
-               .gate = function_of(param.gate),
-               .candidate = function_of(param.candidate),
-               .output = function_of(param.output),
+               .gate = Activation::of(param.gate),
+               .candidate = Activation::of(param.candidate),
+               .output = Activation::of(param.output),
                .clip = param.clip,
                .couple_forget = param.couple_forget,
                .has_extra = problem.inputs.size() == 5};

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dnn/math/elemwise.h"
+#include "dnn/portable/activation.h"
 #include "schema/recurrence.h"
 
 namespace graven::dnn::portable {
@@ -13,19 +13,9 @@ struct Recurrence {
   // One plane of products follows per gate.
   enum Plane { Hidden, Memory, ResetHidden, Products, PlaneCount = Products + 4 };
 
-  struct Function {
-    schema::ActivationKind kind;
-    double alpha, beta;
-
-    template <class Real>
-    GRAVEN_HOST_DEVICE Real operator()(Real x) const {
-      return math::activate<Real>(kind, x, Real(alpha), Real(beta));
-    }
-  };
-
   schema::RecurrentCell cell;
   int64_t steps, batch, size, gates;
-  Function gate, candidate, output;
+  Activation gate, candidate, output;
   double clip;
   bool couple_forget, has_extra;
 

@@ -35,11 +35,12 @@ Recipe resize(const Problem& problem) {
       bytes};
 }
 
-Recipe grid_sample(const Problem& problem) {
+Pass grid_pass(const Problem& problem, GridSample::Phase phase) {
   const auto& param = problem.param.as<schema::GridSampleParam>();
   const Shape& x = problem.inputs[0].shape;
-  const int64_t cells = split_at(problem.outputs[0].shape, 1).inner;
-  GridSample functor{param.interpolation,
+  const int64_t cells = element_count(std::span(problem.inputs[1].shape).subspan(1, x.size() - 2));
+  GridSample functor{phase,
+                     param.interpolation,
                      param.border,
                      param.align_corners,
                      static_cast<int>(x.size() - 2),
@@ -47,40 +48,52 @@ Recipe grid_sample(const Problem& problem) {
                      x[1],
                      cells};
   std::reverse_copy(x.begin() + 2, x.end(), functor.extents);
-  return {{{functor, x[0] * cells, 60 + 20 * x[1]}}};
+  if (phase == GridSample::Phase::ToImage) return {functor, x[0] * x[1], 100 * cells};
+  return {functor, x[0] * cells, 60 + 20 * x[1]};
 }
 
-Recipe roi_align(const Problem& problem) {
-  const auto& param = problem.param.as<schema::ROIAlignParam>();
-  const Shape& x = problem.inputs[0].shape;
-  const ROIAlign functor{param.mode,
-                         param.border,
-                         param.spatial_scale,
-                         param.offset,
-                         param.least_extent,
-                         x[0],
-                         x[1],
-                         {x[2], param.pooled_height, param.sample_height},
-                         {x[3], param.pooled_width, param.sample_width}};
-  return {{{functor, problem.outputs[0].count(), 200}}};
+Recipe grid_sample(const Problem& problem) {
+  return {{grid_pass(problem, GridSample::Phase::Forward)}};
 }
 
+Recipe grid_sample_backward(const Problem& problem) {
+  using enum GridSample::Phase;
+  return {{{Fill{}, problem.outputs[0].count()}, grid_pass(problem, ToImage), grid_pass(problem, ToGrid)}};
+}
+
+template <DeformableConv::Phase... kPhases>
 Recipe deformable_convolution(const Problem& problem) {
-  const WindowGeometry g = convolution_geometry(problem);
-  const int64_t groups = problem.inputs[3].shape[1] / g.taps();
-  const int64_t samples = element_count(Shape{g.batch, g.out_cells(), g.in_channels, g.taps()});
-  return {{{DeformableColumns{g, groups}, problem.inputs[3].count(), 60 + 20 * g.in_channels / groups},
-           {DeformableProduct{g}, problem.outputs[0].count(), 4 * g.group_inputs() * g.taps()}},
-          samples * int64_t{sizeof(double)}};
+  using enum DeformableConv::Phase;
+  const Shape& x = problem.inputs[0].shape;
+  const Shape& w = problem.inputs[1].shape;
+  const Shape& mask = problem.inputs[3].shape;
+  const WindowGeometry g = convolution_geometry(problem.param, x, w, {x[0], w[0], mask[2], mask[3]});
+  const int64_t columns = element_count(Shape{g.batch, g.out_cells(), g.in_channels, g.taps()});
+  Recipe recipe{.workspace_bytes = columns * int64_t{sizeof(double)}};
+  for (DeformableConv::Phase phase : {kPhases...}) {
+    if (phase == ToImage) recipe.passes.push_back({Fill{}, problem.outputs[0].count()});
+    const int64_t items = phase == Multiply || phase == ToFilter ? problem.outputs[0].count()
+                          : phase == ToColumns                   ? columns
+                          : phase == ToImage                     ? x[0] * x[1]
+                                                                 : element_count(mask);
+    recipe.passes.push_back(
+        {DeformableConv{phase, g, mask[1] / g.taps()}, items, 60 + 20 * columns / (items + 1)});
+  }
+  return recipe;
 }
 
 }  // namespace
 
 Rows sampling_rows() {
-  return {{"Resize", resize},
-          {"GridSample", grid_sample},
-          {"ROIAlign", roi_align},
-          {"DeformableConv", deformable_convolution, true}};
+  using enum DeformableConv::Phase;
+  return {
+      {"DeformableConv", deformable_convolution<Sample, Multiply>, true},
+      {"DeformableConvBackwardData", deformable_convolution<ToColumns, ToImage, ToOffsets>, true},
+      {"DeformableConvBackwardFilter", deformable_convolution<Sample, ToFilter>, true},
+      {"GridSample", grid_sample},
+      {"GridSampleBackward", grid_sample_backward},
+      {"Resize", resize},
+  };
 }
 
 }  // namespace graven::dnn::portable

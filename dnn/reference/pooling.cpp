@@ -1,6 +1,7 @@
 #include "schema/pooling.h"
 
 #include "dnn/math/elemwise.h"
+#include "dnn/math/window_adjoint.h"
 #include "dnn/reference/loops.h"
 
 namespace graven::dnn::reference {
@@ -46,25 +47,12 @@ KernelPtr pooling(const Problem& problem) {
   return pool(problem, problem.param.as<schema::PoolingParam>().mode, g, [g](const Cell&) { return g; });
 }
 
-// A window that stands still, over the cells that one output cell covers.
-WindowAxis adaptive_window(const WindowAxis& axis, int64_t cell) {
-  const int64_t begin = cell * axis.in / axis.out;
-  const int64_t end = ceil_div((cell + 1) * axis.in, axis.out);
-  return {.in = axis.in, .out = axis.out, .taps = end - begin, .stride = 0, .pad_begin = -begin};
-}
-
 KernelPtr adaptive_pooling(const Problem& problem) {
   const auto& param = problem.param.as<schema::AdaptivePoolingParam>();
   const Shape& x = problem.inputs[0].shape;
   const WindowGeometry g = window_geometry(Window(schema::PoolingParam{}), param.format, x,
                                            problem.outputs[0].shape, Shape(x.size() - 2, 1));
-  return pool(problem, param.mode, g, [g](const Cell& cell) {
-    WindowGeometry window = g;
-    window.depth = adaptive_window(g.depth, cell.z);
-    window.height = adaptive_window(g.height, cell.y);
-    window.width = adaptive_window(g.width, cell.x);
-    return window;
-  });
+  return pool(problem, param.mode, g, [g](const Cell& cell) { return adaptive_window(g, cell); });
 }
 
 }  // namespace

@@ -4,7 +4,7 @@ from . import ops
 from ._compile import compile
 from ._core import Dim, Error
 from ._core import version as __version__
-from ._graph import Graph, Var
+from ._graph import Graph, Var, grad
 from ._model import Model, Port, load
 
-__all__ = ["Dim", "Error", "Graph", "Model", "Port", "Var", "__version__", "compile", "load", "ops"]
+__all__ = ["Dim", "Error", "Graph", "Model", "Port", "Var", "__version__", "compile", "grad", "load", "ops"]

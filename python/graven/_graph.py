@@ -123,3 +123,8 @@ class Var:
     __neg__, __abs__, __invert__ = _unary("Negate"), _unary("Abs"), _unary("Not")
     sum, mean, prod = _reduction("Sum"), _reduction("Mean"), _reduction("Product")
     max, min = _reduction("Max"), _reduction("Min")
+
+
+def grad(loss: Var, wrt: Iterable[Var]) -> list[Var]:
+    """The gradients of a loss of one element, as further variables of its graph."""
+    return [Var(loss.graph, var) for var in loss._var.grad([each._var for each in wrt])]

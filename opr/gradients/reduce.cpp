@@ -1,0 +1,65 @@
+#include <algorithm>
+
+#include "opr/gradients/rules.h"
+#include "opr/selection.h"
+
+namespace graven::opr {
+namespace {
+
+using schema::ReduceMode;
+
+// Applies `along_last` with the reduced axes moved to the end and taken as one.
+template <class AlongLast>
+Var on_reduced_lines(Var x, const Axes& axes, AlongLast along_last) {
+  Axes order;
+  std::ranges::set_difference(all_axes(x.rank()), axes, std::back_inserter(order));
+  const Dims lines{product(permuted(x.shape(), order)), product(permuted(x.shape(), axes))};
+  order.insert(order.end(), axes.begin(), axes.end());
+  const Var moved = transpose(x, order);
+  return transpose(reshape(along_last(reshape(moved, lines)), moved.shape()), inverse_permutation(order));
+}
+
+// Dividing the product by an element would fail at 0.
+Var products_of_others(Var lines) {
+  const auto running = [&](bool reverse) {
+    return apply<Cumulative>({.axis = 1, .product = true, .exclusive = true, .reverse = reverse}, {lines});
+  };
+  return running(false) * running(true);
+}
+
+Vars reduced(const Node& node, const Vars& dy) {
+  const auto& param = *node.as<Reduce>();
+  const Var x = node.inputs[0];
+  const Var kept = param.keep_dims ? dy[0] : unsqueeze(dy[0], param.axes);
+  switch (param.mode) {
+    case ReduceMode::Sum: return {broadcast_to(kept, x.shape())};
+    case ReduceMode::Mean: {
+      // float16 cannot hold a large count.
+      const DType wide = x.dtype() == DType::Float16 ? DType::Float32 : x.dtype();
+      const Var count = dim_values(x.graph(), {product(permuted(x.shape(), param.axes))}, {}, wide);
+      return {broadcast_to(cast(cast(kept, wide) / count, x.dtype()), x.shape())};
+    }
+    case ReduceMode::Product: return {kept * on_reduced_lines(x, param.axes, products_of_others)};
+    default: break;
+  }
+  const auto is_first_extreme = [&](Var lines) {
+    const Var first = top_k(lines, 1, 1, param.mode == ReduceMode::Max)[1];
+    return elemwise(ElemwiseMode::Equal, {iota(x.graph(), lines.shape()[1]), first});
+  };
+  return {where(on_reduced_lines(x, param.axes, is_first_extreme), kept, 0.0)};
+}
+
+Vars accumulated(const Node& node, const Vars& dy) {
+  Cumulative::Param param = *node.as<Cumulative>();
+  require(!param.product, "a running product has no gradient");
+  param.reverse = !param.reverse;
+  return {apply<Cumulative>(param, {dy[0]})};
+}
+
+}  // namespace
+
+GradientRules reduce_gradients() {
+  return {{Reduce::name, reduced}, {Cumulative::name, accumulated}};
+}
+
+}  // namespace graven::opr
