@@ -63,8 +63,8 @@ TEST_CASE("a stem and a squeeze-and-excite gate each fuse into one step", "[cuda
   SKIP_WITHOUT_GPU();
   const auto [image, channels, hidden] =
       GENERATE(std::tuple<Shape, int64_t, int64_t>{{1, 3, 61, 70}, 24, 6},
-               std::tuple<Shape, int64_t, int64_t>{{70, 3, 5, 5}, 1160, 20},
-               std::tuple<Shape, int64_t, int64_t>{{300, 1, 9, 4}, 8, 5});
+               std::tuple<Shape, int64_t, int64_t>{{70, 3, 5, 5}, 1600, 52},
+               std::tuple<Shape, int64_t, int64_t>{{300, 2, 9, 4}, 8, 5});
   Fixture f;
   const auto layer = [&](Var x, int64_t outputs, int64_t taps) {
     return opr::convolution(

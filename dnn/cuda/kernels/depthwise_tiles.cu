@@ -19,6 +19,15 @@ struct Tiling {
   int channels, in_height, in_width, out_height, out_width, pad_top, pad_left;
 };
 
+// pointer + count * stride in one instruction, where the compiler would spend six on widening and scaling.
+template <class T>
+__device__ __forceinline__ T* advanced(T* pointer, int count, int stride) {
+  if (count > 0)
+    asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(pointer) : "r"(stride * int{sizeof(T)}), "r"(count));
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
+}
+
 // A thread computes kRows x kColumns cells, and reads each input that they need once.
 template <class T, int kTaps, int kStride, int kRows, int kColumns>
 __global__ void __launch_bounds__(kThreads, 3)
@@ -35,22 +44,27 @@ __global__ void __launch_bounds__(kThreads, 3)
   Values filter[kTaps * kTaps];
   GRAVEN_UNROLL
   for (int tap = 0; tap < kTaps * kTaps; ++tap)
-    filter[tap] = load<float, kChannels>(w, tap * t.channels + channel);
+    filter[tap] = load<float, kChannels>(advanced(w + channel, tap, t.channels), 0);
   await_inputs();
   const Values bias = epilogue.bias != nullptr ? load<T, kChannels>(epilogue.bias, channel) : Values{};
   Values sums[kRows][kColumns];
   GRAVEN_UNROLL
   for (int cell = 0; cell < kRows * kColumns; ++cell) sums[cell / kColumns][cell % kColumns] = bias;
 
+  unsigned columns_inside = 0;
+  GRAVEN_UNROLL
+  for (int j = 0; j < kInColumns; ++j)
+    columns_inside |= static_cast<unsigned>(in_left + j) < t.in_width ? 1U << j : 0;
   x += ((int64_t{n} * t.in_height + in_top) * t.in_width + in_left) * t.channels + channel;
   GRAVEN_UNROLL
   for (int i = 0; i < kInRows; ++i) {
-    const bool row_inside = static_cast<unsigned>(in_top + i) < t.in_height;
+    const T* row = advanced(x, i, t.in_width * t.channels);
+    const unsigned inside = static_cast<unsigned>(in_top + i) < t.in_height ? columns_inside : 0;
     GRAVEN_UNROLL
     for (int j = 0; j < kInColumns; ++j) {
       Word<sizeof(T) * kChannels> word{};
-      if (row_inside && static_cast<unsigned>(in_left + j) < t.in_width)
-        word = *reinterpret_cast<const decltype(word)*>(x + (i * t.in_width + j) * t.channels);
+      const T* source = advanced(row, j, t.channels);
+      if ((inside & 1U << j) != 0) word = *reinterpret_cast<const decltype(word)*>(source);
       const Values input = load<T, kChannels>(&word, 0);
       GRAVEN_UNROLL
       for (int cell = 0; cell < kRows * kColumns; ++cell) {
@@ -71,7 +85,7 @@ __global__ void __launch_bounds__(kThreads, 3)
   for (int cell = 0; cell < kRows * kColumns; ++cell) {
     const int i = cell / kColumns, j = cell % kColumns;
     if (top + i < t.out_height && left + j < t.out_width) {
-      store<T>(y, (i * t.out_width + j) * t.channels,
+      store<T>(advanced(advanced(y, i, t.out_width * t.channels), j, t.channels), 0,
                generate<kChannels>([&](int lane) { return results[cell * kChannels + lane]; }));
     }
   }
@@ -120,7 +134,7 @@ void choose_window(const Queue& queue, const Convolution& c, DepthwiseTile tile)
 }  // namespace
 
 bool has_depthwise_tiles(DType dtype, const WindowGeometry& g) {
-  constexpr int64_t kLimit = 1 << 30;  // Offsets within a sample, and thread indices, are ints.
+  constexpr int64_t kLimit = 1 << 29;  // The bytes of a row, and thread indices, are ints.
   const auto fits = [&](const WindowAxis& axis) {
     return axis.taps == g.width.taps && axis.stride == g.width.stride && axis.dilation == 1 &&
            axis.pad_begin < kLimit;
@@ -128,8 +142,8 @@ bool has_depthwise_tiles(DType dtype, const WindowGeometry& g) {
   const bool is_flat = g.depth.in == 1 && g.depth.out == 1 && g.depth.taps == 1 && g.depth.pad_begin == 0;
   return dtype != DType::Float64 && g.channels_last && is_flat && g.groups % channels_for(3) == 0 &&
          fits(g.height) && fits(g.width) && (g.width.taps == 3 || g.width.taps == 5) && g.width.stride <= 2 &&
-         (g.height.in + 32) * (g.width.in + 32) * g.groups < kLimit &&
-         g.batch * g.out_cells() * g.groups < kLimit;
+         (g.height.in + 32) * (g.width.in + 32) * g.groups < kLimit && g.width.out * g.groups < kLimit &&
+         g.batch * g.out_cells() * g.groups < 2 * kLimit;
 }
 
 void run_depthwise_tiles(const Queue& queue, const Convolution& c, DepthwiseTile tile) {

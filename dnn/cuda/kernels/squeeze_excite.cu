@@ -43,25 +43,59 @@ __device__ void sum_cells(const SqueezeExcite& p, float* sums) {
   }
 }
 
-// Calls deliver(output, value, member) for this block's outputs, on all kTeam threads that computed each.
-template <int kTeam, int N, class Deliver>
-__device__ void apply(const SqueezeExcite::Layer& layer, const float* inputs, int count, Deliver deliver) {
+// Calls deliver(output, value, member) for this block's outputs, on all kTeam threads that computed each. The
+// first weights are on their way before await_values() makes the inputs ready.
+template <int kTeam, int N, class Await, class Deliver>
+__device__ void apply(const SqueezeExcite::Layer& layer, const float* inputs, int count, Await await_values,
+                      Deliver deliver) {
+  constexpr int kBatch = 6, kStep = kTeam * N;
   const Team team{kTeam, 1, static_cast<int>(threadIdx.x % kTeam)};
   const int share = (layer.outputs + gridDim.z - 1) / gridDim.z,
             end = min(layer.outputs, (blockIdx.z + 1) * share);
-  for (int first = blockIdx.z * share + threadIdx.x / kWarp * (kWarp / kTeam); first < end;
-       first += kThreads / kTeam) {
-    const int own = first + threadIdx.x % kWarp / kTeam, output = min(own, end - 1);
-    const float bias = layer.epilogue.bias != nullptr ? load<__half>(layer.epilogue.bias, output) : 0;
+  const int first_output = blockIdx.z * share + threadIdx.x / kTeam, first_input = team.member * N;
+  Vector<__half, N> weights[kBatch];
+  __half bias{};
+  const auto fetch = [&](int output, int input) {
+    if (output >= end) return;
+    if (layer.epilogue.bias != nullptr) bias = static_cast<const __half*>(layer.epilogue.bias)[output];
+    GRAVEN_UNROLL
+    for (int turn = 0; turn < kBatch; ++turn)
+      weights[turn] = load_stored<__half, N>(layer.w, output * count + min(input + turn * kStep, count - N));
+  };
+  fetch(first_output, first_input);
+  await_values();
+  // A warp stays together, for its shuffles.
+  for (int output = first_output; output - static_cast<int>(threadIdx.x % kWarp / kTeam) < end;
+       output += kThreads / kTeam) {
     Vector<float, N> sums{};
-#pragma unroll 6
-    for (int i = team.member * N; i < count; i += kTeam * N)
-      multiply_add(sums, load<__half, N>(layer.w, output * count + i),
-                   *reinterpret_cast<const Vector<float, N>*>(inputs + i));
-    const float value =
-        activate<__half>(layer.epilogue.activation, splat<1>(team.sum(sum_of(sums)) + bias))[0];
-    if (own < end) deliver(output, value, team.member);
+#pragma unroll 1
+    for (int input = first_input; input < count && output < end; input += kBatch * kStep) {
+      if (output != first_output || input != first_input) fetch(output, input);
+      GRAVEN_UNROLL
+      for (int turn = 0; turn < kBatch; ++turn) {
+        const int at = input + turn * kStep;
+        if (at < count)
+          multiply_add(sums, widen(weights[turn]), *reinterpret_cast<const Vector<float, N>*>(inputs + at));
+      }
+    }
+    // Member 0 has always fetched the bias of this output.
+    const float sum = team.sum(sum_of(sums) + (team.member == 0 ? static_cast<float>(bias) : 0));
+    if (output < end)
+      deliver(output, activate<__half>(layer.epilogue.activation, splat<1>(sum))[0], team.member);
   }
+}
+
+__device__ void join_means(const SqueezeExcite& p, float* sums, float* means) {
+  using Quad = Vector<float, 4>;
+  const float share = quick_reciprocal(p.cells);
+  for (int channel = threadIdx.x * 4; channel < p.channels; channel += kThreads * 4) {
+    const auto parts = generate<kMaxBlocks>([&](int block) {
+      return block < gridDim.z ? *in_block(reinterpret_cast<Quad*>(sums + channel), block) : Quad{};
+    });
+    const Quad total = sum_of(parts);
+    store<float>(means, channel, generate<4>([&](int i) { return total[i] * share; }));
+  }
+  __syncthreads();
 }
 
 #endif
@@ -72,26 +106,22 @@ __global__ void __launch_bounds__(kThreads, 2)
   __shared__ __align__(kVectorBytes) float sums[SqueezeExcite::kMaxChannels],
       means[SqueezeExcite::kMaxChannels], hidden[SqueezeExcite::kMaxHidden];
   sum_cells(p, sums);
-  synchronize_cluster();
-  for (int channel = threadIdx.x * 4; channel < p.channels; channel += kThreads * 4) {
-    using Quad = Vector<float, 4>;
-    Quad total{};
-    GRAVEN_UNROLL
-    for (int block = 0; block < kMaxBlocks; ++block) {
-      if (block < gridDim.z) total += *in_block(reinterpret_cast<Quad*>(sums + channel), block);
-    }
-    store<float>(means, channel, generate<4>([&](int i) { return total[i] * (1.F / p.cells); }));
-  }
-  __syncthreads();
-  apply<kWarp, kChunk>(p.squeeze, means, p.channels, [&](int output, float value, int member) {
+  arrive_in_cluster();
+  const auto await_means = [&] {
+    await_cluster();
+    join_means(p, sums, means);
+  };
+  apply<kWarp, kChunk>(p.squeeze, means, p.channels, await_means, [&](int output, float value, int member) {
     if (member < gridDim.z) *in_block(hidden + output, member) = value;
   });
-  synchronize_cluster();
+  arrive_in_cluster();
+  const auto await_hidden = [] { await_cluster(); };
   const auto write = [&](int output, float value, int member) {
     if (member == 0) store<__half>(p.y, int64_t{blockIdx.x} * p.excite.outputs + output, value);
   };
   const int count = p.squeeze.outputs;
-  count % 4 == 0 ? apply<2, 4>(p.excite, hidden, count, write) : apply<2, 1>(p.excite, hidden, count, write);
+  count % 4 == 0 ? apply<2, 4>(p.excite, hidden, count, await_hidden, write)
+                 : apply<2, 1>(p.excite, hidden, count, await_hidden, write);
 #endif
 }
 
