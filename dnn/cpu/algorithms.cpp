@@ -14,6 +14,7 @@ Algorithms algorithms() {
       convolution_algorithms(),
       attention_algorithms(),
       elemwise_algorithms(),
+      filter_gradient_algorithms(),
       integer_elemwise_algorithms(),
       layout_algorithms(),
       matmul_algorithms(),

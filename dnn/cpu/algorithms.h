@@ -13,6 +13,7 @@ Algorithms attention_algorithms();
 Algorithms convolution_algorithms();
 Algorithms depthwise_algorithms();
 Algorithms elemwise_algorithms();
+Algorithms filter_gradient_algorithms();
 Algorithms integer_elemwise_algorithms();
 Algorithms layout_algorithms();
 Algorithms matmul_algorithms();

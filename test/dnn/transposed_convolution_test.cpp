@@ -16,22 +16,23 @@ const Case kCases[] = {
     {{1, 31, 30, 5}, {70, 4, 4, 5}, {.strides = {2, 2}, .pads_begin = {1, 2}}},
     {{2, 7, 8, 6}, {8, 1, 2, 3}, {.strides = {3, 2}, .dilations = {1, 2}, .groups = 2}},
     {{1, 1, 2, 4}, {600, 3, 3, 4}, {.strides = {2, 4}, .pads_begin = {1, 1}, .pads_end = {1, 1}}},
-    {{2, 11, 9, 19},
+    {{5, 11, 9, 19},
      {19, 3, 5, 1},
      {.strides = {2, 1}, .pad_mode = schema::PadMode::SameLower, .groups = 19}},
     {{3, 17, 4}, {5, 4, 4}, {.strides = {3}, .dilations = {2}}},
     {{1, 5, 6, 7, 3}, {4, 2, 3, 2, 3}, {.strides = {2, 1, 3}, .pads_end = {1, 0, 2}}},
 };
 
-TEST_CASE("the fast transposed convolutions agree with the reference", "[algorithms]") {
+TEST_CASE("the fast backward convolutions agree with the reference", "[algorithms]") {
   for (auto [x_shape, w_shape, param] : kCases) {
     Fixture f;
     param.format = schema::Format::NHWC;
     const Var x = f.input(x_shape);
     const Var w = GENERATE(true, false) ? f.weight(w_shape) : f.input(w_shape);
     const Var dy = f.input(to_shape(opr::convolution(x, w, param).shape()).value());
-    const std::set<std::string> ran = check_algorithms(f, opr::convolution_backward_data(w, dy, x, param));
-    CHECK(ran.contains(param.groups == 19 ? "depthwise" : "gemm"));
+    for (Var gradient :
+         {opr::convolution_backward_data(w, dy, x, param), opr::convolution_backward_filter(x, dy, w, param)})
+      CHECK(check_algorithms(f, gradient).contains(param.groups == 19 ? "depthwise" : "gemm"));
   }
 }
 
