@@ -5,22 +5,21 @@ import json
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any
 
 import numpy as np
 from chart import speedup_chart
-from engines import ENGINES, Run, version
+from engines import ENGINES, version
 from models import ROOT, TEXT, VISION, onnx_file, sample_feeds
 from tables import print_head, print_row
+from timing import interleaved_ms
 
 import graven
 
 PEERS = ["onnxruntime", "openvino"]
 TOLERANCE = 1e-4
-LEAST_ROUNDS = 3
 COLD_STARTS = 3
 
 
@@ -36,23 +35,6 @@ def compiled(name: str, batch: int, folder: Path) -> Path:
         shapes = {key: value.shape for key, value in sample_feeds(name, batch).items()}
         graven.compile(onnx_file(name), path, shapes=shapes)
     return path
-
-
-def interleaved_ms(runs: list[Run], seconds: float) -> list[float]:
-    """The engines take short turns, so that all meet the same changes in the machine's speed."""
-    times: list[list[float]] = [[] for _ in runs]
-    deadline = time.perf_counter() + seconds
-    rounds = 0
-    while rounds < LEAST_ROUNDS or time.perf_counter() < deadline:
-        rounds += 1
-        for run, samples in zip(runs, times, strict=True):
-            # A turn starts untimed: caches refill, and the last engine's threads go to sleep.
-            for phase in ([], samples):
-                end = time.perf_counter() + 0.03
-                while (start := time.perf_counter()) < end:
-                    run()
-                    phase.append((time.perf_counter() - start) * 1e3)
-    return [median(samples) for samples in times]
 
 
 def gigaflop(path: Path) -> float:

@@ -6,6 +6,8 @@ file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp portable/host.cpp)
 # GCC crashes on a header that was precompiled at another level.
 set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 
+set_source_files_properties(cpu/pooling_gradient.cpp PROPERTIES COMPILE_OPTIONS -O3)
+
 file(GLOB simd_sources CONFIGURE_DEPENDS cpu/simd/*.cpp)
 graven_simd_sources(${simd_sources})
 

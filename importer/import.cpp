@@ -80,12 +80,30 @@ class Inputs {
   Substitution fixed_;
 };
 
+// Float initializers other than scalars, statistics and the operands that steer an operator.
+std::set<std::string> trainable_weights(const OnnxGraph& graph) {
+  static const std::map<std::string, size_t> kFirstSetting{
+      {"BatchNormalization", 3}, {"Clip", 1}, {"OneHot", 1}, {"Pad", 1}, {"Resize", 1}, {"Upsample", 1}};
+  std::set<std::string> names;
+  for (const auto& [name, weight] : graph.initializers) {
+    const auto* value = std::get_if<Tensor>(&weight);
+    if (value != nullptr && is_float(value->dtype()) && !value->shape().empty()) names.insert(name);
+  }
+  for (const OnnxNode& node : graph.nodes) {
+    if (!kFirstSetting.contains(node.op_type)) continue;
+    for (size_t index = kFirstSetting.at(node.op_type); index < node.inputs.size(); ++index)
+      names.erase(node.inputs[index]);
+  }
+  return names;
+}
+
 }  // namespace
 
 GraphPtr import_onnx(const std::string& path, const Options& options) {
   const OnnxModel model = read_onnx(path);
   require(!model.graph.outputs.empty(), "'{}' has no outputs", path);
   Import import{model};
+  if (options.trainable) import.trainable = trainable_weights(model.graph);
   Scope scope(import);
   Inputs inputs(model.graph.inputs, options);
   for (const OnnxInput& input : model.graph.inputs) {

@@ -11,6 +11,7 @@ struct Options {
   // Fixes an input's shape, and its symbols wherever else they appear; or one symbol, given as one extent.
   std::map<std::string, Shape> shapes;
   std::map<std::string, Tensor> frozen;  // Makes an input a constant.
+  bool trainable = false;                // Makes the weights states.
 };
 
 // Refuses a model with one report of everything in it that cannot be imported.

@@ -3,6 +3,7 @@
 #include "importer/converter.h"
 #include "importer/node_order.h"
 #include "opr/source.h"
+#include "opr/state.h"
 
 namespace graven::importer {
 namespace {
@@ -30,7 +31,9 @@ std::optional<Var> Scope::find(const std::string& name) {
   if (name.empty()) return Var();
   if (const auto known = values_.find(name); known != values_.end()) return known->second;
   if (const auto weight = graph_.initializers.find(name); weight != graph_.initializers.end()) {
-    return values_[name] = constant(name, supported(weight->second));
+    const Tensor& value = supported(weight->second);
+    const bool is_state = path_.empty() && import_.trainable.contains(name);
+    return values_[name] = is_state ? opr::state(*import_.graph, name, value) : constant(name, value);
   }
   require(outer_ != nullptr, "nothing defines the value '{}'", name);
   return outer_->find(name);

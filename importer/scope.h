@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <unordered_map>
 
 #include "importer/gaps.h"
@@ -17,6 +18,7 @@ struct Import {
   std::shared_ptr<Graph> graph = std::make_shared<Graph>();
   runtime::Evaluator evaluator;
   Gaps gaps;
+  std::set<std::string> trainable;  // Weights of the main graph.
 };
 
 // Converts one ONNX graph: the model's own, a branch of an If, or the body of a function at one call.

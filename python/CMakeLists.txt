@@ -13,7 +13,7 @@ set(package ${PROJECT_BINARY_DIR}/python/graven)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 # From Python 3.12 on, one binary serves all versions.
 nanobind_add_module(graven_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN graven ${sources})
-target_link_libraries(graven_python PRIVATE graven_cli)
+target_link_libraries(graven_python PRIVATE graven_cli graven_training)
 target_compile_definitions(graven_python PRIVATE GRAVEN_VERSION="${PROJECT_VERSION}")
 set_target_properties(graven_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
 install(TARGETS graven_python LIBRARY DESTINATION graven COMPONENT python EXCLUDE_FROM_ALL)

@@ -85,6 +85,7 @@ NB_MODULE(_core, module) {  // NOLINT
   bind_tables(module);
   bind_graph(module);
   bind_model(module);
+  bind_training(module);
   module.def("compile", compile);
   module.def("run_command_line", run_command_line);
 }

@@ -10,6 +10,7 @@ Algorithms algorithms();
 
 // The families, a file each.
 Algorithms attention_algorithms();
+Algorithms batch_norm_algorithms();
 Algorithms convolution_algorithms();
 Algorithms depthwise_algorithms();
 Algorithms elemwise_algorithms();
@@ -20,6 +21,7 @@ Algorithms matmul_algorithms();
 Algorithms movement_algorithms();
 Algorithms normalization_algorithms();
 Algorithms pooling_algorithms();
+Algorithms pooling_gradient_algorithms();
 Algorithms recurrence_algorithms();
 Algorithms resize_algorithms();
 Algorithms transposed_convolution_algorithms();

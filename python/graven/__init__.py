@@ -1,10 +1,23 @@
 """Compiles neural networks to .gvn files and runs them."""
 
-from . import ops
+from . import ops, train
 from ._compile import compile
 from ._core import Dim, Error
 from ._core import version as __version__
 from ._graph import Graph, Var, grad
 from ._model import Model, Port, load
 
-__all__ = ["Dim", "Error", "Graph", "Model", "Port", "Var", "__version__", "compile", "grad", "load", "ops"]
+__all__ = [
+    "Dim",
+    "Error",
+    "Graph",
+    "Model",
+    "Port",
+    "Var",
+    "__version__",
+    "compile",
+    "grad",
+    "load",
+    "ops",
+    "train",
+]

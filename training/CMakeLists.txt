@@ -1,0 +1,1 @@
+graven_library(training USES graven_opr)
