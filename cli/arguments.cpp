@@ -42,7 +42,7 @@ class Parser {
     CLI::App& verify = command("verify", "Compare the optimised model with the reference loops",
                                verify_command, "An .onnx file");
     add_list(verify, "-i,--input", arguments_.inputs, "NAME=FILE.npy",
-             "The value of an input; others are random");
+             "The value of an input; other floats are random, and integers zeros");
     verify.add_option("--tolerance", arguments_.tolerance, "Relative L2; 1e-4, or 1e-2 with fp16 or TF32")
         ->check(CLI::NonNegativeNumber);
     add_compile_flags(verify);

@@ -78,6 +78,11 @@ Tensors sample_inputs(const runtime::Model& model, const Arguments& arguments) {
   const std::map<std::string, Shape> given = parse_shapes(arguments.shapes);
   Substitution extents;
   for (const auto& [name, shape] : given) {
+    if (shape.size() == 1 && !name.empty() &&
+        std::ranges::count(model.schedule().symbols(), Dim::symbol(name)) != 0) {
+      extents.bind(Dim::symbol(name), shape[0]);
+      continue;
+    }
     const Dims& declared = inputs[model.input_index(name)].shape();
     for (size_t axis = 0; axis < std::min(shape.size(), declared.size()); ++axis) {
       if (declared[axis].kind() == Dim::Kind::Symbol) extents.bind(declared[axis], shape[axis]);

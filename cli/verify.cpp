@@ -1,5 +1,6 @@
 #include "compiler/verify.h"
 
+#include "base/log.h"
 #include "cli/values.h"
 
 namespace graven::cli {
@@ -15,6 +16,11 @@ Tensors inputs_for(const GraphPtr& graph, const std::vector<std::string>& assign
   for (const auto& [name, value] : given) {
     Tensor& input = inputs[model.input_index(name)];
     input = importer::narrowed_for_input(name, input.dtype(), value);
+  }
+  for (Var input : graph->inputs()) {
+    if (is_float(input.dtype()) || given.contains(std::string(input.node->name()))) continue;
+    log::warning(fmt::format("input '{}' is all zeros, which may hide a fault; --input gives it real values",
+                             input.node->name()));
   }
   return inputs;
 }

@@ -30,8 +30,10 @@ Vars NodeContext::inputs() const {
 }
 
 Tensor NodeContext::constant(size_t index) const {
-  require(input(index).node->foldable, "input {} must be known at compile time; --freeze can make it so",
-          index);
+  require(
+      input(index).node->foldable,
+      "input {} must be known at compile time; --freeze can make it so, or --shape if it comes from shapes",
+      index);
   return evaluator_.value_of(input(index));
 }
 
@@ -47,7 +49,10 @@ std::optional<Dims> NodeContext::known_dims(Var var) const {
 
 Dims NodeContext::dims(size_t index) const {
   std::optional<Dims> known = known_dims(index);
-  require(known.has_value(), "input {} decides a shape, but depends on data; --freeze can fix it", index);
+  require(known.has_value(),
+          "input {} decides a shape, but is not known at compile time; --freeze can fix it, or --shape if it "
+          "comes from shapes",
+          index);
   return *std::move(known);
 }
 

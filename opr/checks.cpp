@@ -3,6 +3,24 @@
 #include <algorithm>
 
 namespace graven::opr {
+namespace {
+
+// Whether `whole` came from `either` with `part` among its operands.
+bool includes(Dim whole, Dim part, int depth = 4) {
+  if (whole == part || whole.kind() != Dim::Kind::Min || depth == 0) return whole == part;
+  const Dim larger = whole.left().kind() == Dim::Kind::Max ? whole.left() : whole.right();
+  if (larger.kind() != Dim::Kind::Max || whole != min(larger, larger.left() * larger.right())) return false;
+  return includes(larger.left(), part, depth - 1) || includes(larger.right(), part, depth - 1);
+}
+
+// Of two extents that are equal unless one is 1. The product is smaller than the maximum only if one is 0.
+Dim either(Dim x, Dim y) {
+  if (includes(x, y)) return x;
+  if (includes(y, x)) return y;
+  return x.lowest() >= 1 && y.lowest() >= 1 ? max(x, y) : min(max(x, y), x * y);
+}
+
+}  // namespace
 
 void require_rank(const TensorType& type, size_t least, size_t most, std::string_view what) {
   if (type.rank() >= least && type.rank() <= most) return;
@@ -50,7 +68,7 @@ Dims broadcast(const Dims& a, const Dims& b) {
     if (x == y || y == 1 || !may_equal(x, 1)) {
       extent = y == 1 || may_equal(y, 1) ? x : unify(x, y);
     } else {
-      extent = x == 1 || !may_equal(y, 1) ? y : max(x, y);
+      extent = x == 1 || !may_equal(y, 1) ? y : either(x, y);
     }
   }
   return result;

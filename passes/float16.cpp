@@ -9,6 +9,7 @@
 #include "opr/attention.h"
 #include "opr/elemwise.h"
 #include "opr/layout.h"
+#include "opr/matmul.h"
 #include "opr/normalization.h"
 #include "opr/reduce.h"
 #include "opr/source.h"
@@ -66,12 +67,34 @@ std::optional<double> beyond_range(const Tensor& value, bool may_vanish) {
              : std::nullopt;
 }
 
+bool takes_angles(const Node& node) {
+  const auto is_periodic = [](ElemwiseMode mode) {
+    return mode == ElemwiseMode::Sin || mode == ElemwiseMode::Cos || mode == ElemwiseMode::Tan;
+  };
+  if (const auto* param = node.as<opr::Elemwise>()) return is_periodic(param->mode);
+  const auto* param = node.as<opr::FusedElemwise>();
+  return param != nullptr && std::ranges::any_of(param->program, is_periodic, &schema::Instruction::mode);
+}
+
+// By node id: what computes an angle, back to the nearest product. float16 keeps no fraction of a large one.
+std::vector<bool> find_angles(const Graph& graph) {
+  std::vector<bool> is_angle(graph.nodes().size());
+  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
+    if (!takes_angles(*node) && (!is_angle[node->id] || is_among(kProducts, *node))) continue;
+    for (Var input : node->inputs) is_angle[input.node->id] = true;
+  }
+  return is_angle;
+}
+
 class Narrower {
  public:
+  explicit Narrower(const Graph& graph) : is_angle_(find_angles(graph)) {}
+
   Replacement operator()(Rewriter& rewriter, const Node& node, Vars inputs) {
-    if (!should_narrow(node, inputs)) return {};
+    if (is_angle_[node.id] || !should_narrow(node, inputs)) return {};
     // A mask may stand for minus infinity with the lowest float32, and a row of infinities has no softmax.
-    if (has_mask(node) && !narrow_.contains(inputs.back().id())) inputs.back() = clip_to_range(inputs.back());
+    if ((has_mask(node) || adds_mask(rewriter, node)) && !narrow_.contains(inputs.back().id()))
+      inputs.back() = clip_to_range(inputs.back());
     for (Var& input : inputs) input = is_float32(input) ? narrowed(input) : input;
     Vars outputs = rewriter.graph().shallow_copy(node, inputs).outputs();
     for (size_t index = 0; index < outputs.size(); ++index) {
@@ -85,9 +108,15 @@ class Narrower {
  private:
   static bool has_mask(const Node& node) { return node.is<opr::Attention>() && node.inputs.size() % 2 == 0; }
 
+  static bool adds_mask(const Rewriter& rewriter, const Node& node) {
+    return node.is<opr::MatMul>() && node.inputs.size() > 2 && !is_weight(node.inputs.back()) &&
+           std::ranges::any_of(rewriter.readers(node.output()), &Node::is<opr::Softmax>);
+  }
+
   static Var clip_to_range(Var mask) {
-    return opr::where(opr::elemwise(ElemwiseMode::Equal, {mask, -INFINITY}), mask,
-                      opr::clip(mask, -kLargest, kLargest));
+    constexpr double kLowest = -60000;  // Leaves room for the score that is added.
+    const Var is_infinite = opr::elemwise(ElemwiseMode::Equal, {mask, -INFINITY});
+    return opr::where(is_infinite, mask, opr::clip(mask, kLowest, kLargest));
   }
 
   bool should_narrow(const Node& node, const Vars& inputs) const {
@@ -130,13 +159,14 @@ class Narrower {
     return narrow_[var.id()] = opr::constant(var.graph(), value);
   }
 
+  std::vector<bool> is_angle_;
   std::map<size_t, Var> narrow_;  // By the id of the float32 variable that each stands for.
 };
 
 }  // namespace
 
 GraphPtr float16(const Graph& graph) {
-  Narrower narrower;
+  Narrower narrower(graph);
   return rewrite(graph, [&](Rewriter& rewriter, const Node& node, const Vars& inputs) {
     return narrower(rewriter, node, inputs);
   });

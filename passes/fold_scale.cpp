@@ -1,4 +1,5 @@
 #include "opr/elemwise.h"
+#include "passes/formula.h"
 #include "passes/linear_node.h"
 #include "passes/passes.h"
 
@@ -15,7 +16,9 @@ Var fold_into(Rewriter& rewriter, const Node& node, ElemwiseMode mode, size_t si
   }
   // Scaled float16 weights could overflow or vanish.
   if (linear->has_residual() || !linear->weight().node->foldable || term.dtype() == DType::Float16) return {};
-  if (mode != ElemwiseMode::Multiply && (mode != ElemwiseMode::Divide || side != 0)) return {};
+  const bool divides = mode == ElemwiseMode::Divide && side == 0 &&
+                       has_exact_reciprocal(scalar_of(term).value_or(0), term.dtype());
+  if (mode != ElemwiseMode::Multiply && !divides) return {};
   linear->scale(mode == ElemwiseMode::Multiply ? term : 1.0 / term);
   return linear->build(rewriter);
 }

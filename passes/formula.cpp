@@ -115,4 +115,11 @@ Vars unknowns_of(Var result) {
   return found;
 }
 
+bool has_exact_reciprocal(double number, DType dtype) {
+  constexpr int kHalfExponents = 14;
+  int exponent = 0;
+  return is_float(dtype) && std::abs(std::frexp(number, &exponent)) == 0.5 &&
+         std::abs(exponent) < kHalfExponents;
+}
+
 }  // namespace graven::passes

@@ -45,4 +45,7 @@ bool computes(Var result, const Formula& expected, Var x, Var y = {});
 // The variables that `result` might be a Formula in, the nearest first. It is the first itself.
 Vars unknowns_of(Var result);
 
+// Only then is a quotient a product. Otherwise 21 * (1 / 7) is above 3, and its ceiling is 4.
+bool has_exact_reciprocal(double number, DType dtype);
+
 }  // namespace graven::passes

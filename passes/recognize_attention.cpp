@@ -138,8 +138,13 @@ class Matcher {
       if (!scores) continue;
       Var bias = rewriter_[other];
       if (chooses) {
-        const Var zero = opr::scalar_like(bias, 0);
-        bias = opr::where(rewriter_[inputs[0]], side == 0 ? zero : bias, side == 0 ? bias : zero);
+        // The fill replaces the earlier biases too: two lowest floats would add up to minus infinity.
+        Var kept = opr::scalar_like(bias, 0);
+        for (Var earlier : std::exchange(scores->biases, {})) {
+          if (earlier.rank() != var.rank()) return std::nullopt;
+          kept = kept + earlier;
+        }
+        bias = opr::where(rewriter_[inputs[0]], side == 0 ? kept : bias, side == 0 ? bias : kept);
       }
       scores->biases.push_back(opr::with_rank(bias, var.rank()));
       return scores;

@@ -1,6 +1,4 @@
 // Only rules that hold for infinities, NaN and the sign of zero too: x * 0 is not 0, and x + 0 is not x.
-#include <cfloat>
-
 #include "graph/rewriter.h"
 #include "opr/elemwise.h"
 #include "opr/layout.h"
@@ -12,12 +10,6 @@ namespace {
 
 using enum ElemwiseMode;
 
-// Whether the reciprocal is as precise as the number.
-bool has_reciprocal(double number, DType dtype) {
-  return dtype != DType::Float16 && is_float(dtype) && std::abs(number) >= FLT_MIN &&
-         std::abs(number) <= 1 / FLT_MIN;
-}
-
 // x <mode> number.
 Var with_number(ElemwiseMode mode, Var x, double number) {
   const bool is_exact = !is_float(x.dtype());
@@ -25,7 +17,7 @@ Var with_number(ElemwiseMode mode, Var x, double number) {
     case Add: return number == 0 && (is_exact || std::signbit(number)) ? x : Var();
     case Subtract: return number == 0 && !std::signbit(number) ? x : Var();
     case Multiply: return number == 1 ? x : Var();
-    case Divide: return number == 1 ? x : has_reciprocal(number, x.dtype()) ? x * (1 / number) : Var();
+    case Divide: return number == 1 ? x : has_exact_reciprocal(number, x.dtype()) ? x * (1 / number) : Var();
     case Power:
       if (number == 3 && x.dtype() != DType::Float16) return x * x * x;
       return number == 1 ? x : number == 2 ? x * x : Var();

@@ -1,6 +1,7 @@
 #include "opr/movement.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "importer/converter.h"
 #include "importer/symbolic_values.h"
@@ -58,14 +59,18 @@ Vars split(NodeContext& node) {
   const bool is_even = sizes.empty();
   if (is_even) sizes.assign(count, ceil_div(extent, Dim(count)));
   require(std::ssize(sizes) == count, "it has {} sizes for {} outputs", sizes.size(), count);
+  Dims whole = x.shape();
+  if (!is_even) whole[axis] = std::accumulate(sizes.begin(), sizes.end(), Dim(0));
+  require(may_equal(whole[axis], extent), "the sizes {} do not add up to {}", sizes, extent);
+  // The reshape checks that sum again when the extent is known.
+  const Var checked = opr::reshape(x, whole);
   Vars parts;
   Dim start = 0;
   for (Dim size : sizes) {
     if (is_even && std::ssize(parts) + 1 == count) size = extent - start;
-    parts.push_back(opr::slice_axis(x, axis, start, size));
+    parts.push_back(opr::slice_axis(checked, axis, start, size));
     start = start + size;
   }
-  require(may_equal(start, extent), "the sizes {} do not add up to {}", sizes, extent);
   return parts;
 }
 

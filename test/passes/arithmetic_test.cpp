@@ -65,7 +65,7 @@ TEST_CASE("arithmetic is simplified only where the result stays") {
       unary(
           "identities", [](Var x) { return opr::exp(-(-(1 * x / 1 - 0))); }, "Exp"),
       unary(
-          "division", [](Var x) { return x / 3; }, "Multiply"),
+          "division", [](Var x) { return x / 4; }, "Multiply"),
       unary(
           "division by a denormal", [](Var x) { return x / 1e-40; }, "Divide"),
       unary(

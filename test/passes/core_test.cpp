@@ -61,7 +61,7 @@ TEST_CASE_METHOD(Image, "fold_constants folds, but does not blow a constant up")
 
 TEST_CASE_METHOD(Image, "BatchNorm and scales fold into the weights") {
   SECTION("convolution") {
-    CHECK(after({(batch_norm(conv(x)) - 1) / 3}, {fold_batch_norm, fold_scale}) == "ConvBias");
+    CHECK(after({(batch_norm(conv(x)) - 1) / 4}, {fold_batch_norm, fold_scale}) == "ConvBias");
   }
   SECTION("MatMul") {
     const Var y = opr::matmul(x, weight({3, 4}), {.transpose_b = true});

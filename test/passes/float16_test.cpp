@@ -30,6 +30,13 @@ TEST_CASE("the float16 pass narrows what is safe, and the CPU widens it again") 
   const std::pair<Var (*)(Fixture&), std::string> cases[] = {
       {[](Fixture& f) { return opr::softmax(product(f) * 0.5); },
        "Cast:16 MatMul:16 Elemwise:16 Softmax:16 Cast:32"},
+      {[](Fixture& f) { return opr::elemwise(ElemwiseMode::Cos, {product(f) * 4000}); },
+       "MatMul:32 Elemwise:32 Elemwise:32"},
+      {[](Fixture& f) {
+         const Var mask = f.input({4, 8}, -1e9, -1e9);
+         return opr::softmax(apply<opr::MatMul>({}, {f.input({4, 8}, 0, 1e-6), f.weight({8, 8}), mask}));
+       },
+       "Elemwise:8 Elemwise:32 Elemwise:32 Cast:16 Cast:16 MatMul:16 Softmax:16 Cast:32"},
       {[](Fixture& f) { return opr::relu(f.input({4})); }, "Elemwise:32"},
       {[](Fixture& f) { return opr::exp(product(f) * 8); },
        "Cast:16 MatMul:16 Elemwise:16 Cast:32 Elemwise:32"},
@@ -49,7 +56,7 @@ TEST_CASE("the float16 pass narrows what is safe, and the CPU widens it again") 
     CHECK(widths_of(*narrow) == widths);
     const GraphPtr wide = runtime::widen_float16(narrow);
     for (const Node* node : wide->live_nodes())
-      CHECK((node->output().dtype() == DType::Float32 || node->is<opr::Cast>()));
+      CHECK((node->output().dtype() != DType::Float16 || node->is<opr::Cast>()));
     for (const GraphPtr& each : {narrow, wide}) CHECK(relative_error(f.run(each)[0], f.run(graph)[0]) < 1e-2);
   }
 }
