@@ -9,6 +9,8 @@ namespace graven::passes {
 GraphPtr dead_code(const Graph& graph);
 // Replaces special cases, such as Convolution3D, with the general operators that have the fast kernels.
 GraphPtr lower_variants(const Graph& graph);
+// Turns an RNN or LSTM that no gradient reads into a MatMul and a Recurrence per layer and direction.
+GraphPtr lower_rnn(const Graph& graph);
 // Merges equal weights and commuted operands, and with them everything that then computes the same.
 GraphPtr common_subexpressions(const Graph& graph);
 // Computes what depends on constants alone, unless the result would be larger than they are.
