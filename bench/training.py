@@ -32,7 +32,7 @@ class Translator:
             y = self.layer(ops.relu(self.layer(x, block.conv1, block.bn1)), block.conv2, block.bn2)
             x = ops.relu(y + (self.layer(x, *block.downsample) if block.downsample else x))
         weight, bias = self.states[id(network.fc.weight)], self.states[id(network.fc.bias)]
-        logits = ops.mat_mul(x.mean((2, 3)), weight, transpose_b=True) + bias
+        logits = ops.matmul(x.mean((2, 3)), weight, transpose_b=True) + bias
         loss = train.cross_entropy(logits, self.graph.input("labels", ["batch"], "int64"))
         train.sgd(loss, self.states.values(), RATE, momentum=MOMENTUM)
         self.graph.output("loss", loss)
