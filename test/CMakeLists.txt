@@ -5,7 +5,7 @@ target_link_libraries(graven_test_main PUBLIC Catch2::Catch2)
 
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
 add_executable(graven_tests ${sources})
-target_link_libraries(graven_tests PRIVATE graven_test_main graven_compiler graven_lite PkgConfig::hwy)
+target_link_libraries(graven_tests PRIVATE graven_test_main graven_compiler graven_training graven_lite PkgConfig::hwy)
 target_precompile_headers(graven_tests PRIVATE ${GRAVEN_COMMON_HEADERS} support/catch.h)
 # Tests take far longer to compile than to run.
 target_compile_options(graven_test_main PRIVATE -O0)
