@@ -13,7 +13,7 @@ namespace graven::dnn::cuda {
 namespace {
 
 constexpr int kWarps = 4, kMultipliers = 32 * kWarps, kThreads = kMultipliers + 32;
-constexpr int kChunk = kLanes<__half>, kMaxStages = 12;
+constexpr int kMaxStages = 12;
 
 struct Axis {
   int stride, dilation, pad;
@@ -37,10 +37,14 @@ struct Tile {
   static constexpr int kWindowBytes = kRows * kRowBytes, kFilterBytes = kColumns * kRowBytes;
   static constexpr int kStageBytes = kWindowBytes + kFilterBytes;
   static constexpr int kResidents = kRows * kColumns > 8192 ? 2 : kRows* kColumns > 4096 ? 3 : 4;
-  static constexpr bool kMaySplit = kRows == 64 && kColumns <= 64;
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+constexpr int kChunk = kLanes<__half>;
+
+template <class T>
+constexpr bool kIsSmall = T::kRows == 64 && T::kColumns <= 64;
 
 // What one block works on, and its place in the ring. Shared memory holds stages, barriers, then partial
 // sums.
@@ -139,7 +143,7 @@ class Results {
 
   // A small tile's products are too short to hide their own latency, so the next start before they end.
   __device__ void multiply(Walk<T>& walk) {
-    constexpr int kPending = T::kMaySplit ? 1 : 0;
+    constexpr int kPending = kIsSmall<T> ? 1 : 0;
     const auto release = [&](int stage) {
       if (threadIdx.x % 32 == 0) walk.empty(stage).arrive();
     };
@@ -238,7 +242,7 @@ __device__ void multiply_stages(const Gemm& g, Walk<T> walk, float4* partials) {
   for (int row = walk.first_row; row < g.rows; row += g.rows_per_round) {
     results.start(row);
     results.multiply(walk);
-    if (T::kMaySplit && gridDim.z > 1 && !results.join(partials)) return;
+    if (kIsSmall<T> && gridDim.z > 1 && !results.join(partials)) return;
     results.finish();
   }
 }
