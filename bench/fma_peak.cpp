@@ -15,17 +15,20 @@ namespace graven::dnn::cpu::simd::HWY_NAMESPACE {
 double measure_gigaflops() {
   constexpr int kChains = 12;
   constexpr int kSteps = 5'000'000;
+  const auto start = std::chrono::steady_clock::now();
   volatile float seed = 0.37F;
   const Vector factor = splat(seed);
   Vector sums[kChains];
+  GRAVEN_UNROLL
   for (Vector& sum : sums) sum = splat(seed);
-  const auto start = std::chrono::steady_clock::now();
   for (int i = 0; i < kSteps; ++i) {
     GRAVEN_UNROLL
     for (Vector& sum : sums) add_product(sum, factor, factor);
   }
-  const std::chrono::duration<double, std::nano> elapsed = std::chrono::steady_clock::now() - start;
+  // Before any call, across which the sums could not stay in registers.
+  GRAVEN_UNROLL
   for (Vector sum : sums) seed = sum_of_lanes(sum);
+  const std::chrono::duration<double, std::nano> elapsed = std::chrono::steady_clock::now() - start;
   return 2.0 * kLanes * kChains * kSteps / elapsed.count();
 }
 

@@ -41,7 +41,7 @@ struct Io {
 
 // A kernel from a callable that takes the Io.
 template <class Run>
-KernelPtr loops(const Problem& problem, Run run, int64_t workspace_bytes = 0) {
+KernelPtr loops(const Problem& problem, const Run& run, int64_t workspace_bytes = 0) {
   return make_kernel([problem, run](const Call& call) { run(Io{problem, call}); }, workspace_bytes);
 }
 
