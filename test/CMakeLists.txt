@@ -12,3 +12,6 @@ target_compile_options(graven_test_main PRIVATE -O0)
 target_compile_options(graven_tests PRIVATE -O0)
 
 add_test(NAME unit COMMAND graven_tests)
+# A part of `unit` again, so that a machine without a GPU shows what it has skipped.
+add_test(NAME gpu COMMAND graven_tests "[cuda]")
+set_tests_properties(gpu PROPERTIES SKIP_REGULAR_EXPRESSION "there is no usable GPU")
