@@ -52,6 +52,12 @@ ReduceGeometry reduce_geometry(const Shape& shape, const Axes& axes) {
   return {transpose_indexer(shape, kept), transpose_indexer(shape, axes)};
 }
 
+ReduceGeometry statistics_geometry(const Shape& x, const Shape& statistics) {
+  Axes axes = all_axes(x.size());
+  std::erase_if(axes, [&](int64_t axis) { return statistics[axis] != 1; });
+  return reduce_geometry(x, axes);
+}
+
 WindowGeometry window_geometry(const Window& window, Format format, const Shape& x, const Shape& y,
                                const Shape& taps) {
   const size_t channel = channel_axis(format, x.size());

@@ -22,6 +22,9 @@ struct ReduceGeometry {
 };
 ReduceGeometry reduce_geometry(const Shape& shape, const Axes& axes);
 
+// For BatchNorm: over the axes of x where its statistics have extent 1.
+ReduceGeometry statistics_geometry(const Shape& x, const Shape& statistics);
+
 // x and y have the same format; `taps` has one entry per spatial axis.
 WindowGeometry window_geometry(const Window& window, Format format, const Shape& x, const Shape& y,
                                const Shape& taps);

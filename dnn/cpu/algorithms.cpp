@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "dnn/portable/host.h"
+#include "schema/convolution.h"
 
 namespace graven::dnn::cpu {
 
@@ -33,6 +34,12 @@ Algorithms algorithms() {
 bool is_plain_float32(const Problem& problem) {
   const auto plain = [](const TensorDesc& desc) { return desc.dtype == DType::Float32 && desc.count() > 0; };
   return std::ranges::all_of(problem.inputs, plain) && std::ranges::all_of(problem.outputs, plain);
+}
+
+bool is_plain_convolution(const Problem& problem) {
+  const auto& param = problem.param.as<schema::ConvolutionParam>();
+  return is_plain_float32(problem) && param.format == schema::Format::NHWC &&
+         param.mode == schema::ConvolutionMode::CrossCorrelation;
 }
 
 }  // namespace graven::dnn::cpu

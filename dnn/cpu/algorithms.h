@@ -29,5 +29,7 @@ Algorithms winograd_algorithms();
 
 // Whether every tensor is float32 and has elements.
 bool is_plain_float32(const Problem& problem);
+// Whether a convolution, in any direction, is also in NHWC and does not flip its filter.
+bool is_plain_convolution(const Problem& problem);
 
 }  // namespace graven::dnn::cpu

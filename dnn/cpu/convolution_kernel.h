@@ -12,9 +12,7 @@ namespace graven::dnn::cpu {
 class ConvolutionKernel : public Kernel {
  public:
   static bool supports(const Problem& problem) {
-    const auto& param = problem.param.as<schema::ConvolutionParam>();
-    return is_plain_float32(problem) && param.format == Format::NHWC &&
-           param.mode == schema::ConvolutionMode::CrossCorrelation && Epilogue::supports(problem);
+    return is_plain_convolution(problem) && Epilogue::supports(problem);
   }
 
   int64_t workspace_bytes() const override { return workspace.bytes(); }

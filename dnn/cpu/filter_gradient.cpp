@@ -7,7 +7,6 @@
 #include "dnn/cpu/host_device.h"
 #include "dnn/cpu/simd/row_sums.h"
 #include "dnn/cpu/simd/transpose.h"
-#include "schema/convolution.h"
 
 namespace graven::dnn::cpu {
 namespace {
@@ -15,10 +14,7 @@ namespace {
 constexpr int64_t kChunk = 240;
 
 std::optional<WindowGeometry> geometry_of(const Problem& problem) {
-  const auto& param = problem.param.as<schema::ConvolutionParam>();
-  if (!is_plain_float32(problem) || param.format != Format::NHWC ||
-      param.mode != schema::ConvolutionMode::CrossCorrelation)
-    return std::nullopt;
+  if (!is_plain_convolution(problem)) return std::nullopt;
   return convolution_geometry(problem.param, problem.inputs[0].shape, problem.outputs[0].shape,
                               problem.inputs[1].shape);
 }

@@ -7,16 +7,9 @@
 #include "dnn/cpu/gemm.h"
 #include "dnn/cpu/packed_operand.h"
 #include "dnn/cpu/simd/row_sums.h"
-#include "schema/convolution.h"
 
 namespace graven::dnn::cpu {
 namespace {
-
-bool is_supported(const Problem& problem) {
-  const auto& param = problem.param.as<schema::ConvolutionParam>();
-  return is_plain_float32(problem) && param.format == Format::NHWC &&
-         param.mode == schema::ConvolutionMode::CrossCorrelation;
-}
 
 WindowGeometry geometry_of(const Problem& problem) {
   return convolution_geometry(problem.param, problem.outputs[0].shape, problem.inputs[0].shape,
@@ -139,7 +132,7 @@ class PhasedKernel : public Kernel {
 
 class PhasedGemm final : public PhasedKernel {
  public:
-  static bool supports(const Problem& problem) { return is_supported(problem); }
+  static bool supports(const Problem& problem) { return is_plain_convolution(problem); }
 
   explicit PhasedGemm(const Problem& problem)
       : PhasedKernel(problem),
@@ -215,7 +208,7 @@ class PhasedGemm final : public PhasedKernel {
 class PhasedDepthwise final : public PhasedKernel {
  public:
   static bool supports(const Problem& problem) {
-    if (!is_supported(problem)) return false;
+    if (!is_plain_convolution(problem)) return false;
     const WindowGeometry geometry = geometry_of(problem);
     return geometry.group_inputs() == 1 && geometry.group_outputs() == 1;
   }

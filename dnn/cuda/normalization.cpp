@@ -33,9 +33,7 @@ KernelPtr batch_norm(const Problem& problem) {
   const auto& param = problem.param.as<schema::BatchNormParam>();
   const TensorDesc& x = problem.inputs[0];
   const TensorDesc& gamma = problem.inputs[1];
-  Axes axes = all_axes(x.rank());
-  std::erase_if(axes, [&](int64_t axis) { return gamma.shape[axis] != 1; });
-  const ReduceGeometry g = reduce_geometry(x.shape, axes);
+  const ReduceGeometry g = statistics_geometry(x.shape, gamma.shape);
   BatchNorm norm{x.dtype,
                  gamma.dtype,
                  g.kept,

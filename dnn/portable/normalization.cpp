@@ -16,9 +16,7 @@ Recipe batch_norm_backward(const Problem& problem) {
   using enum BatchNormBackward::Phase;
   const TensorDesc& x = problem.inputs[0];
   const TensorDesc& gamma = problem.outputs[0];
-  Axes axes = all_axes(x.rank());
-  std::erase_if(axes, [&](int64_t axis) { return gamma.shape[axis] != 1; });
-  const ReduceGeometry g = reduce_geometry(x.shape, axes);
+  const ReduceGeometry g = statistics_geometry(x.shape, gamma.shape);
   const int64_t channels = gamma.count();
   const int64_t count = g.reduced.count();
   const int64_t parts = 1 + static_cast<int64_t>(std::sqrt(count));

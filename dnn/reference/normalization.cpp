@@ -22,9 +22,7 @@ Moments moments_of(const Reader<double>& x, int64_t start, const Indexer& offset
 
 KernelPtr batch_norm(const Problem& problem) {
   const auto param = problem.param.as<schema::BatchNormParam>();
-  Axes axes = all_axes(problem.inputs[0].rank());
-  std::erase_if(axes, [&](int64_t axis) { return problem.inputs[1].shape[axis] != 1; });
-  const ReduceGeometry g = reduce_geometry(problem.inputs[0].shape, axes);
+  const ReduceGeometry g = statistics_geometry(problem.inputs[0].shape, problem.inputs[1].shape);
   return loops(problem, [=](const Io& io) {
     const Reader x = io.in(0);
     const bool training = param.mode == schema::BatchNormMode::Training;
