@@ -20,8 +20,10 @@ std::string join(const Range& items, std::string_view separator = ", ", Show sho
   return text;
 }
 
-// Control characters escaped, so that a name from a model cannot drive a terminal.
+// Valid UTF-8 on one line, with control characters escaped, so that a name from a model stays text.
 std::string printable(std::string_view text);
+// The same for a message of several lines. All but the first are indented, so that none passes for a message.
+std::string printable_lines(std::string_view text);
 
 // A base for fmt::formatter<T> that prints to_string(value).
 struct ToStringFormatter {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <algorithm>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "base/error.h"
@@ -19,8 +19,9 @@ class Gaps {
       action();
     } catch (const Error& error) {
       const std::string cause = subject + error.what();
-      const auto known = std::ranges::find(gaps_, cause, &Gap::cause);
-      ++(known == gaps_.end() ? gaps_.emplace_back(Gap{cause, where}) : *known).count;
+      const auto [position, is_new] = positions_.try_emplace(cause, gaps_.size());
+      if (is_new) gaps_.push_back({printable(cause), printable(where)});
+      ++gaps_[position->second].count;
     }
   }
 
@@ -29,7 +30,7 @@ class Gaps {
   // A line each.
   std::string report() const {
     return join(gaps_, "\n", [](const Gap& gap) {
-      return fmt::format("  {} ({}{})", gap.cause,
+      return fmt::format("{} ({}{})", gap.cause,
                          gap.count > 1 ? fmt::format("{} times, first at ", gap.count) : "at ", gap.first);
     });
   }
@@ -40,6 +41,7 @@ class Gaps {
     int count = 0;
   };
   std::vector<Gap> gaps_;
+  std::unordered_map<std::string, size_t> positions_;  // By cause.
 };
 
 }  // namespace graven::importer
