@@ -22,11 +22,26 @@ endfunction()
 # AVX2 the portable target serves. Sanitizer builds are slow to compile, and keep one vector target.
 function(graven_simd_sources)
   set(disabled "HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128")
+  set(level -O3)
   if(GRAVEN_SANITIZE)
     string(APPEND disabled "|HWY_AVX3")
+    set(level -O1)
   endif()
   set_source_files_properties(${ARGN} PROPERTIES
-    COMPILE_OPTIONS "-O3;-ffp-contract=off"
+    COMPILE_OPTIONS "${level};-ffp-contract=off"
     COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(${disabled})"
     SKIP_PRECOMPILE_HEADERS ON)
+endfunction()
+
+# graven_fingerprint(RESULT file...)
+# A hash of the version and the files. An edit to one of them configures again.
+function(graven_fingerprint result)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
+  set(fingerprint ${PROJECT_VERSION})
+  foreach(path IN LISTS ARGN)
+    file(SHA1 ${path} hash)
+    string(SHA1 fingerprint ${fingerprint}${hash})
+  endforeach()
+  string(SUBSTRING ${fingerprint} 0 16 fingerprint)
+  set(${result} ${fingerprint} PARENT_SCOPE)
 endfunction()

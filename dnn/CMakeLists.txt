@@ -1,6 +1,5 @@
 graven_library(dnn USES graven_base FOLDERS portable reference cpu cpu/simd)
 target_link_libraries(graven_dnn PRIVATE PkgConfig::hwy ${CMAKE_DL_LIBS})
-set_source_files_properties(plugin.cpp PROPERTIES COMPILE_DEFINITIONS GRAVEN_VERSION="${PROJECT_VERSION}")
 
 file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp portable/host.cpp)
 # GCC crashes on a header that was precompiled at another level.
@@ -11,11 +10,18 @@ set_source_files_properties(cpu/pooling_gradient.cpp PROPERTIES COMPILE_OPTIONS 
 file(GLOB simd_sources CONFIGURE_DEPENDS cpu/simd/*.cpp)
 graven_simd_sources(${simd_sources})
 
+if(GRAVEN_SANITIZE)
+  set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS -O1)
+endif()
+if(GRAVEN_SANITIZE MATCHES fuzzer)
+  # Tracing each comparison of an inner loop makes runs many times slower, and tells the fuzzer nothing.
+  target_compile_options(graven_dnn PRIVATE -fno-sanitize-coverage=trace-cmp)
+endif()
+
 file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS cpu/*.cpp cpu/*.h)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernel_files})
-set(fingerprint ${PROJECT_VERSION})
-foreach(path IN LISTS kernel_files)
-  file(SHA1 ${path} hash)
-  string(SHA1 fingerprint ${fingerprint}${hash})
-endforeach()
-set_source_files_properties(packer_fingerprint.cpp PROPERTIES COMPILE_DEFINITIONS GRAVEN_PACKER_FINGERPRINT="${fingerprint}")
+graven_fingerprint(packer ${kernel_files})
+file(GLOB shared_with_plugin CONFIGURE_DEPENDS ../base/*.h ../schema/*.fbs
+     algorithm.h device.h memory_budget.h plugin.h)
+graven_fingerprint(interface ${shared_with_plugin})
+set_source_files_properties(fingerprints.cpp PROPERTIES COMPILE_DEFINITIONS
+  "GRAVEN_PACKER_FINGERPRINT=\"${packer}\";GRAVEN_PLUGIN_INTERFACE=\"${PROJECT_VERSION} ${interface}\"")

@@ -41,8 +41,12 @@ const Plugin& load_plugin() {
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) fail("cannot load the CUDA plug-in, which needs cuDNN 9 and cuBLAS: {}", dlerror());
   const auto entry = reinterpret_cast<const Plugin* (*)()>(dlsym(library, kPluginEntry));
-  require(entry != nullptr && std::string_view(entry()->version) == GRAVEN_VERSION,
-          "'{}' is not the CUDA plug-in of Graven {}", path, GRAVEN_VERSION);
+  require(entry != nullptr, "'{}' is not the CUDA plug-in of Graven", path);
+  require(
+      std::string_view(entry()->interface) == plugin_interface(),
+      "the CUDA plug-in '{}' is of another build: it has the interface '{}', but this Graven has '{}'; build "
+      "both from the same source",
+      path, entry()->interface, plugin_interface());
   return *entry();
 }
 

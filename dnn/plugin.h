@@ -5,9 +5,12 @@
 // The boundary to libgraven_cuda.so, which is loaded only when it is asked for.
 namespace graven::dnn {
 
-// The plug-in shares C++ types with its host, so the two must be of one version.
+// The plug-in shares C++ types with its host, so the two must agree on this text: Graven's version, a hash of
+// the shared headers and schemas, and the C++ library's ABI.
+const char* plugin_interface();
+
 struct Plugin {
-  const char* version;
+  const char* interface;  // First in every version, and read before anything else.
   const Algorithms& (*algorithms)() noexcept;
   // Null on failure, with the cause in `error`.
   DevicePtr (*open)(int ordinal, bool tf32, std::string& error) noexcept;

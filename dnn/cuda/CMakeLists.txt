@@ -55,4 +55,3 @@ target_link_libraries(graven_cuda PRIVATE graven_dnn ${libraries} ${CMAKE_DL_LIB
 target_link_options(graven_cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_precompile_headers(graven_cuda PRIVATE ${GRAVEN_COMMON_HEADERS})
-set_source_files_properties(plugin.cpp PROPERTIES COMPILE_DEFINITIONS GRAVEN_VERSION="${PROJECT_VERSION}")

@@ -15,12 +15,11 @@ DevicePtr open(int ordinal, bool tf32, std::string& error) noexcept {
   }
 }
 
-constexpr Plugin kPlugin{GRAVEN_VERSION, algorithms, open};
-
 }  // namespace
 
 extern "C" __attribute__((visibility("default"))) const Plugin* graven_cuda_plugin_1() {
-  return &kPlugin;
+  static const Plugin plugin{plugin_interface(), algorithms, open};
+  return &plugin;
 }
 
 }  // namespace graven::dnn::cuda

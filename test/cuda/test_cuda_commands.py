@@ -12,6 +12,11 @@ needs_plugin = pytest.mark.skipif(
 )
 
 
+def shared_library(source, path):
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", path], input=source, text=True, check=True)
+    return str(path)
+
+
 @pytest.fixture
 def model(tmp_path):
     text = "g (float[n, 32] x) => (float[n, 16] y) { p = MatMul(x, w) y = Relu(p) }"
@@ -47,6 +52,12 @@ def test_a_missing_or_foreign_plugin_is_named(model, tmp_path, monkeypatch):
     assert "is not of the form cuda:N" in refusal("bench", model, "--device", "cuda:first")
 
 
+def test_a_plugin_of_another_build_is_named(model, tmp_path, monkeypatch):
+    source = 'const char* plugin[3] = {"0.1.0 abc"}; void* graven_cuda_plugin_1(void) { return plugin; }'
+    monkeypatch.setenv("GRAVEN_CUDA_PLUGIN", shared_library(source, tmp_path / "other.so"))
+    assert "of another build: it has the interface '0.1.0 abc'" in refusal("bench", model, "--device", "cuda")
+
+
 @needs_plugin
 def test_having_no_gpu_is_an_error(model, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
@@ -57,10 +68,7 @@ def test_having_no_gpu_is_an_error(model, monkeypatch):
 @needs_plugin
 def test_an_old_cudnn_is_named(model, tmp_path, monkeypatch):
     source = "unsigned long cudnnGetVersion(void) { return 8907; }"
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "old.so"], input=source, text=True, check=True
-    )
-    monkeypatch.setenv("LD_PRELOAD", str(tmp_path / "old.so"))
+    monkeypatch.setenv("LD_PRELOAD", shared_library(source, tmp_path / "old.so"))
     assert "cuDNN has version 8907" in refusal("bench", model, "--device", "cuda")
 
 
