@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t kPage = 1 << 16;  // The largest base page size in use.
 constexpr int64_t kHugePage = 1 << 21;
 
-#ifdef __SANITIZE_ADDRESS__
+#ifdef GRAVEN_SANITIZE
 constexpr bool kUseHugePages = false;  // The sanitizer guards only heap blocks.
 #else
 constexpr bool kUseHugePages = true;

@@ -6,15 +6,12 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "base/limits.h"
 
 namespace graven {
 
 using Shape = std::vector<int64_t>;
 using Axes = std::vector<int64_t>;
-
-inline constexpr size_t kMaxRank = 12;
-// Bounds extents, element counts and window params, so that size arithmetic stays far from overflow.
-inline constexpr int64_t kMaxElements = int64_t{1} << 40;
 
 // Refuses negative extents and more than kMaxElements.
 int64_t element_count(std::span<const int64_t> shape);

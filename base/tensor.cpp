@@ -31,7 +31,14 @@ Tensor::Tensor(TensorDesc desc, std::shared_ptr<const std::byte> data)
 Tensor Tensor::copy_of(TensorDesc desc, Bytes bytes) {
   require(desc.bytes() == bytes.size(), "{} takes {} bytes, but {} were given", desc, desc.bytes(),
           bytes.size());
-  return build(std::move(desc), [&](void* data) { std::ranges::copy(bytes, static_cast<std::byte*>(data)); });
+  return build(desc, [&](void* data) {
+    if (desc.dtype == DType::Bool) {
+      std::ranges::transform(bytes, static_cast<bool*>(data),
+                             [](std::byte any) { return any != std::byte{0}; });
+    } else {
+      std::ranges::copy(bytes, static_cast<std::byte*>(data));
+    }
+  });
 }
 
 Tensor Tensor::filled(const TensorDesc& desc, double value) {

@@ -3,13 +3,12 @@
 namespace graven {
 
 void Window::check(size_t spatial_axes) const {
-  constexpr int64_t kLargest = 1 << 20;
   const auto check_list = [&](std::string_view name, std::span<const int64_t> values, int64_t least) {
     require(values.empty() || values.size() == spatial_axes, "{} has {} entries for {} spatial axes", name,
             values.size(), spatial_axes);
     for (int64_t value : values) {
-      require(value >= least && value <= kLargest, "{} holds {}, outside {} to {}", name, value, least,
-              kLargest);
+      require(value >= least && value <= kMaxWindowStep, "{} holds {}, outside {} to {}", name, value, least,
+              kMaxWindowStep);
     }
   };
   check_list("strides", strides_, 1);

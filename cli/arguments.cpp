@@ -96,6 +96,9 @@ class Parser {
     app.add_flag("--tf32", arguments_.tf32, "Let a GPU round the float32 operands of products to TF32");
     app.add_option("--threads", arguments_.threads, "CPU threads; the default is one per core")
         ->check(CLI::Range(1, 1024));
+    app.add_option("--memory-limit", arguments_.memory_limit, "Refuse to allocate more, as in 500MB or 2GiB")
+        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
+        ->type_name("SIZE");
   }
 
   void add_json(CLI::App& app) { app.add_flag("--json", arguments_.json, "Print JSON"); }
@@ -106,7 +109,7 @@ class Parser {
 };
 
 int report(const std::exception& error, int status) {
-  std::fprintf(stderr, "graven: error: %s\n", printable(error.what()).c_str());
+  std::fprintf(stderr, "graven: error: %s\n", printable_lines(error.what()).c_str());
   return status;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -21,12 +22,13 @@ struct Arguments {
   std::string device = "cpu";
   int threads = 0;
   bool tf32 = false;
+  int64_t memory_limit = 0;
   std::vector<std::string> inputs, shapes, frozen, disabled_passes;
   std::string precision = "fp32";
   bool no_passes = false;
   std::optional<double> tolerance;
   double seconds = 2;
-  bool json = false;
+  bool json = false, dot = false, html = false;
   bool profile = false;
   std::string trace;
 };

@@ -66,7 +66,7 @@ compiler::CompileOptions compile_options(const Arguments& arguments) {
 }
 
 dnn::DeviceOptions device_options(const Arguments& arguments) {
-  return {arguments.device, arguments.threads, arguments.tf32};
+  return {arguments.device, arguments.threads, arguments.tf32, arguments.memory_limit};
 }
 
 runtime::ModelPtr open_model(const Arguments& arguments) {

@@ -26,7 +26,9 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${warnings};-ffunction-sections
 add_link_options(LINKER:--gc-sections LINKER:--as-needed)
 
 if(GRAVEN_SANITIZE)
-  add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-fsanitize=${GRAVEN_SANITIZE};-fno-sanitize-recover=all;-g1>")
+  # Hidden symbols give each library its own copy of a type, which the vptr check takes for a wrong type.
+  set(sanitizer_flags -fno-sanitize=vptr -fno-sanitize-recover=all -g1)
+  add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-fsanitize=${GRAVEN_SANITIZE};${sanitizer_flags}>")
   add_link_options(-fsanitize=${GRAVEN_SANITIZE})
 endif()
 

@@ -65,6 +65,7 @@ Tensor parse(std::string_view file) {
     for (int64_t i = 0, count = desc.count(); i < count; ++i, out += size) {
       std::copy_n(data.data() + source(i) * size, size, out);
       if (type[0] == '>') std::reverse(out, out + size);
+      if (desc.dtype == DType::Bool) *out = *out != 0 ? 1 : 0;
     }
   });
 }

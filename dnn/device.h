@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "dnn/algorithm.h"
+#include "dnn/memory_budget.h"
 
 namespace graven::dnn {
 
@@ -46,7 +47,7 @@ struct Fusion {
   KernelPtr kernel;
 };
 
-// Immutable, and shared between threads.
+// Immutable but for its budget, and shared between threads.
 class Device {
  public:
   virtual ~Device() = default;
@@ -61,6 +62,13 @@ class Device {
   virtual const Algorithms& algorithms() const = 0;
   // Of two or more problems, where only input 0 of each reads the one before. No kernel if none would gain.
   virtual Fusion fuse(std::span<const Problem> /*chain*/) const { return {}; }
+
+  MemoryBudget& budget() const { return *budget_; }
+  // The buffer counts against the budget for as long as it lives.
+  Buffer allocate_within_budget(int64_t bytes, std::string_view what) const;
+
+ private:
+  std::shared_ptr<MemoryBudget> budget_ = std::make_shared<MemoryBudget>();
 };
 
 using DevicePtr = std::shared_ptr<const Device>;
@@ -69,6 +77,8 @@ struct DeviceOptions {
   std::string name = "cpu";  // Or "cuda", "cuda:N", or "reference": the CPU with the plain loops alone.
   int threads = 0;           // 0: one per core that the process may use.
   bool tf32 = false;         // Lets a GPU round the float32 operands of products to 10 bits of mantissa.
+  int64_t memory_limit = 0;  // In bytes, for a model and all its contexts. 0: what the machine has.
+  Algorithms algorithms;     // The caller's own, which run on the CPU and come before Graven's.
 };
 
 // Changes with any edit to the CPU kernels, so that weights which another build has packed are never trusted.

@@ -3,6 +3,7 @@
 #include <map>
 #include <numeric>
 
+#include "base/checked.h"
 #include "graph/dim.h"
 
 namespace graven {
@@ -11,18 +12,6 @@ namespace {
 using Kind = Dim::Kind;
 
 constexpr size_t kMaxTerms = 128;
-
-int64_t checked_add(int64_t a, int64_t b) {
-  int64_t sum = 0;
-  require(!__builtin_add_overflow(a, b, &sum), "the dimension {} + {} overflows", a, b);
-  return sum;
-}
-
-int64_t checked_multiply(int64_t a, int64_t b) {
-  int64_t result = 0;
-  require(!__builtin_mul_overflow(a, b, &result), "the dimension {} * {} overflows", a, b);
-  return result;
-}
 
 int64_t checked_floor_div(int64_t a, int64_t b) {
   require(b != 0, "a dimension is divided by zero");

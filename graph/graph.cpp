@@ -1,7 +1,6 @@
 #include "graph/graph.h"
 
 #include <algorithm>
-#include <unordered_set>
 
 #include "base/hash.h"
 
@@ -42,8 +41,12 @@ TensorTypes infer_checked(const NodeSpec& spec) {
   TensorTypes types = spec.type->infer(spec.param, operands_of(spec));
   for (const TensorType& type : types) {
     require(type.rank() <= kMaxRank, "rank {} exceeds the limit of {}", type.rank(), kMaxRank);
-    for (Dim dim : type.shape) require(dim.highest() >= 0, "the result {} has a negative extent", type);
-    if (const auto shape = to_shape(type.shape)) element_count(*shape);
+    Shape fixed;
+    for (Dim dim : type.shape) {
+      require(dim.highest() >= 0, "the result {} has a negative extent", type);
+      fixed.push_back(dim.is_constant() ? dim.value() : 1);
+    }
+    element_count(fixed);
   }
   return types;
 }
@@ -62,8 +65,7 @@ void Graph::check(const NodeSpec& spec) const {
   }
   if (spec.type->role == Role::Input) {
     require(!spec.origin.names.empty(), "an input needs a name");
-    for (Var input : inputs_)
-      require(input.node->name() != spec.origin.names.front(), "two inputs have this name");
+    require(!input_names_.contains(spec.origin.names.front()), "two inputs have this name");
   }
 }
 
@@ -78,6 +80,7 @@ const Node& Graph::add(NodeSpec spec) {
     if (computes_the_same(*candidate->second, spec)) return *candidate->second;
   }
 
+  require(nodes_.size() < kMaxNodes, "the graph exceeds the limit of {} nodes", kMaxNodes);
   TensorTypes types = with_context(context, [&] { return infer_checked(spec); });
   if (role == Role::BindsSymbol && symbol_binders_.contains(spec.dims[0])) {
     fail("{}: the symbol '{}' is bound twice", context(), spec.dims[0]);
@@ -87,7 +90,10 @@ const Node& Graph::add(NodeSpec spec) {
   const Node& node = nodes_.back();
   var_count_ += node.output_types.size();
   if (!has_identity(role)) mergeable_.emplace(hash, &node);
-  if (role == Role::Input) inputs_.push_back(node.output());
+  if (role == Role::Input) {
+    inputs_.push_back(node.output());
+    input_names_.emplace(node.name());
+  }
   if (role == Role::BindsSymbol) symbol_binders_[node.dims[0]] = &node;
   return node;
 }
@@ -100,7 +106,7 @@ const Node& Graph::shallow_copy(const Node& node, Vars inputs) {
 
 void Graph::add_output(std::string name, Var var) {
   require(&var.graph() == this, "output '{}' belongs to another graph", name);
-  for (const Output& output : outputs_) require(output.name != name, "two outputs are named '{}'", name);
+  require(output_names_.insert(name).second, "two outputs are named '{}'", name);
   outputs_.push_back({std::move(name), var});
 }
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include "graph/node.h"
@@ -69,6 +70,7 @@ class Graph {
   std::unordered_map<Dim, const Node*, DimHash> symbol_binders_;
   Vars inputs_;
   std::vector<Output> outputs_;
+  std::unordered_set<std::string> input_names_, output_names_;
   size_t var_count_ = 0;
   Origin origin_;
 };

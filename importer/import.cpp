@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "importer/converter.h"
+#include "importer/inlining.h"
 #include "importer/scope.h"
 #include "opr/source.h"
 
@@ -102,6 +103,7 @@ std::set<std::string> trainable_weights(const OnnxGraph& graph) {
 GraphPtr import_onnx(const std::string& path, const Options& options) {
   const OnnxModel model = read_onnx(path);
   require(!model.graph.outputs.empty(), "'{}' has no outputs", path);
+  with_context([&] { return fmt::format("cannot import '{}'", path); }, [&] { check_inlining(model); });
   Import import{model};
   if (options.trainable) import.trainable = trainable_weights(model.graph);
   Scope scope(import);

@@ -30,11 +30,12 @@ Names names_read_by(const OnnxNode& node) {
 class Dependencies {
  public:
   explicit Dependencies(const OnnxGraph& graph) {
+    std::set<std::string_view> inputs;
+    for (const OnnxInput& input : graph.inputs) inputs.insert(input.name);
     for (const OnnxNode& node : graph.nodes) {
       for (const std::string& name : node.outputs) {
         if (name.empty()) continue;
-        const bool is_given = graph.initializers.contains(name) ||
-                              std::ranges::count(graph.inputs, name, &OnnxInput::name) != 0;
+        const bool is_given = graph.initializers.contains(name) || inputs.contains(name);
         require(producers_.emplace(name, &node).second && !is_given, "the value '{}' is defined twice", name);
       }
     }

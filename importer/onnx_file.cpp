@@ -36,9 +36,24 @@ uint64_t parse_count(const std::string& text) {
   return count;
 }
 
+bool is_inside(const fs::path& path, const fs::path& folder) {
+  const fs::path relative = path.lexically_relative(folder);
+  return !relative.empty() && *relative.begin() != "..";
+}
+
+// Whether symbolic links keep it with the model. A download cache links the model and its data into one other
+// folder.
+bool stays_with(const fs::path& model, const fs::path& data) {
+  std::error_code error;
+  const fs::path target = fs::canonical(data, error);
+  if (error) return true;  // Opening it names the cause.
+  return is_inside(target, fs::canonical(model.parent_path(), error)) ||
+         is_inside(target, fs::canonical(model, error).parent_path());
+}
+
 class Reader {
  public:
-  explicit Reader(const std::string& path) : folder_(fs::absolute(path).parent_path()) {
+  explicit Reader(const std::string& path) : path_(fs::absolute(path)) {
     const MappedFile file(path);
     require(!file.bytes().empty(), "'{}' is empty", path);
     const bool parsed = file.bytes().size() < INT32_MAX &&
@@ -63,7 +78,7 @@ class Reader {
  private:
   // Shares the bytes with their owner if they are aligned.
   static Tensor view_or_copy(const TensorDesc& desc, Bytes bytes, const std::shared_ptr<const void>& owner) {
-    if (bytes.size() != desc.bytes() ||
+    if (bytes.size() != desc.bytes() || desc.dtype == DType::Bool ||
         reinterpret_cast<uintptr_t>(bytes.data()) % size_of(desc.dtype) != 0) {
       return Tensor::copy_of(desc, bytes);
     }
@@ -86,8 +101,11 @@ class Reader {
             "its external data '{}' lies outside the model's folder", location.string());
     auto& file = external_files_[location];
     if (!file) {
+      const fs::path path = path_.parent_path() / location;
+      require(stays_with(path_, path), "its external data '{}' is a link that leaves the model's folder",
+              location.string());
       with_context([] { return "its external data file is missing"; },
-                   [&] { file = std::make_shared<const MappedFile>(folder_ / location); });
+                   [&] { file = std::make_shared<const MappedFile>(path); });
     }
     require(!is_lfs_pointer(file->text()), "its external data file '{}' is {}", location.string(),
             kind_of_file(file->text()));
@@ -216,7 +234,7 @@ class Reader {
   }
 
   std::shared_ptr<proto::ModelProto> model_ = std::make_shared<proto::ModelProto>();
-  fs::path folder_;
+  fs::path path_;
   std::map<fs::path, std::shared_ptr<const MappedFile>> external_files_;
 };
 

@@ -6,18 +6,10 @@
 #include "opr/state.h"
 
 namespace graven::importer {
-namespace {
-
-constexpr size_t kMaxDepth = 64;
-
-}  // namespace
 
 Scope Scope::nested(const OnnxGraph& graph, int64_t opset) const {
-  require(std::ranges::count(path_, &graph) == 0, "it calls itself");
-  require(path_.size() < kMaxDepth, "functions and branches are nested more than {} deep", kMaxDepth);
   Scope inner(import_, graph, opset);
-  inner.path_ = path_;
-  inner.path_.push_back(&graph);
+  inner.is_nested_ = true;
   return inner;
 }
 
@@ -32,7 +24,7 @@ std::optional<Var> Scope::find(const std::string& name) {
   if (const auto known = values_.find(name); known != values_.end()) return known->second;
   if (const auto weight = graph_.initializers.find(name); weight != graph_.initializers.end()) {
     const Tensor& value = supported(weight->second);
-    const bool is_state = path_.empty() && import_.trainable.contains(name);
+    const bool is_state = !is_nested_ && import_.trainable.contains(name);
     return values_[name] = is_state ? opr::state(*import_.graph, name, value) : constant(name, value);
   }
   require(outer_ != nullptr, "nothing defines the value '{}'", name);
@@ -115,7 +107,7 @@ void Scope::add(const OnnxNode& node) {
 }
 
 std::optional<Vars> Scope::convert() {
-  import_.gaps.attempt("", path_.empty() ? "the model" : "a function", [&] {
+  import_.gaps.attempt("", is_nested_ ? "a function" : "the model", [&] {
     const bool is_unused = std::ranges::count(graph_.nodes, "", &OnnxNode::domain) == 0;
     require(is_unused || (opset_ >= kOldestOpset && opset_ <= kNewestOpset), "opset {} is outside {} to {}",
             opset_, kOldestOpset, kNewestOpset);

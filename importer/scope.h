@@ -52,10 +52,10 @@ class Scope {
   Import& import_;
   const OnnxGraph& graph_;
   int64_t opset_;
-  Scope* outer_ = nullptr;              // Whose values a branch sees.
-  std::vector<const OnnxGraph*> path_;  // The bodies and branches that lead here.
-  std::string prefix_;                  // Of node names, so that each call of a function has its own.
-  Attributes attributes_;               // Of the call.
+  Scope* outer_ = nullptr;  // Whose values a branch sees.
+  bool is_nested_ = false;
+  std::string prefix_;     // Of node names, so that each call of a function has its own.
+  Attributes attributes_;  // Of the call.
   std::unordered_map<std::string, std::optional<Var>> values_;
 };
 

@@ -66,19 +66,26 @@ T* given(T* pointer, const char* name) {
   return pointer;
 }
 
-dnn::DeviceOptions device_options(const graven_options* given_options) {
+// The caller's struct may be that of an earlier or a later version.
+graven_options known_options(const graven_options* theirs) {
+  constexpr size_t kLargest = 4096;
   graven_options options = GRAVEN_OPTIONS_INIT;
-  if (given_options != nullptr) {
-    if (given_options->size < offsetof(graven_options, threads) + sizeof(options.threads) ||
-        given_options->size > sizeof(options)) {
-      throw Misuse(
-          "the options were not set up with this version's GRAVEN_OPTIONS_INIT, or an earlier one's");
-    }
-    std::memcpy(&options, given_options, given_options->size);
-  }
+  if (theirs == nullptr) return options;
+  if (theirs->size < offsetof(graven_options, tf32) || theirs->size > kLargest || theirs->size % 8 != 0)
+    throw Misuse("the options were not set up with GRAVEN_OPTIONS_INIT");
+  const std::string_view bytes(reinterpret_cast<const char*>(theirs), theirs->size);
+  require(bytes.find_first_not_of('\0', sizeof(options)) == bytes.npos,
+          "an option is set that Graven {} does not have", GRAVEN_VERSION);
+  std::memcpy(&options, theirs, std::min(bytes.size(), sizeof(options)));
+  return options;
+}
+
+dnn::DeviceOptions device_options(const graven_options* given_options) {
+  const graven_options options = known_options(given_options);
   return {.name = options.device != nullptr ? options.device : "cpu",
           .threads = static_cast<int>(std::clamp<int64_t>(options.threads, INT32_MIN, INT32_MAX)),
-          .tf32 = options.tf32 != 0};
+          .tf32 = options.tf32 != 0,
+          .memory_limit = options.memory_limit};
 }
 
 template <class Load>

@@ -43,8 +43,9 @@ void load_tuning(const serialization::ModelFile& file, const runtime::Model& mod
 }  // namespace
 
 runtime::ModelPtr open_model(const serialization::ModelFile& file, const dnn::DeviceOptions& options) {
-  const GraphPtr graph = options.name == "cpu" ? runtime::widen_float16(file.graph) : file.graph;
-  auto model = std::make_shared<runtime::Model>(graph, dnn::open_device(options));
+  const dnn::DevicePtr device = dnn::open_device(options);
+  const GraphPtr graph = options.name == "cpu" ? runtime::widen_float16(file.graph, *device) : file.graph;
+  auto model = std::make_shared<runtime::Model>(graph, device);
   load_tuning(file, *model);
   if (model->device().is_host()) load_packed_weights(file, *model);
   return model;

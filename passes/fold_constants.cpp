@@ -1,3 +1,5 @@
+#include <unordered_set>
+
 #include "graph/rewriter.h"
 #include "opr/layout.h"
 #include "opr/matmul.h"
@@ -30,10 +32,11 @@ GraphPtr fold_constants(const Graph& graph) {
     if (!node.foldable || node.is<opr::Constant>() || transposes_a_shared_weight(rewriter, node)) return {};
     Tensors values;
     int64_t growth = 0;
+    std::unordered_set<const Storage*> counted;  // Or a chain of Concat(x, x) would double at each step.
     for (Var input : inputs) {
       if (!input.constant()) return {};
       values.push_back(input.constant());
-      growth -= values.back().count();
+      if (counted.insert(values.back().storage().get()).second) growth -= values.back().count();
     }
     for (const TensorType& type : node.output_types) growth += product(type.shape).value();
     if (growth > kAllowedGrowth) return {};

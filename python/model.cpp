@@ -126,15 +126,17 @@ class SharedModel {
 
 void bind_model(nb::module_& module) {
   nb::class_<SharedModel>(module, "Model")
-      .def_static("from_file",
-                  [](const nb::bytes& path, const std::string& device, int threads, bool tf32) {
-                    return new SharedModel(serialization::load(path.c_str()), {device, threads, tf32});
-                  })
-      .def_static("from_bytes",
-                  [](const nb::bytes& file, const std::string& device, int threads, bool tf32) {
-                    const Bytes bytes(static_cast<const std::byte*>(file.data()), file.size());
-                    return new SharedModel(serialization::load(bytes), {device, threads, tf32});
-                  })
+      .def_static(
+          "from_file",
+          [](const nb::bytes& path, const std::string& device, int threads, bool tf32, int64_t memory_limit) {
+            return new SharedModel(serialization::load(path.c_str()), {device, threads, tf32, memory_limit});
+          })
+      .def_static(
+          "from_bytes",
+          [](const nb::bytes& file, const std::string& device, int threads, bool tf32, int64_t memory_limit) {
+            const Bytes bytes(static_cast<const std::byte*>(file.data()), file.size());
+            return new SharedModel(serialization::load(bytes), {device, threads, tf32, memory_limit});
+          })
       .def("inputs", &SharedModel::inputs)
       .def("outputs", &SharedModel::outputs)
       .def("dump", &SharedModel::dump)

@@ -14,7 +14,8 @@ Choice candidate(const dnn::Algorithm& algorithm, const dnn::Problem& problem,
   if (algorithm.op != problem.op || (has(policy, Strategy::Reproducible) && !algorithm.reproducible))
     return {};
   dnn::KernelPtr kernel = algorithm.create(problem);
-  if (!kernel || static_cast<uint64_t>(kernel->workspace_bytes()) > policy.workspace_limit) return {};
+  const uint64_t limit = std::min<uint64_t>(policy.workspace_limit, kMaxBytes);
+  if (!kernel || static_cast<uint64_t>(kernel->workspace_bytes()) > limit) return {};
   return {&algorithm, std::move(kernel)};
 }
 
@@ -98,6 +99,8 @@ Choice choose_algorithm(const dnn::Problem& problem, const ExecutionPolicy& poli
                         dnn::Stream& stream) {
   Choice choice = choose(problem, policy, cache, stream);
   if (!choice.kernel) {
+    require(std::ranges::count(problem.device->algorithms(), problem.op, &dnn::Algorithm::op) > 0,
+            "this operator has no kernel on {}", problem.device->identity());
     fail("no algorithm on {} takes ({}) within its execution policy", problem.device->identity(),
          join(problem.inputs));
   }

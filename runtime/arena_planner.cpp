@@ -34,7 +34,8 @@ ArenaPlanner::Block ArenaPlanner::allocate(int64_t bytes) {
       offset = last.offset;
     }
   }
-  require(!__builtin_add_overflow(offset, bytes, &total_), "the arena's size overflows");
+  total_ = offset + bytes;
+  require(total_ <= kMaxBytes, "the arena exceeds the limit of {} bytes", kMaxBytes);
   return {offset, bytes};
 }
 

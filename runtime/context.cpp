@@ -126,17 +126,19 @@ Plan& Context::find_plan(size_t stage) {
   return plans.front();
 }
 
-std::byte* Context::reserve(OwnedBuffer& buffer, int64_t bytes, bool on_host) const {
+std::byte* Context::reserve(OwnedBuffer& buffer, int64_t bytes, std::string_view what, bool on_host) const {
   if (buffer.capacity < bytes || buffer.memory.use_count() > 1) {
     buffer = {};
-    buffer = {on_host ? allocate_host(bytes) : model_->device().allocate(bytes), bytes};
+    const dnn::Device& device = model_->device();
+    dnn::MemoryBudget::Claim claim = device.budget().claim(bytes, what);
+    buffer = {on_host ? allocate_host(bytes) : device.allocate(bytes), bytes, std::move(claim)};
   }
   return buffer.memory.get();
 }
 
 const void* Context::reachable_data(InputSlot& slot) {
   if (slot.is_reached) return slot.data;
-  void* copy = reserve(slot.on_device, slot.desc.bytes());
+  void* copy = reserve(slot.on_device, slot.desc.bytes(), "the copy of an input");
   stream_->copy(copy, slot.data, slot.desc.bytes());
   return copy;
 }
@@ -163,7 +165,7 @@ void Context::place_output(size_t index, const TensorDesc& desc) {
   if (!slot.is_reached || overlaps_input(data, bytes)) {
     if (slot.own.memory && overlaps_input(slot.own.memory.get(), slot.own.capacity))
       std::swap(slot.own, slot.spare);
-    data = reserve(slot.own, bytes);
+    data = reserve(slot.own, bytes, "an output");
   }
   slot.data = data;
   const Var storage = model_->schedule().storage(output.var);
@@ -180,7 +182,7 @@ Plan& Context::enter_stage(size_t stage) {
   }
   Plan& plan = find_plan(stage);
   OwnedBuffer& arena = stages_[stage].arena;
-  reserve(arena, plan.arena_bytes);
+  reserve(arena, plan.arena_bytes, "the arena");
   for (const auto& [storage, offset] : plan.placements) addresses_[storage] = arena.memory.get() + offset;
   for (const auto& [storage, address] : plan.residents) addresses_[storage] = const_cast<void*>(address);
   for (const auto& [output, desc] : plan.results) place_output(output, desc);
@@ -233,7 +235,7 @@ void Context::deliver_outputs() {
     if (slot.caller_data != nullptr) {
       move_to(slot.caller_data, slot.data, slot);
     } else if (!model_->device().is_host()) {
-      move_to(reserve(slot.on_host, slot.desc.bytes(), /*on_host=*/true), slot.data, slot);
+      move_to(reserve(slot.on_host, slot.desc.bytes(), "an output", /*on_host=*/true), slot.data, slot);
     }
   }
   std::ranges::all_of(outputs_, &OutputSlot::is_reached) ? stream_->hand_over() : stream_->synchronize();

@@ -53,6 +53,7 @@ class Context {
   struct OwnedBuffer {
     Buffer memory;
     int64_t capacity = -1;
+    dnn::MemoryBudget::Claim claim;  // Apart from the memory, since a shared output is the caller's.
   };
   struct InputSlot : View {
     bool is_set = false, is_reached = false;
@@ -74,7 +75,7 @@ class Context {
   void bind_data_symbol(const Node& binder);
   Plan& enter_stage(size_t stage);
   Plan& find_plan(size_t stage);
-  std::byte* reserve(OwnedBuffer& buffer, int64_t bytes, bool on_host = false) const;
+  std::byte* reserve(OwnedBuffer& buffer, int64_t bytes, std::string_view what, bool on_host = false) const;
   const void* reachable_data(InputSlot& slot);
   void place_output(size_t index, const TensorDesc& desc);
   bool overlaps_input(const void* data, int64_t bytes) const;

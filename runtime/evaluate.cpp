@@ -53,6 +53,18 @@ Tensors Evaluator::run(const Node& node, const Tensors& inputs) {
   return results;
 }
 
+void Evaluator::account_for(const Node& node) {
+  constexpr int64_t kGrowthOfWeights = 64;
+  if (node.value) allowed_bytes_ += kGrowthOfWeights * node.value.desc().bytes();
+  if (!computes(node)) return;
+  int64_t bytes = 0;
+  for (const TensorType& type : node.output_types) bytes += product(type.shape).value() * size_of(type.dtype);
+  if (bytes > allowed_bytes_)
+    fail("the result of {}, {}, is too large to compute at compile time", describe(node),
+         node.output_types[0]);
+  allowed_bytes_ -= bytes;
+}
+
 Tensor Evaluator::value_of(Var var) {
   if (!var.node->foldable) fail("the result of {} is not known at compile time", describe(*var.node));
   for (std::vector<const Node*> pending{var.node}; !pending.empty();) {
@@ -64,6 +76,7 @@ Tensor Evaluator::value_of(Var var) {
     if (pending.size() > waiting) continue;
     pending.pop_back();
     if (known_.contains(node)) continue;
+    account_for(*node);
     Tensors inputs;
     for (Var input : node->inputs) inputs.push_back(known_[input.node][input.index]);
     known_.emplace(node, run(*node, inputs));

@@ -57,8 +57,16 @@ class Planner {
  private:
   TensorDesc desc_of(Var var) { return {var.dtype(), to_shape(evaluate_(var.shape())).value()}; }
 
-  // The shape rule runs again, now that nothing is symbolic.
   void check(const Node& node) {
+    check_shapes(node);
+    if (!computes(node)) return;
+    // Kernels keep tables that grow with their tensors, so this cannot wait for the arena.
+    for (Var output : node.outputs())
+      model_.device().budget().require_within_limit(desc_of(output).bytes(), "its result");
+  }
+
+  // The shape rule runs again, now that nothing is symbolic.
+  void check_shapes(const Node& node) {
     Operands operands = operands_of(node);
     bool is_symbolic = !to_shape(operands.dims);
     for (TensorType& type : operands.types) {

@@ -7,8 +7,13 @@ namespace {
 
 constexpr size_t kNever = SIZE_MAX;
 
-bool contains(const Dims& symbols, Dim symbol) {
-  return std::ranges::find(symbols, symbol) != symbols.end();
+// The extents of inputs are evaluated on each run, term by term.
+constexpr int kMaxInputTerms = 256;
+
+bool has_few_terms(Dim dim, int& allowed) {
+  if (--allowed < 0) return false;
+  if (dim.is_constant() || dim.kind() == Dim::Kind::Symbol) return true;
+  return has_few_terms(dim.left(), allowed) && has_few_terms(dim.right(), allowed);
 }
 
 }  // namespace
@@ -39,10 +44,20 @@ size_t Schedule::state_of(size_t result) const {
          states_.begin();
 }
 
+bool Schedule::bind(Dim symbol) {
+  if (!bound_.insert(symbol).second) return false;
+  require(symbols_.size() < kMaxSymbols, "the graph exceeds the limit of {} symbolic dimensions",
+          kMaxSymbols);
+  symbols_.push_back(symbol);
+  return true;
+}
+
 void Schedule::bind_input_symbols(const Graph& graph) {
   for (Var input : graph.inputs()) {
     for (Dim dim : input.shape()) {
-      if (dim.kind() == Dim::Kind::Symbol && !contains(symbols_, dim)) symbols_.push_back(dim);
+      int allowed = kMaxInputTerms;
+      require(has_few_terms(dim, allowed), "an extent of input '{}' is too complex", input.node->name());
+      if (dim.kind() == Dim::Kind::Symbol) bind(dim);
     }
   }
 }
@@ -50,13 +65,12 @@ void Schedule::bind_input_symbols(const Graph& graph) {
 void Schedule::add(const Node& node) {
   if (node.type->role == Role::BindsSymbol) {
     const Dim symbol = node.dims[0];
-    require(symbol.kind() == Dim::Kind::Symbol && !contains(symbols_, symbol),
-            "{} must bind a new symbol, not '{}'", describe(node), symbol);
-    symbols_.push_back(symbol);
+    require(symbol.kind() == Dim::Kind::Symbol && bind(symbol), "{} must bind a new symbol, not '{}'",
+            describe(node), symbol);
     stages_.emplace_back();
   }
   for (Dim symbol : symbols_in(node.dims)) {
-    if (!contains(symbols_, symbol))
+    if (!bound_.contains(symbol))
       fail("{} uses the dimension '{}', which no input has", describe(node), symbol);
   }
   stages_.back().push_back(&node);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <unordered_set>
 #include <vector>
 
 #include "graph/graph.h"
@@ -45,11 +46,14 @@ class Schedule {
     std::optional<size_t> output;
   };
 
+  // False if it is bound already.
+  bool bind(Dim symbol);
   void bind_input_symbols(const Graph& graph);
   void add(const Node& node);
 
   std::vector<Stage> stages_{1};
   Dims symbols_;
+  std::unordered_set<Dim, DimHash> bound_;
   Vars states_;
   std::vector<Output> results_;
   std::vector<Facts> facts_;

@@ -20,7 +20,7 @@ Tensor sample_tensor(const TensorDesc& desc) {
 Buffer sample_buffer(const TensorDesc& desc, const dnn::Device& device, dnn::Stream& stream) {
   constexpr int64_t kPeriod = 1 << 14;
   const Tensor start = sample_tensor({desc.dtype, {std::min(desc.count(), kPeriod)}});
-  Buffer buffer = device.allocate(desc.bytes());
+  Buffer buffer = device.allocate_within_budget(desc.bytes(), "an input to time with");
   stream.copy(buffer.get(), start.data(), start.desc().bytes());
   for (int64_t filled = start.desc().bytes(); filled < desc.bytes(); filled *= 2)
     stream.copy(buffer.get() + filled, buffer.get(), std::min(filled, desc.bytes() - filled));
@@ -34,7 +34,8 @@ KernelTimer::KernelTimer(const dnn::Problem& problem, dnn::Stream& stream)
     inputs_.push_back(
         problem.is_constant(index) ? nullptr : sample_buffer(problem.inputs[index], *problem.device, stream));
   }
-  for (const TensorDesc& desc : problem.outputs) outputs_.push_back(problem.device->allocate(desc.bytes()));
+  for (const TensorDesc& desc : problem.outputs)
+    outputs_.push_back(problem.device->allocate_within_budget(desc.bytes(), "an output to time with"));
 }
 
 double KernelTimer::time(dnn::Kernel& kernel, double to_beat) {
@@ -48,7 +49,8 @@ double KernelTimer::time(dnn::Kernel& kernel, double to_beat) {
   }
   std::vector<void*> outputs;
   for (const Buffer& buffer : outputs_) outputs.push_back(buffer.get());
-  const Buffer workspace = problem_.device->allocate(kernel.workspace_bytes());
+  const Buffer workspace =
+      problem_.device->allocate_within_budget(kernel.workspace_bytes(), "a workspace to time with");
 
   const auto run_once = [&] { kernel.run({inputs.data(), outputs.data(), workspace.get(), stream_}); };
   double best = stream_.time(run_once);

@@ -92,8 +92,10 @@ Buffer WeightCache::allocate(int64_t bytes) {
   constexpr int64_t kWeightAlignment = 256;  // What GPU libraries ask for.
   bytes = round_up(std::max<int64_t>(bytes, 1), kWeightAlignment);
   if (bytes > room_) {
-    const int64_t size = std::max(bytes, std::clamp<int64_t>(4 * total_, 1 << 18, 64 << 20));
-    slab_ = device_.allocate(size);
+    // Room to spare must not be what breaks a memory limit.
+    const int64_t wanted = std::clamp<int64_t>(4 * total_, 1 << 18, 64 << 20);
+    const int64_t size = std::max(bytes, std::min(wanted, device_.budget().room() / 32));
+    slab_ = device_.allocate_within_budget(size, "packed weights");
     next_ = slab_.get();
     room_ = size;
   }

@@ -21,17 +21,18 @@ bool can_widen(const Node& node) {
          opr::OperatorTable::builtin().find(node.type->name) == node.type;
 }
 
-Tensor widened(const Tensor& value) {
-  return Tensor::build({DType::Float32, value.shape()}, [&](void* data) {
-    std::transform(reinterpret_cast<const Half*>(value.data()),
-                   reinterpret_cast<const Half*>(value.data()) + value.count(), static_cast<float*>(data),
-                   convert<float, Half>);
-  });
+Tensor widened(const Tensor& value, const dnn::Device& host) {
+  const TensorDesc desc{DType::Float32, value.shape()};
+  const Buffer buffer = host.allocate_within_budget(desc.bytes(), "a float16 weight as float32");
+  const auto* halves = reinterpret_cast<const Half*>(value.data());
+  std::transform(halves, halves + value.count(), reinterpret_cast<float*>(buffer.get()),
+                 convert<float, Half>);
+  return {desc, buffer};
 }
 
 }  // namespace
 
-GraphPtr widen_float16(GraphPtr graph) {
+GraphPtr widen_float16(GraphPtr graph, const dnn::Device& host) {
   if (std::ranges::none_of(graph->nodes(), can_widen)) return graph;
   std::map<size_t, Var> wide;  // By the id of the float16 variable that each stands for.
   return rewrite(*graph, [&](Rewriter& rewriter, const Node& node, Vars inputs) -> Replacement {
@@ -40,7 +41,7 @@ GraphPtr widen_float16(GraphPtr graph) {
       if (!is_half(input)) continue;
       Var& known = wide[input.id()];
       if (!known) {
-        known = input.constant() ? opr::constant(rewriter.graph(), widened(input.constant()))
+        known = input.constant() ? opr::constant(rewriter.graph(), widened(input.constant(), host))
                                  : opr::cast(input, DType::Float32);
       }
       input = known;

@@ -19,20 +19,34 @@ class Loader {
     require(schema::VerifyModelBuffer(verifier), "its graph is malformed");
     const schema::Model& model = *schema::GetModel(data);
 
+    require(model.nodes()->size() <= kMaxNodes, "it exceeds the limit of {} nodes", kMaxNodes);
     for (const schema::Dim* dim : *model.dims()) dims_.push_back(read_dim(*dim));
     for (const schema::Node* node : *model.nodes()) nodes_.push_back(&read_node(*node));
     for (const schema::Output* output : *model.outputs()) {
-      graph_->add_output(output->name()->str(), var_at(*output->value()));
+      graph_->add_output(read_text(output->name()), var_at(*output->value()));
     }
     ModelFile result{graph_};
     for (const schema::Blob* blob : *model.blobs()) {
       const TensorDesc desc{DType::UInt8, {static_cast<int64_t>(blob->data()->size())}};
-      result.blobs[blob->key()->str()] = read_tensor(desc, *blob->data(), "a tuning record");
+      result.blobs[read_text(blob->key())] = read_tensor(desc, *blob->data(), "a tuning record");
     }
     return result;
   }
 
  private:
+  // Tables may share their parts, so a small file could otherwise unfold into any amount of memory.
+  void spend(size_t bytes) {
+    constexpr size_t kMostUnfolding = 256;
+    spent_ += bytes;
+    require(spent_ <= kMostUnfolding * container_.flatbuffer().size(),
+            "its graph repeats its parts too often");
+  }
+
+  std::string read_text(const flatbuffers::String* text) {
+    spend(sizeof(std::string) + flatbuffers::GetStringView(text).size());
+    return flatbuffers::GetString(text);
+  }
+
   Dim dim_at(uint32_t index) const {
     require(index < dims_.size(), "it refers to the undefined dimension {}", index);
     return dims_[index];
@@ -44,10 +58,10 @@ class Loader {
     return nodes_[var.node()]->output(var.output());
   }
 
-  Dim read_dim(const schema::Dim& dim) const {
+  Dim read_dim(const schema::Dim& dim) {
     switch (dim.kind()) {
       case schema::DimKind::Constant: return dim.value();
-      case schema::DimKind::Symbol: return Dim::symbol(flatbuffers::GetString(dim.symbol()));
+      case schema::DimKind::Symbol: return Dim::symbol(read_text(dim.symbol()));
       default: return Dim::apply(static_cast<Dim::Kind>(dim.kind()), dim_at(dim.left()), dim_at(dim.right()));
     }
   }
@@ -56,17 +70,23 @@ class Loader {
     require(desc.bytes() == segment.size(), "{} is {}, but has {} bytes", what, desc, segment.size());
     auto& storage = segments_[{segment.offset(), segment.size()}];
     if (!storage) storage = container_.segment({segment.offset(), segment.size(), segment.checksum()}, what);
-    return {desc, storage};
+    Tensor tensor(desc, storage);
+    const auto is_bool = [](std::byte value) { return value <= std::byte{1}; };
+    require(desc.dtype != DType::Bool || std::ranges::all_of(tensor.bytes(), is_bool),
+            "{} holds a bool that is neither 0 nor 1", what);
+    return tensor;
   }
 
   const Node& read_node(const schema::Node& node) {
     const Maker maker = Maker::find(operators_, node.op()->string_view(), node.inputs()->size());
+    spend(node.param()->size() + sizeof(Var) * node.inputs()->size() + sizeof(Dim) * node.dims()->size());
     NodeSpec spec;
     for (const schema::Var* input : *node.inputs()) spec.inputs.push_back(var_at(*input));
     for (uint32_t index : *node.dims()) spec.dims.push_back(dim_at(index));
-    for (const flatbuffers::String* name : *node.names()) spec.origin.names.push_back(name->str());
+    for (const flatbuffers::String* name : *node.names()) spec.origin.names.push_back(read_text(name));
     node.policy()->UnPackTo(&spec.origin.policy);
     if (const schema::Tensor* value = node.value()) {
+      require(value->shape()->size() <= kMaxRank, "a weight exceeds the limit of {} axes", kMaxRank);
       const TensorDesc desc{value->dtype(), {value->shape()->begin(), value->shape()->end()}};
       const std::string what =
           spec.origin.names.empty() ? "a weight" : fmt::format("'{}'", spec.origin.names[0]);
@@ -79,6 +99,7 @@ class Loader {
   const Container& container_;
   const opr::OperatorTable& operators_;
   std::shared_ptr<Graph> graph_ = std::make_shared<Graph>();
+  size_t spent_ = 0;
   Dims dims_;
   std::vector<const Node*> nodes_;
   std::map<std::pair<uint64_t, uint64_t>, std::shared_ptr<const Storage>> segments_;

@@ -58,8 +58,10 @@ class WorkspaceLayout {
   // `count` elements for each of `threads` threads.
   template <class T>
   Part<T> add(int64_t count, int threads = 1) {
-    const Part<T> part{bytes_, round_up(count * int64_t{sizeof(T)}, kAlignment)};
-    bytes_ += part.thread_stride * threads;
+    // A size beyond every limit stays one, and so rules the kernel out.
+    const int64_t bytes = std::min(count, kMaxBytes) * int64_t{sizeof(T)};
+    const Part<T> part{bytes_, round_up(bytes, kAlignment)};
+    bytes_ = std::min(bytes_ + part.thread_stride * threads, 2 * kMaxBytes);
     return part;
   }
 

@@ -20,12 +20,14 @@ class Port(NamedTuple):
 class Model:
     """A loaded .gvn file. Any number of threads may run it at once."""
 
-    def __init__(self, source: Path | bytes, device: str, threads: int, tf32: bool) -> None:
+    def __init__(
+        self, source: Path | bytes, device: str, threads: int, tf32: bool, memory_limit: int
+    ) -> None:
+        self._placement = device, threads, tf32, memory_limit
         if isinstance(source, bytes):
-            self._model = _core.Model.from_bytes(source, device, threads, tf32)
+            self._model = _core.Model.from_bytes(source, *self._placement)
         else:
-            self._model = _core.Model.from_file(encode_path(source), device, threads, tf32)
-        self._placement = device, threads, tf32
+            self._model = _core.Model.from_file(encode_path(source), *self._placement)
         self.inputs = tuple(Port(name, np.dtype(dtype), shape) for name, dtype, shape in self._model.inputs())
         self.outputs = tuple(
             Port(name, np.dtype(dtype), shape) for name, dtype, shape in self._model.outputs()
@@ -51,13 +53,16 @@ class Model:
         """Writes the model with the state that its runs have reached."""
         self._model.save(encode_path(path))
 
-    def __reduce__(self) -> tuple[type["Model"], tuple[bytes, str, int, bool]]:
+    def __reduce__(self) -> tuple[type["Model"], tuple[bytes, str, int, bool, int]]:
         return Model, (self._model.dump(), *self._placement)
 
 
-def load(model: Path | bytes, *, device: str = "cpu", threads: int = 0, tf32: bool = False) -> Model:
+def load(
+    model: Path | bytes, *, device: str = "cpu", threads: int = 0, tf32: bool = False, memory_limit: int = 0
+) -> Model:
     """Loads a .gvn file, or its bytes. `threads` counts CPU threads per run; 0 means one per core.
 
-    `tf32` lets a GPU round the float32 operands of products.
+    `tf32` lets a GPU round the float32 operands of products. `memory_limit` bounds the bytes that the model
+    and its runs hold; 0 means what the machine has.
     """
-    return Model(model, device, threads, tf32)
+    return Model(model, device, threads, tf32, memory_limit)

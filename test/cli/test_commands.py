@@ -118,6 +118,13 @@ def test_a_wrong_input_is_named(model):
     assert not (model.parent / "out").exists()
 
 
+def test_a_run_keeps_to_a_memory_limit(model):
+    arguments = run_arguments(model, random(100, 3, 12, 12))
+    assert "beyond the memory limit of 100000 bytes" in refusal(*arguments, "--memory-limit", "100kB")
+    graven(*arguments, "--memory-limit", "4MiB")
+    graven(*arguments, "--memory-limit", "plenty", status=2)
+
+
 def test_a_failed_compile_harms_nothing(source, model):
     before = model.read_bytes()
     onnx.save(onnx_model("g (float[2] x) => (float[2] y) { a = Frobnicate(x) y = Frobnicate(a) }"), source)

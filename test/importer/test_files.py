@@ -249,3 +249,51 @@ def test_shapes_and_frozen_values_fix_symbols_everywhere(compiled):
     assert shapes(freeze={"x": X.astype(np.float64)}) == ["(2, m)"]
     with pytest.raises(graven.Error, match=r"given the shape \[3, 1\], but the model takes \[2, "):
         shapes(shapes={"x": (2, 4), "z": (3, 1)})
+
+
+def with_external_weight(location):
+    model = clean()
+    onnx.external_data_helper.set_external_data(model.graph.initializer[0], str(location))
+    model.graph.initializer[0].ClearField("raw_data")
+    return model.SerializeToString()
+
+
+@pytest.mark.parametrize("location", ["../w.bin", "a/../../w.bin", "{}/w.bin", "link.bin", "linked/w.bin"])
+def test_external_data_cannot_leave_the_folder(tmp_path, location):
+    (tmp_path / "w.bin").write_bytes(W.tobytes())
+    (folder := tmp_path / "model").mkdir()
+    (folder / "link.bin").symlink_to("../w.bin")
+    (folder / "linked").symlink_to("..")
+    (folder / "m.onnx").write_bytes(with_external_weight(location.format(tmp_path)))
+    assert "the model's folder" in refusal("compile", folder / "m.onnx", "-o", folder / "m.gvn")
+
+
+def test_a_download_cache_may_link_the_model_and_its_data(tmp_path):
+    for folder in ("blobs", "snapshot"):
+        (tmp_path / folder).mkdir()
+    for name, content in {"m.onnx": with_external_weight("w.bin"), "w.bin": W.tobytes()}.items():
+        (tmp_path / f"blobs/{name}.blob").write_bytes(content)
+        (tmp_path / "snapshot" / name).symlink_to(f"../blobs/{name}.blob")
+    graven.compile(tmp_path / "snapshot/m.onnx", tmp_path / "m.gvn")
+    assert relative_error(graven.load(tmp_path / "m.gvn").run({"x": X})["y"], EXPECTED) < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("depth", "body", "cause"),
+    [
+        (60, "c = my.F{0}(a) b = my.F{0}(c)", "limit of 2000000 nodes"),
+        (5000, "b = my.F{0}(a)", "nested more than 64 deep"),
+    ],
+)
+def test_functions_cannot_unfold_without_end(compiled, depth, body, cause):
+    functions = "".join(f'<domain: "my"> F{i} (a) => (b) {{ {body.format(i + 1)} }}' for i in range(depth))
+    with pytest.raises(graven.Error, match=cause):
+        compiled(onnx_model("g (float[2] x) => (float[2] y) { y = my.F0(x) }" + functions))
+
+
+def test_folding_does_not_double_a_constant_without_end(compiled):
+    chain = " ".join(f"c{i + 1} = Concat<axis = 0>(c{i}, c{i})" for i in range(36))
+    text = f"g (float[1] x) => (float[n] y) {{ {chain} y = Add(x, c36) }}"
+    model = compiled(onnx_model(text, c0=random(1)))
+    with pytest.raises(graven.Error, match="beyond this machine's memory"):
+        model.run({"x": random(1)})

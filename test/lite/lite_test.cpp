@@ -53,5 +53,36 @@ TEST_CASE("the C API reports faults by status and message") {
   CHECK_REFUSED(context.run(), "input 'x' (float32[n, 2]) was not given");
 }
 
+TEST_CASE("the options of earlier and later versions are understood") {
+  const std::vector<std::byte> bytes = doubling_model();
+  struct {
+    graven_options known = GRAVEN_OPTIONS_INIT;
+    int64_t later = 0;
+  } options;
+  const auto load_with_size = [&](size_t size) {
+    options.known.size = size;
+    graven_model* model = nullptr;
+    const graven_status status = graven_model_load_memory(bytes.data(), bytes.size(), &options.known, &model);
+    graven_model_free(model);
+    return status;
+  };
+  CHECK(load_with_size(0) == GRAVEN_MISUSE);
+  CHECK(load_with_size(sizeof(options)) == GRAVEN_OK);
+  options.later = 1;
+  CHECK(load_with_size(sizeof(options)) == GRAVEN_REFUSED);
+  options.known.memory_limit = -1;
+  CHECK(load_with_size(offsetof(graven_options, memory_limit)) == GRAVEN_OK);
+  CHECK(load_with_size(sizeof(graven_options)) == GRAVEN_REFUSED);
+}
+
+TEST_CASE("lite keeps to a memory limit") {
+  lite::Context context(lite::Model::load(doubling_model(), {.threads = 1, .memory_limit = 100000}));
+  const std::vector<float> x(40000);
+  context.set_input("x", x.data(), {20000, 2});
+  CHECK_REFUSED(context.run(), "beyond the memory limit of 100000 bytes");
+  context.set_input("x", x.data(), {100, 2});
+  CHECK_NOTHROW(context.run());
+}
+
 }  // namespace
 }  // namespace graven::test

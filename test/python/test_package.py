@@ -117,6 +117,13 @@ def test_a_run_releases_the_gil(model):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_memory_limit_holds_and_survives_pickling(model, tmp_path):
+    limited = pickle.loads(pickle.dumps(graven.load(tmp_path / "m.gvn", memory_limit=100_000)))
+    with pytest.raises(graven.Error, match="beyond the memory limit of 100000 bytes"):
+        limited.run({"x": random(10_000, 4)})
+    assert relative_error(limited.run({"x": random(5, 4)})["a"], random(5, 4) @ WEIGHT) < 1e-6
+
+
 def test_a_model_survives_pickling_and_forking(model):
     x = random(50000, 4)
     expected = model.run({"x": x})["a"]

@@ -30,16 +30,18 @@ typedef enum graven_dtype {
   GRAVEN_BOOL = 7
 } graven_dtype;
 
-/* Start from GRAVEN_OPTIONS_INIT. Later versions add fields at the end, and `size` tells them which you know.
- */
+/* Start from GRAVEN_OPTIONS_INIT. Later versions add 8-byte fields at the end, for which 0 is the default;
+ * `size` tells the library which fields your program knows. An older library refuses a newer field only if it
+ * is set. */
 typedef struct graven_options {
   size_t size;
-  const char* device; /* "cpu", "cuda" or "cuda:N". NULL means "cpu". */
-  int64_t threads;    /* Per context. 0 means one per core. */
-  int64_t tf32;       /* Not 0: a GPU may round the float32 operands of products to TF32. */
+  const char* device;   /* "cpu", "cuda" or "cuda:N". NULL means "cpu". */
+  int64_t threads;      /* Per context. 0 means one per core. */
+  int64_t tf32;         /* Not 0: a GPU may round the float32 operands of products to TF32. */
+  int64_t memory_limit; /* In bytes, for the model and all its contexts. 0 means what the machine has. */
 } graven_options;
 
-#define GRAVEN_OPTIONS_INIT {sizeof(graven_options), NULL, 0, 0}
+#define GRAVEN_OPTIONS_INIT {sizeof(graven_options), NULL, 0, 0, 0}
 
 /* An input or output as the model declares it. The pointers live as long as the model. */
 typedef struct graven_port {

@@ -53,6 +53,7 @@ struct Options {
   std::string device = "cpu";
   int threads = 0;  // Per context. 0 means one per core.
   bool tf32 = false;
+  int64_t memory_limit = 0;  // In bytes, for the model and all its contexts. 0 means what the machine has.
 };
 
 using Port = graven_port;
@@ -98,7 +99,7 @@ class Model {
 
   template <class Load>
   static Model open(const Options& options, Load load) {
-    const graven_options plain{sizeof(graven_options), options.device.c_str(), options.threads, options.tf32};
+    const graven_options plain{sizeof(graven_options), options.device.c_str(), options.threads, options.tf32, options.memory_limit};
     graven_model* model = nullptr;
     detail::check(load(&plain, &model));
     return Model(model);
