@@ -48,7 +48,15 @@ class Parser {
     add_compile_flags(verify);
     add_device(verify);
 
-    add_json(command("inspect", "Describe a model", inspect_command));
+    CLI::App& inspect = command("inspect", "Describe a model", inspect_command);
+    add_device(inspect);
+    add_shapes(inspect, "The shape of an input, for the FLOPs and the arena; other variable extents are 1");
+    CLI::App& form = *inspect.add_option_group("Form", "Of the output; the default is a table");
+    form.require_option(0, 1);
+    add_json(form);
+    form.add_flag("--dot", arguments_.dot, "Print the graph for Graphviz");
+    form.add_flag("--html", arguments_.html, "Print a self-contained page with the graph");
+
     add_json(command("ops", "List the operators", ops_command, nullptr));
   }
 

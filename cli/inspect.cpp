@@ -1,44 +1,43 @@
-#include "cli/json.h"
+#include "cli/drawing.h"
+#include "cli/summary.h"
 #include "cli/values.h"
-#include "serialization/model_file.h"
 
 namespace graven::cli {
 namespace {
 
-Json describe_port(std::string_view name, Var var) {
-  Json shape = Json::array();
-  for (Dim dim : var.shape()) shape.push_back(dim.is_constant() ? Json(dim.value()) : Json(to_string(dim)));
-  return {{"name", name}, {"dtype", to_string(var.dtype())}, {"shape", shape}};
+void print_summary(const Json& summary) {
+  std::vector<std::vector<std::string>> rows;
+  for (const char* kind : {"input", "output"}) {
+    for (const Json& port : summary[kind + std::string("s")])
+      rows.push_back({kind, port["name"], type_of(port)});
+  }
+  for (const auto& [name, count] : summary["operators"].items())
+    rows.push_back({"operator", name, count.dump()});
+  rows.push_back({"weights", fmt::format("{} bytes", summary["weight_bytes"].dump())});
+  if (summary["packed_weight_bytes"] != 0)
+    rows.push_back({"packed weights", fmt::format("{} bytes", summary["packed_weight_bytes"].dump())});
+  if (!summary["arena_bytes"].is_null()) {
+    std::vector<std::string> conditions;
+    for (const auto& [symbol, value] : summary["extents"].items())
+      conditions.push_back(fmt::format("{}={}", symbol, value.dump()));
+    if (summary["sizes_depend_on_data"]) conditions.emplace_back("up to the first size that depends on data");
+    rows.push_back({"arena", fmt::format("{} bytes", summary["arena_bytes"].dump()), join(conditions)});
+    rows.push_back({"FLOPs", fmt::format("{:.0f}", summary["flops"].get<double>()), join(conditions)});
+  }
+  for (const auto& [device, records] : summary["tuning"].items())
+    rows.push_back({"tuning", fmt::format("{} records", records.size()), device});
+  for (auto& row : rows) std::erase(row, "");
+  print_table(rows);
 }
 
 }  // namespace
 
 void inspect_command(const Arguments& arguments) {
-  const serialization::ModelFile file = serialization::load(arguments.model);
-  const Graph& graph = *file.graph;
-  std::map<std::string, int> counts;
-  int64_t weight_bytes = 0;
-  for (const Node& node : graph.nodes()) {
-    if (node.value) weight_bytes += std::ssize(node.value.bytes());  // Reading them checks their checksums.
-    if (runtime::computes(node) || runtime::is_view(node)) ++counts[std::string(node.type->name)];
-  }
-
-  Json report = {{"inputs", Json::array()},
-                 {"outputs", Json::array()},
-                 {"operators", counts},
-                 {"weight_bytes", weight_bytes}};
-  std::vector<std::vector<std::string>> rows;
-  for (Var input : graph.inputs()) {
-    report["inputs"].push_back(describe_port(input.node->name(), input));
-    rows.push_back({"input", std::string(input.node->name()), to_string(input.type())});
-  }
-  for (const auto& [name, var] : graph.outputs()) {
-    report["outputs"].push_back(describe_port(name, var));
-    rows.push_back({"output", name, to_string(var.type())});
-  }
-  for (const auto& [name, count] : counts) rows.push_back({"operator", name, std::to_string(count)});
-  rows.push_back({"weights", fmt::format("{} bytes", weight_bytes)});
-  arguments.json ? print_json(report) : print_table(rows);
+  const Json summary = summarize(arguments);
+  if (arguments.json) return print_json(summary);
+  if (arguments.dot) return fmt::print("{}", to_dot(summary));
+  if (arguments.html) return fmt::print("{}", to_html(summary));
+  print_summary(summary);
 }
 
 }  // namespace graven::cli

@@ -73,7 +73,7 @@ runtime::ModelPtr open_model(const Arguments& arguments) {
   return graven::open_model(serialization::load(arguments.model), device_options(arguments));
 }
 
-Tensors sample_inputs(const runtime::Model& model, const Arguments& arguments) {
+std::vector<TensorDesc> input_descs(const runtime::Model& model, const Arguments& arguments) {
   const Vars& inputs = model.graph().inputs();
   const std::map<std::string, Shape> given = parse_shapes(arguments.shapes);
   Substitution extents;
@@ -88,16 +88,24 @@ Tensors sample_inputs(const runtime::Model& model, const Arguments& arguments) {
       if (declared[axis].kind() == Dim::Kind::Symbol) extents.bind(declared[axis], shape[axis]);
     }
   }
-  Tensors samples;
+  std::vector<TensorDesc> descs;
   for (Var input : inputs) {
     const auto shape = given.find(std::string(input.node->name()));
     for (Dim symbol : shape == given.end() ? symbols_in(extents(input.shape())) : Dims()) {
       log::warning(fmt::format("taking '{}' as 1; --shape sets it", symbol));
       extents.bind(symbol, 1);
     }
-    samples.push_back(runtime::sample_tensor(
-        {input.dtype(), shape != given.end() ? shape->second : to_shape(extents(input.shape())).value()}));
+    descs.push_back(
+        {input.dtype(), shape != given.end() ? shape->second : to_shape(extents(input.shape())).value()});
+    model.device().budget().require_within_limit(descs.back().bytes(), describe(*input.node));
   }
+  return descs;
+}
+
+Tensors sample_inputs(const runtime::Model& model, const Arguments& arguments) {
+  Tensors samples;
+  for (const TensorDesc& desc : input_descs(model, arguments))
+    samples.push_back(runtime::sample_tensor(desc));
   return samples;
 }
 

@@ -20,7 +20,9 @@ compiler::CompileOptions compile_options(const Arguments& arguments);
 dnn::DeviceOptions device_options(const Arguments& arguments);
 runtime::ModelPtr open_model(const Arguments& arguments);
 
-// Random inputs in the graph's order, of the shapes that --shape gives. Other symbols are 1, with a notice.
+// In the graph's order, with the shapes that --shape gives. Other symbols are 1, with a notice.
+std::vector<TensorDesc> input_descs(const runtime::Model& model, const Arguments& arguments);
+// Random values of those.
 Tensors sample_inputs(const runtime::Model& model, const Arguments& arguments);
 
 // To standard output, safe for a terminal.

@@ -10,11 +10,6 @@ namespace graven {
 namespace {
 
 constexpr std::string_view kTuningPrefix = "tuning ";
-
-std::string tuning_key(const runtime::Model& model) {
-  return std::string(kTuningPrefix) + model.device().identity();
-}
-
 constexpr std::string_view kPackedPrefix = "packed ";
 
 std::string own_packed_prefix() {
@@ -29,13 +24,11 @@ void load_packed_weights(const serialization::ModelFile& file, const runtime::Mo
 }
 
 void load_tuning(const serialization::ModelFile& file, const runtime::Model& model) {
-  for (const auto& [key, blob] : file.blobs) {
-    if (key == tuning_key(model)) {
-      std::istringstream lines(std::string(reinterpret_cast<const char*>(blob.data()), blob.bytes().size()));
-      for (std::string problem, algorithm; std::getline(lines, problem) && std::getline(lines, algorithm);)
-        model.algorithm_cache().insert(problem, algorithm);
-    } else if (key.starts_with(kTuningPrefix)) {
-      log::info(fmt::format("ignoring the records of another device: {}", key));
+  for (const auto& [device, records] : tuning_records(file)) {
+    if (device == model.device().identity()) {
+      for (const auto& [problem, algorithm] : records) model.algorithm_cache().insert(problem, algorithm);
+    } else {
+      log::info(fmt::format("ignoring the records of another device: {}", device));
     }
   }
 }
@@ -51,11 +44,30 @@ runtime::ModelPtr open_model(const serialization::ModelFile& file, const dnn::De
   return model;
 }
 
+std::map<std::string, std::map<std::string, std::string>> tuning_records(
+    const serialization::ModelFile& file) {
+  std::map<std::string, std::map<std::string, std::string>> devices;
+  for (const auto& [key, blob] : file.blobs) {
+    if (!key.starts_with(kTuningPrefix)) continue;
+    auto& records = devices[key.substr(kTuningPrefix.size())];
+    std::istringstream lines(std::string(reinterpret_cast<const char*>(blob.data()), blob.bytes().size()));
+    for (std::string problem, algorithm; std::getline(lines, problem) && std::getline(lines, algorithm);)
+      records[problem] = algorithm;
+  }
+  return devices;
+}
+
+int64_t packed_weight_bytes(const serialization::ModelFile& file) {
+  int64_t bytes = 0;
+  for (const auto& [key, blob] : file.blobs) bytes += key.starts_with(kPackedPrefix) ? blob.count() : 0;
+  return bytes;
+}
+
 void store_tuning(const runtime::Model& model, serialization::ModelFile& file) {
   std::string text;
   for (const auto& [problem, algorithm] : model.algorithm_cache().entries())
     text += fmt::format("{}\n{}\n", problem, algorithm);
-  file.blobs[tuning_key(model)] =
+  file.blobs[std::string(kTuningPrefix) + model.device().identity()] =
       Tensor::copy_of({DType::UInt8, {std::ssize(text)}}, std::as_bytes(std::span(text)));
 }
 

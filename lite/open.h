@@ -8,6 +8,11 @@ namespace graven {
 // A file, ready to run on a device, with the tuning records that it holds for that device.
 runtime::ModelPtr open_model(const serialization::ModelFile& file, const dnn::DeviceOptions& options);
 
+// The winning algorithms, by device and problem.
+std::map<std::string, std::map<std::string, std::string>> tuning_records(
+    const serialization::ModelFile& file);
+int64_t packed_weight_bytes(const serialization::ModelFile& file);
+
 // Puts what the model's timings have found into the file, for open_model.
 void store_tuning(const runtime::Model& model, serialization::ModelFile& file);
 

@@ -63,7 +63,7 @@ def test_compiling_is_deterministic(source, model):
 
 def test_inspect_shows_symbolic_and_fixed_shapes(source, model):
     report = json.loads(graven("inspect", model, "--json").stdout)
-    assert report["inputs"] == [{"name": "x", "dtype": "float32", "shape": ["batch", 3, 12, 12]}]
+    assert report["inputs"] == [{"name": "x", "dtype": "float32", "shape": ["batch", 3, 12, 12], "node": 0}]
     assert report["operators"]["ConvBias"] == 2
     graven("compile", source, "-o", model, "--shape", "x=4x3x12x12")
     assert json.loads(graven("inspect", model, "--json").stdout)["outputs"][0]["shape"] == [4, 5]

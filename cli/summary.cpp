@@ -1,0 +1,139 @@
+#include "cli/summary.h"
+
+#include "base/log.h"
+#include "cli/values.h"
+#include "dnn/cost.h"
+#include "lite/open.h"
+
+namespace graven::cli {
+namespace {
+
+// What depends on the extents that the model leaves open.
+struct Sizes {
+  std::map<std::string, int64_t> extents;
+  std::map<size_t, double> flops;  // By node id.
+  int64_t arena_bytes = 0;
+};
+
+double flops_of(const Node& node, Substitution& extents) {
+  const auto desc_of = [&](Var var) {
+    return TensorDesc{var.dtype(), to_shape(extents(var.shape())).value()};
+  };
+  dnn::Problem problem{
+      .op = node.type->name, .param = node.param, .dims = to_shape(extents(node.dims)).value()};
+  for (Var input : node.inputs) problem.inputs.push_back(desc_of(input));
+  for (Var output : node.outputs()) problem.outputs.push_back(desc_of(output));
+  return problem.outputs[0].count() > 0 ? dnn::cost_of(problem).flops : 0;
+}
+
+Sizes plan_sizes(const Graph& graph, const runtime::ModelPtr& model, const Arguments& arguments) {
+  runtime::Context context(model);
+  std::vector<Buffer> unread;  // Planning looks at shapes alone.
+  Sizes sizes;
+  Substitution extents;
+  for (const TensorDesc& desc : input_descs(*model, arguments)) {
+    const size_t index = unread.size();
+    context.set_input(index, desc.dtype, desc.shape, unread.emplace_back(allocate_host(desc.bytes())).get());
+    for (size_t axis = 0; axis < desc.rank(); ++axis) {
+      const Dim dim = graph.inputs()[index].shape()[axis];
+      if (dim.kind() != Dim::Kind::Symbol) continue;
+      extents.bind(dim, desc.shape[axis]);
+      sizes.extents[dim.name()] = desc.shape[axis];
+    }
+  }
+  context.prepare();
+  sizes.arena_bytes = context.arena_bytes();
+  const runtime::Schedule schedule(graph);
+  for (const Node* node : schedule.stages().front()) sizes.flops[node->id] = flops_of(*node, extents);
+  return sizes;
+}
+
+// Extents of 1 do not suit every model, which is no reason to say nothing about it.
+std::optional<Sizes> sizes_if_known(const Graph& graph, const runtime::ModelPtr& model,
+                                    const Arguments& arguments) {
+  try {
+    return plan_sizes(graph, model, arguments);
+  } catch (const Error& error) {
+    if (!arguments.shapes.empty()) throw;
+    log::warning(fmt::format("leaving out the FLOPs and the arena: {}", error.what()));
+    return std::nullopt;
+  }
+}
+
+Json describe_variable(Var var) {
+  Json shape = Json::array();
+  for (Dim dim : var.shape()) shape.push_back(dim.is_constant() ? Json(dim.value()) : Json(to_string(dim)));
+  return {{"dtype", to_string(var.dtype())}, {"shape", shape}, {"node", var.node->id}};
+}
+
+Json describe_port(std::string_view name, Var var) {
+  Json port = {{"name", name}};
+  port.update(describe_variable(var));
+  return port;
+}
+
+Json describe_node(const Node& node) {
+  Json result = {{"op", node.type->name}, {"names", node.origin.names}, {"param", node.param.describe()},
+                 {"dims", Json::array()}, {"inputs", Json::array()},    {"outputs", Json::array()}};
+  for (Dim dim : node.dims) result["dims"].push_back(to_string(dim));
+  for (Var input : node.inputs) result["inputs"].push_back(describe_variable(input));
+  for (Var output : node.outputs()) result["outputs"].push_back(describe_variable(output));
+  return result;
+}
+
+// Reading the weights checks their checksums.
+int64_t weight_bytes(const Graph& graph) {
+  std::map<const Storage*, int64_t> stored;
+  for (const Node& node : graph.nodes()) {
+    if (!node.value) continue;
+    stored[node.value.storage().get()] = std::ssize(node.value.bytes());
+    node.value.storage()->release_pages();
+  }
+  int64_t total = 0;
+  for (const auto& [storage, bytes] : stored) total += bytes;
+  return total;
+}
+
+}  // namespace
+
+Json summarize(const Arguments& arguments) {
+  const serialization::ModelFile file = serialization::load(arguments.model);
+  const Graph& graph = *file.graph;
+  const int64_t weights = weight_bytes(graph);
+  const runtime::ModelPtr model = graven::open_model(file, device_options(arguments));
+  const std::optional<Sizes> sizes = sizes_if_known(graph, model, arguments);
+
+  Json inputs = Json::array();
+  Json outputs = Json::array();
+  Json nodes = Json::array();
+  std::map<std::string, int> counts;
+  double flops = 0;
+  for (Var input : graph.inputs()) inputs.push_back(describe_port(input.node->name(), input));
+  for (const auto& [name, var] : graph.outputs()) outputs.push_back(describe_port(name, var));
+  for (const Node& node : graph.nodes()) {
+    if (runtime::computes(node) || runtime::is_view(node)) ++counts[std::string(node.type->name)];
+    nodes.push_back(describe_node(node));
+    if (!sizes || !sizes->flops.contains(node.id)) continue;
+    nodes.back()["flops"] = sizes->flops.at(node.id);
+    flops += sizes->flops.at(node.id);
+  }
+  return {{"file", arguments.model},
+          {"inputs", inputs},
+          {"outputs", outputs},
+          {"operators", counts},
+          {"weight_bytes", weights},
+          {"packed_weight_bytes", packed_weight_bytes(file)},
+          {"extents", sizes ? Json(sizes->extents) : Json()},
+          {"sizes_depend_on_data", model->schedule().stages().size() > 1},
+          {"flops", sizes ? Json(flops) : Json()},
+          {"arena_bytes", sizes ? Json(sizes->arena_bytes) : Json()},
+          {"tuning", tuning_records(file)},
+          {"nodes", std::move(nodes)}};
+}
+
+std::string type_of(const Json& port) {
+  const auto extent = [](const Json& dim) { return dim.is_string() ? dim.get<std::string>() : dim.dump(); };
+  return fmt::format("{}[{}]", port["dtype"].get<std::string>(), join(port["shape"], ", ", extent));
+}
+
+}  // namespace graven::cli
