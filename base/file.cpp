@@ -16,6 +16,8 @@
 namespace graven {
 namespace {
 
+constexpr const char* kDescriptors = "/proc/self/fd";
+
 void require_success(bool succeeded, std::string_view action, const std::string& path) {
   if (!succeeded) fail("cannot {} '{}': {}", action, path, std::strerror(errno));
 }
@@ -29,6 +31,22 @@ struct ClosesOnExit {
 std::string resolve_links(const std::string& path) {
   char resolved[PATH_MAX];
   return realpath(path.c_str(), resolved) != nullptr ? resolved : path;
+}
+
+// Empty, or with a slash at its end.
+std::string folder_of(const std::string& path) {
+  return path.substr(0, path.rfind('/') + 1);
+}
+
+// Offers `create` temporary names until one is free, and gives that.
+template <class Create>
+std::string create_beside(const std::string& path, Create create) {
+  static std::atomic<int> serial;
+  while (true) {
+    const std::string name = fmt::format("{}.graven-{}-{}.tmp", folder_of(path), getpid(), serial++);
+    if (create(name.c_str())) return name;
+    require_success(errno == EEXIST, "write", path);
+  }
 }
 
 }  // namespace
@@ -61,13 +79,15 @@ AtomicFile::AtomicFile(const std::string& path) : path_(resolve_links(path)) {
   const bool replaces = stat(path_.c_str(), &existing) == 0;
   require(!replaces || S_ISREG(existing.st_mode), "cannot write '{}': it exists and is not a regular file",
           path);
-  static std::atomic<int> serial;
-  const std::string folder = path_.substr(0, path_.rfind('/') + 1);
-  do {
-    temporary_ = fmt::format("{}.graven-{}-{}.tmp", folder, getpid(), serial++);
-    descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  } while (descriptor_ < 0 && errno == EEXIST);
-  require_success(descriptor_ >= 0, "write", path);
+  // A file without a name vanishes if the process is killed. Not every file system has them.
+  if (access(kDescriptors, F_OK) == 0)
+    descriptor_ = open((folder_of(path_) + ".").c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+  if (descriptor_ < 0) {
+    temporary_ = create_beside(path_, [&](const char* name) {
+      descriptor_ = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+      return descriptor_ >= 0;
+    });
+  }
   if (replaces) fchmod(descriptor_, existing.st_mode & 0777);
 }
 
@@ -87,6 +107,12 @@ void AtomicFile::write(Bytes bytes) {
 
 void AtomicFile::commit() {
   require_success(fsync(descriptor_) == 0, "write", path_);
+  if (temporary_.empty()) {
+    const std::string nameless = fmt::format("{}/{}", kDescriptors, descriptor_);
+    temporary_ = create_beside(path_, [&](const char* name) {
+      return linkat(AT_FDCWD, nameless.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0;
+    });
+  }
   require_success(rename(temporary_.c_str(), path_.c_str()) == 0, "write", path_);
   temporary_.clear();
 }
