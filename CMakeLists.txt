@@ -29,9 +29,12 @@ if(GRAVEN_PYTHON)
   add_subdirectory(python)
 endif()
 
+include(cmake/install.cmake)
+
 if(GRAVEN_TESTS)
   enable_testing()
   add_subdirectory(bench)
   add_subdirectory(examples)
+  add_subdirectory(fuzz)
   add_subdirectory(test)
 endif()

@@ -55,3 +55,7 @@ target_link_libraries(graven_cuda PRIVATE graven_dnn ${libraries} ${CMAKE_DL_LIB
 target_link_options(graven_cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_precompile_headers(graven_cuda PRIVATE ${GRAVEN_COMMON_HEADERS})
+
+# In a wheel it lies beside the Python extension, and finds NVIDIA's wheels from there.
+set_target_properties(graven_cuda PROPERTIES INSTALL_RPATH "$ORIGIN/../nvidia/cudnn/lib;$ORIGIN/../nvidia/cu13/lib")
+install(TARGETS graven_cuda DESTINATION graven COMPONENT python-cuda EXCLUDE_FROM_ALL)
