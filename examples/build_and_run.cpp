@@ -1,10 +1,7 @@
 // Builds a graph in C++, saves it, and runs the file through the C++ wrapper. Usage: build_and_run OUT.gvn
-#include <graven/lite.hpp>
+#include <graven/graven.h>
 
-#include "opr/elemwise.h"
-#include "opr/matmul.h"
-#include "passes/pipeline.h"
-#include "serialization/model_file.h"
+#include <graven/lite.hpp>
 
 namespace {
 
@@ -18,7 +15,7 @@ void save_model(const std::string& path) {
   const Var x = opr::input(*graph, "x", DType::Float32, {Dim::symbol("batch"), 2});
   const Var hidden = opr::relu(opr::matmul(x, weights({2, 2}, {1, 1, 1, 1})) + weights({2}, {0, -1}));
   graph->add_output("y", opr::matmul(hidden, weights({2, 1}, {1, -2})));
-  serialization::save({passes::optimize(graph)}, path);
+  compiler::compile(graph, path);
 }
 
 // This part needs only libgraven_lite.

@@ -1,6 +1,6 @@
 import subprocess
 
-from harness import BUILD, ROOT, graven
+from harness import BUILD, ROOT, graven, refusal
 
 
 def example(name, *arguments):
@@ -18,3 +18,14 @@ def test_the_c_example_reads_the_digits(tmp_path):
 
 def test_the_cpp_example_computes_exclusive_or(tmp_path):
     assert [line[-1] for line in example("build_and_run", tmp_path / "xor.gvn").splitlines()] == list("0110")
+
+
+def test_a_custom_operator_runs_only_where_it_is_known(tmp_path):
+    assert example("custom_operator", tmp_path / "m.gvn") == "drawdown: 0, 0, 1, 4, 0\n"
+    assert "unknown operator 'example.RunningMax'" in refusal("bench", tmp_path / "m.gvn")
+
+
+def test_a_custom_pass_drops_the_softmax_and_keeps_the_answers(tmp_path):
+    example("custom_pass", ROOT / "examples/digits/digits.onnx", tmp_path / "m.gvn")
+    assert "Softmax" not in graven("inspect", tmp_path / "m.gvn").stdout
+    assert "10 of 10 right" in example("digits", tmp_path / "m.gvn", ROOT / "examples/digits/samples.txt")
