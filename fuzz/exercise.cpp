@@ -1,0 +1,86 @@
+#include "fuzz/exercise.h"
+
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "lite/open.h"
+#include "runtime/timing.h"
+
+namespace graven::fuzz {
+namespace {
+
+// Small, so that runs are quick.
+constexpr int64_t kMemoryLimit = 1 << 20;
+
+Tensor awkward_tensor(const TensorDesc& desc, std::mt19937_64& random) {
+  return Tensor::build(desc, [&](void* data) {
+    for (int64_t i = 0, count = desc.count(); i < count; ++i) {
+      if (is_float(desc.dtype)) {
+        store_element(data, desc.dtype, i, awkward_real(random));
+      } else {
+        store_element(data, desc.dtype, i, awkward_integer(random));
+      }
+    }
+  });
+}
+
+void run(runtime::Context& context, bool is_awkward, std::mt19937_64& random) {
+  const runtime::Model& model = context.model();
+  Substitution extents;
+  for (Dim symbol : model.schedule().symbols())
+    extents.bind(symbol, is_awkward ? static_cast<int64_t>(random() % 10) : 4);
+  Tensors inputs;
+  for (Var input : model.graph().inputs()) {
+    const TensorDesc desc{input.dtype(), to_shape(extents(input.shape())).value()};
+    model.device().budget().require_within_limit(desc.bytes(), "an input");
+    inputs.push_back(is_awkward ? awkward_tensor(desc, random) : runtime::sample_tensor(desc));
+    context.set_input(inputs.size() - 1, inputs.back());
+  }
+  context.run();
+  for (size_t index = 0; index < model.graph().outputs().size(); ++index)
+    context.share_output(index).storage()->fingerprint(context.output(index).desc.bytes());
+}
+
+}  // namespace
+
+void exercise(const serialization::ModelFile& file, uint64_t seed) {
+  std::mt19937_64 random(seed);
+  const char* device = random() % 4 == 0 ? "reference" : "cpu";
+  const int threads = random() % 16 == 0 ? 2 : 1;
+  runtime::Context context(
+      open_model(file, {.name = device, .threads = threads, .memory_limit = kMemoryLimit}));
+  for (bool is_awkward : {false, true}) {
+    try {
+      run(context, is_awkward, random);
+    } catch (const Error&) {
+      // The context must stay usable.
+    }
+  }
+}
+
+int64_t awkward_integer(std::mt19937_64& random) {
+  constexpr int kPowers[] = {4, 6, 8, 16, 20, 31, 32, 40, 62, 63};
+  if (random() % 3 != 0) return static_cast<int64_t>(random() % 12) - 2;
+  const uint64_t near_power = (uint64_t{1} << kPowers[random() % std::size(kPowers)]) + random() % 3 - 1;
+  return static_cast<int64_t>(random() % 4 == 0 ? -near_power : near_power);
+}
+
+double awkward_real(std::mt19937_64& random) {
+  constexpr double kSpecial[] = {NAN, INFINITY, 3e38, 1e19, 3e9, 1e-40, 1e-9, 0.5, 0};
+  if (random() % 2 == 0) return static_cast<double>(random() % 40) / 4 - 2;
+  return kSpecial[random() % std::size(kSpecial)] * (random() % 2 == 0 ? 1 : -1);
+}
+
+std::string as_file(const uint8_t* data, size_t size) {
+  // In a folder of its own, since a model may name the files beside it.
+  static const std::filesystem::path folder =
+      std::filesystem::temp_directory_path() / fmt::format("graven-fuzz-{}", getpid());
+  std::filesystem::create_directories(folder);
+  std::filesystem::remove(folder / "input");  // Truncating would make the file system flush.
+  std::ofstream(folder / "input", std::ios::binary).write(reinterpret_cast<const char*>(data), size);
+  return folder / "input";
+}
+
+}  // namespace graven::fuzz

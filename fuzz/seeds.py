@@ -1,0 +1,52 @@
+"""Writes the files that a fuzz target starts from. Usage: seeds.py gvn|npy|onnx FOLDER"""
+
+import io
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+ROOT = Path(__file__).resolve().parent.parent
+LARGEST = 16384
+
+
+def gvn_seeds() -> Iterator[bytes]:
+    return (path.read_bytes() for path in sorted(ROOT.glob("test/golden/*/*.gvn")))
+
+
+def npy_seeds() -> Iterator[bytes]:
+    for dtype in ("<f4", ">f8", "<f2", "i1", "u1", ">i4", "<i8", "?"):
+        for shape, version in (((), (1, 0)), ((2, 3), (2, 0)), ((2, 0, 4), (3, 0))):
+            for value in (np.ones(shape, dtype), np.ones(shape, dtype).T):
+                file = io.BytesIO()
+                np.lib.format.write_array(file, value, version)
+                yield file.getvalue()
+
+
+def onnx_seeds() -> Iterator[bytes]:
+    """ONNX's node tests. Their small operands become weights, since many must be known at compile time."""
+    for path in sorted(Path(onnx.__file__).parent.glob("backend/test/data/node/*/model.onnx")):
+        if "expanded" in path.parent.name:
+            continue
+        model = onnx.load(path)
+        for index, declared in list(enumerate(model.graph.input))[:0:-1]:
+            if not declared.type.HasField("tensor_type"):
+                continue
+            value = onnx.load_tensor(path.parent / f"test_data_set_0/input_{index}.pb")
+            if len(value.dims) <= 1:
+                value.name = declared.name
+                model.graph.initializer.append(value)
+                del model.graph.input[index]
+        for output in model.graph.output:
+            output.ClearField("type")
+        yield model.SerializeToString()
+    yield (ROOT / "examples/digits/digits.onnx").read_bytes()
+
+
+if __name__ == "__main__":
+    seeds = {"gvn": gvn_seeds, "npy": npy_seeds, "onnx": onnx_seeds}[sys.argv[1]]()
+    for number, seed in enumerate(seeds):
+        if len(seed) <= LARGEST:
+            Path(sys.argv[2], f"seed-{number}").write_bytes(seed)
