@@ -116,7 +116,6 @@ def test_a_run_releases_the_gil(model):
         other.join()
 
 
-@pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_memory_limit_holds_and_survives_pickling(model, tmp_path):
     limited = pickle.loads(pickle.dumps(graven.load(tmp_path / "m.gvn", memory_limit=100_000)))
     with pytest.raises(graven.Error, match="beyond the memory limit of 100000 bytes"):
@@ -124,6 +123,7 @@ def test_a_memory_limit_holds_and_survives_pickling(model, tmp_path):
     assert relative_error(limited.run({"x": random(5, 4)})["a"], random(5, 4) @ WEIGHT) < 1e-6
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_model_survives_pickling_and_forking(model):
     x = random(50000, 4)
     expected = model.run({"x": x})["a"]

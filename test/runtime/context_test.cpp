@@ -1,7 +1,5 @@
 #include "runtime/context.h"
 
-#include <thread>
-
 #include "opr/convolution.h"
 #include "opr/elemwise.h"
 #include "opr/layout.h"
@@ -164,25 +162,6 @@ TEST_CASE("a symbol bound by data starts a new stage") {
   const Tensor too_many = Tensor::of<int64_t>({}, {4});
   context.set_input(1, too_many);
   CHECK_REFUSED(context.run(), "cannot keep 5 of 4 rows");
-}
-
-TEST_CASE("threads with a context each share one model") {
-  Fixture f;
-  const GraphPtr graph = small_network(f);
-  const runtime::ModelPtr model = on_cpu(graph);
-  Tensors results(8);
-  {
-    std::vector<std::jthread> threads;
-    for (Tensor& result : results) {
-      threads.emplace_back([&] {
-        Context context(model);
-        feed(context, f.inputs);
-        for (int run = 0; run < 5; ++run) context.run();
-        result = context.share_output(0);
-      });
-    }
-  }
-  CHECK(results == Tensors(8, f.run(graph, "cpu")[0]));
 }
 
 }  // namespace

@@ -3,7 +3,9 @@
 #include "opr/convolution.h"
 #include "opr/elemwise.h"
 #include "opr/layout.h"
+#include "serialization/container.h"
 #include "serialization/maker.h"
+#include "test/support/checksums.h"
 #include "test/support/fixture.h"
 
 namespace graven::test {
@@ -51,6 +53,15 @@ TEST_CASE("no damaged byte changes a result unnoticed") {
     REQUIRE_THROWS_AS(load(Bytes(bytes).first(position)), Error);
   }
   CHECK(refused + 2 * kAlignment >= bytes.size());
+}
+
+TEST_CASE("a file of a newer format is refused with both versions") {
+  Fixture f;
+  std::vector<std::byte> bytes = dump({symbolic_graph(f)});
+  bytes[8] = std::byte{serialization::kFormatVersion + 1};
+  repair_checksums(bytes);
+  CHECK_REFUSED(load(bytes), fmt::format("has format version {}, but this Graven reads up to version {}",
+                                         serialization::kFormatVersion + 1, serialization::kFormatVersion));
 }
 
 TEST_CASE("makers are found by operator and input count") {
