@@ -93,9 +93,18 @@ WindowGeometry convolution_geometry(const Param& param, const Shape& x, const Sh
   return geometry;
 }
 
+ConvolutionShapes convolution_shapes(const Problem& problem) {
+  const Shape& first = problem.inputs[0].shape;
+  const Shape& second = problem.inputs[1].shape;
+  const Shape& result = problem.outputs[0].shape;
+  if (problem.op.ends_with("BackwardData")) return {result, first, second};
+  if (problem.op.ends_with("BackwardFilter")) return {first, result, second};
+  return {first, second, result};
+}
+
 WindowGeometry convolution_geometry(const Problem& problem) {
-  return convolution_geometry(problem.param, problem.inputs[0].shape, problem.inputs[1].shape,
-                              problem.outputs[0].shape);
+  const auto& [x, w, y] = convolution_shapes(problem);
+  return convolution_geometry(problem.param, x, w, y);
 }
 
 WindowGeometry pooling_geometry(const Problem& problem) {

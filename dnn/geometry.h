@@ -30,6 +30,11 @@ WindowGeometry window_geometry(const Window& window, Format format, const Shape&
                                const Shape& taps);
 // For a param of type ConvolutionParam.
 WindowGeometry convolution_geometry(const Param& param, const Shape& x, const Shape& w, const Shape& y);
+// These two take a convolution in any direction.
+struct ConvolutionShapes {
+  Shape x, w, y;
+};
+ConvolutionShapes convolution_shapes(const Problem& problem);
 WindowGeometry convolution_geometry(const Problem& problem);
 WindowGeometry pooling_geometry(const Problem& problem);
 

@@ -14,6 +14,7 @@ const GradientTable& builtin_gradients() {
              linear_gradients(),
              movement_gradients(),
              network_gradients(),
+             recurrence_gradients(),
              reduce_gradients(),
          }) {
       all.rules.insert(all.rules.end(), family.begin(), family.end());

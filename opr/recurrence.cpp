@@ -1,6 +1,6 @@
 #include "opr/recurrence.h"
 
-#include "opr/checks.h"
+#include "opr/backward.h"
 
 namespace graven::opr {
 
@@ -37,7 +37,22 @@ TensorTypes Recurrence::infer(const Param& param, const Operands& in) {
     require(is_lstm || param.cell == RecurrentCell::GruResetAfter, "this cell takes no fifth input");
     require_shape(in[4], {is_lstm ? 3 * size : size}, "the fifth input");
   }
-  return {{gates.dtype, {steps, batch, size}}, {gates.dtype, state}};
+  TensorTypes outputs{{gates.dtype, {steps, batch, size}}, {gates.dtype, state}};
+  if (is_lstm) outputs.push_back(outputs[0]);
+  return outputs;
+}
+
+TensorTypes RecurrenceBackward::infer(const Param& param, const Operands& in) {
+  require_rank(in[3], 3, 3, "dy");
+  const int64_t gates = gate_count(param.cell);
+  const auto with_planes = [&](int64_t planes) {
+    return TensorType{in[3].dtype, {in[3].shape[0], in[3].shape[1], in[3].shape[2] * planes}};
+  };
+  require_type(in[0], with_planes(gates == 1 ? 1 : gates + 2), "the tensor of slopes");
+  Operands forward = in;
+  forward.types[0] = with_planes(gates);
+  require_type(in[3], forward_types<Recurrence>(param, forward, {0, 1, 4, 2})[0], "dy");
+  return {forward[0], in[4]};
 }
 
 }  // namespace graven::opr

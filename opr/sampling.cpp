@@ -69,6 +69,22 @@ TensorTypes DeformableConv::infer(const Param& param, const Operands& in) {
   return {{in[0].dtype, y}};
 }
 
+TensorTypes DeformablePatches::infer(const Param& param, const Operands& in) {
+  require(in.dims.size() == 2, "it needs the two extents of its window");
+  require_rank(in[0], 4, 4, "x");
+  require(param.groups >= 1, "it has {} groups", param.groups);
+  const Dims& x = in[0].shape;
+  const TensorType image{in[0].dtype, {x[0], x[3], x[1], x[2]}};
+  const TensorType w{in[0].dtype, {param.groups, floor_div(x[3], param.groups), in.dims[0], in.dims[1]}};
+  const Dims y = DeformableConv::infer(param, {.types = {image, w, in[1], in[2]}})[0].shape;
+  return {{in[0].dtype, {y[0], y[2], y[3], in.dims[0] * in.dims[1] * x[3]}}};
+}
+
+TensorTypes DeformablePatchesBackward::infer(const Param& param, const Operands& in) {
+  require_type(in[3], DeformablePatches::infer(param, in)[0], "dy");
+  return {in[0], in[1], in[2]};
+}
+
 TensorTypes GridSampleBackward::infer(const Param& param, const Operands& in) {
   const TensorTypes forward = forward_types<GridSample>(param, in, {0, 1});
   require_type(in[2], forward[0], "dy");

@@ -42,6 +42,23 @@ struct DeformableConv {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
+// What DeformableConv multiplies by its weights, from (x, offset, mask) with x alone in NHWC. Its dims are
+// the height and width of the window. Gives (N, OH, OW, groups * taps * C / groups).
+struct DeformablePatches {
+  using Param = schema::ConvolutionParam;
+  static constexpr std::string_view name = "DeformablePatches";
+  static constexpr InputCounts input_counts{3};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+// dx, doffset and dmask from (x, offset, mask, dy), with the dims of DeformablePatches.
+struct DeformablePatchesBackward {
+  using Param = schema::ConvolutionParam;
+  static constexpr std::string_view name = "DeformablePatchesBackward";
+  static constexpr InputCounts input_counts{4};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
 // dx and dgrid from (x, grid, dy).
 struct GridSampleBackward {
   using Param = schema::GridSampleParam;

@@ -7,9 +7,10 @@ namespace graven::passes {
 
 // Drops what no output depends on.
 GraphPtr dead_code(const Graph& graph);
-// Replaces special cases, such as Convolution3D, with the general operators that have the fast kernels.
+// Replaces special cases, such as Convolution3D, Local and DeformableConv, with the general operators that
+// have the fast kernels.
 GraphPtr lower_variants(const Graph& graph);
-// Turns an RNN or LSTM that no gradient reads into a MatMul and a Recurrence per layer and direction.
+// Turns an RNN or LSTM, and its backward operator, into a MatMul and a Recurrence per layer and direction.
 GraphPtr lower_rnn(const Graph& graph);
 // Merges equal weights and commuted operands, and with them everything that then computes the same.
 GraphPtr common_subexpressions(const Graph& graph);

@@ -1,3 +1,5 @@
+#include <nanobind/stl/unique_ptr.h>
+
 #include "opr/gradient.h"
 #include "opr/layout.h"
 #include "opr/source.h"
@@ -47,7 +49,20 @@ Vars add_node(Graph& graph, const std::string& name, Vars inputs, const nb::iter
               const nb::dict& fields) {
   const OperatorType* type = opr::OperatorTable::builtin().find(name);
   require(type != nullptr, "there is no operator named '{}'", name);
-  return graph.add({type, make_param(*type, fields), std::move(inputs), dims_from(dims)}).outputs();
+  return graph.add({type, make_param(*type, fields), std::move(inputs), dims_from(dims), {}, graph.origin()})
+      .outputs();
+}
+
+ExecutionPolicy make_policy(const std::vector<std::string>& flags, uint64_t workspace_limit) {
+  ExecutionPolicy policy{.strategy = Strategy::NONE, .workspace_limit = workspace_limit};
+  for (const std::string& flag : flags) {
+    const auto* known = std::ranges::find(schema::EnumValuesStrategy(), flag, schema::EnumNameStrategy);
+    require(known != std::end(schema::EnumValuesStrategy()),
+            "there is no strategy '{}'; there are Heuristic, Profile, Reproducible and Optimized", flag);
+    policy.strategy |= *known;
+  }
+  if (!has(policy, Strategy::Profile)) policy.strategy |= Strategy::Heuristic;
+  return policy;
 }
 
 }  // namespace
@@ -67,6 +82,8 @@ void bind_graph(nb::module_& module) {
       .def("grad", [](Var self, const Vars& wrt) { return opr::grad(self, wrt); })
       .def("reshape",
            [](Var self, const nb::iterable& shape) { return opr::reshape(self, dims_from(shape)); });
+  using PolicyScope = std::optional<Graph::Scope>;
+  nb::class_<PolicyScope>(module, "PolicyScope").def("close", [](PolicyScope& self) { self.reset(); });
   nb::class_<Graph>(module, "Graph")
       .def(nb::init<>())
       .def("input",
@@ -77,6 +94,11 @@ void bind_graph(nb::module_& module) {
       .def("state", [](Graph& self, const std::string& name,
                        const Array& value) { return opr::state(self, name, copy_of(value)); })
       .def("add", add_node)
+      .def("policy",
+           [](Graph& self, const std::vector<std::string>& flags, uint64_t workspace_limit) {
+             return std::make_unique<PolicyScope>(std::in_place, self,
+                                                  Origin{.policy = make_policy(flags, workspace_limit)});
+           })
       .def("add_output", &Graph::add_output);
 }
 

@@ -1,5 +1,6 @@
 #include "compiler/compile.h"
 #include "graph/copy.h"
+#include "graph/rewriter.h"
 #include "opr/state.h"
 #include "python/bindings.h"
 #include "serialization/model_file.h"
@@ -11,7 +12,12 @@ namespace {
 
 // The inputs, outputs and parameters of the model, each by name, as variables of `graph`.
 nb::tuple add_onnx(Graph& graph, const nb::bytes& path) {
-  const GraphPtr model = importer::import_onnx(path.c_str(), {.trainable = true});
+  const auto with_policy = [&](Rewriter& rewriter, NodeSpec node, const Vars& inputs) -> Replacement {
+    node.inputs = inputs;
+    node.origin.policy = graph.origin().policy;
+    return rewriter.graph().add(std::move(node)).outputs();
+  };
+  const GraphPtr model = rewrite(*importer::import_onnx(path.c_str(), {.trainable = true}), with_policy);
   const Vars copies = copy_nodes(*model, graph, [](const Node&) { return true; });
   nb::dict inputs;
   nb::dict outputs;

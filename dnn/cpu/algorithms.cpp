@@ -13,6 +13,10 @@ Algorithms algorithms() {
       depthwise_algorithms(),
       winograd_algorithms(),
       convolution_algorithms(),
+      // So does the recurrence that has vector gates.
+      recurrence_algorithms(),
+      recurrence_step_algorithms(),
+      // The order of the rest does not matter.
       attention_algorithms(),
       batch_norm_algorithms(),
       elemwise_algorithms(),
@@ -24,21 +28,20 @@ Algorithms algorithms() {
       normalization_algorithms(),
       pooling_algorithms(),
       pooling_gradient_algorithms(),
-      recurrence_algorithms(),
       resize_algorithms(),
       transposed_convolution_algorithms(),
       portable::cpu_algorithms(),
   });
 }
 
-bool is_plain_float32(const Problem& problem) {
-  const auto plain = [](const TensorDesc& desc) { return desc.dtype == DType::Float32 && desc.count() > 0; };
+bool is_plain(const Problem& problem, DType dtype) {
+  const auto plain = [&](const TensorDesc& desc) { return desc.dtype == dtype && desc.count() > 0; };
   return std::ranges::all_of(problem.inputs, plain) && std::ranges::all_of(problem.outputs, plain);
 }
 
-bool is_plain_convolution(const Problem& problem) {
+bool is_plain_convolution(const Problem& problem, DType dtype) {
   const auto& param = problem.param.as<schema::ConvolutionParam>();
-  return is_plain_float32(problem) && param.format == schema::Format::NHWC &&
+  return is_plain(problem, dtype) && param.format == schema::Format::NHWC &&
          param.mode == schema::ConvolutionMode::CrossCorrelation;
 }
 

@@ -21,8 +21,8 @@ class TiledAttention final : public Kernel {
         score_gemm_(g_.queries, g_.keys, g_.size, 1),
         value_gemm_(g_.queries, g_.value_size, g_.keys, 1) {
     const int threads = threads_of(problem);
-    keys_ = workspace_.add<float>(score_gemm_.packed_floats(), threads);
-    values_ = workspace_.add<float>(value_gemm_.packed_floats(), threads);
+    keys_ = workspace_.add<float>(score_gemm_.packed_size(), threads);
+    values_ = workspace_.add<float>(value_gemm_.packed_size(), threads);
     scores_ = workspace_.add<float>(queries_of(0).size() * stride_, threads);
     packed_head_.resize(threads);
   }
@@ -67,7 +67,7 @@ class TiledAttention final : public Kernel {
                           .a_stride = g_.q.row,
                           .depth = g_.size,
                           .b = keys_.in(call, thread),
-                          .panel_stride = score_gemm_.panel_floats(),
+                          .panel_stride = score_gemm_.panel_size(),
                           .out = scores,
                           .out_stride = stride_});
     for (int64_t query = queries.begin; query < queries.end; ++query) {
@@ -83,7 +83,7 @@ class TiledAttention final : public Kernel {
                           .a_stride = stride_,
                           .depth = keys,
                           .b = values_.in(call, thread),
-                          .panel_stride = value_gemm_.panel_floats(),
+                          .panel_stride = value_gemm_.panel_size(),
                           .out = call.out<float>() + g_.out.at(n, head, queries.begin),
                           .out_stride = g_.out.row});
   }

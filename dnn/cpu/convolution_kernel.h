@@ -8,11 +8,11 @@
 
 namespace graven::dnn::cpu {
 
-// What the fast convolutions share: float32 in NHWC, a packed filter and a fused epilogue.
+// What the fast convolutions share: NHWC, a packed filter and a fused epilogue.
 class ConvolutionKernel : public Kernel {
  public:
-  static bool supports(const Problem& problem) {
-    return is_plain_convolution(problem) && Epilogue::supports(problem);
+  static bool supports(const Problem& problem, DType dtype = DType::Float32) {
+    return is_plain_convolution(problem, dtype) && Epilogue::supports(problem);
   }
 
   int64_t workspace_bytes() const override { return workspace.bytes(); }
@@ -33,9 +33,8 @@ class ConvolutionKernel : public Kernel {
   PackedOperand filter;
 };
 
-template <class K>
-Algorithms convolution_rows(std::string_view name) {
-  return {{"ConvBias", name, create_if_supported<K>}, {"Convolution", name, create_if_supported<K>}};
+inline Algorithms convolution_rows(std::string_view name, KernelPtr (*create)(const Problem&)) {
+  return {{"ConvBias", name, create}, {"Convolution", name, create}};
 }
 
 }  // namespace graven::dnn::cpu

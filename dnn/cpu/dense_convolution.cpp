@@ -16,15 +16,17 @@ int64_t count_bands(const WindowGeometry& g) {
 DenseConvolution::DenseConvolution(const Problem& problem)
     : ConvolutionKernel(problem), bands(count_bands(g)) {}
 
-void DenseConvolution::pack_tap(const float* w, int64_t band, int64_t panel, int64_t tap, Range inputs,
-                                float* rows) const {
-  const int64_t width = simd::gemm_kernels().panel_width;
+template <class T>
+void DenseConvolution::pack_tap(const T* w, int64_t band, int64_t panel, int64_t tap, Range inputs,
+                                T* rows) const {
+  const int64_t width = simd::gemm_kernels<T>().panel_width;
   const int64_t outputs = std::min(width, band_outputs - panel * width);
   const int64_t output_stride = g.taps() * g.group_inputs();
   w += (band * band_outputs + panel * width) * output_stride + tap * g.group_inputs();
-  if (outputs < width || bands < g.groups) std::fill_n(rows, inputs.size() * width, 0.0F);
+  if (outputs < width || bands < g.groups) std::fill_n(rows, inputs.size() * width, T{});
   if (bands == g.groups)
-    return simd::transpose_function()(w + inputs.begin, output_stride, rows, width, outputs, inputs.size());
+    return simd::transpose_function<T>()(w + inputs.begin, output_stride, rows, width, outputs,
+                                         inputs.size());
 
   for (int64_t output = 0; output < outputs; ++output) {
     const int64_t first = output / g.group_outputs() * g.group_inputs();
@@ -34,5 +36,8 @@ void DenseConvolution::pack_tap(const float* w, int64_t band, int64_t panel, int
     }
   }
 }
+
+template void DenseConvolution::pack_tap(const float*, int64_t, int64_t, int64_t, Range, float*) const;
+template void DenseConvolution::pack_tap(const double*, int64_t, int64_t, int64_t, Range, double*) const;
 
 }  // namespace graven::dnn::cpu

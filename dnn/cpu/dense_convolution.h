@@ -12,7 +12,8 @@ class DenseConvolution : public ConvolutionKernel {
   explicit DenseConvolution(const Problem& problem);
 
   // Packs what one tap multiplies some input channels of a band by, as rows of one of the band's panels.
-  void pack_tap(const float* w, int64_t band, int64_t panel, int64_t tap, Range inputs, float* rows) const;
+  template <class T>
+  void pack_tap(const T* w, int64_t band, int64_t panel, int64_t tap, Range inputs, T* rows) const;
 
   const int64_t bands;
   const int64_t band_inputs = g.in_channels / bands;

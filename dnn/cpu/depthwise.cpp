@@ -74,8 +74,8 @@ void DepthwiseConvolution::compute_line(const Call& call, int thread, const floa
                              .weight_stride = g.taps(),
                              .channels = channels,
                              .bias = epilogue.bias(call),
-                             .low = epilogue.activation.low,
-                             .high = epilogue.activation.high};
+                             .low = epilogue.activation().low,
+                             .high = epilogue.activation().high};
   bool was_inside = false;
   for (int64_t x = 0; x < g.width.out; x += kDepthwiseCells) {
     const int64_t left = g.width.source(x, 0);
@@ -89,7 +89,7 @@ void DepthwiseConvolution::compute_line(const Call& call, int thread, const floa
     group.addend = addend != nullptr ? addend + (line * g.width.out + x) * channels : nullptr;
     group.out = out + x * channels;
     function_(group);
-    epilogue.activation.finish(group.out, group.cells * channels);
+    epilogue.activation().finish(group.out, group.cells * channels);
   }
 }
 
@@ -122,7 +122,7 @@ void DepthwiseConvolution::fetch_ahead(Lines input, int64_t y, Range taps, int64
 }
 
 Algorithms depthwise_algorithms() {
-  return convolution_rows<DepthwiseConvolution>("depthwise");
+  return convolution_rows("depthwise", create_if_supported<DepthwiseConvolution>);
 }
 
 }  // namespace graven::dnn::cpu

@@ -13,17 +13,22 @@ class Epilogue {
   static bool supports(const Problem& problem);
   Epilogue(const Problem& problem, const schema::Activation& stored);
 
-  const float* bias(const Call& call) const {
-    return bias_input_ > 0 ? call.in<float>(bias_input_) : nullptr;
+  template <class T = float>
+  const T* bias(const Call& call) const {
+    return bias_input_ > 0 ? call.in<T>(bias_input_) : nullptr;
   }
-  const float* addend(const Call& call) const {
-    return addend_input_ > 0 ? call.in<float>(addend_input_) : nullptr;
+  template <class T = float>
+  const T* addend(const Call& call) const {
+    return addend_input_ > 0 ? call.in<T>(addend_input_) : nullptr;
+  }
+  template <class T = float>
+  const simd::BasicActivation<T>& activation() const {
+    return std::get<simd::BasicActivation<T>>(activations_);
   }
   bool is_addend(size_t input) const { return input > 0 && input == addend_input_; }
 
-  const simd::Activation activation;
-
  private:
+  std::pair<simd::Activation, simd::BasicActivation<double>> activations_;
   size_t bias_input_ = 0, addend_input_ = 0;
 };
 

@@ -13,19 +13,13 @@ namespace {
 
 constexpr int64_t kChunk = 240;
 
-std::optional<WindowGeometry> geometry_of(const Problem& problem) {
-  if (!is_plain_convolution(problem)) return std::nullopt;
-  return convolution_geometry(problem.param, problem.inputs[0].shape, problem.outputs[0].shape,
-                              problem.inputs[1].shape);
-}
-
 Range chunk_of(const WindowGeometry& g, int64_t chunk) {
   return {chunk * kChunk, std::min((chunk + 1) * kChunk, g.batch * g.out_cells())};
 }
 
 // Calls visit(place in the range, the channels of x that the tap reads there, or null).
-template <class Visit>
-void for_each_source(const WindowGeometry& g, const float* x, Range cells, int64_t tap, Visit visit) {
+template <class T, class Visit>
+void for_each_source(const WindowGeometry& g, const T* x, Range cells, int64_t tap, Visit visit) {
   for (int64_t index = cells.begin; index < cells.end;) {
     const Cell cell = g.out_cell(index);
     const int64_t z = g.depth.source(cell.z, tap / g.width.taps / g.height.taps);
@@ -39,52 +33,52 @@ void for_each_source(const WindowGeometry& g, const float* x, Range cells, int64
 }
 
 // Packs these columns of a group's patches, (cells, taps * channels), as the right operand of a product.
-void pack_patches(const WindowGeometry& g, const float* x, Range cells, Range columns, int64_t width,
-                  float* panels) {
+template <class T>
+void pack_patches(const WindowGeometry& g, const T* x, Range cells, Range columns, int64_t width, T* panels) {
   const int64_t channels = g.group_inputs();
   if (columns.size() % width != 0)
-    std::fill_n(panels + columns.size() / width * width * kChunk, width * kChunk, 0.0F);
+    std::fill_n(panels + columns.size() / width * width * kChunk, width * kChunk, T{});
   for (int64_t column = columns.begin; column < columns.end;) {
     const int64_t place = column - columns.begin;
     const int64_t channel = column % channels;
     const int64_t run = std::min({columns.end - column, channels - channel, width - place % width});
-    float* out = panels + place / width * width * kChunk + place % width;
-    for_each_source(g, x, cells, column / channels, [&](int64_t row, const float* source) {
+    T* out = panels + place / width * width * kChunk + place % width;
+    for_each_source(g, x, cells, column / channels, [&](int64_t row, const T* source) {
       source != nullptr ? std::copy_n(source + channel, run, out + row * width)
-                        : std::fill_n(out + row * width, run, 0.0F);
+                        : std::fill_n(out + row * width, run, T{});
     });
     column += run;
   }
 }
 
 // dw is the transpose of dy times the patches of x.
-KernelPtr by_gemm(const Problem& problem) {
-  const std::optional<WindowGeometry> geometry = geometry_of(problem);
-  if (!geometry) return nullptr;
-  const WindowGeometry& g = *geometry;
+template <class T>
+KernelPtr multiply_patches(const Problem& problem) {
+  if (!is_plain_convolution(problem, dtype_of<T>())) return nullptr;
+  const WindowGeometry g = convolution_geometry(problem);
   const int64_t columns = g.taps() * g.group_inputs();
   const int64_t chunks = ceil_div(g.batch * g.out_cells(), kChunk);
-  const Gemm gemm(g.group_outputs(), columns, kChunk, 1);
+  const BasicGemm<T> gemm(g.group_outputs(), columns, kChunk, 1);
   const int64_t width = gemm.panel_width();
   const int threads = threads_of(problem);
   const int64_t blocks = std::min(gemm.panel_count(), round_up(ceil_div(columns, 192), threads));
   WorkspaceLayout workspace;
-  const auto transposed = workspace.add<float>(chunks * kChunk * g.out_channels);
-  const auto patches = workspace.add<float>(ceil_div(gemm.panel_count(), blocks) * width * kChunk, threads);
+  const auto transposed = workspace.add<T>(chunks * kChunk * g.out_channels);
+  const auto patches = workspace.add<T>(ceil_div(gemm.panel_count(), blocks) * width * kChunk, threads);
 
-  const auto run = [=, transpose = simd::transpose_function()](const Call& call) {
+  const auto run = [=, transpose = simd::transpose_function<T>()](const Call& call) {
     pool_of(call.stream).for_each(chunks, [&](int64_t chunk, int) {
       const int64_t start = chunk * kChunk * g.out_channels;
-      transpose(call.in<float>(1) + start, g.out_channels, transposed.in(call) + start, kChunk,
+      transpose(call.in<T>(1) + start, g.out_channels, transposed.in(call) + start, kChunk,
                 chunk_of(g, chunk).size(), g.out_channels);
     });
     pool_of(call.stream).for_each(g.groups * blocks, [&](int64_t task, int thread) {
       const int64_t group = task / blocks;
       const Range own = part_of(columns, blocks, task % blocks, width);
-      float* out = call.out<float>() + group * g.group_outputs() * columns + own.begin;
+      T* out = call.out<T>() + group * g.group_outputs() * columns + own.begin;
       for (int64_t chunk = 0; chunk < chunks; ++chunk) {
         const Range cells = chunk_of(g, chunk);
-        pack_patches(g, call.in<float>(0) + group * g.group_inputs(), cells, own, width,
+        pack_patches(g, call.in<T>(0) + group * g.group_inputs(), cells, own, width,
                      patches.in(call, thread));
         gemm.multiply(
             {.rows = g.group_outputs(),
@@ -103,11 +97,15 @@ KernelPtr by_gemm(const Problem& problem) {
   return make_kernel(run, workspace.bytes());
 }
 
+KernelPtr by_gemm(const Problem& problem) {
+  return problem.outputs[0].dtype == DType::Float64 ? multiply_patches<double>(problem)
+                                                    : multiply_patches<float>(problem);
+}
+
 // A task is one tap of every channel.
 KernelPtr depthwise(const Problem& problem) {
-  const std::optional<WindowGeometry> geometry = geometry_of(problem);
-  if (!geometry || geometry->group_inputs() != 1 || geometry->group_outputs() != 1) return nullptr;
-  const WindowGeometry& g = *geometry;
+  const WindowGeometry g = convolution_geometry(problem);
+  if (!is_plain_convolution(problem) || g.group_inputs() != 1 || g.group_outputs() != 1) return nullptr;
   WorkspaceLayout workspace;
   const auto partial = workspace.add<float>(g.groups, threads_of(problem));
 

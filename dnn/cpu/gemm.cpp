@@ -8,11 +8,10 @@
 namespace graven::dnn::cpu {
 namespace {
 
-constexpr int64_t kFloatBytes = sizeof(float);
 // Fewer multiply-adds than this are not worth a hand-off to another thread.
 constexpr int64_t kLeastTaskWork = 1 << 16;
-// 4 kB of a row. Less would crowd rows whose stride is a multiple of that into a part of the cache's sets.
-constexpr int64_t kMostChunkDepth = 1024;
+// Of a row. Less would crowd rows whose stride is a multiple of that into a part of the cache's sets.
+constexpr int64_t kMostChunkBytes = 4096;
 constexpr int64_t kMostBlockTiles = 40;
 constexpr int64_t kTasksPerThread = 4;
 
@@ -20,10 +19,11 @@ constexpr int64_t kTasksPerThread = 4;
 
 // A task multiplies one chunk of depth at a time. The chunk of A stays in the second-level cache, with the
 // block of the result, while panels of B stream through.
-Gemm::Gemm(int64_t rows, int64_t columns, int64_t depth, int parallelism)
+template <class T>
+BasicGemm<T>::BasicGemm(int64_t rows, int64_t columns, int64_t depth, int parallelism)
     : rows_(rows), columns_(columns), depth_(depth) {
-  const int64_t budget = cache_sizes().level2 / kFloatBytes / 2;
-  chunk_depth_ = ceil_div(depth, ceil_div(depth, kMostChunkDepth));
+  const int64_t budget = cache_sizes().level2 / int64_t{sizeof(T)} / 2;
+  chunk_depth_ = ceil_div(depth, ceil_div(depth, kMostChunkBytes / int64_t{sizeof(T)}));
   const int64_t row_tiles = ceil_div(rows, simd::kTileRows);
   const int64_t block_tiles =
       std::clamp<int64_t>(budget / chunk_depth_ / simd::kTileRows, 1, kMostBlockTiles);
@@ -44,34 +44,38 @@ Gemm::Gemm(int64_t rows, int64_t columns, int64_t depth, int parallelism)
   }
 }
 
-void Gemm::pack_panel(const float* b, MatrixStrides strides, int64_t index, float* panel) const {
+template <class T>
+void BasicGemm<T>::pack_panel(const T* b, MatrixStrides strides, int64_t index, T* panel) const {
   const int64_t stride = panel_width();
   const int64_t width = std::min(stride, columns_ - index * stride);
   b += index * stride * strides.column;
-  if (width < stride) std::fill_n(panel, panel_floats(), 0.0F);
+  if (width < stride) std::fill_n(panel, panel_size(), T{});
   if (strides.column == 1) {
     for (int64_t k = 0; k < depth_; ++k) std::copy_n(b + k * strides.row, width, panel + k * stride);
   } else {
-    simd::transpose_function()(b, strides.column, panel, stride, width, depth_);
+    simd::transpose_function<T>()(b, strides.column, panel, stride, width, depth_);
   }
 }
 
-void Gemm::pack(const float* b, MatrixStrides strides, float* packed) const {
+template <class T>
+void BasicGemm<T>::pack(const T* b, MatrixStrides strides, T* packed) const {
   for (int64_t index = 0; index < panel_count(); ++index)
-    pack_panel(b, strides, index, packed + index * panel_floats());
+    pack_panel(b, strides, index, packed + index * panel_size());
 }
 
-Range Gemm::rows_of(int64_t task) const {
+template <class T>
+Range BasicGemm<T>::rows_of(int64_t task) const {
   return part_of(rows_, row_blocks_, task / column_blocks_, row_blocks_ == 1 ? 1 : simd::kTileRows);
 }
 
-void Gemm::run(int64_t task, simd::GemmBlock block) const {
+template <class T>
+void BasicGemm<T>::run(int64_t task, Block block) const {
   const Range rows = rows_of(task);
   const Range columns = part_of(columns_, column_blocks_, task % column_blocks_, panel_width());
   const int64_t offset = rows.begin * block.out_stride + columns.begin;
   block.rows = rows.size();
   block.columns = columns.size();
-  block.panel_stride = panel_floats();
+  block.panel_stride = panel_size();
   if (task + 1 < task_count()) block.b_next = block.b + (columns.end < columns_ ? columns.end * depth_ : 0);
   block.b += columns.begin * depth_;
   block.out += offset;
@@ -81,13 +85,14 @@ void Gemm::run(int64_t task, simd::GemmBlock block) const {
   multiply(block);
 }
 
-void Gemm::multiply(const simd::GemmBlock& block) const {
+template <class T>
+void BasicGemm<T>::multiply(const Block& block) const {
   if (depth_ <= chunk_depth_) return kernels_->multiply(block);
 
   // A chunk is several whole segments, or a part of one.
   const int64_t segment_step = std::max<int64_t>(1, chunk_depth_ / block.depth);
   const int64_t depth_step = ceil_div(block.depth, ceil_div(block.depth, chunk_depth_));
-  simd::GemmBlock chunk = block;
+  Block chunk = block;
   for (int64_t segment = 0; segment < block.segments; segment += segment_step) {
     for (int64_t k = 0; k < block.depth; k += depth_step) {
       chunk.segments = std::min(segment_step, block.segments - segment);
@@ -98,10 +103,10 @@ void Gemm::multiply(const simd::GemmBlock& block) const {
       } else {
         chunk.a = block.a + k;
       }
-      const float* following = chunk.b + chunk.segments * chunk.depth * panel_width();
+      const T* following = chunk.b + chunk.segments * chunk.depth * panel_width();
       const bool is_last = following == block.b + block.segments * block.depth * panel_width();
       chunk.b_next = is_last ? block.b_next : following;
-      chunk.activation = is_last ? block.activation : simd::Activation{};
+      chunk.activation = is_last ? block.activation : simd::BasicActivation<T>{};
       kernels_->multiply(chunk);
       chunk.b = following;
       chunk.bias = nullptr;
@@ -109,5 +114,8 @@ void Gemm::multiply(const simd::GemmBlock& block) const {
     }
   }
 }
+
+template class BasicGemm<float>;
+template class BasicGemm<double>;
 
 }  // namespace graven::dnn::cpu

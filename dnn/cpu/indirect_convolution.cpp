@@ -12,7 +12,8 @@ bool reads_in_order(const WindowAxis& axis) {
 
 }  // namespace
 
-IndirectConvolution::IndirectConvolution(const Problem& problem, bool by_lines)
+template <class T>
+IndirectConvolution<T>::IndirectConvolution(const Problem& problem, bool by_lines)
     : DenseConvolution(problem),
       gemm_(by_lines ? g.width.out : g.batch * g.out_cells(), band_outputs, g.taps() * band_inputs,
             by_lines ? 1 : static_cast<int>(ceil_div(threads, bands))),
@@ -20,56 +21,59 @@ IndirectConvolution::IndirectConvolution(const Problem& problem, bool by_lines)
       run_taps_(bands == 1 && g.width.dilation == 1 && g.in_channels < kFewChannels ? g.width.taps : 1),
       segments_(g.taps() / run_taps_) {
   const int64_t panels = bands * gemm_.panel_count();
-  const auto pack = [this](const float* w, int64_t panel, float* packed) {
+  const auto pack = [this](const T* w, int64_t panel, T* packed) {
     for (int64_t tap = 0; tap < g.taps(); ++tap) {
       pack_tap(w, panel / gemm_.panel_count(), panel % gemm_.panel_count(), tap, {0, band_inputs},
-               packed + panel * gemm_.panel_floats() + tap * band_inputs * gemm_.panel_width());
+               packed + panel * gemm_.panel_size() + tap * band_inputs * gemm_.panel_width());
     }
   };
   const std::string layout = fmt::format("filter panels {} {}", gemm_.panel_width(), g.groups);
-  filter = {problem, 1, layout, panels * gemm_.panel_floats(), panels, pack, workspace};
+  filter = {problem, 1, layout, panels * gemm_.panel_size(), panels, pack, workspace};
   if (is_pointwise_) return;
   zeros_.resize(run_taps_ * g.in_channels);
   const int64_t runs = gemm_.max_task_rows() * segments_;
-  table_ = workspace.add<const float*>(runs, threads);
-  patches_ = workspace.add<float>(run_taps_ > 1 ? runs * std::ssize(zeros_) : 0, threads);
+  table_ = workspace.add<const T*>(runs, threads);
+  patches_ = workspace.add<T>(run_taps_ > 1 ? runs * std::ssize(zeros_) : 0, threads);
 }
 
-void IndirectConvolution::run(const Call& call) {
-  const Start start{0, call.in<float>(0), filter.get(call), call.out<float>()};
+template <class T>
+void IndirectConvolution<T>::run(const Call& call) {
+  const Start start{0, call.in<T>(0), filter.get<T>(call), call.out<T>()};
   std::ranges::fill(tabled_task_, -1);
   pool_of(call.stream).for_each(gemm_.task_count() * bands, [&](int64_t index, int thread) {
     run_task(call, thread, index, start);
   });
 }
 
-void IndirectConvolution::compute_line(const Call& call, int thread, int64_t line, const float* input_line,
-                                       float* out) {
+template <class T>
+void IndirectConvolution<T>::compute_line(const Call& call, int thread, int64_t line, const T* input_line,
+                                          T* out) {
   const int64_t cell = line * g.width.out;
-  const float* x =
-      input_line != nullptr ? input_line : call.in<float>(0) + (is_pointwise_ ? cell * g.in_channels : 0);
+  const T* x =
+      input_line != nullptr ? input_line : call.in<T>(0) + (is_pointwise_ ? cell * g.in_channels : 0);
   if (!is_pointwise_) tabled_task_[thread] = -1;
   for (int64_t index = 0; index < gemm_.task_count() * bands; ++index)
-    run_task(call, thread, index, {cell, x, filter.get(call), out});
+    run_task(call, thread, index, {cell, x, filter.get<T>(call), out});
 }
 
 // Bands are innermost, so that they share a table and the cells that it points to.
-void IndirectConvolution::run_task(const Call& call, int thread, int64_t index, const Start& start) {
+template <class T>
+void IndirectConvolution<T>::run_task(const Call& call, int thread, int64_t index, const Start& start) {
   const int64_t task = index / bands;
   const int64_t band = index % bands;
   const int64_t first_output = band * band_outputs;
   const Range rows = gemm_.rows_of(task);
-  const float* bias = epilogue.bias(call);
-  const float* addend = epilogue.addend(call);
-  simd::GemmBlock block{
+  const T* bias = epilogue.bias<T>(call);
+  const T* addend = epilogue.addend<T>(call);
+  simd::BasicGemmBlock<T> block{
       .segments = segments_,
       .depth = run_taps_ * band_inputs,
-      .b = start.w + band * gemm_.packed_floats(),
+      .b = start.w + band * gemm_.packed_size(),
       .out = start.out + first_output,
       .out_stride = g.out_channels,
       .bias = bias != nullptr ? bias + first_output : nullptr,
       .addend = addend != nullptr ? addend + start.cell * g.out_channels + first_output : nullptr,
-      .activation = epilogue.activation};
+      .activation = epilogue.activation<T>()};
   if (is_pointwise_) {
     block.a = start.x + rows.begin * g.in_channels + band * band_inputs;
     block.a_stride = g.in_channels;
@@ -85,12 +89,13 @@ void IndirectConvolution::run_task(const Call& call, int thread, int64_t index, 
   gemm_.run(task, block);
 }
 
-void IndirectConvolution::fill_table(const float* x, Range rows, const float** table, float* patches) const {
+template <class T>
+void IndirectConvolution<T>::fill_table(const T* x, Range rows, const T** table, T* patches) const {
   // One stretch of an output row at a time.
   for (int64_t row = rows.begin; row < rows.end;) {
     const Cell cell = g.out_cell(row);
     const int64_t count = std::min(rows.end - row, g.width.out - cell.x);
-    const float** runs = table + (row - rows.begin);
+    const T** runs = table + (row - rows.begin);
     for (int64_t a = 0; a < g.depth.taps; ++a) {
       for (int64_t b = 0; b < g.height.taps; ++b) {
         const int64_t z = g.depth.source(cell.z, a);
@@ -110,8 +115,9 @@ void IndirectConvolution::fill_table(const float* x, Range rows, const float** t
 }
 
 // A run that crosses the border is copied, with its zeros, to `patches`.
-void IndirectConvolution::fill_stretch(const float* line, int64_t left, int64_t count, const float** runs,
-                                       float*& patches) const {
+template <class T>
+void IndirectConvolution<T>::fill_stretch(const T* line, int64_t left, int64_t count, const T** runs,
+                                          T*& patches) const {
   const int64_t channels = g.in_channels;
   const int64_t last_inside = g.width.in - run_taps_;
   const int64_t stride = g.width.stride;
@@ -130,8 +136,10 @@ void IndirectConvolution::fill_stretch(const float* line, int64_t left, int64_t 
   }
 }
 
+template class IndirectConvolution<float>;
+
 Algorithms convolution_algorithms() {
-  return convolution_rows<IndirectConvolution>("gemm");
+  return convolution_rows("gemm", create_on_floats<IndirectConvolution>);
 }
 
 }  // namespace graven::dnn::cpu

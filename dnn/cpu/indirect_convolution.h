@@ -5,8 +5,10 @@
 namespace graven::dnn::cpu {
 
 // Convolution as a matrix product whose rows are read in place, through a table of addresses.
+template <class T>
 class IndirectConvolution final : public DenseConvolution {
  public:
+  static bool supports(const Problem& problem) { return ConvolutionKernel::supports(problem, dtype_of<T>()); }
   // A kernel that works by lines is used through `compute_line` instead of `run`.
   explicit IndirectConvolution(const Problem& problem, bool by_lines = false);
 
@@ -15,30 +17,29 @@ class IndirectConvolution final : public DenseConvolution {
   void run(const Call& call) override;
   // Computes one line of output cells, counted over the batch, on this thread. The filter must be a constant.
   // A pointwise convolution may be given its input line in place of input 0.
-  void compute_line(const Call& call, int thread, int64_t line, const float* input_line, float* out);
+  void compute_line(const Call& call, int thread, int64_t line, const T* input_line, T* out);
 
  private:
   // Where one product starts.
   struct Start {
     int64_t cell;
-    const float* x;  // At that cell if pointwise, else the whole input.
-    const float* w;
-    float* out;
+    const T* x;  // At that cell if pointwise, else the whole input.
+    const T* w;
+    T* out;
   };
 
   void run_task(const Call& call, int thread, int64_t index, const Start& start);
-  void fill_table(const float* x, Range rows, const float** table, float* patches) const;
-  void fill_stretch(const float* line, int64_t left, int64_t count, const float** runs,
-                    float*& patches) const;
+  void fill_table(const T* x, Range rows, const T** table, T* patches) const;
+  void fill_stretch(const T* line, int64_t left, int64_t count, const T** runs, T*& patches) const;
 
-  Gemm gemm_;
+  BasicGemm<T> gemm_;
   bool is_pointwise_;
   int64_t run_taps_;  // Neighbouring taps that are read as one run.
   int64_t segments_;
-  std::vector<float> zeros_;
+  std::vector<T> zeros_;
   Shape tabled_task_ = Shape(threads);  // Per thread.
-  WorkspaceLayout::Part<const float*> table_;
-  WorkspaceLayout::Part<float> patches_;
+  WorkspaceLayout::Part<const T*> table_;
+  WorkspaceLayout::Part<T> patches_;
 };
 
 }  // namespace graven::dnn::cpu

@@ -18,31 +18,31 @@ MatMulGeometry with_batch_as_rows(MatMulGeometry g) {
   return g;
 }
 
+template <class T>
 class PackedMatMul final : public Kernel {
  public:
   static bool supports(const Problem& problem) {
-    return is_plain_float32(problem) && Epilogue::supports(problem);
+    return is_plain(problem, dtype_of<T>()) && Epilogue::supports(problem);
   }
 
   explicit PackedMatMul(const Problem& problem)
       : g_(with_batch_as_rows(matmul_geometry(problem))),
         gemm_(g_.rows, g_.columns, g_.depth, static_cast<int>(ceil_div(threads_of(problem), g_.batch))),
         epilogue_(problem, problem.param.as<schema::MatMulParam>().activation) {
-    const int64_t matrix_floats = g_.depth * g_.columns;
-    const int64_t panels = problem.inputs[1].count() / matrix_floats * gemm_.panel_count();
-    const auto pack = [this, matrix_floats](const float* b, int64_t panel, float* packed) {
-      gemm_.pack_panel(b + panel / gemm_.panel_count() * matrix_floats, g_.b, panel % gemm_.panel_count(),
-                       packed + panel * gemm_.panel_floats());
+    const int64_t matrix_size = g_.depth * g_.columns;
+    const int64_t panels = problem.inputs[1].count() / matrix_size * gemm_.panel_count();
+    const auto pack = [this, matrix_size](const T* b, int64_t panel, T* packed) {
+      gemm_.pack_panel(b + panel / gemm_.panel_count() * matrix_size, g_.b, panel % gemm_.panel_count(),
+                       packed + panel * gemm_.panel_size());
     };
     b_ = {problem,
           1,
           fmt::format("panels {} {}", gemm_.panel_width(), g_.b.column),
-          panels * gemm_.panel_floats(),
+          panels * gemm_.panel_size(),
           panels,
           pack,
           workspace_};
-    if (g_.a.column != 1)
-      a_rows_ = workspace_.add<float>(gemm_.max_task_rows() * g_.depth, threads_of(problem));
+    if (g_.a.column != 1) a_rows_ = workspace_.add<T>(gemm_.max_task_rows() * g_.depth, threads_of(problem));
   }
 
   int64_t workspace_bytes() const override { return workspace_.bytes(); }
@@ -50,43 +50,44 @@ class PackedMatMul final : public Kernel {
   void prepare(Weights& weights, Stream& stream) override { b_.prepare(weights, stream); }
 
   void run(const Call& call) override {
-    const float* b = b_.get(call);
-    const float* addend = epilogue_.addend(call);
+    const T* b = b_.get<T>(call);
+    const T* addend = epilogue_.addend<T>(call);
     pool_of(call.stream).for_each(g_.batch * gemm_.task_count(), [&](int64_t index, int thread) {
       const int64_t matrix = index / gemm_.task_count();
       const int64_t task = index % gemm_.task_count();
       const Range rows = gemm_.rows_of(task);
-      const float* a = call.in<float>(0) + g_.a_matrix(matrix) * g_.rows * g_.depth + rows.begin * g_.a.row;
+      const T* a = call.in<T>(0) + g_.a_matrix(matrix) * g_.rows * g_.depth + rows.begin * g_.a.row;
       if (g_.a.column != 1) {
-        simd::transpose_function()(a, g_.a.column, a_rows_.in(call, thread), g_.depth, g_.depth, rows.size());
+        simd::transpose_function<T>()(a, g_.a.column, a_rows_.in(call, thread), g_.depth, g_.depth,
+                                      rows.size());
         a = a_rows_.in(call, thread);
       }
       const int64_t out_offset = matrix * g_.rows * g_.columns;
       gemm_.run(task, {.a = a,
                        .a_stride = g_.depth,
                        .depth = g_.depth,
-                       .b = b + g_.b_matrix(matrix) * gemm_.packed_floats(),
-                       .out = call.out<float>() + out_offset,
+                       .b = b + g_.b_matrix(matrix) * gemm_.packed_size(),
+                       .out = call.out<T>() + out_offset,
                        .out_stride = g_.columns,
-                       .bias = epilogue_.bias(call),
+                       .bias = epilogue_.bias<T>(call),
                        .addend = addend != nullptr ? addend + out_offset : nullptr,
-                       .activation = epilogue_.activation});
+                       .activation = epilogue_.activation<T>()});
     });
   }
 
  private:
   MatMulGeometry g_;
-  Gemm gemm_;
+  BasicGemm<T> gemm_;
   Epilogue epilogue_;
   WorkspaceLayout workspace_;
   PackedOperand b_;
-  WorkspaceLayout::Part<float> a_rows_;
+  WorkspaceLayout::Part<T> a_rows_;
 };
 
 }  // namespace
 
 Algorithms matmul_algorithms() {
-  return {{"MatMul", "gemm", create_if_supported<PackedMatMul>}};
+  return {{"MatMul", "gemm", create_on_floats<PackedMatMul>}};
 }
 
 }  // namespace graven::dnn::cpu

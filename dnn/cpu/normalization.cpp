@@ -56,7 +56,7 @@ class Softmax final : public Kernel {
   }
 
   const simd::ReduceKernels& kernels_ = simd::reduce_kernels();
-  const simd::TransposeFunction transpose_ = simd::transpose_function();
+  const simd::TransposeFunction<float> transpose_ = simd::transpose_function();
   AxisSplit split_;
   bool log_;
   WorkspaceLayout workspace_;

@@ -25,21 +25,24 @@ bool every_window_meets_image(const WindowAxis& axis) {
 }
 
 KernelPtr pooling(const Problem& problem) {
-  if (!is_plain_float32(problem) || problem.inputs[0].rank() > 4) return nullptr;
+  if (!is_plain_float32(problem)) return nullptr;
   const WindowGeometry g = pooling_geometry(problem);
-  if (!g.channels_last || !every_window_meets_image(g.height) || !every_window_meets_image(g.width))
+  if (!g.channels_last ||
+      !std::ranges::all_of(std::array{g.depth, g.height, g.width}, every_window_meets_image))
     return nullptr;
   const PoolingMode mode = problem.param.as<schema::PoolingParam>().mode;
   return make_kernel([g, mode, &kernels = simd::reduce_kernels()](const Call& call) {
     const int64_t channels = g.in_channels;
     const int64_t line = g.width.in * channels;
     const int64_t row_cost = g.width.out * channels * g.taps() / 8;
-    pool_of(call.stream).for_ranges(g.batch * g.height.out, row_cost, [&](Range rows, int) {
+    pool_of(call.stream).for_ranges(g.batch * g.depth.out * g.height.out, row_cost, [&](Range rows, int) {
       for (int64_t row = rows.begin; row < rows.end; ++row) {
         Cell cell = g.out_cell(row * g.width.out);
         const Range down = taps_inside(g.height, cell.y);
+        const Range deep = taps_inside(g.depth, cell.z);
+        const int64_t front = cell.n * g.depth.in + g.depth.source(cell.z, deep.begin);
         const float* top =
-            call.in<float>(0) + (cell.n * g.height.in + g.height.source(cell.y, down.begin)) * line;
+            call.in<float>(0) + (front * g.height.in + g.height.source(cell.y, down.begin)) * line;
         float* out = call.out<float>() + row * g.width.out * channels;
         for (; cell.x < g.width.out; ++cell.x, out += channels) {
           const Range across = taps_inside(g.width, cell.x);
@@ -48,12 +51,14 @@ KernelPtr pooling(const Problem& problem) {
                                     g.height.dilation * line,
                                     across.size(),
                                     g.width.dilation * channels,
-                                    channels};
+                                    channels,
+                                    deep.size(),
+                                    g.depth.dilation * g.height.in * line};
           if (mode == PoolingMode::Max) {
             kernels.max_of_cells(grid, out);
           } else {
-            const int64_t count =
-                mode == PoolingMode::Average ? g.padded_taps(cell) : down.size() * across.size();
+            const int64_t count = mode == PoolingMode::Average ? g.padded_taps(cell)
+                                                               : deep.size() * down.size() * across.size();
             kernels.sum_of_cells(grid, 1 / static_cast<float>(count), out);
           }
         }

@@ -45,14 +45,14 @@ class PackedRecurrence final : public Kernel {
         output_(simd::make_activation(param_.output)) {
     const int64_t panels = main_.panel_count() + (is_gru() ? proposal_.panel_count() : 0);
     const auto pack = [this](const float* w, int64_t panel, float* packed) {
-      packed += panel * main_.panel_floats();
+      packed += panel * main_.panel_size();
       if (panel < main_.panel_count()) return main_.pack_panel(w, {1, size_}, panel, packed);
       proposal_.pack_panel(w + 2 * size_ * size_, {1, size_}, panel - main_.panel_count(), packed);
     };
     weights_ = {problem,
                 StateWeights,
                 fmt::format("gate panels {} {}", main_.panel_width(), size_),
-                panels * main_.panel_floats(),
+                panels * main_.panel_size(),
                 panels,
                 pack,
                 workspace_};
@@ -70,8 +70,13 @@ class PackedRecurrence final : public Kernel {
     }
     std::copy_n(call.in<float>(State), (param_.cell == Lstm ? 2 : 1) * batch_ * size_, call.out<float>(1));
     const float* w = weights_.get(call);
-    for (int64_t count = 0; count < steps_; ++count)
-      advance(call, w, param_.reverse ? steps_ - 1 - count : count);
+    for (int64_t count = 0; count < steps_; ++count) {
+      const int64_t step = param_.reverse ? steps_ - 1 - count : count;
+      const int64_t cells = batch_ * size_;
+      advance(call, w, step);
+      if (param_.cell == Lstm)
+        std::copy_n(call.out<float>(1) + cells, cells, call.out<float>(2) + step * cells);
+    }
   }
 
  private:
@@ -103,7 +108,7 @@ class PackedRecurrence final : public Kernel {
     float* y = call.out<float>() + step * batch_ * size_;
     multiply(call, main_, {.a = call.out<float>(1), .b = w, .out = sums_.in(call), .addend = given});
     simd::GemmBlock proposal{
-        .a = call.out<float>(1), .b = w + main_.packed_floats(), .out = sums_.in(call) + 2 * size_};
+        .a = call.out<float>(1), .b = w + main_.packed_size(), .out = sums_.in(call) + 2 * size_};
     if (param_.cell == Gru) {
       // Until the step ends, its part of y holds the reset state.
       for_each_sample(call, [&](int64_t sample, float* sums, const float* hidden) {

@@ -128,7 +128,7 @@ class SeparableChain final : public Kernel {
   const int threads_;
   const int64_t held_lines_, out_line_floats_;
   WorkspaceLayout workspace_;
-  std::optional<Member<IndirectConvolution>> before_, after_;
+  std::optional<Member<IndirectConvolution<float>>> before_, after_;
   std::optional<Member<DepthwiseConvolution>> middle_;
   WorkspaceLayout::Part<float> ring_, line_;
   std::vector<Progress> progress_ = std::vector<Progress>(threads_);
@@ -141,7 +141,7 @@ Fusion fuse_separable_chain(std::span<const Problem> chain) {
   const std::span<const Problem> rest = chain.subspan(has_before ? 1 : 0);
   if (!is_image_convolution(rest[0]) || !DepthwiseConvolution::supports(rest[0])) return {};
   const bool has_after = rest.size() > 1 && can_run_by_lines(rest[1]) &&
-                         IndirectConvolution(rest[1]).is_pointwise() &&
+                         IndirectConvolution<float>(rest[1]).is_pointwise() &&
                          (has_before || is_worth_skipping(rest[0].outputs[0]));
   if (!has_before && !has_after) return {};
   static constexpr Algorithm kAlgorithm{.op = "ConvBias", .name = "separable"};

@@ -11,11 +11,6 @@
 namespace graven::dnn::cpu {
 namespace {
 
-WindowGeometry geometry_of(const Problem& problem) {
-  return convolution_geometry(problem.param, problem.outputs[0].shape, problem.inputs[0].shape,
-                              problem.inputs[1].shape);
-}
-
 // The cells first, first + stride, ... of one axis. Tap `index` reads the i-th of them from cell i + `shift`
 // of dy.
 struct AxisPhase {
@@ -73,7 +68,8 @@ class Phase {
   }
 
   // The channels of dy that reach the cell through the phase's i-th tap, or null.
-  const float* source(const float* dy, const Cell& cell, size_t i) const {
+  template <class T>
+  const T* source(const T* dy, const Cell& cell, size_t i) const {
     const int64_t z = cell.z + shifts_[i].z;
     const int64_t y = cell.y + shifts_[i].y;
     const int64_t x = cell.x + shifts_[i].x;
@@ -96,7 +92,7 @@ class PhasedKernel : public Kernel {
   void prepare(Weights& weights, Stream& stream) override { filter.prepare(weights, stream); }
 
   void run(const Call& call) override {
-    const float* w = filter.get(call);
+    const void* w = filter.get<void>(call);
     // The first phase has the most cells. Phases are innermost, so that neighbouring tasks read the same
     // cells.
     const int64_t blocks = ceil_div(phases[0].cells(), block_cells);
@@ -109,7 +105,8 @@ class PhasedKernel : public Kernel {
   }
 
  protected:
-  explicit PhasedKernel(const Problem& problem) : g(geometry_of(problem)), threads(threads_of(problem)) {
+  explicit PhasedKernel(const Problem& problem)
+      : g(convolution_geometry(problem)), threads(threads_of(problem)) {
     for (const AxisPhase& z : phases_of(g.depth)) {
       for (const AxisPhase& y : phases_of(g.height)) {
         for (const AxisPhase& x : phases_of(g.width)) phases.emplace_back(g, z, y, x);
@@ -120,7 +117,7 @@ class PhasedKernel : public Kernel {
                            simd::kTileRows);
   }
 
-  virtual void run_block(const Call& call, const float* w, size_t phase, Range cells, int thread) const = 0;
+  virtual void run_block(const Call& call, const void* w, size_t phase, Range cells, int thread) const = 0;
 
   const WindowGeometry g;
   const int threads;
@@ -130,9 +127,10 @@ class PhasedKernel : public Kernel {
   PackedOperand filter;
 };
 
+template <class T>
 class PhasedGemm final : public PhasedKernel {
  public:
-  static bool supports(const Problem& problem) { return is_plain_convolution(problem); }
+  static bool supports(const Problem& problem) { return is_plain_convolution(problem, dtype_of<T>()); }
 
   explicit PhasedGemm(const Problem& problem)
       : PhasedKernel(problem),
@@ -146,39 +144,39 @@ class PhasedGemm final : public PhasedKernel {
       order.insert(order.end(), phase.taps().begin(), phase.taps().end());
     }
     const int64_t panels = g.groups * gemm_.panel_count();
-    const auto pack = [this, order](const float* w, int64_t panel, float* packed) {
+    const auto pack = [this, order](const T* w, int64_t panel, T* packed) {
       const int64_t row = g.taps() * g.group_inputs();
       w += panel / gemm_.panel_count() * g.group_outputs() * row;
-      packed += panel * gemm_.panel_floats();
+      packed += panel * gemm_.panel_size();
       for (int64_t tap : order) {
         one_tap_.pack_panel(w + tap * g.group_inputs(), {row, 1}, panel % gemm_.panel_count(), packed);
-        packed += one_tap_.panel_floats();
+        packed += one_tap_.panel_size();
       }
     };
     filter = {problem,
               0,
               fmt::format("phase panels {} {} [{}]", gemm_.panel_width(), g.groups, join(order)),
-              panels * gemm_.panel_floats(),
+              panels * gemm_.panel_size(),
               panels,
               pack,
               workspace};
-    table_ = workspace.add<const float*>(block_cells * g.taps(), threads);
-    results_ = workspace.add<float>(phases.size() > 1 ? block_cells * g.in_channels : 0, threads);
+    table_ = workspace.add<const T*>(block_cells * g.taps(), threads);
+    results_ = workspace.add<T>(phases.size() > 1 ? block_cells * g.in_channels : 0, threads);
   }
 
  private:
-  void run_block(const Call& call, const float* w, size_t index, Range cells, int thread) const override {
+  void run_block(const Call& call, const void* packed, size_t index, Range cells, int thread) const override {
+    const T* w = static_cast<const T*>(packed);
     const Phase& phase = phases[index];
-    const float** table = table_.in(call, thread);
+    const T** table = table_.in(call, thread);
     phase.for_each_cell(cells, [&](int64_t place, const Cell& cell) {
       for (size_t tap = 0; tap < phase.taps().size(); ++tap) {
-        const float* source = phase.source(call.in<float>(1), cell, tap);
+        const T* source = phase.source(call.in<T>(1), cell, tap);
         table[tap * cells.size() + place] = source != nullptr ? source : zeros_.data();
       }
     });
-    float* results =
-        phases.size() > 1 ? results_.in(call, thread) : call.out<float>() + cells.begin * g.in_channels;
-    if (phase.taps().empty()) std::fill_n(results, cells.size() * g.in_channels, 0.0F);
+    T* results = phases.size() > 1 ? results_.in(call, thread) : call.out<T>() + cells.begin * g.in_channels;
+    if (phase.taps().empty()) std::fill_n(results, cells.size() * g.in_channels, T{});
     for (int64_t group = 0; group < g.groups && !phase.taps().empty(); ++group) {
       gemm_.multiply({.rows = cells.size(),
                       .columns = g.group_inputs(),
@@ -187,29 +185,29 @@ class PhasedGemm final : public PhasedKernel {
                       .a_offset = group * g.group_outputs(),
                       .segments = std::ssize(phase.taps()),
                       .depth = g.group_outputs(),
-                      .b = w + group * gemm_.packed_floats() + first_taps_[index] * one_tap_.panel_floats(),
-                      .panel_stride = gemm_.panel_floats(),
+                      .b = w + group * gemm_.packed_size() + first_taps_[index] * one_tap_.panel_size(),
+                      .panel_stride = gemm_.panel_size(),
                       .out = results + group * g.group_inputs(),
                       .out_stride = g.in_channels});
     }
     if (phases.size() == 1) return;
     phase.for_each_cell(cells, [&](int64_t place, const Cell& cell) {
-      std::copy_n(results + place * g.in_channels, g.in_channels, call.out<float>() + phase.target(cell));
+      std::copy_n(results + place * g.in_channels, g.in_channels, call.out<T>() + phase.target(cell));
     });
   }
 
-  Gemm gemm_, one_tap_;
+  BasicGemm<T> gemm_, one_tap_;
   Shape first_taps_;  // Per phase, within a panel.
-  std::vector<float> zeros_;
-  WorkspaceLayout::Part<const float*> table_;
-  WorkspaceLayout::Part<float> results_;
+  std::vector<T> zeros_;
+  WorkspaceLayout::Part<const T*> table_;
+  WorkspaceLayout::Part<T> results_;
 };
 
 class PhasedDepthwise final : public PhasedKernel {
  public:
   static bool supports(const Problem& problem) {
     if (!is_plain_convolution(problem)) return false;
-    const WindowGeometry geometry = geometry_of(problem);
+    const WindowGeometry geometry = convolution_geometry(problem);
     return geometry.group_inputs() == 1 && geometry.group_outputs() == 1;
   }
 
@@ -222,7 +220,8 @@ class PhasedDepthwise final : public PhasedKernel {
   }
 
  private:
-  void run_block(const Call& call, const float* w, size_t index, Range cells, int thread) const override {
+  void run_block(const Call& call, const void* packed, size_t index, Range cells, int thread) const override {
+    const auto* w = static_cast<const float*>(packed);
     const Phase& phase = phases[index];
     const float** sources = rows_.in(call, thread);
     const float** factors = sources + g.taps();
@@ -244,7 +243,7 @@ class PhasedDepthwise final : public PhasedKernel {
 
 Algorithms transposed_convolution_algorithms() {
   return {{"ConvolutionBackwardData", "depthwise", create_if_supported<PhasedDepthwise>},
-          {"ConvolutionBackwardData", "gemm", create_if_supported<PhasedGemm>}};
+          {"ConvolutionBackwardData", "gemm", create_on_floats<PhasedGemm>}};
 }
 
 }  // namespace graven::dnn::cpu

@@ -117,7 +117,7 @@ class WinogradConvolution final : public DenseConvolution {
   }
 
   // The packed filter of one point.
-  int64_t point_floats() const { return bands * gemm_.packed_floats(); }
+  int64_t point_floats() const { return bands * gemm_.packed_size(); }
 
   void pack_panel(const float* w, int64_t panel, float* packed) const {
     constexpr int64_t kStep = 16;  // Input channels at a time.
@@ -131,7 +131,7 @@ class WinogradConvolution final : public DenseConvolution {
                  taps + tap * tap_floats);
       }
       kernels_.transform_filter(taps, tap_floats,
-                                packed + panel * gemm_.panel_floats() + first * gemm_.panel_width(),
+                                packed + panel * gemm_.panel_size() + first * gemm_.panel_width(),
                                 point_floats());
     }
   }
@@ -161,10 +161,10 @@ class WinogradConvolution final : public DenseConvolution {
                             .columns = band_outputs,
                             .a_stride = g.in_channels,
                             .depth = band_inputs,
-                            .panel_stride = gemm_.panel_floats(),
+                            .panel_stride = gemm_.panel_size(),
                             .b_next = w + points.begin * point_floats(),
                             .out_stride = g.out_channels};
-    const int64_t band_floats = gemm_.packed_floats();
+    const int64_t band_floats = gemm_.packed_size();
     const float* end = w + kPoints * point_floats();
     for (int64_t point = points.begin; point < points.end; ++point) {
       product.a = block.inputs + point * point_stride(g.in_channels);
@@ -191,7 +191,7 @@ class WinogradConvolution final : public DenseConvolution {
       }
       kernels_.transform_output(block.products + tile * g.out_channels, point_stride(g.out_channels),
                                 g.out_channels, cells, epilogue.bias(call), epilogue.addend(call),
-                                epilogue.activation, call.out<float>());
+                                epilogue.activation(), call.out<float>());
     }
   }
 
@@ -205,8 +205,8 @@ class WinogradConvolution final : public DenseConvolution {
 }  // namespace
 
 Algorithms winograd_algorithms() {
-  return concatenate({convolution_rows<WinogradConvolution<4>>("winograd4"),
-                      convolution_rows<WinogradConvolution<2>>("winograd2")});
+  return concatenate({convolution_rows("winograd4", create_if_supported<WinogradConvolution<4>>),
+                      convolution_rows("winograd2", create_if_supported<WinogradConvolution<2>>)});
 }
 
 }  // namespace graven::dnn::cpu

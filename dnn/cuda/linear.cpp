@@ -46,17 +46,10 @@ void EpiloguePlan::apply(const Call& call, const Epilogue& part) const {
 }
 
 Convolution describe_convolution(const Problem& problem) {
-  const Shape& first = problem.inputs[0].shape;
-  const Shape& second = problem.inputs[1].shape;
-  const Shape& result = problem.outputs[0].shape;
-  const Direction direction = direction_of(problem);
   return {
       .dtype = problem.outputs[0].dtype,
-      .direction = direction,
-      .geometry = direction == Direction::Forward ? convolution_geometry(problem)
-                  : direction == Direction::BackwardData
-                      ? convolution_geometry(problem.param, result, first, second)
-                      : convolution_geometry(problem.param, first, result, second),
+      .direction = direction_of(problem),
+      .geometry = convolution_geometry(problem),
       .flipped = problem.param.as<schema::ConvolutionParam>().mode == schema::ConvolutionMode::Convolution};
 }
 

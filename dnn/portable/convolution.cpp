@@ -6,11 +6,10 @@
 namespace graven::dnn::portable {
 namespace {
 
-// From the shapes of x, w and y.
-using Layout = Filters (*)(const Param& param, const Shape& x, const Shape& w, const Shape& y);
+using Layout = Filters (*)(const Param& param, const ConvolutionShapes& shapes);
 
-Filters ordinary(const Param& param, const Shape& x, const Shape& w, const Shape& y) {
-  const WindowGeometry g = convolution_geometry(param, x, w, y);
+Filters ordinary(const Param& param, const ConvolutionShapes& shapes) {
+  const WindowGeometry g = convolution_geometry(param, shapes.x, shapes.w, shapes.y);
   const ImageStrides ws = g.filter_strides();
   return {g,
           param.as<schema::ConvolutionParam>().mode == schema::ConvolutionMode::Convolution,
@@ -19,16 +18,17 @@ Filters ordinary(const Param& param, const Shape& x, const Shape& w, const Shape
           {0, 0, g.group_outputs() * ws.sample, ws.sample, ws.channel, ws.cell}};
 }
 
-Filters per_sample(const Param& param, const Shape& x, const Shape& w, const Shape& y) {
-  Filters filters = ordinary(param, x, {w.begin() + 1, w.end()}, y);
+Filters per_sample(const Param& param, const ConvolutionShapes& shapes) {
+  const auto& [x, w, y] = shapes;
+  Filters filters = ordinary(param, {x, {w.begin() + 1, w.end()}, y});
   filters.strides.sample = contiguous_strides(w)[0];
   return filters;
 }
 
-Filters local(const Param& param, const Shape& x, const Shape& stored, const Shape& y) {
-  Shape w = stored;
+Filters local(const Param& param, const ConvolutionShapes& shapes) {
+  auto [x, w, y] = shapes;
   if (w.size() == 6) w.insert(w.begin(), 1);
-  Filters filters = ordinary(param, x, {y[1], w[3], w[4], w[5]}, y);
+  Filters filters = ordinary(param, {x, {y[1], w[3], w[4], w[5]}, y});
   filters.g.groups = w[0];
   filters.block_height /= w[1];
   filters.block_width /= w[2];
@@ -40,11 +40,10 @@ Filters local(const Param& param, const Shape& x, const Shape& stored, const Sha
 template <Layout kLayout, bool kMasked = false>
 Recipe forward(const Problem& problem) {
   const TensorDesc& y = problem.outputs[0];
-  Convolution functor{
-      .filters = kLayout(problem.param, problem.inputs[0].shape, problem.inputs[1].shape, y.shape),
-      .is_masked = kMasked,
-      .addends = kMasked ? 0 : static_cast<int>(problem.inputs.size() - 2),
-      .activation = Activation::of(problem.param.as<schema::ConvolutionParam>().activation)};
+  Convolution functor{.filters = kLayout(problem.param, convolution_shapes(problem)),
+                      .is_masked = kMasked,
+                      .addends = kMasked ? 0 : static_cast<int>(problem.inputs.size() - 2),
+                      .activation = Activation::of(problem.param.as<schema::ConvolutionParam>().activation)};
   if (functor.addends > 0) functor.bias = broadcast_indexer(problem.inputs[2].shape, y.shape);
   return {{{functor, y.count(), 4 * functor.filters.g.taps() * functor.filters.g.group_inputs()}}};
 }
@@ -52,14 +51,14 @@ Recipe forward(const Problem& problem) {
 template <Layout kLayout>
 Recipe backward_data(const Problem& problem) {
   const TensorDesc& dx = problem.outputs[0];
-  const Filters filters = kLayout(problem.param, dx.shape, problem.inputs[0].shape, problem.inputs[1].shape);
+  const Filters filters = kLayout(problem.param, convolution_shapes(problem));
   return {{{ConvolutionBackwardData{filters}, dx.count(), 4 * filters.g.taps() * filters.g.group_outputs()}}};
 }
 
 template <Layout kLayout>
 Recipe backward_filter(const Problem& problem) {
   const TensorDesc& dw = problem.outputs[0];
-  const Filters filters = kLayout(problem.param, problem.inputs[0].shape, dw.shape, problem.inputs[1].shape);
+  const Filters filters = kLayout(problem.param, convolution_shapes(problem));
   return {{{ConvolutionBackwardFilter{filters}, dw.count(),
             40 * filters.g.batch * filters.block_height * filters.block_width}}};
 }

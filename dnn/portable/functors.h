@@ -4,6 +4,7 @@
 
 #include "dnn/portable/convolution.h"
 #include "dnn/portable/correlation.h"
+#include "dnn/portable/deformable.h"
 #include "dnn/portable/fake_quantization.h"
 #include "dnn/portable/indexing.h"
 #include "dnn/portable/movement.h"
@@ -16,17 +17,19 @@
 #include "dnn/portable/rnn.h"
 #include "dnn/portable/sampling.h"
 #include "dnn/portable/selection.h"
+#include "dnn/portable/state_product.h"
 
 namespace graven::dnn::portable {
 
 // Every portable kernel. A back end visits this with its one launcher.
 using Functor =
     std::variant<BatchNormBackward, Convolution, ConvolutionBackwardData, ConvolutionBackwardFilter,
-                 Correlation, CorrelationBackward, Cumulative, DeformableConv, DeformablePSROIPooling,
-                 FakeQuantization, Fill, Gather, GatherElements, GridSample, Images2Neibs, Iota,
-                 LayerNormBackward, LRN, MaskPropagate, NonMaxSuppression, NonZero, Pad, PoolingBackward,
-                 PoolingIndices, Recurrence, RecurrentLayer, Resize, ResizeTaps, ROIAlign, ROIPooling,
-                 Scatter, ScatterElements, SlidingWindowTranspose, SoftmaxBackward, StridedCopy, TopK>;
+                 Correlation, CorrelationBackward, Cumulative, DeformableConv, DeformablePatches,
+                 DeformablePSROIPooling, FakeQuantization, Fill, Gather, GatherElements, GridSample,
+                 Images2Neibs, Iota, LayerNormBackward, LRN, MaskPropagate, NonMaxSuppression, NonZero, Pad,
+                 PoolingBackward, PoolingIndices, Recurrence, RecurrenceBackward, RecurrentLayer, Resize,
+                 ResizeTaps, ROIAlign, ROIPooling, Scatter, ScatterElements, SlidingWindowTranspose,
+                 SoftmaxBackward, StateProduct, StridedCopy, TopK>;
 
 static_assert(std::is_trivially_copyable_v<Functor>);
 

@@ -47,17 +47,13 @@ void run_items(const Functor& any, const Operands& operands, cpu::Range items) {
 template <bool kIsReference>
 KernelPtr create(const Problem& problem) {
   const Recipe recipe = recipe_for(problem);
-  const auto run = kIsReference || needs_double(problem) ? run_items<double> : run_items<float>;
   return make_kernel(
-      [recipe, run, operands = describe_operands(problem)](const Call& call) mutable {
+      [recipe, in_double = needs_double(problem),
+       operands = describe_operands(problem)](const Call& call) mutable {
         bind(operands, call);
         for (const Pass& pass : recipe.passes) {
-          const auto task = [&](cpu::Range items, int) { run(pass.functor, operands, items); };
-          if (kIsReference || pass.items <= 1) {
-            task({0, pass.items}, 0);
-          } else {
-            cpu::pool_of(call.stream).for_ranges(pass.items, std::max<int64_t>(pass.item_cost, 1), task);
-          }
+          kIsReference ? run_items<double>(pass.functor, operands, {0, pass.items})
+                       : run_pass(pass, operands, in_double, call.stream);
         }
       },
       recipe.workspace_bytes);
@@ -73,6 +69,12 @@ Algorithms reference_algorithms() {
 
 Algorithms cpu_algorithms() {
   return algorithms("portable", create<false>);
+}
+
+void run_pass(const Pass& pass, const Operands& operands, bool in_double, Stream& stream) {
+  const auto run = in_double ? run_items<double> : run_items<float>;
+  cpu::pool_of(stream).for_ranges(pass.items, pass.item_cost,
+                                  [&](cpu::Range items, int) { run(pass.functor, operands, items); });
 }
 
 void refuse_index(int64_t index, int64_t extent) {

@@ -10,6 +10,11 @@ Algorithms reference_algorithms();
 // On the thread pool, in float unless a tensor is float64.
 Algorithms cpu_algorithms();
 
+struct Operands;
+struct Pass;
+// On the thread pool.
+void run_pass(const Pass& pass, const Operands& operands, bool in_double, Stream& stream);
+
 [[noreturn]] void refuse_index(int64_t index, int64_t extent);
 
 }  // namespace graven::dnn::portable

@@ -3,6 +3,10 @@
 namespace graven::dnn::portable {
 namespace {
 
+Pass pass_of(const StateProduct& product) {
+  return {product, product.rows * product.columns, 4 * product.depth};
+}
+
 Recipe recurrence(const Problem& problem) {
   using Phase = Recurrence::Phase;
   const auto& param = problem.param.as<schema::RecurrenceParam>();
@@ -22,12 +26,18 @@ Recipe recurrence(const Problem& problem) {
   Recipe recipe{.workspace_bytes = cells * Recurrence::PlaneCount * int64_t{sizeof(double)}};
   const auto add = [&](Phase phase) {
     r.phase = phase;
-    recipe.passes.push_back(phase == Phase::Multiply ? Pass{r, cells * r.gate_count, 4 * r.size}
-                                                     : Pass{r, cells, 150});
+    recipe.passes.push_back({r, cells, 150});
   };
   const auto multiply = [&](Recurrence::Plane source, int64_t first_gate, int64_t gate_count) {
-    std::tie(r.source, r.first_gate, r.gate_count) = std::tie(source, first_gate, gate_count);
-    add(Phase::Multiply);
+    recipe.passes.push_back(pass_of({.rows = r.batch,
+                                     .columns = gate_count * r.size,
+                                     .depth = r.size,
+                                     .row_stride = Recurrence::PlaneCount * r.size,
+                                     .from = source * r.size,
+                                     .to = (Recurrence::Products + first_gate) * r.size,
+                                     .first_weight = first_gate * r.size * r.size,
+                                     .depth_stride = 1,
+                                     .column_stride = r.size}));
   };
   add(Phase::Start);
   for (int64_t count = 0; count < r.steps; ++count) {
@@ -44,10 +54,53 @@ Recipe recurrence(const Problem& problem) {
   return recipe;
 }
 
+Recipe recurrence_backward(const Problem& problem) {
+  using Backward = RecurrenceBackward;
+  using Phase = Backward::Phase;
+  const auto& param = problem.param.as<schema::RecurrenceParam>();
+  const Shape& dy = problem.inputs[Backward::Dy].shape;
+  Backward r{.cell = param.cell,
+             .steps = dy[0],
+             .batch = dy[1],
+             .size = dy[2],
+             .gates = problem.outputs[0].shape[2] / dy[2],
+             .slopes = problem.inputs[Backward::Slopes].shape[2] / dy[2]};
+  const int64_t cells = r.batch * r.size;
+  Recipe recipe{.workspace_bytes = cells * Backward::PlaneCount * int64_t{sizeof(double)}};
+  const auto add = [&](Phase phase) {
+    r.phase = phase;
+    recipe.passes.push_back({r, cells, 40});
+  };
+  const auto multiply = [&](int64_t first_gate, int64_t gate_count, Backward::Plane target) {
+    recipe.passes.push_back(pass_of({.rows = r.batch,
+                                     .columns = r.size,
+                                     .depth = gate_count * r.size,
+                                     .row_stride = Backward::PlaneCount * r.size,
+                                     .from = (Backward::Products + first_gate) * r.size,
+                                     .to = target * r.size,
+                                     .first_weight = first_gate * r.size * r.size,
+                                     .depth_stride = r.size,
+                                     .column_stride = 1}));
+  };
+  const bool resets_first = r.cell == schema::RecurrentCell::Gru;
+  add(Phase::Start);
+  for (int64_t count = 0; count < r.steps; ++count) {
+    r.step = param.reverse ? count : r.steps - 1 - count;
+    add(Phase::Retreat);
+    if (resets_first) {
+      multiply(2, 1, Backward::ResetHidden);
+      add(Phase::Reset);
+    }
+    multiply(0, resets_first ? 2 : r.gates, Backward::ViaWeights);
+  }
+  add(Phase::Finish);
+  return recipe;
+}
+
 }  // namespace
 
 Rows recurrence_rows() {
-  return {{"Recurrence", recurrence, true}};
+  return {{"Recurrence", recurrence, true}, {"RecurrenceBackward", recurrence_backward, true}};
 }
 
 }  // namespace graven::dnn::portable

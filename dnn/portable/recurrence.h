@@ -5,10 +5,10 @@
 
 namespace graven::dnn::portable {
 
-// One phase of one step. Each item is one cell of one sample, except in Multiply, where it is one column.
+// One phase of one step. Each item is one cell of one sample.
 // The workspace holds, per sample, planes of `size` cells.
 struct Recurrence {
-  enum class Phase { Start, Multiply, Reset, Update };
+  enum class Phase { Start, Reset, Update };
   enum Input { Gates, Weights, State, Lengths, Extra };
   // One plane of products follows per gate.
   enum Plane { Hidden, Memory, ResetHidden, Products, PlaneCount = Products + 4 };
@@ -21,9 +21,6 @@ struct Recurrence {
 
   Phase phase = Phase::Start;
   int64_t step = 0;
-  // What Multiply computes, and from which plane.
-  int64_t first_gate = 0, gate_count = 0;
-  Plane source = Hidden;
 
   template <class Io>
   GRAVEN_HOST_DEVICE auto* plane(const Io& io, int64_t sample, int64_t which) const {
@@ -32,7 +29,6 @@ struct Recurrence {
 
   template <class Io>
   GRAVEN_HOST_DEVICE void operator()(const Io& io, int64_t item) const {
-    if (phase == Phase::Multiply) return multiply(io, item / (gate_count * size), item % (gate_count * size));
     const int64_t sample = item / size;
     const int64_t z = item % size;
     const int states = cell == schema::RecurrentCell::Lstm ? 2 : 1;
@@ -44,17 +40,9 @@ struct Recurrence {
       if (is_active || phase == Phase::Reset) advance(io, sample, z);
       if (phase == Phase::Reset) return;
       io.store(0, step * batch * size + item, is_active ? plane(io, sample, Hidden)[z] : 0);
+      if (states == 2) io.store(2, step * batch * size + item, plane(io, sample, Memory)[z]);
     }
     for (int s = 0; s < states; ++s) io.store(1, s * batch * size + item, plane(io, sample, s)[z]);
-  }
-
-  template <class Io>
-  GRAVEN_HOST_DEVICE void multiply(const Io& io, int64_t sample, int64_t column) const {
-    column += first_gate * size;
-    const auto* state = plane(io, sample, source);
-    typename Io::Real sum = 0;
-    for (int64_t k = 0; k < size; ++k) sum += state[k] * io.load(Weights, column * size + k);
-    plane(io, sample, Products)[column] = sum;
   }
 
   template <class Io>
@@ -85,6 +73,72 @@ struct Recurrence {
       const Real kept = gate(sum(0));
       hidden = (1 - kept) * proposed + kept * hidden;
     }
+  }
+};
+
+// Likewise, from the last step to the first. The planes hold gradients.
+struct RecurrenceBackward {
+  enum class Phase { Start, Retreat, Reset, Finish };
+  enum Input { Slopes, Weights, Lengths, Dy, DState };
+  // The hidden state's gradient is Carried + ViaWeights. One plane follows per product with the weights.
+  enum Plane { Carried, Memory, ViaWeights, ResetHidden, Products, PlaneCount = Products + 4 };
+
+  schema::RecurrentCell cell;
+  int64_t steps, batch, size, gates, slopes;
+
+  Phase phase = Phase::Start;
+  int64_t step = 0;
+
+  template <class Io>
+  GRAVEN_HOST_DEVICE void operator()(const Io& io, int64_t item) const {
+    const int64_t sample = item / size;
+    const int64_t z = item % size;
+    auto* planes = io.template scratch<typename Io::Real>() + sample * PlaneCount * size + z;
+    const bool is_lstm = cell == schema::RecurrentCell::Lstm;
+    if (phase == Phase::Start) {
+      io.check(io.integer(Lengths, sample), steps + 1);
+      planes[Carried * size] = io.load(DState, item);
+      planes[ViaWeights * size] = 0;
+      if (is_lstm) planes[Memory * size] = io.load(DState, batch * size + item);
+    } else if (phase == Phase::Finish) {
+      io.store(1, item, planes[Carried * size] + planes[ViaWeights * size]);
+      if (is_lstm) io.store(1, batch * size + item, planes[Memory * size]);
+    } else {
+      retreat(io, step * batch + sample, z, step < io.integer(Lengths, sample), planes);
+    }
+  }
+
+  template <class Io, class Real>
+  GRAVEN_HOST_DEVICE void retreat(const Io& io, int64_t moment, int64_t z, bool is_active,
+                                  Real* planes) const {
+    using Cell = schema::RecurrentCell;
+    const auto slope = [&](int which) { return io.load(Slopes, (moment * slopes + which) * size + z); };
+    const auto give = [&](int gate, Real gradient) {
+      planes[(Products + gate) * size] = gradient;
+      io.store(0, (moment * gates + gate) * size + z, gradient);
+    };
+    Real& carried = planes[Carried * size];
+    if (phase == Phase::Reset) {
+      if (!is_active) return;
+      give(1, slope(1) * planes[ResetHidden * size]);
+      carried += slope(4) * planes[ResetHidden * size];
+      return;
+    }
+    carried += planes[ViaWeights * size];
+    if (!is_active) {
+      for (int gate = 0; gate < gates; ++gate) give(gate, 0);
+      return;
+    }
+    const Real dh = carried + io.load(Dy, moment * size + z);
+    if (cell == Cell::Lstm) {
+      const Real dc = planes[Memory * size] + slope(4) * dh;
+      for (int gate = 0; gate < 4; ++gate) give(gate, slope(gate) * (gate == 1 ? dh : dc));
+      planes[Memory * size] = slope(5) * dc;
+    } else {
+      for (int gate = 0; gate < gates; ++gate) give(gate, slope(gate) * dh);
+      if (cell == Cell::GruResetAfter) planes[(Products + 2) * size] *= slope(4);
+    }
+    carried = gates == 3 ? slope(3) * dh : 0;
   }
 };
 

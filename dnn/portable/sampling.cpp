@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <numeric>
 
+#include "dnn/device.h"
 #include "dnn/geometry.h"
 #include "dnn/portable/recipe.h"
 
@@ -77,9 +79,40 @@ Recipe deformable_convolution(const Problem& problem) {
                           : phase == ToImage                     ? x[0] * x[1]
                                                                  : element_count(mask);
     recipe.passes.push_back(
-        {DeformableConv{phase, g, mask[1] / g.taps()}, items, 60 + 20 * columns / (items + 1)});
+        {DeformableConv{{g, mask[1] / g.taps()}, phase}, items, 60 + 20 * columns / (items + 1)});
   }
   return recipe;
+}
+
+// A CPU works out each position once for many channels; a GPU's threads take one channel each.
+Pass patches_pass(const Problem& problem, DeformablePatches::Phase phase) {
+  using enum DeformablePatches::Phase;
+  const Shape& x = problem.inputs[0].shape;
+  const Shape& mask = problem.inputs[2].shape;
+  const WindowGeometry g = convolution_geometry(problem.param, {x[0], x[3], x[1], x[2]},
+                                                {1, 1, problem.dims[0], problem.dims[1]}, mask);
+  const Deformation deformation{g, mask[1] / g.taps()};
+  const int64_t longest = std::max<int64_t>(1, std::gcd(g.group_inputs(), deformation.group_channels()));
+  const int64_t run = phase == ToOffsets           ? longest
+                      : !problem.device->is_host() ? 1
+                      : phase == Sample            ? longest
+                                                   : std::gcd(longest, 32);
+  const DeformablePatches functor{deformation, phase, run};
+  const int64_t runs = g.batch * g.in_channels / run;
+  if (phase == ToOffsets) return {functor, element_count(mask), 100 + 8 * deformation.group_channels()};
+  if (phase == ToImage) return {functor, runs, g.out_cells() * g.taps() * (100 + 8 * run)};
+  return {functor, runs * g.out_cells() * g.taps(), 100 + 8 * run};
+}
+
+Recipe deformable_patches(const Problem& problem) {
+  return {{patches_pass(problem, DeformablePatches::Phase::Sample)}};
+}
+
+Recipe deformable_patches_backward(const Problem& problem) {
+  using enum DeformablePatches::Phase;
+  return {{{Fill{}, problem.outputs[0].count()},
+           patches_pass(problem, ToImage),
+           patches_pass(problem, ToOffsets)}};
 }
 
 }  // namespace
@@ -90,6 +123,8 @@ Rows sampling_rows() {
       {"DeformableConv", deformable_convolution<Sample, Multiply>, true},
       {"DeformableConvBackwardData", deformable_convolution<ToColumns, ToImage, ToOffsets>, true},
       {"DeformableConvBackwardFilter", deformable_convolution<Sample, ToFilter>, true},
+      {"DeformablePatches", deformable_patches},
+      {"DeformablePatchesBackward", deformable_patches_backward},
       {"GridSample", grid_sample},
       {"GridSampleBackward", grid_sample_backward},
       {"Resize", resize},

@@ -1,7 +1,6 @@
 // Products of two operands.
 #include <cmath>
 
-#include "base/window.h"
 #include "opr/attention.h"
 #include "opr/convolution.h"
 #include "opr/gradients/rules.h"
@@ -12,11 +11,6 @@
 namespace graven::opr {
 namespace {
 
-Var with_epilogue(Var y, const Node& node, const schema::Activation& activation) {
-  for (Var term : std::span(node.inputs).subspan(2)) y = y + term;
-  return activate(activation, y);
-}
-
 Vars multiplied(const Node& node, const Vars& dy) {
   const auto [a, b] = std::tie(node.inputs[0], node.inputs[1]);
   const MatMul::Param& param = *node.as<MatMul>();
@@ -24,8 +18,9 @@ Vars multiplied(const Node& node, const Vars& dy) {
     return matmul(left, right, {.transpose_a = flip_left, .transpose_b = flip_right});
   };
   if (node.inputs.size() > 2 || param.activation.kind() != schema::ActivationKind::Identity)
-    return through(with_epilogue(times(a, param.transpose_a, b, param.transpose_b), node, param.activation),
-                   node, dy);
+    return through(
+        with_epilogue(times(a, param.transpose_a, b, param.transpose_b), node.inputs, param.activation), node,
+        dy);
 
   const Var da = param.transpose_a ? times(b, param.transpose_b, dy[0], true)
                                    : times(dy[0], false, b, !param.transpose_b);
@@ -60,28 +55,16 @@ GradientRules trilinear() {
 Vars conv_biased(const Node& node, const Vars& dy) {
   ConvBias::Param param = *node.as<ConvBias>();
   const schema::Activation activation = std::exchange(param.activation, {});
-  return through(with_epilogue(convolution(node.inputs[0], node.inputs[1], param), node, activation), node,
-                 dy);
+  return through(with_epilogue(convolution(node.inputs[0], node.inputs[1], param), node.inputs, activation),
+                 node, dy);
 }
 
-// The samples become the groups of one convolution.
 Vars batch_conv_biased(const Node& node, const Vars& dy) {
-  BatchConvBias::Param param = *node.as<BatchConvBias>();
-  const schema::Activation activation = std::exchange(param.activation, {});
-  const bool channels_last = std::exchange(param.format, Format::NCHW) == Format::NHWC;
-  const Var x = channels_last ? transpose(node.inputs[0], {0, 3, 1, 2}) : node.inputs[0];
-  const Var w = channels_last ? transpose(node.inputs[1], {0, 1, 4, 2, 3}) : node.inputs[1];
-  const Dims& f = w.shape();
-  param.groups *= f[0].value();
-  Var y =
-      convolution(reshape(x, {1, -1, x.shape()[2], x.shape()[3]}), reshape(w, {-1, f[2], f[3], f[4]}), param);
-  y = reshape(y, {f[0], f[1], y.shape()[2], y.shape()[3]});
-  return through(with_epilogue(channels_last ? transpose(y, {0, 2, 3, 1}) : y, node, activation), node, dy);
+  return through(spell_out_batch_conv_bias(*node.as<BatchConvBias>(), node.inputs), node, dy);
 }
 
 Vars masked(const Node& node, const Vars& dy) {
-  const Var y = convolution(node.inputs[0], node.inputs[1], *node.as<MaskConvolution>());
-  return through(where(cast(node.inputs[2], DType::Bool), y, 0.0), node, dy);
+  return through(spell_out_mask_convolution(*node.as<MaskConvolution>(), node.inputs), node, dy);
 }
 
 Vars attended(const Node& node, const Vars& dy) {

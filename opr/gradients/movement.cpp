@@ -98,8 +98,8 @@ Vars selected(const Node& node, const Vars& dy) {
   return {added_along(node.as<TopK>()->axis, node.inputs[0], node.output(1), dy[0])};
 }
 
-// Unless they are added, the first of x and the updates that has the result's value gets the gradient. For
-// Replace that is the last update.
+// Unless they are added or multiplied, the first of x and the updates that has the result's value gets the
+// gradient. For Replace that is the last update.
 Vars scattered(const Node& node, const Vars& dy) {
   const auto param = node.param.as<schema::ScatterParam>();
   const auto [x, indices, updates] = std::tie(node.inputs[0], node.inputs[1], node.inputs[2]);
@@ -107,20 +107,33 @@ Vars scattered(const Node& node, const Vars& dy) {
     return node.is<ScatterND>() ? apply<GatherND>({}, {from, at}) : gather_elements(from, at, param.axis);
   };
   if (param.mode == ScatterMode::Add) return {dy[0], {}, read(dy[0])};
-  require(param.mode != ScatterMode::Multiply, "the mode Multiply has no gradient");
 
   const auto equal = [](Var a, Term b) { return elemwise(ElemwiseMode::Equal, {a, b}); };
+  const auto scatter = [&, at = indices](ScatterMode mode, Var into, Var values) {
+    NodeSpec spec = node;
+    spec.param = schema::ScatterParam{.mode = mode, .axis = param.axis};
+    spec.inputs = {into, at, values};
+    return into.graph().add(std::move(spec)).output();
+  };
+  if (param.mode == ScatterMode::Multiply) {
+    // The product of the others, without dividing by 0.
+    const Var is_zero = equal(updates, 0.0);
+    const Var factors = where(is_zero, 1.0, updates);
+    const Var own_zeros = cast(is_zero, DType::Int64);
+    const Var zeros =
+        scatter(ScatterMode::Add, broadcast_to(scalar_like(own_zeros, 0), x.shape()), own_zeros);
+    const Var others =
+        where(equal(read(zeros), own_zeros), read(scatter(param.mode, x, factors)) / factors, 0.0);
+    return {scatter(param.mode, dy[0], updates), {}, read(dy[0]) * others};
+  }
+
   const Var numbers = reshape(iota(x.graph(), product(updates.shape())), updates.shape());
   const Var none = scalar_like(numbers, -1);
-  NodeSpec contest = node;
-  contest.inputs = {broadcast_to(none, x.shape()), indices, numbers};
-  if (param.mode != ScatterMode::Replace) {
-    const Var never = scalar_like(numbers, kMaxElements);
-    contest.param = schema::ScatterParam{.mode = ScatterMode::Min, .axis = param.axis};
-    contest.inputs = {where(equal(x, node.output()), none, never), indices,
-                      where(equal(updates, read(node.output())), numbers, never)};
-  }
-  const Var winners = x.graph().add(std::move(contest)).output();
+  const Var never = scalar_like(numbers, kMaxElements);
+  const Var winners = param.mode == ScatterMode::Replace
+                          ? scatter(param.mode, broadcast_to(none, x.shape()), numbers)
+                          : scatter(ScatterMode::Min, where(equal(x, node.output()), none, never),
+                                    where(equal(updates, read(node.output())), numbers, never));
   return {
       where(equal(winners, none), dy[0], 0.0), {}, where(equal(read(winners), numbers), read(dy[0]), 0.0)};
 }

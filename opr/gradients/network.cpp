@@ -86,6 +86,13 @@ Vars deformed(const Node& node, const Vars& dy) {
   return {d[0], from_inputs<DeformableConvBackwardFilter>(node, dy)[0], d[1], d[2]};
 }
 
+Vars deformably_sampled(const Node& node, const Vars& dy) {
+  const Vars& in = node.inputs;
+  return apply<DeformablePatchesBackward>(*node.as<DeformablePatches>(), {in[0], in[1], in[2], dy[0]},
+                                          node.dims)
+      .node->outputs();
+}
+
 template <class Backward>
 Vars region_pooled(const Node& node, const Vars& dy) {
   const Var index = node.output_types.size() > 1 ? node.output(1) : nothing(node, DType::Int32);
@@ -135,6 +142,7 @@ GradientRules network_gradients() {
       {BatchNorm::name, batch_normalized},
       {Correlation::name, correlated},
       {DeformableConv::name, deformed},
+      {DeformablePatches::name, deformably_sampled},
       {DeformablePSROIPooling::name, deformably_pooled},
       {FakeQuant::name, from_dy<FakeQuantBackward>},
       {GridSample::name, from_inputs<GridSampleBackward>},

@@ -50,10 +50,22 @@ Vars reduced(const Node& node, const Vars& dy) {
 }
 
 Vars accumulated(const Node& node, const Vars& dy) {
-  Cumulative::Param param = *node.as<Cumulative>();
-  require(!param.product, "a running product has no gradient");
-  param.reverse = !param.reverse;
-  return {apply<Cumulative>(param, {dy[0]})};
+  const Cumulative::Param& param = *node.as<Cumulative>();
+  const auto sums_back = [&](Var terms) {
+    return apply<Cumulative>({.axis = param.axis, .exclusive = param.exclusive, .reverse = !param.reverse},
+                             {terms});
+  };
+  if (!param.product) return {sums_back(dy[0])};
+
+  // Dividing by an element fails at 0. Only the first 0 has a gradient: that of the product with a 1 in its
+  // place.
+  const Var x = node.inputs[0];
+  const Var is_zero = elemwise(ElemwiseMode::Equal, {x, 0.0});
+  const Var zeros =
+      apply<Cumulative>({.axis = param.axis, .reverse = param.reverse}, {cast(is_zero, DType::Int64)});
+  const Var is_first = elemwise(ElemwiseMode::And, {is_zero, elemwise(ElemwiseMode::Equal, {zeros, 1.0})});
+  return {where(is_first, sums_back(dy[0] * apply<Cumulative>(param, {where(is_first, 1.0, x)})),
+                sums_back(dy[0] * node.output()) / where(is_zero, 1.0, x))};
 }
 
 }  // namespace

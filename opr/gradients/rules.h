@@ -5,7 +5,7 @@
 #include "opr/layout.h"
 #include "opr/movement.h"
 #include "opr/reduce.h"
-#include "schema/activation.h"
+#include "opr/spelled_out.h"
 
 // What the gradient rules share.
 namespace graven::opr {
@@ -15,12 +15,12 @@ GradientRules elemwise_gradients();
 GradientRules linear_gradients();
 GradientRules movement_gradients();
 GradientRules network_gradients();
+GradientRules recurrence_gradients();
 GradientRules reduce_gradients();
 
 Var filled_like(Var x, double value);
 // Undoes broadcasting.
 Var sum_to(Var gradient, const Dims& shape);
-Var activate(const schema::Activation& activation, Var x);
 // For a node whose result `spelled_out` computes from the same inputs with simpler operators.
 Vars through(Var spelled_out, const Node& node, const Vars& dy);
 

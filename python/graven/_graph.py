@@ -1,6 +1,7 @@
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,18 @@ class Graph:
     def state(self, name: str, value: object, dtype: DTypeLike = "float32") -> Var:
         """A tensor that starts as `value` and lasts from run to run. `ops.update(new, state)` changes it."""
         return Var(self, self._graph.state(name, dense_array(value, f"state '{name}'", dtype)))
+
+    @contextmanager
+    def policy(self, *strategy: str, workspace_limit: int | None = None) -> Iterator[None]:
+        """Nodes added in this block, and later their gradients, choose algorithms by these flags.
+
+        They are "heuristic" (implied unless "profile" is given), "profile", "reproducible" and "optimized".
+        """
+        limit = 2**64 - 1 if workspace_limit is None else workspace_limit
+        if not 0 <= limit < 2**64:
+            raise Error(f"the workspace limit is {limit} bytes")
+        with closing(self._graph.policy([flag.capitalize() for flag in strategy], limit)):
+            yield
 
     def output(self, name: str, var: Var) -> None:
         self._graph.add_output(name, var._var)

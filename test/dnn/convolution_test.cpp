@@ -14,9 +14,9 @@ struct Case {
 };
 
 // With each set of optional inputs, and a filter that is a constant and one that is not.
-Names check(Case c, ActivationKind kind = ActivationKind::Relu) {
+Names check(Case c, ActivationKind kind = ActivationKind::Relu, DType dtype = DType::Float32) {
   c.param.format = schema::Format::NHWC;
-  Fixture f;
+  Fixture f(dtype);
   const Var x = f.input(c.x);
   const Var plain = opr::convolution(x, f.input(c.w), c.param);
   Names ran = check_algorithms(f, plain);
@@ -48,7 +48,8 @@ TEST_CASE("convolution by GEMM matches the reference", "[algorithms]") {
       {{2, 33, 7}, {10, 5, 7}, {.strides = {2}, .pads_begin = {2}}},
       {{1, 4, 5, 6, 3}, {7, 2, 3, 3, 3}, {.strides = {1, 2, 1}, .pads_begin = {1, 1, 1}}},
   };
-  for (const Case& c : cases) CHECK(check(c).contains("gemm"));
+  const DType dtype = GENERATE(DType::Float32, DType::Float64);
+  for (const Case& c : cases) CHECK(check(c, ActivationKind::Relu, dtype).contains("gemm"));
 }
 
 TEST_CASE("Winograd convolution matches the reference", "[algorithms]") {
@@ -83,6 +84,7 @@ TEST_CASE("depthwise convolution matches the reference", "[algorithms]") {
 TEST_CASE("every activation fuses into every convolution", "[algorithms]") {
   for (ActivationKind kind : schema::EnumValuesActivationKind()) {
     CHECK(check({{1, 5, 6, 4}, {11, 3, 3, 4}, {}}, kind).contains("winograd4"));
+    CHECK(check({{1, 5, 6, 4}, {11, 3, 3, 4}, {}}, kind, DType::Float64).contains("gemm"));
     CHECK(check({{1, 5, 6, 9}, {9, 3, 3, 1}, {.groups = 9}}, kind).contains("depthwise"));
   }
 }

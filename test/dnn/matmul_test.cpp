@@ -6,9 +6,10 @@ namespace graven::test {
 namespace {
 
 TEST_CASE("MatMul matches the reference at every tile size", "[algorithms]") {
+  const DType dtype = GENERATE(DType::Float32, DType::Float64);
   for (int64_t rows : {1, 2, 3, 4, 5, 6, 7, 13, 49}) {
     for (int64_t columns : {1, 8, 15, 16, 33, 48, 70}) {
-      Fixture f;
+      Fixture f(dtype);
       const Vars inputs{f.input({rows, 11}, 0, 1), f.weight({11, columns}, 0, 1), f.weight({columns}),
                         f.input({rows, columns})};
       CHECK(check_algorithms(f, apply<opr::MatMul>({}, inputs)).contains("gemm"));
@@ -21,12 +22,13 @@ TEST_CASE("MatMul matches the reference with batches, transposes and depth", "[a
       {{9, 1300}, {1300, 21}},   {{300, 40}, {40, 150}}, {{2, 3, 5, 7}, {7, 4}}, {{5, 7}, {3, 7, 18}},
       {{2, 1, 5, 7}, {3, 7, 4}}, {{4, 6, 1}, {4, 1, 9}}, {{3, 1, 8}, {1, 8, 1}},
   };
+  const DType dtype = GENERATE(DType::Float32, DType::Float64);
   const bool transpose_a = GENERATE(false, true);
   const bool transpose_b = GENERATE(false, true);
   for (auto [a, b] : cases) {
     if (transpose_a) std::swap(a.end()[-1], a.end()[-2]);
     if (transpose_b) std::swap(b.end()[-1], b.end()[-2]);
-    Fixture f;
+    Fixture f(dtype);
     const opr::MatMul::Param param{.transpose_a = transpose_a,
                                    .transpose_b = transpose_b,
                                    .activation = {schema::ActivationKind::Gelu, 0, 0}};

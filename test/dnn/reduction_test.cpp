@@ -12,13 +12,16 @@ TEST_CASE("Pooling matches the reference", "[algorithms]") {
       {.window = {2, 3}, .strides = {2, 3}, .pads_end = {0, 1}, .ceil_mode = true},
       {.window = {3, 2}, .dilations = {2, 3}, .pad_mode = schema::PadMode::SameUpper},
       {.window = {9, 11}},
+      {.window = {3, 2, 3}, .strides = {2, 1, 2}, .dilations = {1, 2, 1}, .pads_begin = {1, 0, 1}},
+      {.window = {2, 2, 2}, .strides = {2, 2, 2}, .dilations = {2, 1, 1}, .ceil_mode = true},
   };
   for (opr::Pooling::Param param : params) {
     for (schema::PoolingMode mode : schema::EnumValuesPoolingMode()) {
       param.mode = mode;
       param.format = schema::Format::NHWC;
       Fixture f;
-      CHECK(check_algorithms(f, opr::pooling(f.input({2, 9, 11, 75}, -3, 1), param)).contains("vector"));
+      const Shape x = param.window.size() == 3 ? Shape{2, 6, 5, 7, 19} : Shape{2, 9, 11, 75};
+      CHECK(check_algorithms(f, opr::pooling(f.input(x, -3, 1), param)).contains("vector"));
     }
   }
 }

@@ -24,15 +24,18 @@ const Case kCases[] = {
 };
 
 TEST_CASE("the fast backward convolutions agree with the reference", "[algorithms]") {
+  const DType dtype = GENERATE(DType::Float32, DType::Float64);
+  const bool is_constant = GENERATE(true, false);
   for (auto [x_shape, w_shape, param] : kCases) {
-    Fixture f;
+    Fixture f(dtype);
     param.format = schema::Format::NHWC;
     const Var x = f.input(x_shape);
-    const Var w = GENERATE(true, false) ? f.weight(w_shape) : f.input(w_shape);
+    const Var w = is_constant ? f.weight(w_shape) : f.input(w_shape);
     const Var dy = f.input(to_shape(opr::convolution(x, w, param).shape()).value());
     for (Var gradient :
          {opr::convolution_backward_data(w, dy, x, param), opr::convolution_backward_filter(x, dy, w, param)})
-      CHECK(check_algorithms(f, gradient).contains(param.groups == 19 ? "depthwise" : "gemm"));
+      CHECK(check_algorithms(f, gradient)
+                .contains(param.groups == 19 && dtype == DType::Float32 ? "depthwise" : "gemm"));
   }
 }
 

@@ -6,7 +6,9 @@
 #include "opr/layout.h"
 #include "opr/matmul.h"
 #include "opr/normalization.h"
+#include "opr/recurrence.h"
 #include "opr/reduce.h"
+#include "opr/selection.h"
 #include "passes/pipeline.h"
 #include "test/support/isolate.h"
 #include "test/support/samples.h"
@@ -109,7 +111,7 @@ TEST_CASE("every mode of a reduction, a scatter and a product has its gradient")
     Fixture f(DType::Float64);
     check_gradients(f, opr::reduce(mode, f.input({2, 3, 4}), {0, 2}));
   }
-  for (auto mode : {schema::ScatterMode::Replace, schema::ScatterMode::Min}) {
+  for (auto mode : {schema::ScatterMode::Replace, schema::ScatterMode::Min, schema::ScatterMode::Multiply}) {
     Fixture f(DType::Float64);
     const Var repeated = f.constant(Tensor::of<int64_t>({5}, {1, 3, 1, -3, 0}));
     check_gradients(f, apply<opr::ScatterElements>({.mode = mode}, {f.input({4}), repeated, f.input({5})}));
@@ -120,6 +122,41 @@ TEST_CASE("every mode of a reduction, a scatter and a product has its gradient")
     check_gradients(f, opr::matmul(f.input({2, 3, 3}), b,
                                    {.transpose_a = (variant & 1) != 0, .transpose_b = (variant & 2) != 0}));
   }
+}
+
+TEST_CASE("running products and multiplying scatters have gradients at zeros too") {
+  const Tensor values = Tensor::of<double>({3, 4}, {2, -3, 0.5, 4, 2, 0, 3, -1, 0, 2, 0, 5});
+  for (int variant = 0; variant < 4; ++variant) {
+    Fixture f(DType::Float64);
+    const opr::Cumulative::Param param{
+        .axis = 1, .product = true, .exclusive = (variant & 1) != 0, .reverse = (variant & 2) != 0};
+    check_gradients(f, apply<opr::Cumulative>(param, {f.input_of(values)}));
+  }
+  Fixture f(DType::Float64);
+  const Var rows = f.constant(Tensor::of<int64_t>({3, 1}, {1, 1, -1}));
+  const Var x = f.input_of(Tensor::of<double>({2, 4}, {1, 2, 3, 4, 5, 6, 7, 0}));
+  check_gradients(
+      f, apply<opr::ScatterND>({.mode = schema::ScatterMode::Multiply}, {x, rows, f.input_of(values)}));
+}
+
+TEST_CASE("every option of a recurrence has its gradient") {
+  using enum schema::RecurrentCell;
+  using Kind = schema::ActivationKind;
+  const auto cell = GENERATE(Simple, Gru, GruResetAfter, Lstm);
+  const bool reverse = GENERATE(false, true);
+  Fixture f(DType::Float64);
+  const int64_t columns = 4 * opr::gate_count(cell);
+  Vars inputs{f.input({4, 3, columns}), f.input({columns, 4}), f.input({cell == Lstm ? 2 : 1, 3, 4}),
+              f.constant(Tensor::of<int64_t>({3}, {2, 4, 1}))};
+  if (cell == Lstm || cell == GruResetAfter) inputs.push_back(f.input({cell == Lstm ? 12 : 4}));
+  const Var y = apply<opr::Recurrence>({.cell = cell,
+                                        .reverse = reverse,
+                                        .gate = {Kind::HardSigmoid, 0.3, 0.5},
+                                        .candidate = {Kind::Silu, 0, 0},
+                                        .clip = 0.9,
+                                        .couple_forget = reverse},
+                                       inputs);
+  check_gradients(f, weighted_sum(f, y) + weighted_sum(f, y.node->output(1)), Vars(f.graph->inputs()));
 }
 
 TEST_CASE("a gradient of a convolution differentiates again, twice") {

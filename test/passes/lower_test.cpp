@@ -1,5 +1,5 @@
-#include "opr/convolution.h"
-#include "opr/rnn.h"
+#include "opr/builders.h"
+#include "opr/gradient.h"
 #include "passes/pipeline.h"
 #include "test/support/fixture.h"
 
@@ -14,20 +14,45 @@ void check_lowered(Fixture& f, const Vars& outputs, const std::string& from, con
   check_close(f.run(optimized, "cpu"), f.run(graph));
 }
 
-TEST_CASE("recurrent stacks without a gradient become recurrences") {
+// The outputs of one node, then the gradients of its inputs.
+Vars with_gradients(Vars outputs) {
+  const Vars gradients = backpropagate(opr::builtin_gradients(), outputs, outputs, outputs[0].node->inputs);
+  outputs.insert(outputs.end(), gradients.begin(), gradients.end());
+  return outputs;
+}
+
+TEST_CASE("special convolutions and their gradients become matrix products") {
+  Fixture f;
+  const schema::ConvolutionParam param{
+      .dilations = {2, 1}, .pads_begin = {2, 1}, .pads_end = {2, 0}, .groups = 2};
+  const Var x = f.input_of(f.random({f.dtype, {3, 12, 4, 6}}), Dims{Dim::symbol("n"), 12, 4, 6});
+  SECTION("deformable") {
+    const Var y = opr::deformable_conv(
+        {x, f.input({4, 6, 3, 2}), f.input({3, 36, 4, 6}), f.input({3, 18, 4, 6})}, param);
+    check_lowered(f, with_gradients({y}), "DeformableConv", "DeformablePatchesBackward");
+  }
+  SECTION("local") {
+    check_lowered(f, with_gradients({opr::local_share({x, f.input({2, 2, 3, 6, 3, 2, 5})}, param)}), "Local",
+                  "MatMul");
+  }
+  SECTION("a filter per sample") {
+    check_lowered(f, {opr::batch_conv_bias({x, f.input({3, 4, 6, 3, 2}), f.input({1, 4, 1, 1})}, param)},
+                  "Batch", "Conv");
+  }
+}
+
+TEST_CASE("recurrent stacks and their gradients become recurrences") {
   const bool is_lstm = GENERATE(false, true);
   const bool bidirectional = GENERATE(false, true);
   Fixture f;
   const Var x = f.input_of(f.random({f.dtype, {4, 2, 5}}), Dims{Dim::symbol("t"), Dim::symbol("n"), 5});
-  const Shape state{bidirectional ? 4 : 2, 2, 3};
+  const Var start = f.input({bidirectional ? 4 : 2, 2, 3});
   const Var w = f.weight({is_lstm ? 12 : 3, bidirectional ? 42 : 14});
   const schema::RNNParam param{
       .num_layers = 2, .bidirectional = bidirectional, .bias = bidirectional, .hidden_size = 3};
-  Vars outputs = (is_lstm ? apply<opr::LSTM>(param, {x, f.input(state), f.input(state), w})
-                          : apply<opr::RNN>(param, {x, f.input(state), w}))
-                     .node->outputs();
+  Vars outputs = is_lstm ? opr::lstm({x, start, start, w}, param) : opr::rnn({x, start, w}, param);
   outputs.pop_back();
-  check_lowered(f, outputs, is_lstm ? "LSTM" : "RNN", "Recurrence");
+  check_lowered(f, with_gradients(outputs), is_lstm ? "LSTM" : "RNN", "Recurrence");
 }
 
 TEST_CASE("Convolution3D becomes the general convolution") {

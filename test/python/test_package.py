@@ -1,4 +1,5 @@
 import gc
+import json
 import multiprocessing
 import os
 import pickle
@@ -15,6 +16,7 @@ import graven
 import graven.backend
 from graven import ops
 from harness import BUILD, onnx_model, random, relative_error
+from harness import graven as command
 
 WEIGHT = random(4, 3)
 AFFINE = "g (float[n, 4] x) => (float[n, 3] z, float[n, 3] a) { a = MatMul(x, w) z = Relu(a) }"
@@ -169,6 +171,22 @@ def test_params_take_lists_enums_and_structs(evaluate):
 def test_the_builder_refuses_mistakes(build, message):
     with pytest.raises(graven.Error, match=message):
         build(graven.Graph().input("x", [2, 3]))
+
+
+def test_a_policy_steers_the_nodes_of_its_block_and_their_gradients(tmp_path):
+    graph = graven.Graph()
+    x, w = graph.input("x", [9, 4]), graph.input("w", [4, 3])
+    with graph.policy("reproducible", workspace_limit=0):
+        limited = x @ w
+    graph.output("dx", graven.grad((limited * limited).sum(), [x])[0])
+    graph.output("free", x @ graph.input("other", [4, 3]))
+    graven.compile(graph, tmp_path / "m.gvn")
+    report = json.loads(command("bench", tmp_path / "m.gvn", "--seconds=0", "--profile", "--json").stdout)
+    # The GEMM needs scratch memory to pack an operand that is not a constant.
+    algorithms = [node["algorithm"] for node in report["nodes"] if node["op"] == "MatMul"]
+    assert algorithms == ["reference", "reference", "gemm"]
+    with pytest.raises(graven.Error, match="no strategy 'Fastest'"), graph.policy("fastest"):
+        pass
 
 
 def test_the_backend_freezes_only_what_decides_shapes():

@@ -21,9 +21,23 @@ Var recurrence(Fixture& f) {
       {.cell = kCell, .reverse = kReverse, .gate = sigmoid, .candidate = tanh, .output = relu}, inputs);
 }
 
+template <schema::RecurrentCell kCell, bool kReverse>
+Var backward(Fixture& f) {
+  constexpr int64_t kSize = 19;
+  const int64_t gates = opr::gate_count(kCell);
+  return apply<opr::RecurrenceBackward>(
+      {.cell = kCell, .reverse = kReverse},
+      {f.input({5, 3, (gates == 1 ? 1 : gates + 2) * kSize}), f.weight({gates * kSize, kSize}, -0.3, 0.3),
+       f.input_of(Tensor::of<int32_t>({3}, {5, 0, 3})), f.input({5, 3, kSize}),
+       f.input({kCell == Lstm ? 2 : 1, 3, kSize})});
+}
+
 const AddSamples kSamples{
-    recurrence<Simple, false>,          recurrence<Gru, true>,  recurrence<GruResetAfter, false>,
-    recurrence<GruResetAfter, true, 1>, recurrence<Lstm, true>, recurrence<Lstm, false, 3>,
+    backward<Simple, true>,           backward<Gru, false>,
+    backward<GruResetAfter, true>,    backward<Lstm, false>,
+    recurrence<Simple, false>,        recurrence<Gru, true>,
+    recurrence<GruResetAfter, false>, recurrence<GruResetAfter, true, 1>,
+    recurrence<Lstm, true>,           recurrence<Lstm, false, 3>,
 };
 
 }  // namespace

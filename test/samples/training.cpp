@@ -1,15 +1,6 @@
-#include "opr/convolution.h"
-#include "opr/correlation.h"
-#include "opr/fake_quantization.h"
+#include "opr/builders.h"
 #include "opr/gradient.h"
 #include "opr/layout.h"
-#include "opr/local.h"
-#include "opr/neighborhood.h"
-#include "opr/normalization.h"
-#include "opr/pooling.h"
-#include "opr/regions.h"
-#include "opr/rnn.h"
-#include "opr/sampling.h"
 #include "test/support/isolate.h"
 #include "test/support/samples.h"
 
@@ -56,7 +47,7 @@ Var local(Fixture& f) {
 }
 
 Var group_local(Fixture& f) {
-  return apply<opr::GroupLocal>(kWindow, {f.input({2, 4, 4, 3}), f.input({2, 2, 3, 2, 3, 2, 3})});
+  return opr::group_local({f.input({2, 4, 4, 3}), f.input({2, 2, 3, 2, 3, 2, 3})}, kWindow);
 }
 
 Var local_share(Fixture& f) {
@@ -114,6 +105,13 @@ Var deformable_pooling(Fixture& f) {
 Var deformable_conv(Fixture& f) {
   return apply<opr::DeformableConv>(kWindow, {f.input({2, 4, 4, 3}), f.input({3, 4, 3, 2}),
                                               f.input({2, 24, 2, 3}), f.input({2, 12, 2, 3})});
+}
+
+Var deformable_patches(Fixture& f) {
+  schema::ConvolutionParam param = kWindow;
+  param.groups = 2;
+  return apply<opr::DeformablePatches>(
+      param, {f.input({2, 4, 3, 12}), f.input({2, 36, 2, 3}), f.input({2, 18, 2, 3})}, {3, 2});
 }
 
 Var grid_sample(Fixture& f) {
@@ -228,6 +226,8 @@ const AddSamples kBackward{
     backward_of<opr::CorrelationBackwardData2>(correlation<false>),
     backward_of<opr::DeformableConvBackwardData>(deformable_conv),
     backward_of<opr::DeformableConvBackwardFilter>(deformable_conv),
+    deformable_patches,
+    backward_of<opr::DeformablePatchesBackward>(deformable_patches),
     backward_of<opr::DeformablePSROIPoolingBackward>(deformable_pooling),
     backward_of<opr::FakeQuantBackward>(quantized<opr::FakeQuant, 2>),
     backward_of<opr::GridSampleBackward>(grid_sample),

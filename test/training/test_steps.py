@@ -125,6 +125,28 @@ def test_resumed_training_of_an_onnx_model_equals_uninterrupted_training(tmp_pat
     }
 
 
+@pytest.mark.parametrize(("cell", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+def test_the_recurrent_layers_of_an_onnx_model_learn(tmp_path, cell, gates):
+    text = f"""g (float[t, n, 4] x) => (float[n, 5] y) {{
+        all, last = {cell}<hidden_size = 5, direction = "bidirectional">(x, w, r, b)
+        y = ReduceSum<keepdims = 0>(last, axes)
+    }}"""
+    weights = {"w": random(2, gates * 5, 4), "r": random(2, gates * 5, 5), "b": random(2, gates * 10)}
+    onnx.save(onnx_model(text, axes=np.array([0]), **weights), tmp_path / "net.onnx")
+    graph = graven.Graph()
+    network = train.add_onnx(graph, tmp_path / "net.onnx")
+    loss = train.cross_entropy(network.outputs["y"] * 3, graph.input("labels", ["n"], "int64"))
+    train.adam(loss, network.parameters.values(), 0.03)
+    graph.output("loss", loss)
+    step = loaded(graph, tmp_path)
+    losses = [
+        step.run({"x": X.astype(np.float32) * np.ones((3, 1, 1), np.float32), "labels": LABELS})["loss"]
+        for _ in range(60)
+    ]
+    assert losses[-1] < losses[0] / 5
+    assert all(np.all(step.state()[name] != start) for name, start in weights.items())
+
+
 def test_only_states_can_be_trained():
     x = graven.Graph().input("x", [])
     with pytest.raises(graven.Error, match="Input 'x' is not a State"):

@@ -10,14 +10,17 @@ using RowFunction = void (*)(const float* a, const float* b, const float* c, flo
 
 // An activation as kernels apply it: a clamp while the values are in registers, then, if it is anything else,
 // a function over each finished row.
-struct Activation {
-  float low = -INFINITY, high = INFINITY;
-  void (*function)(float* values, int64_t count, float alpha, float beta) = nullptr;
-  float alpha = 0, beta = 0;
+template <class T>
+struct BasicActivation {
+  T low = -INFINITY, high = INFINITY;
+  void (*function)(T* values, int64_t count, T alpha, T beta) = nullptr;
+  T alpha = 0, beta = 0;
 
-  void finish(float* values, int64_t count) const {
+  void finish(T* values, int64_t count) const {
     if (function != nullptr) function(values, count, alpha, beta);
   }
 };
+
+using Activation = BasicActivation<float>;
 
 }  // namespace graven::dnn::cpu::simd

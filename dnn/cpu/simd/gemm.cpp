@@ -14,99 +14,109 @@ HWY_BEFORE_NAMESPACE();
 namespace graven::dnn::cpu::simd::HWY_NAMESPACE {
 namespace {
 
+template <class T>
+constexpr hn::ScalableTag<T> kTag;
+template <class T>
+using VectorOf = hn::Vec<hn::ScalableTag<T>>;
+template <class T>
+constexpr int64_t kLanesOf = hn::MaxLanes(kTag<T>);
+
 // The accumulators take three quarters of the registers.
 constexpr int kTileVectors = kRegisters / 8;
-constexpr int64_t kPanelWidth = kTileVectors * kLanes;
-constexpr int64_t kLineFloats = 16;
+template <class T>
+constexpr int64_t kPanelWidth = kTileVectors * kLanesOf<T>;
+template <class T>
+constexpr int64_t kLineElements = 64 / sizeof(T);
 constexpr int kUnroll = 4;
 
 // A run of tiles down one panel.
+template <class T>
 struct Strip {
   int64_t first_row, tiles;
-  const float* b;
-  float* out;
+  const T* b;
+  T* out;
   int64_t out_stride;
-  const float* bias;
-  const float* addend;
+  const T* bias;
+  const T* addend;
   // Each kUnroll steps fetch one address of the next panel into the second-level cache.
-  const float* ahead;
+  const T* ahead;
   int64_t ahead_step;
 };
 
 // The register tile.
-template <int kRows, int kVectors>
+template <class T, int kRows, int kVectors>
 struct Tile {
-  Vector sums[kRows][kVectors];
+  VectorOf<T> sums[kRows][kVectors];
 
   // Calls visit(sum, address) for each vector of a matrix.
-  template <class T, class Visit>
-  HWY_INLINE void for_each(T* matrix, int64_t stride, Visit visit) {
+  template <class Pointer, class Visit>
+  HWY_INLINE void for_each(Pointer matrix, int64_t stride, Visit visit) {
     GRAVEN_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      T* row = step(matrix, stride);
+      Pointer row = step(matrix, stride);
       GRAVEN_UNROLL
-      for (int v = 0; v < kVectors; ++v) visit(sums[r][v], row + v * kLanes);
+      for (int v = 0; v < kVectors; ++v) visit(sums[r][v], row + v * kLanesOf<T>);
     }
   }
 
-  HWY_INLINE void add_outer_product(const float* const (&a)[kRows], int64_t k, const float* b) {
-    Vector weights[kVectors];
+  HWY_INLINE void add_outer_product(const T* const (&a)[kRows], int64_t k, const T* b) {
+    VectorOf<T> weights[kVectors];
     GRAVEN_UNROLL
-    for (int v = 0; v < kVectors; ++v) weights[v] = hn::LoadU(kFloats, b + v * kLanes);
+    for (int v = 0; v < kVectors; ++v) weights[v] = hn::LoadU(kTag<T>, b + v * kLanesOf<T>);
     GRAVEN_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      const Vector value = splat(a[r][k]);
+      const VectorOf<T> value = hn::Set(kTag<T>, a[r][k]);
       GRAVEN_UNROLL
       for (int v = 0; v < kVectors; ++v) add_product(sums[r][v], value, weights[v]);
     }
   }
 
   // `ends` points past each run, so that one index counts up to zero.
-  HWY_INLINE void add_runs(const float* const (&ends)[kRows], int64_t depth, const float*& b,
-                           const float*& ahead, int64_t ahead_step) {
+  HWY_INLINE void add_runs(const T* const (&ends)[kRows], int64_t depth, const T*& b, const T*& ahead,
+                           int64_t ahead_step) {
     int64_t k = -depth;
     for (; k <= -kUnroll; k += kUnroll) {
       __builtin_prefetch(step(ahead, ahead_step), 0, 2);
-      const float* weights = step(b, kUnroll * kPanelWidth);
+      const T* weights = step(b, kUnroll * kPanelWidth<T>);
       GRAVEN_UNROLL
-      for (int u = 0; u < kUnroll; ++u) add_outer_product(ends, k + u, weights + u * kPanelWidth);
+      for (int u = 0; u < kUnroll; ++u) add_outer_product(ends, k + u, weights + u * kPanelWidth<T>);
     }
-    for (; k != 0; step(k, 1)) add_outer_product(ends, k, step(b, kPanelWidth));
+    for (; k != 0; step(k, 1)) add_outer_product(ends, k, step(b, kPanelWidth<T>));
   }
 };
 
-template <int kRows, int kVectors, bool kIndirect>
-HWY_NOINLINE void multiply_strip(const GemmBlock& block, Strip& strip) {
-  static constexpr float kNoBias[kPanelWidth] = {};
-  const float* bias = strip.bias != nullptr ? strip.bias : kNoBias;
+template <class T, int kRows, int kVectors, bool kIndirect>
+HWY_NOINLINE void multiply_strip(const BasicGemmBlock<T>& block, Strip<T>& strip) {
+  static constexpr T kNoBias[kPanelWidth<T>] = {};
+  const T* bias = strip.bias != nullptr ? strip.bias : kNoBias;
   const bool clamps = block.activation.low != -INFINITY || block.activation.high != INFINITY;
   const int64_t depth = block.depth;
   const int64_t a_stride = block.a_stride;
   const int64_t out_stride = strip.out_stride;
   const int64_t ahead_step = strip.ahead_step;
-  const float* ahead = strip.ahead;
-  const float* a = kIndirect ? nullptr : block.a + strip.first_row * a_stride + depth;
-  const float* const* a_runs = kIndirect ? block.a_runs + strip.first_row : nullptr;
-  const float* addend = strip.addend;
-  float* out = strip.out;
+  const T* ahead = strip.ahead;
+  const T* a = kIndirect ? nullptr : block.a + strip.first_row * a_stride + depth;
+  const T* const* a_runs = kIndirect ? block.a_runs + strip.first_row : nullptr;
+  const T* addend = strip.addend;
+  T* out = strip.out;
 
   for (int64_t left = strip.tiles; left > 0; --left) {
-    Tile<kRows, kVectors> tile;
-    const float* fetched = addend != nullptr ? addend : out;
+    Tile<T, kRows, kVectors> tile;
+    const T* fetched = addend != nullptr ? addend : out;
     GRAVEN_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      const float* row = step(fetched, out_stride);
+      const T* row = step(fetched, out_stride);
       GRAVEN_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        if (v * kLanes % kLineFloats == 0) __builtin_prefetch(row + v * kLanes);
-        tile.sums[r][v] = r == 0 ? hn::LoadU(kFloats, bias + v * kLanes) : tile.sums[0][v];
+        if (v * kLanesOf<T> % kLineElements<T> == 0) __builtin_prefetch(row + v * kLanesOf<T>);
+        tile.sums[r][v] = r == 0 ? hn::LoadU(kTag<T>, bias + v * kLanesOf<T>) : tile.sums[0][v];
       }
     }
 
-    const float* b = strip.b;
-    const float* ends[kRows];
+    const T* b = strip.b;
+    const T* ends[kRows];
     if constexpr (kIndirect) {
-      const float* const* runs = step(a_runs, kRows);
+      const T* const* runs = step(a_runs, kRows);
       const int64_t to_end = block.a_offset + depth;
       for (int64_t segment = block.segments; segment > 0; --segment, runs += a_stride) {
         GRAVEN_UNROLL
@@ -121,83 +131,83 @@ HWY_NOINLINE void multiply_strip(const GemmBlock& block, Strip& strip) {
 
     if (addend != nullptr) {
       tile.for_each(step(addend, kRows * out_stride), out_stride,
-                    [](Vector& sum, const float* from)
-                        GRAVEN_INLINE_LAMBDA { sum += hn::LoadU(kFloats, from); });
+                    [](VectorOf<T>& sum, const T* from)
+                        GRAVEN_INLINE_LAMBDA { sum += hn::LoadU(kTag<T>, from); });
     }
-    float* result = step(out, kRows * out_stride);
+    T* result = step(out, kRows * out_stride);
     if (clamps) {
-      const Vector low = splat(block.activation.low);
-      const Vector high = splat(block.activation.high);
-      tile.for_each(result, out_stride, [&](Vector sum, float* to) GRAVEN_INLINE_LAMBDA {
-        hn::StoreU(clamp(sum, low, high), kFloats, to);
+      const VectorOf<T> low = hn::Set(kTag<T>, block.activation.low);
+      const VectorOf<T> high = hn::Set(kTag<T>, block.activation.high);
+      tile.for_each(result, out_stride, [&](VectorOf<T> sum, T* to) GRAVEN_INLINE_LAMBDA {
+        hn::StoreU(clamp(sum, low, high), kTag<T>, to);
       });
     } else {
       tile.for_each(result, out_stride,
-                    [](Vector sum, float* to) GRAVEN_INLINE_LAMBDA { hn::StoreU(sum, kFloats, to); });
+                    [](VectorOf<T> sum, T* to) GRAVEN_INLINE_LAMBDA { hn::StoreU(sum, kTag<T>, to); });
     }
   }
   strip.ahead = ahead;
 }
 
-using StripFunction = void (*)(const GemmBlock&, Strip&);
+template <class T>
+using StripFunction = void (*)(const BasicGemmBlock<T>&, Strip<T>&);
 
-template <bool kIndirect, size_t... kIndex>
-constexpr std::array<StripFunction, sizeof...(kIndex)> strip_functions(std::index_sequence<kIndex...>) {
-  return {&multiply_strip<kIndex / kTileVectors + 1, kIndex % kTileVectors + 1, kIndirect>...};
+template <class T, bool kIndirect, size_t... kIndex>
+constexpr std::array<StripFunction<T>, sizeof...(kIndex)> strip_functions(std::index_sequence<kIndex...>) {
+  return {&multiply_strip<T, kIndex / kTileVectors + 1, kIndex % kTileVectors + 1, kIndirect>...};
 }
 
-void run_strip(const GemmBlock& block, Strip& strip, int64_t tile_rows, int64_t width) {
+template <class T>
+void run_strip(const BasicGemmBlock<T>& block, Strip<T>& strip, int64_t tile_rows, int64_t width) {
   constexpr auto kShapes = std::make_index_sequence<size_t{kTileRows} * kTileVectors>();
-  static constexpr std::array kFunctions{strip_functions<false>(kShapes), strip_functions<true>(kShapes)};
-  const StripFunction function =
-      kFunctions[block.a_runs != nullptr ? 1 : 0][(tile_rows - 1) * kTileVectors + (width - 1) / kLanes];
-  if (width % kLanes == 0) return function(block, strip);
+  static constexpr std::array kFunctions{strip_functions<T, false>(kShapes),
+                                         strip_functions<T, true>(kShapes)};
+  const StripFunction<T> function =
+      kFunctions[block.a_runs != nullptr ? 1 : 0][(tile_rows - 1) * kTileVectors + (width - 1) / kLanesOf<T>];
+  if (width % kLanesOf<T> == 0) return function(block, strip);
 
   // The last vector is not whole, so each tile goes through a buffer.
-  float bias[kPanelWidth] = {};
-  float buffer[kTileRows * kPanelWidth] = {};
+  T bias[kPanelWidth<T>] = {};
+  T buffer[kTileRows * kPanelWidth<T>] = {};
   if (strip.bias != nullptr) std::copy_n(strip.bias, width, bias);
-  Strip single{strip.first_row,
-               1,
-               strip.b,
-               buffer,
-               kPanelWidth,
-               bias,
-               strip.addend != nullptr ? buffer : nullptr,
-               strip.ahead,
-               strip.ahead_step};
-  const auto copy_tile = [&](const float* from, int64_t from_stride, float* to, int64_t to_stride) HWY_ATTR {
-    for (int64_t r = 0; r < tile_rows; ++r) {
-      for_each_vector(width, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
-        access.store(access.load(from + r * from_stride + i), to + r * to_stride + i);
-      });
-    }
+  Strip<T> single{strip.first_row,
+                  1,
+                  strip.b,
+                  buffer,
+                  kPanelWidth<T>,
+                  bias,
+                  strip.addend != nullptr ? buffer : nullptr,
+                  strip.ahead,
+                  strip.ahead_step};
+  const auto copy_tile = [&](const T* from, int64_t from_stride, T* to, int64_t to_stride) HWY_ATTR {
+    for (int64_t r = 0; r < tile_rows; ++r) std::copy_n(from + r * from_stride, width, to + r * to_stride);
   };
   for (int64_t tile = 0; tile < strip.tiles; ++tile, single.first_row += tile_rows) {
     const int64_t offset = tile * tile_rows * strip.out_stride;
-    if (strip.addend != nullptr) copy_tile(strip.addend + offset, strip.out_stride, buffer, kPanelWidth);
+    if (strip.addend != nullptr) copy_tile(strip.addend + offset, strip.out_stride, buffer, kPanelWidth<T>);
     function(block, single);
-    copy_tile(buffer, kPanelWidth, strip.out + offset, strip.out_stride);
+    copy_tile(buffer, kPanelWidth<T>, strip.out + offset, strip.out_stride);
   }
   strip.ahead = single.ahead;
 }
 
-void multiply(const GemmBlock& block) {
+template <class T>
+void multiply(const BasicGemmBlock<T>& block) {
   // Tiles of nearly equal height: one of one or two rows would leave the multipliers waiting.
   const int64_t tiles = (block.rows + kTileRows - 1) / kTileRows;
   const int64_t short_rows = block.rows / tiles;
   const int64_t tall_tiles = block.rows % tiles;
-  const int64_t ahead_step = std::min(kLineFloats, (kUnroll * kPanelWidth + tiles - 1) / tiles);
+  const int64_t ahead_step = std::min(kLineElements<T>, (kUnroll * kPanelWidth<T> + tiles - 1) / tiles);
 
-  const float* b = block.b;
-  for (int64_t column = 0; column < block.columns; column += kPanelWidth, b += block.panel_stride) {
-    const int64_t width = std::min(kPanelWidth, block.columns - column);
-    const float* next = column + width < block.columns ? b + block.panel_stride : block.b_next;
-    Strip strip{.b = b,
-                .out_stride = block.out_stride,
-                .bias = block.bias != nullptr ? block.bias + column : nullptr,
-                .ahead = next != nullptr ? next : b,
-                .ahead_step = next != nullptr ? ahead_step : 0};
+  const T* b = block.b;
+  for (int64_t column = 0; column < block.columns; column += kPanelWidth<T>, b += block.panel_stride) {
+    const int64_t width = std::min(kPanelWidth<T>, block.columns - column);
+    const T* next = column + width < block.columns ? b + block.panel_stride : block.b_next;
+    Strip<T> strip{.b = b,
+                   .out_stride = block.out_stride,
+                   .bias = block.bias != nullptr ? block.bias + column : nullptr,
+                   .ahead = next != nullptr ? next : b,
+                   .ahead_step = next != nullptr ? ahead_step : 0};
     const auto run = [&](int64_t first_row, int64_t count, int64_t tile_rows) HWY_ATTR {
       const int64_t offset = first_row * block.out_stride + column;
       strip.first_row = first_row;
@@ -217,10 +227,15 @@ void multiply(const GemmBlock& block) {
     block.activation.finish(block.out + row * block.out_stride, block.columns);
 }
 
+template <class T>
+GemmKernels<T> kernels_on() {
+  return {hwy::TargetName(HWY_TARGET), kLanesOf<T>, kPanelWidth<T>, multiply<T>};
+}
+
 }  // namespace
 
-const GemmKernels* find_gemm_kernels() {
-  static const GemmKernels kernels{hwy::TargetName(HWY_TARGET), kLanes, kPanelWidth, multiply};
+const std::pair<GemmKernels<float>, GemmKernels<double>>* find_gemm_kernels() {
+  static const std::pair kernels{kernels_on<float>(), kernels_on<double>()};
   return &kernels;
 }
 
@@ -232,9 +247,13 @@ namespace graven::dnn::cpu::simd {
 
 HWY_EXPORT(find_gemm_kernels);
 
-const GemmKernels& gemm_kernels() {
-  return *HWY_DYNAMIC_DISPATCH(find_gemm_kernels)();
+template <class T>
+const GemmKernels<T>& gemm_kernels() {
+  return std::get<GemmKernels<T>>(*HWY_DYNAMIC_DISPATCH(find_gemm_kernels)());
 }
+
+template const GemmKernels<float>& gemm_kernels();
+template const GemmKernels<double>& gemm_kernels();
 
 }  // namespace graven::dnn::cpu::simd
 #endif

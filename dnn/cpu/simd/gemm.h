@@ -10,36 +10,41 @@ namespace graven::dnn::cpu::simd {
 inline constexpr int kTileRows = 6;
 
 // out = activation(A B + bias + addend), for one block that fits the caches.
-struct GemmBlock {
+template <class T>
+struct BasicGemmBlock {
   int64_t rows, columns;
 
-  // A row of A is `segments` runs of `depth` floats. Run s of row r starts at
+  // A row of A is `segments` runs of `depth` elements. Run s of row r starts at
   // a_runs[s * a_stride + r] + a_offset or, without a table, at a + r * a_stride.
-  const float* a = nullptr;
-  const float* const* a_runs = nullptr;
+  const T* a = nullptr;
+  const T* const* a_runs = nullptr;
   int64_t a_stride, a_offset = 0;
   int64_t segments = 1, depth;
 
   // B is packed in panels of `panel_width` columns, zero-filled at the right: panel[k * panel_width +
   // column].
-  const float* b;
+  const T* b;
   int64_t panel_stride;
-  const float* b_next = nullptr;  // The panel that will be needed after this block; it is fetched meanwhile.
+  const T* b_next = nullptr;  // The panel that will be needed after this block; it is fetched meanwhile.
 
-  float* out;
+  T* out;
   int64_t out_stride;
-  const float* bias = nullptr;    // Per column.
-  const float* addend = nullptr;  // Strided like `out`, and may be `out`.
-  Activation activation;
+  const T* bias = nullptr;    // Per column.
+  const T* addend = nullptr;  // Strided like `out`, and may be `out`.
+  BasicActivation<T> activation;
 };
 
+using GemmBlock = BasicGemmBlock<float>;
+
+template <class T>
 struct GemmKernels {
   const char* target;
   int64_t lanes, panel_width;
-  void (*multiply)(const GemmBlock& block);
+  void (*multiply)(const BasicGemmBlock<T>& block);
 };
 
-// For the best instruction set of this processor.
-const GemmKernels& gemm_kernels();
+// For the best instruction set of this processor. T is float or double.
+template <class T = float>
+const GemmKernels<T>& gemm_kernels();
 
 }  // namespace graven::dnn::cpu::simd

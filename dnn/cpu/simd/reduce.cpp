@@ -21,8 +21,9 @@ HWY_INLINE void combine_cells(const CellGrid& grid, int64_t channel, Access acce
   Vector totals[kVectors];
   GRAVEN_UNROLL
   for (Vector& total : totals) total = splat(kIsMax ? -INFINITY : 0);
-  for (int64_t row = 0; row < grid.rows; ++row) {
-    const float* cell = grid.first + row * grid.row_stride + channel;
+  for (int64_t plane = 0, row = 0; plane < grid.planes;) {
+    const float* cell = grid.first + plane * grid.plane_stride + row * grid.row_stride + channel;
+    if (++row == grid.rows) row = 0, ++plane;
     for (int64_t column = 0; column < grid.columns;) {
       Vector pieces[kVectors];
       GRAVEN_UNROLL

@@ -10,6 +10,7 @@ struct CellGrid {
   int64_t rows, row_stride;
   int64_t columns, column_stride;
   int64_t channels;
+  int64_t planes = 1, plane_stride = 0;
 };
 
 struct ReduceKernels {

@@ -1,6 +1,7 @@
 #include "dnn/cpu/simd/transpose.h"
 
 #include <algorithm>
+#include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "dnn/cpu/simd/transpose.cpp"
@@ -12,11 +13,12 @@ HWY_BEFORE_NAMESPACE();
 namespace graven::dnn::cpu::simd::HWY_NAMESPACE {
 namespace {
 
-HWY_INLINE void transpose_cells(const float* from, int64_t from_stride, float* to, int64_t to_stride,
-                                int64_t rows, int64_t columns) {
+template <class T>
+HWY_INLINE void transpose_cells(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t rows,
+                                int64_t columns) {
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t column = 0; column < columns; ++column) {
-      std::memcpy(to + column * to_stride + row, from + row * from_stride + column, sizeof(float));
+      std::memcpy(to + column * to_stride + row, from + row * from_stride + column, sizeof(T));
     }
   }
 }
@@ -38,8 +40,12 @@ HWY_INLINE void transpose_4x4(const float* from, int64_t from_stride, float* to,
 #endif
 }
 
-void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
-               int64_t columns) {
+HWY_INLINE void transpose_4x4(const double* from, int64_t from_stride, double* to, int64_t to_stride) {
+  transpose_cells(from, from_stride, to, to_stride, 4, 4);
+}
+
+template <class T>
+void transpose(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t rows, int64_t columns) {
   // Blocks use up whole cache lines on both sides.
   constexpr int64_t kBlockRows = 16;
   constexpr int64_t kBlockColumns = 64;
@@ -47,8 +53,8 @@ void transpose(const float* from, int64_t from_stride, float* to, int64_t to_str
     const int64_t width = std::min(kBlockColumns, columns - left);
     for (int64_t top = 0; top < rows; top += kBlockRows) {
       const int64_t height = std::min(kBlockRows, rows - top);
-      const float* source = from + top * from_stride + left;
-      float* target = to + left * to_stride + top;
+      const T* source = from + top * from_stride + left;
+      T* target = to + left * to_stride + top;
       const int64_t whole_rows = height / 4 * 4;
       const int64_t whole_columns = width / 4 * 4;
       for (int64_t row = 0; row < whole_rows; row += 4) {
@@ -67,8 +73,8 @@ void transpose(const float* from, int64_t from_stride, float* to, int64_t to_str
 
 }  // namespace
 
-TransposeFunction find_transpose_function() {
-  return transpose;
+std::pair<TransposeFunction<float>, TransposeFunction<double>> find_transpose_function() {
+  return {transpose<float>, transpose<double>};
 }
 
 }  // namespace graven::dnn::cpu::simd::HWY_NAMESPACE
@@ -79,9 +85,13 @@ namespace graven::dnn::cpu::simd {
 
 HWY_EXPORT(find_transpose_function);
 
-TransposeFunction transpose_function() {
-  return HWY_DYNAMIC_DISPATCH(find_transpose_function)();
+template <class T>
+TransposeFunction<T> transpose_function() {
+  return std::get<TransposeFunction<T>>(HWY_DYNAMIC_DISPATCH(find_transpose_function)());
 }
+
+template TransposeFunction<float> transpose_function();
+template TransposeFunction<double> transpose_function();
 
 }  // namespace graven::dnn::cpu::simd
 #endif

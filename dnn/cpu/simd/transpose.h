@@ -4,11 +4,13 @@
 
 namespace graven::dnn::cpu::simd {
 
-// to[column * to_stride + row] = from[row * from_stride + column]. It only moves bits, so it serves any
-// 4-byte type.
-using TransposeFunction = void (*)(const float* from, int64_t from_stride, float* to, int64_t to_stride,
-                                   int64_t rows, int64_t columns);
+// to[column * to_stride + row] = from[row * from_stride + column]. T is float or double; it only moves bits,
+// so it serves any type of that size.
+template <class T>
+using TransposeFunction = void (*)(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t rows,
+                                   int64_t columns);
 
-TransposeFunction transpose_function();
+template <class T = float>
+TransposeFunction<T> transpose_function();
 
 }  // namespace graven::dnn::cpu::simd

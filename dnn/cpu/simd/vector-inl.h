@@ -10,6 +10,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 // Vectors stay in registers only if the lambdas that handle them are inlined, and their loops unrolled.
 #define GRAVEN_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
@@ -33,9 +34,14 @@ HWY_INLINE Vector splat(float value) {
 
 // sum += a * b, in sum's own register. Left the choice among x86's three forms of the instruction, GCC moves
 // accumulators about and spills them, which costs a tenth of the speed.
-HWY_INLINE void add_product(Vector& sum, Vector a, Vector b) {
+template <class V>
+HWY_INLINE void add_product(V& sum, V a, V b) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  if constexpr (std::is_same_v<V, Vector>) {
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  } else {
+    asm volatile("vfmadd231pd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  }
 #else
   sum = hn::MulAdd(a, b, sum);
 #endif
@@ -52,15 +58,18 @@ HWY_INLINE T step(T& pointer, int64_t stride) {
 }
 
 // These keep a NaN in `x`. On x86 that is what the instruction does with its second operand.
-HWY_INLINE Vector at_least(Vector x, Vector low) {
+template <class V>
+HWY_INLINE V at_least(V x, V low) {
   return kIsX86Vector ? hn::Max(low, x) : hn::IfThenElse(x < low, low, x);
 }
 
-HWY_INLINE Vector at_most(Vector x, Vector high) {
+template <class V>
+HWY_INLINE V at_most(V x, V high) {
   return kIsX86Vector ? hn::Min(high, x) : hn::IfThenElse(x > high, high, x);
 }
 
-HWY_INLINE Vector clamp(Vector x, Vector low, Vector high) {
+template <class V>
+HWY_INLINE V clamp(V x, V low, V high) {
   return at_most(at_least(x, low), high);
 }
 
