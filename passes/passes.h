@@ -10,6 +10,8 @@ GraphPtr dead_code(const Graph& graph);
 // Replaces special cases, such as Convolution3D, Local and DeformableConv, with the general operators that
 // have the fast kernels.
 GraphPtr lower_variants(const Graph& graph);
+// Makes a convolution that flips its filter a cross-correlation with a flipped one.
+GraphPtr unflip_filters(const Graph& graph);
 // Turns an RNN or LSTM, and its backward operator, into a MatMul and a Recurrence per layer and direction.
 GraphPtr lower_rnn(const Graph& graph);
 // Merges equal weights and commuted operands, and with them everything that then computes the same.

@@ -9,6 +9,7 @@ namespace {
 
 constexpr Pass kPipeline[] = {
     {"lower_variants", lower_variants},
+    {"unflip_filters", unflip_filters},
     {"lower_rnn", lower_rnn},
     {"fold_constants", fold_constants},
     {"common_subexpressions", common_subexpressions},

@@ -35,6 +35,18 @@ TEST_CASE("special convolutions and their gradients become matrix products") {
     check_lowered(f, with_gradients({opr::local_share({x, f.input({2, 2, 3, 6, 3, 2, 5})}, param)}), "Local",
                   "MatMul");
   }
+  SECTION("a flipped filter") {
+    const opr::Convolution::Param flipping{.format = GENERATE(schema::Format::NCHW, schema::Format::NHWC),
+                                           .mode = schema::ConvolutionMode::Convolution};
+    const Shape w = flipping.format == schema::Format::NCHW ? Shape{5, 12, 3, 2} : Shape{5, 3, 2, 6};
+    const GraphPtr graph = f.finish(with_gradients({opr::convolution(x, f.input(w), flipping)}));
+    const GraphPtr optimized = passes::optimize(graph);
+    CHECK(std::ranges::none_of(optimized->nodes(), [](const Node& node) {
+      return node.type->name.starts_with("Conv") &&
+             node.param.as<schema::ConvolutionParam>().mode == schema::ConvolutionMode::Convolution;
+    }));
+    check_close(f.run(optimized, "cpu"), f.run(graph));
+  }
   SECTION("a filter per sample") {
     check_lowered(f, {opr::batch_conv_bias({x, f.input({3, 4, 6, 3, 2}), f.input({1, 4, 1, 1})}, param)},
                   "Batch", "Conv");
