@@ -19,16 +19,24 @@ function(graven_library name)
 endfunction()
 
 # Only -O3 keeps a register tile in registers. The kernels need vectors of a fixed size, which rules out SVE; below
-# AVX2 the portable target serves. Sanitizer builds are slow to compile, and keep one vector target.
+# AVX2 the portable target serves. Sanitizers make the unrolled loops slow to compile, so such a build keeps one
+# vector target, and checks only addresses and threads here.
 function(graven_simd_sources)
   set(disabled "HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128")
   set(level -O3)
   if(GRAVEN_SANITIZE)
     string(APPEND disabled "|HWY_AVX3")
-    set(level -O1)
+    set(level -O1 -fno-sanitize=undefined)
+    if(GRAVEN_SANITIZE MATCHES fuzzer)
+      list(APPEND level -fno-sanitize=fuzzer-no-link)
+    endif()
+  endif()
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+    # Highway's NEON target asks for this by pragma, which GCC does not apply to implicit constructors.
+    set(architecture -march=armv8-a+crypto)
   endif()
   set_source_files_properties(${ARGN} PROPERTIES
-    COMPILE_OPTIONS "${level};-ffp-contract=off"
+    COMPILE_OPTIONS "${level};-ffp-contract=off;${architecture}"
     COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(${disabled})"
     SKIP_PRECOMPILE_HEADERS ON)
 endfunction()
