@@ -18,11 +18,17 @@ bool has_identity(Role role) {
   return role == Role::Input || role == Role::State || role == Role::Update || role == Role::Impure;
 }
 
+// Like nodes in successive layers get neighbouring hashes, which keeps a large graph's table in the cache. So
+// the inputs near the newest count by their distance from it, and the newest is only added.
 uint64_t hash_of(const NodeSpec& spec) {
+  constexpr size_t kNear = 64;
+  size_t newest = 0;
+  for (Var input : spec.inputs) newest = std::max(newest, input.id());
   uint64_t hash = hash_combine(checksum(spec.type->name), checksum(spec.param.bytes()));
-  for (Var input : spec.inputs) hash = hash_combine(hash, input.id());
+  for (Var input : spec.inputs)
+    hash = hash_combine(hash, newest - input.id() < kNear ? newest - input.id() : ~input.id());
   for (Dim dim : spec.dims) hash = hash_combine(hash, dim.hash());
-  if (!spec.value) return hash;
+  if (!spec.value) return hash + newest;
   return hash_combine(hash, is_small(spec.value) ? checksum(spec.value.bytes())
                                                  : reinterpret_cast<uintptr_t>(spec.value.storage().get()));
 }
