@@ -71,6 +71,11 @@ void mutate_graph(schema::ModelParam& model, std::mt19937_64& random) {
 std::vector<std::byte> with_mutated_graph(std::span<std::byte> file, std::mt19937_64& random) {
   const std::optional<test::FileParts> parts = test::parts_of(file);
   if (!parts || parts->model->nodes()->size() == 0) return {};
+  for (const schema::Node* node : *parts->model->nodes()) {
+    // Unpacking would read it in place.
+    if (node->value() != nullptr && reinterpret_cast<uintptr_t>(node->value()->shape()->Data()) % 8 != 0)
+      return {};
+  }
   const std::unique_ptr<schema::ModelParam> model(parts->model->UnPack());
   for (uint64_t edits = 1 + random() % 2; edits > 0; --edits) mutate_graph(*model, random);
   return test::with_graph(file, *model);

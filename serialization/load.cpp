@@ -87,7 +87,10 @@ class Loader {
     node.policy()->UnPackTo(&spec.origin.policy);
     if (const schema::Tensor* value = node.value()) {
       require(value->shape()->size() <= kMaxRank, "a weight exceeds the limit of {} axes", kMaxRank);
-      const TensorDesc desc{value->dtype(), {value->shape()->begin(), value->shape()->end()}};
+      TensorDesc desc{value->dtype(), Shape(value->shape()->size())};
+      // As bytes, since the verifier does not check that they are aligned.
+      std::copy_n(value->shape()->Data(), sizeof(int64_t) * desc.rank(),
+                  reinterpret_cast<uint8_t*>(desc.shape.data()));
       const std::string what =
           spec.origin.names.empty() ? "a weight" : fmt::format("'{}'", spec.origin.names[0]);
       spec.value = read_tensor(desc, *value->data(), what);
