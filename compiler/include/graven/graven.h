@@ -6,6 +6,7 @@
 #include "graph/rewriter.h"
 #include "lite/open.h"
 #include "opr/attention.h"
+#include "opr/builders.h"
 #include "opr/convolution.h"
 #include "opr/correlation.h"
 #include "opr/custom.h"
