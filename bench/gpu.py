@@ -9,8 +9,9 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 from threading import Barrier, Lock
 from typing import Any
 
@@ -19,10 +20,11 @@ import torch
 from chart import speedup_chart
 from models import FOLDER, ROOT
 from tables import print_head, print_row
+from timing import interleaved_ms
 
 MODELS = ["resnet50", "mobilenet_v2", "efficientnet_b0", "vit_b_16"]
 FILES = FOLDER / "gpu"
-ROUNDS, WARM_UPS, RUNS = 5, 3, 20
+SECONDS = 2
 
 
 @dataclass
@@ -54,18 +56,15 @@ def seconds_of_command(*words: object) -> float:
     return time.perf_counter() - start
 
 
-def interleaved_ms(runs: dict[str, gpu_engines.Run]) -> dict[str, float]:
+def synchronized_ms(runs: dict[str, gpu_engines.Run]) -> dict[str, float]:
     """Wall time from launch to the end of a synchronise."""
-    times: dict[str, list[float]] = {key: [] for key in runs}
-    for _ in range(ROUNDS):
-        for key, run in runs.items():
-            for turn in range(WARM_UPS + RUNS):
-                start = time.perf_counter()
-                run()
-                torch.cuda.synchronize()
-                if turn >= WARM_UPS:
-                    times[key].append((time.perf_counter() - start) * 1e3)
-    return {key: median(samples) for key, samples in times.items()}
+
+    def finish(run: gpu_engines.Run) -> None:
+        run()
+        torch.cuda.synchronize()
+
+    times = interleaved_ms([partial(finish, run) for run in runs.values()], SECONDS)
+    return dict(zip(runs, times, strict=True))
 
 
 def compile_files(network: Any, x: Any, stem: Path) -> None:  # noqa: ANN401
@@ -97,7 +96,7 @@ def prepare_and_time(name: str, batch: int, peers: list[str], ready: Barrier, tu
         runs["tuned"] = gpu_engines.graven(Path(f"{stem}.tuned.gvn"), x, expected)
         errors["tuned"] = float((runs["tuned"]() - expected).norm() / expected.norm())
         del runs["fp32"]
-        result = Result(interleaved_ms(runs), errors, tune_seconds, start_seconds)
+        result = Result(synchronized_ms(runs), errors, tune_seconds, start_seconds)
     ready.wait()  # A process that ends would disturb the others.
     return result
 

@@ -5,6 +5,7 @@
 #include "cli/json.h"
 #include "cli/values.h"
 #include "dnn/cost.h"
+#include "runtime/ceilings.h"
 #include "runtime/context.h"
 
 namespace graven::cli {
@@ -48,14 +49,51 @@ std::vector<Buffer> bind_inputs(runtime::Context& context, const Tensors& inputs
   return buffers;
 }
 
-Json describe_step(const runtime::Step& step, double ms) {
+dnn::Cost cost_of(const runtime::Step& step) {
   dnn::Cost cost{};
-  std::vector<std::string> names;
-  for (size_t part = 0; part < step.parts.size(); ++part) {
-    cost.flops += dnn::cost_of(step.parts[part]).flops;
-    cost.bytes += dnn::cost_of(step.parts[part]).bytes;
-    std::ranges::copy(step.nodes[part]->origin.names, std::back_inserter(names));
+  for (const dnn::Problem& part : step.parts) {
+    cost.flops += dnn::cost_of(part).flops;
+    cost.bytes += dnn::cost_of(part).bytes;
+    // The tensors between fused nodes are neither written nor read.
+    if (&part != &step.parts.back()) cost.bytes -= 2 * static_cast<double>(part.outputs[0].bytes());
   }
+  return cost;
+}
+
+// The least time that a step could take on a GPU: for its FLOPs or for its bytes, whichever is longer.
+class Floors {
+ public:
+  explicit Floors(runtime::Context& context)
+      : device_(context.model().device()),
+        stream_(context.stream()),
+        copy_rate_(runtime::copy_rate(device_, stream_)) {}
+
+  Json of(const runtime::Step& step) {
+    const dnn::Cost cost = cost_of(step);
+    const DType dtype = step.problem.outputs[0].dtype;
+    const double for_bytes = cost.bytes / copy_rate_;
+    const double for_flops = cost.flops > 0 && is_float(dtype) ? cost.flops / product_rate(dtype) : 0;
+    return {{"floor_ms", std::max(for_flops, for_bytes) * 1e3},
+            {"bound", for_flops > for_bytes ? "compute" : "memory"}};
+  }
+
+ private:
+  double product_rate(DType dtype) {
+    if (!product_rates_.contains(dtype))
+      product_rates_[dtype] = runtime::product_rate(dtype, device_, stream_);
+    return product_rates_[dtype];
+  }
+
+  const dnn::Device& device_;
+  dnn::Stream& stream_;
+  double copy_rate_;
+  std::map<DType, double> product_rates_;
+};
+
+Json describe_step(const runtime::Step& step, double ms) {
+  const dnn::Cost cost = cost_of(step);
+  std::vector<std::string> names;
+  for (const Node* node : step.nodes) std::ranges::copy(node->origin.names, std::back_inserter(names));
   return {
       {"op", step.problem.op},
       {"names", names},
@@ -81,7 +119,12 @@ Json profile(runtime::Context& context, double seconds) {
     });
   });
   Json nodes = Json::array();
-  for (const auto& [step, times] : steps) nodes.push_back(describe_step(*step, quantile(times, 0.5)));
+  std::optional<Floors> floors;
+  if (!context.model().device().is_host()) floors.emplace(context);
+  for (const auto& [step, times] : steps) {
+    nodes.push_back(describe_step(*step, quantile(times, 0.5)));
+    if (floors) nodes.back().update(floors->of(*step));
+  }
   return nodes;
 }
 
@@ -94,7 +137,12 @@ void print_profile(const Json& nodes) {
                     gflops > 0 ? fmt::format("{:.1f}", gflops) : "-",
                     fmt::format("{:.1f}", node["gbytes_per_s"].get<double>()), node["op"], node["algorithm"],
                     node["shapes"], join(node["names"].get<std::vector<std::string>>())});
+    if (!node.contains("floor_ms")) continue;
+    const double distance = node["ms"].get<double>() / node["floor_ms"].get<double>();
+    rows.back().insert(rows.back().begin() + 1,
+                       {fmt::format("{:.1f}x", distance), node["bound"].get<std::string>()});
   }
+  if (rows.back().size() > rows[0].size()) rows[0].insert(rows[0].begin() + 1, {"over floor", "bound"});
   print_table(rows);
 }
 

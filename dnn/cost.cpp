@@ -19,12 +19,20 @@ int64_t multiply_adds_per_output(const Problem& problem) {
   return 0;
 }
 
+double multiply_adds(const Problem& problem) {
+  if (problem.op == "ConvolutionBackwardData" || problem.op == "ConvolutionBackwardFilter") {
+    const WindowGeometry g = convolution_geometry(problem);
+    return static_cast<double>(g.batch * g.out_strides().sample) *
+           static_cast<double>(g.filter_strides().sample);
+  }
+  return static_cast<double>(problem.outputs[0].count()) *
+         static_cast<double>(multiply_adds_per_output(problem));
+}
+
 }  // namespace
 
 Cost cost_of(const Problem& problem) {
-  Cost cost{2.0 * static_cast<double>(problem.outputs[0].count()) *
-                static_cast<double>(multiply_adds_per_output(problem)),
-            0};
+  Cost cost{2 * multiply_adds(problem), 0};
   for (const TensorDesc& desc : problem.inputs) cost.bytes += static_cast<double>(desc.bytes());
   for (const TensorDesc& desc : problem.outputs) cost.bytes += static_cast<double>(desc.bytes());
   return cost;

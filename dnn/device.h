@@ -33,6 +33,8 @@ class Stream {
   // Notes what `enqueue` queues, without running it. Null on a device that has nothing to gain from that.
   // `outdated` may be null, or an earlier recording of the same kernels.
   virtual RecordingPtr record(FunctionRef<void()> /*enqueue*/, RecordingPtr /*outdated*/) { return nullptr; }
+  // Inside `record`, notes the next piece of work. It waits only for the listed ones, which count from 0.
+  virtual void record_piece(std::span<const size_t> /*after*/, FunctionRef<void()> enqueue) { enqueue(); }
   // Later work goes to a stream of the caller's, such as a cudaStream_t.
   virtual void borrow(void* /*native*/) { fail("this device has no streams; only a CUDA device takes one"); }
   // Waits, unless a borrowed stream orders the work for the caller and none of it can still fail.

@@ -213,11 +213,12 @@ void Context::run_step(Step& step) {
 // The steps run once before they are recorded, so that libraries have done their lazy set-up.
 void Context::run_plan(Plan& plan) {
   if (plan.is_recorded) return plan.recording->replay();
-  const auto enqueue = [&] {
-    for (Step& step : plan.steps) run_step(step);
-  };
-  enqueue();
-  plan.recording = stream_->record(enqueue, std::move(plan.recording));
+  for (Step& step : plan.steps) run_step(step);
+  plan.recording = stream_->record(
+      [&] {
+        for (Step& step : plan.steps) stream_->record_piece(step.after, [&] { run_step(step); });
+      },
+      std::move(plan.recording));
   plan.is_recorded = plan.recording != nullptr;
 }
 

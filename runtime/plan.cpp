@@ -1,11 +1,13 @@
 #include "runtime/plan.h"
 
 #include <algorithm>
+#include <deque>
 #include <set>
 #include <unordered_map>
 
 #include "base/log.h"
 #include "runtime/arena_planner.h"
+#include "runtime/step_order.h"
 
 namespace graven::runtime {
 namespace {
@@ -14,6 +16,10 @@ namespace {
 constexpr int64_t kHeavyElements = 1 << 16;
 
 constexpr size_t kLongestChain = 3;
+
+// A step with a result of more bytes fills a GPU, and would only hinder another like it.
+constexpr int64_t kLargestSharing = 2 << 20;
+constexpr StepOrder::Access kWholeDevice{INT64_MIN, 1, true};
 
 using Nodes = std::span<const Node* const>;
 
@@ -26,6 +32,11 @@ dnn::Problem joined(const std::vector<dnn::Problem>& parts) {
   }
   return whole;
 }
+
+struct RestingBlock {
+  ArenaPlanner::Block block;
+  size_t until;  // A step.
+};
 
 class Planner {
  public:
@@ -149,26 +160,51 @@ class Planner {
       step.output_addresses.resize(step.problem.outputs.size());
       report_if_slow(step);
     }
-    lay_out(step);
+    StepOrder::Accesses accesses = lay_out(step);
+    if (has_work && !model_.device().is_host()) step.after = order_.add(std::move(accesses));
     if (has_work) plan_.steps.push_back(std::move(step));
     return nodes.size();
   }
 
-  void lay_out(Step& step) {
+  // A storage outside the arena counts as one byte of its own.
+  StepOrder::Access access_to(size_t storage, bool writes) const {
+    const auto block = blocks_.find(storage);
+    if (block == blocks_.end()) return {-1 - static_cast<int64_t>(storage), 1, writes};
+    return {block->second.offset, block->second.bytes, writes};
+  }
+
+  StepOrder::Accesses lay_out(Step& step) {
+    StepOrder::Accesses accesses;
     for (const Node* node : step.nodes) {
-      for (Var input : node->inputs) step.inputs.push_back(schedule_.storage(input).id());
+      for (Var input : node->inputs) {
+        step.inputs.push_back(schedule_.storage(input).id());
+        accesses.push_back(access_to(step.inputs.back(), false));
+      }
     }
     for (Var output : step.node->outputs()) {
       step.outputs.push_back(output.id());
       if (!schedule_.output_holding(output)) place(step, output);
+      accesses.push_back(access_to(output.id(), true));
     }
     const ArenaPlanner::Block workspace = arena_.allocate(step.kernel ? step.kernel->workspace_bytes() : 0);
     step.workspace_offset = workspace.offset;
-    arena_.release(workspace);
+    if (step.problem.outputs[0].bytes() > kLargestSharing) accesses.push_back(kWholeDevice);
+    accesses.push_back({workspace.offset, workspace.bytes, true});
+    release(workspace);
     for (const Node* node : step.nodes) {
       for (Var input : node->inputs) release_if_dead(schedule_.storage(input), *node);
     }
     for (Var output : step.node->outputs()) release_if_dead(output, *step.node);
+    for (; !resting_.empty() && resting_.front().until <= plan_.steps.size(); resting_.pop_front())
+      arena_.release(resting_.front().block);
+    return accesses;
+  }
+
+  // A step that reuses memory waits for those that had it, so on a GPU small blocks rest for a while.
+  void release(ArenaPlanner::Block block) {
+    constexpr size_t kRestingSteps = 8;
+    if (model_.device().is_host() || block.bytes > kLargestSharing) return arena_.release(block);
+    resting_.push_back({block, plan_.steps.size() + kRestingSteps});
   }
 
   // An input whose memory output 0 can take over.
@@ -200,7 +236,7 @@ class Planner {
 
   void release_if_dead(Var storage, const Node& node) {
     if (schedule_.dies_at(storage, node) && blocks_.contains(storage.id())) {
-      arena_.release(blocks_.extract(storage.id()).mapped());
+      release(blocks_.extract(storage.id()).mapped());
     }
   }
 
@@ -244,6 +280,8 @@ class Planner {
   Substitution evaluate_;
   ArenaPlanner arena_;
   std::unordered_map<size_t, ArenaPlanner::Block> blocks_;
+  std::deque<RestingBlock> resting_;
+  StepOrder order_;
   std::set<std::string_view> reported_;
   Plan plan_;
 };

@@ -19,6 +19,7 @@ struct Step {
   dnn::KernelPtr kernel;
   std::vector<size_t> inputs, outputs;
   int64_t workspace_offset = 0;
+  std::vector<size_t> after;  // The steps that it waits for. Not set on the host, which runs them in order.
   // Those of constants are set by planning, the others before each run.
   std::vector<const void*> input_addresses;
   std::vector<void*> output_addresses;

@@ -8,6 +8,8 @@ const Algorithms& algorithms() noexcept {
       depthwise_algorithms(),
       implicit_gemm_algorithms(),
       cublas_algorithms(),
+      winograd_algorithms(),
+      unfolded_algorithms(),
       cudnn_algorithms(),
       direct_algorithms(),
       attention_algorithms(),

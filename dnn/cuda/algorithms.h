@@ -18,7 +18,14 @@ Algorithms layout_algorithms();
 Algorithms normalization_algorithms();
 Algorithms portable_algorithms();
 Algorithms reduction_algorithms();
+Algorithms unfolded_algorithms();
+Algorithms winograd_algorithms();
 
+// cuBLAS's first choice for a MatMul, or null.
+KernelPtr cublas_product(const Problem& problem);
+
+// An Add of two tensors of one shape, and a LayerNorm.
+Fusion fuse_residual_norm(std::span<const Problem> chain);
 // A mean over the image and two 1x1 convolutions.
 Fusion fuse_squeeze_excite(std::span<const Problem> chain);
 // A Cast to float16, a Transpose to NHWC and a convolution of few channels.

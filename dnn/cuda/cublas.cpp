@@ -157,16 +157,20 @@ class CublasProduct final : public Kernel {
   cublasLtMatmulHeuristicResult_t chosen_{};
 };
 
-template <int kRank>
-KernelPtr create(const Problem& problem) {
+KernelPtr ranked(const Problem& problem, int rank) {
   const std::optional<MatMulGeometry> g = as_product(problem);
-  if (!g || !is_float(problem.outputs[0].dtype) || has_empty_input(problem) || is_tiny(*g) ||
-      g->a_matrix.rank > 1 || g->b_matrix.rank > 1 ||
-      std::max({g->batch, g->rows, g->columns, g->depth}) > INT32_MAX) {
+  if (!g || !is_float(problem.outputs[0].dtype) || has_empty_input(problem) || g->a_matrix.rank > 1 ||
+      g->b_matrix.rank > 1 || std::max({g->batch, g->rows, g->columns, g->depth}) > INT32_MAX) {
     return nullptr;
   }
   auto kernel = std::make_unique<CublasProduct>(problem, *g);
-  return kernel->choose(kRank) ? std::move(kernel) : nullptr;
+  return kernel->choose(rank) ? std::move(kernel) : nullptr;
+}
+
+template <int kRank>
+KernelPtr create(const Problem& problem) {
+  const std::optional<MatMulGeometry> g = as_product(problem);
+  return g && !is_tiny(*g) ? ranked(problem, kRank) : nullptr;
 }
 
 }  // namespace
@@ -175,6 +179,10 @@ cublasLtHandle_t Cublas::handle() {
   const std::lock_guard lock(mutex_);
   if (!handle_) handle_ = make(cublasLtDestroy, cublasLtCreate);
   return handle_.get();
+}
+
+KernelPtr cublas_product(const Problem& problem) {
+  return ranked(problem, 0);
 }
 
 Algorithms cublas_algorithms() {

@@ -1,7 +1,9 @@
 #include "dnn/cuda/algorithms.h"
 #include "dnn/cuda/device.h"
+#include "dnn/cuda/kernels/depthwise_boxes.h"
 #include "dnn/cuda/linear.h"
 #include "dnn/cuda/stream.h"
+#include "dnn/cuda/tensor_map.h"
 
 namespace graven::dnn::cuda {
 namespace {
@@ -58,6 +60,47 @@ class TiledDepthwise final : public Kernel {
   const void* filter_ = nullptr;
 };
 
+// A box has 64 channels. The smaller window is bound by memory, and loses where many of those are spare.
+bool gains_from_boxes(const WindowGeometry& g) {
+  const double used = static_cast<double>(g.groups) / static_cast<double>(round_up(g.groups, 64));
+  return used >= (g.width.taps == 3 ? 0.875 : 0.5);
+}
+
+class BoxedDepthwise final : public Kernel {
+ public:
+  static bool supports(const Problem& problem) {
+    const WindowGeometry g = describe_convolution(problem).geometry;
+    return TiledDepthwise<DepthwiseTile::Large>::supports(problem) &&
+           device_of(problem).hardware().has_warpgroups && !has_empty_input(problem) && g.width.stride == 1 &&
+           g.groups * sizeof(Half) % kVectorBytes == 0;
+  }
+
+  explicit BoxedDepthwise(const Problem& problem)
+      : convolution_(describe_convolution(problem)),
+        plan_(problem),
+        box_(depthwise_box(convolution_.geometry)),
+        recommended_(tile_by_rule(problem) == DepthwiseTile::Large &&
+                     gains_from_boxes(convolution_.geometry)) {}
+
+  bool recommended() const override { return recommended_; }
+
+  void run(const Call& call) override {
+    const WindowGeometry& g = convolution_.geometry;
+    const CUtensorMap x = map_boxes(call.inputs[0], {g.batch, g.height.in, g.width.in}, g.groups,
+                                    {box_.samples, box_.in_rows, box_.in_columns});
+    const CUtensorMap y = map_boxes(call.outputs[0], {g.batch, g.height.out, g.width.out}, g.groups,
+                                    {box_.samples, DepthwiseBox::kRows, box_.columns});
+    cuda::run(queue_of(call),
+              DepthwiseBoxes{x, y, g, convolution_.flipped, plan_.whole(call), call.inputs[1]});
+  }
+
+ private:
+  Convolution convolution_;
+  EpiloguePlan plan_;
+  DepthwiseBox box_;
+  bool recommended_;
+};
+
 KernelPtr depthwise(const Problem& problem) {
   const Convolution c = describe_convolution(problem);
   if (!is_depthwise(c.geometry)) return nullptr;
@@ -79,7 +122,9 @@ Algorithms depthwise_algorithms() {
   using enum DepthwiseTile;
   return concatenate({
       for_operators({"Convolution", "ConvBias"},
-                    {tiled<Small>("depthwise_small"), tiled<Medium>("depthwise_medium"),
+                    {{.name = "depthwise_boxes", .create = create_if_supported<BoxedDepthwise>},
+                     tiled<Small>("depthwise_small"),
+                     tiled<Medium>("depthwise_medium"),
                      tiled<Large>("depthwise_large")}),
       for_operators({"Convolution", "ConvBias", "ConvolutionBackwardData", "ConvolutionBackwardFilter"},
                     {{.name = "depthwise_any", .create = depthwise}}),

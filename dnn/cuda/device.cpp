@@ -81,8 +81,10 @@ std::unique_ptr<Stream> CudaDevice::make_stream() const {
 }
 
 Fusion CudaDevice::fuse(std::span<const Problem> chain) const {
-  Fusion stem = fuse_stem(chain);
-  return stem.kernel ? std::move(stem) : fuse_squeeze_excite(chain);
+  for (const auto rule : {fuse_stem, fuse_squeeze_excite, fuse_residual_norm}) {
+    if (Fusion fusion = rule(chain); fusion.kernel) return fusion;
+  }
+  return {};
 }
 
 const Algorithms& CudaDevice::algorithms() const {

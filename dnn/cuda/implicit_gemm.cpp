@@ -106,6 +106,8 @@ GemmTiling tiling_by_rule(const Lowered& p, const EpiloguePlan& plan, const Hard
                                          : GemmTiling{64, 32, splits};
   }
   if (columns <= 32) return {waves < 2 ? 64 : 128, 32};
+  // Taller tiles spare a deep product a second wave.
+  if (waves == 1 && p.steps() >= 8 && p.tiles(128, 64) <= hardware.multiprocessors) return {128, 64};
   if (waves < 2 || plan.has_z()) return {64, 64};
   if (waves >= 16 && p.steps() >= 8 && columns >= 1024) return {128, 128};
   const bool fills_wide = round_up(columns, 128) == round_up(columns, 64);
@@ -118,8 +120,8 @@ bool leaves_to_libraries(const Lowered& p, const EpiloguePlan& plan, const Hardw
   const bool is_linear = kind == schema::ActivationKind::Identity;
   if (p.repack || p.given.out_channels < 256 || (!is_linear && kind != schema::ActivationKind::Relu))
     return false;
-  if (is_linear && p.is_pointwise() && p.steps() >= 12 && p.tiles(64, 32) >= hardware.multiprocessors / 2)
-    return true;
+  const int64_t steps_per_multiprocessor = p.steps() * p.tiles(64, 32) / hardware.multiprocessors;
+  if (is_linear && p.is_pointwise() && p.steps() >= 12 && steps_per_multiprocessor >= 16) return true;
   return p.steps() >= (plan.has_z() ? 8 : 4) && p.tiles(128, 128) >= hardware.multiprocessors / 2;
 }
 

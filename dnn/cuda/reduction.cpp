@@ -13,18 +13,11 @@ namespace {
 using schema::PoolingMode;
 using schema::ReduceMode;
 
-// Few results of many elements each would leave most of the chip idle, so they are reduced in parts.
-int64_t parts_for(const ReduceGeometry& g, const Hardware& hardware) {
-  constexpr int64_t kShortestToSplit = 2048, kShortestPart = 256, kResultsPerMultiprocessor = 256;
-  if (g.reduced.count() < kShortestToSplit) return 1;
-  const int64_t to_fill_chip = kResultsPerMultiprocessor * hardware.multiprocessors / g.kept.count();
-  return std::clamp<int64_t>(std::min(to_fill_chip, g.reduced.count() / kShortestPart), 1, 1024);
-}
-
 template <bool kInParts>
 KernelPtr reduce_axes(const Problem& problem, ReduceMode mode, const Axes& axes) {
   const ReduceGeometry g = reduce_geometry(problem.inputs[0].shape, axes);
-  const int64_t parts = kInParts ? parts_for(g, device_of(problem).hardware()) : 1;
+  const int64_t parts =
+      kInParts ? parts_for(g.kept.count(), g.reduced.count(), device_of(problem).hardware()) : 1;
   if (kInParts && parts == 1) return nullptr;
   return make_kernel(
       [=, dtype = problem.inputs[0].dtype](const Call& call) {
@@ -79,6 +72,21 @@ KernelPtr pooling(const Problem& problem) {
   });
 }
 
+KernelPtr pooling_gradient(const Problem& problem) {
+  const auto& param = problem.param.as<schema::PoolingParam>();
+  const TensorDesc& x = problem.inputs[0];
+  const TensorDesc& y = problem.inputs[1];
+  const WindowGeometry g = window_geometry(Window(param), param.format, x.shape, y.shape, param.window);
+  const bool is_maximum = param.mode == PoolingMode::Max;
+  if (!is_float(x.dtype) || (is_maximum && g.taps() > PoolingBackward::kMaxTaps)) return nullptr;
+  return make_kernel(
+      [g, dtype = x.dtype, mode = param.mode](const Call& call) {
+        run(queue_of(call),
+            PoolingBackward{dtype, mode, g, call.inputs[0], call.inputs[2], call.outputs[0], call.workspace});
+      },
+      is_maximum ? y.count() : 0);
+}
+
 }  // namespace
 
 Algorithms reduction_algorithms() {
@@ -87,7 +95,8 @@ Algorithms reduction_algorithms() {
           {"AdaptivePooling", "lines_in_parts", global_pooling<true>},
           {"AdaptivePooling", "lines", global_pooling<false>},
           {"AdaptivePooling", "windows", pooling<schema::AdaptivePoolingParam>},
-          {"Pooling", "windows", pooling<schema::PoolingParam>}};
+          {"Pooling", "windows", pooling<schema::PoolingParam>},
+          {"PoolingBackward", "windows", pooling_gradient}};
 }
 
 }  // namespace graven::dnn::cuda

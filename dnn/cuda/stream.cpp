@@ -1,5 +1,7 @@
 #include "dnn/cuda/stream.h"
 
+#include <set>
+
 #include "dnn/portable/host.h"
 
 namespace graven::dnn::cuda {
@@ -100,9 +102,14 @@ RecordingPtr CudaStream::record(FunctionRef<void()> enqueue, RecordingPtr outdat
   std::exception_ptr failure;
   try {
     enqueue();
+    Nodes ends = frontier();
+    for (const Nodes& piece : piece_ends_) ends.insert(ends.end(), piece.begin(), piece.end());
+    set_frontier(std::move(ends));  // A capture must end with its branches joined.
   } catch (...) {
     failure = std::current_exception();
   }
+  piece_ends_.clear();
+  cudnn_piece_.reset();
   queue_.stream = outer;
   cudaGraph_t captured = nullptr;
   const cudaError_t status = cudaStreamEndCapture(own_.get(), &captured);
@@ -114,6 +121,34 @@ RecordingPtr CudaStream::record(FunctionRef<void()> enqueue, RecordingPtr outdat
   check(status, "ending a capture");
   if (outdated && static_cast<GraphRecording&>(*outdated).update(graph)) return outdated;
   return std::make_unique<GraphRecording>(graph, queue_);
+}
+
+CudaStream::Nodes CudaStream::frontier() const {
+  cudaStreamCaptureStatus status{};
+  const cudaGraphNode_t* nodes = nullptr;
+  const cudaGraphEdgeData* edges = nullptr;
+  size_t count = 0;
+  check(cudaStreamGetCaptureInfo(own_.get(), &status, nullptr, nullptr, &nodes, &edges, &count),
+        "inspecting a capture");
+  return {nodes, nodes + count};
+}
+
+void CudaStream::set_frontier(Nodes nodes) {
+  std::set<cudaGraphNode_t> seen;
+  std::erase_if(nodes, [&](cudaGraphNode_t node) { return !seen.insert(node).second; });
+  check(cudaStreamUpdateCaptureDependencies(own_.get(), nodes.data(), nullptr, nodes.size(),
+                                            cudaStreamSetCaptureDependencies),
+        "ordering a capture");
+}
+
+void CudaStream::record_piece(std::span<const size_t> after, FunctionRef<void()> enqueue) {
+  Nodes awaited;
+  for (size_t piece : after)
+    awaited.insert(awaited.end(), piece_ends_[piece].begin(), piece_ends_[piece].end());
+  set_frontier(std::move(awaited));
+  piece_ends_.emplace_back();
+  enqueue();
+  piece_ends_.back() = frontier();
 }
 
 void CudaStream::borrow(void* native) {
@@ -129,6 +164,14 @@ void CudaStream::hand_over() {
 cudnnHandle_t CudaStream::cudnn() {
   if (!cudnn_) cudnn_ = make_cudnn_handle();
   check(cudnnSetStream(cudnn_.get(), queue_.stream), "selecting a stream");
+  // One handle must not serve two branches at once.
+  if (!piece_ends_.empty()) {
+    if (const std::optional<size_t> earlier = std::exchange(cudnn_piece_, piece_ends_.size() - 1)) {
+      Nodes awaited = frontier();
+      awaited.insert(awaited.end(), piece_ends_[*earlier].begin(), piece_ends_[*earlier].end());
+      set_frontier(std::move(awaited));
+    }
+  }
   return cudnn_.get();
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "dnn/cuda/cudnn.h"
 #include "dnn/cuda/status.h"
 #include "dnn/device.h"
@@ -15,6 +17,7 @@ class CudaStream final : public Stream {
   double time(FunctionRef<void()> enqueue) override;
   void enter(FunctionRef<void()> work) override;
   RecordingPtr record(FunctionRef<void()> enqueue, RecordingPtr outdated) override;
+  void record_piece(std::span<const size_t> after, FunctionRef<void()> enqueue) override;
   void borrow(void* native) override;
   void hand_over() override;
 
@@ -26,6 +29,11 @@ class CudaStream final : public Stream {
 
  private:
   using Event = std::unique_ptr<CUevent_st, Destroy<cudaEventDestroy>>;
+  using Nodes = std::vector<cudaGraphNode_t>;
+
+  // What the next node of a capture waits for.
+  Nodes frontier() const;
+  void set_frontier(Nodes nodes);
 
   int ordinal_;
   Queue queue_;
@@ -33,6 +41,9 @@ class CudaStream final : public Stream {
   std::unique_ptr<IndexFault, Destroy<cudaFreeHost>> fault_;
   Event start_, stop_;
   CudnnHandle cudnn_;
+  // Of the capture under way: the last nodes of each piece, and the latest piece that has used cuDNN.
+  std::vector<Nodes> piece_ends_;
+  std::optional<size_t> cudnn_piece_;
 };
 
 inline CudaStream& stream_of(Stream& stream) {

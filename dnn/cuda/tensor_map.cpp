@@ -19,6 +19,11 @@ Function* driver_function(const char* name) {
   return reinterpret_cast<Function*>(function);
 }
 
+auto* tiled_encoder() {
+  static auto* const function = driver_function<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
+  return function;
+}
+
 template <class Encode, class... Args>
 CUtensorMap encode(Encode function, cuuint32_t rank, const void* x, Args... args) {
   CUtensorMap map{};
@@ -43,10 +48,18 @@ int64_t last_corner(const WindowAxis& axis) {
 }  // namespace
 
 CUtensorMap map_rows(const void* x, int64_t cells, int64_t channels, int rows) {
-  static auto* const function = driver_function<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
-  return encode(function, 2, x, list<cuuint64_t>(channels, cells).data(),
+  return encode(tiled_encoder(), 2, x, list<cuuint64_t>(channels, cells).data(),
                 list<cuuint64_t>(channels * kElementBytes).data(),
                 list<cuuint32_t>(kGemmDepthStep, rows).data(), list<cuuint32_t>(1, 1).data());
+}
+
+CUtensorMap map_boxes(const void* x, const ImageExtents& image, int64_t channels, const ImageExtents& box) {
+  const auto [batch, height, width] = image;
+  const int64_t cell_bytes = channels * kElementBytes;
+  return encode(tiled_encoder(), 4, x, list<cuuint64_t>(channels, width, height, batch).data(),
+                list<cuuint64_t>(cell_bytes, width * cell_bytes, height * width * cell_bytes).data(),
+                list<cuuint32_t>(kGemmDepthStep, box[2], box[1], box[0]).data(),
+                list<cuuint32_t>(1, 1, 1, 1).data());
 }
 
 bool can_map_windows(const WindowGeometry& g) {

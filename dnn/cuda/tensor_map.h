@@ -2,14 +2,20 @@
 
 #include <cuda.h>
 
+#include <array>
+
 #include "dnn/math/window.h"
 
-// How the copy engine finds a tile of a float16 NHWC image: `rows` cells of 64 channels, with zeros beyond
+// How the copy engine finds a tile of a float16 NHWC image: cells of 64 channels, with zeros beyond
 // the image.
 namespace graven::dnn::cuda {
 
 // The cells in order.
 CUtensorMap map_rows(const void* x, int64_t cells, int64_t channels, int rows);
+
+// A box of so many samples, rows and columns; `image` and `box` list them in that order.
+using ImageExtents = std::array<int64_t, 3>;
+CUtensorMap map_boxes(const void* x, const ImageExtents& image, int64_t channels, const ImageExtents& box);
 
 // One tap of successive windows. The cells of a row of x are `cell_stride` elements apart, and so may
 // overlap.

@@ -114,6 +114,28 @@ TEST_CASE("uneven padding is right in every direction on the GPU", "[cuda]") {
   }
 }
 
+TEST_CASE("Winograd and unfolded convolution match the reference in every direction", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  const Case squares[] = {
+      {{1, 3, 3, 1}, {2, 3, 3, 1}, {}},
+      {{2, 7, 9, 21}, {35, 3, 3, 21}, {.pads_begin = {1, 1}, .pads_end = {1, 1}}},
+      {{1, 13, 6, 16}, {8, 3, 3, 16}, {.pads_begin = {0, 4}, .pads_end = {3, 0}}},
+      {{2, 6, 5, 8}, {8, 3, 3, 8}, {.mode = schema::ConvolutionMode::Convolution}},
+      {{3, 53, 59, 4}, {4, 3, 3, 4}, {}},
+  };
+  for (const Case& c : squares)
+    CHECK(check_all_directions(c, DType::Float32, Format::NHWC).contains("winograd"));
+  const Case others[] = {
+      {{2, 33, 35, 3}, {8, 7, 7, 3}, {.strides = {2, 2}, .pads_begin = {3, 3}, .pads_end = {3, 3}}},
+      {{2, 11, 14, 8}, {5, 2, 3, 8}, {.strides = {1, 3}, .dilations = {3, 2}, .pads_end = {2, 1}}},
+      {{2, 9, 8, 12}, {16, 1, 1, 12}, {.strides = {2, 2}}},
+      {{2, 19, 8}, {8, 3, 8}, {}},
+  };
+  for (const Case& c : others)
+    CHECK(check_all_directions(c, DType::Float32, Format::NHWC).contains("unfolded"));
+  CHECK(!check_all_directions({{2, 20, 16, 12}, {16, 1, 1, 12}, {}}, DType::Float32, Format::NHWC).empty());
+}
+
 TEST_CASE("depthwise kernels take any window in every direction and type", "[cuda]") {
   SKIP_WITHOUT_GPU();
   const Case cases[] = {
@@ -143,6 +165,37 @@ TEST_CASE("depthwise kernels take any window in every direction and type", "[cud
   }
 }
 
+TEST_CASE("depthwise boxes cover edges, pairs of samples and partial slabs", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  if (!has_warpgroups()) return;
+  for (int64_t taps : {3, 5}) {
+    for (const Shape& x : {Shape{3, 7, 7, 72}, Shape{1, 5, 8, 8}, Shape{2, 17, 37, 24}}) {
+      Case c{
+          x, {x[3], taps, taps, 1}, {.pads_begin = {taps / 2, 1}, .pads_end = {1, taps / 2}, .groups = x[3]}};
+      if (x[0] == 2) c.param.mode = schema::ConvolutionMode::Convolution;
+      CHECK(check_forward(c, DType::Float16, Format::NHWC, ActivationKind::Silu).contains("depthwise_boxes"));
+    }
+  }
+  // So many boxes that each block's ring goes round.
+  CHECK(check_forward({{3000, 1, 9, 8}, {8, 3, 3, 1}, {.pads_begin = {2, 2}, .groups = 8}}, DType::Float16)
+            .contains("depthwise_boxes"));
+}
+
+TEST_CASE("an infinite input of a depthwise convolution stays in its channel", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  for (int64_t taps : {3, 5}) {
+    Fixture f(DType::Float16);
+    const TensorDesc desc{f.dtype, {2, 7, 8, 16}};
+    const Var x = f.input_of(Tensor::build(desc, [&](void* data) {
+      for (int64_t i = 0; i < desc.count(); ++i)
+        store_element(data, f.dtype, i, i % 499 == 300 ? INFINITY : std::sin(static_cast<double>(i)));
+    }));
+    const opr::ConvBias::Param param{.groups = 16, .format = Format::NHWC};
+    CHECK(check_on_gpu(f, opr::convolution(x, f.weight({16, taps, taps, 1}), param))
+              .contains("depthwise_small"));
+  }
+}
+
 TEST_CASE("the implicit GEMM matches the reference with every tile", "[cuda]") {
   SKIP_WITHOUT_GPU();
   if (!has_warpgroups()) return;
@@ -154,14 +207,19 @@ TEST_CASE("the implicit GEMM matches the reference with every tile", "[cuda]") {
       {{1, 9, 12, 4}, {8, 2, 4, 4}, {.strides = {1, 4}}},
       {{1, 6, 7, 3}, {8, 3, 3, 3}, {.pads_begin = {4, 0}, .pads_end = {0, 4}}},
       {{1, 11, 9, 16}, {24, 3, 2, 16}, {.dilations = {2, 3}, .pads_begin = {2, 0}}},
-      {{3, 300, 240, 8}, {8, 1, 1, 8}, {}},
-      {{1, 300, 240, 8}, {8, 1, 2, 8}, {}},
       {{2, 32, 16, 3}, {8, 16, 16, 3}, {.strides = {16, 16}}},
       {{2, 33, 8}, {8, 5, 8}, {.strides = {2}, .pads_begin = {2}}},
   };
   for (const Case& c : cases) CHECK(check_forward(c, DType::Float16).contains("gemm_128x128"));
   const Case deep{{1, 9, 9, 136}, {40, 3, 3, 136}, {.pads_begin = {1, 1}, .pads_end = {1, 1}}};
   CHECK(check_forward(deep, DType::Float16).contains("gemm_64x64_split"));
+}
+
+TEST_CASE("a block of the implicit GEMM goes on to further tiles", "[cuda][large]") {
+  SKIP_WITHOUT_GPU();
+  if (!has_warpgroups()) return;
+  const Case cases[] = {{{3, 300, 240, 8}, {8, 1, 1, 8}, {}}, {{1, 300, 240, 8}, {8, 1, 2, 8}, {}}};
+  for (const Case& c : cases) CHECK(check_forward(c, DType::Float16).contains("gemm_128x128"));
 }
 
 TEST_CASE("every activation fuses on the GPU", "[cuda]") {
@@ -224,6 +282,46 @@ TEST_CASE("attention on the GPU spans several tiles", "[cuda]") {
                        {.layout = schema::AttentionLayout::HeadsFirst, .scale = 0.25, .causal = true})};
     for (Var output : outputs)
       CHECK(check_on_gpu(f, output).contains(dtype == DType::Float16 ? "attention_tiles" : "attention_rows"));
+  }
+}
+
+TEST_CASE("BatchNorm and its gradient on the GPU sum in parts, about a large mean", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  const opr::BatchNorm::Param param{.mode = schema::BatchNormMode::Training};
+  for (DType dtype : kFloats) {
+    for (Format format : {Format::NHWC, Format::NCHW}) {
+      Fixture f(dtype);
+      const Shape image = in_format({3, 31, 29, 24}, format);
+      const Shape channels = in_format({1, 1, 1, 24}, format);
+      const Var x = f.input(image, 30, 32);
+      const Var gamma = f.input(channels);
+      const Var positive = f.input(channels, 0.5, 1);
+      const Var outputs[] = {
+          opr::batch_norm({x, gamma, f.input(channels), f.input(channels), positive}, param)[0],
+          apply<opr::BatchNormBackward>(param, {x, f.input(image), f.input(channels, 30, 32), positive, gamma,
+                                                f.constant(f.random({DType::UInt8, {0}}))})};
+      for (Var output : outputs) CHECK(check_on_gpu(f, output).contains("lines"));
+    }
+  }
+}
+
+TEST_CASE("the gradient of pooling on the GPU takes vectors and ties", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  for (DType dtype : kFloats) {
+    for (schema::PoolingMode mode : schema::EnumValuesPoolingMode()) {
+      Fixture f(dtype);
+      const Tensor tied = f.random({DType::Int64, {2, 9, 8, 16}}, -2, 2);
+      const Var x = f.input_of(Tensor::build({dtype, tied.shape()}, [&](void* data) {
+        for (int64_t i = 0; i < tied.desc().count(); ++i)
+          store_element(data, dtype, i, load_element<double>(tied.data(), tied.dtype(), i));
+      }));
+      opr::Pooling::Param param{
+          .window = {3, 2}, .strides = {2, 1}, .pads_begin = {1, 1}, .format = Format::NHWC};
+      param.mode = mode;
+      const Tensor y = f.run(f.finish({opr::pooling(x, param)}))[0];
+      CHECK(check_on_gpu(f, apply<opr::PoolingBackward>(param, {x, f.input_of(y), f.input(y.shape())}))
+                .contains("windows"));
+    }
   }
 }
 

@@ -10,6 +10,7 @@
 #include "opr/indexing.h"
 #include "opr/layout.h"
 #include "opr/matmul.h"
+#include "opr/normalization.h"
 #include "opr/reduce.h"
 #include "runtime/context.h"
 #include "test/support/allocations.h"
@@ -84,6 +85,46 @@ TEST_CASE("a stem and a squeeze-and-excite gate each fuse into one step", "[cuda
   });
   if (has_warpgroups()) CHECK(join(fused) == "stem, squeeze_excite");
   CHECK(relative_error(context.share_output(0), f.run(graph)[0]) < tolerance_for(DType::Float16));
+}
+
+TEST_CASE("a residual and a LayerNorm fuse into one step", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  const DType dtype = GENERATE(DType::Float16, DType::Float32, DType::Float64);
+  const int64_t length = GENERATE(21, 9000);
+  Fixture f(dtype);
+  const Var sum = f.input({5, length}) + f.weight({5, length});
+  const GraphPtr graph = f.finish({opr::layer_norm({sum, f.weight({length}), f.weight({length})})[0]});
+  runtime::Context context(std::make_shared<runtime::Model>(graph, gpu()));
+  context.set_input(0, f.inputs[0]);
+  context.run([&](const runtime::Step& step, FunctionRef<void()> run_step) {
+    CHECK(step.algorithm->name == "residual_norm");
+    run_step();
+  });
+  check_close({context.share_output(0)}, f.run(graph));
+}
+
+TEST_CASE("branches of a recorded plan run side by side, and meet again", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  Fixture f;
+  Var x = f.input({2, 8, 9, 9});
+  const auto layer = [&](Var input) {
+    return opr::convolution(input, f.weight({8, 8, 3, 3}, -0.15, 0.15),
+                            {.pad_mode = schema::PadMode::SameUpper});
+  };
+  for (int block = 0; block < 20; ++block)
+    x = opr::sigmoid(layer(opr::relu(layer(x))) + layer(x) + opr::softmax(x));
+  const GraphPtr graph = f.finish({x});
+  runtime::Context context(std::make_shared<runtime::Model>(graph, gpu()));
+  for (int round = 0; round < 4; ++round) {
+    f.inputs[0] = f.random(f.inputs[0].desc());
+    check_close(outputs_of(context, f.inputs[0]), f.run(graph));
+  }
+  size_t meetings = 0;
+  context.run([&](const runtime::Step& step, FunctionRef<void()> run_step) {
+    meetings += step.after.size() > 1 ? 1 : 0;
+    run_step();
+  });
+  CHECK(meetings >= 20);
 }
 
 TEST_CASE("lite takes device pointers and the caller's stream", "[cuda]") {

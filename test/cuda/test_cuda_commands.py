@@ -25,14 +25,25 @@ def model(tmp_path):
     return tmp_path / "m.gvn"
 
 
+def skip_without(device, model):
+    probe = [BUILD / "bin/graven", "bench", model, "--device", device, "--seconds", "0"]
+    error = subprocess.run(probe, capture_output=True, text=True).stderr
+    if "cannot use device" in error or "plug-in" in error:
+        pytest.skip(error)
+
+
+def test_a_profile_on_the_gpu_shows_the_floors(model):
+    skip_without("cuda", model)
+    command = ["bench", model, "--device", "cuda", "--seconds", "0", "--shape", "x=9x32", "--profile"]
+    nodes = json.loads(graven(*command, "--json").stdout)["nodes"]
+    assert {node["bound"] for node in nodes} == {"memory"}
+    assert all(node["floor_ms"] > 0 for node in nodes)
+    assert "over floor" in graven(*command).stdout
+
+
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_a_float16_file_tunes_and_runs(model, tmp_path, device):
-    probe = [BUILD / "bin/graven", "bench", model, "--device", device, "--seconds", "0"]
-    if (
-        "cannot use device" in (error := subprocess.run(probe, capture_output=True, text=True).stderr)
-        or "plug-in" in error
-    ):
-        pytest.skip(error)
+    skip_without(device, model)
     result = graven("tune", model, "-o", model, "--device", device, "--shape", "x=9x32")
     assert f"records for {device}" in result.stdout
     assert "tuning [####" in result.stderr

@@ -71,6 +71,11 @@ Tensors run_kernel(dnn::Kernel& kernel, const dnn::Problem& problem, const Tenso
   return results;
 }
 
+// Some kernels of cuBLAS fault under compute-sanitizer's racecheck.
+bool skips_libraries() {
+  return std::getenv("GRAVEN_SKIP_LIBRARIES") != nullptr;
+}
+
 class Checker {
  public:
   Checker(const Fixture& fixture, const Node& node)
@@ -96,6 +101,7 @@ class Checker {
     problem_.device = &device;
     for (const dnn::Algorithm& algorithm : device.algorithms()) {
       if (algorithm.op != problem_.op || algorithm.name == "reference") continue;
+      if (skips_libraries() && algorithm.name.starts_with("cu")) continue;
       INFO(algorithm.name << " on " << device.identity() << ": " << problem_.key() << " "
                           << problem_.param.describe());
       const dnn::KernelPtr kernel = algorithm.create(problem_);

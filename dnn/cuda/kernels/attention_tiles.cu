@@ -1,41 +1,14 @@
-// A warp takes 16 queries, and a block shares tiles of 64 keys and values. In an accumulator of mma.sync, a
-// lane holds two neighbouring columns of row lane / 4, then the same of the row 8 below.
+// A warp takes 16 queries, and a block shares tiles of 64 keys and values.
 #include "dnn/cuda/kernels/attention.h"
 #include "dnn/cuda/kernels/epilogue.cuh"
 #include "dnn/cuda/kernels/shared_memory.cuh"
 #include "dnn/cuda/kernels/team.cuh"
+#include "dnn/cuda/kernels/warp_matrix.cuh"
 
 namespace graven::dnn::cuda {
 namespace {
 
 constexpr int kTileRows = 64, kThreads = 128, kChunk = kLanes<__half>;
-
-using Fragment = Vector<uint32_t, 4>;  // Four 8x8 matrices.
-
-template <bool kTransposed>
-__device__ __forceinline__ Fragment load_matrices(uint32_t address) {
-  Fragment f;
-  if constexpr (kTransposed) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(f[0]), "=r"(f[1]), "=r"(f[2]), "=r"(f[3])
-                 : "r"(address)
-                 : "memory");
-  } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(f[0]), "=r"(f[1]), "=r"(f[2]), "=r"(f[3])
-                 : "r"(address)
-                 : "memory");
-  }
-  return f;
-}
-
-__device__ __forceinline__ void multiply(float (&sums)[4], const Fragment& a, uint32_t b_low,
-                                         uint32_t b_high) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, "
-      "%1, %2, %3};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high));
-}
 
 __device__ __forceinline__ uint32_t pack(float low, float high) {
   const __half2 pair = __floats2half2_rn(low, high);

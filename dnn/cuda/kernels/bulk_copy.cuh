@@ -42,7 +42,8 @@ __device__ __forceinline__ bool is_elected() {
   return elected != 0;
 }
 
-__device__ __forceinline__ void publish_barriers() {
+// The copy engine then sees what this thread has written to shared memory.
+__device__ __forceinline__ void publish_to_copies() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
@@ -63,6 +64,27 @@ __device__ __forceinline__ void copy_rows(uint32_t to, const CUtensorMap& map, i
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], "
       "[%4];" ::"r"(to),
       "l"(&map), "r"(column), "r"(row), "r"(done.address)
+      : "memory");
+}
+
+// A box of an NHWC image, by its first element.
+__device__ __forceinline__ void copy_box(uint32_t to, const CUtensorMap& map, int channel, int left, int top,
+                                         int n, Barrier done) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, "
+      "%5}], "
+      "[%6];" ::"r"(to),
+      "l"(&map), "r"(channel), "r"(left), "r"(top), "r"(n), "r"(done.address)
+      : "memory");
+}
+
+// Leaves out what lies beyond the image, and returns once the shared memory has been read.
+__device__ __forceinline__ void store_box(uint32_t from, const CUtensorMap& map, int channel, int left,
+                                          int top, int n) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5}], [%0];"
+      "cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::"r"(from),
+      "l"(&map), "r"(channel), "r"(left), "r"(top), "r"(n)
       : "memory");
 }
 

@@ -30,7 +30,7 @@ __device__ __forceinline__ T* advanced(T* pointer, int count, int stride) {
 
 // A thread computes kRows x kColumns cells, and reads each input that they need once.
 template <class T, int kTaps, int kStride, int kRows, int kColumns>
-__global__ void __launch_bounds__(kThreads, 3)
+__global__ void __launch_bounds__(kThreads, kTaps == 3 ? 4 : 3)
     depthwise_kernel(Tiling t, Epilogue epilogue, const T* x, const float* __restrict__ w, T* y) {
   constexpr int kInRows = (kRows - 1) * kStride + kTaps, kInColumns = (kColumns - 1) * kStride + kTaps;
   constexpr int kChannels = channels_for(kTaps);
@@ -117,8 +117,8 @@ template <class T, int kTaps, int kStride>
 void choose_tile(const Queue& queue, const Convolution& c, DepthwiseTile tile) {
   if (tile == DepthwiseTile::Small) return launch_tiles<T, kTaps, kStride, 1, 1>(queue, c);
   if constexpr (std::is_same_v<T, __half>) {
-    if (tile == DepthwiseTile::Large)
-      return launch_tiles < T, kTaps, kStride, 7, kTaps == 3 ? 2 : 4 > (queue, c);
+    constexpr int kColumns = kTaps == 3 ? 2 / kStride : 4;
+    if (tile == DepthwiseTile::Large) return launch_tiles<T, kTaps, kStride, 7, kColumns>(queue, c);
   }
   launch_tiles<T, kTaps, kStride, 2, 2>(queue, c);
 }

@@ -35,6 +35,17 @@ __device__ __forceinline__ float quick_sigmoid(float x) {
   return quick_reciprocal(1 + quick_exp2(x * -kLog2E));
 }
 
+// Hopper's tanh is as good, and is half the work for the special function units.
+__device__ __forceinline__ float quick_silu(float x) {
+#if __CUDA_ARCH__ == 900
+  float tanh;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(tanh) : "f"(x / 2));
+  return fmaf(x / 2, tanh, x / 2);
+#else
+  return x * quick_sigmoid(x);
+#endif
+}
+
 // With erfc from Abramowitz and Stegun, 7.1.26.
 __device__ __forceinline__ float quick_gelu(float x) {
   const float t = quick_reciprocal(1 + 0.3275911F * 0.70710678F * fabsf(x));
@@ -67,7 +78,7 @@ __device__ __forceinline__ auto with_activation(const Activation& activation, Ac
       if (kind == HardSwish) return action([](float x) { return x * __saturatef(x * (1.F / 6) + 0.5F); });
     }
     if constexpr (std::is_same_v<T, __half>) {
-      if (kind == Silu) return action([](float x) { return x * quick_sigmoid(x); });
+      if (kind == Silu) return action([](float x) { return quick_silu(x); });
       if constexpr (!kLean) {
         if (kind == Sigmoid) return action([](float x) { return quick_sigmoid(x); });
         if (kind == Gelu) return action([](float x) { return quick_gelu(x); });

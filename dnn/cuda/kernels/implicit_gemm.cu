@@ -261,7 +261,7 @@ __global__ void __launch_bounds__(kThreads, T::kResidents)
     if (lane == 0) prefetch(g.x);
     walk.full(lane).reset(1);
     walk.empty(lane).reset(kWarps);
-    publish_barriers();
+    publish_to_copies();
   }
   __syncthreads();
   // A block's shared memory may be written by the others only once it has started.

@@ -22,21 +22,9 @@ struct LayerNorm {
   bool rms;
   const void *x, *gamma, *beta;  // The last two may be null.
   void *y, *mean, *scale;
+  const void* residual = nullptr;  // Added to x first.
 };
 
 void run(const Queue& queue, const LayerNorm& norm);
-
-// A channel's elements are x[kept(channel) + reduced(i)].
-struct BatchNorm {
-  DType dtype, statistics_dtype;
-  Indexer kept, reduced, channel_at;
-  bool training;
-  double epsilon, momentum;
-  const void *x, *gamma, *beta, *mean, *variance;  // The last two may be null in training.
-  void *y, *new_mean, *new_variance, *batch_mean, *batch_scale;
-  double* workspace;  // Three values per channel.
-};
-
-void run(const Queue& queue, const BatchNorm& norm);
 
 }  // namespace graven::dnn::cuda

@@ -101,6 +101,13 @@ void reduce(const Queue& queue, const Reduction& r, Adjacent adjacent) {
 
 }  // namespace
 
+int64_t parts_for(int64_t results, int64_t length, const Hardware& hardware) {
+  constexpr int64_t kShortestToSplit = 2048, kShortestPart = 256, kResultsPerMultiprocessor = 256;
+  if (length < kShortestToSplit) return 1;
+  const int64_t to_fill_chip = kResultsPerMultiprocessor * hardware.multiprocessors / results;
+  return std::clamp<int64_t>(std::min(to_fill_chip, length / kShortestPart), 1, 1024);
+}
+
 void run(const Queue& queue, const Reduction& r) {
   const int last = r.kept.rank - 1;
   const bool keeps_last_axis = r.kept.strides[last] == 1;

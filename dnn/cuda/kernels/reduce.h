@@ -6,6 +6,9 @@
 
 namespace graven::dnn::cuda {
 
+// Few results of many elements each would leave most of the chip idle, so they are reduced in parts.
+int64_t parts_for(int64_t results, int64_t length, const Hardware& hardware);
+
 // y[i] combines x[kept(i) + reduced(j)] over all j.
 struct Reduction {
   DType dtype;

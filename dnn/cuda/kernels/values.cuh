@@ -2,6 +2,8 @@
 
 #include <cuda_fp16.h>
 
+#include <algorithm>
+#include <bit>
 #include <type_traits>
 
 #include "dnn/cuda/kernels/queue.h"
@@ -17,7 +19,7 @@ template <class T>
 inline constexpr int kLanes = kVectorBytes / sizeof(T);
 
 template <class T, int N>
-struct alignas(sizeof(T) * N < kVectorBytes ? sizeof(T) * N : kVectorBytes) Vector {
+struct alignas(std::min<size_t>(std::bit_floor(sizeof(T) * N), kVectorBytes)) Vector {
   T lanes[N];
 
   __device__ T& operator[](int lane) { return lanes[lane]; }

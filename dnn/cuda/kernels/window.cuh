@@ -43,7 +43,7 @@ __device__ inline int64_t across_tap(const WindowAxis& axis, int64_t cell, int64
   if constexpr (kBackward) {
     const int64_t distance = cell - axis.source(0, tap);
     if (distance < 0) return -1;
-    const int64_t reader = axis.stride == 1 ? distance : distance / axis.stride;
+    const int64_t reader = axis.stride <= 2 ? distance >> (axis.stride - 1) : distance / axis.stride;
     return reader * axis.stride == distance && reader < axis.out ? reader : -1;
   } else {
     const int64_t source = axis.source(cell, tap);

@@ -1,0 +1,189 @@
+// The Toom-Cook construction: tile = A' [(G filter) * (B patch)] along each axis.
+#include "dnn/cuda/kernels/divisor.cuh"
+#include "dnn/cuda/kernels/epilogue.cuh"
+#include "dnn/cuda/kernels/launch.cuh"
+#include "dnn/cuda/kernels/winograd.h"
+
+namespace graven::dnn::cuda {
+namespace {
+
+constexpr int kTaps = kWinogradTaps, kTile = kWinogradTile, kPatch = kWinogradPatch;
+constexpr int kFinite = kPatch - 1;  // The last point is infinity.
+
+// These round less than half as much as the usual 0, 1, -1, 2, -2.
+constexpr double point(int index) {
+  constexpr double kPoints[kFinite] = {0, 0.625, -0.625, 1.5, -1.5};
+  return kPoints[index];
+}
+
+template <int kRows, int kColumns>
+struct Matrix {
+  float at[kRows][kColumns] = {};
+
+  constexpr Matrix<kColumns, kRows> transposed() const {
+    Matrix<kColumns, kRows> result;
+    for (int i = 0; i < kRows * kColumns; ++i)
+      result.at[i % kColumns][i / kColumns] = at[i / kColumns][i % kColumns];
+    return result;
+  }
+};
+
+// Evaluates a polynomial at the points. This is A, and G if it also divides as Lagrange's formula does.
+template <int kTerms>
+constexpr Matrix<kPatch, kTerms> evaluation(bool divides) {
+  Matrix<kPatch, kTerms> m;
+  for (int i = 0; i < kFinite; ++i) {
+    double value = 1;
+    for (int other = 0; divides && other < kFinite; ++other)
+      value /= other == i ? 1 : point(i) - point(other);
+    for (int j = 0; j < kTerms; ++j, value *= point(i)) m.at[i][j] = static_cast<float>(value);
+  }
+  m.at[kFinite][kTerms - 1] = 1;
+  return m;
+}
+
+// B. A row is the polynomial whose roots are the other finite points.
+constexpr Matrix<kPatch, kPatch> interpolation() {
+  Matrix<kPatch, kPatch> m;
+  for (int i = 0; i < kPatch; ++i) {
+    m.at[i][0] = 1;
+    for (int root = 0; root < kFinite; ++root) {
+      for (int j = kFinite; root != i && j >= 0; --j)
+        m.at[i][j] = static_cast<float>((j > 0 ? m.at[i][j - 1] : 0) - point(root) * m.at[i][j]);
+    }
+  }
+  return m;
+}
+
+// The matrix is a constant, so its zeros cost nothing.
+template <int kOut, int kIn, class Term>
+__device__ __forceinline__ Vector<float, kOut> times(const Matrix<kOut, kIn>& m, Term term) {
+  return generate<kOut>([&](int i) {
+    float sum = -0.F;
+    GRAVEN_UNROLL
+    for (int j = 0; j < kIn; ++j) {
+      if (m.at[i][j] != 0) sum += m.at[i][j] * term(j);
+    }
+    return sum;
+  });
+}
+
+// m X m', with X from read(row, column) and the result to write(row, column, value).
+template <int kOut, int kIn, class Read, class Write>
+__device__ __forceinline__ void transform(const Matrix<kOut, kIn>& m, Read read, Write write) {
+  const auto cells = generate<kIn * kIn>([&](int i) { return read(i / kIn, i % kIn); });
+  const auto rows =
+      generate<kIn>([&](int row) { return times(m, [&](int column) { return cells[row * kIn + column]; }); });
+  GRAVEN_UNROLL
+  for (int column = 0; column < kOut; ++column) {
+    const auto results = times(m, [&](int row) { return rows[row][column]; });
+    GRAVEN_UNROLL
+    for (int row = 0; row < kOut; ++row) write(row, column, results[row]);
+  }
+}
+
+// One channel of one tile or patch.
+struct Square {
+  const TiledImage& image;
+  int index, sample, top, left, channel;
+
+  __device__ bool has(int row, int column) const {
+    return sample < image.batch && static_cast<unsigned>(top + row) < image.height &&
+           static_cast<unsigned>(left + column) < image.width;
+  }
+  __device__ int cell(int row, int column) const {
+    return ((sample * image.height + top + row) * image.width + left + column) * image.channels + channel;
+  }
+  __device__ int point(int row, int column) const {
+    return (row * kPatch + column) * image.tiles * image.channels + index;
+  }
+};
+
+template <class Body>
+void for_each_square(const Queue& queue, const TiledImage& image, const Body& body) {
+  const Divisor channels(image.channels), across(image.across), down(image.down);
+  for_each(queue, int64_t{image.tiles} * image.channels, [=] __device__(int64_t index) {
+    int n = static_cast<int>(index);
+    const int channel = channels.take(n);
+    const int left = across.take(n) * kTile - image.pad_left, top = down.take(n) * kTile - image.pad_top;
+    body(Square{image, static_cast<int>(index), n, top, left, channel});
+  });
+}
+
+template <int kSide>
+__device__ __forceinline__ void to_points(const Matrix<kPatch, kSide>& m, const Square& square,
+                                          const float* cells, float* points) {
+  transform(
+      m, [&](int i, int j) { return square.has(i, j) ? cells[square.cell(i, j)] : 0.F; },
+      [&](int i, int j, float value) { points[square.point(i, j)] = value; });
+}
+
+// `pair` counts the inputs of one output after the other.
+__device__ __forceinline__ int tap_position(const WinogradFilter& filter, int pair, int row, int column) {
+  const int tap = filter.flipped ? kTaps * kTaps - 1 - row * kTaps - column : row * kTaps + column;
+  return (pair / filter.inputs * kTaps * kTaps + tap) * filter.inputs + pair % filter.inputs;
+}
+
+}  // namespace
+
+void patches_to_points(const Queue& queue, const TiledImage& image, const float* x, float* points) {
+  for_each_square(queue, image, [=] __device__(const Square& patch) {
+    constexpr auto kB = interpolation();
+    to_points(kB, patch, x, points);
+  });
+}
+
+void tiles_to_points(const Queue& queue, const TiledImage& image, const float* dy, float* points) {
+  for_each_square(queue, image, [=] __device__(const Square& tile) {
+    constexpr auto kA = evaluation<kTile>(false);
+    to_points(kA, tile, dy, points);
+  });
+}
+
+void points_to_tiles(const Queue& queue, const TiledImage& image, const float* points,
+                     const Epilogue& epilogue, float* y) {
+  for_each_square(queue, image, [=] __device__(const Square& tile) {
+    constexpr auto kTransposedA = evaluation<kTile>(false).transposed();
+    const float bias = epilogue.bias != nullptr ? load<float>(epilogue.bias, tile.channel) : 0;
+    Vector<float, kTile * kTile> sums;
+    transform(
+        kTransposedA, [&](int i, int j) { return points[tile.point(i, j)]; },
+        [&](int i, int j, float sum) {
+          const bool has_z = epilogue.z != nullptr && tile.has(i, j);
+          sums[i * kTile + j] = sum + bias + (has_z ? load<float>(epilogue.z, tile.cell(i, j)) : 0);
+        });
+    sums = activate<float>(epilogue.activation, sums);
+    GRAVEN_UNROLL
+    for (int i = 0; i < kTile * kTile; ++i) {
+      if (tile.has(i / kTile, i % kTile)) y[tile.cell(i / kTile, i % kTile)] = sums[i];
+    }
+  });
+}
+
+void filter_to_points(const Queue& queue, const WinogradFilter& filter, const float* w, float* points) {
+  const int pairs = filter.outputs * filter.inputs;
+  for_each(queue, pairs, [=] __device__(int64_t pair) {
+    constexpr auto kG = evaluation<kTaps>(true);
+    transform(
+        kG, [&](int i, int j) { return w[tap_position(filter, pair, i, j)]; },
+        [&](int i, int j, float value) { points[(i * kPatch + j) * pairs + pair] = value; });
+  });
+}
+
+void points_to_filter(const Queue& queue, const WinogradFilter& filter, float* points, int parts, float* dw) {
+  const int pairs = filter.outputs * filter.inputs;
+  for_each(queue, parts > 1 ? kWinogradPoints * pairs : 0, [=] __device__(int64_t index) {
+    float* first = points + index / pairs * parts * pairs + index % pairs;
+    float sum = 0;
+    for (int part = 0; part < parts; ++part) sum += first[part * pairs];
+    *first = sum;
+  });
+  for_each(queue, pairs, [=] __device__(int64_t pair) {
+    constexpr auto kTransposedG = evaluation<kTaps>(true).transposed();
+    transform(
+        kTransposedG, [&](int i, int j) { return points[(i * kPatch + j) * parts * pairs + pair]; },
+        [&](int i, int j, float value) { dw[tap_position(filter, pair, i, j)] = value; });
+  });
+}
+
+}  // namespace graven::dnn::cuda
