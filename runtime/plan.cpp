@@ -18,7 +18,7 @@ constexpr int64_t kHeavyElements = 1 << 16;
 constexpr size_t kLongestChain = 3;
 
 // A step with a result of more bytes fills a GPU, and would only hinder another like it.
-constexpr int64_t kLargestSharing = 2 << 20;
+constexpr int64_t kLargestSharing = 16 << 20;
 constexpr StepOrder::Access kWholeDevice{INT64_MIN, 1, true};
 
 using Nodes = std::span<const Node* const>;

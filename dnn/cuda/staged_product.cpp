@@ -52,8 +52,10 @@ bool StagedProduct::is_affordable() const {
 }
 
 StagedProduct::Operands StagedProduct::in_workspace(const Call& call) const {
-  auto* start = static_cast<float*>(call.workspace);
-  return {start, start + b_ / sizeof(float), start + y_ / sizeof(float)};
+  const auto at = [&](int64_t offset) {
+    return reinterpret_cast<float*>(static_cast<std::byte*>(call.workspace) + offset);
+  };
+  return {at(0), at(b_), at(y_)};
 }
 
 void StagedProduct::run(const Call& call, const Operands& operands) const {
