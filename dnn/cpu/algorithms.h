@@ -43,4 +43,10 @@ KernelPtr create_on_floats(const Problem& problem) {
                                                     : create_if_supported<K<float>>(problem);
 }
 
+// Algorithm::create for the variant of a kernel whose matrix products are paired.
+template <class K>
+KernelPtr create_paired(const Problem& problem) {
+  return K::supports(problem, true) ? std::make_unique<K>(problem, true) : nullptr;
+}
+
 }  // namespace graven::dnn::cpu

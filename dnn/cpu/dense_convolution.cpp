@@ -13,6 +13,10 @@ int64_t count_bands(const WindowGeometry& g) {
 
 }  // namespace
 
+bool DenseConvolution::can_pair(const Problem& problem) {
+  return problem.is_constant(1) && Pairing::supports(problem.inputs[1].shape.back());
+}
+
 DenseConvolution::DenseConvolution(const Problem& problem)
     : ConvolutionKernel(problem), bands(count_bands(g)) {}
 

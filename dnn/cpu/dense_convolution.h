@@ -9,6 +9,7 @@ namespace graven::dnn::cpu {
 // groups are too narrow to fill a vector, several with zeros between their weights.
 class DenseConvolution : public ConvolutionKernel {
  protected:
+  static bool can_pair(const Problem& problem);
   explicit DenseConvolution(const Problem& problem);
 
   // Packs what one tap multiplies some input channels of a band by, as rows of one of the band's panels.

@@ -1,5 +1,7 @@
 #include "dnn/cpu/depthwise.h"
 
+#include <bit>
+
 #include "dnn/cpu/processor.h"
 #include "dnn/cpu/simd/gemm.h"
 
@@ -10,7 +12,8 @@ using simd::kDepthwiseCells;
 bool DepthwiseConvolution::supports(const Problem& problem) {
   if (!ConvolutionKernel::supports(problem)) return false;
   const WindowGeometry g = convolution_geometry(problem);
-  return g.groups > 1 && g.group_inputs() == 1 && g.group_outputs() == 1 && problem.inputs[0].rank() <= 4;
+  return g.groups > 1 && g.group_inputs() == g.group_outputs() &&
+         std::has_single_bit(static_cast<uint64_t>(g.group_inputs())) && problem.inputs[0].rank() <= 4;
 }
 
 DepthwiseConvolution::DepthwiseConvolution(const Problem& problem)
@@ -18,40 +21,55 @@ DepthwiseConvolution::DepthwiseConvolution(const Problem& problem)
       exceeds_cache_(problem.inputs[0].bytes() > 2 * cache_sizes().level2),
       lanes_(simd::gemm_kernels().lanes),
       zeros_(g.in_channels) {
-  if (g.width.dilation == 1) function_ = simd::depthwise_function(g.width.taps, g.width.stride);
+  if (g.width.dilation == 1)
+    function_ = simd::depthwise_function(g.width.taps, g.width.stride, g.group_inputs());
   if (function_ != nullptr) {
     columns_ = all_axes((kDepthwiseCells - 1) * g.width.stride + g.width.taps);
   } else {
-    function_ = simd::depthwise_function(1, 1);
+    function_ = simd::depthwise_function(1, 1, g.group_inputs());
     rows_per_filter_row_ = g.width.taps;
     for (int64_t tap = 0; tap < g.width.taps; ++tap) {
       for (int64_t i = 0; i < kDepthwiseCells; ++i)
         columns_.push_back(i * g.width.stride + tap * g.width.dilation);
     }
   }
-  const auto pack = [this](const float* w, int64_t vector, float* packed) {
-    for (int64_t tap = 0; tap < g.taps(); ++tap) {
-      for (int64_t lane = 0, c = vector * lanes_; lane < lanes_; ++lane, ++c) {
-        packed[(vector * g.taps() + tap) * lanes_ + lane] = c < g.in_channels ? w[c * g.taps() + tap] : 0;
+  const int64_t members = g.group_inputs();
+  const int64_t row_taps = g.width.taps / rows_per_filter_row_;
+  const auto pack = [=, this](const float* w, int64_t vector, float* packed) {
+    packed += vector * g.taps() * members * lanes_;
+    for (int64_t row = 0; row < g.taps(); row += row_taps) {
+      for (int64_t member = 0; member < members; ++member) {
+        for (int64_t tap = row; tap < row + row_taps; ++tap) {
+          for (int64_t c = vector * lanes_; c < (vector + 1) * lanes_; ++c)
+            *packed++ = c < g.in_channels ? w[(c * g.taps() + tap) * members + member] : 0;
+        }
       }
     }
   };
   const int64_t vectors = ceil_div(g.in_channels, lanes_);
-  const std::string layout = fmt::format("depthwise {}", lanes_);
-  filter = {problem, 1, layout, vectors * lanes_ * g.taps(), vectors, pack, workspace};
+  const std::string layout = fmt::format("depthwise {} {}", lanes_, members > 1 ? row_taps : 1);
+  filter = {problem, 1, layout, vectors * lanes_ * g.taps() * members, vectors, pack, workspace};
   table_ = workspace.add<const float*>(g.height.taps * std::ssize(columns_), threads);
+}
+
+// Wider groups fill the GEMM's tiles, and gain from Winograd.
+bool DepthwiseConvolution::recommended() const {
+  return g.group_inputs() == 1 ||
+         (g.group_inputs() <= lanes_ && g.taps() > 1 && 2 * g.width.out > kDepthwiseCells);
 }
 
 void DepthwiseConvolution::run(const Call& call) {
   const float* w = filter.get(call);
   const int64_t line_floats = g.width.out * g.out_channels;
   pool_of(call.stream)
-      .for_ranges(g.batch * g.height.out, line_floats * g.taps() / lanes_, [&](Range lines, int thread) {
-        const FlushDenormals flush;
-        for (int64_t line = lines.begin; line < lines.end; ++line) {
-          compute_line(call, thread, w, line, image_of(call, line), call.out<float>() + line * line_floats);
-        }
-      });
+      .for_ranges(g.batch * g.height.out, line_floats * g.taps() * g.group_inputs() / lanes_,
+                  [&](Range lines, int thread) {
+                    const FlushDenormals flush;
+                    for (int64_t line = lines.begin; line < lines.end; ++line) {
+                      compute_line(call, thread, w, line, image_of(call, line),
+                                   call.out<float>() + line * line_floats);
+                    }
+                  });
 }
 
 DepthwiseConvolution::Lines DepthwiseConvolution::image_of(const Call& call, int64_t line) const {
@@ -70,9 +88,10 @@ void DepthwiseConvolution::compute_line(const Call& call, int thread, const floa
   const float* addend = epilogue.addend(call);
   simd::DepthwiseGroup group{.inputs = table,
                              .filter_rows = taps.size() * rows_per_filter_row_,
-                             .weights = w + taps.begin * g.width.taps * lanes_,
-                             .weight_stride = g.taps(),
+                             .weights = w + taps.begin * g.width.taps * g.group_inputs() * lanes_,
+                             .weight_stride = g.taps() * g.group_inputs(),
                              .channels = channels,
+                             .group_channels = g.group_inputs(),
                              .bias = epilogue.bias(call),
                              .low = epilogue.activation().low,
                              .high = epilogue.activation().high};

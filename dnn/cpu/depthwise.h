@@ -5,6 +5,7 @@
 
 namespace graven::dnn::cpu {
 
+// Also takes narrow groups, with as many outputs as inputs.
 class DepthwiseConvolution final : public ConvolutionKernel {
  public:
   // The input lines of one image. Line y is at position y % count, so a few recent lines can stand in for
@@ -17,6 +18,7 @@ class DepthwiseConvolution final : public ConvolutionKernel {
   static bool supports(const Problem& problem);
   explicit DepthwiseConvolution(const Problem& problem);
 
+  bool recommended() const override;
   void run(const Call& call) override;
   // Computes one line of output cells, counted over the batch, on this thread.
   void compute_line(const Call& call, int thread, const float* w, int64_t line, Lines input,

@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t kLeastTaskWork = 1 << 16;
 // Of a row. Less would crowd rows whose stride is a multiple of that into a part of the cache's sets.
 constexpr int64_t kMostChunkBytes = 4096;
-constexpr int64_t kMostBlockTiles = 40;
+constexpr int64_t kMostBlockRows = 240;
 constexpr int64_t kTasksPerThread = 4;
 
 }  // namespace
@@ -20,28 +20,33 @@ constexpr int64_t kTasksPerThread = 4;
 // A task multiplies one chunk of depth at a time. The chunk of A stays in the second-level cache, with the
 // block of the result, while panels of B stream through.
 template <class T>
-BasicGemm<T>::BasicGemm(int64_t rows, int64_t columns, int64_t depth, int parallelism)
+BasicGemm<T>::BasicGemm(int64_t rows, int64_t columns, int64_t depth, int parallelism, bool paired)
     : rows_(rows), columns_(columns), depth_(depth) {
   const int64_t budget = cache_sizes().level2 / int64_t{sizeof(T)} / 2;
   chunk_depth_ = ceil_div(depth, ceil_div(depth, kMostChunkBytes / int64_t{sizeof(T)}));
-  const int64_t row_tiles = ceil_div(rows, simd::kTileRows);
+  const int64_t held_depth = paired ? std::min(depth, simd::kMostPairedDepth) : chunk_depth_;
+  tile_rows_ = paired ? simd::kPairedRows : simd::kTileRows;
+  const int64_t row_tiles = ceil_div(rows, tile_rows_);
   const int64_t block_tiles =
-      std::clamp<int64_t>(budget / chunk_depth_ / simd::kTileRows, 1, kMostBlockTiles);
+      std::clamp<int64_t>(budget / held_depth, tile_rows_, kMostBlockRows) / tile_rows_;
   row_blocks_ = ceil_div(row_tiles, block_tiles);
   const int64_t block_rows = ceil_div(rows, row_blocks_);
-  column_blocks_ = std::min(panel_count(), ceil_div(columns * block_rows, budget));
+  // Each task of a paired product copies its rows of A, so it has fewer tasks, and wider ones.
+  column_blocks_ = paired ? 1 : std::min(panel_count(), ceil_div(columns * block_rows, budget));
 
   const int64_t wanted =
-      std::min<int64_t>(parallelism == 1 ? 1 : parallelism * kTasksPerThread,
+      std::min<int64_t>(parallelism == 1 ? 1 : parallelism * (paired ? kTasksPerThread / 2 : kTasksPerThread),
                         std::max<int64_t>(rows, 16) * columns / ceil_div(kLeastTaskWork, depth));
   // Cutting the longer side repeats the fewest loads.
   while (task_count() < wanted || (wanted >= parallelism && task_count() % parallelism != 0)) {
     const bool can_cut_rows = row_blocks_ < row_tiles;
     const bool can_cut_columns = column_blocks_ < panel_count();
     if (!can_cut_rows && !can_cut_columns) break;
-    const bool cut_rows = can_cut_rows && (!can_cut_columns || rows / row_blocks_ > columns / column_blocks_);
+    const bool cut_rows = can_cut_rows && (!can_cut_columns ||
+                                           (paired ? 2 : 1) * rows / row_blocks_ > columns / column_blocks_);
     ++(cut_rows ? row_blocks_ : column_blocks_);
   }
+  if (paired) pairing_.emplace(max_task_rows(), columns, depth);
 }
 
 template <class T>
@@ -64,8 +69,18 @@ void BasicGemm<T>::pack(const T* b, MatrixStrides strides, T* packed) const {
 }
 
 template <class T>
+PackedOperand::Finish BasicGemm<T>::finish(int64_t matrices) const {
+  if (!pairing_) return {};
+  const int64_t chunks = pairing_->chunk_count();
+  return {matrices * chunks, [pairing = *pairing_, chunks](int64_t index, void* packed) {
+            pairing.balance(static_cast<float*>(packed) + index / chunks * pairing.packed_size(),
+                            index % chunks);
+          }};
+}
+
+template <class T>
 Range BasicGemm<T>::rows_of(int64_t task) const {
-  return part_of(rows_, row_blocks_, task / column_blocks_, row_blocks_ == 1 ? 1 : simd::kTileRows);
+  return part_of(rows_, row_blocks_, task / column_blocks_, row_blocks_ == 1 ? 1 : tile_rows_);
 }
 
 template <class T>
@@ -76,17 +91,22 @@ void BasicGemm<T>::run(int64_t task, Block block) const {
   block.rows = rows.size();
   block.columns = columns.size();
   block.panel_stride = panel_size();
-  if (task + 1 < task_count()) block.b_next = block.b + (columns.end < columns_ ? columns.end * depth_ : 0);
-  block.b += columns.begin * depth_;
+  const T* packed = block.b;
+  const auto panel_at = [&](int64_t column) { return packed + column / panel_width() * block.panel_stride; };
+  if (task + 1 < task_count()) block.b_next = panel_at(columns.end < columns_ ? columns.end : 0);
+  block.b = panel_at(columns.begin);
   block.out += offset;
   if (block.addend != nullptr) block.addend += offset;
   if (block.bias != nullptr) block.bias += columns.begin;
   const FlushDenormals flush;
-  multiply(block);
+  multiply(block, packed);
 }
 
 template <class T>
-void BasicGemm<T>::multiply(const Block& block) const {
+void BasicGemm<T>::multiply(const Block& block, const T* packed) const {
+  if constexpr (std::is_same_v<T, float>) {
+    if (pairing_) return pairing_->multiply(block, packed);
+  }
   if (depth_ <= chunk_depth_) return kernels_->multiply(block);
 
   // A chunk is several whole segments, or a part of one.

@@ -1,6 +1,9 @@
 #pragma once
 
-#include "dnn/cpu/simd/gemm.h"
+#include <optional>
+
+#include "dnn/cpu/packed_operand.h"
+#include "dnn/cpu/pairing.h"
 #include "dnn/cpu/thread_pool.h"
 #include "dnn/geometry.h"
 
@@ -13,18 +16,30 @@ class BasicGemm {
   using Block = simd::BasicGemmBlock<T>;
 
   // `parallelism` is the number of threads that the tasks of one such product should keep busy.
-  BasicGemm(int64_t rows, int64_t columns, int64_t depth, int parallelism);
+  // Only floats can be paired.
+  BasicGemm(int64_t rows, int64_t columns, int64_t depth, int parallelism, bool paired = false);
+
+  bool is_recommended() const { return !pairing_ || Pairing::pays(columns_, depth_); }
 
   int64_t panel_width() const { return kernels_->panel_width; }
   int64_t panel_count() const { return ceil_div(columns_, panel_width()); }
-  int64_t panel_size() const { return depth_ * panel_width(); }
-  int64_t packed_size() const { return panel_count() * panel_size(); }
+  int64_t panel_size() const { return pairing_ ? pairing_->panel_size() : depth_ * panel_width(); }
+  int64_t packed_size() const { return pairing_ ? pairing_->packed_size() : panel_count() * panel_size(); }
+  // Counts through matrices that are packed one after another.
+  int64_t panel_offset(int64_t panel) const {
+    return panel / panel_count() * packed_size() + panel % panel_count() * panel_size();
+  }
+  // The second step of packing, if there is one.
+  PackedOperand::Finish finish(int64_t matrices) const;
+  // Names the layout.
+  std::string layout() const { return fmt::format("{}panels {}", pairing_ ? "paired " : "", panel_width()); }
   // Packs one panel of a (depth, columns) matrix to `panel`.
   void pack_panel(const T* b, MatrixStrides strides, int64_t index, T* panel) const;
   void pack(const T* b, MatrixStrides strides, T* packed) const;
 
   int64_t task_count() const { return row_blocks_ * column_blocks_; }
   int64_t max_task_rows() const { return rows_of(0).size(); }
+  int64_t scratch_size() const { return pairing_ ? pairing_->scratch_size() : 0; }
   Range rows_of(int64_t task) const;
 
   // Runs one task. `block` describes A from the task's first row, and everything else from the start of the
@@ -32,12 +47,15 @@ class BasicGemm {
   void run(int64_t task, Block block) const;
 
   // Runs a complete block, of at most the depth given above. The caller flushes denormals.
-  void multiply(const Block& block) const;
+  void multiply(const Block& block) const { multiply(block, block.b); }
 
  private:
+  void multiply(const Block& block, const T* packed) const;
+
   const simd::GemmKernels<T>* kernels_ = &simd::gemm_kernels<T>();
   int64_t rows_, columns_, depth_;
-  int64_t chunk_depth_;
+  std::optional<Pairing> pairing_;
+  int64_t chunk_depth_, tile_rows_;
   int64_t row_blocks_, column_blocks_;
 };
 

@@ -13,10 +13,10 @@ bool reads_in_order(const WindowAxis& axis) {
 }  // namespace
 
 template <class T>
-IndirectConvolution<T>::IndirectConvolution(const Problem& problem, bool by_lines)
+IndirectConvolution<T>::IndirectConvolution(const Problem& problem, bool paired, bool by_lines)
     : DenseConvolution(problem),
       gemm_(by_lines ? g.width.out : g.batch * g.out_cells(), band_outputs, g.taps() * band_inputs,
-            by_lines ? 1 : static_cast<int>(ceil_div(threads, bands))),
+            by_lines ? 1 : static_cast<int>(ceil_div(threads, bands)), paired),
       is_pointwise_(reads_in_order(g.depth) && reads_in_order(g.height) && reads_in_order(g.width)),
       run_taps_(bands == 1 && g.width.dilation == 1 && g.in_channels < kFewChannels ? g.width.taps : 1),
       segments_(g.taps() / run_taps_) {
@@ -24,11 +24,12 @@ IndirectConvolution<T>::IndirectConvolution(const Problem& problem, bool by_line
   const auto pack = [this](const T* w, int64_t panel, T* packed) {
     for (int64_t tap = 0; tap < g.taps(); ++tap) {
       pack_tap(w, panel / gemm_.panel_count(), panel % gemm_.panel_count(), tap, {0, band_inputs},
-               packed + panel * gemm_.panel_size() + tap * band_inputs * gemm_.panel_width());
+               packed + gemm_.panel_offset(panel) + tap * band_inputs * gemm_.panel_width());
     }
   };
-  const std::string layout = fmt::format("filter panels {} {}", gemm_.panel_width(), g.groups);
-  filter = {problem, 1, layout, panels * gemm_.panel_size(), panels, pack, workspace};
+  const std::string layout = fmt::format("filter {} {}", gemm_.layout(), g.groups);
+  filter = {problem, 1, layout, bands * gemm_.packed_size(), panels, pack, workspace, gemm_.finish(bands)};
+  scratch_ = workspace.add<T>(gemm_.scratch_size(), threads);
   if (is_pointwise_) return;
   zeros_.resize(run_taps_ * g.in_channels);
   const int64_t runs = gemm_.max_task_rows() * segments_;
@@ -73,7 +74,8 @@ void IndirectConvolution<T>::run_task(const Call& call, int thread, int64_t inde
       .out_stride = g.out_channels,
       .bias = bias != nullptr ? bias + first_output : nullptr,
       .addend = addend != nullptr ? addend + start.cell * g.out_channels + first_output : nullptr,
-      .activation = epilogue.activation<T>()};
+      .activation = epilogue.activation<T>(),
+      .scratch = scratch_.in(call, thread)};
   if (is_pointwise_) {
     block.a = start.x + rows.begin * g.in_channels + band * band_inputs;
     block.a_stride = g.in_channels;
@@ -139,7 +141,8 @@ void IndirectConvolution<T>::fill_stretch(const T* line, int64_t left, int64_t c
 template class IndirectConvolution<float>;
 
 Algorithms convolution_algorithms() {
-  return convolution_rows("gemm", create_on_floats<IndirectConvolution>);
+  return concatenate({convolution_rows("gemm_paired", create_paired<IndirectConvolution<float>>),
+                      convolution_rows("gemm", create_on_floats<IndirectConvolution>)});
 }
 
 }  // namespace graven::dnn::cpu

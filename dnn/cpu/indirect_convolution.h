@@ -8,12 +8,15 @@ namespace graven::dnn::cpu {
 template <class T>
 class IndirectConvolution final : public DenseConvolution {
  public:
-  static bool supports(const Problem& problem) { return ConvolutionKernel::supports(problem, dtype_of<T>()); }
+  static bool supports(const Problem& problem, bool paired = false) {
+    return ConvolutionKernel::supports(problem, dtype_of<T>()) && (!paired || can_pair(problem));
+  }
   // A kernel that works by lines is used through `compute_line` instead of `run`.
-  explicit IndirectConvolution(const Problem& problem, bool by_lines = false);
+  explicit IndirectConvolution(const Problem& problem, bool paired = false, bool by_lines = false);
 
   // Whether each output cell reads just the input cell at the same place.
   bool is_pointwise() const { return is_pointwise_; }
+  bool recommended() const override { return gemm_.is_recommended(); }
   void run(const Call& call) override;
   // Computes one line of output cells, counted over the batch, on this thread. The filter must be a constant.
   // A pointwise convolution may be given its input line in place of input 0.
@@ -39,7 +42,7 @@ class IndirectConvolution final : public DenseConvolution {
   std::vector<T> zeros_;
   Shape tabled_task_ = Shape(threads);  // Per thread.
   WorkspaceLayout::Part<const T*> table_;
-  WorkspaceLayout::Part<T> patches_;
+  WorkspaceLayout::Part<T> patches_, scratch_;
 };
 
 }  // namespace graven::dnn::cpu

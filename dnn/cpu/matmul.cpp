@@ -21,30 +21,35 @@ MatMulGeometry with_batch_as_rows(MatMulGeometry g) {
 template <class T>
 class PackedMatMul final : public Kernel {
  public:
-  static bool supports(const Problem& problem) {
-    return is_plain(problem, dtype_of<T>()) && Epilogue::supports(problem);
+  static bool supports(const Problem& problem, bool paired = false) {
+    return is_plain(problem, dtype_of<T>()) && Epilogue::supports(problem) &&
+           (!paired || (problem.is_constant(1) && Pairing::supports(matmul_geometry(problem).depth)));
   }
 
-  explicit PackedMatMul(const Problem& problem)
+  explicit PackedMatMul(const Problem& problem, bool paired = false)
       : g_(with_batch_as_rows(matmul_geometry(problem))),
-        gemm_(g_.rows, g_.columns, g_.depth, static_cast<int>(ceil_div(threads_of(problem), g_.batch))),
+        gemm_(g_.rows, g_.columns, g_.depth, static_cast<int>(ceil_div(threads_of(problem), g_.batch)),
+              paired),
         epilogue_(problem, problem.param.as<schema::MatMulParam>().activation) {
     const int64_t matrix_size = g_.depth * g_.columns;
-    const int64_t panels = problem.inputs[1].count() / matrix_size * gemm_.panel_count();
+    const int64_t matrices = problem.inputs[1].count() / matrix_size;
     const auto pack = [this, matrix_size](const T* b, int64_t panel, T* packed) {
       gemm_.pack_panel(b + panel / gemm_.panel_count() * matrix_size, g_.b, panel % gemm_.panel_count(),
-                       packed + panel * gemm_.panel_size());
+                       packed + gemm_.panel_offset(panel));
     };
     b_ = {problem,
           1,
-          fmt::format("panels {} {}", gemm_.panel_width(), g_.b.column),
-          panels * gemm_.panel_size(),
-          panels,
+          fmt::format("{} {}", gemm_.layout(), g_.b.column),
+          matrices * gemm_.packed_size(),
+          matrices * gemm_.panel_count(),
           pack,
-          workspace_};
+          workspace_,
+          gemm_.finish(matrices)};
+    scratch_ = workspace_.add<T>(gemm_.scratch_size(), threads_of(problem));
     if (g_.a.column != 1) a_rows_ = workspace_.add<T>(gemm_.max_task_rows() * g_.depth, threads_of(problem));
   }
 
+  bool recommended() const override { return gemm_.is_recommended(); }
   int64_t workspace_bytes() const override { return workspace_.bytes(); }
   bool may_overwrite(size_t input) const override { return epilogue_.is_addend(input); }
   void prepare(Weights& weights, Stream& stream) override { b_.prepare(weights, stream); }
@@ -71,7 +76,8 @@ class PackedMatMul final : public Kernel {
                        .out_stride = g_.columns,
                        .bias = epilogue_.bias<T>(call),
                        .addend = addend != nullptr ? addend + out_offset : nullptr,
-                       .activation = epilogue_.activation<T>()});
+                       .activation = epilogue_.activation<T>(),
+                       .scratch = scratch_.in(call, thread)});
     });
   }
 
@@ -81,13 +87,14 @@ class PackedMatMul final : public Kernel {
   Epilogue epilogue_;
   WorkspaceLayout workspace_;
   PackedOperand b_;
-  WorkspaceLayout::Part<T> a_rows_;
+  WorkspaceLayout::Part<T> a_rows_, scratch_;
 };
 
 }  // namespace
 
 Algorithms matmul_algorithms() {
-  return {{"MatMul", "gemm", create_on_floats<PackedMatMul>}};
+  return {{"MatMul", "gemm_paired", create_paired<PackedMatMul<float>>},
+          {"MatMul", "gemm", create_on_floats<PackedMatMul>}};
 }
 
 }  // namespace graven::dnn::cpu

@@ -94,6 +94,16 @@ std::string processor_name() {
   return colon == std::string::npos ? "unnamed processor" : line.substr(colon + 2);
 }
 
+bool has_separate_adders() {
+#if defined(__x86_64__)
+  // That instruction came with Zen 3 too.
+  static const bool answer = __builtin_cpu_is("amd") && __builtin_cpu_supports("vpclmulqdq");
+  return answer;
+#else
+  return false;
+#endif
+}
+
 void relax() {
 #if defined(__x86_64__)
   _mm_pause();

@@ -16,6 +16,9 @@ const CacheSizes& cache_sizes();
 
 std::string processor_name();
 
+// Whether a core can add vectors while its multipliers are all busy, as AMD's can since Zen 3.
+bool has_separate_adders();
+
 // Tells the core that this thread is spinning.
 void relax();
 

@@ -24,6 +24,11 @@ bool can_run_by_lines(const Problem& problem) {
   return g.groups == 1 && g.width.out >= kShortestLine && (g.taps() == 1 || g.in_channels <= 4);
 }
 
+bool is_better_paired(const Problem& problem) {
+  const KernelPtr paired = create_paired<IndirectConvolution<float>>(problem);
+  return paired && paired->recommended();
+}
+
 bool is_worth_skipping(const TensorDesc& link) {
   return link.bytes() > cache_sizes().level2;
 }
@@ -66,9 +71,11 @@ class SeparableChain final : public Kernel {
         held_lines_((g_.height.taps - 1) * g_.height.dilation + 1),
         out_line_floats_(g_.width.out * (after != nullptr ? *after : middle).outputs[0].shape.back()) {
     size_t next_input = 0;
-    if (before != nullptr) before_.emplace(*before, next_input, workspace_, /*by_lines=*/true);
+    if (before != nullptr)
+      before_.emplace(*before, next_input, workspace_, is_better_paired(*before), /*by_lines=*/true);
     middle_.emplace(middle, next_input, workspace_);
-    if (after != nullptr) after_.emplace(*after, next_input, workspace_, /*by_lines=*/true);
+    if (after != nullptr)
+      after_.emplace(*after, next_input, workspace_, is_better_paired(*after), /*by_lines=*/true);
     ring_ = workspace_.add<float>(before_ ? held_lines_ * g_.width.in * g_.in_channels : 0, threads_);
     line_ = workspace_.add<float>(after_ ? g_.width.out * g_.out_channels : 0, threads_);
   }
@@ -139,7 +146,9 @@ class SeparableChain final : public Kernel {
 Fusion fuse_separable_chain(std::span<const Problem> chain) {
   const bool has_before = can_run_by_lines(chain[0]) && is_worth_skipping(chain[0].outputs[0]);
   const std::span<const Problem> rest = chain.subspan(has_before ? 1 : 0);
-  if (!is_image_convolution(rest[0]) || !DepthwiseConvolution::supports(rest[0])) return {};
+  if (!is_image_convolution(rest[0]) || !DepthwiseConvolution::supports(rest[0]) ||
+      !DepthwiseConvolution(rest[0]).recommended())
+    return {};
   const bool has_after = rest.size() > 1 && can_run_by_lines(rest[1]) &&
                          IndirectConvolution<float>(rest[1]).is_pointwise() &&
                          (has_before || is_worth_skipping(rest[0].outputs[0]));

@@ -26,24 +26,32 @@ double estimated_cost(const WindowGeometry& g, int64_t band_inputs, int64_t m) {
 template <int kM>
 class WinogradConvolution final : public DenseConvolution {
  public:
-  static bool supports(const Problem& problem) {
+  static bool supports(const Problem& problem, bool paired = false) {
     if (!ConvolutionKernel::supports(problem) || problem.inputs[0].rank() != 4) return false;
     const WindowGeometry g = convolution_geometry(problem);
     const auto fits = [](const WindowAxis& axis) {
       return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1;
     };
-    return fits(g.height) && fits(g.width);
+    return fits(g.height) && fits(g.width) && (!paired || can_pair(problem));
   }
 
-  explicit WinogradConvolution(const Problem& problem)
+  explicit WinogradConvolution(const Problem& problem, bool paired = false)
       : DenseConvolution(problem),
         tiles_(tile_count(g, kM)),
         blocks_(choose_blocks()),
-        gemm_(block_tiles(), band_outputs, band_inputs, 1),
+        gemm_(block_tiles(), band_outputs, band_inputs, 1, paired),
         zeros_(g.in_channels) {
-    const std::string layout = fmt::format("winograd {} {} {}", kM, gemm_.panel_width(), g.groups);
+    const std::string layout = fmt::format("winograd {} {} {}", kM, gemm_.layout(), g.groups);
     const auto pack = [this](const float* w, int64_t panel, float* packed) { pack_panel(w, panel, packed); };
-    filter = {problem, 1, layout, kPoints * point_floats(), bands * gemm_.panel_count(), pack, workspace};
+    filter = {problem,
+              1,
+              layout,
+              kPoints * point_floats(),
+              bands * gemm_.panel_count(),
+              pack,
+              workspace,
+              gemm_.finish(kPoints * bands)};
+    scratch_ = workspace.add<float>(gemm_.scratch_size(), threads);
     const int copies = shares_blocks() ? 1 : threads;
     inputs_ = workspace.add<float>(kPoints * point_stride(g.in_channels), copies);
     products_ = workspace.add<float>(kPoints * point_stride(g.out_channels), copies);
@@ -51,7 +59,7 @@ class WinogradConvolution final : public DenseConvolution {
 
   bool recommended() const override {
     const auto cost = [&](int64_t m) { return estimated_cost(g, band_inputs, m); };
-    return cost(kM) <= std::min({cost(1), cost(2), cost(4)});
+    return gemm_.is_recommended() && cost(kM) <= std::min({cost(1), cost(2), cost(3), cost(4)});
   }
 
   void run(const Call& call) override {
@@ -61,7 +69,7 @@ class WinogradConvolution final : public DenseConvolution {
       return pool.for_each(blocks_, [&](int64_t index, int thread) {
         const Block block = block_at(call, index, thread);
         transform_inputs(call, block, {0, block.tiles.size()});
-        multiply(w, block, {0, kPoints});
+        multiply(w, block, {0, kPoints}, scratch_.in(call, thread));
         transform_outputs(call, block, {0, block.tiles.size()});
       });
     }
@@ -70,7 +78,8 @@ class WinogradConvolution final : public DenseConvolution {
       const int64_t tiles = block.tiles.size();
       pool.for_ranges(tiles, kPoints * g.in_channels,
                       [&](Range part, int) { transform_inputs(call, block, part); });
-      pool.for_ranges(kPoints, point_floats(), [&](Range part, int) { multiply(w, block, part); });
+      pool.for_ranges(kPoints, point_floats(),
+                      [&](Range part, int thread) { multiply(w, block, part, scratch_.in(call, thread)); });
       pool.for_ranges(tiles, kPoints * g.out_channels,
                       [&](Range part, int) { transform_outputs(call, block, part); });
     }
@@ -130,9 +139,8 @@ class WinogradConvolution final : public DenseConvolution {
         pack_tap(w, panel / gemm_.panel_count(), panel % gemm_.panel_count(), tap, inputs,
                  taps + tap * tap_floats);
       }
-      kernels_.transform_filter(taps, tap_floats,
-                                packed + panel * gemm_.panel_size() + first * gemm_.panel_width(),
-                                point_floats());
+      kernels_.transform_filter(
+          taps, tap_floats, packed + gemm_.panel_offset(panel) + first * gemm_.panel_width(), point_floats());
     }
   }
 
@@ -155,7 +163,7 @@ class WinogradConvolution final : public DenseConvolution {
     }
   }
 
-  void multiply(const float* w, const Block& block, Range points) const {
+  void multiply(const float* w, const Block& block, Range points, float* scratch) const {
     const FlushDenormals flush;
     simd::GemmBlock product{.rows = block.tiles.size(),
                             .columns = band_outputs,
@@ -163,7 +171,8 @@ class WinogradConvolution final : public DenseConvolution {
                             .depth = band_inputs,
                             .panel_stride = gemm_.panel_size(),
                             .b_next = w + points.begin * point_floats(),
-                            .out_stride = g.out_channels};
+                            .out_stride = g.out_channels,
+                            .scratch = scratch};
     const int64_t band_floats = gemm_.packed_size();
     const float* end = w + kPoints * point_floats();
     for (int64_t point = points.begin; point < points.end; ++point) {
@@ -199,14 +208,21 @@ class WinogradConvolution final : public DenseConvolution {
   int64_t tiles_, blocks_;
   Gemm gemm_;
   std::vector<float> zeros_;
-  WorkspaceLayout::Part<float> inputs_, products_;
+  WorkspaceLayout::Part<float> inputs_, products_, scratch_;
 };
+
+template <int kM>
+Algorithms rows_of(std::string_view paired_name, std::string_view name) {
+  return concatenate({convolution_rows(paired_name, create_paired<WinogradConvolution<kM>>),
+                      convolution_rows(name, create_if_supported<WinogradConvolution<kM>>)});
+}
 
 }  // namespace
 
 Algorithms winograd_algorithms() {
-  return concatenate({convolution_rows("winograd4", create_if_supported<WinogradConvolution<4>>),
-                      convolution_rows("winograd2", create_if_supported<WinogradConvolution<2>>)});
+  return concatenate({rows_of<4>("winograd4_paired", "winograd4"),
+                      rows_of<3>("winograd3_paired", "winograd3"),
+                      rows_of<2>("winograd2_paired", "winograd2")});
 }
 
 }  // namespace graven::dnn::cpu

@@ -65,7 +65,7 @@ TEST_CASE("Winograd convolution matches the reference", "[algorithms]") {
   };
   for (const Case& c : cases) {
     const Names ran = check(c);
-    CHECK((ran.contains("winograd2") && ran.contains("winograd4")));
+    CHECK((ran.contains("winograd2") && ran.contains("winograd3") && ran.contains("winograd4")));
   }
 }
 
@@ -79,6 +79,15 @@ TEST_CASE("depthwise convolution matches the reference", "[algorithms]") {
   }
   CHECK(check({{1, 9, 9, 32}, {32, 3, 3, 1}, {.dilations = {2, 3}, .groups = 32}}).contains("depthwise"));
   CHECK(check({{2, 20, 8}, {8, 3, 1}, {.pads_begin = {2}, .groups = 8}}).contains("depthwise"));
+}
+
+TEST_CASE("narrow groups match the reference", "[algorithms]") {
+  for (int64_t size : {2, 4, 8, 16, 32}) {
+    for (int64_t stride : {1, 2, 3}) {
+      const opr::ConvBias::Param param{.strides = {stride, stride}, .pads_begin = {1, 2}, .groups = 3};
+      CHECK(check({{2, 4, 17, 3 * size}, {3 * size, 2, 3, size}, param}).contains("depthwise"));
+    }
+  }
 }
 
 TEST_CASE("every activation fuses into every convolution", "[algorithms]") {

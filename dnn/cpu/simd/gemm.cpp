@@ -21,8 +21,6 @@ using VectorOf = hn::Vec<hn::ScalableTag<T>>;
 template <class T>
 constexpr int64_t kLanesOf = hn::MaxLanes(kTag<T>);
 
-// The accumulators take three quarters of the registers.
-constexpr int kTileVectors = kRegisters / 8;
 template <class T>
 constexpr int64_t kPanelWidth = kTileVectors * kLanesOf<T>;
 template <class T>
@@ -220,11 +218,7 @@ void multiply(const BasicGemmBlock<T>& block) {
     run(tall_tiles * (short_rows + 1), tiles - tall_tiles, short_rows);
   }
 
-  if (block.activation.function == nullptr) return;
-  if (block.out_stride == block.columns)
-    return block.activation.finish(block.out, block.rows * block.columns);
-  for (int64_t row = 0; row < block.rows; ++row)
-    block.activation.finish(block.out + row * block.out_stride, block.columns);
+  block.finish();
 }
 
 template <class T>

@@ -32,6 +32,18 @@ struct BasicGemmBlock {
   const T* bias = nullptr;    // Per column.
   const T* addend = nullptr;  // Strided like `out`, and may be `out`.
   BasicActivation<T> activation;
+
+  T* scratch = nullptr;  // Of BasicGemm::scratch_size.
+
+  // The part of the activation that is not a clamp.
+  void finish() const {
+    if (out_stride == columns) return activation.finish(out, rows * columns);
+    for (int64_t row = 0; activation.function != nullptr && row < rows; ++row)
+      activation.finish(out + row * out_stride, columns);
+  }
+  const T* run_of(int64_t row, int64_t segment) const {
+    return a_runs != nullptr ? a_runs[segment * a_stride + row] + a_offset : a + row * a_stride;
+  }
 };
 
 using GemmBlock = BasicGemmBlock<float>;

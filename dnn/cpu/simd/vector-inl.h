@@ -27,6 +27,8 @@ inline constexpr Floats kFloats;
 inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
 inline constexpr bool kIsX86Vector = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
 inline constexpr int kRegisters = kIsX86Vector && kLanes == 8 ? 16 : 32;
+// Across a tile of the GEMM, whose accumulators take three quarters of the registers.
+inline constexpr int kTileVectors = kRegisters / 8;
 
 HWY_INLINE Vector splat(float value) {
   return hn::Set(kFloats, value);
@@ -37,11 +39,13 @@ HWY_INLINE Vector splat(float value) {
 template <class V>
 HWY_INLINE void add_product(V& sum, V a, V b) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  auto raw = sum.raw;  // As an operand, a member would keep its whole struct in memory.
   if constexpr (std::is_same_v<V, Vector>) {
-    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
   } else {
-    asm volatile("vfmadd231pd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    asm volatile("vfmadd231pd %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
   }
+  sum.raw = raw;
 #else
   sum = hn::MulAdd(a, b, sum);
 #endif

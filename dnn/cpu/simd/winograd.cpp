@@ -34,6 +34,31 @@ struct Transforms<2> {
   }
 };
 
+// By the same construction, at the points 0, 1, -1, 2 and infinity.
+template <>
+struct Transforms<3> {
+  static HWY_INLINE void filter(const Vector (&g)[3], Vector (&u)[5]) {
+    u[0] = g[0] * splat(0.5F);
+    u[1] = (g[0] + g[2] + g[1]) * splat(-0.5F);
+    u[2] = (g[0] + g[2] - g[1]) * splat(-1.0F / 6);
+    u[3] = hn::MulAdd(hn::MulAdd(g[2], splat(2), g[1]), splat(2), g[0]) * splat(1.0F / 6);
+    u[4] = g[2];
+  }
+  static HWY_INLINE void input(const Vector (&d)[5], Vector (&v)[5]) {
+    v[3] = d[3] - d[1];
+    v[0] = hn::MulAdd(d[0] - d[2], splat(2), v[3]);
+    v[1] = v[3] - (d[1] + d[2]);
+    v[2] = hn::MulAdd(d[1] - d[2], splat(3), v[3]);
+    v[4] = hn::NegMulAdd(v[3], splat(2), d[4] - d[2]);
+  }
+  static HWY_INLINE void output(const Vector (&m)[5], Vector (&y)[3]) {
+    const Vector sum = m[1] + m[2];
+    y[0] = m[0] + sum + m[3];
+    y[1] = hn::MulAdd(m[3], splat(2), m[1] - m[2]);
+    y[2] = hn::MulAdd(m[3], splat(4), sum) + m[4];
+  }
+};
+
 template <>
 struct Transforms<4> {
   static HWY_INLINE void filter(const Vector (&g)[3], Vector (&u)[6]) {
@@ -142,7 +167,7 @@ constexpr WinogradKernels kKernels{transform_filter<kM>, transform_input<kM>, tr
 }  // namespace
 
 const WinogradKernels* find_winograd_kernels(int m) {
-  return m == 2 ? &kKernels<2> : &kKernels<4>;
+  return m == 2 ? &kKernels<2> : m == 3 ? &kKernels<3> : &kKernels<4>;
 }
 
 }  // namespace graven::dnn::cpu::simd::HWY_NAMESPACE

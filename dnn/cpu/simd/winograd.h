@@ -18,7 +18,7 @@ struct WinogradKernels {
                            const float* bias, const float* addend, const Activation& activation, float* out);
 };
 
-// m is 2 or 4.
+// m is 2, 3 or 4.
 const WinogradKernels& winograd_kernels(int m);
 
 }  // namespace graven::dnn::cpu::simd

@@ -1,0 +1,101 @@
+#include "dnn/cpu/pairing.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/shape.h"
+#include "dnn/cpu/processor.h"
+
+namespace graven::dnn::cpu {
+namespace {
+
+// Columns that are finished together, so that their activation finds them in the cache.
+constexpr int64_t kSweepColumns = 64;
+
+}  // namespace
+
+bool Pairing::supports(int64_t run) {
+  return simd::pairing_kernels() != nullptr && run % simd::kPairedStep == 0;
+}
+
+bool Pairing::pays(int64_t columns, int64_t depth) {
+  // In multiply-adds of one row: what is saved, against copying the row and scaling its results.
+  return has_separate_adders() && columns * depth / 6 > 12 * depth + 5 * columns + 500;
+}
+
+Pairing::Pairing(int64_t rows, int64_t columns, int64_t depth)
+    : depth_(depth),
+      chunks_(ceil_div(depth, simd::kMostPairedDepth)),
+      chunk_depth_(round_up(ceil_div(depth, chunks_), simd::kPairedStep)),
+      panels_(ceil_div(columns, gemm_->panel_width)),
+      copy_size_(ceil_div(rows, simd::kPairedRows) * simd::paired_tile_size(chunk_depth_)) {
+  const int64_t budget = cache_sizes().level2 / int64_t{sizeof(float)} / 2;
+  at_once_ = ceil_div(chunks_, ceil_div(chunks_, std::max<int64_t>(1, budget / copy_size_)));
+}
+
+int64_t Pairing::packed_size() const {
+  return panels_ * panel_size() + round_up(depth_, gemm_->panel_width);
+}
+
+void Pairing::balance(float* packed, int64_t chunk) const {
+  const Range rows{start_of(chunk), start_of(chunk + 1)};
+  kernels_->balance_panels(packed + rows.begin * gemm_->panel_width, rows.size(), panels_, panel_size(),
+                           packed + (depth_ + chunk * simd::kNoteCount) * gemm_->panel_width,
+                           packed + panels_ * panel_size() + rows.begin);
+}
+
+// As many chunks of A as stay in the second-level cache are copied, and each panel then goes through them
+// all.
+void Pairing::multiply(const simd::GemmBlock& block, const float* packed) const {
+  const int64_t width = gemm_->panel_width;
+  for (int64_t first = 0; first < chunks_; first += at_once_) {
+    const Range chunks{first, std::min(chunks_, first + at_once_)};
+    for (int64_t index = chunks.begin; index < chunks.end; ++index) {
+      kernels_->copy_rows(block, start_of(index), start_of(index + 1), packed + panels_ * panel_size(),
+                          block.scratch + (index - first) * copy_size_);
+    }
+    const bool is_last = chunks.end == chunks_;
+    simd::GemmBlock unfinished{.rows = block.rows,
+                               .columns = 0,
+                               .out = block.out,
+                               .out_stride = block.out_stride,
+                               .activation = block.activation};
+    const float* panel = block.b;
+    for (int64_t column = 0; column < block.columns; column += width, panel += block.panel_stride) {
+      const bool has_next = column + width < block.columns;
+      const float* next = has_next   ? panel + block.panel_stride + start_of(first) * width
+                          : !is_last ? block.b + start_of(chunks.end) * width
+                                     : block.b_next;
+      multiply_panel(block, column, panel, chunks, next != nullptr ? next : panel);
+      unfinished.columns += std::min(width, block.columns - column);
+      if (!is_last || (has_next && unfinished.columns < kSweepColumns)) continue;
+      unfinished.finish();
+      unfinished.out += std::exchange(unfinished.columns, 0);
+    }
+  }
+}
+
+void Pairing::multiply_panel(const simd::GemmBlock& block, int64_t column, const float* panel, Range chunks,
+                             const float* next) const {
+  const int64_t width = gemm_->panel_width;
+  for (int64_t index = chunks.begin; index < chunks.end; ++index) {
+    const float* addend = index == 0 ? block.addend : block.out;
+    const float* notes = panel + (depth_ + index * simd::kNoteCount) * width;
+    __builtin_prefetch(notes + block.panel_stride, 0, 2);
+    __builtin_prefetch(notes + block.panel_stride + width, 0, 2);
+    kernels_->multiply_panel({.rows = block.rows,
+                              .columns = std::min(width, block.columns - column),
+                              .a = block.scratch + (index - chunks.begin) * copy_size_,
+                              .depth = start_of(index + 1) - start_of(index),
+                              .b = panel + start_of(index) * width,
+                              .b_next = index + 1 < chunks.end ? panel + start_of(index + 1) * width : next,
+                              .out = block.out + column,
+                              .out_stride = block.out_stride,
+                              .bias = index == 0 && block.bias != nullptr ? block.bias + column : nullptr,
+                              .addend = addend != nullptr ? addend + column : nullptr,
+                              .activation = index + 1 == chunks_ ? block.activation : simd::Activation()},
+                             notes);
+  }
+}
+
+}  // namespace graven::dnn::cpu

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+
+#include "dnn/cpu/simd/gemm.h"
+
+// The steps of a paired product (see dnn/cpu/pairing.h), each on one chunk of depth.
+namespace graven::dnn::cpu::simd {
+
+inline constexpr int kPairedRows = 4;  // Of a tile.
+inline constexpr int kPairedStep = 8;  // Every depth is a multiple of it.
+inline constexpr int64_t kMostPairedDepth = 256;
+
+// What each row of A and column of B comes with: minus the sum over its pairs, and what it was divided by.
+// That is a power of two, or 0 if it holds only zeros.
+enum Note { kPairsNote, kScaleNote, kNoteCount };
+
+// A tile of the copy of A holds kPairedStep values of each row in turn, and ends in a cache line of notes.
+constexpr int64_t paired_tile_size(int64_t depth) {
+  return kPairedRows * depth + 16;
+}
+
+struct PairingKernels {
+  // Scales `depth` rows of the panels in place, and gives what each row was divided by. The notes of a panel
+  // lie as far from `notes` as it does from `rows`.
+  void (*balance_panels)(float* rows, int64_t depth, int64_t panels, int64_t panel_stride, float* notes,
+                         float* row_scales);
+  // Copies A, from `begin` to `end` of its depth.
+  void (*copy_rows)(const GemmBlock& block, int64_t begin, int64_t end, const float* row_scales, float* copy);
+  // Its A is such a copy, its B is one panel, and b_next is given. The activation's function is left out.
+  void (*multiply_panel)(const GemmBlock& block, const float* notes);
+};
+
+// Null on a processor without vectors.
+const PairingKernels* pairing_kernels();
+
+}  // namespace graven::dnn::cpu::simd

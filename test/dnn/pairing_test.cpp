@@ -1,0 +1,95 @@
+#include <functional>
+
+#include "opr/convolution.h"
+#include "opr/matmul.h"
+#include "test/support/algorithms.h"
+
+namespace graven::test {
+namespace {
+
+constexpr int64_t kRows = 10;
+constexpr int64_t kDepth = 528;
+constexpr int64_t kColumns = 150;
+
+// Random values, each times factor(row, column).
+Tensor scaled(Fixture& f, int64_t rows, int64_t columns, const std::function<double(int64_t, int64_t)>& factor) {
+  std::vector<float> values = f.random({DType::Float32, {rows, columns}}).to_vector<float>();
+  for (int64_t i = 0; i < rows * columns; ++i)
+    values[i] = static_cast<float>(values[i] * factor(i / columns, i % columns));
+  return Tensor::of({rows, columns}, values);
+}
+
+double one(int64_t /*row*/, int64_t /*column*/) {
+  return 1;
+}
+
+void check_paired(Fixture& f, const Tensor& a, const Tensor& b) {
+  CHECK(check_algorithms(f, opr::matmul(f.input_of(a), f.constant(b))).contains("gemm_paired"));
+}
+
+TEST_CASE("a paired MatMul matches the reference at every tile size", "[algorithms]") {
+  for (int64_t rows : {1, 2, 3, 4, 5, 250}) {
+    for (const auto& [depth, columns] : {std::pair(8, 1), {24, 40}, {264, 75}}) {
+      Fixture f;
+      const Vars inputs{f.input({2, rows, depth}, 0, 1), f.weight({2, depth, columns}, 0, 1),
+                        f.weight({columns}), f.input({2, rows, columns})};
+      const opr::MatMul::Param param{.activation = {schema::ActivationKind::Gelu, 0, 0}};
+      CHECK(check_algorithms(f, apply<opr::MatMul>(param, inputs)).contains("gemm_paired"));
+    }
+  }
+}
+
+TEST_CASE("a paired product keeps its digits whatever the size of its operands", "[algorithms]") {
+  Fixture f;
+  for (double size : {1e-30, 1e-12, 1e12, 1e30}) {
+    const auto all = [&](int64_t, int64_t) { return size; };
+    check_paired(f, scaled(f, kRows, kDepth, all), scaled(f, kDepth, kColumns, one));
+    check_paired(f, scaled(f, kRows, kDepth, one), scaled(f, kDepth, kColumns, all));
+  }
+  // Features in different units, which the weights make up for.
+  const auto unit = [](int64_t k) { return std::pow(10.0, k % 13 - 6); };
+  check_paired(f, scaled(f, kRows, kDepth, [&](int64_t, int64_t k) { return unit(k); }),
+               scaled(f, kDepth, kColumns, [&](int64_t k, int64_t) { return 1 / unit(k); }));
+  // Outliers that meet in one pair, and sparse operands.
+  check_paired(f, scaled(f, kRows, kDepth, [](int64_t, int64_t k) { return k < 2 ? 1e4 : 1; }),
+               scaled(f, kDepth, kColumns, one));
+  check_paired(f, scaled(f, kRows, kDepth, one), scaled(f, kDepth, kColumns, [](int64_t k, int64_t column) {
+                 return k / 4 == column ? 1 : 0;
+               }));
+}
+
+TEST_CASE("each row and column of a product is accurate by itself") {
+  Fixture f;
+  const auto size = [](int64_t index) { return std::array{1e-9, 1.0, 0.0, 1e9, 1e-3}[index % 5]; };
+  const Tensor a = scaled(f, kRows, kDepth, [&](int64_t row, int64_t) { return size(row); });
+  const Tensor b = scaled(f, kDepth, kColumns, [&](int64_t, int64_t column) { return size(column); });
+  const GraphPtr graph = f.finish({opr::matmul(f.input_of(a), f.constant(b))});
+  const std::vector<double> actual = f.run(graph, "cpu")[0].to_vector<double>();
+  const std::vector<double> expected = f.run(graph)[0].to_vector<double>();
+  for (int64_t i = 0; i < kRows * kColumns; ++i)
+    REQUIRE(std::abs(actual[i] - expected[i]) <= 1e-4 * size(i / kColumns) * size(i % kColumns));
+}
+
+TEST_CASE("a NaN reaches its own row or column of a paired product, and no other", "[algorithms]") {
+  Fixture f;
+  const auto poisoned = [](int64_t row, int64_t column) { return row == 5 && column == 9 ? NAN : 1; };
+  check_paired(f, scaled(f, kRows, kDepth, poisoned), scaled(f, kDepth, kColumns, one));
+  check_paired(f, scaled(f, kRows, kDepth, one), scaled(f, kDepth, kColumns, poisoned));
+}
+
+TEST_CASE("paired convolutions match the reference", "[algorithms]") {
+  for (int64_t groups : {1, 2}) {
+    for (int64_t channels : {8, 40, 264}) {
+      Fixture f;
+      const Var y = opr::convolution(
+          f.input({2, 6, 7, channels * groups}, 0, 1), f.weight({34, 3, 3, channels}),
+          {.pads_begin = {1, 2}, .pads_end = {1, 0}, .groups = groups, .format = schema::Format::NHWC});
+      const std::set<std::string> ran = check_algorithms(f, y);
+      for (const char* name : {"gemm_paired", "winograd2_paired", "winograd3_paired", "winograd4_paired"})
+        CHECK(ran.contains(name));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace graven::test
