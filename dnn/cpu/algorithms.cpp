@@ -12,6 +12,7 @@ Algorithms algorithms() {
       // The special convolutions come before the general one.
       depthwise_algorithms(),
       winograd_algorithms(),
+      folded_convolution_algorithms(),
       convolution_algorithms(),
       // So does the recurrence that has vector gates.
       recurrence_algorithms(),

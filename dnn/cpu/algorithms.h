@@ -15,6 +15,7 @@ Algorithms convolution_algorithms();
 Algorithms depthwise_algorithms();
 Algorithms elemwise_algorithms();
 Algorithms filter_gradient_algorithms();
+Algorithms folded_convolution_algorithms();
 Algorithms integer_elemwise_algorithms();
 Algorithms layout_algorithms();
 Algorithms matmul_algorithms();

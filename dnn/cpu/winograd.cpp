@@ -1,4 +1,5 @@
-// 3x3 convolution at stride 1 as (m + 2)^2 matrix products over transformed patches, for m x m outputs each.
+// Convolution at stride 1 as a matrix product for each point of a transformed patch, which gives m x m
+// outputs.
 #include "dnn/cpu/simd/winograd.h"
 
 #include "dnn/cpu/dense_convolution.h"
@@ -16,21 +17,21 @@ int64_t tile_count(const WindowGeometry& g, int64_t m) {
 double estimated_cost(const WindowGeometry& g, int64_t band_inputs, int64_t m) {
   constexpr double kWeightFetchCost = 14;
   constexpr double kTransformCost = 10;
-  const auto points = static_cast<double>(m == 1 ? 9 : (m + 2) * (m + 2));
+  const auto points = static_cast<double>((m + g.height.taps - 1) * (m + g.width.taps - 1));
   const auto tiles = static_cast<double>(tile_count(g, m));
   const auto weights = static_cast<double>(band_inputs * g.out_channels);
   const double transforms = m == 1 ? 0 : kTransformCost * static_cast<double>(g.in_channels + g.out_channels);
   return points * (weights * (tiles + kWeightFetchCost) + transforms * tiles);
 }
 
-template <int kM>
+template <int kM, int kTaps>
 class WinogradConvolution final : public DenseConvolution {
  public:
   static bool supports(const Problem& problem, bool paired = false) {
     if (!ConvolutionKernel::supports(problem) || problem.inputs[0].rank() != 4) return false;
     const WindowGeometry g = convolution_geometry(problem);
     const auto fits = [](const WindowAxis& axis) {
-      return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1;
+      return axis.taps == kTaps && axis.stride == 1 && axis.dilation == 1;
     };
     return fits(g.height) && fits(g.width) && (!paired || can_pair(problem));
   }
@@ -39,7 +40,8 @@ class WinogradConvolution final : public DenseConvolution {
       : DenseConvolution(problem),
         tiles_(tile_count(g, kM)),
         blocks_(choose_blocks()),
-        gemm_(block_tiles(), band_outputs, band_inputs, 1, paired),
+        block_tiles_(tiles_of(0).size()),
+        gemm_(block_tiles_, band_outputs, band_inputs, 1, paired),
         zeros_(g.in_channels) {
     const std::string layout = fmt::format("winograd {} {} {}", kM, gemm_.layout(), g.groups);
     const auto pack = [this](const float* w, int64_t panel, float* packed) { pack_panel(w, panel, packed); };
@@ -59,7 +61,8 @@ class WinogradConvolution final : public DenseConvolution {
 
   bool recommended() const override {
     const auto cost = [&](int64_t m) { return estimated_cost(g, band_inputs, m); };
-    return gemm_.is_recommended() && cost(kM) <= std::min({cost(1), cost(2), cost(3), cost(4)});
+    return gemm_.is_recommended() && cost(kM) <= cost(1) &&
+           (kTaps != 3 || cost(kM) <= std::min({cost(2), cost(3), cost(4)}));
   }
 
   void run(const Call& call) override {
@@ -86,7 +89,7 @@ class WinogradConvolution final : public DenseConvolution {
   }
 
  private:
-  static constexpr int64_t kSide = kM + 2;
+  static constexpr int64_t kSide = kM + kTaps - 1;
   static constexpr int64_t kPoints = kSide * kSide;
 
   // Tiles that go through the three steps together.
@@ -109,10 +112,9 @@ class WinogradConvolution final : public DenseConvolution {
   // With too few blocks to go round, the threads share each step of one block.
   bool shares_blocks() const { return blocks_ < threads; }
   Range tiles_of(int64_t block) const { return part_of(tiles_, blocks_, block); }
-  int64_t block_tiles() const { return tiles_of(0).size(); }
 
   // An odd number of cache lines, so that the points of a tile fall in different cache sets.
-  int64_t point_stride(int64_t channels) const { return (ceil_div(block_tiles() * channels, 16) | 1) * 16; }
+  int64_t point_stride(int64_t channels) const { return (ceil_div(block_tiles_ * channels, 16) | 1) * 16; }
 
   Block block_at(const Call& call, int64_t index, int thread) const {
     return {tiles_of(index), inputs_.in(call, thread), products_.in(call, thread)};
@@ -134,8 +136,8 @@ class WinogradConvolution final : public DenseConvolution {
     for (int64_t first = 0; first < band_inputs; first += kStep) {
       const Range inputs{first, std::min(first + kStep, band_inputs)};
       const int64_t tap_floats = inputs.size() * gemm_.panel_width();
-      float taps[9 * kStep * kWidestPanel];
-      for (int64_t tap = 0; tap < 9; ++tap) {
+      float taps[kTaps * kTaps * kStep * kWidestPanel];
+      for (int64_t tap = 0; tap < g.taps(); ++tap) {
         pack_tap(w, panel / gemm_.panel_count(), panel % gemm_.panel_count(), tap, inputs,
                  taps + tap * tap_floats);
       }
@@ -204,17 +206,17 @@ class WinogradConvolution final : public DenseConvolution {
     }
   }
 
-  const simd::WinogradKernels& kernels_ = simd::winograd_kernels(kM);
-  int64_t tiles_, blocks_;
+  const simd::WinogradKernels& kernels_ = simd::winograd_kernels(kM, kTaps);
+  int64_t tiles_, blocks_, block_tiles_;
   Gemm gemm_;
   std::vector<float> zeros_;
   WorkspaceLayout::Part<float> inputs_, products_, scratch_;
 };
 
-template <int kM>
+template <int kM, int kTaps = 3>
 Algorithms rows_of(std::string_view paired_name, std::string_view name) {
-  return concatenate({convolution_rows(paired_name, create_paired<WinogradConvolution<kM>>),
-                      convolution_rows(name, create_if_supported<WinogradConvolution<kM>>)});
+  return concatenate({convolution_rows(paired_name, create_paired<WinogradConvolution<kM, kTaps>>),
+                      convolution_rows(name, create_if_supported<WinogradConvolution<kM, kTaps>>)});
 }
 
 }  // namespace
@@ -222,7 +224,8 @@ Algorithms rows_of(std::string_view paired_name, std::string_view name) {
 Algorithms winograd_algorithms() {
   return concatenate({rows_of<4>("winograd4_paired", "winograd4"),
                       rows_of<3>("winograd3_paired", "winograd3"),
-                      rows_of<2>("winograd2_paired", "winograd2")});
+                      rows_of<2>("winograd2_paired", "winograd2"),
+                      rows_of<3, 4>("winograd_4_taps_paired", "winograd_4_taps")});
 }
 
 }  // namespace graven::dnn::cpu

@@ -69,6 +69,17 @@ TEST_CASE("Winograd convolution matches the reference", "[algorithms]") {
   }
 }
 
+TEST_CASE("wide windows at a stride fold into Winograd convolutions", "[algorithms]") {
+  CHECK(check({{2, 9, 7, 16}, {19, 4, 4, 16}, {.pads_begin = {1, 2}}}).contains("winograd_4_taps_paired"));
+  const Case cases[] = {
+      {{2, 17, 22, 3}, {20, 7, 7, 3}, {.strides = {2, 2}, .pads_begin = {3, 3}, .pads_end = {3, 3}}},
+      {{1, 12, 13, 2}, {5, 5, 6, 2}, {.strides = {2, 2}, .pad_mode = schema::PadMode::SameLower}},
+      {{1, 26, 21, 1}, {9, 11, 11, 1}, {.strides = {4, 4}, .pads_end = {0, 9}}},
+      {{1, 1, 2, 5}, {3, 8, 7, 5}, {.strides = {2, 2}, .pads_begin = {9, 11}}},
+  };
+  for (const Case& c : cases) CHECK(check(c).contains("winograd_folded"));
+}
+
 TEST_CASE("depthwise convolution matches the reference", "[algorithms]") {
   for (int64_t taps : {2, 3, 5, 7}) {
     for (int64_t stride : {1, 2, 3}) {

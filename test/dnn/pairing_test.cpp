@@ -12,10 +12,13 @@ constexpr int64_t kDepth = 528;
 constexpr int64_t kColumns = 150;
 
 // Random values, each times factor(row, column).
-Tensor scaled(Fixture& f, int64_t rows, int64_t columns, const std::function<double(int64_t, int64_t)>& factor) {
-  std::vector<float> values = f.random({DType::Float32, {rows, columns}}).to_vector<float>();
-  for (int64_t i = 0; i < rows * columns; ++i)
-    values[i] = static_cast<float>(values[i] * factor(i / columns, i % columns));
+Tensor scaled(Fixture& f, int64_t rows, int64_t columns,
+              const std::function<double(int64_t, int64_t)>& factor) {
+  std::vector<float> values;
+  for (double value : f.random({DType::Float32, {rows, columns}}).to_vector<double>()) {
+    const int64_t place = std::ssize(values);
+    values.push_back(static_cast<float>(value * factor(place / columns, place % columns)));
+  }
   return Tensor::of({rows, columns}, values);
 }
 

@@ -279,8 +279,11 @@ struct Tile {
     Tile other{};
     const float* end = a + kPairedRows * depth;
     do {
-      __builtin_prefetch(ahead + 16, 0, 2);
-      __builtin_prefetch(step(ahead, ahead_step), 0, 2);
+      // A single row reads the weights in order, at a pace that the processor follows better by itself.
+      if (kRows > 1) {
+        __builtin_prefetch(ahead + 16, 0, 2);
+        __builtin_prefetch(step(ahead, ahead_step), 0, 2);
+      }
       add_four_terms(a, b);
       if constexpr (kRows == 1) {
         other.add_four_terms(a + 4, b + 4 * kPanelWidth);

@@ -11,7 +11,7 @@ namespace graven::dnn::cpu::simd::HWY_NAMESPACE {
 namespace {
 
 // The one-dimensional transforms of Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks".
-template <int kM>
+template <int kM, int kTaps = 3>
 struct Transforms;
 
 template <>
@@ -94,6 +94,29 @@ struct Transforms<4> {
   }
 };
 
+// At the same six points as the one above.
+template <>
+struct Transforms<3, 4> {
+  static HWY_INLINE void filter(const Vector (&g)[4], Vector (&u)[6]) {
+    const Vector even = hn::MulAdd(g[2], splat(4), g[0]);
+    const Vector odd = hn::MulAdd(g[3], splat(4), g[1]);
+    u[0] = g[0] * splat(0.25F);
+    u[1] = (g[0] + g[2] + (g[1] + g[3])) * splat(-1.0F / 6);
+    u[2] = (g[0] + g[2] - (g[1] + g[3])) * splat(-1.0F / 6);
+    u[3] = hn::MulAdd(odd, splat(2), even) * splat(1.0F / 24);
+    u[4] = hn::NegMulAdd(odd, splat(2), even) * splat(1.0F / 24);
+    u[5] = g[3];
+  }
+  static HWY_INLINE void input(const Vector (&d)[6], Vector (&v)[6]) { Transforms<4>::input(d, v); }
+  static HWY_INLINE void output(const Vector (&m)[6], Vector (&y)[3]) {
+    Vector longer[4];
+    Transforms<4>::output(m, longer);
+    y[0] = longer[0];
+    y[1] = longer[1];
+    y[2] = longer[2] + m[5];
+  }
+};
+
 // Applies a transform down the columns and then along the rows. Cells are numbered row by row.
 template <int kIn, int kOut, void (*kTransform)(const Vector (&)[kIn], Vector (&)[kOut]), class Load,
           class Store>
@@ -118,21 +141,21 @@ HWY_INLINE void transform_2d(Load load, Store store) {
   }
 }
 
-template <int kM>
+template <int kM, int kTaps>
 void transform_filter(const float* taps, int64_t count, float* points, int64_t point_stride) {
   for (int64_t i = 0; i < count; i += kLanes) {
-    transform_2d<3, kM + 2, Transforms<kM>::filter>(
+    transform_2d<kTaps, kM + kTaps - 1, Transforms<kM, kTaps>::filter>(
         [&](int tap) GRAVEN_INLINE_LAMBDA { return hn::LoadU(kFloats, taps + tap * count + i); },
         [&](int point, Vector x)
             GRAVEN_INLINE_LAMBDA { hn::StoreU(x, kFloats, points + point * point_stride + i); });
   }
 }
 
-template <int kM>
+template <int kM, int kTaps>
 void transform_input(const float* const* cells, int64_t channels, float* points, int64_t point_stride) {
   for_each_vector(channels, [&](int64_t c, auto access) GRAVEN_INLINE_LAMBDA {
     float* point = points + c;
-    transform_2d<kM + 2, kM + 2, Transforms<kM>::input>(
+    transform_2d<kM + kTaps - 1, kM + kTaps - 1, Transforms<kM, kTaps>::input>(
         [&](int cell) GRAVEN_INLINE_LAMBDA { return access.load(cells[cell] + c); },
         [&](int, Vector x) GRAVEN_INLINE_LAMBDA {
           access.store(x, point);
@@ -141,14 +164,14 @@ void transform_input(const float* const* cells, int64_t channels, float* points,
   });
 }
 
-template <int kM>
+template <int kM, int kTaps>
 void transform_output(const float* points, int64_t point_stride, int64_t channels, const int64_t* cells,
                       const float* bias, const float* addend, const Activation& activation, float* out) {
   const Vector low = splat(activation.low);
   const Vector high = splat(activation.high);
   for_each_vector(channels, [&](int64_t c, auto access) GRAVEN_INLINE_LAMBDA {
     const Vector shift = bias != nullptr ? access.load(bias + c) : splat(0);
-    transform_2d<kM + 2, kM, Transforms<kM>::output>(
+    transform_2d<kM + kTaps - 1, kM, Transforms<kM, kTaps>::output>(
         [&](int point) GRAVEN_INLINE_LAMBDA { return access.load(points + point * point_stride + c); },
         [&](int cell, Vector x) GRAVEN_INLINE_LAMBDA {
           if (cells[cell] < 0) return;
@@ -161,13 +184,15 @@ void transform_output(const float* points, int64_t point_stride, int64_t channel
   }
 }
 
-template <int kM>
-constexpr WinogradKernels kKernels{transform_filter<kM>, transform_input<kM>, transform_output<kM>};
+template <int kM, int kTaps>
+constexpr WinogradKernels kKernels{transform_filter<kM, kTaps>, transform_input<kM, kTaps>,
+                                   transform_output<kM, kTaps>};
 
 }  // namespace
 
-const WinogradKernels* find_winograd_kernels(int m) {
-  return m == 2 ? &kKernels<2> : m == 3 ? &kKernels<3> : &kKernels<4>;
+const WinogradKernels* find_winograd_kernels(int m, int taps) {
+  if (taps == 4) return &kKernels<3, 4>;
+  return m == 2 ? &kKernels<2, 3> : m == 3 ? &kKernels<3, 3> : &kKernels<4, 3>;
 }
 
 }  // namespace graven::dnn::cpu::simd::HWY_NAMESPACE
@@ -178,8 +203,8 @@ namespace graven::dnn::cpu::simd {
 
 HWY_EXPORT(find_winograd_kernels);
 
-const WinogradKernels& winograd_kernels(int m) {
-  return *HWY_DYNAMIC_DISPATCH(find_winograd_kernels)(m);
+const WinogradKernels& winograd_kernels(int m, int taps) {
+  return *HWY_DYNAMIC_DISPATCH(find_winograd_kernels)(m, taps);
 }
 
 }  // namespace graven::dnn::cpu::simd
