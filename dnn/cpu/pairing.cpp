@@ -20,13 +20,13 @@ bool Pairing::supports(int64_t run) {
 
 bool Pairing::pays(int64_t columns, int64_t depth) {
   // In multiply-adds of one row: what is saved, against copying the row and scaling its results.
-  return has_separate_adders() && columns * depth / 6 > 12 * depth + 5 * columns + 500;
+  return has_separate_adders() && columns * depth / 7 > 12 * depth + 5 * columns + 500;
 }
 
 Pairing::Pairing(int64_t rows, int64_t columns, int64_t depth)
     : depth_(depth),
       chunks_(ceil_div(depth, simd::kMostPairedDepth)),
-      chunk_depth_(round_up(ceil_div(depth, chunks_), simd::kPairedStep)),
+      chunk_depth_(round_up(ceil_div(depth, chunks_), simd::kPairedPeriod)),
       panels_(ceil_div(columns, gemm_->panel_width)),
       copy_size_(ceil_div(rows, simd::kPairedRows) * simd::paired_tile_size(chunk_depth_)) {
   const int64_t budget = cache_sizes().level2 / int64_t{sizeof(float)} / 2;

@@ -8,14 +8,17 @@
 
 namespace graven::dnn::cpu {
 
-// A matrix product with a quarter fewer multiplications, for processors whose adders work beside their
-// multipliers. Of every four terms along the depth, the first two share one (S. Winograd, "A New Algorithm
-// for Inner Product", 1968):
+// A matrix product with fewer multiplications, for processors whose adders work beside their multipliers.
+// Some terms along the depth are taken in pairs that share one (S. Winograd, "A New Algorithm for Inner
+// Product", 1968):
 //
 //   a0 b0 + a1 b1 = (a0 + b1) (a1 + b0) - a0 a1 - b0 b1
 //
 // The last two products are summed once per row of A and once per column of B. Adding a to b keeps their
 // digits only if they are alike in size, so both are scaled by powers of two, one chunk of depth at a time.
+//
+// Three pairs in 16 terms are about as fast as more. A pair takes extra instructions, and that costs speed
+// while another thread shares the core.
 //
 // B is packed in panels as usual. Each panel is followed by its notes for every chunk, and the last one by
 // the scales of B's rows.

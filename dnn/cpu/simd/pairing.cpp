@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <tuple>
 #include <utility>
 
 #undef HWY_TARGET_INCLUDE
@@ -48,15 +49,25 @@ void balance_columns(float* columns, int64_t depth, const float* inverses, float
     largest = hn::Max(largest, hn::Max(hn::Abs(at(k)), hn::Abs(at(k + 1))));
   const Vector scale = scale_of(largest * splat(0.5F));
   const Vector inverse = inverse_of(scale);
-  Vector pairs = splat(0);
-  for (int64_t k = 0; k < depth; k += 4) {
-    const Vector x[] = {at(k) * inverse, at(k + 1) * inverse, at(k + 2) * inverse, at(k + 3) * inverse};
-    pairs = hn::NegMulAdd(x[0], x[1], pairs);
-    GRAVEN_UNROLL
-    for (int i = 0; i < 4; ++i) hn::StoreU(x[i], kFloats, columns + (k + i) * kPanelWidth);
-  }
-  hn::StoreU(pairs, kFloats, notes + kPairsNote * kPanelWidth);
+  for (int64_t k = 0; k < depth; ++k) hn::StoreU(at(k) * inverse, kFloats, columns + k * kPanelWidth);
   hn::StoreU(scale, kFloats, notes + kScaleNote * kPanelWidth);
+}
+
+// Sums up the pairs, and leaves each of their vectors as its difference from the one to the left.
+void chain_pairs(float* panel, int64_t depth, float* notes) {
+  for (int64_t column = kPanelWidth - kLanes; column >= 0; column -= kLanes) {
+    Vector pairs = splat(0);
+    for (int64_t period = 0; period + kPairedPeriod <= depth; period += kPairedPeriod) {
+      GRAVEN_UNROLL
+      for (int64_t k = 0; k < kPairedTerms; ++k) {
+        float* at = panel + (period + k) * kPanelWidth + column;
+        const Vector x = hn::LoadU(kFloats, at);
+        if (k % 2 == 0) pairs = hn::NegMulAdd(x, hn::LoadU(kFloats, at + kPanelWidth), pairs);
+        if (column > 0) hn::StoreU(x - hn::LoadU(kFloats, at - kLanes), kFloats, at);
+      }
+    }
+    hn::StoreU(pairs, kFloats, notes + kPairsNote * kPanelWidth + column);
+  }
 }
 
 void balance_panels(float* rows, int64_t depth, int64_t panels, int64_t panel_stride, float* notes,
@@ -72,58 +83,89 @@ void balance_panels(float* rows, int64_t depth, int64_t panels, int64_t panel_st
   float inverses[kMostPairedDepth];
   for (int64_t k = 0; k < depth; ++k) {
     // Every other pair changes sign, or those of a row without negative values would add up to a large sum.
-    const Vector scale = scale_of(hn::MaxOfLanes(kFloats, largest[k])) * splat(k % kPairedStep == 0 ? -1 : 1);
+    const bool flips = k % 2 == 0 && (k / 2 + k / kPairedPeriod) % 2 == 0;
+    const Vector scale = scale_of(hn::MaxOfLanes(kFloats, largest[k])) * splat(flips ? -1 : 1);
     row_scales[k] = hn::GetLane(scale);
     inverses[k] = hn::GetLane(inverse_of(scale));
   }
   for (int64_t panel = 0; panel < panels; ++panel) {
     for (int64_t first = panel * panel_stride, end = first + kPanelWidth; first < end; first += kLanes)
       balance_columns(rows + first, depth, inverses, notes + first);
+    chain_pairs(rows + panel * panel_stride, depth, notes + panel * panel_stride);
   }
 }
 
-// A tile of the copy of A.
-class RowTile {
- public:
-  HWY_INLINE RowTile(float* values, int64_t depth) : values_(values), depth_(depth) { reset(); }
+// Tiles of nearly equal height, the taller ones first.
+struct Tiling {
+  explicit Tiling(int64_t rows)
+      : count((rows + kPairedRows - 1) / kPairedRows), short_rows(rows / count), tall_count(rows % count) {}
+  int64_t first_row(int64_t tile) const { return tile * short_rows + std::min(tile, tall_count); }
 
-  // Appends a run of each row, times the scales of B's rows.
+  int64_t count, short_rows, tall_count;
+};
+
+// Where term k of a row lies in a tile of the copy.
+constexpr int64_t place_of(int row, int64_t k) {
+  return (k - k % kPairedStep) * kPairedRows + row * kPairedStep + k % kPairedStep;
+}
+
+// Fills a tile of the copy of A.
+class TileCopy {
+ public:
+  HWY_INLINE TileCopy(float* values, int64_t depth) : values_(values), depth_(depth) { restart(); }
+
+  // Appends a run of each row, times the scales of B's rows. The next tile's runs lie about `ahead` further
+  // on.
   HWY_INLINE void append(const float* const (&runs)[kPairedRows], const float* row_scales, int64_t count,
                          int64_t ahead) {
-    for (int64_t k = 0; k < count; k += kPairedStep, filled_ += kPairedStep) {
-      for_each_part(filled_, [&](int r, int64_t i, float* to) GRAVEN_INLINE_LAMBDA {
-        if (i == 0) __builtin_prefetch(runs[r] + k + ahead);
-        take(r, hn::LoadU(kParts, runs[r] + k + i) * hn::LoadU(kParts, row_scales + k + i), to);
+    for (int64_t k = 0; k < count; k += kPairedStep) {
+      take_step([&](int r, int64_t i, const float*) GRAVEN_INLINE_LAMBDA {
+        if (i == 0 && starts_period()) __builtin_prefetch(runs[r] + k + ahead);
+        return hn::LoadU(kParts, runs[r] + k + i) * hn::LoadU(kParts, row_scales + k + i);
       });
     }
   }
 
   // The root mean square of each row becomes about 1.
   HWY_INLINE void balance() {
-    Quad scales = hn::Set(kQuad, 1);
-    Quad squares = totals(squares_);
-    if (!hn::AllTrue(kQuad, hn::And(squares > hn::Set(kQuad, 0x1p-100F), squares < hn::Set(kQuad, 0x1p100F))))
-        [[unlikely]] {
-      scales = bring_into_range();
-      squares = totals(squares_);
-    }
-    const Quad finer = scale_of(hn::Sqrt(squares * hn::Set(kQuad, 2 / static_cast<float>(depth_))));
-    const Quad inverses = inverse_of(finer);
-    divide(inverses, [](int, Part x, float* to) GRAVEN_INLINE_LAMBDA { hn::StoreU(x, kParts, to); });
     float* notes = values_ + kPairedRows * depth_;
-    hn::StoreU(totals<true>(pairs_) * inverses * inverses, kQuad, notes + kPairsNote * kPairedRows);
-    hn::StoreU(scales * finer, kQuad, notes + kScaleNote * kPairedRows);
+    float coarse[kPairedRows];
+    Part squares[kPairedRows];
+    if (add_up_squares(squares)) [[likely]] {
+      std::fill_n(coarse, kPairedRows, 1.0F);
+    } else {
+      bring_into_range(coarse);
+      add_up_squares(squares);
+    }
+    const Part share = hn::Set(kParts, 2 / static_cast<float>(depth_));
+    Part inverses[kPairedRows];
+    GRAVEN_UNROLL
+    for (int r = 0; r < kPairedRows; ++r) {
+      const Part scale = scale_of(hn::Sqrt(squares[r] * share));
+      inverses[r] = inverse_of(scale);
+      notes[kScaleNote * kPairedStep + r] = coarse[r] * hn::GetLane(scale);
+      notes[kPairsNote * kPairedStep + r] =
+          hn::GetLane(hn::SumOfLanes(kParts, pairs_[r]) * inverses[r] * inverses[r]);
+    }
+    for (int64_t k = 0; k < depth_; k += kPairedStep) {
+      for_each_part(k, [&](int r, int64_t, float* at) GRAVEN_INLINE_LAMBDA {
+        hn::StoreU(hn::LoadU(kParts, at) * inverses[r], kParts, at);
+      });
+    }
   }
 
  private:
   static constexpr hn::CappedTag<float, kPairedStep> kParts{};
-  static constexpr hn::FixedTag<float, kPairedRows> kQuad{};
   using Part = hn::Vec<decltype(kParts)>;
-  using Quad = hn::Vec<decltype(kQuad)>;  // A lane per row.
 
-  HWY_INLINE void reset() {
+  HWY_INLINE void restart() {
+    filled_ = 0;
     GRAVEN_UNROLL
     for (int r = 0; r < kPairedRows; ++r) squares_[r] = pairs_[r] = hn::Zero(kParts);
+  }
+
+  HWY_INLINE bool starts_period() const {
+    return (filled_ & kPairedStep) == 0 && filled_ + kPairedStep < depth_;
   }
 
   // Calls visit(row, offset in the step, address) for the step that starts at k.
@@ -132,61 +174,57 @@ class RowTile {
     GRAVEN_UNROLL
     for (int64_t i = 0; i < kPairedStep; i += hn::MaxLanes(kParts)) {
       GRAVEN_UNROLL
-      for (int r = 0; r < kPairedRows; ++r) visit(r, i, values_ + k * kPairedRows + r * kPairedStep + i);
+      for (int r = 0; r < kPairedRows; ++r) visit(r, i, values_ + k * kPairedRows + place_of(r, i));
     }
   }
 
-  HWY_INLINE void take(int r, Part x, float* to) {
-    hn::StoreU(x, kParts, to);
-    squares_[r] = hn::MulAdd(x, x, squares_[r]);
-    pairs_[r] = hn::NegMulAdd(x, hn::Shuffle2301(x), pairs_[r]);
-  }
-
-  template <class Store>
-  HWY_INLINE void divide(Quad inverses, Store store) {
-    float factors[kPairedRows];
-    hn::StoreU(inverses, kQuad, factors);
-    for (int64_t k = 0; k < depth_; k += kPairedStep) {
-      for_each_part(k, [&](int r, int64_t, float* at) GRAVEN_INLINE_LAMBDA {
-        store(r, hn::LoadU(kParts, at) * hn::Set(kParts, factors[r]), at);
+  template <class Value>
+  HWY_INLINE void take_step(Value value) {
+    static constexpr int32_t kLeadsPair[kPairedStep] = {-1, 0, -1, 0, -1, 0, 0, 0};
+    const auto take = [&](bool has_pairs) GRAVEN_INLINE_LAMBDA {
+      for_each_part(filled_, [&](int r, int64_t i, float* at) GRAVEN_INLINE_LAMBDA {
+        const Part x = value(r, i, at);
+        hn::StoreU(x, kParts, at);
+        squares_[r] = hn::MulAdd(x, x, squares_[r]);
+        const Part leads =
+            hn::BitCast(kParts, hn::LoadU(hn::RebindToSigned<decltype(kParts)>(), kLeadsPair + i));
+        if (has_pairs) pairs_[r] = hn::NegMulAdd(hn::And(x, leads), hn::Shuffle2301(x), pairs_[r]);
       });
-    }
+    };
+    starts_period() ? take(true) : take(false);
+    filled_ += kPairedStep;
   }
 
-  // Of all lanes, or of the first of every four.
-  template <bool kFirstOfFour = false>
-  static HWY_INLINE Quad totals(const Part (&sums)[kPairedRows]) {
-    Quad rows[kPairedRows];
+  // False if they have overflowed or vanished.
+  HWY_INLINE bool add_up_squares(Part (&totals)[kPairedRows]) const {
+    bool are_in_range = true;
     GRAVEN_UNROLL
     for (int r = 0; r < kPairedRows; ++r) {
-#if HWY_MAX_BYTES > 16
-      rows[r] = hn::LowerHalf(kQuad, sums[r]) + hn::UpperHalf(kQuad, sums[r]);
-#else
-      rows[r] = sums[r];
-#endif
+      totals[r] = hn::SumOfLanes(kParts, squares_[r]);
+      are_in_range &= hn::GetLane(totals[r]) > 0x1p-100F && hn::GetLane(totals[r]) < 0x1p100F;
     }
-    Quad even = hn::InterleaveLower(kQuad, rows[0], rows[2]);
-    Quad odd = hn::InterleaveLower(kQuad, rows[1], rows[3]);
-    if (kFirstOfFour) return hn::InterleaveLower(kQuad, even, odd);
-    even += hn::InterleaveUpper(kQuad, rows[0], rows[2]);
-    odd += hn::InterleaveUpper(kQuad, rows[1], rows[3]);
-    return hn::InterleaveLower(kQuad, even, odd) + hn::InterleaveUpper(kQuad, even, odd);
+    return are_in_range;
   }
 
-  // For rows whose squares overflow or vanish. Gives what each was divided by.
-  HWY_INLINE Quad bring_into_range() {
+  // Divides each row by about its largest value.
+  HWY_INLINE void bring_into_range(float* scales) {
     Part sizes[kPairedRows] = {};
     for (int64_t k = 0; k < depth_; k += kPairedStep) {
       for_each_part(k, [&](int r, int64_t, const float* at) GRAVEN_INLINE_LAMBDA {
         sizes[r] = hn::Max(sizes[r], hn::Abs(hn::LoadU(kParts, at)));
       });
     }
-    float largest[kPairedRows];
-    for (int r = 0; r < kPairedRows; ++r) largest[r] = hn::GetLane(hn::MaxOfLanes(kParts, sizes[r]));
-    const Quad scales = scale_of(hn::LoadU(kQuad, largest));
-    reset();
-    divide(inverse_of(scales), [&](int r, Part x, float* to) GRAVEN_INLINE_LAMBDA { take(r, x, to); });
-    return scales;
+    float inverses[kPairedRows];
+    GRAVEN_UNROLL
+    for (int r = 0; r < kPairedRows; ++r) {
+      const Part scale = scale_of(hn::MaxOfLanes(kParts, sizes[r]));
+      scales[r] = hn::GetLane(scale);
+      inverses[r] = hn::GetLane(inverse_of(scale));
+    }
+    for (restart(); filled_ < depth_;) {
+      take_step([&](int r, int64_t, const float* at)
+                    GRAVEN_INLINE_LAMBDA { return hn::LoadU(kParts, at) * hn::Set(kParts, inverses[r]); });
+    }
   }
 
   float* values_;
@@ -196,18 +234,22 @@ class RowTile {
 
 void copy_rows(const GemmBlock& block, int64_t begin, int64_t end, const float* row_scales, float* values) {
   const int64_t first_segment = begin / block.depth;
-  for (int64_t first = 0; first < block.rows; first += kPairedRows, values += paired_tile_size(end - begin)) {
-    RowTile tile(values, end - begin);
+  const Tiling tiling(block.rows);
+  for (int64_t tile = 0; tile < tiling.count; ++tile) {
+    TileCopy copy(values + tile * paired_tile_size(end - begin), end - begin);
     for (int64_t segment = first_segment, k = begin; k < end; ++segment) {
       const int64_t count = std::min(end, (segment + 1) * block.depth) - k;
-      const auto run_of = [&](int64_t row) GRAVEN_INLINE_LAMBDA {
-        return block.run_of(std::min(row, block.rows - 1), segment) + (k - segment * block.depth);
+      const auto run_of = [&](int r) GRAVEN_INLINE_LAMBDA {
+        return block.run_of(std::min(tiling.first_row(tile) + r, block.rows - 1), segment) +
+               (k - segment * block.depth);
       };
-      const float* runs[] = {run_of(first), run_of(first + 1), run_of(first + 2), run_of(first + 3)};
-      tile.append(runs, row_scales + k, count, run_of(first + kPairedRows) - runs[0]);
+      const float* runs[kPairedRows];
+      GRAVEN_UNROLL
+      for (int r = 0; r < kPairedRows; ++r) runs[r] = run_of(r);
+      copy.append(runs, row_scales + k, count, run_of(kPairedRows) - runs[0]);
       k += count;
     }
-    tile.balance();
+    copy.balance();
   }
 }
 
@@ -240,82 +282,91 @@ struct Tile {
     for (int r = 0; r < kRows; ++r) {
       GRAVEN_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        visit(sums[r][v], splat(a_notes[note * kPairedRows + r]),
+        visit(sums[r][v], splat(a_notes[note * kPairedStep + r]),
               hn::LoadU(kFloats, b_notes + note * kPanelWidth + v * kLanes), v * kLanes);
       }
     }
   }
 
-  // One term, or two in one multiplication.
+  // Term k, or it and the next in one multiplication. The factors of a pair move across the panel by
+  // differences, since no register is left to keep the terms of A.
   template <int kTerms>
-  HWY_INLINE void add_terms(const float* a, const float* b) {
+  HWY_INLINE void add_terms(const float* a, const float* b, int64_t k) {
     Vector weights[kTerms][kVectors];
     GRAVEN_UNROLL
     for (int i = 0; i < kTerms * kVectors; ++i)
       weights[i / kVectors][i % kVectors] =
-          hn::LoadU(kFloats, b + i / kVectors * kPanelWidth + i % kVectors * kLanes);
+          hn::LoadU(kFloats, b + (k + i / kVectors) * kPanelWidth + i % kVectors * kLanes);
     GRAVEN_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      const Vector first = splat(a[r * kPairedStep]);
-      const Vector last = splat(a[r * kPairedStep + kTerms - 1]);
+      Vector first = splat(a[place_of(r, k)]);
+      Vector last = splat(a[place_of(r, k + kTerms - 1)]);
       GRAVEN_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        kTerms == 1 ? add_product(sums[r][v], first, weights[0][v])
-                    : add_product(sums[r][v], first + weights[kTerms - 1][v], last + weights[0][v]);
+        if constexpr (kTerms == 2) {
+          first += weights[1][v];
+          last += weights[0][v];
+        }
+        add_product(sums[r][v], first, kTerms == 2 ? last : weights[0][v]);
       }
     }
-  }
-
-  HWY_INLINE void add_four_terms(const float* a, const float* b) {
-    add_terms<2>(a, b);
-    add_terms<1>(a + 2, b + 2 * kPanelWidth);
-    add_terms<1>(a + 3, b + 3 * kPanelWidth);
   }
 
   // Leaves `a` at its notes.
   HWY_INLINE void add_chunk(const float*& a, const float* b, int64_t depth, const float*& ahead,
                             int64_t ahead_step) {
-    // A single row has too few sums to keep the multipliers busy, so it gets a second set.
-    Tile other{};
-    const float* end = a + kPairedRows * depth;
-    do {
-      // A single row reads the weights in order, at a pace that the processor follows better by itself.
-      if (kRows > 1) {
-        __builtin_prefetch(ahead + 16, 0, 2);
+    const auto advance = [&](int64_t terms) GRAVEN_INLINE_LAMBDA {
+      step(a, terms * kPairedRows);
+      step(b, terms * kPanelWidth);
+    };
+    for (; depth >= kPairedPeriod; depth -= kPairedPeriod, advance(kPairedPeriod)) {
+      // Pairs and single terms alternate, so that adders and multipliers work side by side.
+      GRAVEN_UNROLL
+      for (int64_t pair = 0; pair < kPairedTerms / 2; ++pair) {
         __builtin_prefetch(step(ahead, ahead_step), 0, 2);
+        add_terms<2>(a, b, 2 * pair);
+        GRAVEN_UNROLL
+        for (int64_t i = 0; i < 3; ++i) add_terms<1>(a, b, kPairedTerms + 3 * pair + i);
       }
-      add_four_terms(a, b);
-      if constexpr (kRows == 1) {
-        other.add_four_terms(a + 4, b + 4 * kPanelWidth);
-      } else {
-        add_four_terms(a + 4, b + 4 * kPanelWidth);
-      }
-      step(a, kPairedStep * kPairedRows);
-      step(b, kPairedStep * kPanelWidth);
-    } while (a != end);
+      __builtin_prefetch(step(ahead, ahead_step), 0, 2);
+      add_terms<1>(a, b, kPairedPeriod - 1);
+    }
+    if (depth == 0) return;
     GRAVEN_UNROLL
-    for (int v = 0; v < kVectors && kRows == 1; ++v) sums[0][v] += other.sums[0][v];
+    for (int64_t k = 0; k < kPairedStep; ++k) add_terms<1>(a, b, k);
+    advance(kPairedStep);
   }
 };
 
+// Tiles of one height, down a panel.
+struct Strip {
+  int64_t tiles, rows;
+  const float* a;
+  const float* b_notes;
+  const float* addend;
+  float* out;
+  // Every four terms fetch one address of the panel that follows into the second-level cache.
+  const float* ahead;
+  int64_t ahead_step;
+};
+
 template <int kRows, int kVectors, bool kIsWhole>
-HWY_NOINLINE void multiply_tiles(const GemmBlock& block, const float* b_notes, int64_t first_row,
-                                 int64_t end_row) {
+HWY_NOINLINE void multiply_tiles(const GemmBlock& block, Strip& strip) {
   const bool clamps = block.activation.low != -INFINITY || block.activation.high != INFINITY;
   const int64_t depth = block.depth;
   const int64_t stride = block.out_stride;
-  // Each step fetches up to two lines of the panel that follows into the second-level cache.
-  const int64_t tiles = std::max<int64_t>(1, block.rows / kPairedRows);
-  const int64_t ahead_step = std::min<int64_t>(32, (kPairedStep * kPanelWidth + tiles - 1) / tiles);
-  const float* ahead = block.b_next + first_row / kPairedRows * depth / kPairedStep * ahead_step;
+  const int64_t rows = strip.rows;
+  const int64_t ahead_step = strip.ahead_step;
+  const float* b_notes = strip.b_notes;
   float own_bias[kPanelWidth] = {};
   if (!kIsWhole && block.bias != nullptr) std::copy_n(block.bias, block.columns, own_bias);
   const float* bias = kIsWhole && block.bias != nullptr ? block.bias : own_bias;
-  const float* a = block.a + first_row / kPairedRows * paired_tile_size(depth);
-  const float* addend = block.addend != nullptr ? block.addend + first_row * stride : nullptr;
-  float* out = block.out + first_row * stride;
+  const float* a = strip.a;
+  const float* addend = strip.addend;
+  const float* ahead = strip.ahead;
+  float* out = strip.out;
 
-  for (int64_t rows = end_row - first_row; rows > 0; rows -= kPairedRows, a += paired_tile_size(0)) {
+  for (int64_t left = strip.tiles; left > 0; --left, a += paired_tile_size(0)) {
     Tile<kRows, kVectors, kIsWhole> tile;
     tile.with_note(kPairsNote, a + kPairedRows * depth, b_notes,
                    [](Vector& sum, Vector of_row, Vector of_columns, int64_t)
@@ -340,19 +391,32 @@ HWY_NOINLINE void multiply_tiles(const GemmBlock& block, const float* b_notes, i
                 [=](Vector& sum, float* to, auto access)
                     GRAVEN_INLINE_LAMBDA { access.store(clamps ? clamp(sum, low, high) : sum, to); });
   }
+  std::tie(strip.a, strip.addend, strip.ahead, strip.out) = std::tie(a, addend, ahead, out);
 }
 
 void multiply_panel(const GemmBlock& block, const float* notes) {
+  static constexpr auto kByRows = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+    return std::array{&multiply_tiles<kIndex + 1, kTileVectors, true>...};
+  }(std::make_integer_sequence<int, kPairedRows>());
   static constexpr auto kByVectors = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
     return std::array{&multiply_tiles<kPairedRows, kIndex + 1, false>...};
   }(std::make_integer_sequence<int, kTileVectors>());
-  const auto any_tiles = kByVectors[(block.columns - 1) / kLanes];
-  if (block.columns < kPanelWidth) return any_tiles(block, notes, 0, block.rows);
-  const int64_t left_over = block.rows % kPairedRows;
-  multiply_tiles<kPairedRows, kTileVectors, true>(block, notes, 0, block.rows - left_over);
-  if (left_over > 0)
-    (left_over == 1 ? multiply_tiles<1, kTileVectors, true> : any_tiles)(block, notes, block.rows - left_over,
-                                                                         block.rows);
+  const Tiling tiling(block.rows);
+  Strip strip{.a = block.a,
+              .b_notes = notes,
+              .addend = block.addend,
+              .out = block.out,
+              .ahead = block.b_next,
+              .ahead_step = std::min<int64_t>(16, (4 * kPanelWidth + tiling.count - 1) / tiling.count)};
+  const auto run = [&](int64_t tiles, int64_t rows) HWY_ATTR {
+    if (tiles == 0) return;
+    strip.tiles = tiles;
+    strip.rows = rows;
+    (block.columns == kPanelWidth ? kByRows[rows - 1] : kByVectors[(block.columns - 1) / kLanes])(block,
+                                                                                                  strip);
+  };
+  run(tiling.tall_count, tiling.short_rows + 1);
+  run(tiling.count - tiling.tall_count, tiling.short_rows);
 }
 
 }  // namespace

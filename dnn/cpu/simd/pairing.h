@@ -7,17 +7,19 @@
 // The steps of a paired product (see dnn/cpu/pairing.h), each on one chunk of depth.
 namespace graven::dnn::cpu::simd {
 
-inline constexpr int kPairedRows = 4;  // Of a tile.
-inline constexpr int kPairedStep = 8;  // Every depth is a multiple of it.
+inline constexpr int kPairedRows = 5;      // Of a tile.
+inline constexpr int64_t kPairedStep = 8;  // Every depth is a multiple of it.
+// The first terms of each whole period are taken in pairs.
+inline constexpr int64_t kPairedPeriod = 16, kPairedTerms = 6;
 inline constexpr int64_t kMostPairedDepth = 256;
 
 // What each row of A and column of B comes with: minus the sum over its pairs, and what it was divided by.
 // That is a power of two, or 0 if it holds only zeros.
 enum Note { kPairsNote, kScaleNote, kNoteCount };
 
-// A tile of the copy of A holds kPairedStep values of each row in turn, and ends in a cache line of notes.
+// A tile of the copy of A holds a step of each row in turn. It ends in the notes, which take a step each.
 constexpr int64_t paired_tile_size(int64_t depth) {
-  return kPairedRows * depth + 16;
+  return kPairedRows * depth + kNoteCount * kPairedStep;
 }
 
 struct PairingKernels {
