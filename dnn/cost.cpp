@@ -2,6 +2,7 @@
 
 #include "dnn/attention_geometry.h"
 #include "dnn/geometry.h"
+#include "dnn/quantized_geometry.h"
 
 namespace graven::dnn {
 namespace {
@@ -10,6 +11,10 @@ int64_t multiply_adds_per_output(const Problem& problem) {
   if (problem.op == "MatMul") return matmul_geometry(problem).depth;
   if (problem.op == "Convolution" || problem.op == "ConvBias") {
     const WindowGeometry g = convolution_geometry(problem);
+    return g.taps() * g.group_inputs();
+  }
+  if (is_quantized_linear(problem)) {
+    const WindowGeometry g = linear_geometry(problem).g;
     return g.taps() * g.group_inputs();
   }
   if (problem.op == "Attention") {

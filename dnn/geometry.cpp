@@ -113,6 +113,23 @@ WindowGeometry pooling_geometry(const Problem& problem) {
                          param.window);
 }
 
+bool every_window_meets_image(const WindowGeometry& g) {
+  for (const WindowAxis& axis : {g.depth, g.height, g.width}) {
+    for (int64_t cell = 0; cell < axis.out; ++cell) {
+      if (axis.taps_below(cell, 0) == axis.taps_below(cell, axis.in)) return false;
+    }
+  }
+  return true;
+}
+
+bool fits_in_ints(const WindowGeometry& g) {
+  double padded = static_cast<double>(g.batch) * static_cast<double>(g.in_channels);
+  for (const WindowAxis& axis : {g.depth, g.height, g.width})
+    padded *=
+        static_cast<double>(std::max(axis.in, axis.source(axis.out - 1, axis.taps - 1) + 1) + axis.pad_begin);
+  return padded <= INT32_MAX && g.batch * g.out_cells() * g.out_channels <= INT32_MAX;
+}
+
 MatMulGeometry matmul_geometry(const Problem& problem) {
   const auto& param = problem.param.as<schema::MatMulParam>();
   const Shape& a = problem.inputs[0].shape;

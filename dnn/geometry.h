@@ -37,6 +37,9 @@ struct ConvolutionShapes {
 ConvolutionShapes convolution_shapes(const Problem& problem);
 WindowGeometry convolution_geometry(const Problem& problem);
 WindowGeometry pooling_geometry(const Problem& problem);
+bool every_window_meets_image(const WindowGeometry& g);
+// Whether an int can count the elements of the result, and those of the image with its padding.
+bool fits_in_ints(const WindowGeometry& g);
 
 struct MatrixStrides {
   int64_t row, column;

@@ -15,6 +15,7 @@
 #include "opr/neighborhood.h"
 #include "opr/normalization.h"
 #include "opr/pooling.h"
+#include "opr/quantization.h"
 #include "opr/recurrence.h"
 #include "opr/reduce.h"
 #include "opr/regions.h"
@@ -57,6 +58,7 @@ constexpr const OperatorType* kBuiltin[] = {
     &kOperatorType<DeformablePatchesBackward>,
     &kOperatorType<DeformablePSROIPooling>,
     &kOperatorType<DeformablePSROIPoolingBackward>,
+    &kOperatorType<Dequantize>,
     &kOperatorType<DimValues>,
     &kOperatorType<Elemwise>,
     &kOperatorType<FakeQuant>,
@@ -97,6 +99,12 @@ constexpr const OperatorType* kBuiltin[] = {
     &kOperatorType<Pooling>,
     &kOperatorType<PoolingBackward>,
     &kOperatorType<PoolingIndices>,
+    &kOperatorType<Quantize>,
+    &kOperatorType<QuantizedAdd>,
+    &kOperatorType<QuantizedBatchConvBias>,
+    &kOperatorType<QuantizedConvBias>,
+    &kOperatorType<QuantizedMatMul>,
+    &kOperatorType<QuantizedPooling>,
     &kOperatorType<Recurrence>,
     &kOperatorType<RecurrenceBackward>,
     &kOperatorType<Reduce>,

@@ -24,7 +24,7 @@ struct Field {
 
   flatbuffers::ElementaryType type;
   bool is_list;
-  const TypeTable* definition = nullptr;  // Of an enum or a struct.
+  const TypeTable* definition = nullptr;  // Of an enum, a struct or a table.
 };
 
 // So that "hard_swish" names HardSwish.
@@ -99,14 +99,44 @@ flatbuffers::Offset<void> push_list(FlatBufferBuilder& builder, const Field& fie
   return builder.PushElement(static_cast<flatbuffers::uoffset_t>(nb::len(items)));
 }
 
-Param load(const OperatorType& type, FlatBufferBuilder& builder, flatbuffers::uoffset_t table_start) {
-  builder.Finish(flatbuffers::Offset<void>(builder.EndTable(table_start)));
+flatbuffers::Offset<void> push_table(FlatBufferBuilder& builder, const TypeTable& table,
+                                     const nb::dict& fields) {  // NOLINT(misc-no-recursion)
+  // Lists and tables have to be written before the table that points to them.
+  std::map<flatbuffers::voffset_t, flatbuffers::Offset<void>> offsets;
+  std::map<flatbuffers::voffset_t, std::string> values;
+  for (const auto entry : fields) {
+    with_context([&] { return fmt::format("field '{}'", nb::str(entry.first).c_str()); },
+                 [&] {  // NOLINT(misc-no-recursion)
+                   const size_t index = index_of(table, entry.first);
+                   const Field field(table, index);
+                   const flatbuffers::voffset_t slot = flatbuffers::FieldIndexToOffset(index);
+                   if (field.is_list) {
+                     offsets[slot] = push_list(builder, field, entry.second);
+                   } else if (field.definition != nullptr && field.definition->st == flatbuffers::ST_TABLE) {
+                     require(nb::isinstance<nb::dict>(entry.second), "it takes a dict");
+                     offsets[slot] = push_table(builder, *field.definition, nb::cast<nb::dict>(entry.second));
+                   } else {
+                     values[slot] = element(field, entry.second);
+                   }
+                 });
+  }
+  const flatbuffers::uoffset_t start = builder.StartTable();
+  for (const auto& [slot, offset] : offsets) builder.AddOffset(slot, offset);
+  for (const auto& [slot, bytes] : values) {
+    push(builder, bytes);
+    builder.TrackField(slot, builder.GetSize());
+  }
+  return builder.EndTable(start);
+}
+
+Param load(const OperatorType& type, FlatBufferBuilder& builder, flatbuffers::Offset<void> table) {
+  builder.Finish(table);
   return type.load_param({reinterpret_cast<const char*>(builder.GetBufferPointer()), builder.GetSize()});
 }
 
 const TypeTable& table_of(const OperatorType& type) {
   FlatBufferBuilder empty;
-  return load(type, empty, empty.StartTable()).fields();
+  return load(type, empty, empty.EndTable(empty.StartTable())).fields();
 }
 
 }  // namespace
@@ -117,33 +147,10 @@ std::vector<std::string> field_names(const OperatorType& type) {
 }
 
 Param make_param(const OperatorType& type, const nb::dict& fields) {
-  const TypeTable& table = table_of(type);
-  // Lists have to be written before the table that points to them.
   FlatBufferBuilder builder;
-  std::map<flatbuffers::voffset_t, flatbuffers::Offset<void>> lists;
-  std::map<flatbuffers::voffset_t, std::string> values;
-  for (const auto entry : fields) {
-    const auto context = [&] {
-      return fmt::format("{}, field '{}'", type.name, nb::str(entry.first).c_str());
-    };
-    with_context(context, [&] {
-      const size_t index = index_of(table, entry.first);
-      const Field field(table, index);
-      const flatbuffers::voffset_t slot = flatbuffers::FieldIndexToOffset(index);
-      if (field.is_list) {
-        lists[slot] = push_list(builder, field, entry.second);
-      } else {
-        values[slot] = element(field, entry.second);
-      }
-    });
-  }
-  const flatbuffers::uoffset_t start = builder.StartTable();
-  for (const auto& [slot, list] : lists) builder.AddOffset(slot, list);
-  for (const auto& [slot, bytes] : values) {
-    push(builder, bytes);
-    builder.TrackField(slot, builder.GetSize());
-  }
-  return load(type, builder, start);
+  return load(type, builder,
+              with_context([&] { return std::string(type.name); },
+                           [&] { return push_table(builder, table_of(type), fields); }));
 }
 
 }  // namespace graven::python

@@ -14,6 +14,9 @@ Algorithms algorithms() {
       winograd_algorithms(),
       folded_convolution_algorithms(),
       convolution_algorithms(),
+      quantized_depthwise_algorithms(),
+      quantized_winograd_algorithms(),
+      quantized_gemm_algorithms(),
       // So does the recurrence that has vector gates.
       recurrence_algorithms(),
       recurrence_step_algorithms(),
@@ -29,6 +32,7 @@ Algorithms algorithms() {
       normalization_algorithms(),
       pooling_algorithms(),
       pooling_gradient_algorithms(),
+      quantized_row_algorithms(),
       resize_algorithms(),
       transposed_convolution_algorithms(),
       portable::cpu_algorithms(),

@@ -17,19 +17,10 @@ Range taps_inside(const WindowAxis& axis, int64_t cell) {
   return {axis.taps_below(cell, 0), axis.taps_below(cell, axis.in)};
 }
 
-bool every_window_meets_image(const WindowAxis& axis) {
-  for (int64_t cell = 0; cell < axis.out; ++cell) {
-    if (taps_inside(axis, cell).size() == 0) return false;
-  }
-  return true;
-}
-
 KernelPtr pooling(const Problem& problem) {
   if (!is_plain_float32(problem)) return nullptr;
   const WindowGeometry g = pooling_geometry(problem);
-  if (!g.channels_last ||
-      !std::ranges::all_of(std::array{g.depth, g.height, g.width}, every_window_meets_image))
-    return nullptr;
+  if (!g.channels_last || !every_window_meets_image(g)) return nullptr;
   const PoolingMode mode = problem.param.as<schema::PoolingParam>().mode;
   return make_kernel([g, mode, &kernels = simd::reduce_kernels()](const Call& call) {
     const int64_t channels = g.in_channels;

@@ -11,6 +11,7 @@
 #include "dnn/portable/neighborhood.h"
 #include "dnn/portable/normalization.h"
 #include "dnn/portable/pooling.h"
+#include "dnn/portable/quantization.h"
 #include "dnn/portable/recurrence.h"
 #include "dnn/portable/regions.h"
 #include "dnn/portable/resize.h"
@@ -27,9 +28,10 @@ using Functor =
                  Correlation, CorrelationBackward, Cumulative, DeformableConv, DeformablePatches,
                  DeformablePSROIPooling, FakeQuantization, Fill, Gather, GatherElements, GridSample,
                  Images2Neibs, Iota, LayerNormBackward, LRN, MaskPropagate, NonMaxSuppression, NonZero, Pad,
-                 PoolingBackward, PoolingIndices, Recurrence, RecurrenceBackward, RecurrentLayer, Resize,
-                 ResizeTaps, ROIAlign, ROIPooling, Scatter, ScatterElements, SlidingWindowTranspose,
-                 SoftmaxBackward, StateProduct, StridedCopy, TopK>;
+                 PoolingBackward, PoolingIndices, Quantize, QuantizedAdd, QuantizedLinear, QuantizedPooling,
+                 Recurrence, RecurrenceBackward, RecurrentLayer, Resize, ResizeTaps, ROIAlign, ROIPooling,
+                 Scatter, ScatterElements, SlidingWindowTranspose, SoftmaxBackward, StateProduct, StridedCopy,
+                 TopK>;
 
 static_assert(std::is_trivially_copyable_v<Functor>);
 

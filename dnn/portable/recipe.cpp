@@ -16,6 +16,7 @@ const Rows& rows() {
              neighborhood_rows(),
              normalization_rows(),
              pooling_rows(),
+             quantization_rows(),
              recurrence_rows(),
              region_rows(),
              rnn_rows(),

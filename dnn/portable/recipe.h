@@ -39,6 +39,7 @@ Rows movement_rows();
 Rows neighborhood_rows();
 Rows normalization_rows();
 Rows pooling_rows();
+Rows quantization_rows();
 Rows recurrence_rows();
 Rows region_rows();
 Rows rnn_rows();

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+
+#include "dnn/cpu/simd/activation.h"
+#include "dnn/math/requantization.h"
+
+// Rows of 8-bit integers: to them, from them, and across them. Kernels compute on unsigned bytes, so they
+// take a `flip` to xor each byte with, which adds 128 to signed ones.
+namespace graven::dnn::cpu::simd {
+
+constexpr uint8_t flip_for(schema::DType dtype) {
+  return dtype == schema::DType::Int8 ? 0x80 : 0;
+}
+
+// The zero point of flipped bytes.
+inline uint8_t unsigned_zero_point(const math::Grid& grid) {
+  return static_cast<uint8_t>(-grid.low);
+}
+
+// Rows of sums have room for a whole number of vectors, on any target, if their length is a multiple of this.
+inline constexpr int64_t kMostLanes = 16;
+
+// Sums on their way to a block of y.
+struct SumBlock {
+  int32_t* sums;  // May be overwritten.
+  int64_t sum_stride, rows, columns;
+  float scale;
+
+  // Per column, for sums of flipped bytes times weights. Null for sums that lack nothing.
+  const int32_t* weight_sums = nullptr;
+  const float* weight_scales = nullptr;
+  const int32_t* bias = nullptr;
+
+  const void* z = nullptr;
+  void* y = nullptr;
+  int64_t stride;  // Of both.
+};
+
+// Rows of `channels` bytes, to be combined channel by channel.
+struct ByteCells {
+  const uint8_t* const* cells;
+  int64_t count, channels;
+  uint8_t flip;
+};
+
+struct LevelKernels {
+  void (*quantize)(const float* x, int64_t count, const math::Grid& grid, uint8_t* y);
+  // `activation` stands for that of `steps`.
+  void (*requantize)(const math::Requantization& steps, const Activation& activation, const SumBlock& block);
+  void (*copy_flipped)(const uint8_t* from, int64_t count, uint8_t flip, uint8_t* to);
+  void (*sum_of_cells)(const ByteCells& cells, int32_t start, int32_t* sums);
+  void (*max_of_cells)(const ByteCells& cells, uint8_t* y);
+};
+
+const LevelKernels& level_kernels();
+
+}  // namespace graven::dnn::cpu::simd

@@ -1,0 +1,192 @@
+#include "test/support/algorithms.h"
+#include "test/support/quantized.h"
+
+#include "opr/pooling.h"
+
+namespace graven::test {
+namespace {
+
+using enum DType;
+using schema::ActivationKind;
+using schema::Format;
+using Names = std::set<std::string>;
+
+// Each way from the sum to the result. `build` takes the param, the type of x and that of the addend.
+template <class Build>
+Names check_steps(int64_t depth, Build build) {
+  struct Steps {
+    DType x, y;
+    std::optional<DType> z;
+    schema::Activation activation;
+    bool is_rounded = false;
+  };
+  const Steps all[] = {
+      {Int8, Int8, {}, {ActivationKind::Relu, 0, 0}},
+      {UInt8, UInt8, {}, {ActivationKind::Clip, -0.5, 0.75}},
+      {UInt8, Int32},
+      {Int8, Int8, Int8, {ActivationKind::Relu, 0, 0}, true},
+      {Int8, UInt8, UInt8},
+      {UInt8, Int8, Float32, {ActivationKind::LeakyRelu, 0.25, 0}},
+      {Int8, Float32, Float32, {ActivationKind::Silu, 0, 0}},
+  };
+  Names ran;
+  for (const Steps& steps : all) {
+    Fixture f;
+    schema::QuantizedParam param = steps_for(steps.x, depth, steps.y);
+    param.activation = steps.activation;
+    if (steps.is_rounded) param.rounded = {0.013F, -9};
+    ran.merge(check_algorithms(f, build(f, param, steps.x, steps.z)));
+  }
+  return ran;
+}
+
+struct Case {
+  Shape x, w;  // NHWC
+  schema::ConvolutionParam param;
+};
+
+template <class Op = opr::QuantizedConvBias>
+Names check(Case c) {
+  c.param.format = Format::NHWC;
+  const int64_t channels = c.w.end()[-std::ssize(c.x)];
+  return check_steps(element_count(c.w) / channels,
+                     [&](Fixture& f, auto param, DType x, std::optional<DType> z) {
+                       param.convolution = boxed(c.param);
+                       return quantized_linear<Op>(f, param, bytes(f, x, c.x), c.w, channels, z, z == UInt8);
+                     });
+}
+
+TEST_CASE("quantised convolution gives the reference's integers", "[algorithms]") {
+  const Case cases[] = {
+      {{1, 1, 1, 1}, {1, 1, 1, 1}},
+      {{2, 7, 5, 19}, {37, 1, 1, 19}},
+      {{1, 23, 13, 16}, {24, 1, 1, 16}},
+      {{3, 9, 9, 64}, {80, 3, 3, 64}, {.pads_begin = {1, 1}, .pads_end = {1, 1}}},
+      {{2, 9, 8, 128}, {64, 1, 1, 128}, {.strides = {2, 2}}},
+      {{1, 8, 7, 32}, {16, 3, 3, 32}, {.strides = {2, 2}, .pads_begin = {1, 1}, .pads_end = {1, 1}}},
+      {{2, 17, 15, 3}, {20, 7, 7, 3}, {.strides = {2, 2}, .pads_begin = {3, 3}, .pads_end = {3, 3}}},
+      {{1, 3, 2, 3}, {5, 5, 5, 3}, {.pads_begin = {6, 7}, .pads_end = {2, 6}}},
+      {{1, 11, 9, 6}, {9, 3, 2, 2}, {.dilations = {2, 3}, .pads_begin = {2, 0}, .groups = 3}},
+      {{2, 5, 5, 32},
+       {32, 3, 3, 4},
+       {.pads_begin = {1, 1}, .groups = 8, .mode = schema::ConvolutionMode::Convolution}},
+      {{1, 5, 4, 100}, {150, 2, 2, 20}, {.groups = 5}},
+      {{1, 6, 6, 4}, {8, 3, 3, 1}, {.groups = 4}},
+      {{2, 33, 7}, {10, 5, 7}, {.strides = {2}, .pads_begin = {2}}},
+      {{2, 4, 5, 6, 3}, {7, 2, 3, 3, 3}, {.strides = {1, 2, 1}, .pads_begin = {1, 1, 1}}},
+  };
+  for (const Case& c : cases) CHECK(check(c).contains("gemm"));
+  CHECK(
+      check<opr::QuantizedBatchConvBias>({{3, 5, 4, 6}, {3, 10, 2, 3, 3}, {.pads_end = {1, 1}, .groups = 2}})
+          .contains("gemm"));
+}
+
+TEST_CASE("quantised Winograd convolution is exact", "[algorithms]") {
+  const Case cases[] = {
+      {{2, 7, 7, 32}, {35, 3, 3, 32}, {.pads_begin = {1, 1}, .pads_end = {1, 1}}},
+      {{1, 4, 71, 16}, {16, 3, 3, 16}, {.pads_begin = {0, 3}, .mode = schema::ConvolutionMode::Convolution}},
+      {{1, 20, 12, 16}, {8, 3, 3, 16}},
+  };
+  for (const Case& c : cases) CHECK(check(c).contains("winograd"));
+}
+
+TEST_CASE("quantised depthwise convolution gives the reference's integers", "[algorithms]") {
+  const auto same = schema::PadMode::SameUpper;
+  const Case cases[] = {
+      {{2, 9, 16, 40}, {40, 3, 3, 1}, {.pad_mode = same, .groups = 40}},
+      {{1, 30, 15, 19}, {19, 3, 3, 1}, {.strides = {2, 2}, .pad_mode = same, .groups = 19}},
+      {{1, 6, 7, 8},
+       {8, 5, 5, 1},
+       {.pad_mode = same, .groups = 8, .mode = schema::ConvolutionMode::Convolution}},
+      {{1, 9, 8, 3}, {3, 2, 5, 1}, {.strides = {3, 2}, .pads_begin = {4, 6}, .groups = 3}},
+      {{1, 7, 7, 33}, {33, 7, 7, 1}, {.pad_mode = same, .groups = 33}},
+      {{1, 9, 12, 5},
+       {5, 3, 2, 1},
+       {.strides = {1, 3}, .dilations = {2, 2}, .pads_end = {1, 3}, .groups = 5}},
+      {{2, 5, 6, 144}, {144, 3, 3, 1}, {.pad_mode = same, .groups = 144}},
+      {{2, 130, 6}, {6, 3, 1}, {.groups = 6}},
+  };
+  for (const Case& c : cases) CHECK(check(c).contains("depthwise"));
+}
+
+TEST_CASE("quantised MatMul gives the reference's integers", "[algorithms]") {
+  const std::pair<Shape, Shape> cases[] = {{{1, 300}, {300, 70}},
+                                           {{2, 101, 64}, {64, 96}},
+                                           {{2, 1, 5, 9}, {3, 9, 7}},
+                                           {{7, 32}, {2, 32, 16}},
+                                           {{3, 0}, {0, 4}}};
+  for (const auto& shapes : cases) {
+    for (const bool transposes : {false, true}) {
+      Shape w = shapes.second;
+      const int64_t columns = w.back();
+      if (transposes) std::swap(w.end()[-1], w.end()[-2]);
+      const Names ran =
+          check_steps(shapes.first.back(), [&](Fixture& f, auto param, DType x, std::optional<DType> z) {
+            param.matmul = boxed(schema::MatMulParam{.transpose_b = transposes});
+            return quantized_linear<opr::QuantizedMatMul>(f, param, bytes(f, x, shapes.first), w, columns, z,
+                                                          z == UInt8);
+          });
+      CHECK(ran.contains("gemm") == (shapes.first.back() > 0));
+    }
+  }
+}
+
+TEST_CASE("products of extreme bytes do not saturate", "[algorithms]") {
+  constexpr int64_t kChannels = 1824;  // The most that Winograd takes.
+  Fixture f;
+  schema::QuantizedParam param;
+  param.x = {1, 0};
+  param.dtype = Int32;
+  param.convolution = boxed(schema::ConvolutionParam{.format = Format::NHWC});
+  const Var y = apply<opr::QuantizedConvBias>(
+      param, {f.input_of(Tensor::filled({UInt8, {1, 4, 3, kChannels}}, 255)),
+              f.constant(Tensor::filled({Int8, {16, 3, 3, kChannels}}, -128)),
+              f.constant(Tensor::filled({Float32, {16}}, 1)), f.constant(Tensor::filled({Int32, {16}}, 7))});
+  CHECK(check_algorithms(f, y).contains("winograd"));
+  CHECK(f.values_of(y) == std::vector<double>(32, 7 - 255.0 * 128 * 9 * kChannels));
+}
+
+TEST_CASE("quantised addition and pooling give the reference's integers", "[algorithms]") {
+  const auto with_addend = [](Fixture& f, Var x, std::optional<DType> z, const Shape& shape) {
+    return !z ? Vars{x} : Vars{x, is_byte(*z) ? bytes(f, *z, shape) : f.input(shape)};
+  };
+  for (const int64_t count : {1, 63, 4096, 70001}) {
+    CHECK(check_steps(0, [&](Fixture& f, const auto& param, DType x, std::optional<DType> z) {
+            return apply<opr::QuantizedAdd>(param, with_addend(f, bytes(f, x, {count}), z, {count}));
+          }).contains("vector"));
+  }
+  schema::PoolingParam window{
+      .window = {3, 2}, .strides = {2, 1}, .pads_begin = {1, 1}, .format = Format::NHWC};
+  for (const DType dtype : {Int8, UInt8}) {
+    Fixture f;
+    for (const int64_t channels : {48, 107})
+      CHECK(
+          check_algorithms(f, opr::pooling(bytes(f, dtype, {2, 7, 5, channels}), window)).contains("bytes"));
+  }
+  for (const auto mode : {schema::PoolingMode::Average, schema::PoolingMode::AverageExcludePadding}) {
+    window.mode = mode;
+    CHECK(check_steps(0, [&](Fixture& f, auto param, DType x, std::optional<DType> z) {
+            param.pooling = boxed(window);
+            return apply<opr::QuantizedPooling>(param,
+                                                with_addend(f, bytes(f, x, {2, 7, 5, 21}), z, {2, 3, 5, 21}));
+          }).contains("vector"));
+  }
+}
+
+TEST_CASE("Quantize rounds halves to even and saturates", "[algorithms]") {
+  Fixture f;
+  const std::vector<float> values{0.25F, 0.75F, -0.25F, -0.75F, 1.25F, 1e30F, -1e30F, INFINITY, NAN};
+  const opr::QuantizedTensor q = opr::quantize(f.input_of(Tensor::of({9}, values)), {0.5F, 3});
+  CHECK(check_algorithms(f, q.integers).contains("vector"));
+  CHECK(f.values_of(q.integers) == std::vector<double>{3, 5, 3, 1, 5, 127, -128, 127, -128});
+  for (const DType dtype : {Int8, UInt8}) {
+    Fixture g;
+    CHECK(check_algorithms(g, opr::quantize(g.input({5004}, -3, 3), {0.02F, 100}, dtype).integers)
+              .contains("vector"));
+    CHECK(check_algorithms(g, opr::dequantize(opr::with_levels(bytes(g, dtype, {5004}), {0.3F, 9})))
+              .contains("vector"));
+  }
+}
+
+}  // namespace
+}  // namespace graven::test
