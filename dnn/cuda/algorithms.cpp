@@ -16,6 +16,8 @@ const Algorithms& algorithms() noexcept {
       elemwise_algorithms(),
       layout_algorithms(),
       normalization_algorithms(),
+      quantized_gemm_algorithms(),
+      quantized_row_algorithms(),
       reduction_algorithms(),
       portable_algorithms(),
   });

@@ -17,6 +17,8 @@ Algorithms implicit_gemm_algorithms();
 Algorithms layout_algorithms();
 Algorithms normalization_algorithms();
 Algorithms portable_algorithms();
+Algorithms quantized_gemm_algorithms();
+Algorithms quantized_row_algorithms();
 Algorithms reduction_algorithms();
 Algorithms unfolded_algorithms();
 Algorithms winograd_algorithms();

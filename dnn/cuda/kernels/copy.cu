@@ -84,7 +84,7 @@ void interleave_colours(const Queue& queue, const StridedCopy& copy) {
 template <class T>
 void copy_words(const Queue& queue, const StridedCopy& copy) {
   const Indexer& at = copy.from_at;
-  if constexpr (sizeof(T) == 2 || sizeof(T) == 4) {
+  if constexpr (sizeof(T) <= 4) {
     if (interleaves_colours(copy, kLanes<T>)) return interleave_colours<T>(queue, copy);
   }
   if (swaps_last_axes(copy)) {

@@ -2,6 +2,8 @@
 
 #include <cuda.h>
 
+#include <optional>
+
 #include "dnn/cuda/kernels/epilogue.h"
 #include "dnn/math/window.h"
 
@@ -44,6 +46,7 @@ struct SpaceToDepth {
   bool is_planar_float32;  // x is as a caller gives it, float32 and NCHW, and not yet float16 and NHWC.
   const void* x;
   void* y;
+  std::optional<uint8_t> byte_padding;  // If set, x and y are bytes, and this stands for the zeros.
 };
 
 void run(const Queue& queue, const SpaceToDepth& repack);

@@ -6,9 +6,9 @@
 namespace graven::dnn::cuda {
 namespace {
 
-template <class T>
+template <class From, class To>
 void repack(const Queue& queue, const SpaceToDepth& p) {
-  constexpr int kChunk = kLanes<__half>;
+  constexpr int kChunk = kLanes<To>;
   const WindowGeometry& g = p.from;
   const Divisor chunks(p.channels / kChunk), width(p.width), height(p.height);
   const Divisor channels(g.in_channels), block_width(g.width.stride);
@@ -18,29 +18,31 @@ void repack(const Queue& queue, const SpaceToDepth& p) {
             channel_stride = p.is_planar_float32 ? g.in_cells() : 1;
   const void* x = p.x;
   void* y = p.y;
+  const Wide<From> padding = p.byte_padding.value_or(0);
   for_each(queue, g.batch * p.height * p.width * chunks.value, [=] __device__(int64_t index) {
     int n = static_cast<int>(index);
     int down = chunks.take(n) * kChunk;
     int channel = channels.take(down), right = block_width.take(down);
     const int left = width.take(n) * block_width.value - pad_left,
               top = height.take(n) * block_height - pad_top;
-    store<__half>(y, index * kChunk, generate<kChunk>([&](int) {
-                    const int row = top + down, column = left + right;
-                    const bool present = down < block_height && static_cast<unsigned>(row) < in_height &&
-                                         static_cast<unsigned>(column) < in_width;
-                    const int offset = n * sample_stride + (row * in_width + column) * cell_stride +
-                                       channel * channel_stride;
-                    if (++channel == channels.value) channel = 0, ++right;
-                    if (right == block_width.value) right = 0, ++down;
-                    return present ? load<T>(x, offset) : 0.F;
-                  }));
+    store<To>(y, index * kChunk, generate<kChunk>([&](int) {
+                const int row = top + down, column = left + right;
+                const bool present = down < block_height && static_cast<unsigned>(row) < in_height &&
+                                     static_cast<unsigned>(column) < in_width;
+                const int offset =
+                    n * sample_stride + (row * in_width + column) * cell_stride + channel * channel_stride;
+                if (++channel == channels.value) channel = 0, ++right;
+                if (right == block_width.value) right = 0, ++down;
+                return present ? load<From>(x, offset) : padding;
+              }));
   });
 }
 
 }  // namespace
 
 void run(const Queue& queue, const SpaceToDepth& p) {
-  (p.is_planar_float32 ? repack<float> : repack<__half>)(queue, p);
+  if (p.byte_padding) return repack<uint8_t, uint8_t>(queue, p);
+  (p.is_planar_float32 ? repack<float, __half> : repack<__half, __half>)(queue, p);
 }
 
 }  // namespace graven::dnn::cuda
