@@ -43,7 +43,9 @@ class Parser {
                                verify_command, "An .onnx file");
     add_list(verify, "-i,--input", arguments_.inputs, "NAME=FILE.npy",
              "The value of an input; other floats are random, and integers zeros");
-    verify.add_option("--tolerance", arguments_.tolerance, "Relative L2; 1e-4, or 1e-2 with fp16 or TF32")
+    verify
+        .add_option("--tolerance", arguments_.tolerance,
+                    "Relative L2; 1e-4, 1e-2 with fp16 or TF32, 0.1 with int8")
         ->check(CLI::NonNegativeNumber);
     add_compile_flags(verify);
     add_device(verify);
@@ -92,7 +94,12 @@ class Parser {
 
   void add_compile_flags(CLI::App& app) {
     app.add_option("--precision", arguments_.precision, "Of the computation")
-        ->check(CLI::IsMember({"fp32", "fp16"}));
+        ->check(CLI::IsMember({"fp32", "fp16", "int8"}));
+    app.add_option("--calibrate", arguments_.calibrate, "For int8: a folder of sample inputs, as .npy files")
+        ->type_name("DIR");
+    app.add_option("--percentile", arguments_.percentile,
+                   "Let the rarest values saturate, as with 99.999; the default is 100, or min-max");
+    add_list(app, "--keep-float", arguments_.keep_float, "NODE", "Do not quantise this node");
     add_shapes(app, "Fix the shape of an input");
     add_list(app, "--freeze", arguments_.frozen, "NAME=FILE.npy", "Make an input a constant");
     add_list(app, "--disable-pass", arguments_.disabled_passes, "NAME", "Leave a pass out");

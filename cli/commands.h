@@ -25,6 +25,9 @@ struct Arguments {
   int64_t memory_limit = 0;
   std::vector<std::string> inputs, shapes, frozen, disabled_passes;
   std::string precision = "fp32";
+  std::optional<std::string> calibrate;
+  std::optional<double> percentile;
+  std::vector<std::string> keep_float;
   bool no_passes = false;
   std::optional<double> tolerance;
   double seconds = 2;

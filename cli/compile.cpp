@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "cli/progress_bar.h"
 #include "cli/values.h"
 
 namespace graven::cli {
@@ -19,6 +20,15 @@ std::string changes_between(const Graph& before, const Graph& after) {
               [](const auto& change) { return fmt::format("{} {:+}", change.first, change.second); });
 }
 
+void print_losses(std::span<const compiler::NodeLoss> losses) {
+  constexpr size_t kShown = 5;
+  if (losses.empty()) return;
+  std::vector<std::vector<std::string>> rows{{"loses most in int8 (see --keep-float)", "relative L2 error"}};
+  for (const auto& [node, error] : losses.first(std::min(kShown, losses.size())))
+    rows.push_back({node, fmt::format("{:.1e}", error)});
+  print_table(rows);
+}
+
 }  // namespace
 
 void compile_command(const Arguments& arguments) {
@@ -28,8 +38,14 @@ void compile_command(const Arguments& arguments) {
     const std::string changes = changes_between(before, *after);
     if (!changes.empty()) rows.push_back({std::string(pass), changes});
   };
+  std::vector<compiler::NodeLoss> losses;
+  options.calibration.progress = [](int64_t done, int64_t total) {
+    show_progress("calibrating", done, total);
+  };
+  options.calibration.report = [&](const std::vector<compiler::NodeLoss>& found) { losses = found; };
   const GraphPtr graph = compiler::compile(arguments.model, arguments.output, options);
   print_table(rows);
+  print_losses(losses);
   print_line(fmt::format("{}: {} nodes, {} bytes", arguments.output,
                          std::ranges::count_if(graph->nodes(), runtime::computes),
                          std::filesystem::file_size(arguments.output)));

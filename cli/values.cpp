@@ -62,7 +62,12 @@ compiler::CompileOptions compile_options(const Arguments& arguments) {
   return {.import = {parse_shapes(arguments.shapes), read_tensors(arguments.frozen)},
           .precision = arguments.precision,
           .disabled_passes = arguments.disabled_passes,
-          .run_passes = !arguments.no_passes};
+          .run_passes = !arguments.no_passes,
+          .calibration = {.samples = arguments.calibrate
+                                         ? std::optional(compiler::samples_in(*arguments.calibrate))
+                                         : std::nullopt,
+                          .percentile = arguments.percentile.value_or(100),
+                          .keep_float = arguments.keep_float}};
 }
 
 dnn::DeviceOptions device_options(const Arguments& arguments) {

@@ -25,13 +25,18 @@ Tensors inputs_for(const GraphPtr& graph, const std::vector<std::string>& assign
   return inputs;
 }
 
+// In a quantised model, the last bit of a float can decide a whole level.
+double default_tolerance(const Graph& graph, const Arguments& arguments) {
+  if (arguments.precision == "int8" || compiler::is_quantized(graph)) return 0.1;
+  return arguments.precision == "fp32" && !arguments.tf32 ? 1e-4 : 1e-2;
+}
+
 }  // namespace
 
 void verify_command(const Arguments& arguments) {
   const compiler::CompileOptions options = compile_options(arguments);
   const GraphPtr graph = importer::import_onnx(arguments.model, options.import);
-  const double tolerance =
-      arguments.tolerance.value_or(arguments.precision == "fp32" && !arguments.tf32 ? 1e-4 : 1e-2);
+  const double tolerance = arguments.tolerance.value_or(default_tolerance(*graph, arguments));
   const compiler::Verdict verdict = compiler::verify(graph, inputs_for(graph, arguments.inputs), options,
                                                      device_options(arguments), tolerance);
 

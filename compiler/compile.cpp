@@ -1,23 +1,46 @@
 #include "compiler/compile.h"
 
+#include <algorithm>
 #include <filesystem>
 
+#include "opr/quantization.h"
 #include "passes/passes.h"
 #include "runtime/schedule.h"
 #include "serialization/model_file.h"
 
 namespace graven::compiler {
 
+bool is_quantized(const Graph& graph) {
+  return std::ranges::any_of(graph.live_nodes(), [](const Node* node) {
+    return node->is<opr::Quantize>() || node->is<opr::Dequantize>() ||
+           node->param.is<schema::QuantizedParam>();
+  });
+}
+
 GraphPtr optimize(GraphPtr graph, const CompileOptions& options) {
-  require(options.precision == "fp32" || options.precision == "fp16",
-          "unknown precision '{}'; there are fp32 and fp16", options.precision);
+  const Calibration& calibration = options.calibration;
+  const bool is_int8 = options.precision == "int8";
+  require(is_int8 || options.precision == "fp32" || options.precision == "fp16",
+          "unknown precision '{}'; there are fp32, fp16 and int8", options.precision);
+  require(is_int8 || !calibration.samples, "calibration is for the precision int8, not {}",
+          options.precision);
+  require(calibration.samples || (calibration.keep_float.empty() && calibration.percentile == 100),
+          "a percentile and nodes to keep in float need samples to calibrate on");
+  const auto take = [&](std::string_view step, GraphPtr next) {
+    if (options.observer) options.observer(step, *graph, next);
+    graph = std::move(next);
+  };
+
+  if (is_int8) take("lower_fake_quantization", passes::lower_fake_quantization(*graph));
+  require(!is_int8 || calibration.samples || is_quantized(*graph),
+          "int8 needs samples to calibrate on (--calibrate), since the model has no 8-bit quantisation of "
+          "its own");
   if (options.run_passes)
     graph = passes::optimize(std::move(graph), options.disabled_passes, options.observer);
-  if (options.precision == "fp32") return graph;
   // Last, so that weights are folded in float32 and rounded once.
-  GraphPtr narrowed = passes::dead_code(*passes::float16(*graph));
-  if (options.observer) options.observer("float16", *graph, narrowed);
-  return narrowed;
+  if (options.precision == "fp16") take("float16", passes::dead_code(*passes::float16(*graph)));
+  if (calibration.samples) take("calibrate", calibrate(*graph, calibration));
+  return graph;
 }
 
 namespace {

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "compiler/calibrate.h"
 #include "importer/import.h"
 #include "passes/pipeline.h"
 
@@ -14,8 +15,11 @@ struct CompileOptions {
   std::string precision = "fp32";
   std::vector<std::string> disabled_passes;
   bool run_passes = true;
+  Calibration calibration;  // For int8, unless the graph was trained with fake quantisation.
   passes::Observer observer;
 };
+
+bool is_quantized(const Graph& graph);
 
 GraphPtr optimize(GraphPtr graph, const CompileOptions& options = {});
 

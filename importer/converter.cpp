@@ -129,6 +129,7 @@ const Converters& converters() {
              loss_converters(),
              movement_converters(),
              normalization_converters(),
+             quantization_converters(),
              recurrent_converters(),
              reduce_converters(),
              sampling_converters(),

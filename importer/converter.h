@@ -124,6 +124,7 @@ Converters linear_converters();
 Converters loss_converters();
 Converters movement_converters();
 Converters normalization_converters();
+Converters quantization_converters();
 Converters recurrent_converters();
 Converters reduce_converters();
 Converters sampling_converters();

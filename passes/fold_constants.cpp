@@ -3,6 +3,7 @@
 #include "graph/rewriter.h"
 #include "opr/layout.h"
 #include "opr/matmul.h"
+#include "opr/quantization.h"
 #include "opr/source.h"
 #include "passes/passes.h"
 #include "runtime/evaluate.h"
@@ -24,12 +25,11 @@ bool transposes_a_shared_weight(const Rewriter& rewriter, const Node& node) {
          rewriter.use_count(node.output());
 }
 
-}  // namespace
-
-GraphPtr fold_constants(const Graph& graph) {
+GraphPtr fold(const Graph& graph, bool keeps_integers) {
   runtime::Evaluator evaluator;
   return rewrite(graph, [&](Rewriter& rewriter, const Node& node, const Vars& inputs) -> Replacement {
     if (!node.foldable || node.is<opr::Constant>() || transposes_a_shared_weight(rewriter, node)) return {};
+    if (keeps_integers && node.is<opr::Dequantize>()) return {};
     Tensors values;
     int64_t growth = 0;
     std::unordered_set<const Storage*> counted;  // Or a chain of Concat(x, x) would double at each step.
@@ -46,6 +46,16 @@ GraphPtr fold_constants(const Graph& graph) {
       results.push_back(opr::constant(rewriter.graph(), value));
     return results;
   });
+}
+
+}  // namespace
+
+GraphPtr fold_constants(const Graph& graph) {
+  return fold(graph, true);
+}
+
+GraphPtr fold_all_constants(const Graph& graph) {
+  return fold(graph, false);
 }
 
 }  // namespace graven::passes

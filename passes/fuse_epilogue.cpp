@@ -1,28 +1,9 @@
-#include <array>
-
-#include "dnn/math/elemwise.h"
 #include "opr/elemwise.h"
 #include "passes/linear_node.h"
 #include "passes/passes.h"
 
 namespace graven::passes {
 namespace {
-
-// If the mode is an activation and its further operands are single constants.
-std::optional<schema::Activation> as_activation(ElemwiseMode mode, const Vars& inputs) {
-  std::array<double, 2> constants{};
-  for (size_t index = 1; index < inputs.size(); ++index) {
-    const Tensor& value = inputs[index].constant();
-    if (!value || value.count() != 1 || inputs[index].rank() > inputs[0].rank()) return std::nullopt;
-    constants[index - 1] = value.to_vector<double>()[0];
-  }
-  for (schema::ActivationKind kind : schema::EnumValuesActivationKind()) {
-    if (kind != schema::ActivationKind::Identity && dnn::math::mode_of(kind) == mode) {
-      return schema::Activation(kind, constants[0], constants[1]);
-    }
-  }
-  return std::nullopt;
-}
 
 Var fuse_addition(Rewriter& rewriter, const Node& node, size_t side, Var term) {
   std::optional<LinearNode> linear = LinearNode::feeding(rewriter, node, side);

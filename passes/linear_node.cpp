@@ -1,6 +1,9 @@
 #include "passes/linear_node.h"
 
+#include <array>
+
 #include "base/window.h"
+#include "dnn/math/elemwise.h"
 #include "opr/convolution.h"
 #include "opr/elemwise.h"
 #include "opr/layout.h"
@@ -34,6 +37,38 @@ Var hoist_reshape(const Rewriter& rewriter, const Node& reshape) {
 
 }  // namespace
 
+std::optional<schema::Activation> as_activation(ElemwiseMode mode, const Vars& inputs) {
+  std::array<double, 2> constants{};
+  for (size_t index = 1; index < inputs.size(); ++index) {
+    const Tensor& value = inputs[index].constant();
+    if (!value || value.count() != 1 || inputs[index].rank() > inputs[0].rank()) return std::nullopt;
+    constants[index - 1] = value.to_vector<double>()[0];
+  }
+  for (schema::ActivationKind kind : schema::EnumValuesActivationKind()) {
+    if (kind != schema::ActivationKind::Identity && dnn::math::mode_of(kind) == mode) {
+      return schema::Activation(kind, constants[0], constants[1]);
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<ChannelAxes> channel_axes(const Node& node) {
+  if (const auto* param = node.as<opr::MatMul>())
+    return ChannelAxes{node.output().rank() - 1, node.inputs[1].rank() - (param->transpose_b ? 2 : 1)};
+  if (!node.is<opr::Convolution>() && !node.is<opr::ConvBias>()) return std::nullopt;
+  return ChannelAxes{channel_axis(node.param.as<schema::ConvolutionParam>().format, node.output().rank()), 0};
+}
+
+bool is_per_channel(Var term, const TensorType& result, size_t channel_axis) {
+  if (term.rank() > result.rank() || !result.shape[channel_axis].is_constant()) return false;
+  for (size_t axis = 0; axis < term.rank(); ++axis) {
+    const size_t result_axis = axis + result.rank() - term.rank();
+    const Dim extent = term.shape()[axis];
+    if (extent != 1 && (result_axis != channel_axis || extent != result.shape[result_axis])) return false;
+  }
+  return true;
+}
+
 bool is_row_wise(const Node& node) {
   const auto* param = node.as<opr::MatMul>();
   if (param == nullptr || param->transpose_a || node.inputs[1].rank() != 2 || node.inputs.size() > 3)
@@ -63,23 +98,12 @@ std::optional<LinearNode> LinearNode::feeding(const Rewriter& rewriter, const No
   const Var hoisted = original.node->is<opr::Reshape>() ? hoist_reshape(rewriter, *original.node) : Var();
   const Var input = hoisted ? hoisted : rewriter[original];
   const Node& node = *input.node;
-  if (node.is<opr::Convolution>() || node.is<opr::ConvBias>()) {
-    const auto& param = node.param.as<schema::ConvolutionParam>();
-    if (is_linear(param)) return LinearNode(node, channel_axis(param.format, input.rank()), 0);
-  } else if (const auto* param = node.as<opr::MatMul>(); param != nullptr && is_linear(*param)) {
-    return LinearNode(node, input.rank() - 1, node.inputs[1].rank() - (param->transpose_b ? 2 : 1));
-  }
-  return std::nullopt;
-}
-
-bool LinearNode::is_per_channel(Var term) const {
-  if (term.rank() > result_.rank() || !result_.shape[channel_axis_].is_constant()) return false;
-  for (size_t axis = 0; axis < term.rank(); ++axis) {
-    const size_t result_axis = axis + result_.rank() - term.rank();
-    const Dim extent = term.shape()[axis];
-    if (extent != 1 && (result_axis != channel_axis_ || extent != result_.shape[result_axis])) return false;
-  }
-  return true;
+  const std::optional<ChannelAxes> axes = channel_axes(node);
+  if (!axes) return std::nullopt;
+  const auto* matmul = node.as<opr::MatMul>();
+  if (!(matmul != nullptr ? is_linear(*matmul) : is_linear(node.param.as<schema::ConvolutionParam>())))
+    return std::nullopt;
+  return LinearNode(node, axes->result, axes->weight);
 }
 
 Var LinearNode::zero_bias() const {

@@ -2,10 +2,22 @@
 
 #include <optional>
 
+#include "base/elemwise_modes.h"
 #include "graph/rewriter.h"
 #include "schema/activation.h"
 
 namespace graven::passes {
+
+// If the mode is an activation and its further operands are single constants.
+std::optional<schema::Activation> as_activation(ElemwiseMode mode, const Vars& inputs);
+
+// Where the output channels of a convolution or MatMul lie.
+struct ChannelAxes {
+  size_t result, weight;
+};
+std::optional<ChannelAxes> channel_axes(const Node& node);
+// Whether `term` is one value, or one per channel.
+bool is_per_channel(Var term, const TensorType& result, size_t channel_axis);
 
 // Whether the node is a MatMul that does the same to each row of its first input, whatever their arrangement.
 bool is_row_wise(const Node& node);
@@ -22,8 +34,7 @@ class LinearNode {
   const TensorType& result() const { return result_; }
   bool has_residual() const { return spec_.inputs.size() > 3; }
   Var weight() const { return spec_.inputs[1]; }
-  // Whether `term` is one value, or one per output channel.
-  bool is_per_channel(Var term) const;
+  bool is_per_channel(Var term) const { return passes::is_per_channel(term, result_, channel_axis_); }
 
   // These take a term that is per channel.
   void scale(Var factor);

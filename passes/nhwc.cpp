@@ -10,6 +10,7 @@
 #include "opr/neighborhood.h"
 #include "opr/normalization.h"
 #include "opr/pooling.h"
+#include "opr/quantization.h"
 #include "opr/reduce.h"
 #include "opr/sampling.h"
 #include "passes/passes.h"
@@ -52,6 +53,17 @@ Vars change_format(const Node& node, const Vars& inputs) {
   P param = node.param.as<P>();
   if (std::exchange(param.format, Format::NHWC) == Format::NHWC) return {};
   return in_channels_last(node, inputs, std::move(param), kImages);
+}
+
+Vars change_quantized_format(const Node& node, const Vars& given) {
+  Vars inputs = given;
+  auto param = node.param.as<schema::QuantizedParam>();
+  Format& format = param.convolution ? param.convolution->format : param.pooling->format;
+  if (std::exchange(format, Format::NHWC) == Format::NHWC) return {};
+  const bool has_weights = param.convolution != nullptr;
+  if (has_weights && inputs.size() > 4)
+    inputs[4] = merged_transpose(inputs[4], to_channels_last(inputs[4].rank()));
+  return in_channels_last(node, std::move(inputs), std::move(param), 2);
 }
 
 bool should_follow(const Node& node, const Vars& inputs) {
@@ -116,12 +128,17 @@ constexpr LayoutRule kRules[] = {
     {opr::Convolution::name, change_format<schema::ConvolutionParam, 2>},
     {opr::ConvolutionBackwardData::name, change_format<schema::ConvolutionParam, 3>},
     {opr::ConvolutionBackwardFilter::name, change_format<schema::ConvolutionParam, 3>},
+    {opr::Dequantize::name, follow<>},
     {opr::Elemwise::name, follow<>},
     {opr::FusedElemwise::name, follow<>},
     {opr::LRN::name, follow_with_axis<schema::LRNParam>},
     {opr::Pad::name, follow_with_dims<schema::PadParam>},
     {opr::Pooling::name, change_format<schema::PoolingParam, 1>},
     {opr::PoolingBackward::name, change_format<schema::PoolingParam, 3>},
+    {opr::Quantize::name, follow<>},
+    {opr::QuantizedAdd::name, follow<>},
+    {opr::QuantizedConvBias::name, change_quantized_format},
+    {opr::QuantizedPooling::name, change_quantized_format},
     {opr::Reduce::name, follow_reduce},
     {opr::Resize::name, follow_with_axis<schema::ResizeParam>},
     {opr::Slice::name, follow_with_dims<schema::SliceParam>},

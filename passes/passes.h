@@ -17,7 +17,10 @@ GraphPtr lower_rnn(const Graph& graph);
 // Merges equal weights and commuted operands, and with them everything that then computes the same.
 GraphPtr common_subexpressions(const Graph& graph);
 // Computes what depends on constants alone, unless the result would be larger than they are.
+// Quantised weights stay integers.
 GraphPtr fold_constants(const Graph& graph);
+// Likewise, but they become floats too.
+GraphPtr fold_all_constants(const Graph& graph);
 // Removes arithmetic that does nothing, and replaces costly operations with cheap ones.
 GraphPtr simplify_arithmetic(const Graph& graph);
 // Drops copies that nothing needs, such as a broadcast that its reader would do by itself.
@@ -44,10 +47,14 @@ GraphPtr fuse_epilogue(const Graph& graph);
 GraphPtr nhwc(const Graph& graph);
 // Merges chains of transposes and of reshapes, and makes a view of a transpose that moves nothing.
 GraphPtr simplify_layout(const Graph& graph);
+// Computes on integers between Dequantize and Quantize, and folds the weights of what stays in floats.
+GraphPtr lower_quantized(const Graph& graph);
 // Makes one pass over memory of elementwise nodes that feed only each other.
 GraphPtr fuse_elemwise(const Graph& graph);
 // Not in the pipeline, since it rounds: computes in float16 where that is safe. Inputs and outputs keep their
 // types.
 GraphPtr float16(const Graph& graph);
+// Nor is this: turns a FakeQuant, TQT or LSQ with constant 8-bit levels into a Quantize and a Dequantize.
+GraphPtr lower_fake_quantization(const Graph& graph);
 
 }  // namespace graven::passes

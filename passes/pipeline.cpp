@@ -34,6 +34,7 @@ constexpr Pass kPipeline[] = {
     {"fuse_epilogue", fuse_epilogue},
     // The passes above change weights by building nodes on them.
     {"fold_constants", fold_constants},
+    {"lower_quantized", lower_quantized},
     {"fuse_elemwise", fuse_elemwise},
     {"dead_code", dead_code},
 };

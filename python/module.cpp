@@ -17,14 +17,37 @@ std::string to_text(const nb::bytes& bytes) {
   return {bytes.c_str(), bytes.size()};
 }
 
-// `source` is the path of an ONNX file, or a Graph.
-void compile(nb::handle source, const nb::bytes& output, std::string precision,
-             std::map<std::string, Shape> shapes, const std::map<std::string, Array>& frozen,
-             std::vector<std::string> disabled_passes, bool run_passes) {
+// Names in a model need not be UTF-8 either.
+nb::object leniently_decoded(const char* text) {
+  return nb::bytes(text).attr("decode")("utf-8", "backslashreplace");
+}
+
+// From a folder, or a list of dicts.
+compiler::Samples to_samples(nb::handle given) {
+  if (nb::isinstance<nb::bytes>(given)) return compiler::samples_in(to_text(nb::cast<nb::bytes>(given)));
+  compiler::Samples samples;
+  for (nb::handle arrays : given) {
+    compiler::Sample::Values values;
+    for (const auto& [name, array] : nb::cast<std::map<std::string, Array>>(arrays))
+      values[name] = copy_of(array);
+    samples.push_back({std::to_string(samples.size()), [values] { return values; }});
+  }
+  return samples;
+}
+
+// `source` is the path of an ONNX file, or a Graph. `calibration` is (samples, percentile, keep_float).
+nb::dict compile(nb::handle source, const nb::bytes& output, std::string precision,
+                 std::map<std::string, Shape> shapes, const std::map<std::string, Array>& frozen,
+                 std::vector<std::string> disabled_passes, bool run_passes, const nb::tuple& calibration) {
+  std::vector<compiler::NodeLoss> losses;
   compiler::CompileOptions options{.import = {.shapes = std::move(shapes)},
                                    .precision = std::move(precision),
                                    .disabled_passes = std::move(disabled_passes),
                                    .run_passes = run_passes};
+  if (!calibration[0].is_none()) options.calibration.samples = to_samples(calibration[0]);
+  options.calibration.percentile = nb::cast<double>(calibration[1]);
+  options.calibration.keep_float = nb::cast<std::vector<std::string>>(calibration[2]);
+  options.calibration.report = [&](const std::vector<compiler::NodeLoss>& found) { losses = found; };
   for (const auto& [name, value] : frozen) options.import.frozen[name] = copy_of(value);
   const std::string output_path = to_text(output);
   if (nb::isinstance<Graph>(source)) {
@@ -37,6 +60,9 @@ void compile(nb::handle source, const nb::bytes& output, std::string precision,
     const nb::gil_scoped_release others_may_run;
     compiler::compile(onnx_path, output_path, options);
   }
+  nb::dict errors;
+  for (const auto& [node, error] : losses) errors[leniently_decoded(node.c_str())] = error;
+  return errors;
 }
 
 int run_command_line(const std::vector<nb::bytes>& arguments) {
@@ -62,13 +88,11 @@ void bind_tables(nb::module_& module) {
   module.attr("onnx_opsets") = nb::make_tuple(importer::kOldestOpset, importer::kNewestOpset);
 }
 
-// A message may quote bytes of a model that are not UTF-8.
 void translate_error(const std::exception_ptr& thrown, void* type) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    const nb::object message = nb::bytes(error.what()).attr("decode")("utf-8", "backslashreplace");
-    PyErr_SetObject(static_cast<PyObject*>(type), message.ptr());
+    PyErr_SetObject(static_cast<PyObject*>(type), leniently_decoded(error.what()).ptr());
   }
 }
 

@@ -51,21 +51,12 @@ KernelPtr global_pooling(const Problem& problem) {
                                axes);
 }
 
-bool always_meets_image(const WindowAxis& axis) {
-  for (int64_t cell = 0; cell < axis.out; ++cell) {
-    if (axis.taps_below(cell, 0) == axis.taps_below(cell, axis.in)) return false;
-  }
-  return true;
-}
-
 template <class P>
 KernelPtr pooling(const Problem& problem) {
   constexpr bool kIsAdaptive = std::is_same_v<P, schema::AdaptivePoolingParam>;
   const WindowGeometry g = kIsAdaptive ? adaptive_geometry(problem) : pooling_geometry(problem);
   const PoolingMode mode = problem.param.as<P>().mode;
-  const bool has_cells =
-      kIsAdaptive ? g.in_cells() > 0
-                  : std::ranges::all_of(std::array{g.depth, g.height, g.width}, always_meets_image);
+  const bool has_cells = kIsAdaptive ? g.in_cells() > 0 : every_window_meets_image(g);
   return make_kernel([=, dtype = problem.inputs[0].dtype](const Call& call) {
     require(has_cells || mode == PoolingMode::Average, "a window lies wholly in the padding");
     run(queue_of(call), Pooling{dtype, mode, g, kIsAdaptive, call.inputs[0], call.outputs[0]});

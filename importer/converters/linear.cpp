@@ -1,4 +1,5 @@
-#include "importer/converter.h"
+#include "importer/converters/linear.h"
+
 #include "opr/checks.h"
 #include "opr/elemwise.h"
 #include "opr/layout.h"
@@ -20,16 +21,18 @@ Vars gemm(NodeContext& node) {
   return {node.has_input(2) && beta != 0 ? y + scaled(node.input(2), beta) : y};
 }
 
-// As in NumPy, a vector is a row on the left and a column on the right, and that axis leaves the result.
 Vars matmul(NodeContext& node) {
-  const Var a = node.input(0);
-  const Var b = node.input(1);
-  Var y = opr::matmul(a.rank() == 1 ? opr::unsqueeze(a, {0}) : a, b.rank() == 1 ? opr::unsqueeze(b, {1}) : b);
-  if (a.rank() == 1) y = opr::squeeze(y, {-2});
-  return {b.rank() == 1 ? opr::squeeze(y, {-1}) : y};
+  return {product_of_matrices_or_vectors(node.input(0), node.input(1),
+                                         [](Var a, Var b) { return opr::matmul(a, b); })};
 }
 
 }  // namespace
+
+Var product_of_matrices_or_vectors(Var a, Var b, FunctionRef<Var(Var a, Var b)> multiply) {
+  Var y = multiply(a.rank() == 1 ? opr::unsqueeze(a, {0}) : a, b.rank() == 1 ? opr::unsqueeze(b, {1}) : b);
+  if (a.rank() == 1) y = opr::squeeze(y, {-2});
+  return b.rank() == 1 ? opr::squeeze(y, {-1}) : y;
+}
 
 Converters linear_converters() {
   return {{"Gemm", gemm}, {"MatMul", matmul}};

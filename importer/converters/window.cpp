@@ -1,6 +1,6 @@
 #include "base/window.h"
 
-#include "importer/converter.h"
+#include "importer/converters/linear.h"
 #include "opr/checks.h"
 #include "opr/convolution.h"
 #include "opr/elemwise.h"
@@ -31,13 +31,6 @@ P window_param(NodeContext& node) {
     param.pads_begin.assign(pads.begin(), pads.begin() + std::ssize(pads) / 2);
     param.pads_end.assign(pads.begin() + std::ssize(pads) / 2, pads.end());
   }
-  return param;
-}
-
-schema::ConvolutionParam convolution_param(NodeContext& node) {
-  auto param = window_param<schema::ConvolutionParam>(node);
-  param.groups = node.integer("group", 1);
-  node.ignore("kernel_shape");  // The weight has it.
   return param;
 }
 
@@ -193,6 +186,13 @@ Vars col2im(NodeContext& node) {
 }
 
 }  // namespace
+
+schema::ConvolutionParam convolution_param(NodeContext& node) {
+  auto param = window_param<schema::ConvolutionParam>(node);
+  param.groups = node.integer("group", 1);
+  node.ignore("kernel_shape");  // The weight has it.
+  return param;
+}
 
 Converters window_converters() {
   return {

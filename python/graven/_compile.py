@@ -1,8 +1,23 @@
+import os
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from . import _core
 from ._graph import Graph
 from ._values import Path, dense_array, encode_path
+
+
+def _named_arrays(sample: object) -> dict[str, Any]:
+    named = sample if isinstance(sample, Mapping) else {"": sample}
+    return {name: dense_array(value, "a calibration sample") for name, value in named.items()}
+
+
+def _samples(given: Path | Iterable[object] | None) -> bytes | list[dict[str, Any]] | None:
+    if isinstance(given, str | os.PathLike):
+        return encode_path(given)
+    if isinstance(given, Mapping):
+        raise _core.Error("calibrate takes a folder, or samples in a list; this is one dict")
+    return None if given is None else [_named_arrays(sample) for sample in given]
 
 
 def compile(
@@ -14,12 +29,18 @@ def compile(
     freeze: Mapping[str, object] | None = None,
     disable_passes: Iterable[str] = (),
     passes: bool = True,
-) -> None:
+    calibrate: Path | Iterable[object] | None = None,
+    percentile: float = 100,
+    keep_float: Iterable[str] = (),
+) -> dict[str, float]:
     """Compiles an ONNX file or a Graph to a .gvn file. A failure leaves `output` as it was.
 
     `shapes` fixes the shapes of inputs of an ONNX model, and `freeze` turns inputs into constants.
+
+    For the precision "int8", `calibrate` is a folder of .npy files, or samples that are each an array or a
+    dict by input. The result gives the relative error of each node that was calibrated, the largest first.
     """
-    _core.compile(
+    return _core.compile(
         model._graph if isinstance(model, Graph) else encode_path(model),
         encode_path(output),
         precision,
@@ -27,4 +48,9 @@ def compile(
         {name: dense_array(value, f"input '{name}'") for name, value in (freeze or {}).items()},
         list(disable_passes),
         passes,
+        (
+            _samples(calibrate),
+            float(percentile),
+            [keep_float] if isinstance(keep_float, str) else list(keep_float),
+        ),
     )

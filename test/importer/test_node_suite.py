@@ -11,7 +11,14 @@ import graven
 from graven import backend
 
 SUITE = Path(onnx.__file__).parent / "backend/test/data/node"
-LEAST_PASSED = 1250
+LEAST_PASSED = 1275
+# In the stored results of these, the elements at these positions have wrapped around from below -128. The
+# specification says to saturate, as ONNX Runtime does too.
+WRAPPED = {
+    f"test_qlinearmatmul_{rank}_int8_{scales}": positions
+    for rank, positions in {"2D": [5], "3D": [1, 2, 7, 8]}.items()
+    for scales in ("float16", "float32")
+}
 
 
 def tensors(folder, kind, ports):
@@ -42,6 +49,9 @@ def outcome(case):
         except graven.Error:
             return "refused"
         expected = tensors(data, "output", model.graph.output)
+        if case.name in WRAPPED:
+            expected[0] = expected[0].copy()
+            expected[0].put(WRAPPED[case.name], -128)
         if not all(matches(*pair) for pair in zip(actual, expected, strict=True)):
             return "wrong"
     return "passed"

@@ -158,7 +158,7 @@ def test_params_take_lists_enums_and_structs(evaluate):
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda x: ops.softmax(x, axes=1), r"Softmax, field 'axes': 'axes' is not among \[axis, log\]"),
+        (lambda x: ops.softmax(x, axes=1), r"Softmax: field 'axes': 'axes' is not among \[axis, log\]"),
         (lambda x: ops.softmax(x, axis="last"), "'last' does not fit"),
         (lambda x: ops.reduce(x, mode="median"), r"'median' is not among \[Sum, Mean"),
         (lambda x: ops.reduce(x, axes=0), "it takes a list"),

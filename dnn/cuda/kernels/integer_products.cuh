@@ -86,7 +86,7 @@ struct ByWarps {
 struct ByWarpgroup {
   __device__ static void publish() {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    publish_barriers();
+    publish_to_copies();
 #endif
   }
 

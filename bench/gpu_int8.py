@@ -1,0 +1,51 @@
+"""Times Graven's int8 beside its float16 on an NVIDIA GPU."""
+
+import argparse
+from pathlib import Path
+
+import gpu_engines
+import numpy as np
+import torch
+from gpu import FILES, compile_files, seconds_of_command, synchronized_ms
+from tables import print_head, print_row
+
+
+def measure(name: str, batches: list[int]) -> None:
+    network = gpu_engines.seeded_network(name)
+    stem = FILES / name
+    samples = FILES / "samples"
+    samples.mkdir(parents=True, exist_ok=True)
+    np.save(samples / "0.npy", torch.randn(8, 3, 224, 224).numpy())
+    compile_files(network, torch.randn(2, 3, 224, 224).cuda(), stem)
+    seconds_of_command(
+        "compile", f"{stem}.onnx", "-o", f"{stem}.int8.gvn", "--precision=int8", "--calibrate", samples
+    )
+    for batch in batches:
+        x = torch.randn(batch, 3, 224, 224).cuda()
+        with torch.no_grad():
+            like = network(x)
+        runs: dict[str, gpu_engines.Run] = {}
+        for precision in ("int8", "fp16"):
+            plain, tuned = Path(f"{stem}.{precision}.gvn"), Path(f"{stem}.{precision}-{batch}.gvn")
+            seconds_of_command("tune", plain, "-o", tuned, "--device=cuda", f"--shape=x={batch}x3x224x224")
+            runs |= {
+                precision: gpu_engines.graven(tuned, x, like),
+                f"untuned {precision}": gpu_engines.graven(plain, x, like),
+            }
+        ms = synchronized_ms(runs)
+        print_row(name, batch, *(f"{value:.3f}" for value in ms.values()), f"{ms['fp16'] / ms['int8']:.2f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", default=["resnet50", "mobilenet_v2"], help="torchvision names")
+    parser.add_argument("--batches", nargs="+", type=int, default=[1, 64])
+    options = parser.parse_args()
+    title = f"{torch.cuda.get_device_name()}, median ms."
+    print_head(title, "Model", "Batch", "int8, tuned", "Untuned", "float16, tuned", "Untuned", "Speed-up")
+    for name in options.models:
+        measure(name, options.batches)
+
+
+if __name__ == "__main__":
+    main()

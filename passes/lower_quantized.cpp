@@ -1,0 +1,212 @@
+// A float operator on dequantised operands becomes a quantised one with a float32 result. That takes in the
+// additions and activations after it, and last the Quantize.
+#include <algorithm>
+
+#include "base/window.h"
+#include "opr/convolution.h"
+#include "opr/elemwise.h"
+#include "opr/layout.h"
+#include "opr/matmul.h"
+#include "opr/movement.h"
+#include "opr/pooling.h"
+#include "passes/linear_node.h"
+#include "passes/passes.h"
+#include "passes/quantized_node.h"
+#include "passes/quantized_weights.h"
+
+namespace graven::passes {
+namespace {
+
+using schema::QuantizedParam;
+
+// How many moves a Quantize is carried across.
+constexpr int kMostMoves = 8;
+
+// Whether each element of the result is one of an input, which stays the same one on any levels.
+bool only_moves(const Node& node) {
+  const auto* pooling = node.as<opr::Pooling>();
+  return node.is<opr::Reshape>() || node.is<opr::Transpose>() || node.is<opr::Slice>() ||
+         node.is<opr::Concat>() || (pooling != nullptr && pooling->mode == schema::PoolingMode::Max);
+}
+
+Var move_integers(const Node& node, Vars inputs) {
+  const std::optional<Levels> first = levels_behind(inputs[0]);
+  for (Var& input : inputs) {
+    const std::optional<Levels> x = levels_behind(input);
+    if (!first || !x || !are_same(x->levels, first->levels) || x->integers.dtype() != first->integers.dtype())
+      return {};
+    input = x->integers;
+  }
+  const Var moved = inputs[0].graph().shallow_copy(node, inputs).output();
+  return opr::dequantize(opr::with_levels(moved, first->levels));
+}
+
+// A variable of the source graph on these levels.
+Var quantized(Rewriter& rewriter, Var source, schema::Quantization levels, DType dtype,
+              int moves = 0) {  // NOLINT(misc-no-recursion)
+  const Var value = rewriter[source];
+  const std::optional<Levels> x = levels_behind(value);
+  if (x && are_same(x->levels, levels) && x->integers.dtype() == dtype) return x->integers;
+  if (std::optional<QuantizedNode> maker = QuantizedNode::making(rewriter, source)) {
+    maker->quantize(levels, dtype);
+    return maker->build(rewriter);
+  }
+  if (!only_moves(*source.node) || rewriter.use_count(source) != 1 || moves == kMostMoves)
+    return opr::quantize(value, levels, dtype).integers;
+  Vars inputs;
+  for (Var input : source.node->inputs)
+    inputs.push_back(quantized(rewriter, input, levels, dtype, moves + 1));
+  return rewriter.graph().shallow_copy(*source.node, inputs).output();
+}
+
+// The same node on integers, but for its operands after x.
+struct Linear {
+  const OperatorType* type;
+  QuantizedParam param;
+  schema::Activation activation;
+  ChannelAxes axes;
+};
+
+std::optional<Linear> as_linear(const Node& node) {
+  const std::optional<ChannelAxes> axes = channel_axes(node);
+  if (!axes) return std::nullopt;
+  Linear linear{.axes = *axes};
+  if (const auto* matmul = node.as<opr::MatMul>()) {
+    if (matmul->transpose_a) return std::nullopt;
+    linear.type = &kOperatorType<opr::QuantizedMatMul>;
+    linear.param.matmul = opr::boxed(*matmul);
+    linear.activation = std::exchange(linear.param.matmul->activation, {});
+  } else {
+    linear.type = &kOperatorType<opr::QuantizedConvBias>;
+    linear.param.convolution = opr::boxed(node.param.as<schema::ConvolutionParam>());
+    linear.activation = std::exchange(linear.param.convolution->activation, {});
+  }
+  return linear;
+}
+
+// For weights that change from run to run, such as the keys of attention.
+Vars fed_weights(Var weight, int64_t channels, const std::vector<double>& bias) {
+  const std::optional<Levels> w = levels_behind(weight);
+  if (!w || w->integers.dtype() != DType::Int8 || w->levels.zero_point() != 0) return {};
+  if (std::ranges::any_of(bias, [](double term) { return term != 0; })) return {};
+  Graph& graph = weight.graph();
+  return {w->integers, opr::constant(graph, Tensor::filled({DType::Float32, {channels}}, w->levels.scale())),
+          opr::constant(graph, Tensor::filled({DType::Int32, {channels}}, 0))};
+}
+
+Var lower_linear(Rewriter& rewriter, runtime::Evaluator& evaluator, const Node& node, const Vars& inputs,
+                 Linear linear) {
+  const std::optional<Levels> x = levels_behind(inputs[0]);
+  const TensorType& y = node.output().type();
+  if (!x || !y.shape[linear.axes.result].is_constant()) return {};
+  const int64_t channels = y.shape[linear.axes.result].value();
+  Vars terms(inputs.begin() + 2, inputs.end());
+  std::vector<double> bias(channels);
+  if (!terms.empty() && terms[0].constant() && is_per_channel(terms[0], y, linear.axes.result)) {
+    const std::vector<double> given = terms[0].constant().to_vector<double>();
+    for (size_t c = 0; c < bias.size(); ++c) bias[c] = given[c % given.size()];
+    terms.erase(terms.begin());
+  }
+  if (terms.size() > 1 || (!terms.empty() && terms[0].type() != y)) return {};
+
+  Vars operands;
+  if (!node.inputs[1].node->foldable) {
+    // 65,536 products of bytes cannot overflow.
+    const Dims& w = inputs[1].shape();
+    const Dim depth = linear.param.matmul ? inputs[0].shape().back()
+                                          : product(Dims(w.begin() + linear.axes.weight + 1, w.end()));
+    if (provably_less(depth, 1 << 16)) operands = fed_weights(inputs[1], channels, bias);
+  } else if (const auto w =
+                 integer_weights(evaluator, node.inputs[1], linear.axes.weight, bias, x->levels.scale())) {
+    for (const Tensor& value : {w->values, w->scales, w->bias})
+      operands.push_back(opr::constant(rewriter.graph(), value));
+  }
+  if (operands.empty()) return {};
+  operands.insert(operands.begin(), x->integers);
+  linear.param.x = x->levels;
+  QuantizedNode lowered(*linear.type, std::move(linear.param), std::move(operands));
+  if (!terms.empty()) lowered.add(terms[0]);
+  lowered.activate(linear.activation);
+  return lowered.build(rewriter);
+}
+
+Var lower_average(Rewriter& rewriter, const schema::PoolingParam& pooling, Var input) {
+  const std::optional<Levels> x = levels_behind(input);
+  if (!x || element_count(pooling.window) > INT32_MAX / 255) return {};
+  QuantizedParam param;
+  param.x = x->levels;
+  param.pooling = opr::boxed(pooling);
+  return QuantizedNode(kOperatorType<opr::QuantizedPooling>, std::move(param), {x->integers}).build(rewriter);
+}
+
+Var absorb_addition(Rewriter& rewriter, const Node& node, const Vars& inputs) {
+  if (inputs[0].type() != inputs[1].type()) return {};
+  const size_t later = inputs[1].id() > inputs[0].id() ? 1 : 0;
+  for (const bool may_be_new : {false, true}) {
+    for (const size_t side : {later, 1 - later}) {
+      std::optional<QuantizedNode> maker = QuantizedNode::making(rewriter, node.inputs[side]);
+      if (maker && (may_be_new || !maker->is_new()) && maker->add(inputs[1 - side]))
+        return maker->build(rewriter);
+    }
+  }
+  return {};
+}
+
+// Dynamic quantisation scales its integer products so.
+Var absorb_factor(Rewriter& rewriter, const Node& node, const Vars& inputs, size_t side) {
+  const Var sum = inputs[side];
+  const Var factor = inputs[1 - side];
+  if (!sum.node->is<opr::QuantizedMatMul>() || !is_per_channel(factor, sum.type(), sum.rank() - 1)) return {};
+  std::optional<QuantizedNode> maker = QuantizedNode::making(rewriter, node.inputs[side]);
+  return maker && maker->scale(opr::reshape(factor, {product(factor.shape())})) ? maker->build(rewriter)
+                                                                                : Var();
+}
+
+Var absorb_cast(Rewriter& rewriter, const Node& cast, Var sum) {
+  if (!sum.node->is<opr::QuantizedMatMul>() || sum.dtype() != DType::Int32 ||
+      rewriter.use_count(cast.inputs[0]) != 1)
+    return {};
+  QuantizedParam param = sum.node->param.as<QuantizedParam>();
+  param.x = {1, param.x.zero_point()};
+  Vars inputs = sum.node->inputs;
+  inputs[2] = opr::broadcast_to(opr::scalar_like(inputs[2], 1), inputs[2].shape());
+  return QuantizedNode(*sum.node->type, std::move(param), std::move(inputs), sum.node->origin)
+      .build(rewriter);
+}
+
+Var absorb_elemwise(Rewriter& rewriter, const Node& node, ElemwiseMode mode, const Vars& inputs) {
+  if (mode == ElemwiseMode::Add) return absorb_addition(rewriter, node, inputs);
+  if (mode == ElemwiseMode::Multiply) {
+    const Var scaled = absorb_factor(rewriter, node, inputs, 0);
+    return scaled ? scaled : absorb_factor(rewriter, node, inputs, 1);
+  }
+  const std::optional<schema::Activation> activation = as_activation(mode, inputs);
+  std::optional<QuantizedNode> maker =
+      activation ? QuantizedNode::making(rewriter, node.inputs[0]) : std::nullopt;
+  return maker && maker->activate(*activation) ? maker->build(rewriter) : Var();
+}
+
+}  // namespace
+
+GraphPtr lower_quantized(const Graph& graph) {
+  runtime::Evaluator evaluator;
+  const GraphPtr lowered =
+      rewrite(graph, [&](Rewriter& rewriter, const Node& node, const Vars& inputs) -> Replacement {
+        if (inputs.empty() || node.foldable) return {};
+        if (node.is<opr::Quantize>()) {
+          const std::optional<schema::Quantization> levels = constant_levels(inputs);
+          return levels ? quantized(rewriter, node.inputs[0], *levels, inputs[2].dtype()) : Var();
+        }
+        if (node.output().dtype() != DType::Float32) return {};
+        if (only_moves(node)) return move_integers(node, inputs);
+        if (node.is<opr::Cast>()) return absorb_cast(rewriter, node, inputs[0]);
+        if (const auto* param = node.as<opr::Pooling>()) return lower_average(rewriter, *param, inputs[0]);
+        if (const auto* param = node.as<opr::Elemwise>())
+          return absorb_elemwise(rewriter, node, param->mode, inputs);
+        std::optional<Linear> linear = as_linear(node);
+        return linear ? lower_linear(rewriter, evaluator, node, inputs, *std::move(linear)) : Var();
+      });
+  return fold_all_constants(*lowered);
+}
+
+}  // namespace graven::passes

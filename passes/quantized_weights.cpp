@@ -1,0 +1,90 @@
+#include "passes/quantized_weights.h"
+
+#include "dnn/geometry.h"
+#include "opr/quantization.h"
+
+namespace graven::passes {
+namespace {
+
+constexpr int kMostNodes = 64;
+// Quantisers give a channel that has all but died a bias that fills 32 bits. If its weights can add no more
+// than this share of that, they are rounded to larger steps, which makes room for their sum.
+constexpr double kNegligibleShare = 1.0 / 16;
+
+// The value of a weight, and what it would be if each integer behind it were one step from its zero point.
+struct Evaluated {
+  Tensor value, step;
+  bool is_quantized = false;
+};
+
+std::optional<Evaluated> evaluate(runtime::Evaluator& evaluator, Var var,
+                                  int& budget) {  // NOLINT(misc-no-recursion)
+  if (var.constant()) return Evaluated{var.constant(), var.constant()};
+  if (!var.node->foldable || --budget < 0) return std::nullopt;
+  Tensors values;
+  Tensors steps;
+  bool is_quantized = var.node->is<opr::Dequantize>();
+  for (Var input : var.node->inputs) {
+    const std::optional<Evaluated> operand = evaluate(evaluator, input, budget);
+    if (!operand) return std::nullopt;
+    values.push_back(operand->value);
+    steps.push_back(operand->step);
+    is_quantized = is_quantized || operand->is_quantized;
+  }
+  if (!is_quantized) return std::nullopt;
+  if (var.node->is<opr::Dequantize>())
+    steps = {Tensor::filled(values[0].desc(), 1), values[1], Tensor::filled(values[2].desc(), 0)};
+  return Evaluated{evaluator.run(*var.node, values)[var.index], evaluator.run(*var.node, steps)[var.index],
+                   true};
+}
+
+void coarsen(std::vector<int8_t>& integers, const dnn::AxisSplit& split, int64_t channel, float factor) {
+  for (int64_t outer = 0; outer < split.outer; ++outer) {
+    for (int8_t& value :
+         std::span(integers).subspan((outer * split.extent + channel) * split.inner, split.inner))
+      value = static_cast<int8_t>(std::rint(static_cast<float>(value) / factor));
+  }
+}
+
+}  // namespace
+
+std::optional<IntegerWeights> integer_weights(runtime::Evaluator& evaluator, Var weight, size_t channel_axis,
+                                              const std::vector<double>& bias, float x_scale) {
+  int budget = kMostNodes;
+  const std::optional<Evaluated> found = evaluate(evaluator, weight, budget);
+  if (!found || !found->is_quantized || found->value.count() == 0) return std::nullopt;
+  const dnn::AxisSplit split = dnn::split_at(found->value.shape(), static_cast<int64_t>(channel_axis));
+  const auto* value = reinterpret_cast<const float*>(found->value.data());
+  const auto* step = reinterpret_cast<const float*>(found->step.data());
+  std::vector<int8_t> integers;
+  integers.reserve(found->value.count());
+  std::vector<float> scales(split.extent);
+  std::vector<double> largest_sums(split.extent);
+  for (int64_t run = 0; run < split.outer * split.extent; ++run) {
+    const int64_t channel = run % split.extent;
+    const float scale = scales[channel] = step[channel * split.inner];
+    for (const float* end = value + split.inner; value != end; ++value) {
+      const float steps = *value / scale;
+      const float level = std::rint(steps);
+      if (!(std::abs(steps - level) <= 1e-6F * std::abs(level)) || level < -128 || level > 127)
+        return std::nullopt;
+      integers.push_back(static_cast<int8_t>(level));
+      largest_sums[channel] += 255 * std::abs(level);
+    }
+  }
+  std::vector<int32_t> offsets;
+  for (int64_t channel = 0; channel < split.extent; ++channel) {
+    const double offset = bias[channel] / (x_scale * scales[channel]);
+    const double excess = (std::abs(offset) + largest_sums[channel] + 1) / INT32_MAX;
+    if (!(excess < 0x1p60) || (excess > 1 && largest_sums[channel] > std::abs(offset) * kNegligibleShare))
+      return std::nullopt;
+    const float coarsening = excess > 1 ? std::ldexp(1.0F, std::ilogb(excess) + 2) : 1;
+    if (coarsening > 1) coarsen(integers, split, channel, coarsening);
+    scales[channel] *= coarsening;
+    offsets.push_back(static_cast<int32_t>(std::rint(offset / coarsening)));
+  }
+  return IntegerWeights{Tensor::of(found->value.shape(), integers), Tensor::of({split.extent}, scales),
+                        Tensor::of({split.extent}, offsets)};
+}
+
+}  // namespace graven::passes

@@ -1,0 +1,130 @@
+#include "test/support/quantized.h"
+
+#include "compiler/compile.h"
+#include "opr/convolution.h"
+#include "opr/elemwise.h"
+#include "opr/fake_quantization.h"
+#include "opr/layout.h"
+#include "opr/matmul.h"
+#include "opr/pooling.h"
+#include "test/support/rewrites.h"
+
+// All scales are powers of two, so floats are exact, and a lowered graph must give the very same values.
+namespace graven::test {
+namespace {
+
+using enum DType;
+
+Var fed(Fixture& f, const Shape& shape, DType dtype = Int8) {
+  return opr::dequantize(opr::with_levels(bytes(f, dtype, shape), {0x1p-5F, lowest_level(dtype) + 120}));
+}
+
+Var on_levels(Var x, float scale = 0x1p-3F, int zero_point = 7, DType dtype = Int8) {
+  return opr::dequantize(opr::quantize(x, {scale, zero_point}, dtype));
+}
+
+Var weight(Fixture& f, const Shape& shape, size_t channel_axis = 0, DType dtype = Int8, int zero_point = 0) {
+  Shape along(shape.size(), 1);
+  along[channel_axis] = shape[channel_axis];
+  std::vector<float> scales(shape[channel_axis]);
+  for (size_t c = 0; c < scales.size(); ++c) scales[c] = std::ldexp(1.0F, -7 - static_cast<int>(c % 3));
+  const Tensor integers = f.random({dtype, shape}, lowest_level(dtype), highest_level(dtype) + 1);
+  return opr::dequantize({f.constant(integers), f.constant(Tensor::of(along, scales)),
+                          f.constant(Tensor::filled({dtype, {}}, zero_point))});
+}
+
+Var bias(Fixture& f, const Shape& shape) {
+  return opr::cast(f.constant(f.random({Int32, shape}, -999, 999)), Float32) * 0x1p-10;
+}
+
+Var convolved(Fixture& f, Var x, int64_t channels = 8) {
+  return opr::conv_bias({x, weight(f, {channels, x.shape()[1].value(), 3, 3}), bias(f, {1, channels, 1, 1})},
+                        {.pad_mode = schema::PadMode::SameUpper});
+}
+
+TEST_CASE("operators between Dequantize and Quantize run on integers", "[passes]") {
+  check_rewrites({
+      {"a residual block",
+       [](Fixture& f) {
+         const Var x = fed(f, {2, 8, 5, 6}, UInt8);
+         const Var inner = on_levels(opr::relu(convolved(f, x)), 0x1p-4F, -128);
+         return Vars{on_levels(opr::relu(on_levels(convolved(f, inner), 0.25F, 99, UInt8) + x))};
+       },
+       "Transpose QuantizedConvBias QuantizedConvBias Transpose Dequantize"},
+      {"a result that is read twice is added by a node of its own",
+       [](Fixture& f) {
+         const Var y = on_levels(opr::matmul(fed(f, {3, 9}), weight(f, {9, 4}, 1)));
+         return Vars{y, on_levels(y + fed(f, {3, 4}))};
+       },
+       "QuantizedMatMul Dequantize QuantizedAdd Dequantize"},
+      {"a float result, and weights that were scaled and moved",
+       [](Fixture& f) {
+         const Var w = opr::transpose(weight(f, {5, 9}, 0, UInt8, 128), {1, 0});
+         return Vars{opr::relu(opr::matmul(fed(f, {2, 3, 9}), w) * -2.0 + bias(f, {5}) + f.input({2, 3, 5}))};
+       },
+       "QuantizedMatMul"},
+      {"Quantize moves in front of a maximum and a concatenation",
+       [](Fixture& f) {
+         const Var x = fed(f, {1, 4, 6, 6});
+         const Var both = opr::concat({convolved(f, x), opr::relu(convolved(f, x, 3))}, 1);
+         return Vars{on_levels(opr::pooling(both, {.window = {2, 2}}))};
+       },
+       "Transpose QuantizedConvBias QuantizedConvBias Concat Pooling Transpose Dequantize"},
+      {"an average",
+       [](Fixture& f) {
+         return Vars{on_levels(
+             opr::pooling(fed(f, {1, 4, 6, 6}), {.mode = schema::PoolingMode::Average, .window = {2, 2}}))};
+       },
+       "Transpose QuantizedPooling Transpose Dequantize"},
+      {"a bias that fills 32 bits",
+       [](Fixture& f) {
+         const Var large = f.constant(Tensor::of<float>({3}, {0x1.fffp18F, 1, -1e9F}));
+         return Vars{opr::matmul(fed(f, {3, 90}), weight(f, {90, 3}, 1)) + large};
+       },
+       "QuantizedMatMul"},
+      {"two operands that are both fed",
+       [](Fixture& f) {
+         const Var b = opr::dequantize(opr::with_levels(bytes(f, Int8, {2, 9, 4}), {0.5F, 0}));
+         return Vars{opr::matmul(fed(f, {2, 3, 9}), b)};
+       },
+       "QuantizedMatMul"},
+  });
+}
+
+TEST_CASE("what integers cannot express stays in floats", "[passes]") {
+  check_rewrites({
+      {"weights around another zero",
+       [](Fixture& f) { return Vars{opr::matmul(fed(f, {3, 40}), weight(f, {40, 8}, 1, UInt8, 20))}; },
+       "Dequantize MatMul"},
+      {"scales along the depth",
+       [](Fixture& f) { return Vars{opr::matmul(fed(f, {3, 40}), weight(f, {40, 8}, 0))}; },
+       "Dequantize MatMul"},
+      {"a sum that could overflow",
+       [](Fixture& f) {
+         const Var w =
+             opr::dequantize(opr::with_levels(f.constant(Tensor::filled({Int8, {70000, 1}}, 127)), {1, 0}));
+         return Vars{opr::matmul(fed(f, {1, 70000}), w)};
+       },
+       "Dequantize MatMul"},
+      {"parts on different levels",
+       [](Fixture& f) { return Vars{opr::concat({fed(f, {3}), fed(f, {3}, UInt8)}, 0)}; },
+       "Dequantize Dequantize Concat"},
+  });
+}
+
+TEST_CASE("fake quantisation becomes real", "[passes]") {
+  Fixture f;
+  const auto number = [&](double value) { return f.constant(Tensor::filled({Float32, {}}, value)); };
+  const Var x = apply<opr::FakeQuant>({.qmin = 0, .qmax = 255},
+                                      {f.input({2, 4, 5, 5}, -3, 3), number(0x1p-5), number(100)});
+  const Var w = apply<opr::TQT>({.qmin = -127, .qmax = 127}, {f.weight({6, 4, 3, 3}, -2.2, 2.2), number(-6)});
+  const Var y = opr::relu(opr::convolution(x, w, {}));
+  const GraphPtr trained =
+      f.finish({apply<opr::LSQ>({.qmin = -8, .qmax = 7}, {y, number(0.5), number(-2), number(1)})});
+  const GraphPtr lowered = compiler::optimize(trained, {.precision = "int8"});
+  CHECK(operators_of(*lowered) == "Quantize Transpose QuantizedConvBias Transpose Dequantize");
+  CHECK(f.run(lowered, "cpu")[0].to_vector<double>() == f.run(trained)[0].to_vector<double>());
+}
+
+}  // namespace
+}  // namespace graven::test
