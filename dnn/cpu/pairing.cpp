@@ -24,7 +24,8 @@ bool Pairing::pays(int64_t columns, int64_t depth) {
 }
 
 Pairing::Pairing(int64_t rows, int64_t columns, int64_t depth)
-    : depth_(depth),
+    : held_rows_(round_up(rows, simd::kPairedRows)),
+      depth_(depth),
       chunks_(ceil_div(depth, simd::kMostPairedDepth)),
       chunk_depth_(round_up(ceil_div(depth, chunks_), simd::kPairedPeriod)),
       panels_(ceil_div(columns, gemm_->panel_width)),
@@ -44,9 +45,24 @@ void Pairing::balance(float* packed, int64_t chunk) const {
                            packed + panels_ * panel_size() + rows.begin);
 }
 
+void Pairing::multiply(const simd::GemmBlock& block, const float* packed) const {
+  for (int64_t first = 0; first < block.rows; first += held_rows_) {
+    simd::GemmBlock turn = block;
+    turn.rows = std::min(held_rows_, block.rows - first);
+    if (block.a_runs != nullptr) {
+      turn.a_runs += first;
+    } else {
+      turn.a += first * block.a_stride;
+    }
+    turn.out += first * block.out_stride;
+    if (block.addend != nullptr) turn.addend += first * block.out_stride;
+    multiply_held_rows(turn, packed);
+  }
+}
+
 // As many chunks of A as stay in the second-level cache are copied, and each panel then goes through them
 // all.
-void Pairing::multiply(const simd::GemmBlock& block, const float* packed) const {
+void Pairing::multiply_held_rows(const simd::GemmBlock& block, const float* packed) const {
   const int64_t width = gemm_->panel_width;
   for (int64_t first = 0; first < chunks_; first += at_once_) {
     const Range chunks{first, std::min(chunks_, first + at_once_)};

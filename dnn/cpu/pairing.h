@@ -30,7 +30,7 @@ class Pairing {
   // size.
   static bool pays(int64_t columns, int64_t depth);
 
-  // For blocks of up to `rows` rows.
+  // The scratch holds `rows` rows, and taller blocks go in turns.
   Pairing(int64_t rows, int64_t columns, int64_t depth);
 
   int64_t chunk_count() const { return chunks_; }
@@ -45,12 +45,13 @@ class Pairing {
 
  private:
   int64_t start_of(int64_t chunk) const { return std::min(depth_, chunk * chunk_depth_); }
+  void multiply_held_rows(const simd::GemmBlock& block, const float* packed) const;
   void multiply_panel(const simd::GemmBlock& block, int64_t column, const float* panel, Range chunks,
                       const float* next) const;
 
   const simd::GemmKernels<float>* gemm_ = &simd::gemm_kernels();
   const simd::PairingKernels* kernels_ = simd::pairing_kernels();
-  int64_t depth_, chunks_, chunk_depth_, panels_;
+  int64_t held_rows_, depth_, chunks_, chunk_depth_, panels_;
   int64_t copy_size_;  // Of one chunk of A.
   int64_t at_once_;    // Chunks.
 };

@@ -79,6 +79,13 @@ TEST_CASE("a NaN reaches its own row of a paired product, and no other", "[algor
   check_paired(f, scaled(f, kRows, kDepth, poisoned), scaled(f, kDepth, kColumns, one));
 }
 
+TEST_CASE("a paired product takes more rows than its scratch holds", "[algorithms]") {
+  Fixture f;
+  const Var y =
+      opr::convolution(f.input({1, 60, 60, 8}), f.weight({1, 3, 3, 8}), {.format = schema::Format::NHWC});
+  CHECK(check_algorithms(f, y).contains("winograd2_paired"));
+}
+
 TEST_CASE("paired convolutions match the reference", "[algorithms]") {
   for (int64_t groups : {1, 2}) {
     for (int64_t channels : {8, 40, 264}) {
