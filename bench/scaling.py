@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import onnx.parser
@@ -14,7 +15,7 @@ from tables import print_head, print_row
 GRAVEN = Path(__file__).resolve().parent.parent / "build/bin/graven"
 SIZES = (9_000, 90_000)
 LARGEST_RATIO = 13
-ROUNDS = 3
+LEAST_SECONDS = 3
 
 # Each gives about `nodes` nodes from v0 to y, in ONNX's text syntax.
 Family = Callable[[int], str]
@@ -66,12 +67,12 @@ def measure(family: Family, nodes: int) -> tuple[float, float]:
     onnx.save(model, "m.onnx")
     np.save("x.npy", np.ones((2, 4, 3, 3), np.float32))
 
-    def once() -> tuple[float, float]:
+    seconds: list[float] = []
+    while sum(seconds) < LEAST_SECONDS:
         compiling = cost_of("compile", "m.onnx", "-o", "m.gvn")
         running = cost_of("run", "m.gvn", "--input", "v0=x.npy", "-o", ".", "--threads", 1)
-        return compiling[0] + running[0], max(compiling[1], running[1])
-
-    return min(once() for _ in range(ROUNDS))
+        seconds.append(compiling[0] + running[0])
+    return median(seconds), max(compiling[1], running[1])
 
 
 def main() -> int:
