@@ -21,6 +21,7 @@
 #include "opr/neighborhood.h"
 #include "opr/normalization.h"
 #include "opr/pooling.h"
+#include "opr/quantization.h"
 #include "opr/recurrence.h"
 #include "opr/reduce.h"
 #include "opr/regions.h"

@@ -1,0 +1,114 @@
+// Files that each later release must load and run. Each holds its own inputs and outputs, as blobs.
+#include <filesystem>
+#include <set>
+
+#include "opr/source.h"
+#include "runtime/evaluate.h"
+#include "serialization/container.h"
+#include "serialization/model_file.h"
+#include "test/support/gpu.h"
+#include "test/support/samples.h"
+
+namespace graven::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+const fs::path kFolder = GRAVEN_GOLDEN_FOLDER;
+
+std::vector<fs::path> golden_files() {
+  std::vector<fs::path> paths;
+  for (const fs::path& path : fs::recursive_directory_iterator(kFolder)) {
+    if (path.extension() == ".gvn") paths.push_back(path);
+  }
+  return paths;
+}
+
+void store(serialization::ModelFile& file, std::string_view kind, const Tensors& values) {
+  const auto blob_of = [](Bytes bytes) {
+    return Tensor::copy_of({DType::UInt8, {std::ssize(bytes)}}, bytes);
+  };
+  for (size_t index = 0; index < values.size(); ++index) {
+    file.blobs[fmt::format("{} {}", kind, index)] = blob_of(values[index].bytes());
+    file.blobs[fmt::format("{} {} shape", kind, index)] =
+        blob_of(std::as_bytes(std::span(values[index].shape())));
+  }
+}
+
+Tensor stored(const serialization::ModelFile& file, std::string_view kind, size_t index, Var var) {
+  const Bytes extents = file.blobs.at(fmt::format("{} {} shape", kind, index)).bytes();
+  const Shape shape =
+      Tensor::copy_of({DType::Int64, {std::ssize(var.shape())}}, extents).to_vector<int64_t>();
+  return Tensor::copy_of({var.dtype(), shape}, file.blobs.at(fmt::format("{} {}", kind, index)).bytes());
+}
+
+void check_golden_files_on(const std::string& device) {
+  for (const fs::path& path : golden_files()) {
+    INFO(path << " on " << device);
+    const serialization::ModelFile file = serialization::load(path);
+    Tensors inputs;
+    Tensors expected;
+    for (Var input : file.graph->inputs()) inputs.push_back(stored(file, "input", inputs.size(), input));
+    for (const Output& output : file.graph->outputs())
+      expected.push_back(stored(file, "output", expected.size(), output.var));
+    check_close(runtime::run_once(file.graph, inputs, {device, 2}), expected);
+  }
+}
+
+TEST_CASE("the files of every format version load and give their results") {
+  check_golden_files_on(GENERATE("cpu", "reference"));
+}
+
+TEST_CASE("the files of every format version give their results on the GPU", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  check_golden_files_on("cuda");
+}
+
+TEST_CASE("every operator is in a golden file, with each input count") {
+  std::set<std::pair<std::string_view, size_t>> covered;
+  for (const fs::path& path : golden_files()) {
+    const GraphPtr graph = serialization::load(path).graph;
+    for (const Node* node : graph->live_nodes()) covered.emplace(node->type->name, node->inputs.size());
+  }
+  for (const OperatorType* type : opr::OperatorTable::builtin().rows()) {
+    for (size_t count : type->input_counts.listed()) {
+      INFO(type->name << " with " << count << " inputs: run scripts/golden");
+      CHECK(covered.contains({type->name, count}));
+    }
+  }
+}
+
+Var every_kind_of_dimension(Fixture& f) {
+  const Dim n = Dim::symbol("n");
+  const Var x = f.input_of(f.random({f.dtype, {7}}), Dims{n});
+  return opr::dim_values(x.graph(), {n + 1, n * n, floor_div(n, 2), min(n, 5), max(n, 9)}, {5});
+}
+
+// scripts/golden runs this.
+TEST_CASE("write the golden files of this format version", "[.write-golden]") {
+  const fs::path folder = kFolder / std::to_string(serialization::kFormatVersion);
+  std::map<std::string, int> counts;
+  const auto write = [&](const std::string& name, Fixture& f, const Vars& outputs) {
+    serialization::ModelFile file{f.finish(outputs)};
+    store(file, "input", f.inputs);
+    store(file, "output", f.run(file.graph));
+    serialization::save(file, folder / fmt::format("{}-{}.gvn", name, ++counts[name]));
+  };
+  for (const Sample& sample : samples()) {
+    Fixture f;
+    const Node& node = *sample(f).node;
+    write(std::string(node.type->name), f, node.outputs());
+  }
+
+  Fixture symbolic;
+  write("dimensions", symbolic, {every_kind_of_dimension(symbolic)});
+
+  Fixture typed;
+  Vars weights;
+  for (DType dtype : schema::EnumValuesDType())
+    weights.push_back(typed.constant(typed.random({dtype, {3}}, 0, 100)));
+  write("types", typed, weights);
+}
+
+}  // namespace
+}  // namespace graven::test
