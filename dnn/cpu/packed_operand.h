@@ -40,7 +40,7 @@ class PackedOperand {
 
  private:
   template <class From, class To>
-  void adopt(std::function<void(const From*, int64_t, To*)> typed, int64_t count) {
+  void adopt(const std::function<void(const From*, int64_t, To*)>& typed, int64_t count) {
     bytes_ = count * int64_t{sizeof(To)};
     pack_part_ = [typed](const void* source, int64_t index, void* packed) {
       typed(static_cast<const From*>(source), index, static_cast<To*>(packed));
