@@ -14,7 +14,7 @@ int64_t count_bands(const WindowGeometry& g) {
 }  // namespace
 
 bool DenseConvolution::can_pair(const Problem& problem) {
-  return problem.is_constant(1) && Pairing::supports(problem.inputs[1].shape.back());
+  return Pairing::supports(problem.constants[1], problem.inputs[1].shape.back());
 }
 
 DenseConvolution::DenseConvolution(const Problem& problem)

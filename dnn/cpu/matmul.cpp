@@ -23,7 +23,7 @@ class PackedMatMul final : public Kernel {
  public:
   static bool supports(const Problem& problem, bool paired = false) {
     return is_plain(problem, dtype_of<T>()) && Epilogue::supports(problem) &&
-           (!paired || (problem.is_constant(1) && Pairing::supports(matmul_geometry(problem).depth)));
+           (!paired || Pairing::supports(problem.constants[1], matmul_geometry(problem).depth));
   }
 
   explicit PackedMatMul(const Problem& problem, bool paired = false)

@@ -12,10 +12,34 @@ namespace {
 // Columns that are finished together, so that their activation finds them in the cache.
 constexpr int64_t kSweepColumns = 64;
 
+// Pairing acts like noise of about 1e-6 of a typical weight on every weight. Trained ones do not mind.
+// Weights that were designed do: their zeros select, their one sign keeps a sum positive, their whole numbers
+// are looked up.
+bool look_trained(const Tensor& weights) {
+  constexpr int64_t kRuns = 509;
+  constexpr int64_t kRun = 16;
+  const auto* all = reinterpret_cast<const float*>(weights.data());
+  const int64_t count = weights.count();
+  std::vector<float> sample;
+  for (int64_t first = 0; first < count;
+       first += std::max(kRun, count / kRuns) | (count > kRuns * kRun ? 1 : 0))
+    sample.insert(sample.end(), all + first, all + std::min(first + kRun, count));
+  double total = 0;
+  for (const float value : sample) total += std::abs(value);
+  const double negligible = 1e-6 * total / static_cast<double>(sample.size());
+  const auto share = [&](auto predicate) {
+    return static_cast<double>(std::ranges::count_if(sample, predicate)) / static_cast<double>(sample.size());
+  };
+  return share([&](float value) { return !(std::abs(value) > negligible); }) < 0.001 &&
+         std::abs(share([](float value) { return value < 0; }) - 0.5) < 0.35 &&
+         share([](float value) { return std::abs(value) < 0x1p24F && value == std::trunc(value); }) < 0.1;
+}
+
 }  // namespace
 
-bool Pairing::supports(int64_t run) {
-  return simd::pairing_kernels() != nullptr && run % simd::kPairedStep == 0;
+bool Pairing::supports(const Tensor& weights, int64_t run) {
+  return simd::pairing_kernels() != nullptr && run % simd::kPairedStep == 0 && weights &&
+         look_trained(weights);
 }
 
 bool Pairing::pays(int64_t columns, int64_t depth) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/tensor.h"
 #include "dnn/cpu/simd/gemm.h"
 #include "dnn/cpu/simd/pairing.h"
 #include "dnn/cpu/thread_pool.h"
@@ -24,8 +25,8 @@ namespace graven::dnn::cpu {
 // the scales of B's rows.
 class Pairing {
  public:
-  // `run` is the length of the stretches in which a row of A lies.
-  static bool supports(int64_t run);
+  // `weights` is B if it is a constant, and `run` the length of the stretches in which a row of A lies.
+  static bool supports(const Tensor& weights, int64_t run);
   // Whether it is faster on this processor. The rows do not count, so that one packing serves every batch
   // size.
   static bool pays(int64_t columns, int64_t depth);

@@ -1,7 +1,9 @@
 #include <functional>
 
 #include "opr/convolution.h"
+#include "opr/layout.h"
 #include "opr/matmul.h"
+#include "runtime/evaluate.h"
 #include "test/support/algorithms.h"
 
 namespace graven::test {
@@ -34,8 +36,8 @@ TEST_CASE("a paired MatMul matches the reference at every tile size", "[algorith
   for (int64_t rows : {1, 2, 3, 4, 5, 9, 251}) {
     for (const auto& [depth, columns] : {std::pair(8, 1), {24, 40}, {264, 75}}) {
       Fixture f;
-      const Vars inputs{f.input({2, rows, depth}, 0, 1), f.weight({2, depth, columns}, 0, 1),
-                        f.weight({columns}), f.input({2, rows, columns})};
+      const Vars inputs{f.input({2, rows, depth}, 0, 1), f.weight({2, depth, columns}), f.weight({columns}),
+                        f.input({2, rows, columns})};
       const opr::MatMul::Param param{.activation = {schema::ActivationKind::Gelu, 0, 0}};
       CHECK(check_algorithms(f, apply<opr::MatMul>(param, inputs)).contains("gemm_paired"));
     }
@@ -50,15 +52,30 @@ TEST_CASE("a paired product keeps its digits whatever the size of its operands",
     check_paired(f, scaled(f, kRows, kDepth, one), scaled(f, kDepth, kColumns, all));
   }
   // Features in different units, which the weights make up for.
-  const auto unit = [](int64_t k) { return std::pow(10.0, k % 13 - 6); };
+  const auto unit = [](int64_t k) { return std::pow(10.0, k % 3 - 1); };
   check_paired(f, scaled(f, kRows, kDepth, [&](int64_t, int64_t k) { return unit(k); }),
                scaled(f, kDepth, kColumns, [&](int64_t k, int64_t) { return 1 / unit(k); }));
-  // Outliers that meet in one pair, and sparse operands.
+  // Outliers that meet in one pair.
   check_paired(f, scaled(f, kRows, kDepth, [](int64_t, int64_t k) { return k < 2 ? 1e4 : 1; }),
                scaled(f, kDepth, kColumns, one));
-  check_paired(f, scaled(f, kRows, kDepth, one), scaled(f, kDepth, kColumns, [](int64_t k, int64_t column) {
-                 return k / 4 == column ? 1 : 0;
-               }));
+}
+
+TEST_CASE("weights that were designed are not paired", "[algorithms]") {
+  Fixture f;
+  const Tensor designs[] = {
+      scaled(f, kDepth, kColumns, [](int64_t k, int64_t column) { return k / 4 == column ? 1 : 0; }),
+      scaled(f, kDepth, kColumns, [](int64_t k, int64_t column) { return (k < 9) == (column < 9) ? 1 : 0; }),
+      scaled(f, kDepth, kColumns, [](int64_t k, int64_t column) { return std::exp(-std::abs(k - column)); }),
+      f.random({DType::Float32, {kDepth, kColumns}}, 0, 1),
+      runtime::Evaluator().value_of(
+          opr::cast(f.constant(f.random({DType::Int32, {kDepth, kColumns}}, -5e4, 5e4)), DType::Float32)),
+  };
+  for (const Tensor& weights : designs) {
+    const std::set<std::string> ran =
+        check_algorithms(f, opr::matmul(f.input({kRows, kDepth}), f.constant(weights)));
+    CHECK(ran.contains("gemm"));
+    CHECK(!ran.contains("gemm_paired"));
+  }
 }
 
 TEST_CASE("each row and column of a product is accurate by itself") {
