@@ -39,7 +39,7 @@ GraphPtr optimize(GraphPtr graph, const CompileOptions& options) {
     graph = passes::optimize(std::move(graph), options.disabled_passes, options.observer);
   // Last, so that weights are folded in float32 and rounded once.
   if (options.precision == "fp16") take("float16", passes::dead_code(*passes::float16(*graph)));
-  if (calibration.samples) take("calibrate", calibrate(*graph, calibration));
+  if (calibration.samples) take("calibrate", calibrate(*passes::fold_constants(*graph), calibration));
   return graph;
 }
 

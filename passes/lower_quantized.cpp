@@ -5,10 +5,12 @@
 #include "base/window.h"
 #include "opr/convolution.h"
 #include "opr/elemwise.h"
+#include "opr/indexing.h"
 #include "opr/layout.h"
 #include "opr/matmul.h"
 #include "opr/movement.h"
 #include "opr/pooling.h"
+#include "opr/spelled_out.h"
 #include "passes/linear_node.h"
 #include "passes/passes.h"
 #include "passes/quantized_node.h"
@@ -85,13 +87,20 @@ std::optional<Linear> as_linear(const Node& node) {
 }
 
 // For weights that change from run to run, such as the keys of attention.
-Vars fed_weights(Var weight, int64_t channels, const std::vector<double>& bias) {
-  const std::optional<Levels> w = levels_behind(weight);
-  if (!w || w->integers.dtype() != DType::Int8 || w->levels.zero_point() != 0) return {};
-  if (std::ranges::any_of(bias, [](double term) { return term != 0; })) return {};
-  Graph& graph = weight.graph();
-  return {w->integers, opr::constant(graph, Tensor::filled({DType::Float32, {channels}}, w->levels.scale())),
-          opr::constant(graph, Tensor::filled({DType::Int32, {channels}}, 0))};
+Vars fed_weights(const Vars& inputs, const Linear& linear, const std::vector<double>& bias) {
+  constexpr int64_t kSafeDepth = 1 << 16;  // So many products of bytes cannot overflow.
+  const Dims& shape = inputs[1].shape();
+  const Dim depth =
+      linear.param.matmul ? inputs[0].shape().back() : product(Dims(shape.begin() + 1, shape.end()));
+  const std::optional<Levels> w = levels_behind(inputs[1]);
+  if (!w || w->integers.dtype() != DType::Int8 || w->levels.zero_point() != 0 ||
+      !provably_less(depth, kSafeDepth) || std::ranges::any_of(bias, [](double term) { return term != 0; })) {
+    return {};
+  }
+  const auto filled = [&](DType dtype, double value) {
+    return opr::constant(inputs[1].graph(), Tensor::filled({dtype, {std::ssize(bias)}}, value));
+  };
+  return {w->integers, filled(DType::Float32, w->levels.scale()), filled(DType::Int32, 0)};
 }
 
 Var lower_linear(Rewriter& rewriter, runtime::Evaluator& evaluator, const Node& node, const Vars& inputs,
@@ -99,35 +108,46 @@ Var lower_linear(Rewriter& rewriter, runtime::Evaluator& evaluator, const Node& 
   const std::optional<Levels> x = levels_behind(inputs[0]);
   const TensorType& y = node.output().type();
   if (!x || !y.shape[linear.axes.result].is_constant()) return {};
-  const int64_t channels = y.shape[linear.axes.result].value();
+  linear.param.x = x->levels;
+  const auto sum_with = [&](const std::vector<double>& bias) -> std::optional<QuantizedNode> {
+    Vars operands;
+    if (!node.inputs[1].node->foldable) {
+      operands = fed_weights(inputs, linear, bias);
+    } else if (const auto w =
+                   integer_weights(evaluator, node.inputs[1], linear.axes.weight, bias, x->levels.scale())) {
+      for (const Tensor& value : {w->values, w->scales, w->bias})
+        operands.push_back(opr::constant(rewriter.graph(), value));
+    }
+    if (operands.empty()) return std::nullopt;
+    operands.insert(operands.begin(), x->integers);
+    return QuantizedNode(*linear.type, linear.param, std::move(operands));
+  };
+
+  const std::vector<double> no_bias(y.shape[linear.axes.result].value());
+  std::vector<double> bias = no_bias;
   Vars terms(inputs.begin() + 2, inputs.end());
-  std::vector<double> bias(channels);
   if (!terms.empty() && terms[0].constant() && is_per_channel(terms[0], y, linear.axes.result)) {
     const std::vector<double> given = terms[0].constant().to_vector<double>();
     for (size_t c = 0; c < bias.size(); ++c) bias[c] = given[c % given.size()];
     terms.erase(terms.begin());
   }
-  if (terms.size() > 1 || (!terms.empty() && terms[0].type() != y)) return {};
-
-  Vars operands;
-  if (!node.inputs[1].node->foldable) {
-    // 65,536 products of bytes cannot overflow.
-    const Dims& w = inputs[1].shape();
-    const Dim depth = linear.param.matmul ? inputs[0].shape().back()
-                                          : product(Dims(w.begin() + linear.axes.weight + 1, w.end()));
-    if (provably_less(depth, 1 << 16)) operands = fed_weights(inputs[1], channels, bias);
-  } else if (const auto w =
-                 integer_weights(evaluator, node.inputs[1], linear.axes.weight, bias, x->levels.scale())) {
-    for (const Tensor& value : {w->values, w->scales, w->bias})
-      operands.push_back(opr::constant(rewriter.graph(), value));
+  const bool takes_terms = terms.empty() || (terms.size() == 1 && terms[0].type() == y);
+  if (std::optional<QuantizedNode> whole = takes_terms ? sum_with(bias) : std::nullopt) {
+    if (!terms.empty()) whole->add(terms[0]);
+    whole->activate(linear.activation);
+    return whole->build(rewriter);
   }
-  if (operands.empty()) return {};
-  operands.insert(operands.begin(), x->integers);
-  linear.param.x = x->levels;
-  QuantizedNode lowered(*linear.type, std::move(linear.param), std::move(operands));
-  if (!terms.empty()) lowered.add(terms[0]);
-  lowered.activate(linear.activation);
-  return lowered.build(rewriter);
+  // The products alone can still be of integers.
+  std::optional<QuantizedNode> bare = inputs.size() > 2 ? sum_with(no_bias) : std::nullopt;
+  return bare ? opr::with_epilogue(bare->build(rewriter), inputs, linear.activation) : Var();
+}
+
+// A table of embeddings stays small.
+Var gather_integers(const Node& node, const Vars& inputs) {
+  const std::optional<Levels> table = levels_behind(inputs[0]);
+  if (!table) return {};
+  const Var rows = inputs[0].graph().shallow_copy(node, {table->integers, inputs[1]}).output();
+  return opr::dequantize(opr::with_levels(rows, table->levels));
 }
 
 Var lower_average(Rewriter& rewriter, const schema::PoolingParam& pooling, Var input) {
@@ -199,6 +219,7 @@ GraphPtr lower_quantized(const Graph& graph) {
         }
         if (node.output().dtype() != DType::Float32) return {};
         if (only_moves(node)) return move_integers(node, inputs);
+        if (node.is<opr::Gather>()) return gather_integers(node, inputs);
         if (node.is<opr::Cast>()) return absorb_cast(rewriter, node, inputs[0]);
         if (const auto* param = node.as<opr::Pooling>()) return lower_average(rewriter, *param, inputs[0]);
         if (const auto* param = node.as<opr::Elemwise>())

@@ -10,6 +10,9 @@ constexpr int kMostNodes = 64;
 // Quantisers give a channel that has all but died a bias that fills 32 bits. If its weights can add no more
 // than this share of that, they are rounded to larger steps, which makes room for their sum.
 constexpr double kNegligibleShare = 1.0 / 16;
+// Rounding x moves a sum by 0.29 times the norm of its weights. From this norm on, rounding the bias as well
+// adds under 2% to that.
+constexpr double kLeastNormToRoundBias = 100;
 
 // The value of a weight, and what it would be if each integer behind it were one step from its zero point.
 struct Evaluated {
@@ -60,6 +63,7 @@ std::optional<IntegerWeights> integer_weights(runtime::Evaluator& evaluator, Var
   integers.reserve(found->value.count());
   std::vector<float> scales(split.extent);
   std::vector<double> largest_sums(split.extent);
+  std::vector<double> squares(split.extent);
   for (int64_t run = 0; run < split.outer * split.extent; ++run) {
     const int64_t channel = run % split.extent;
     const float scale = scales[channel] = step[channel * split.inner];
@@ -69,12 +73,15 @@ std::optional<IntegerWeights> integer_weights(runtime::Evaluator& evaluator, Var
       if (!(std::abs(steps - level) <= 1e-6F * std::abs(level)) || level < -128 || level > 127)
         return std::nullopt;
       integers.push_back(static_cast<int8_t>(level));
+      squares[channel] += level * level;
       largest_sums[channel] += 255 * std::abs(level);
     }
   }
   std::vector<int32_t> offsets;
   for (int64_t channel = 0; channel < split.extent; ++channel) {
     const double offset = bias[channel] / (x_scale * scales[channel]);
+    const bool is_whole = std::abs(offset - std::rint(offset)) <= 1e-6 * std::abs(offset);
+    if (!is_whole && std::sqrt(squares[channel]) < kLeastNormToRoundBias) return std::nullopt;
     const double excess = (std::abs(offset) + largest_sums[channel] + 1) / INT32_MAX;
     if (!(excess < 0x1p60) || (excess > 1 && largest_sums[channel] > std::abs(offset) * kNegligibleShare))
       return std::nullopt;

@@ -43,11 +43,12 @@ void bind_training(nb::module_& module) {
                         double epsilon, double weight_decay) {
     training::minimize(loss, parameters, training::Adam{rate, beta1, beta2, epsilon, weight_decay});
   });
-  module.def(
-      "freeze", [](const nb::bytes& file, const nb::bytes& output, const std::vector<std::string>& outputs) {
-        const Bytes bytes(static_cast<const std::byte*>(file.data()), file.size());
-        compiler::compile(training::freeze(*serialization::load(bytes).graph, outputs), output.c_str());
-      });
+  module.def("freeze", [](const nb::bytes& file, const nb::bytes& output,
+                          const std::vector<std::string>& outputs, const std::string& precision) {
+    const Bytes bytes(static_cast<const std::byte*>(file.data()), file.size());
+    compiler::compile(training::freeze(*serialization::load(bytes).graph, outputs), output.c_str(),
+                      {.precision = precision});
+  });
 }
 
 }  // namespace graven::python

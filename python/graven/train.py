@@ -62,6 +62,6 @@ def adam(
     _core.adam(*_operands(loss, parameters, rate), *betas, epsilon, weight_decay)
 
 
-def freeze(model: Model, output: Path, outputs: Iterable[str]) -> None:
+def freeze(model: Model, output: Path, outputs: Iterable[str], *, precision: str = "fp32") -> None:
     """Compiles the named outputs of a training step, with the state that it has reached, for inference."""
-    _core.freeze(model._model.dump(), encode_path(output), list(outputs))
+    _core.freeze(model._model.dump(), encode_path(output), list(outputs), precision)

@@ -4,6 +4,7 @@
 #include "opr/convolution.h"
 #include "opr/elemwise.h"
 #include "opr/fake_quantization.h"
+#include "opr/indexing.h"
 #include "opr/layout.h"
 #include "opr/matmul.h"
 #include "opr/pooling.h"
@@ -82,6 +83,19 @@ TEST_CASE("operators between Dequantize and Quantize run on integers", "[passes]
          return Vars{opr::matmul(fed(f, {3, 90}), weight(f, {90, 3}, 1)) + large};
        },
        "QuantizedMatMul"},
+      {"a bias between the coarse steps of small weights stays exact",
+       [](Fixture& f) {
+         const Var w = opr::dequantize(opr::with_levels(f.constant(f.random({Int8, {9, 4}}, -1, 2)), {1, 0}));
+         return Vars{opr::relu(opr::matmul(fed(f, {3, 9}), w) + f.weight({4}))};
+       },
+       "QuantizedMatMul FusedElemwise"},
+      {"a table is looked up as integers",
+       [](Fixture& f) {
+         const Var table =
+             opr::dequantize(opr::with_levels(f.constant(f.random({Int8, {9, 4}}, -99, 99)), {0.5F, 3}));
+         return Vars{opr::gather(table, f.input_of(f.random({Int64, {5}}, 0, 9)))};
+       },
+       "Gather Dequantize"},
       {"two operands that are both fed",
        [](Fixture& f) {
          const Var b = opr::dequantize(opr::with_levels(bytes(f, Int8, {2, 9, 4}), {0.5F, 0}));

@@ -159,3 +159,8 @@ def test_a_dead_channel_keeps_its_bias(tmp_path):
     assert operators(tmp_path / "int8.gvn")["QuantizedMatMul"] == 1
     y = graven.load(tmp_path / "int8.gvn").run({"x": random(9, 8)})["y"]
     np.testing.assert_allclose(y[:, 1:3], np.tile([2, 3], (9, 1)), rtol=1e-6)
+
+
+def test_calibration_needs_no_passes(tmp_path):
+    program(*command(tmp_path, SAMPLES[:4], "--no-passes"))
+    assert operators(tmp_path / "int8.gvn")["QuantizedConvBias"] == 3
