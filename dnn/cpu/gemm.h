@@ -19,7 +19,10 @@ class BasicGemm {
   // Only floats can be paired.
   BasicGemm(int64_t rows, int64_t columns, int64_t depth, int parallelism, bool paired = false);
 
-  bool is_recommended() const { return !pairing_ || Pairing::pays(columns_, depth_); }
+  // A shared core is slower at pairs, and several threads wait for their slowest.
+  bool is_recommended(int threads) const {
+    return !pairing_ || (threads == 1 && Pairing::pays(columns_, depth_));
+  }
 
   int64_t panel_width() const { return kernels_->panel_width; }
   int64_t panel_count() const { return ceil_div(columns_, panel_width()); }

@@ -16,7 +16,7 @@ class IndirectConvolution final : public DenseConvolution {
 
   // Whether each output cell reads just the input cell at the same place.
   bool is_pointwise() const { return is_pointwise_; }
-  bool recommended() const override { return gemm_.is_recommended(); }
+  bool recommended() const override { return gemm_.is_recommended(threads); }
   void run(const Call& call) override;
   // Computes one line of output cells, counted over the batch, on this thread. The filter must be a constant.
   // A pointwise convolution may be given its input line in place of input 0.

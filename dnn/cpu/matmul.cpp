@@ -27,9 +27,9 @@ class PackedMatMul final : public Kernel {
   }
 
   explicit PackedMatMul(const Problem& problem, bool paired = false)
-      : g_(with_batch_as_rows(matmul_geometry(problem))),
-        gemm_(g_.rows, g_.columns, g_.depth, static_cast<int>(ceil_div(threads_of(problem), g_.batch)),
-              paired),
+      : threads_(threads_of(problem)),
+        g_(with_batch_as_rows(matmul_geometry(problem))),
+        gemm_(g_.rows, g_.columns, g_.depth, static_cast<int>(ceil_div(threads_, g_.batch)), paired),
         epilogue_(problem, problem.param.as<schema::MatMulParam>().activation) {
     const int64_t matrix_size = g_.depth * g_.columns;
     const int64_t matrices = problem.inputs[1].count() / matrix_size;
@@ -45,11 +45,11 @@ class PackedMatMul final : public Kernel {
           pack,
           workspace_,
           gemm_.finish(matrices)};
-    scratch_ = workspace_.add<T>(gemm_.scratch_size(), threads_of(problem));
-    if (g_.a.column != 1) a_rows_ = workspace_.add<T>(gemm_.max_task_rows() * g_.depth, threads_of(problem));
+    scratch_ = workspace_.add<T>(gemm_.scratch_size(), threads_);
+    if (g_.a.column != 1) a_rows_ = workspace_.add<T>(gemm_.max_task_rows() * g_.depth, threads_);
   }
 
-  bool recommended() const override { return gemm_.is_recommended(); }
+  bool recommended() const override { return gemm_.is_recommended(threads_); }
   int64_t workspace_bytes() const override { return workspace_.bytes(); }
   bool may_overwrite(size_t input) const override { return epilogue_.is_addend(input); }
   void prepare(Weights& weights, Stream& stream) override { b_.prepare(weights, stream); }
@@ -82,6 +82,7 @@ class PackedMatMul final : public Kernel {
   }
 
  private:
+  int threads_;
   MatMulGeometry g_;
   BasicGemm<T> gemm_;
   Epilogue epilogue_;

@@ -61,7 +61,7 @@ class WinogradConvolution final : public DenseConvolution {
 
   bool recommended() const override {
     const auto cost = [&](int64_t m) { return estimated_cost(g, band_inputs, m); };
-    return gemm_.is_recommended() && cost(kM) <= cost(1) &&
+    return gemm_.is_recommended(threads) && cost(kM) <= cost(1) &&
            (kTaps != 3 || cost(kM) <= std::min({cost(2), cost(3), cost(4)}));
   }
 
