@@ -20,4 +20,5 @@ std::string as_file(const uint8_t* data, size_t size);
 }  // namespace graven::fuzz
 
 // libFuzzer's own mutations.
+// NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t capacity);

@@ -83,6 +83,7 @@ std::vector<std::byte> with_mutated_graph(std::span<std::byte> file, std::mt1993
 
 }  // namespace
 
+// NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t capacity, unsigned seed) {
   std::mt19937_64 random(seed);
   try {
@@ -99,6 +100,7 @@ extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t cap
   return LLVMFuzzerMutate(data, size, size);
 }
 
+// NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const Bytes given = std::as_bytes(std::span(data, size));
   std::vector<std::byte> file(given.begin(), given.end());

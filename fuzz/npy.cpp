@@ -3,6 +3,7 @@
 
 #include "fuzz/exercise.h"
 
+// NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   try {
     graven::compiler::read_npy(graven::fuzz::as_file(data, size)).to_vector<double>();

@@ -113,6 +113,7 @@ class Mutator {
 
 }  // namespace
 
+// NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t capacity, unsigned seed) {
   std::mt19937_64 random(seed);
   proto::ModelProto model;
@@ -123,6 +124,7 @@ extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t cap
   return LLVMFuzzerMutate(data, size, capacity);
 }
 
+// NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const uint64_t seed = checksum(std::as_bytes(std::span(data, size)));
   try {

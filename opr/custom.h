@@ -39,8 +39,8 @@ OperatorTable table_with() {
 }
 
 template <class Op>
-Vars custom(Graph& graph, Vars inputs, std::string data = {}, Dims dims = {}) {
-  CustomParam param{.name = std::string(Op::name), .version = Op::version, .data = std::move(data)};
+Vars custom(Graph& graph, Vars inputs, const std::string& data = {}, Dims dims = {}) {
+  CustomParam param{.name = std::string(Op::name), .version = Op::version, .data = data};
   return graph.add<Custom<Op>>(std::move(param), std::move(inputs), std::move(dims)).outputs();
 }
 
