@@ -99,7 +99,8 @@ class Model {
 
   template <class Load>
   static Model open(const Options& options, Load load) {
-    const graven_options plain{sizeof(graven_options), options.device.c_str(), options.threads, options.tf32, options.memory_limit};
+    const graven_options plain{sizeof(graven_options), options.device.c_str(), options.threads, options.tf32,
+                               options.memory_limit};
     graven_model* model = nullptr;
     detail::check(load(&plain, &model));
     return Model(model);
