@@ -116,7 +116,7 @@ WindowGeometry pooling_geometry(const Problem& problem) {
 bool every_window_meets_image(const WindowGeometry& g) {
   for (const WindowAxis& axis : {g.depth, g.height, g.width}) {
     for (int64_t cell = 0; cell < axis.out; ++cell) {
-      if (axis.taps_below(cell, 0) == axis.taps_below(cell, axis.in)) return false;
+      if (taps_inside(axis, cell).size() == 0) return false;
     }
   }
   return true;

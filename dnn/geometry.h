@@ -4,6 +4,7 @@
 #include "dnn/algorithm.h"
 #include "dnn/math/indexer.h"
 #include "dnn/math/window.h"
+#include "dnn/range.h"
 #include "schema/elemwise.h"
 
 // Problems restated as the plain structs that kernels of every back end loop over.
@@ -37,6 +38,19 @@ struct ConvolutionShapes {
 ConvolutionShapes convolution_shapes(const Problem& problem);
 WindowGeometry convolution_geometry(const Problem& problem);
 WindowGeometry pooling_geometry(const Problem& problem);
+
+// Whether each output cell reads just the input cell at its own place.
+inline bool is_identity(const WindowAxis& axis) {
+  return axis.taps == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.in == axis.out;
+}
+// Whether the depth axis can be left out.
+inline bool is_planar(const WindowGeometry& g) {
+  return is_identity(g.depth) && g.depth.in == 1;
+}
+// The taps of an output cell that read the image and not its padding.
+inline Range taps_inside(const WindowAxis& axis, int64_t cell) {
+  return {axis.taps_below(cell, 0), axis.taps_below(cell, axis.in)};
+}
 bool every_window_meets_image(const WindowGeometry& g);
 // Whether an int can count the elements of the result, and those of the image with its padding.
 bool fits_in_ints(const WindowGeometry& g);

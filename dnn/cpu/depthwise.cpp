@@ -81,7 +81,7 @@ void DepthwiseConvolution::compute_line(const Call& call, int thread, const floa
   const int64_t channels = g.in_channels;
   const int64_t y = line % g.height.out;
   // Filter rows that lie in the padding are left out.
-  const Range taps{g.height.taps_below(y, 0), g.height.taps_below(y, g.height.in)};
+  const Range taps = taps_inside(g.height, y);
   // The lines that the output line above did not read.
   const Range fresh{std::max(taps.begin, taps.end - g.height.stride), taps.end};
   const float** table = table_.in(call, thread);

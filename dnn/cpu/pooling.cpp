@@ -13,10 +13,6 @@ namespace {
 using schema::PoolingMode;
 using schema::ReduceMode;
 
-Range taps_inside(const WindowAxis& axis, int64_t cell) {
-  return {axis.taps_below(cell, 0), axis.taps_below(cell, axis.in)};
-}
-
 KernelPtr pooling(const Problem& problem) {
   if (!is_plain_float32(problem)) return nullptr;
   const WindowGeometry g = pooling_geometry(problem);

@@ -9,6 +9,7 @@
 #include "dnn/cpu/requantizer.h"
 #include "dnn/cpu/simd/gemm.h"
 #include "dnn/cpu/simd/integer_gemm.h"
+#include "dnn/geometry.h"
 
 namespace graven::dnn::cpu {
 namespace {
@@ -24,10 +25,6 @@ int64_t groups_per_band(const WindowGeometry& g, int64_t lanes) {
   int64_t count = std::clamp<int64_t>(lanes / g.group_outputs(), 1, g.groups);
   while (g.groups % count != 0) --count;
   return count;
-}
-
-bool is_dense(const WindowAxis& axis) {
-  return axis.taps == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.in == axis.out;
 }
 
 void advance(const WindowGeometry& g, Cell& cell) {
@@ -112,12 +109,9 @@ class QuantizedGemm final : public Kernel {
 
   // `image` is the band's first channel in the cell's sample.
   void gather_window(const uint8_t* image, const Cell& cell, uint8_t* row) const {
-    const auto inside = [](const WindowAxis& axis, int64_t at) {
-      return Range{axis.taps_below(at, 0), axis.taps_below(at, axis.in)};
-    };
-    const Range planes = inside(g_.depth, cell.z);
-    const Range lines = inside(g_.height, cell.y);
-    const Range taps = inside(g_.width, cell.x);
+    const Range planes = taps_inside(g_.depth, cell.z);
+    const Range lines = taps_inside(g_.height, cell.y);
+    const Range taps = taps_inside(g_.width, cell.x);
     if (planes.size() * lines.size() * taps.size() < g_.taps())
       std::memset(row, requantizer_.steps.x.zero_point, row_bytes_);
     const int64_t run = bands_ == 1 && g_.width.dilation == 1 ? taps.size() : 1;
@@ -154,7 +148,7 @@ class QuantizedGemm final : public Kernel {
 
   void load_rows(const uint8_t* x, Range rows, uint8_t* gathered, int32_t* a) const {
     const uint8_t flip = requantizer_.x_flip();
-    if (is_dense(g_.depth) && is_dense(g_.height) && is_dense(g_.width) && bands_ == 1 &&
+    if (is_identity(g_.depth) && is_identity(g_.height) && is_identity(g_.width) && bands_ == 1 &&
         row_bytes_ == g_.in_channels)
       return kernels_.load(x + rows.begin * row_bytes_, rows.size() * row_bytes_, flip, a);
     Cell cell = g_.out_cell(rows.begin);
@@ -207,8 +201,8 @@ class QuantizedGemm final : public Kernel {
   const int64_t row_bytes_ = words_ * kernels_.per_word;
   const int64_t panels_ = ceil_div(band_outputs_, kernels_.panel_width);
   const int64_t panel_words_ = (words_ + 1) * kernels_.panel_width;
-  const bool has_short_runs_ = bands_ == 1 && is_dense(g_.depth) && g_.depth.in == 1 &&
-                               g_.width.dilation == 1 && g_.width.taps * g_.in_channels <= kShortRun &&
+  const bool has_short_runs_ = bands_ == 1 && is_planar(g_) && g_.width.dilation == 1 &&
+                               g_.width.taps * g_.in_channels <= kShortRun &&
                                g_.width.in * g_.in_channels >= kShortRun;
   int64_t row_blocks_ = 1, column_blocks_ = 1;
   WorkspaceLayout workspace_;

@@ -8,14 +8,9 @@
 #include <vector>
 
 #include "base/function_ref.h"
+#include "dnn/range.h"
 
 namespace graven::dnn::cpu {
-
-struct Range {
-  int64_t begin, end;
-
-  int64_t size() const { return end - begin; }
-};
 
 // Part `index` of `parts` nearly equal parts of [0, count), each but the last a multiple of `unit`.
 Range part_of(int64_t count, int64_t parts, int64_t index, int64_t unit = 1);

@@ -64,16 +64,8 @@ Convolution with_addresses(Convolution c, const Call& call, const Epilogue& epil
   return c;
 }
 
-bool is_identity(const WindowAxis& axis) {
-  return axis.taps == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.in == axis.out;
-}
-
 bool is_depthwise(const WindowGeometry& g) {
   return g.groups == g.in_channels && g.groups == g.out_channels;
-}
-
-bool is_planar(const WindowGeometry& g) {
-  return is_identity(g.depth) && g.depth.in == 1;
 }
 
 bool has_empty_input(const Problem& problem) {

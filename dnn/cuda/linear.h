@@ -40,11 +40,7 @@ class EpiloguePlan {
 Convolution describe_convolution(const Problem& problem);
 Convolution with_addresses(Convolution convolution, const Call& call, const Epilogue& epilogue = {});
 
-// Whether each output cell reads just the input cell at its own place.
-bool is_identity(const WindowAxis& axis);
 bool is_depthwise(const WindowGeometry& geometry);
-// Whether the depth axis can be left out.
-bool is_planar(const WindowGeometry& geometry);
 bool has_empty_input(const Problem& problem);
 
 // Of a MatMul, or of an NHWC convolution that is one. A batch with one b is folded into the rows.

@@ -35,7 +35,7 @@ struct Host {
 };
 
 template <class Real>
-void run_items(const Functor& any, const Operands& operands, cpu::Range items) {
+void run_items(const Functor& any, const Operands& operands, Range items) {
   const Io<Real, Host> io{operands};
   std::visit(
       [&](const auto& functor) {
@@ -74,7 +74,7 @@ Algorithms cpu_algorithms() {
 void run_pass(const Pass& pass, const Operands& operands, bool in_double, Stream& stream) {
   const auto run = in_double ? run_items<double> : run_items<float>;
   cpu::pool_of(stream).for_ranges(pass.items, pass.item_cost,
-                                  [&](cpu::Range items, int) { run(pass.functor, operands, items); });
+                                  [&](Range items, int) { run(pass.functor, operands, items); });
 }
 
 void refuse_index(int64_t index, int64_t extent) {

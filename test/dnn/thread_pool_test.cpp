@@ -13,7 +13,7 @@ TEST_CASE("the pool runs each task once, also after one has thrown") {
   for (int count = 0; count < 300; ++count) {
     std::vector<int> runs(count);
     pool.for_each(count, [&](int64_t index, int) { ++runs[index]; });
-    pool.for_ranges(count, 1000, [&](dnn::cpu::Range range, int) {
+    pool.for_ranges(count, 1000, [&](dnn::Range range, int) {
       for (int64_t index = range.begin; index < range.end; ++index) ++runs[index];
     });
     REQUIRE(runs == std::vector<int>(count, 2));
