@@ -99,6 +99,13 @@ DType NodeContext::dtype(std::string_view name, DType fallback) {
   return code ? supported(dtype_from_onnx(*code)) : fallback;
 }
 
+Var NodeContext::convert_as(std::string_view op_type, Vars inputs, int64_t opset) {
+  NodeContext other(node_, std::move(inputs), opset, graph_, evaluator_);
+  const Var result = find_converter(op_type)->convert(other).front();
+  read_.merge(other.read_);
+  return result;
+}
+
 void NodeContext::require_all_attributes_read() const {
   for (const auto& [name, value] : node_.attributes)
     require(read_.contains(name), "attribute '{}' is not supported", name);
@@ -129,6 +136,7 @@ const Converters& converters() {
              loss_converters(),
              movement_converters(),
              normalization_converters(),
+             qlinear_converters(),
              quantization_converters(),
              recurrent_converters(),
              reduce_converters(),

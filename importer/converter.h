@@ -8,6 +8,9 @@
 
 namespace graven::importer {
 
+inline constexpr int64_t kOldestOpset = 7;
+inline constexpr int64_t kNewestOpset = 26;
+
 template <class T>
 const T& supported(const std::variant<Unsupported, T>& value) {
   if (const auto* unsupported = std::get_if<Unsupported>(&value)) fail("{}", unsupported->reason);
@@ -84,6 +87,9 @@ class NodeContext {
   // For an attribute that cannot change the result.
   void ignore(std::string_view name) { read_.emplace(name); }
 
+  // The result of another operator, with this node's attributes, on other inputs.
+  Var convert_as(std::string_view op_type, Vars inputs, int64_t opset = kNewestOpset);
+
   // An attribute that no converter read may change the meaning, so it is refused.
   void require_all_attributes_read() const;
 
@@ -104,7 +110,7 @@ Axes distinct_axes(Axes axes, size_t rank);
 Var positions_along(Graph& graph, Dim extent, int64_t axis, size_t rank, DType dtype = DType::Int64);
 
 struct Converter {
-  std::string_view op_type;
+  std::string_view op_type;  // Outside the standard domain, as DOMAIN.NAME.
   Vars (*convert)(NodeContext& node);
 };
 
@@ -124,6 +130,7 @@ Converters linear_converters();
 Converters loss_converters();
 Converters movement_converters();
 Converters normalization_converters();
+Converters qlinear_converters();
 Converters quantization_converters();
 Converters recurrent_converters();
 Converters reduce_converters();

@@ -6,6 +6,13 @@
 #include "opr/state.h"
 
 namespace graven::importer {
+namespace {
+
+std::string qualified_type(const OnnxNode& node) {
+  return node.domain.empty() ? node.op_type : node.domain + "." + node.op_type;
+}
+
+}  // namespace
 
 Scope Scope::nested(const OnnxGraph& graph, int64_t opset) const {
   Scope inner(import_, graph, opset);
@@ -80,9 +87,10 @@ std::optional<Vars> Scope::convert(const OnnxNode& node) {
   const auto function = import_.model.functions.find({node.domain, node.op_type, node.overload});
   if (function != import_.model.functions.end()) return call(node, function->second, find_all(node.inputs));
 
-  const bool is_if = node.op_type == "If";
-  const Converter* converter = find_converter(node.op_type);
-  require(node.domain.empty() && (converter != nullptr || is_if), "unknown operator");
+  const std::string op = qualified_type(node);
+  const bool is_if = op == "If";
+  const Converter* converter = find_converter(op);
+  require(converter != nullptr || is_if, "unknown operator");
   std::optional<Vars> inputs = find_all(node.inputs);
   if (!inputs) return std::nullopt;
   const Graph::Scope origin(*import_.graph, {.names = {node.name}});
@@ -94,8 +102,7 @@ std::optional<Vars> Scope::convert(const OnnxNode& node) {
 }
 
 void Scope::add(const OnnxNode& node) {
-  const std::string op = node.domain.empty() ? node.op_type : node.domain + "." + node.op_type;
-  import_.gaps.attempt(op + ": ", fmt::format("node '{}'", node.name), [&] {
+  import_.gaps.attempt(qualified_type(node) + ": ", fmt::format("node '{}'", node.name), [&] {
     const std::optional<Vars> outputs = convert(node);
     for (size_t index = 0; outputs && index < node.outputs.size(); ++index) {
       if (node.outputs[index].empty()) continue;

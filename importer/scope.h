@@ -9,9 +9,6 @@
 
 namespace graven::importer {
 
-inline constexpr int64_t kOldestOpset = 7;
-inline constexpr int64_t kNewestOpset = 26;
-
 // What all scopes of one import share.
 struct Import {
   const OnnxModel& model;

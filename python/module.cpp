@@ -4,7 +4,6 @@
 #include "cli/commands.h"
 #include "compiler/compile.h"
 #include "importer/converter.h"
-#include "importer/scope.h"
 #include "opr/table.h"
 #include "passes/passes.h"
 #include "python/bindings.h"

@@ -20,6 +20,10 @@ Graven imports these {count} operators of the standard domain, in opsets {oldest
 
 {imported}
 
+And these of ONNX Runtime's domain, `com.microsoft`:
+
+{of_vendor}
+
 Functions that a model defines are inlined. `If` needs a condition that is known at compile time, and so do
 some inputs that decide shapes; `--freeze` makes an input known. The element types are float16, float32,
 float64, int8, uint8, int32, int64 and bool. [Importing](importing.md) says what happens to other models.
@@ -63,13 +67,16 @@ def page() -> str:
         for header in ROOT.glob("opr/*.h")
         for comment, name in DECLARATION.findall(header.read_text())
     }
-    imported = sorted([*_core.onnx_operators, "If"])
+    vendor = "com.microsoft."
+    imported = sorted(name for name in [*_core.onnx_operators, "If"] if not name.startswith(vendor))
+    of_vendor = [name.removeprefix(vendor) for name in _core.onnx_operators if name.startswith(vendor)]
     standard = {schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == ""}
     return TEMPLATE.format(
         count=len(imported),
         oldest=_core.onnx_opsets[0],
         newest=_core.onnx_opsets[1],
         imported=paragraph(imported),
+        of_vendor=paragraph(of_vendor),
         missing=paragraph(sorted(standard.difference(imported))),
         rows="\n".join(
             f"| {name} | {counts} | {', '.join(fields)} | {notes.get(name, '')} |"

@@ -1,6 +1,6 @@
-// QLinear operators are spelled out between Dequantize and Quantize, and a pass lowers them like any such
-// graph. The Integer ones must be exact, so they are built from quantised operators here.
-#include "opr/quantization.h"
+// Quantising, dequantising and the Integer operators. Those must be exact, so they are built from quantised
+// operators here and not left to a pass.
+#include "importer/converters/quantization.h"
 
 #include <algorithm>
 
@@ -14,6 +14,7 @@
 #include "opr/matmul.h"
 #include "opr/movement.h"
 #include "opr/normalization.h"
+#include "opr/quantization.h"
 #include "opr/reduce.h"
 
 namespace graven::importer {
@@ -31,25 +32,6 @@ Var as_int32(Var x) {
 
 Var filled(Graph& graph, DType dtype, double value, const Dims& shape = {}) {
   return opr::broadcast_to(opr::constant(graph, Tensor::filled({dtype, {}}, value)), shape);
-}
-
-Var zero_point_or_zero(NodeContext& node, size_t index, DType dtype) {
-  return node.has_input(index) ? node.input(index) : filled(node.graph(), dtype, 0);
-}
-
-// A scale or zero point that broadcasts to x: one for all, one per cell of an axis, or one per block along
-// it.
-Var spread(Var parameter, Var x, int64_t axis, int64_t block = 0) {
-  if (product(parameter.shape()) == 1) return opr::reshape(parameter, {});
-  if (block == 0 && parameter.rank() > 1) return parameter;
-  axis = normalize_axis(axis, x.rank());
-  if (block > 0) {
-    opr::require_rank(parameter.type(), x.rank(), x.rank(), "a blocked scale or zero point");
-    return opr::gather(parameter, opr::iota(x.graph(), x.shape()[axis]) / static_cast<double>(block), axis);
-  }
-  Dims shape(x.rank() - axis, 1);
-  shape[0] = parameter.shape()[0];
-  return opr::reshape(parameter, shape);
 }
 
 struct Parameters {
@@ -92,32 +74,6 @@ Vars dynamic_quantize_linear(NodeContext& node) {
   const Var scale = opr::where(opr::elemwise(ElemwiseMode::Equal, {range, 0.0}), 1.0, range / 255.0);
   const Var zero_point = opr::quantize(below_zero, scale, filled(node.graph(), DType::UInt8, 0)).integers;
   return {opr::quantize(x, scale, zero_point).integers, scale, zero_point};
-}
-
-// From the inputs (integers, scale, zero point) that start at `first`.
-Var dequantized(NodeContext& node, size_t first, int64_t axis) {
-  const Var x = node.input(first);
-  return opr::dequantize(
-      {x, spread(as_float(node.input(first + 1)), x, axis), spread(node.input(first + 2), x, axis)});
-}
-
-Var quantized_result(NodeContext& node, Var y, int64_t axis) {
-  return opr::quantize(y, spread(as_float(node.input(6)), y, axis), spread(node.input(7), y, axis)).integers;
-}
-
-Vars qlinear_conv(NodeContext& node) {
-  Vars inputs{dequantized(node, 0, 1), dequantized(node, 3, 0)};
-  if (node.has_input(8)) {
-    const Var step = as_float(node.input(1)) * as_float(node.input(4));
-    inputs.push_back(opr::per_channel(as_float(node.input(8)) * step, inputs[0].rank()));
-  }
-  return {quantized_result(node, opr::conv_bias(inputs, convolution_param(node)), 1)};
-}
-
-Vars qlinear_matmul(NodeContext& node) {
-  const Var y = product_of_matrices_or_vectors(dequantized(node, 0, -2), dequantized(node, 3, -1),
-                                               [](Var a, Var b) { return opr::matmul(a, b); });
-  return {quantized_result(node, y, -2)};
 }
 
 // The exact sums of (x - its zero point) times (w - its zero point), where quantised operators take a
@@ -224,14 +180,29 @@ Vars matmul_integer(NodeContext& node) {
 
 }  // namespace
 
+Var zero_point_or_zero(NodeContext& node, size_t index, DType dtype) {
+  return node.has_input(index) ? node.input(index) : filled(node.graph(), dtype, 0);
+}
+
+Var spread(Var parameter, Var x, int64_t axis, int64_t block) {
+  if (product(parameter.shape()) == 1) return opr::reshape(parameter, {});
+  if (block == 0 && parameter.rank() > 1) return parameter;
+  axis = normalize_axis(axis, x.rank());
+  if (block > 0) {
+    opr::require_rank(parameter.type(), x.rank(), x.rank(), "a blocked scale or zero point");
+    return opr::gather(parameter, opr::iota(x.graph(), x.shape()[axis]) / static_cast<double>(block), axis);
+  }
+  Dims shape(x.rank() - axis, 1);
+  shape[0] = parameter.shape()[0];
+  return opr::reshape(parameter, shape);
+}
+
 Converters quantization_converters() {
   return {
       {"ConvInteger", conv_integer},
       {"DequantizeLinear", dequantize_linear},
       {"DynamicQuantizeLinear", dynamic_quantize_linear},
       {"MatMulInteger", matmul_integer},
-      {"QLinearConv", qlinear_conv},
-      {"QLinearMatMul", qlinear_matmul},
       {"QuantizeLinear", quantize_linear},
   };
 }

@@ -43,7 +43,10 @@ class Node:
                 if k not in self.feeds
             ],
         )
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
+        opsets = {self.proto.domain: 1, "": self.opset}
+        return helper.make_model(
+            graph, opset_imports=[helper.make_opsetid(*item) for item in opsets.items()], ir_version=10
+        )
 
     def run(self):
         return backend.prepare(self.model(), threads=1).run(self.feeds)
