@@ -31,16 +31,17 @@ bool only_moves(const Node& node) {
          node.is<opr::Concat>() || (pooling != nullptr && pooling->mode == schema::PoolingMode::Max);
 }
 
-Var move_integers(const Node& node, Vars inputs) {
+// The node on the integers behind its first `moved` inputs.
+Var move_integers(const Node& node, Vars inputs, size_t moved) {
   const std::optional<Levels> first = levels_behind(inputs[0]);
-  for (Var& input : inputs) {
+  for (Var& input : std::span(inputs).first(moved)) {
     const std::optional<Levels> x = levels_behind(input);
     if (!first || !x || !are_same(x->levels, first->levels) || x->integers.dtype() != first->integers.dtype())
       return {};
     input = x->integers;
   }
-  const Var moved = inputs[0].graph().shallow_copy(node, inputs).output();
-  return opr::dequantize(opr::with_levels(moved, first->levels));
+  const Var result = inputs[0].graph().shallow_copy(node, inputs).output();
+  return opr::dequantize(opr::with_levels(result, first->levels));
 }
 
 // A variable of the source graph on these levels.
@@ -109,12 +110,12 @@ Var lower_linear(Rewriter& rewriter, runtime::Evaluator& evaluator, const Node& 
   const TensorType& y = node.output().type();
   if (!x || !y.shape[linear.axes.result].is_constant()) return {};
   linear.param.x = x->levels;
+  const std::optional<WeightLevels> levels = weight_levels(evaluator, node.inputs[1], linear.axes.weight);
   const auto sum_with = [&](const std::vector<double>& bias) -> std::optional<QuantizedNode> {
     Vars operands;
     if (!node.inputs[1].node->foldable) {
       operands = fed_weights(inputs, linear, bias);
-    } else if (const auto w =
-                   integer_weights(evaluator, node.inputs[1], linear.axes.weight, bias, x->levels.scale())) {
+    } else if (const auto w = levels ? with_bias(*levels, bias, x->levels.scale()) : std::nullopt) {
       for (const Tensor& value : {w->values, w->scales, w->bias})
         operands.push_back(opr::constant(rewriter.graph(), value));
     }
@@ -140,14 +141,6 @@ Var lower_linear(Rewriter& rewriter, runtime::Evaluator& evaluator, const Node& 
   // The products alone can still be of integers.
   std::optional<QuantizedNode> bare = inputs.size() > 2 ? sum_with(no_bias) : std::nullopt;
   return bare ? opr::with_epilogue(bare->build(rewriter), inputs, linear.activation) : Var();
-}
-
-// A table of embeddings stays small.
-Var gather_integers(const Node& node, const Vars& inputs) {
-  const std::optional<Levels> table = levels_behind(inputs[0]);
-  if (!table) return {};
-  const Var rows = inputs[0].graph().shallow_copy(node, {table->integers, inputs[1]}).output();
-  return opr::dequantize(opr::with_levels(rows, table->levels));
 }
 
 Var lower_average(Rewriter& rewriter, const schema::PoolingParam& pooling, Var input) {
@@ -218,8 +211,9 @@ GraphPtr lower_quantized(const Graph& graph) {
           return levels ? quantized(rewriter, node.inputs[0], *levels, inputs[2].dtype()) : Var();
         }
         if (node.output().dtype() != DType::Float32) return {};
-        if (only_moves(node)) return move_integers(node, inputs);
-        if (node.is<opr::Gather>()) return gather_integers(node, inputs);
+        if (only_moves(node)) return move_integers(node, inputs, inputs.size());
+        // A table of embeddings stays small.
+        if (node.is<opr::Gather>()) return move_integers(node, inputs, 1);
         if (node.is<opr::Cast>()) return absorb_cast(rewriter, node, inputs[0]);
         if (const auto* param = node.as<opr::Pooling>()) return lower_average(rewriter, *param, inputs[0]);
         if (const auto* param = node.as<opr::Elemwise>())

@@ -51,8 +51,7 @@ void coarsen(std::vector<int8_t>& integers, const dnn::AxisSplit& split, int64_t
 
 }  // namespace
 
-std::optional<IntegerWeights> integer_weights(runtime::Evaluator& evaluator, Var weight, size_t channel_axis,
-                                              const std::vector<double>& bias, float x_scale) {
+std::optional<WeightLevels> weight_levels(runtime::Evaluator& evaluator, Var weight, size_t channel_axis) {
   int budget = kMostNodes;
   const std::optional<Evaluated> found = evaluate(evaluator, weight, budget);
   if (!found || !found->is_quantized || found->value.count() == 0) return std::nullopt;
@@ -77,21 +76,25 @@ std::optional<IntegerWeights> integer_weights(runtime::Evaluator& evaluator, Var
       largest_sums[channel] += 255 * std::abs(level);
     }
   }
+  return WeightLevels{found->value.shape(), split, std::move(integers), scales, largest_sums, squares};
+}
+
+std::optional<IntegerWeights> with_bias(WeightLevels w, const std::vector<double>& bias, float x_scale) {
   std::vector<int32_t> offsets;
-  for (int64_t channel = 0; channel < split.extent; ++channel) {
-    const double offset = bias[channel] / (x_scale * scales[channel]);
+  for (int64_t channel = 0; channel < w.channels.extent; ++channel) {
+    const double offset = bias[channel] / (x_scale * w.scales[channel]);
     const bool is_whole = std::abs(offset - std::rint(offset)) <= 1e-6 * std::abs(offset);
-    if (!is_whole && std::sqrt(squares[channel]) < kLeastNormToRoundBias) return std::nullopt;
-    const double excess = (std::abs(offset) + largest_sums[channel] + 1) / INT32_MAX;
-    if (!(excess < 0x1p60) || (excess > 1 && largest_sums[channel] > std::abs(offset) * kNegligibleShare))
+    if (!is_whole && std::sqrt(w.squared_norms[channel]) < kLeastNormToRoundBias) return std::nullopt;
+    const double excess = (std::abs(offset) + w.largest_sums[channel] + 1) / INT32_MAX;
+    if (!(excess < 0x1p60) || (excess > 1 && w.largest_sums[channel] > std::abs(offset) * kNegligibleShare))
       return std::nullopt;
     const float coarsening = excess > 1 ? std::ldexp(1.0F, std::ilogb(excess) + 2) : 1;
-    if (coarsening > 1) coarsen(integers, split, channel, coarsening);
-    scales[channel] *= coarsening;
+    if (coarsening > 1) coarsen(w.integers, w.channels, channel, coarsening);
+    w.scales[channel] *= coarsening;
     offsets.push_back(static_cast<int32_t>(std::rint(offset / coarsening)));
   }
-  return IntegerWeights{Tensor::of(found->value.shape(), integers), Tensor::of({split.extent}, scales),
-                        Tensor::of({split.extent}, offsets)};
+  return IntegerWeights{Tensor::of(w.shape, w.integers), Tensor::of({w.channels.extent}, w.scales),
+                        Tensor::of({w.channels.extent}, offsets)};
 }
 
 }  // namespace graven::passes
