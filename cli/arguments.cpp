@@ -111,8 +111,8 @@ class Parser {
     app.add_flag("--tf32", arguments_.tf32, "Let a GPU round the float32 operands of products to TF32");
     app.add_option("--threads", arguments_.threads, "CPU threads; the default is one per core")
         ->check(CLI::Range(1, 1024));
-    app.add_option("--memory-limit", arguments_.memory_limit, "Refuse to allocate more, as in 500MB or 2GiB")
-        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
+    app.add_option("--memory-limit", arguments_.memory_limit,
+                   "Refuse to allocate more, as in 500MB or 1.5GiB")
         ->type_name("SIZE");
   }
 

@@ -2,7 +2,9 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <charconv>
+#include <cmath>
 
 #include "base/log.h"
 #include "compiler/npy.h"
@@ -41,6 +43,23 @@ Shape parse_shape(const std::string& text) {
   return shape;
 }
 
+int64_t parse_size(const std::string& text) {
+  static const std::map<std::string, double> kUnits{{"", 1},        {"k", 1e3},     {"m", 1e6},
+                                                    {"g", 1e9},     {"t", 1e12},    {"ki", 0x1p10},
+                                                    {"mi", 0x1p20}, {"gi", 0x1p30}, {"ti", 0x1p40}};
+  double number = 0;
+  const char* const end = text.data() + text.size();
+  std::string unit(std::from_chars(text.data(), end, number).ptr, end);
+  unit.erase(0, unit.find_first_not_of(' '));
+  std::ranges::transform(unit, unit.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  if (unit.ends_with('b')) unit.pop_back();
+  const double bytes = kUnits.contains(unit) ? number * kUnits.at(unit) : 0;
+  // Less than a byte would mean no limit at all.
+  if (!(bytes >= 1 && bytes < 0x1p63))
+    throw UsageError(fmt::format("'{}' is not a size of a byte or more, like 500MB or 1.5GiB", text));
+  return std::llround(bytes);
+}
+
 }  // namespace
 
 std::map<std::string, Shape> parse_shapes(const std::vector<std::string>& assignments) {
@@ -71,7 +90,8 @@ compiler::CompileOptions compile_options(const Arguments& arguments) {
 }
 
 dnn::DeviceOptions device_options(const Arguments& arguments) {
-  return {arguments.device, arguments.threads, arguments.tf32, arguments.memory_limit};
+  return {arguments.device, arguments.threads, arguments.tf32,
+          arguments.memory_limit ? parse_size(*arguments.memory_limit) : 0};
 }
 
 runtime::ModelPtr open_model(const Arguments& arguments) {

@@ -122,7 +122,10 @@ def test_a_run_keeps_to_a_memory_limit(model):
     arguments = run_arguments(model, random(100, 3, 12, 12))
     assert "beyond the memory limit of 100000 bytes" in refusal(*arguments, "--memory-limit", "100kB")
     graven(*arguments, "--memory-limit", "4MiB")
-    graven(*arguments, "--memory-limit", "plenty", status=2)
+    for size, count in {"0.1MB": 100_000, "1.5 kib": 1536, ".25M": 250_000, "1e4": 10_000, "70B": 70}.items():
+        assert f"beyond the memory limit of {count} bytes" in refusal(*arguments, "--memory-limit", size)
+    for size in ("plenty", "", "GB", "1,5GB", "1.5.1GB", "5XB", "-1GB", "0", "0.1", "nan", "inf", "1e30GB"):
+        assert f"'{size}' is not a size" in graven(*arguments, "--memory-limit", size, status=2).stderr
 
 
 def test_a_failed_compile_harms_nothing(source, model):
