@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include <algorithm>
 #include <filesystem>
 
@@ -7,14 +9,21 @@
 namespace graven::cli {
 namespace {
 
-// As in "ConvBias +20, Elemwise -37". Work on weights alone is left out, since it is folded in the end.
-std::string changes_between(const Graph& before, const Graph& after) {
-  std::map<std::string_view, int> changes;
-  for (const Graph* graph : {&before, &after}) {
-    for (const Node* node : graph->live_nodes()) {
-      if (runtime::computes(*node) && !node->foldable) changes[node->type->name] += graph == &after ? 1 : -1;
-    }
+using Counts = std::map<std::string_view, int>;
+
+// Work on weights alone is left out, since it is folded in the end.
+Counts count_operators(const Graph& graph) {
+  Counts counts;
+  for (const Node* node : graph.live_nodes()) {
+    if (runtime::computes(*node) && !node->foldable) ++counts[node->type->name];
   }
+  return counts;
+}
+
+// As in "ConvBias +20, Elemwise -37".
+std::string changes_between(const Counts& before, const Counts& after) {
+  Counts changes = after;
+  for (const auto& [name, count] : before) changes[name] -= count;
   std::erase_if(changes, [](const auto& change) { return change.second == 0; });
   return join(changes, ", ",
               [](const auto& change) { return fmt::format("{} {:+}", change.first, change.second); });
@@ -29,13 +38,24 @@ void print_losses(std::span<const compiler::NodeLoss> losses) {
   print_table(rows);
 }
 
+// Each pass frees a whole graph of small blocks. glibc would list them by size and merge them later, when a
+// large graph's have left the cache.
+void merge_freed_blocks_at_once() {
+#ifdef M_MXFAST
+  mallopt(M_MXFAST, 0);
+#endif
+}
+
 }  // namespace
 
 void compile_command(const Arguments& arguments) {
+  merge_freed_blocks_at_once();
   compiler::CompileOptions options = compile_options(arguments);
   std::vector<std::vector<std::string>> rows;
+  std::optional<Counts> counts;
   options.observer = [&](std::string_view pass, const Graph& before, const GraphPtr& after) {
-    const std::string changes = changes_between(before, *after);
+    const Counts earlier = counts ? *std::move(counts) : count_operators(before);
+    const std::string changes = changes_between(earlier, counts.emplace(count_operators(*after)));
     if (!changes.empty()) rows.push_back({std::string(pass), changes});
   };
   std::vector<compiler::NodeLoss> losses;

@@ -1,6 +1,7 @@
 #include "graph/rewriter.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace graven {
 namespace {
@@ -25,13 +26,18 @@ Rewriter::Rewriter(const Graph& source)
     : live_(source.live_nodes()),
       mapped_(source.var_count()),
       use_counts_(source.var_count()),
-      readers_(source.var_count()) {
+      first_readers_(source.var_count() + 1) {
+  std::vector<std::pair<size_t, const Node*>> uses;
   for (const Node* node : live_) {
     for (Var input : node->inputs) {
       ++use_counts_[input.id()];
-      readers_[input.id()].push_back(node);
+      uses.emplace_back(input.id(), node);
     }
   }
+  std::partial_sum(use_counts_.begin(), use_counts_.end(), first_readers_.begin() + 1);
+  readers_.resize(uses.size());
+  std::vector<size_t> next = first_readers_;
+  for (const auto& [id, reader] : uses) readers_[next[id]++] = reader;
   for (const Output& output : source.outputs()) ++use_counts_[output.var.id()];
 }
 

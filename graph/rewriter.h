@@ -35,7 +35,9 @@ class Rewriter {
   // How often the source graph reads a variable. Being an output counts as a use.
   int use_count(Var source) const { return use_counts_[source.id()]; }
   // The nodes of the source graph that read a variable, once per use.
-  std::span<const Node* const> readers(Var source) const { return readers_[source.id()]; }
+  std::span<const Node* const> readers(Var source) const {
+    return {readers_.data() + first_readers_[source.id()], readers_.data() + first_readers_[source.id() + 1]};
+  }
 
   // Adds an edited copy of an earlier node that now does the current node's work too.
   Var fuse(NodeSpec spec);
@@ -51,7 +53,9 @@ class Rewriter {
   std::shared_ptr<Graph> target_ = std::make_shared<Graph>();
   Vars mapped_;
   std::vector<int> use_counts_;
-  std::vector<std::vector<const Node*>> readers_;
+  // One list for all variables, in which those of each begin at its entry of first_readers_.
+  std::vector<const Node*> readers_;
+  std::vector<size_t> first_readers_;
 };
 
 }  // namespace graven
