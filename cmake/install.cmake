@@ -25,6 +25,15 @@ install(CODE "set(include_folders \"${PROJECT_SOURCE_DIR}\" \"${PROJECT_SOURCE_D
                                   \"${PROJECT_BINARY_DIR}/generated\")")
 install(SCRIPT cmake/install_headers.cmake)
 
+if(SKBUILD)
+  foreach(component python python-cuda)
+    install(CODE "execute_process(COMMAND [[${Python_EXECUTABLE}]] [[${PROJECT_SOURCE_DIR}/scripts/notices.py]]
+                    ${component} [[${SKBUILD_METADATA_DIR}/licenses/third-party]] [[${GRAVEN_NVCC}]]
+                    COMMAND_ERROR_IS_FATAL ANY)"
+            COMPONENT ${component} EXCLUDE_FROM_ALL)
+  endforeach()
+endif()
+
 write_basic_package_version_file(graven-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES cmake/graven-config.cmake ${PROJECT_BINARY_DIR}/graven-config-version.cmake DESTINATION ${package_folder})
 foreach(name graven graven-lite)

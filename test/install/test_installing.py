@@ -1,8 +1,11 @@
 """Graven as another project meets it. These take minutes, so pytest runs them only when given this folder."""
 
 import os
+import re
 import subprocess
 import sys
+import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -73,10 +76,37 @@ def test_programs_build_with_pkg_config(prefix, tmp_path):
     assert "0, 0, 1, 4, 0" in output_of("graven", operator, tmp_path / "m.gvn")
 
 
-def test_the_wheel_works_in_a_clean_environment_on_its_own_libraries(tmp_path):
+@pytest.fixture(scope="module")
+def wheel():
     run(ROOT / "scripts/wheel")
+    (built,) = ROOT.glob("dist/graven-*.whl")
+    return built
+
+
+def test_the_wheel_carries_the_notices_of_what_it_contains(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        paths = [path for path in archive.namelist() if not path.endswith("/")]
+        notices = {Path(path).stem: archive.read(path) for path in paths if ".dist-info/licenses/" in path}
+    bundled = {re.match(r"lib([a-z]+)", Path(path).name)[1] for path in paths if ".libs/" in path}
+    assert {"fmt", "hwy", "protobuf", "spdlog"} <= bundled
+    for name in bundled | {
+        "cli11",
+        "flatbuffers",
+        "nanobind",
+        "nlohmann-json",
+        "onnx",
+        "robin-map",
+        "xxhash",
+    }:
+        assert re.search(
+            b"Redistribution and use|Permission is hereby granted|TERMS AND CONDITIONS", notices[name]
+        )
+    assert b"END OF TERMS AND CONDITIONS" in notices["flatbuffers"]
+
+
+def test_the_wheel_works_in_a_clean_environment_on_its_own_libraries(wheel, tmp_path):
     run(sys.executable, "-m", "venv", tmp_path)
-    run(tmp_path / "bin/pip", "install", *ROOT.glob("dist/graven-*.whl"), "onnx")
+    run(tmp_path / "bin/pip", "install", wheel, "onnx")
     mapped = run(tmp_path / "bin/python", "-I", "-c", USE_THE_WHEEL, cwd=tmp_path).split()
     for library in ("libfmt", "libspdlog", "libhwy", "libprotobuf-lite"):
         (path,) = {word for word in mapped if f"/{library}" in word}
