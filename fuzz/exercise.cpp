@@ -26,20 +26,29 @@ Tensor awkward_tensor(const TensorDesc& desc, std::mt19937_64& random) {
   });
 }
 
-void run(runtime::Context& context, bool is_awkward, std::mt19937_64& random) {
-  const runtime::Model& model = context.model();
+Tensors inputs_for(const Graph& graph, FunctionRef<int64_t()> extent,
+                   FunctionRef<Tensor(const TensorDesc&)> value) {
   Substitution extents;
-  for (Dim symbol : model.schedule().symbols())
-    extents.bind(symbol, is_awkward ? static_cast<int64_t>(random() % 10) : 4);
   Tensors inputs;
-  for (Var input : model.graph().inputs()) {
+  for (Var input : graph.inputs()) {
+    for (Dim symbol : symbols_in(extents(input.shape()))) extents.bind(symbol, extent());
     const TensorDesc desc{input.dtype(), to_shape(extents(input.shape())).value()};
-    model.device().budget().require_within_limit(desc.bytes(), "an input");
-    inputs.push_back(is_awkward ? awkward_tensor(desc, random) : runtime::sample_tensor(desc));
-    context.set_input(inputs.size() - 1, inputs.back());
+    require(desc.bytes() <= kMemoryLimit, "an input is too large to be quick");
+    inputs.push_back(value(desc));
   }
+  return inputs;
+}
+
+Tensors awkward_inputs(const Graph& graph, std::mt19937_64& random) {
+  return inputs_for(
+      graph, [&] { return static_cast<int64_t>(random() % 10); },
+      [&](const TensorDesc& desc) { return awkward_tensor(desc, random); });
+}
+
+void run(runtime::Context& context, const Tensors& inputs) {
+  for (size_t index = 0; index < inputs.size(); ++index) context.set_input(index, inputs[index]);
   context.run();
-  for (size_t index = 0; index < model.graph().outputs().size(); ++index)
+  for (size_t index = 0; index < context.model().graph().outputs().size(); ++index)
     context.share_output(index).storage()->fingerprint(context.output(index).desc.bytes());
 }
 
@@ -53,11 +62,17 @@ void exercise(const serialization::ModelFile& file, uint64_t seed) {
       open_model(file, {.name = device, .threads = threads, .memory_limit = kMemoryLimit}));
   for (bool is_awkward : {false, true}) {
     try {
-      run(context, is_awkward, random);
+      const Graph& graph = context.model().graph();
+      run(context, is_awkward ? awkward_inputs(graph, random) : tame_inputs(graph));
     } catch (const Error&) {
       // The context must stay usable.
     }
   }
+}
+
+Tensors tame_inputs(const Graph& graph) {
+  return inputs_for(
+      graph, [] { return int64_t{4}; }, [](const TensorDesc& desc) { return runtime::sample_tensor(desc); });
 }
 
 int64_t awkward_integer(std::mt19937_64& random) {

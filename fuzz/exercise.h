@@ -10,6 +10,9 @@ namespace graven::fuzz {
 // Plans and runs the model under a small memory limit, on tame inputs and then on extreme ones.
 void exercise(const serialization::ModelFile& file, uint64_t seed);
 
+// A value for each input, with every variable extent at 4.
+Tensors tame_inputs(const Graph& graph);
+
 // Values at which arithmetic tends to go wrong.
 int64_t awkward_integer(std::mt19937_64& random);
 double awkward_real(std::mt19937_64& random);

@@ -1,4 +1,5 @@
-// Imports, optimises, dumps, loads and runs mutated ONNX models.
+// Imports, optimises, calibrates, dumps, loads and runs mutated ONNX models.
+#include <algorithm>
 #include <cstring>
 
 #include "base/hash.h"
@@ -65,8 +66,8 @@ class Mutator {
   // The seeds hold their values as raw bytes.
   void mutate(proto::TensorProto& tensor) {
     std::string& bytes = *tensor.mutable_raw_data();
-    const bool is_wide = tensor.data_type() == proto::TensorProto::INT64;
-    const size_t width = is_wide ? 8 : 4;
+    const auto dtype = importer::dtype_from_onnx(tensor.data_type());
+    const size_t width = std::holds_alternative<DType>(dtype) ? size_of(std::get<DType>(dtype)) : 4;
     if (below(4) == 0) {
       const int count = below(6);
       tensor.clear_dims();
@@ -111,6 +112,27 @@ class Mutator {
   std::mt19937_64& random_;
 };
 
+// Calibration runs the model under no memory limit.
+bool is_small(const Graph& graph) {
+  constexpr int64_t kMostElements = 1 << 16;
+  return std::ranges::all_of(graph.nodes(), [](const Node& node) {
+    return std::ranges::all_of(node.output_types, [](const TensorType& type) {
+      return provably_at_most(product(type.shape), kMostElements);
+    });
+  });
+}
+
+compiler::CompileOptions options_for(const Graph& graph, uint64_t seed) {
+  if (seed % 8 == 0) return {.precision = "fp16"};
+  if (seed % 8 > 2 || !is_small(graph)) return {};
+  const Tensors inputs = tame_inputs(graph);
+  compiler::Sample::Values values;
+  for (Var input : graph.inputs()) values.emplace(input.node->name(), inputs[values.size()]);
+  return {.precision = "int8",
+          .calibration = {.samples = compiler::Samples{{"tame", [values] { return values; }}},
+                          .percentile = seed % 8 == 1 ? 100.0 : 90.0}};
+}
+
 }  // namespace
 
 // NOLINTNEXTLINE(readability-identifier-naming)
@@ -128,8 +150,8 @@ extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t cap
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const uint64_t seed = checksum(std::as_bytes(std::span(data, size)));
   try {
-    const GraphPtr graph = compiler::optimize(importer::import_onnx(as_file(data, size)),
-                                              {.precision = seed % 8 == 0 ? "fp16" : "fp32"});
+    const GraphPtr imported = importer::import_onnx(as_file(data, size));
+    const GraphPtr graph = compiler::optimize(imported, options_for(*imported, seed));
     exercise(serialization::load(serialization::dump({graph})), seed);
   } catch (const Error&) {
     // Refused.

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from layers import layers
 
 ROOT = Path(__file__).resolve().parent.parent
-LARGEST = 16384
+LARGEST = 32768
 
 
 def gvn_seeds() -> Iterator[bytes]:
@@ -25,7 +26,7 @@ def npy_seeds() -> Iterator[bytes]:
                 yield file.getvalue()
 
 
-def onnx_seeds() -> Iterator[bytes]:
+def node_tests() -> Iterator[bytes]:
     """ONNX's node tests. Their small operands become weights, since many must be known at compile time."""
     for path in sorted(Path(onnx.__file__).parent.glob("backend/test/data/node/*/model.onnx")):
         if "expanded" in path.parent.name:
@@ -42,7 +43,12 @@ def onnx_seeds() -> Iterator[bytes]:
         for output in model.graph.output:
             output.ClearField("type")
         yield model.SerializeToString()
+
+
+def onnx_seeds() -> Iterator[bytes]:
+    yield from node_tests()
     yield (ROOT / "examples/digits/digits.onnx").read_bytes()
+    yield from (model.SerializeToString() for model in layers())
 
 
 if __name__ == "__main__":
