@@ -16,6 +16,8 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from . import Error, Model, _core, compile, load
 
+__all__ = ["GravenBackend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+
 Arrays = dict[str, NDArray[Any]]
 
 

@@ -35,6 +35,7 @@ _BUILDERS = {
     **{_snake_case(mode): _builder("Elemwise", mode=mode) for mode in _core.elemwise_modes},
     **{_snake_case(operator): _builder(operator) for operator in _core.operators},
 }
+__all__ = sorted(_BUILDERS)
 
 
 def __getattr__(name: str) -> Callable[..., Any]:
@@ -44,4 +45,4 @@ def __getattr__(name: str) -> Callable[..., Any]:
 
 
 def __dir__() -> list[str]:
-    return sorted(_BUILDERS)
+    return __all__
