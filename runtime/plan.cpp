@@ -15,7 +15,7 @@ namespace {
 // From this many elements on, plain loops are slow enough to tell the user.
 constexpr int64_t kHeavyElements = 1 << 16;
 
-constexpr size_t kLongestChain = 3;
+constexpr size_t kLongestChain = 4;
 
 // A step with a result of more bytes fills a GPU, and would only hinder another like it.
 constexpr int64_t kLargestSharing = 16 << 20;

@@ -21,9 +21,11 @@ DenseConvolution::DenseConvolution(const Problem& problem)
     : ConvolutionKernel(problem), bands(count_bands(g)) {}
 
 template <class T>
-void DenseConvolution::pack_tap(const T* w, int64_t band, int64_t panel, int64_t tap, Range inputs,
-                                T* rows) const {
-  const int64_t width = simd::gemm_kernels<T>().panel_width;
+void DenseConvolution::pack_tap(const T* w, const BasicGemm<T>& gemm, int64_t index, int64_t tap,
+                                Range inputs, T* rows) const {
+  const int64_t band = index / gemm.panel_count();
+  const int64_t panel = index % gemm.panel_count();
+  const int64_t width = gemm.panel_width();
   const int64_t outputs = std::min(width, band_outputs - panel * width);
   const int64_t output_stride = g.taps() * g.group_inputs();
   w += (band * band_outputs + panel * width) * output_stride + tap * g.group_inputs();
@@ -41,7 +43,8 @@ void DenseConvolution::pack_tap(const T* w, int64_t band, int64_t panel, int64_t
   }
 }
 
-template void DenseConvolution::pack_tap(const float*, int64_t, int64_t, int64_t, Range, float*) const;
-template void DenseConvolution::pack_tap(const double*, int64_t, int64_t, int64_t, Range, double*) const;
+template void DenseConvolution::pack_tap(const float*, const Gemm&, int64_t, int64_t, Range, float*) const;
+template void DenseConvolution::pack_tap(const double*, const BasicGemm<double>&, int64_t, int64_t, Range,
+                                         double*) const;
 
 }  // namespace graven::dnn::cpu

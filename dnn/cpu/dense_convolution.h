@@ -12,9 +12,26 @@ class DenseConvolution : public ConvolutionKernel {
   static bool can_pair(const Problem& problem);
   explicit DenseConvolution(const Problem& problem);
 
-  // Packs what one tap multiplies some input channels of a band by, as rows of one of the band's panels.
+  // Packs what one tap multiplies some input channels of a band by, as rows of a panel. `index` counts
+  // through the panels of all bands.
   template <class T>
-  void pack_tap(const T* w, int64_t band, int64_t panel, int64_t tap, Range inputs, T* rows) const;
+  void pack_tap(const T* w, const BasicGemm<T>& gemm, int64_t index, int64_t tap, Range inputs,
+                T* rows) const;
+
+  // Sets `filter` to the panels that this product reads, with the taps along its depth.
+  template <class T>
+  void pack_filter_for(const Problem& problem, const BasicGemm<T>& gemm) {
+    const auto pack = [this, &gemm](const T* w, int64_t panel, T* packed) {
+      for (int64_t tap = 0; tap < g.taps(); ++tap) {
+        pack_tap(w, gemm, panel, tap, {0, band_inputs},
+                 packed + gemm.panel_offset(panel) + tap * band_inputs * gemm.panel_width());
+      }
+    };
+    const std::string layout = fmt::format("filter {} {}", gemm.layout(), g.groups);
+    filter = {
+        problem,           1, layout, bands * gemm.packed_size(), bands * gemm.panel_count(), pack, workspace,
+        gemm.finish(bands)};
+  }
 
   const int64_t bands;
   const int64_t band_inputs = g.in_channels / bands;

@@ -19,22 +19,19 @@ bool DepthwiseConvolution::supports(const Problem& problem) {
 DepthwiseConvolution::DepthwiseConvolution(const Problem& problem)
     : ConvolutionKernel(problem),
       exceeds_cache_(problem.inputs[0].bytes() > 2 * cache_sizes().level2),
-      lanes_(simd::gemm_kernels().lanes),
-      zeros_(g.in_channels) {
+      lanes_(simd::gemm_kernels().lanes) {
   if (g.width.dilation == 1)
     function_ = simd::depthwise_function(g.width.taps, g.width.stride, g.group_inputs());
   if (function_ != nullptr) {
-    columns_ = all_axes((kDepthwiseCells - 1) * g.width.stride + g.width.taps);
+    piece_cells_ = (kDepthwiseCells - 1) * g.width.stride + g.width.taps;
   } else {
     function_ = simd::depthwise_function(1, 1, g.group_inputs());
-    rows_per_filter_row_ = g.width.taps;
-    for (int64_t tap = 0; tap < g.width.taps; ++tap) {
-      for (int64_t i = 0; i < kDepthwiseCells; ++i)
-        columns_.push_back(i * g.width.stride + tap * g.width.dilation);
-    }
+    pieces_ = g.width.taps;
+    piece_cells_ = kDepthwiseCells;
+    cell_step_ = g.width.stride;
   }
   const int64_t members = g.group_inputs();
-  const int64_t row_taps = g.width.taps / rows_per_filter_row_;
+  const int64_t row_taps = g.width.taps / pieces_;
   const auto pack = [=, this](const float* w, int64_t vector, float* packed) {
     packed += vector * g.taps() * members * lanes_;
     for (int64_t row = 0; row < g.taps(); row += row_taps) {
@@ -49,7 +46,8 @@ DepthwiseConvolution::DepthwiseConvolution(const Problem& problem)
   const int64_t vectors = ceil_div(g.in_channels, lanes_);
   const std::string layout = fmt::format("depthwise {} {}", lanes_, members > 1 ? row_taps : 1);
   filter = {problem, 1, layout, vectors * lanes_ * g.taps() * members, vectors, pack, workspace};
-  table_ = workspace.add<const float*>(g.height.taps * std::ssize(columns_), threads);
+  inputs_ = workspace.add<const float*>(kMostLines * g.height.taps, threads);
+  piece_table_ = workspace.add<simd::DepthwiseTile::Piece>(pieces_, threads);
 }
 
 // Wider groups fill the GEMM's tiles, and gain from Winograd.
@@ -61,82 +59,82 @@ bool DepthwiseConvolution::recommended() const {
 void DepthwiseConvolution::run(const Call& call) {
   const float* w = filter.get(call);
   const int64_t line_floats = g.width.out * g.out_channels;
-  pool_of(call.stream)
-      .for_ranges(g.batch * g.height.out, line_floats * g.taps() * g.group_inputs() / lanes_,
-                  [&](Range lines, int thread) {
-                    const FlushDenormals flush;
-                    for (int64_t line = lines.begin; line < lines.end; ++line) {
-                      compute_line(call, thread, w, line, image_of(call, line),
-                                   call.out<float>() + line * line_floats);
-                    }
-                  });
+  const int64_t lines = g.batch * g.height.out;
+  const int64_t bands =
+      std::min(lines, round_up(ceil_div(lines, exceeds_cache_ ? kMostLines / 2 : kMostLines), threads));
+  const int64_t band_cost = lines / bands * line_floats * g.taps() * g.group_inputs() / lanes_;
+  pool_of(call.stream).for_ranges(bands, band_cost, [&](Range range, int thread) {
+    const FlushDenormals flush;
+    const Range own{part_of(lines, bands, range.begin).begin, part_of(lines, bands, range.end - 1).end};
+    for_each_band(own, ceil_div(lines, bands), [&](Range band) {
+      compute_lines(call, thread, w, band, image_of(call, band.begin),
+                    call.out<float>() + band.begin * line_floats);
+    });
+  });
 }
 
 DepthwiseConvolution::Lines DepthwiseConvolution::image_of(const Call& call, int64_t line) const {
   return {call.in<float>(0) + line / g.height.out * g.in_cells() * g.in_channels, g.height.in};
 }
 
-void DepthwiseConvolution::compute_line(const Call& call, int thread, const float* w, int64_t line,
-                                        Lines input, float* out) const {
+void DepthwiseConvolution::compute_lines(const Call& call, int thread, const float* w, Range lines,
+                                         Lines input, float* out) const {
   const int64_t channels = g.in_channels;
-  const int64_t y = line % g.height.out;
-  // Filter rows that lie in the padding are left out.
-  const Range taps = taps_inside(g.height, y);
-  // The lines that the output line above did not read.
-  const Range fresh{std::max(taps.begin, taps.end - g.height.stride), taps.end};
-  const float** table = table_.in(call, thread);
+  const int64_t top = lines.begin % g.height.out;
+  simd::DepthwiseTile::Line line_table[kMostLines];
+  const float** inputs = inputs_.in(call, thread);
+  for (int64_t y = top; y < top + lines.size(); ++y) {
+    const Range taps{g.height.taps_below(y, 0), g.height.taps_below(y, g.height.in)};
+    line_table[y - top] = {inputs, taps.begin, taps.size()};
+    for (int64_t tap = taps.begin; tap < taps.end; ++tap)
+      *inputs++ = input.first + g.height.source(y, tap) % input.count * g.width.in * channels;
+  }
   const float* addend = epilogue.addend(call);
-  simd::DepthwiseGroup group{.inputs = table,
-                             .filter_rows = taps.size() * rows_per_filter_row_,
-                             .weights = w + taps.begin * g.width.taps * g.group_inputs() * lanes_,
-                             .weight_stride = g.taps() * g.group_inputs(),
-                             .channels = channels,
-                             .group_channels = g.group_inputs(),
-                             .bias = epilogue.bias(call),
-                             .low = epilogue.activation().low,
-                             .high = epilogue.activation().high};
-  bool was_inside = false;
+  simd::DepthwiseTile tile{.lines = line_table,
+                           .line_count = lines.size(),
+                           .pieces = piece_table_.in(call, thread),
+                           .piece_count = pieces_,
+                           .cell_stride = cell_step_ * channels,
+                           .weights = w,
+                           .weight_stride = g.taps() * g.group_inputs(),
+                           .channels = channels,
+                           .group_channels = g.group_inputs(),
+                           .bias = epilogue.bias(call),
+                           .out_line_stride = g.width.out * channels,
+                           .low = epilogue.activation().low,
+                           .high = epilogue.activation().high};
   for (int64_t x = 0; x < g.width.out; x += kDepthwiseCells) {
-    const int64_t left = g.width.source(x, 0);
-    const bool is_inside = left >= 0 && left + columns_.back() < g.width.in;
-    // Away from the borders, one table serves the whole line.
-    group.shift = is_inside && was_inside ? group.shift + kDepthwiseCells * g.width.stride * channels : 0;
-    if (group.shift == 0) fill_table(input, y, taps, left, table);
-    was_inside = is_inside;
-    if (exceeds_cache_ && input.count == g.height.in) fetch_ahead(input, y, fresh, x + kDepthwiseCells);
-    group.cells = std::min<int64_t>(kDepthwiseCells, g.width.out - x);
-    group.addend = addend != nullptr ? addend + (line * g.width.out + x) * channels : nullptr;
-    group.out = out + x * channels;
-    function_(group);
-    epilogue.activation().finish(group.out, group.cells * channels);
+    describe_pieces(x, piece_table_.in(call, thread));
+    if (exceeds_cache_ && input.count == g.height.in)
+      fetch_ahead(input, {top, top + lines.size()}, x + kDepthwiseCells);
+    tile.cells = std::min<int64_t>(kDepthwiseCells, g.width.out - x);
+    tile.addend = addend != nullptr ? addend + (lines.begin * g.width.out + x) * channels : nullptr;
+    tile.out = out + x * channels;
+    function_(tile);
+    for (int64_t y = 0; y < lines.size(); ++y)
+      epilogue.activation().finish(tile.out + y * tile.out_line_stride, tile.cells * channels);
   }
 }
 
-const float* DepthwiseConvolution::line_at(Lines input, int64_t y, int64_t tap) const {
-  return input.first + g.height.source(y, tap) % input.count * g.width.in * g.in_channels;
-}
-
-void DepthwiseConvolution::fill_table(Lines input, int64_t y, Range taps, int64_t left,
-                                      const float** table) const {
-  const int64_t channels = g.in_channels;
-  const auto width = static_cast<uint64_t>(g.width.in);
-  const float* zeros = zeros_.data();
-  for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
-    const float* line = line_at(input, y, tap);
-    for (int64_t column : columns_) {
-      *table++ = static_cast<uint64_t>(left + column) < width ? line + (left + column) * channels : zeros;
-    }
+void DepthwiseConvolution::describe_pieces(int64_t x, simd::DepthwiseTile::Piece* pieces) const {
+  for (int64_t piece = 0; piece < pieces_; ++piece) {
+    const WindowAxis cells{
+        .taps = piece_cells_, .dilation = cell_step_, .pad_begin = -g.width.source(x, piece)};
+    pieces[piece] = {cells.source(0, 0) * g.in_channels,
+                     (1U << cells.taps_below(0, g.width.in)) - (1U << cells.taps_below(0, 0))};
   }
 }
 
-// The processor does not foresee the cells of the next group, since a group reads them across, not along.
-void DepthwiseConvolution::fetch_ahead(Lines input, int64_t y, Range taps, int64_t x) const {
+// The processor does not foresee the cells of the next tile, since a tile reads them across, not along.
+void DepthwiseConvolution::fetch_ahead(Lines input, Range lines, int64_t x) const {
   const int64_t begin = std::max<int64_t>(g.width.source(x, g.width.taps - 1), 0);
   const int64_t end = std::min(begin + kDepthwiseCells * g.width.stride, g.width.in);
-  for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
-    const float* line = line_at(input, y, tap);
+  // The lines that the band above did not read.
+  const auto last_read_by = [&](int64_t y) { return g.height.source(y, g.height.taps - 1); };
+  for (int64_t y = std::max<int64_t>(last_read_by(lines.begin - 1) + 1, 0);
+       y < std::min(last_read_by(lines.end - 1) + 1, g.height.in); ++y) {
     for (int64_t i = begin * g.in_channels; i < end * g.in_channels; i += 16)
-      __builtin_prefetch(line + i, 0, 2);
+      __builtin_prefetch(input.first + y * g.width.in * g.in_channels + i, 0, 2);
   }
 }
 

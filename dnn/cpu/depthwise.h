@@ -20,23 +20,33 @@ class DepthwiseConvolution final : public ConvolutionKernel {
 
   bool recommended() const override;
   void run(const Call& call) override;
-  // Computes one line of output cells, counted over the batch, on this thread.
-  void compute_line(const Call& call, int thread, const float* w, int64_t line, Lines input,
-                    float* out) const;
+  // Computes lines of output cells of one image, counted over the batch, on this thread.
+  void compute_lines(const Call& call, int thread, const float* w, Range lines, Lines input,
+                     float* out) const;
   Lines image_of(const Call& call, int64_t line) const;
 
+  // Calls visit(band) for bands of at most `height` of these lines, each within one image.
+  template <class Visit>
+  void for_each_band(Range lines, int64_t height, Visit visit) const {
+    for (int64_t line = lines.begin; line < lines.end;) {
+      const int64_t end = std::min({line + height, lines.end, round_up(line + 1, g.height.out)});
+      visit(Range{std::exchange(line, end), end});
+    }
+  }
+
+  static constexpr int64_t kMostLines = 7;
+
  private:
-  const float* line_at(Lines input, int64_t y, int64_t tap) const;
-  void fill_table(Lines input, int64_t y, Range taps, int64_t left, const float** table) const;
-  void fetch_ahead(Lines input, int64_t y, Range taps, int64_t x) const;
+  void describe_pieces(int64_t x, simd::DepthwiseTile::Piece* pieces) const;
+  void fetch_ahead(Lines input, Range lines, int64_t x) const;
 
   const bool exceeds_cache_;
   const int64_t lanes_;
   simd::DepthwiseFunction function_ = nullptr;
-  int64_t rows_per_filter_row_ = 1;
-  Shape columns_;  // The input columns that one filter row reads, from the group's first.
-  std::vector<float> zeros_;
-  WorkspaceLayout::Part<const float*> table_;
+  int64_t pieces_ = 1;                   // Of a filter row.
+  int64_t piece_cells_, cell_step_ = 1;  // How many input cells a piece reads, and how far apart.
+  WorkspaceLayout::Part<const float*> inputs_;
+  WorkspaceLayout::Part<simd::DepthwiseTile::Piece> piece_table_;
 };
 
 }  // namespace graven::dnn::cpu

@@ -21,11 +21,14 @@ constexpr int64_t kTasksPerThread = 4;
 // block of the result, while panels of B stream through.
 template <class T>
 BasicGemm<T>::BasicGemm(int64_t rows, int64_t columns, int64_t depth, int parallelism, bool paired)
-    : rows_(rows), columns_(columns), depth_(depth) {
+    : rows_(rows),
+      columns_(columns),
+      depth_(depth),
+      panel_width_(paired ? simd::pairing_kernels()->panel_width : kernels_->panel_width),
+      tile_rows_(paired ? simd::pairing_kernels()->tile_rows : simd::kTileRows) {
   const int64_t budget = cache_sizes().level2 / int64_t{sizeof(T)} / 2;
   chunk_depth_ = ceil_div(depth, ceil_div(depth, kMostChunkBytes / int64_t{sizeof(T)}));
   const int64_t held_depth = paired ? std::min(depth, simd::kMostPairedDepth) : chunk_depth_;
-  tile_rows_ = paired ? simd::kPairedRows : simd::kTileRows;
   const int64_t row_tiles = ceil_div(rows, tile_rows_);
   const int64_t block_tiles =
       std::clamp<int64_t>(budget / held_depth, tile_rows_, kMostBlockRows) / tile_rows_;
@@ -35,8 +38,11 @@ BasicGemm<T>::BasicGemm(int64_t rows, int64_t columns, int64_t depth, int parall
   column_blocks_ = paired ? 1 : std::min(panel_count(), ceil_div(columns * block_rows, budget));
 
   const int64_t wanted =
-      std::min<int64_t>(parallelism == 1 ? 1 : parallelism * (paired ? kTasksPerThread / 2 : kTasksPerThread),
+      std::min<int64_t>(parallelism == 1 ? 1 : parallelism * (paired ? 1 : kTasksPerThread),
                         std::max<int64_t>(rows, 16) * columns / ceil_div(kLeastTaskWork, depth));
+  // With rows of its own, a thread reads what it wrote in the node before. That costs it all of B.
+  if (wanted >= parallelism && rows >= std::min(depth, columns))
+    row_blocks_ = std::min(round_up(row_blocks_, parallelism), row_tiles);
   // Cutting the longer side repeats the fewest loads.
   while (task_count() < wanted || (wanted >= parallelism && task_count() % parallelism != 0)) {
     const bool can_cut_rows = row_blocks_ < row_tiles;

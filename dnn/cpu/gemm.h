@@ -19,12 +19,9 @@ class BasicGemm {
   // Only floats can be paired.
   BasicGemm(int64_t rows, int64_t columns, int64_t depth, int parallelism, bool paired = false);
 
-  // A shared core is slower at pairs, and several threads wait for their slowest.
-  bool is_recommended(int threads) const {
-    return !pairing_ || (threads == 1 && Pairing::pays(columns_, depth_));
-  }
+  bool is_recommended(int threads) const { return !pairing_ || Pairing::pays(columns_, depth_, threads); }
 
-  int64_t panel_width() const { return kernels_->panel_width; }
+  int64_t panel_width() const { return panel_width_; }
   int64_t panel_count() const { return ceil_div(columns_, panel_width()); }
   int64_t panel_size() const { return pairing_ ? pairing_->panel_size() : depth_ * panel_width(); }
   int64_t packed_size() const { return pairing_ ? pairing_->packed_size() : panel_count() * panel_size(); }
@@ -58,7 +55,7 @@ class BasicGemm {
   const simd::GemmKernels<T>* kernels_ = &simd::gemm_kernels<T>();
   int64_t rows_, columns_, depth_;
   std::optional<Pairing> pairing_;
-  int64_t chunk_depth_, tile_rows_;
+  int64_t panel_width_, tile_rows_, chunk_depth_;
   int64_t row_blocks_, column_blocks_;
 };
 

@@ -20,15 +20,7 @@ IndirectConvolution<T>::IndirectConvolution(const Problem& problem, bool paired,
       is_pointwise_(reads_in_order(g.depth) && reads_in_order(g.height) && reads_in_order(g.width)),
       run_taps_(bands == 1 && g.width.dilation == 1 && g.in_channels < kFewChannels ? g.width.taps : 1),
       segments_(g.taps() / run_taps_) {
-  const int64_t panels = bands * gemm_.panel_count();
-  const auto pack = [this](const T* w, int64_t panel, T* packed) {
-    for (int64_t tap = 0; tap < g.taps(); ++tap) {
-      pack_tap(w, panel / gemm_.panel_count(), panel % gemm_.panel_count(), tap, {0, band_inputs},
-               packed + gemm_.panel_offset(panel) + tap * band_inputs * gemm_.panel_width());
-    }
-  };
-  const std::string layout = fmt::format("filter {} {}", gemm_.layout(), g.groups);
-  filter = {problem, 1, layout, bands * gemm_.packed_size(), panels, pack, workspace, gemm_.finish(bands)};
+  pack_filter_for(problem, gemm_);
   scratch_ = workspace.add<T>(gemm_.scratch_size(), threads);
   if (is_pointwise_) return;
   zeros_.resize(run_taps_ * g.in_channels);

@@ -42,30 +42,35 @@ bool Pairing::supports(const Tensor& weights, int64_t run) {
          look_trained(weights);
 }
 
-bool Pairing::pays(int64_t columns, int64_t depth) {
-  // In multiply-adds of one row: what is saved, against copying the row and scaling its results.
-  return has_separate_adders() && columns * depth / 7 > 12 * depth + 5 * columns + 500;
+bool Pairing::pays(int64_t columns, int64_t depth, int threads) {
+  const simd::PairingKernels& kernels = *simd::pairing_kernels();
+  // Threads wait for their slowest, and on a shared core the short tiles of AVX2 are slower at pairs.
+  if (!has_separate_adders() || (threads > 1 && kernels.tile_rows < simd::kTileRows)) return false;
+  // In multiply-adds of one row: what a thread saves, against copying the row and scaling its results.
+  const int64_t own = columns / threads;
+  return own * depth / 7 > kernels.panel_width * (12 * depth + 5 * own) / 16 + 500;
 }
 
 Pairing::Pairing(int64_t rows, int64_t columns, int64_t depth)
-    : held_rows_(round_up(rows, simd::kPairedRows)),
+    : held_rows_(round_up(rows, kernels_->tile_rows)),
       depth_(depth),
       chunks_(ceil_div(depth, simd::kMostPairedDepth)),
       chunk_depth_(round_up(ceil_div(depth, chunks_), simd::kPairedPeriod)),
-      panels_(ceil_div(columns, gemm_->panel_width)),
-      copy_size_(ceil_div(rows, simd::kPairedRows) * simd::paired_tile_size(chunk_depth_)) {
+      panels_(ceil_div(columns, kernels_->panel_width)),
+      copy_size_(held_rows_ / kernels_->tile_rows *
+                 simd::paired_tile_size(kernels_->tile_rows, chunk_depth_)) {
   const int64_t budget = cache_sizes().level2 / int64_t{sizeof(float)} / 2;
   at_once_ = ceil_div(chunks_, ceil_div(chunks_, std::max<int64_t>(1, budget / copy_size_)));
 }
 
 int64_t Pairing::packed_size() const {
-  return panels_ * panel_size() + round_up(depth_, gemm_->panel_width);
+  return panels_ * panel_size() + round_up(depth_, kernels_->panel_width);
 }
 
 void Pairing::balance(float* packed, int64_t chunk) const {
   const Range rows{start_of(chunk), start_of(chunk + 1)};
-  kernels_->balance_panels(packed + rows.begin * gemm_->panel_width, rows.size(), panels_, panel_size(),
-                           packed + (depth_ + chunk * simd::kNoteCount) * gemm_->panel_width,
+  kernels_->balance_panels(packed + rows.begin * kernels_->panel_width, rows.size(), panels_, panel_size(),
+                           packed + (depth_ + chunk * simd::kNoteCount) * kernels_->panel_width,
                            packed + panels_ * panel_size() + rows.begin);
 }
 
@@ -87,7 +92,7 @@ void Pairing::multiply(const simd::GemmBlock& block, const float* packed) const 
 // As many chunks of A as stay in the second-level cache are copied, and each panel then goes through them
 // all.
 void Pairing::multiply_held_rows(const simd::GemmBlock& block, const float* packed) const {
-  const int64_t width = gemm_->panel_width;
+  const int64_t width = kernels_->panel_width;
   for (int64_t first = 0; first < chunks_; first += at_once_) {
     const Range chunks{first, std::min(chunks_, first + at_once_)};
     for (int64_t index = chunks.begin; index < chunks.end; ++index) {
@@ -117,7 +122,7 @@ void Pairing::multiply_held_rows(const simd::GemmBlock& block, const float* pack
 
 void Pairing::multiply_panel(const simd::GemmBlock& block, int64_t column, const float* panel, Range chunks,
                              const float* next) const {
-  const int64_t width = gemm_->panel_width;
+  const int64_t width = kernels_->panel_width;
   for (int64_t index = chunks.begin; index < chunks.end; ++index) {
     const float* addend = index == 0 ? block.addend : block.out;
     const float* notes = panel + (depth_ + index * simd::kNoteCount) * width;

@@ -18,8 +18,7 @@ namespace graven::dnn::cpu {
 // The last two products are summed once per row of A and once per column of B. Adding a to b keeps their
 // digits only if they are alike in size, so both are scaled by powers of two, one chunk of depth at a time.
 //
-// Three pairs in 16 terms are about as fast as more. A pair takes extra instructions, and that costs speed
-// while another thread shares the core.
+// A pair takes extra instructions, and that costs speed while another thread shares the core.
 //
 // B is packed in panels as usual. Each panel is followed by its notes for every chunk, and the last one by
 // the scales of B's rows.
@@ -29,13 +28,13 @@ class Pairing {
   static bool supports(const Tensor& weights, int64_t run);
   // Whether it is faster on this processor. The rows do not count, so that one packing serves every batch
   // size.
-  static bool pays(int64_t columns, int64_t depth);
+  static bool pays(int64_t columns, int64_t depth, int threads);
 
   // The scratch holds `rows` rows, and taller blocks go in turns.
   Pairing(int64_t rows, int64_t columns, int64_t depth);
 
   int64_t chunk_count() const { return chunks_; }
-  int64_t panel_size() const { return (depth_ + chunks_ * simd::kNoteCount) * gemm_->panel_width; }
+  int64_t panel_size() const { return (depth_ + chunks_ * simd::kNoteCount) * kernels_->panel_width; }
   int64_t packed_size() const;
   int64_t scratch_size() const { return at_once_ * copy_size_; }
 
@@ -50,7 +49,6 @@ class Pairing {
   void multiply_panel(const simd::GemmBlock& block, int64_t column, const float* panel, Range chunks,
                       const float* next) const;
 
-  const simd::GemmKernels<float>* gemm_ = &simd::gemm_kernels();
   const simd::PairingKernels* kernels_ = simd::pairing_kernels();
   int64_t held_rows_, depth_, chunks_, chunk_depth_, panels_;
   int64_t copy_size_;  // Of one chunk of A.

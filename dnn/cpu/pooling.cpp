@@ -65,25 +65,40 @@ KernelPtr reduce_rows(const Indexer& kept, int64_t count, bool is_max, float sca
   });
 }
 
-KernelPtr reduce_columns(const AxisSplit& split, bool is_max, float scale) {
-  return make_kernel([=, &kernels = simd::reduce_kernels()](const Call& call) {
-    constexpr int64_t kBlock = 32;
-    const int64_t blocks = ceil_div(split.inner, kBlock);
-    pool_of(call.stream).for_ranges(split.outer * blocks, split.extent * kBlock / 4, [&](Range range, int) {
+// Each thread combines the rows that it wrote in the node before, unless there are whole matrices to go
+// round.
+int64_t count_bands(const AxisSplit& split, int threads) {
+  constexpr int64_t kLeastRows = 16;
+  return std::clamp<int64_t>(ceil_div(threads, split.outer), 1, ceil_div(split.extent, kLeastRows));
+}
+
+KernelPtr reduce_columns(const AxisSplit& split, bool is_max, float scale, int threads) {
+  constexpr int64_t kBlock = 64;
+  const int64_t blocks = ceil_div(split.inner, kBlock);
+  const int64_t bands = count_bands(split, threads);
+  const auto combine = [=, &kernels = simd::reduce_kernels()](const float* first, int64_t rows,
+                                                              int64_t columns, float factor, float* out) {
+    const simd::CellGrid grid{first, 1, 0, rows, split.inner, columns};
+    is_max ? kernels.max_of_cells(grid, out) : kernels.sum_of_cells(grid, factor, out);
+  };
+  const auto run = [=](const Call& call) {
+    float* partial = bands > 1 ? static_cast<float*>(call.workspace) : call.out<float>();
+    const int64_t task_cost = split.extent / bands * std::min(kBlock, split.inner) / 4;
+    pool_of(call.stream).for_ranges(split.outer * bands * blocks, task_cost, [&](Range range, int) {
       for (int64_t index = range.begin; index < range.end; ++index) {
-        const int64_t outer = index / blocks;
+        const int64_t band = index / blocks;
         const int64_t first = index % blocks * kBlock;
-        const simd::CellGrid grid{call.in<float>(0) + outer * split.extent * split.inner + first,
-                                  1,
-                                  0,
-                                  split.extent,
-                                  split.inner,
-                                  std::min(kBlock, split.inner - first)};
-        float* out = call.out<float>() + outer * split.inner + first;
-        is_max ? kernels.max_of_cells(grid, out) : kernels.sum_of_cells(grid, scale, out);
+        const Range rows = part_of(split.extent, bands, band % bands);
+        combine(call.in<float>(0) + (band / bands * split.extent + rows.begin) * split.inner + first,
+                rows.size(), std::min(kBlock, split.inner - first), scale,
+                partial + band * split.inner + first);
       }
     });
-  });
+    for (int64_t outer = 0; bands > 1 && outer < split.outer; ++outer)
+      combine(partial + outer * bands * split.inner, bands, split.inner, 1,
+              call.out<float>() + outer * split.inner);
+  };
+  return make_kernel(run, bands > 1 ? split.outer * bands * split.inner * int64_t{sizeof(float)} : 0);
 }
 
 // For reduced axes that are neighbours.
@@ -98,7 +113,7 @@ KernelPtr reduce(const Problem& problem) {
   const bool is_max = param.mode == ReduceMode::Max;
   if (g.reduced.is_contiguous()) return reduce_rows(g.kept, count, is_max, scale);
   const int64_t inner = g.reduced.strides[0];
-  return reduce_columns({g.kept.count() / inner, count, inner}, is_max, scale);
+  return reduce_columns({g.kept.count() / inner, count, inner}, is_max, scale, threads_of(problem));
 }
 
 }  // namespace

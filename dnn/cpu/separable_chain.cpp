@@ -2,20 +2,17 @@
 
 #include <optional>
 
+#include "dnn/cpu/chain_member.h"
 #include "dnn/cpu/depthwise.h"
 #include "dnn/cpu/indirect_convolution.h"
 #include "dnn/cpu/processor.h"
+#include "dnn/cpu/stem.h"
 
 namespace graven::dnn::cpu {
 namespace {
 
 // Shorter lines would leave the register tiles of the matrix product partly empty.
 constexpr int64_t kShortestLine = 24;
-
-bool is_image_convolution(const Problem& problem) {
-  return (problem.op == "ConvBias" || problem.op == "Convolution") && ConvolutionKernel::supports(problem) &&
-         problem.inputs[0].rank() == 4 && problem.is_constant(1);
-}
 
 // One whose filter stays in the cache from line to line, and is too shallow for Winograd to pay.
 bool can_run_by_lines(const Problem& problem) {
@@ -33,56 +30,66 @@ bool is_worth_skipping(const TensorDesc& link) {
   return link.bytes() > cache_sizes().level2;
 }
 
-// One kernel of the chain, with its share of the inputs and the workspace.
-template <class K>
-class Member final : Weights {
+// A stem reads the input of the transposition before it, which is input 0 of the chain.
+class StemMember {
  public:
-  template <class... Args>
-  Member(const Problem& problem, size_t& next_input, WorkspaceLayout& workspace, Args... args)
-      : kernel(problem, args...),
-        first_input_(std::exchange(next_input, next_input + problem.inputs.size())),
-        workspace_(workspace.add<std::byte>(kernel.workspace_bytes())) {}
+  StemMember(const Problem& convolution, size_t& next_input, WorkspaceLayout& workspace)
+      : member_(convolution, ++next_input, workspace), input_count_(convolution.inputs.size()) {}
 
-  void prepare(Weights& weights, Stream& stream) {
-    chain_weights_ = &weights;
-    kernel.prepare(*this, stream);
+  void prepare(Weights& weights, Stream& stream) { member_.prepare(weights, stream); }
+  template <class Use>
+  void use(const Call& call, Use use) {
+    Call own = member_.share_of(call);
+    const void* inputs[4];
+    std::copy_n(own.inputs, input_count_, inputs);
+    inputs[0] = call.inputs[0];
+    own.inputs = inputs;
+    use(member_.kernel, own);
   }
-  Call share_of(const Call& call) const {
-    return {call.inputs + first_input_, call.outputs, workspace_.in(call), call.stream};
-  }
-
-  K kernel;
 
  private:
-  const void* pack(size_t input, std::string_view layout, int64_t bytes, Packer packer) override {
-    return chain_weights_->pack(first_input_ + input, layout, bytes, packer);
+  ChainMember<Stem> member_;
+  size_t input_count_;
+};
+
+class LoneStem final : public Kernel {
+ public:
+  explicit LoneStem(const Problem& convolution, size_t next_input = 0)
+      : stem_(convolution, next_input, workspace_) {}
+
+  int64_t workspace_bytes() const override { return workspace_.bytes(); }
+  void prepare(Weights& weights, Stream& stream) override { stem_.prepare(weights, stream); }
+  void run(const Call& call) override {
+    stem_.use(call, [](Stem& stem, const Call& own) { stem.run(own); });
   }
 
-  size_t first_input_;
-  WorkspaceLayout::Part<std::byte> workspace_;
-  Weights* chain_weights_ = nullptr;
+ private:
+  WorkspaceLayout workspace_;
+  StemMember stem_;
 };
 
 class SeparableChain final : public Kernel {
  public:
-  SeparableChain(const Problem* before, const Problem& middle, const Problem* after)
+  // `before` holds no problem, a convolution, or a transposition and a stem.
+  SeparableChain(std::span<const Problem> before, const Problem& middle, const Problem* after)
       : g_(convolution_geometry(middle)),
         threads_(threads_of(middle)),
-        held_lines_((g_.height.taps - 1) * g_.height.dilation + 1),
         out_line_floats_(g_.width.out * (after != nullptr ? *after : middle).outputs[0].shape.back()) {
     size_t next_input = 0;
-    if (before != nullptr)
-      before_.emplace(*before, next_input, workspace_, is_better_paired(*before), /*by_lines=*/true);
+    if (before.size() == 2) stem_.emplace(before[1], next_input, workspace_);
+    if (before.size() == 1)
+      before_.emplace(before[0], next_input, workspace_, is_better_paired(before[0]), /*by_lines=*/true);
     middle_.emplace(middle, next_input, workspace_);
     if (after != nullptr)
       after_.emplace(*after, next_input, workspace_, is_better_paired(*after), /*by_lines=*/true);
-    ring_ = workspace_.add<float>(before_ ? held_lines_ * g_.width.in * g_.in_channels : 0, threads_);
-    line_ = workspace_.add<float>(after_ ? g_.width.out * g_.out_channels : 0, threads_);
+    ring_ = workspace_.add<float>(before.empty() ? 0 : held_lines_ * in_line_floats_, threads_);
+    band_ = workspace_.add<float>(after_ ? band_height_ * g_.width.out * g_.out_channels : 0, threads_);
   }
 
   int64_t workspace_bytes() const override { return workspace_.bytes(); }
 
   void prepare(Weights& weights, Stream& stream) override {
+    if (stem_) stem_->prepare(weights, stream);
     if (before_) before_->prepare(weights, stream);
     middle_->prepare(weights, stream);
     if (after_) after_->prepare(weights, stream);
@@ -92,71 +99,98 @@ class SeparableChain final : public Kernel {
     std::ranges::fill(progress_, Progress());
     const int64_t lines = g_.batch * g_.height.out;
     // Neighbouring parts usually fall to one thread, which then carries its ring on.
-    const int64_t parts = std::min<int64_t>(lines, 4 * int64_t{threads_});
+    const int64_t parts = threads_ == 1 ? 1 : std::min<int64_t>(lines, 4 * int64_t{threads_});
     pool_of(call.stream).for_each(parts, [&](int64_t part, int thread) {
       const FlushDenormals flush;
-      const Range range = part_of(lines, parts, part);
-      for (int64_t line = range.begin; line < range.end; ++line) compute_line(call, thread, line);
+      middle_->kernel.for_each_band(part_of(lines, parts, part), band_height_,
+                                    [&](Range band) { compute_band(call, thread, band); });
     });
   }
 
  private:
   struct alignas(128) Progress {
-    int64_t next_line = -1;  // Of the output. The ring suits this line alone.
+    int64_t next_line = -1;  // Of the output. The ring suits a band from this line alone.
     int64_t lines_made = 0;  // Of the input image.
   };
 
-  DepthwiseConvolution::Lines fill_ring(const Call& call, int thread, int64_t line) {
-    const int64_t y = line % g_.height.out;
+  // As tall as leaves its input and its result a small part of the second-level cache.
+  int64_t choose_band_height() const {
+    const int64_t line_floats = g_.height.stride * in_line_floats_ + g_.width.out * g_.out_channels;
+    return std::clamp<int64_t>(cache_sizes().level2 / 4 / int64_t{sizeof(float)} / line_floats, 1,
+                               DepthwiseConvolution::kMostLines);
+  }
+
+  void make_input_line(const Call& call, int thread, int64_t line, float* out) {
+    if (before_) return before_->kernel.compute_line(before_->share_of(call), thread, line, nullptr, out);
+    stem_->use(call, [&](const Stem& stem, const Call& own) { stem.compute_line(own, thread, line, out); });
+  }
+
+  DepthwiseConvolution::Lines fill_ring(const Call& call, int thread, Range band) {
+    const int64_t y = band.begin % g_.height.out;
     Progress& progress = progress_[thread];
-    if (std::exchange(progress.next_line, line + 1) != line || y == 0) progress.lines_made = 0;
+    if (std::exchange(progress.next_line, band.end) != band.begin || y == 0) progress.lines_made = 0;
     float* ring = ring_.in(call, thread);
-    const int64_t top = g_.height.source(y, 0);
+    const int64_t end = std::min(g_.height.source(y + band.size() - 1, g_.height.taps - 1) + 1, g_.height.in);
     int64_t& next = progress.lines_made;
-    for (next = std::max(next, top); next < std::min(top + held_lines_, g_.height.in); ++next) {
-      before_->kernel.compute_line(before_->share_of(call), thread,
-                                   line / g_.height.out * g_.height.in + next, nullptr,
-                                   ring + next % held_lines_ * g_.width.in * g_.in_channels);
+    for (next = std::max(next, g_.height.source(y, 0)); next < end; ++next) {
+      make_input_line(call, thread, band.begin / g_.height.out * g_.height.in + next,
+                      ring + next % held_lines_ * in_line_floats_);
     }
     return {ring, held_lines_};
   }
 
-  void compute_line(const Call& call, int thread, int64_t line) {
+  void compute_band(const Call& call, int thread, Range band) {
     const Call own = middle_->share_of(call);
     const DepthwiseConvolution& depthwise = middle_->kernel;
-    const auto input = before_ ? fill_ring(call, thread, line) : depthwise.image_of(own, line);
-    float* out = call.out<float>() + line * out_line_floats_;
-    float* filtered = after_ ? line_.in(call, thread) : out;
-    depthwise.compute_line(own, thread, depthwise.packed_filter(own), line, input, filtered);
-    if (after_) after_->kernel.compute_line(after_->share_of(call), thread, line, filtered, out);
+    const auto input = before_ || stem_ ? fill_ring(call, thread, band) : depthwise.image_of(own, band.begin);
+    float* out = call.out<float>() + band.begin * out_line_floats_;
+    float* filtered = after_ ? band_.in(call, thread) : out;
+    depthwise.compute_lines(own, thread, depthwise.packed_filter(own), band, input, filtered);
+    for (int64_t i = 0; after_ && i < band.size(); ++i) {
+      after_->kernel.compute_line(after_->share_of(call), thread, band.begin + i,
+                                  filtered + i * g_.width.out * g_.out_channels, out + i * out_line_floats_);
+    }
   }
 
   const WindowGeometry g_;
   const int threads_;
-  const int64_t held_lines_, out_line_floats_;
+  const int64_t out_line_floats_, in_line_floats_ = g_.width.in * g_.in_channels;
+  const int64_t band_height_ = choose_band_height();
+  const int64_t held_lines_ =
+      g_.height.source(band_height_ - 1, g_.height.taps - 1) - g_.height.source(0, 0) + 1;
   WorkspaceLayout workspace_;
-  std::optional<Member<IndirectConvolution<float>>> before_, after_;
-  std::optional<Member<DepthwiseConvolution>> middle_;
-  WorkspaceLayout::Part<float> ring_, line_;
+  std::optional<StemMember> stem_;
+  std::optional<ChainMember<IndirectConvolution<float>>> before_, after_;
+  std::optional<ChainMember<DepthwiseConvolution>> middle_;
+  WorkspaceLayout::Part<float> ring_, band_;
   std::vector<Progress> progress_ = std::vector<Progress>(threads_);
 };
 
-}  // namespace
-
-Fusion fuse_separable_chain(std::span<const Problem> chain) {
-  const bool has_before = can_run_by_lines(chain[0]) && is_worth_skipping(chain[0].outputs[0]);
-  const std::span<const Problem> rest = chain.subspan(has_before ? 1 : 0);
-  if (!is_image_convolution(rest[0]) || !DepthwiseConvolution::supports(rest[0]) ||
+// With `before` problems ahead of the depthwise one.
+Fusion fuse_around_depthwise(std::span<const Problem> chain, size_t before) {
+  const std::span<const Problem> rest = chain.subspan(before);
+  if (rest.empty() || !is_image_convolution(rest[0]) || !DepthwiseConvolution::supports(rest[0]) ||
       !DepthwiseConvolution(rest[0]).recommended())
     return {};
   const bool has_after = rest.size() > 1 && can_run_by_lines(rest[1]) &&
                          IndirectConvolution<float>(rest[1]).is_pointwise() &&
-                         (has_before || is_worth_skipping(rest[0].outputs[0]));
-  if (!has_before && !has_after) return {};
+                         (before > 0 || is_worth_skipping(rest[0].outputs[0]));
+  if (before == 0 && !has_after) return {};
   static constexpr Algorithm kAlgorithm{.op = "ConvBias", .name = "separable"};
-  return {has_before && has_after ? 3U : 2U, &kAlgorithm,
-          std::make_unique<SeparableChain>(has_before ? &chain[0] : nullptr, rest[0],
-                                           has_after ? &rest[1] : nullptr)};
+  return {before + (has_after ? 2 : 1), &kAlgorithm,
+          std::make_unique<SeparableChain>(chain.first(before), rest[0], has_after ? &rest[1] : nullptr)};
+}
+
+}  // namespace
+
+Fusion fuse_separable_chain(std::span<const Problem> chain) {
+  if (!Stem::opens(chain))
+    return fuse_around_depthwise(
+        chain, can_run_by_lines(chain[0]) && is_worth_skipping(chain[0].outputs[0]) ? 1 : 0);
+  Fusion whole = is_worth_skipping(chain[1].outputs[0]) ? fuse_around_depthwise(chain, 2) : Fusion();
+  if (whole.kernel) return whole;
+  static constexpr Algorithm kAlgorithm{.op = "ConvBias", .name = "stem"};
+  return {2, &kAlgorithm, std::make_unique<LoneStem>(chain[1])};
 }
 
 }  // namespace graven::dnn::cpu

@@ -138,8 +138,7 @@ class WinogradConvolution final : public DenseConvolution {
       const int64_t tap_floats = inputs.size() * gemm_.panel_width();
       float taps[kTaps * kTaps * kStep * kWidestPanel];
       for (int64_t tap = 0; tap < g.taps(); ++tap) {
-        pack_tap(w, panel / gemm_.panel_count(), panel % gemm_.panel_count(), tap, inputs,
-                 taps + tap * tap_floats);
+        pack_tap(w, gemm_, panel, tap, inputs, taps + tap * tap_floats);
       }
       kernels_.transform_filter(
           taps, tap_floats, packed + gemm_.panel_offset(panel) + first * gemm_.panel_width(), point_floats());

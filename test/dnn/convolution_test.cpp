@@ -89,6 +89,7 @@ TEST_CASE("depthwise convolution matches the reference", "[algorithms]") {
     }
   }
   CHECK(check({{1, 9, 9, 32}, {32, 3, 3, 1}, {.dilations = {2, 3}, .groups = 32}}).contains("depthwise"));
+  CHECK(check({{3, 23, 30, 17}, {17, 3, 3, 1}, {.pads_begin = {1, 1}, .groups = 17}}).contains("depthwise"));
   CHECK(check({{2, 20, 8}, {8, 3, 1}, {.pads_begin = {2}, .groups = 8}}).contains("depthwise"));
 }
 

@@ -33,7 +33,7 @@ void check_paired(Fixture& f, const Tensor& a, const Tensor& b) {
 }
 
 TEST_CASE("a paired MatMul matches the reference at every tile size", "[algorithms]") {
-  for (int64_t rows : {1, 2, 3, 4, 5, 9, 251}) {
+  for (int64_t rows : {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 251}) {
     for (const auto& [depth, columns] : {std::pair(8, 1), {24, 40}, {264, 75}}) {
       Fixture f;
       const Vars inputs{f.input({2, rows, depth}, 0, 1), f.weight({2, depth, columns}), f.weight({columns}),

@@ -28,8 +28,8 @@ TEST_CASE("Pooling matches the reference", "[algorithms]") {
 
 TEST_CASE("Reduce matches the reference", "[algorithms]") {
   using enum schema::ReduceMode;
-  const std::pair<Shape, Axes> cases[] = {
-      {{2, 7, 7, 75}, {1, 2}}, {{3, 5, 9}, {2}}, {{5000, 3}, {0}}, {{2, 9001}, {0, 1}}, {{4, 1, 3}, {1}}};
+  const std::pair<Shape, Axes> cases[] = {{{2, 7, 7, 75}, {1, 2}}, {{1, 999, 130}, {1}}, {{3, 5, 9}, {2}},
+                                          {{5000, 3}, {0}},        {{2, 9001}, {0, 1}},  {{4, 1, 3}, {1}}};
   for (const auto& [shape, axes] : cases) {
     for (schema::ReduceMode mode : {Sum, Mean, Max}) {
       Fixture f;

@@ -1,8 +1,9 @@
 #include "dnn/cpu/processor.h"
 #include "opr/convolution.h"
+#include "opr/layout.h"
 #include "runtime/context.h"
+#include "test/support/algorithms.h"
 #include "test/support/allocations.h"
-#include "test/support/fixture.h"
 
 namespace graven::test {
 namespace {
@@ -22,17 +23,24 @@ struct Separable : Fixture {
 
   // How many nodes each step runs. The results must equal those of the nodes run apart.
   std::string steps(const Vars& outputs) {
-    runtime::Context context(std::make_shared<runtime::Model>(finish(outputs), dnn::open_device({"cpu", 3})));
-    context.set_input(0, inputs[0]);
-    std::string lengths;
-    context.run([&](const runtime::Step& step, FunctionRef<void()> run_step) {
-      lengths += std::to_string(step.nodes.size());
-      run_step();
+    const Tensor expected = run(finish(outputs))[0];
+    std::set<std::string> seen;
+    for_each_cpu([&](const dnn::DevicePtr& device) {
+      runtime::Context context(std::make_shared<runtime::Model>(graph, device));
+      for (size_t i = 0; i < inputs.size(); ++i) context.set_input(i, inputs[i]);
+      std::string lengths;
+      context.run([&](const runtime::Step& step, FunctionRef<void()> run_step) {
+        lengths += std::to_string(step.nodes.size());
+        run_step();
+      });
+      CHECK(allocations_in([&] { context.run(); }) == 0);
+      check_close({context.share_output(0)}, {expected});
+      seen.insert(lengths);
     });
-    CHECK(allocations_in([&] { context.run(); }) == 0);
-    check_close({context.share_output(0)}, {run(graph)[0]});
-    return lengths;
+    return join(seen);
   }
+
+  Var planes(const Shape& nchw) { return opr::transpose(input(nchw), {0, 2, 3, 1}); }
 
   // Tall enough that 20 channels exceed this machine's second-level cache.
   Var x = input({2, dnn::cpu::cache_sizes().level2 / (2 * 51 * 20 * 4) + 2, 51, 2});
@@ -47,6 +55,10 @@ TEST_CASE_METHOD(Separable, "convolutions around a depthwise one run as one step
         .strides = {2, 2}, .dilations = {2, 1}, .pads_begin = {7, 0}, .pads_end = {6, 3}, .groups = 20};
     CHECK(steps({layer(layer(x, 20, 2), 20, 3, strided)}) == "2");
   }
+  SECTION("from planes") {
+    const Var wide = layer(planes({2, 3, x.shape()[1].value(), 51}), 20, 3);
+    CHECK(steps({layer(layer(wide, 20, 5, {.groups = 20}), 2, 1, {}, x)}) == "4");
+  }
   SECTION("not across a tensor that is needed elsewhere") {
     const Var wide = layer(x, 20, 1);
     CHECK(steps({layer(layer(wide, 20, 2, {.groups = 20}), 3, 1), wide}) == "12");
@@ -54,6 +66,25 @@ TEST_CASE_METHOD(Separable, "convolutions around a depthwise one run as one step
   SECTION("not across a tensor that is also the residual") {
     const Var wide = layer(x, 20, 1);
     CHECK(steps({layer(wide, 20, 2, {.groups = 20}, wide)}) == "11");
+  }
+}
+
+TEST_CASE_METHOD(Separable, "a stem reads the planes of its image", "[algorithms]") {
+  const int64_t outputs = GENERATE(1, 16, 24, 75);
+  SECTION("at stride 1, with a residual") {
+    CHECK(steps({layer(planes({2, 4, 5, 14}), outputs, 3, {}, input({2, 5, 14, outputs}))}) == "2");
+  }
+  SECTION("at stride 2, leaving the last column unread") {
+    CHECK(steps({layer(planes({1, 3, 9, 62}), outputs, 3, {.strides = {2, 2}, .pads_begin = {0, 0}})}) ==
+          "2");
+  }
+  SECTION("with windows that lie in the padding") {
+    const opr::ConvBias::Param param{
+        .strides = {3, 2}, .dilations = {2, 1}, .pads_begin = {9, 20}, .pads_end = {8, 19}};
+    CHECK(steps({layer(planes({2, 2, 3, 2}), outputs, 4, param)}) == "2");
+  }
+  SECTION("unless its lines are short") {
+    CHECK(steps({layer(planes({1, 3, 9, 13}), outputs, 3)}) == "11");
   }
 }
 

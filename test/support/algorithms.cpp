@@ -125,18 +125,22 @@ class Checker {
 
 }  // namespace
 
-std::set<std::string> check_algorithms(const Fixture& fixture, Var output) {
-  Checker checker(fixture, *output.node);
+void for_each_cpu(FunctionRef<void(const dnn::DevicePtr&)> visit) {
   std::set<std::string> identities;
   // A target that the kernels are not built for falls to the next, which then shows the same identity.
   for (int64_t targets = hwy::SupportedTargets(); targets != 0; targets &= targets - 1) {
     hwy::SetSupportedTargetsForTest(targets);
     for (int threads : {1, 3}) {
       const dnn::DevicePtr device = dnn::open_device({"cpu", threads});
-      if (identities.insert(device->identity()).second) checker.check(*device);
+      if (identities.insert(device->identity()).second) visit(device);
     }
   }
   hwy::SetSupportedTargetsForTest(0);
+}
+
+std::set<std::string> check_algorithms(const Fixture& fixture, Var output) {
+  Checker checker(fixture, *output.node);
+  for_each_cpu([&](const dnn::DevicePtr& device) { checker.check(*device); });
   std::set<std::string> ran = checker.ran;
   if (gpu()) checker.check(*gpu());
   return ran;

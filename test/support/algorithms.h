@@ -2,9 +2,13 @@
 
 #include <set>
 
+#include "dnn/device.h"
 #include "test/support/fixture.h"
 
 namespace graven::test {
+
+// With each SIMD target of this machine, on one thread and on several.
+void for_each_cpu(FunctionRef<void(const dnn::DevicePtr&)> visit);
 
 // Runs the node that makes `output` with every algorithm that takes it, on every device and SIMD target of
 // this machine, and compares each with the reference. Gives the names of the CPU's algorithms that ran. The

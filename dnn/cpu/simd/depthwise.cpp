@@ -12,7 +12,7 @@ namespace {
 
 // How a vector of output channels gets one input channel of its groups.
 struct OwnChannel {
-  static HWY_INLINE int64_t members(const DepthwiseGroup& /*group*/) { return 1; }
+  static HWY_INLINE int64_t members(const DepthwiseTile& /*tile*/) { return 1; }
   HWY_INLINE OwnChannel(int64_t /*size*/, int64_t vector, int64_t /*member*/) : first(vector) {}
   template <class Access>
   HWY_INLINE Vector read(const float* from, Access access) const {
@@ -24,7 +24,7 @@ struct OwnChannel {
 
 // The vector lies within one group.
 struct SharedChannel {
-  static HWY_INLINE int64_t members(const DepthwiseGroup& group) { return group.group_channels; }
+  static HWY_INLINE int64_t members(const DepthwiseTile& tile) { return tile.group_channels; }
   HWY_INLINE SharedChannel(int64_t size, int64_t vector, int64_t member) : first((vector & -size) + member) {}
   template <class Access>
   HWY_INLINE Vector read(const float* from, Access /*access*/) const {
@@ -36,7 +36,7 @@ struct SharedChannel {
 
 // The vector holds several whole groups.
 struct ShuffledChannel {
-  static HWY_INLINE int64_t members(const DepthwiseGroup& group) { return group.group_channels; }
+  static HWY_INLINE int64_t members(const DepthwiseTile& tile) { return tile.group_channels; }
   HWY_INLINE ShuffledChannel(int64_t size, int64_t vector, int64_t member)
       : first(vector),
         lanes(hn::And(hn::Iota(kIndices, 0), hn::Set(kIndices, static_cast<int32_t>(-size))) +
@@ -56,45 +56,84 @@ struct ShuffledChannel {
   hn::Vec<hn::RebindToSigned<Floats>> lanes;
 };
 
-template <int kWidth, int kStride, class Channel>
-void convolve(const DepthwiseGroup& arguments) {
-  constexpr int kInputs = (kDepthwiseCells - 1) * kStride + kWidth;
-  const DepthwiseGroup group = arguments;  // A copy, which the stores below cannot alias.
-  for_each_vector(group.channels, [&](int64_t c, auto access) GRAVEN_INLINE_LAMBDA {
-    Vector sums[kDepthwiseCells];
-    const Vector bias = group.bias != nullptr ? access.load(group.bias + c) : splat(0);
-    GRAVEN_UNROLL
-    for (Vector& sum : sums) sum = bias;
+using Sums = Vector[kDepthwiseCells];
 
-    const float* const* inputs = group.inputs;
-    const float* filter = group.weights + c * group.weight_stride;
-    for (int64_t row = 0; row < group.filter_rows; ++row, inputs += kInputs) {
-      for (int64_t member = 0; member < Channel::members(group); ++member, filter += kWidth * kLanes) {
-        const Channel channel(group.group_channels, c, member);
-        Vector weights[kWidth];
-        GRAVEN_UNROLL
-        for (int tap = 0; tap < kWidth; ++tap) weights[tap] = hn::LoadU(kFloats, filter + tap * kLanes);
-        // Each input is loaded once and goes to every output cell that reads it.
-        GRAVEN_UNROLL
-        for (int input = 0; input < kInputs; ++input) {
-          const Vector x = channel.read(inputs[input] + (group.shift + channel.first), access);
-          GRAVEN_UNROLL
-          for (int cell = 0; cell < kDepthwiseCells; ++cell) {
-            const int tap = input - cell * kStride;
-            if (tap >= 0 && tap < kWidth) add_product(sums[cell], x, weights[tap]);
+// Each input is loaded once and goes to every output cell that reads it.
+template <int kWidth, int kStride, bool kHasPadding, class Read>
+HWY_INLINE void add_piece(Sums& sums, const float* filter, const float* cell, int64_t cell_stride,
+                          uint32_t present, Read read) {
+  Vector weights[kWidth];
+  GRAVEN_UNROLL
+  for (int tap = 0; tap < kWidth; ++tap) weights[tap] = hn::LoadU(kFloats, filter + tap * kLanes);
+  GRAVEN_UNROLL
+  for (int input = 0; input < (kDepthwiseCells - 1) * kStride + kWidth; ++input) {
+    const float* from = step(cell, cell_stride);
+    if (kHasPadding && (present & (1U << input)) == 0) [[unlikely]]
+      continue;
+    const Vector x = read(from);
+    GRAVEN_UNROLL
+    for (int i = 0; i < kDepthwiseCells; ++i) {
+      const int tap = input - i * kStride;
+      if (tap >= 0 && tap < kWidth) add_product(sums[i], x, weights[tap]);
+    }
+  }
+}
+
+template <class Access>
+HWY_INLINE void store_line(const DepthwiseTile& tile, Sums& sums, int64_t offset, Access access) {
+  const auto for_each_cell = [&](auto* first, auto visit) GRAVEN_INLINE_LAMBDA {
+    GRAVEN_UNROLL
+    for (int i = 0; i < kDepthwiseCells; ++i) {
+      if (i >= tile.cells) break;
+      visit(sums[i], step(first, tile.channels));
+    }
+  };
+  if (tile.addend != nullptr) {
+    for_each_cell(tile.addend + offset,
+                  [&](Vector& sum, const float* from) GRAVEN_INLINE_LAMBDA { sum += access.load(from); });
+  }
+  for_each_cell(tile.out + offset, [&](Vector sum, float* to) GRAVEN_INLINE_LAMBDA {
+    access.store(clamp(sum, splat(tile.low), splat(tile.high)), to);
+  });
+}
+
+template <int kWidth, int kStride, class Channel, bool kHasPadding>
+void convolve_tile(const DepthwiseTile& arguments) {
+  const DepthwiseTile tile = arguments;  // A copy, which the stores below cannot alias.
+  const int64_t pieces = kWidth == 1 ? tile.piece_count : 1;
+  const DepthwiseTile::Piece first_piece = tile.pieces[0];
+  for_each_vector(tile.channels, [&](int64_t c, auto access) GRAVEN_INLINE_LAMBDA {
+    const Vector bias = tile.bias != nullptr ? access.load(tile.bias + c) : splat(0);
+    for (int64_t y = 0; y < tile.line_count; ++y) {
+      const DepthwiseTile::Line line = tile.lines[y];
+      Sums sums;
+      GRAVEN_UNROLL
+      for (Vector& sum : sums) sum = bias;
+      const float* filter = tile.weights + c * tile.weight_stride +
+                            line.first_row * pieces * Channel::members(tile) * kWidth * kLanes;
+      for (int64_t row = 0; row < line.rows; ++row) {
+        for (int64_t index = 0; index < pieces; ++index) {
+          const DepthwiseTile::Piece piece = kWidth == 1 ? tile.pieces[index] : first_piece;
+          for (int64_t member = 0; member < Channel::members(tile); ++member) {
+            const Channel channel(tile.group_channels, c, member);
+            add_piece<kWidth, kStride, kHasPadding>(
+                sums, step(filter, kWidth * kLanes), line.inputs[row] + (piece.offset + channel.first),
+                tile.cell_stride, piece.present,
+                [&](const float* from) GRAVEN_INLINE_LAMBDA { return channel.read(from, access); });
           }
         }
       }
-    }
-
-    int64_t offset = c;
-    GRAVEN_UNROLL
-    for (int cell = 0; cell < kDepthwiseCells; ++cell, offset += group.channels) {
-      if (cell >= group.cells) break;
-      if (group.addend != nullptr) sums[cell] += access.load(group.addend + offset);
-      access.store(clamp(sums[cell], splat(group.low), splat(group.high)), group.out + offset);
+      store_line(tile, sums, y * tile.out_line_stride + c, access);
     }
   });
+}
+
+template <int kWidth, int kStride, class Channel>
+void convolve(const DepthwiseTile& tile) {
+  constexpr uint32_t kAll = (1U << ((kDepthwiseCells - 1) * kStride + kWidth)) - 1;
+  if (kWidth > 1 && tile.pieces[0].present == kAll)
+    return convolve_tile < kWidth, kStride, Channel, kWidth == 1 > (tile);
+  convolve_tile<kWidth, kStride, Channel, true>(tile);
 }
 
 template <class Channel>

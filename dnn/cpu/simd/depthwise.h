@@ -2,22 +2,34 @@
 
 #include <cstdint>
 
-#include "dnn/cpu/simd/activation.h"
-
 namespace graven::dnn::cpu::simd {
 
 // Neighbouring output cells computed at once. With the 7 weights of the widest filter row, 16 registers hold
 // them.
 inline constexpr int kDepthwiseCells = 7;
 
-// Up to kDepthwiseCells neighbouring output cells of a depthwise convolution, over all channels.
-struct DepthwiseGroup {
-  // For each filter row, the addresses of the (kDepthwiseCells - 1) * stride + width input cells that it
-  // reads.
-  const float* const* inputs;
-  int64_t shift = 0;  // Added to each of them.
-  int64_t filter_rows;
-  // For each vector of channels, a vector per filter row, input channel of a group and tap of the row.
+// Some lines of up to kDepthwiseCells neighbouring output cells, over all channels. A vector of channels goes
+// through all the lines before the next does, so that the inputs which they share stay in the first-level
+// cache.
+struct DepthwiseTile {
+  // The filter rows of one output line that do not lie in the padding.
+  struct Line {
+    const float* const* inputs;  // The start of the input line of each.
+    int64_t first_row, rows;
+  };
+  // Taps of a filter row that read neighbouring cells. They read (kDepthwiseCells - 1) * stride + width
+  // cells.
+  struct Piece {
+    int64_t offset;    // Of the first cell in its line.
+    uint32_t present;  // A bit for each cell that is not padding.
+  };
+
+  const Line* lines;
+  int64_t line_count;
+  const Piece* pieces;
+  int64_t piece_count, cell_stride;
+  // For each vector of channels, a vector per filter row, piece, input channel of a group and tap of the
+  // piece.
   const float* weights;
   int64_t weight_stride;
   int64_t channels, cells;
@@ -25,13 +37,14 @@ struct DepthwiseGroup {
   const float* bias;
   const float* addend;
   float* out;
+  int64_t out_line_stride;
   float low, high;
 };
 
-using DepthwiseFunction = void (*)(const DepthwiseGroup& group);
+using DepthwiseFunction = void (*)(const DepthwiseTile& tile);
 
-// Null if filter rows of this width and stride have no kernel. Width 1 at stride 1 has one, and any filter
-// can be taken as rows of one tap.
+// Null if pieces of this width and stride have no kernel. Width 1 at stride 1 has one, and it alone takes a
+// row in several pieces.
 DepthwiseFunction depthwise_function(int64_t width, int64_t stride, int64_t group_channels);
 
 }  // namespace graven::dnn::cpu::simd

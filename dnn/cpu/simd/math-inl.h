@@ -39,18 +39,27 @@ struct SplitPower {
   Vector near_one, whole;
 };
 
-// For exponents from -127, which gives 0, to 128, which gives infinity.
-HWY_INLINE SplitPower exp2_in_range(Vector exponent) {
-  const Vector rounded = exponent + splat(kRounder);
-  const Vector fraction = exponent - (rounded - splat(kRounder));
-  return {polynomial(fraction, 1.0F, 0.69314698F, 0.24022242F, 0.05550734F, 0.00967152F, 0.00132647F),
-          power_of_two(rounded)};
+// For fractions from -0.5 to 0.5.
+HWY_INLINE Vector exp2_of_fraction(Vector fraction) {
+  return polynomial(fraction, 1.0F, 0.69314698F, 0.24022242F, 0.05550734F, 0.00967152F, 0.00132647F);
 }
 
-// 2^(x * scale). It saturates a little early, and its error grows with |x|: no ratio of exponentials shows
+// For exponents from -127, which gives 0, to 128, which gives infinity. AVX-512 takes any.
+HWY_INLINE SplitPower exp2_in_range(Vector exponent) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  const Vector fraction{_mm512_reduce_ps(exponent.raw, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)};
+  return {Vector{_mm512_scalef_ps(exp2_of_fraction(fraction).raw, (exponent - fraction).raw)}, splat(1)};
+#else
+  const Vector rounded = exponent + splat(kRounder);
+  return {exp2_of_fraction(exponent - (rounded - splat(kRounder))), power_of_two(rounded)};
+#endif
+}
+
+// 2^(x * scale). It may saturate a little early, and its error grows with |x|: no ratio of exponentials shows
 // either.
 HWY_INLINE SplitPower split_power(Vector x, float scale) {
-  return exp2_in_range(clamp(x * splat(scale), splat(-127), splat(128)));
+  const Vector exponent = x * splat(scale);
+  return exp2_in_range(kIsAvx512 ? exponent : clamp(exponent, splat(-127), splat(128)));
 }
 
 inline constexpr float kLog2OfE = 1.44269504F;

@@ -2,18 +2,17 @@
 
 #include <algorithm>
 #include <array>
-#include <tuple>
 #include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "dnn/cpu/simd/pairing.cpp"
 #include <hwy/foreach_target.h>
 
-#include "dnn/cpu/simd/vector-inl.h"
+#include "dnn/cpu/simd/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graven::dnn::cpu::simd::HWY_NAMESPACE {
-#if HWY_TARGET == HWY_SCALAR
+#if !HWY_ARCH_X86 || HWY_TARGET > HWY_AVX2
 
 const PairingKernels* find_pairing_kernels() {
   return nullptr;
@@ -22,21 +21,21 @@ const PairingKernels* find_pairing_kernels() {
 #else
 namespace {
 
-constexpr int64_t kPanelWidth = kTileVectors * kLanes;
+// Beside the sums, the registers hold two terms of B and two of A.
+constexpr int kPanelVectors = 2, kMostRows = kRegisters == 32 ? 12 : 5;
+constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
+// Of a period. More are no faster.
+constexpr int kPairs = kRegisters == 32 ? 4 : 3;
+constexpr int kPairedTerms = 2 * kPairs;
 
 // The power of two at or below `size`, as long as its inverse is normal. An infinity or NaN stays unscaled.
-template <class V>
-HWY_INLINE V scale_of(V size) {
-  const hn::DFromV<V> d;
-  const V infinity = hn::Set(d, INFINITY);
-  return hn::IfThenElse(size < infinity, hn::Min(hn::And(size, infinity), hn::Set(d, 0x1p126F)),
-                        hn::Set(d, 1));
+HWY_INLINE Vector scale_of(Vector size) {
+  const Vector infinity = splat(INFINITY);
+  return hn::IfThenElse(size < infinity, hn::Min(hn::And(size, infinity), splat(0x1p126F)), splat(1));
 }
 
-template <class V>
-HWY_INLINE V inverse_of(V scale) {
-  const hn::DFromV<V> d;
-  return hn::IfThenZeroElse(scale == hn::Zero(d), hn::Set(d, 1) / scale);
+HWY_INLINE Vector inverse_of(Vector scale) {
+  return hn::IfThenZeroElse(scale == splat(0), splat(1) / scale);
 }
 
 // The largest of each becomes about 3, which makes the root mean square of usual weights about 1.
@@ -95,195 +94,107 @@ void balance_panels(float* rows, int64_t depth, int64_t panels, int64_t panel_st
   }
 }
 
-// Tiles of nearly equal height, the taller ones first.
-struct Tiling {
-  explicit Tiling(int64_t rows)
-      : count((rows + kPairedRows - 1) / kPairedRows), short_rows(rows / count), tall_count(rows % count) {}
-  int64_t first_row(int64_t tile) const { return tile * short_rows + std::min(tile, tall_count); }
-
-  int64_t count, short_rows, tall_count;
-};
-
-// Where term k of a row lies in a tile of the copy.
-constexpr int64_t place_of(int row, int64_t k) {
-  return (k - k % kPairedStep) * kPairedRows + row * kPairedStep + k % kPairedStep;
+// Copies a row of A, times the scales of B's rows, and gives the sum of its squares.
+HWY_INLINE float gather_row(const GemmBlock& block, int64_t row, int64_t segment, int64_t first,
+                            int64_t depth, const float* row_scales, float* values) {
+  Vector squares = splat(0);
+  for (int64_t done = 0; done < depth; ++segment, first = 0) {
+    const int64_t count = std::min(depth - done, block.depth - first);
+    const float* run = block.run_of(row, segment) + first;
+    const float* later = block.run_of(std::min(row + kMostRows, block.rows - 1), segment) + first;
+    squares += combine_terms(
+        count, 0,
+        [&](int64_t k, auto access) GRAVEN_INLINE_LAMBDA {
+          __builtin_prefetch(later + k, 0, 2);
+          const Vector x = access.load(run + k) * access.load(row_scales + done + k);
+          hn::StoreU(x, kFloats, values + done + k);
+          return x * x;
+        },
+        [](Vector a, Vector b) GRAVEN_INLINE_LAMBDA { return a + b; });
+    done += count;
+  }
+  return sum_of_lanes(squares);
 }
 
-// Fills a tile of the copy of A.
-class TileCopy {
- public:
-  HWY_INLINE TileCopy(float* values, int64_t depth) : values_(values), depth_(depth) { restart(); }
+// For a row whose squares overflow or vanish: divides it by about its largest value, which it gives.
+float bring_into_range(float* values, int64_t depth, float& squares) {
+  const Vector scale = scale_of(largest_term(
+      depth, [&](int64_t k, auto access) GRAVEN_INLINE_LAMBDA { return hn::Abs(access.load(values + k)); }));
+  const Vector inverse = inverse_of(scale);
+  Vector sum = splat(0);
+  for_each_vector(depth, [&](int64_t k, auto access) GRAVEN_INLINE_LAMBDA {
+    const Vector x = access.load(values + k) * inverse;
+    access.store(x, values + k);
+    sum = hn::MulAdd(x, x, sum);
+  });
+  squares = sum_of_lanes(sum);
+  return hn::GetLane(scale);
+}
 
-  // Appends a run of each row, times the scales of B's rows. The next tile's runs lie about `ahead` further
-  // on.
-  HWY_INLINE void append(const float* const (&runs)[kPairedRows], const float* row_scales, int64_t count,
-                         int64_t ahead) {
-    for (int64_t k = 0; k < count; k += kPairedStep) {
-      take_step([&](int r, int64_t i, const float*) GRAVEN_INLINE_LAMBDA {
-        if (i == 0 && starts_period()) __builtin_prefetch(runs[r] + k + ahead);
-        return hn::LoadU(kParts, runs[r] + k + i) * hn::LoadU(kParts, row_scales + k + i);
-      });
-    }
-  }
-
-  // The root mean square of each row becomes about 1.
-  HWY_INLINE void balance() {
-    float* notes = values_ + kPairedRows * depth_;
-    float coarse[kPairedRows];
-    Part squares[kPairedRows];
-    if (add_up_squares(squares)) [[likely]] {
-      std::fill_n(coarse, kPairedRows, 1.0F);
-    } else {
-      bring_into_range(coarse);
-      add_up_squares(squares);
-    }
-    const Part share = hn::Set(kParts, 2 / static_cast<float>(depth_));
-    Part inverses[kPairedRows];
+// Scales a row into its places in a tile, and gives its note of pairs.
+HWY_INLINE float place_row(const float* values, int64_t depth, Vector factor, float* to,
+                           int64_t period_stride) {
+  const hn::RebindToSigned<Floats> indices;
+  const auto is_even = hn::And(hn::Iota(indices, 0), hn::Set(indices, 1)) == hn::Zero(indices);
+  const auto leads_pair = hn::And(hn::RebindMask(kFloats, is_even), hn::FirstN(kFloats, kPairedTerms));
+  Vector pairs = splat(0);
+  for (; depth >= kPairedPeriod; depth -= kPairedPeriod, values += kPairedPeriod, to += period_stride) {
     GRAVEN_UNROLL
-    for (int r = 0; r < kPairedRows; ++r) {
-      const Part scale = scale_of(hn::Sqrt(squares[r] * share));
-      inverses[r] = inverse_of(scale);
-      notes[kScaleNote * kPairedStep + r] = coarse[r] * hn::GetLane(scale);
-      notes[kPairsNote * kPairedStep + r] =
-          hn::GetLane(hn::SumOfLanes(kParts, pairs_[r]) * inverses[r] * inverses[r]);
-    }
-    for (int64_t k = 0; k < depth_; k += kPairedStep) {
-      for_each_part(k, [&](int r, int64_t, float* at) GRAVEN_INLINE_LAMBDA {
-        hn::StoreU(hn::LoadU(kParts, at) * inverses[r], kParts, at);
-      });
+    for (int64_t k = 0; k < kPairedPeriod; k += kLanes) {
+      const Vector x = hn::LoadU(kFloats, values + k) * factor;
+      hn::StoreU(x, kFloats, to + k);
+      if (k == 0) pairs = hn::NegMulAdd(hn::IfThenElseZero(leads_pair, x), hn::Shuffle2301(x), pairs);
     }
   }
+  if (depth > 0) hn::StoreU(hn::LoadU(kFloats, values) * factor, kFloats, to);
+  return sum_of_lanes(pairs);
+}
 
- private:
-  static constexpr hn::CappedTag<float, kPairedStep> kParts{};
-  using Part = hn::Vec<decltype(kParts)>;
-
-  HWY_INLINE void restart() {
-    filled_ = 0;
-    GRAVEN_UNROLL
-    for (int r = 0; r < kPairedRows; ++r) squares_[r] = pairs_[r] = hn::Zero(kParts);
-  }
-
-  HWY_INLINE bool starts_period() const {
-    return (filled_ & kPairedStep) == 0 && filled_ + kPairedStep < depth_;
-  }
-
-  // Calls visit(row, offset in the step, address) for the step that starts at k.
-  template <class Visit>
-  HWY_INLINE void for_each_part(int64_t k, Visit visit) {
-    GRAVEN_UNROLL
-    for (int64_t i = 0; i < kPairedStep; i += hn::MaxLanes(kParts)) {
-      GRAVEN_UNROLL
-      for (int r = 0; r < kPairedRows; ++r) visit(r, i, values_ + k * kPairedRows + place_of(r, i));
-    }
-  }
-
-  template <class Value>
-  HWY_INLINE void take_step(Value value) {
-    static constexpr int32_t kLeadsPair[kPairedStep] = {-1, 0, -1, 0, -1, 0, 0, 0};
-    const auto take = [&](bool has_pairs) GRAVEN_INLINE_LAMBDA {
-      for_each_part(filled_, [&](int r, int64_t i, float* at) GRAVEN_INLINE_LAMBDA {
-        const Part x = value(r, i, at);
-        hn::StoreU(x, kParts, at);
-        squares_[r] = hn::MulAdd(x, x, squares_[r]);
-        const Part leads =
-            hn::BitCast(kParts, hn::LoadU(hn::RebindToSigned<decltype(kParts)>(), kLeadsPair + i));
-        if (has_pairs) pairs_[r] = hn::NegMulAdd(hn::And(x, leads), hn::Shuffle2301(x), pairs_[r]);
-      });
-    };
-    starts_period() ? take(true) : take(false);
-    filled_ += kPairedStep;
-  }
-
-  // False if they have overflowed or vanished.
-  HWY_INLINE bool add_up_squares(Part (&totals)[kPairedRows]) const {
-    bool are_in_range = true;
-    GRAVEN_UNROLL
-    for (int r = 0; r < kPairedRows; ++r) {
-      totals[r] = hn::SumOfLanes(kParts, squares_[r]);
-      are_in_range &= hn::GetLane(totals[r]) > 0x1p-100F && hn::GetLane(totals[r]) < 0x1p100F;
-    }
-    return are_in_range;
-  }
-
-  // Divides each row by about its largest value.
-  HWY_INLINE void bring_into_range(float* scales) {
-    Part sizes[kPairedRows] = {};
-    for (int64_t k = 0; k < depth_; k += kPairedStep) {
-      for_each_part(k, [&](int r, int64_t, const float* at) GRAVEN_INLINE_LAMBDA {
-        sizes[r] = hn::Max(sizes[r], hn::Abs(hn::LoadU(kParts, at)));
-      });
-    }
-    float inverses[kPairedRows];
-    GRAVEN_UNROLL
-    for (int r = 0; r < kPairedRows; ++r) {
-      const Part scale = scale_of(hn::MaxOfLanes(kParts, sizes[r]));
-      scales[r] = hn::GetLane(scale);
-      inverses[r] = hn::GetLane(inverse_of(scale));
-    }
-    for (restart(); filled_ < depth_;) {
-      take_step([&](int r, int64_t, const float* at)
-                    GRAVEN_INLINE_LAMBDA { return hn::LoadU(kParts, at) * hn::Set(kParts, inverses[r]); });
-    }
-  }
-
-  float* values_;
-  int64_t depth_, filled_ = 0;
-  Part squares_[kPairedRows], pairs_[kPairedRows];
-};
-
-void copy_rows(const GemmBlock& block, int64_t begin, int64_t end, const float* row_scales, float* values) {
-  const int64_t first_segment = begin / block.depth;
-  const Tiling tiling(block.rows);
+// The root mean square of each row becomes about 1.
+void copy_rows(const GemmBlock& block, int64_t begin, int64_t end, const float* row_scales, float* copy) {
+  const int64_t depth = end - begin;
+  const int64_t segment = begin / block.depth;
+  const Tiling<kMostRows> tiling(block.rows);
+  HWY_ALIGN float values[kMostRows][kMostPairedDepth + kLanes];
   for (int64_t tile = 0; tile < tiling.count; ++tile) {
-    TileCopy copy(values + tile * paired_tile_size(end - begin), end - begin);
-    for (int64_t segment = first_segment, k = begin; k < end; ++segment) {
-      const int64_t count = std::min(end, (segment + 1) * block.depth) - k;
-      const auto run_of = [&](int r) GRAVEN_INLINE_LAMBDA {
-        return block.run_of(std::min(tiling.first_row(tile) + r, block.rows - 1), segment) +
-               (k - segment * block.depth);
-      };
-      const float* runs[kPairedRows];
-      GRAVEN_UNROLL
-      for (int r = 0; r < kPairedRows; ++r) runs[r] = run_of(r);
-      copy.append(runs, row_scales + k, count, run_of(kPairedRows) - runs[0]);
-      k += count;
+    const int64_t first_row = tiling.first_row(tile);
+    const int64_t rows = tiling.first_row(tile + 1) - first_row;
+    // A lane for each row.
+    HWY_ALIGN float squares[kLanes] = {};
+    HWY_ALIGN float coarse[kLanes] = {};
+    HWY_ALIGN float inverses[kLanes];
+    for (int64_t r = 0; r < rows; ++r) {
+      squares[r] = gather_row(block, first_row + r, segment, begin - segment * block.depth, depth,
+                              row_scales + begin, values[r]);
+      const bool is_in_range = squares[r] > 0x1p-100F && squares[r] < 0x1p100F;
+      coarse[r] = is_in_range ? 1 : bring_into_range(values[r], depth, squares[r]);
     }
-    copy.balance();
+    const Vector scales =
+        scale_of(hn::Sqrt(hn::Load(kFloats, squares) * splat(2 / static_cast<float>(depth))));
+    hn::Store(inverse_of(scales), kFloats, inverses);
+    hn::StoreU(scales * hn::Load(kFloats, coarse), kFloats, copy + kScaleNote * kPairedPeriod);
+    for (int64_t r = 0; r < rows; ++r) {
+      copy[kPairsNote * kPairedPeriod + r] =
+          place_row(values[r], depth, splat(inverses[r]), copy + (kNoteCount + r) * kPairedPeriod,
+                    rows * kPairedPeriod);
+    }
+    copy += paired_tile_size(rows, depth);
   }
 }
 
-// Unless it is whole, it may reach beyond the last row and column of the result.
-template <int kRows, int kVectors, bool kIsWhole>
-struct Tile {
-  Vector sums[kRows][kVectors];
+template <int kRows, int kVectors>
+struct PairedTile : Tile<float, kRows, kVectors> {
+  using Tile<float, kRows, kVectors>::sums;
 
-  // Calls visit(sum, address, access) for the part of a matrix that the tile covers, and steps past it.
-  template <class T, class Visit>
-  HWY_INLINE void across(T*& matrix, int64_t stride, int64_t rows, int64_t columns, Visit visit) {
-    GRAVEN_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      if (!kIsWhole && r >= rows) break;
-      T* row = step(matrix, stride);
-      GRAVEN_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        const int64_t left = columns - v * kLanes;
-        kIsWhole || v + 1 < kVectors || left == kLanes
-            ? visit(sums[r][v], row + v * kLanes, Whole{})
-            : visit(sums[r][v], row + v * kLanes, Partial{static_cast<size_t>(left)});
-      }
-    }
-  }
-
-  // Calls visit(sum, the note of its row, that of its columns, its first column).
+  // Calls visit(sum, the note of its row, that of its columns, its vector).
   template <class Visit>
   HWY_INLINE void with_note(Note note, const float* a_notes, const float* b_notes, Visit visit) {
     GRAVEN_UNROLL
     for (int r = 0; r < kRows; ++r) {
       GRAVEN_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        visit(sums[r][v], splat(a_notes[note * kPairedStep + r]),
-              hn::LoadU(kFloats, b_notes + note * kPanelWidth + v * kLanes), v * kLanes);
+        visit(sums[r][v], splat(a_notes[note * kPairedPeriod + r]),
+              hn::LoadU(kFloats, b_notes + note * kPanelWidth + v * kLanes), v);
       }
     }
   }
@@ -299,8 +210,8 @@ struct Tile {
           hn::LoadU(kFloats, b + (k + i / kVectors) * kPanelWidth + i % kVectors * kLanes);
     GRAVEN_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      Vector first = splat(a[place_of(r, k)]);
-      Vector last = splat(a[place_of(r, k + kTerms - 1)]);
+      Vector first = splat(a[r * kPairedPeriod + k]);
+      Vector last = splat(a[r * kPairedPeriod + k + kTerms - 1]);
       GRAVEN_UNROLL
       for (int v = 0; v < kVectors; ++v) {
         if constexpr (kTerms == 2) {
@@ -312,117 +223,92 @@ struct Tile {
     }
   }
 
-  // Leaves `a` at its notes.
-  HWY_INLINE void add_chunk(const float*& a, const float* b, int64_t depth, const float*& ahead,
-                            int64_t ahead_step) {
-    const auto advance = [&](int64_t terms) GRAVEN_INLINE_LAMBDA {
-      step(a, terms * kPairedRows);
-      step(b, terms * kPanelWidth);
-    };
-    for (; depth >= kPairedPeriod; depth -= kPairedPeriod, advance(kPairedPeriod)) {
+  // Leaves `a` at the next tile.
+  HWY_INLINE void add_chunk(const float*& a, const float* b, int64_t depth, Lookahead<float>& ahead) {
+    constexpr int kSingles = kPairedPeriod - kPairedTerms;
+    for (; depth >= kPairedPeriod; depth -= kPairedPeriod) {
       // Pairs and single terms alternate, so that adders and multipliers work side by side.
       GRAVEN_UNROLL
-      for (int64_t pair = 0; pair < kPairedTerms / 2; ++pair) {
-        __builtin_prefetch(step(ahead, ahead_step), 0, 2);
+      for (int pair = 0; pair < kPairs; ++pair) {
+        ahead.fetch();
         add_terms<2>(a, b, 2 * pair);
         GRAVEN_UNROLL
-        for (int64_t i = 0; i < 3; ++i) add_terms<1>(a, b, kPairedTerms + 3 * pair + i);
+        for (int i = 0; i < kSingles / kPairs; ++i)
+          add_terms<1>(a, b, kPairedTerms + kSingles / kPairs * pair + i);
       }
-      __builtin_prefetch(step(ahead, ahead_step), 0, 2);
-      add_terms<1>(a, b, kPairedPeriod - 1);
+      if constexpr (kSingles % kPairs == 1) add_terms<1>(a, b, kPairedPeriod - 1);
+      step(a, kRows * kPairedPeriod);
+      step(b, kPairedPeriod * kPanelWidth);
     }
     if (depth == 0) return;
-    GRAVEN_UNROLL
-    for (int64_t k = 0; k < kPairedStep; ++k) add_terms<1>(a, b, k);
-    advance(kPairedStep);
+    for (int64_t k = 0; k < depth; ++k) add_terms<1>(a, b, k);
+    step(a, kRows * kPairedPeriod);
   }
 };
 
-// Tiles of one height, down a panel.
-struct Strip {
-  int64_t tiles, rows;
-  const float* a;
-  const float* b_notes;
-  const float* addend;
-  float* out;
-  // Every four terms fetch one address of the panel that follows into the second-level cache.
-  const float* ahead;
-  int64_t ahead_step;
+struct Panel {
+  const float* a;  // The next tile.
+  const float* notes;
+  const float* bias;
+  Strip<float> strip;
 };
 
-template <int kRows, int kVectors, bool kIsWhole>
-HWY_NOINLINE void multiply_tiles(const GemmBlock& block, Strip& strip) {
-  const bool clamps = block.activation.low != -INFINITY || block.activation.high != INFINITY;
+template <int kRows, int kVectors>
+HWY_NOINLINE void multiply_tiles(const GemmBlock& block, Panel& panel) {
+  const bool clamps = block.activation.clamps();
   const int64_t depth = block.depth;
   const int64_t stride = block.out_stride;
-  const int64_t rows = strip.rows;
-  const int64_t ahead_step = strip.ahead_step;
-  const float* b_notes = strip.b_notes;
-  float own_bias[kPanelWidth] = {};
-  if (!kIsWhole && block.bias != nullptr) std::copy_n(block.bias, block.columns, own_bias);
-  const float* bias = kIsWhole && block.bias != nullptr ? block.bias : own_bias;
-  const float* a = strip.a;
-  const float* addend = strip.addend;
-  const float* ahead = strip.ahead;
-  float* out = strip.out;
-
-  for (int64_t left = strip.tiles; left > 0; --left, a += paired_tile_size(0)) {
-    Tile<kRows, kVectors, kIsWhole> tile;
-    tile.with_note(kPairsNote, a + kPairedRows * depth, b_notes,
-                   [](Vector& sum, Vector of_row, Vector of_columns, int64_t)
+  const float* a = panel.a;
+  const float* b_notes = panel.notes;
+  const float* bias = panel.bias;
+  Strip<float> strip = panel.strip;  // A copy, which the stores below cannot alias.
+  for (; strip.tiles > 0; --strip.tiles) {
+    PairedTile<kRows, kVectors> tile;
+    const float* a_notes = step(a, kNoteCount * kPairedPeriod);
+    tile.with_note(kPairsNote, a_notes, b_notes,
+                   [](Vector& sum, Vector of_row, Vector of_columns, int)
                        GRAVEN_INLINE_LAMBDA { sum = of_row + of_columns; });
-    const float* fetched = addend != nullptr ? addend : out;
-    tile.across(fetched, stride, rows, block.columns,
-                [](Vector&, const float* at, auto) GRAVEN_INLINE_LAMBDA { __builtin_prefetch(at); });
-    tile.add_chunk(a, block.b, depth, ahead, ahead_step);
-    tile.with_note(kScaleNote, a, b_notes,
-                   [bias](Vector& sum, Vector of_row, Vector of_columns, int64_t column)
-                       GRAVEN_INLINE_LAMBDA {
-                         sum = hn::MulAdd(sum * of_columns, of_row, hn::LoadU(kFloats, bias + column));
-                       });
-    if (addend != nullptr) {
-      tile.across(addend, stride, rows, block.columns,
-                  [](Vector& sum, const float* from, auto access)
-                      GRAVEN_INLINE_LAMBDA { sum += access.load(from); });
-    }
-    const Vector low = splat(block.activation.low);
-    const Vector high = splat(block.activation.high);
-    tile.across(out, stride, rows, block.columns,
-                [=](Vector& sum, float* to, auto access)
-                    GRAVEN_INLINE_LAMBDA { access.store(clamps ? clamp(sum, low, high) : sum, to); });
+    tile.fetch_results(strip, stride);
+    tile.add_chunk(a, block.b, depth, strip.ahead);
+    tile.with_note(kScaleNote, a_notes, b_notes,
+                   [bias](Vector& sum, Vector of_row, Vector of_columns, int v) GRAVEN_INLINE_LAMBDA {
+                     sum = hn::MulAdd(sum * of_columns, of_row, hn::LoadU(kFloats, bias + v * kLanes));
+                   });
+    tile.finish(strip, stride, block.activation, clamps);
   }
-  std::tie(strip.a, strip.addend, strip.ahead, strip.out) = std::tie(a, addend, ahead, out);
+  panel.a = a;
+  panel.strip = strip;
 }
 
 void multiply_panel(const GemmBlock& block, const float* notes) {
-  static constexpr auto kByRows = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
-    return std::array{&multiply_tiles<kIndex + 1, kTileVectors, true>...};
-  }(std::make_integer_sequence<int, kPairedRows>());
-  static constexpr auto kByVectors = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
-    return std::array{&multiply_tiles<kPairedRows, kIndex + 1, false>...};
-  }(std::make_integer_sequence<int, kTileVectors>());
-  const Tiling tiling(block.rows);
-  Strip strip{.a = block.a,
-              .b_notes = notes,
-              .addend = block.addend,
-              .out = block.out,
-              .ahead = block.b_next,
-              .ahead_step = std::min<int64_t>(16, (4 * kPanelWidth + tiling.count - 1) / tiling.count)};
-  const auto run = [&](int64_t tiles, int64_t rows) HWY_ATTR {
-    if (tiles == 0) return;
-    strip.tiles = tiles;
-    strip.rows = rows;
-    (block.columns == kPanelWidth ? kByRows[rows - 1] : kByVectors[(block.columns - 1) / kLanes])(block,
-                                                                                                  strip);
-  };
-  run(tiling.tall_count, tiling.short_rows + 1);
-  run(tiling.count - tiling.tall_count, tiling.short_rows);
+  static constexpr auto kFunctions = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+    return std::array{&multiply_tiles<kIndex / kPanelVectors + 1, kIndex % kPanelVectors + 1>...};
+  }(std::make_integer_sequence<int, kMostRows * kPanelVectors>());
+  HWY_ALIGN float bias[kPanelWidth] = {};
+  if (block.bias != nullptr) {
+    for_each_vector(block.columns, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
+      hn::Store(access.load(block.bias + i), kFloats, bias + i);
+    });
+  }
+  const Tiling<kMostRows> tiling(block.rows);
+  constexpr int64_t kBetweenFetches = (kPairedPeriod * kPanelWidth + kPairs - 1) / kPairs;
+  Panel panel{.a = block.a,
+              .notes = notes,
+              .bias = bias,
+              .strip = {.last_lanes = last_lanes_of<float>(block.columns),
+                        .addend = block.addend,
+                        .out = block.out,
+                        .ahead = Lookahead<float>::spread(block.b_next, kBetweenFetches, tiling.count)}};
+  tiling.for_each_height([&](int64_t tiles, int64_t rows) HWY_ATTR {
+    panel.strip.tiles = tiles;
+    kFunctions[(rows - 1) * kPanelVectors + (block.columns - 1) / kLanes](block, panel);
+  });
 }
 
 }  // namespace
 
 const PairingKernels* find_pairing_kernels() {
-  static constexpr PairingKernels kKernels{balance_panels, copy_rows, multiply_panel};
+  static constexpr PairingKernels kKernels{kMostRows, kPanelWidth, balance_panels, copy_rows, multiply_panel};
   return &kKernels;
 }
 

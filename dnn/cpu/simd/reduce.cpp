@@ -59,21 +59,6 @@ void max_of_cells(const CellGrid& grid, float* out) {
   combine_channels<true>(grid, 1, out);
 }
 
-// Combines term(offset, access) over a row, in several chains so that none waits for its own last step.
-template <class Term, class Combine>
-HWY_INLINE Vector combine_terms(int64_t count, float identity, Term term, Combine combine) {
-  Vector chains[4] = {splat(identity), splat(identity), splat(identity), splat(identity)};
-  int64_t done = 0;
-  for (; done + 4 * kLanes <= count; done += 4 * kLanes) {
-    GRAVEN_UNROLL
-    for (int i = 0; i < 4; ++i) chains[i] = combine(chains[i], term(done + i * kLanes, Whole{}));
-  }
-  for_each_vector(count - done, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
-    chains[0] = combine(chains[0], access.or_else(term(done + i, access), identity));
-  });
-  return combine(combine(chains[0], chains[1]), combine(chains[2], chains[3]));
-}
-
 template <class Term>
 HWY_INLINE float sum_of_terms(int64_t count, Term term) {
   double total = 0;
@@ -84,13 +69,6 @@ HWY_INLINE float sum_of_terms(int64_t count, Term term) {
         [](Vector a, Vector b) GRAVEN_INLINE_LAMBDA { return a + b; }));
   }
   return static_cast<float>(total);
-}
-
-// It may drop a NaN.
-template <class Term>
-HWY_INLINE Vector largest_term(int64_t count, Term term) {
-  const auto larger = [](Vector a, Vector b) GRAVEN_INLINE_LAMBDA { return hn::Max(a, b); };
-  return hn::MaxOfLanes(kFloats, combine_terms(count, -INFINITY, term, larger));
 }
 
 float max_of_row(const float* x, int64_t count) {

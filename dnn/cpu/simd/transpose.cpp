@@ -46,13 +46,14 @@ HWY_INLINE void transpose_4x4(const double* from, int64_t from_stride, double* t
 
 template <class T>
 void transpose(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t rows, int64_t columns) {
-  // The planes of a colour image.
-  if (rows == 3 && to_stride == 3) {
-    const hn::ScalableTag<T> d;
-    constexpr int64_t kStep = hn::MaxLanes(d);
-    for (; columns >= kStep; columns -= kStep, from += kStep, to += 3 * kStep)
-      hn::StoreInterleaved3(hn::LoadU(d, from), hn::LoadU(d, from + from_stride),
-                            hn::LoadU(d, from + 2 * from_stride), d, to);
+  // The halves of a channel shuffle, or the planes of a colour image.
+  if ((rows == 2 || rows == 3) && to_stride == rows) {
+    constexpr int64_t kStep = kLanesOf<T>;
+    const auto row = [&](int index) GRAVEN_INLINE_LAMBDA { return Whole().load(from + index * from_stride); };
+    for (; columns >= kStep; columns -= kStep, from += kStep, to += rows * kStep) {
+      rows == 2 ? hn::StoreInterleaved2(row(0), row(1), kTag<T>, to)
+                : hn::StoreInterleaved3(row(0), row(1), row(2), kTag<T>, to);
+    }
   }
   // Blocks use up whole cache lines on both sides.
   constexpr int64_t kBlockRows = 16;

@@ -8,6 +8,7 @@
 
 #include <hwy/highway.h>
 
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
@@ -21,11 +22,21 @@ namespace graven::dnn::cpu::simd::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+template <class T>
+inline constexpr hn::ScalableTag<T> kTag;
+template <class T>
+using VectorOf = hn::Vec<hn::ScalableTag<T>>;
+template <class T>
+inline constexpr int64_t kLanesOf = hn::MaxLanes(kTag<T>);
+
 using Floats = hn::ScalableTag<float>;
-using Vector = hn::Vec<Floats>;
+using Vector = VectorOf<float>;
 inline constexpr Floats kFloats;
-inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
+inline constexpr int64_t kLanes = kLanesOf<float>;
 inline constexpr bool kIsX86Vector = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
+inline constexpr bool kIsAvx512 = kIsX86Vector && kLanes == 16;
+// Whether part of a vector is as cheap to load and store as all of it.
+inline constexpr bool kHasMasks = kIsAvx512;
 inline constexpr int kRegisters = kIsX86Vector && kLanes == 8 ? 16 : 32;
 // Across a tile of the GEMM, whose accumulators take three quarters of the registers.
 inline constexpr int kTileVectors = kRegisters / 8;
@@ -92,8 +103,14 @@ HWY_INLINE float sum_of_lanes(Vector x) {
 
 // Access to a whole vector.
 struct Whole {
-  HWY_INLINE Vector load(const float* from) const { return hn::LoadU(kFloats, from); }
-  HWY_INLINE void store(Vector x, float* to) const { hn::StoreU(x, kFloats, to); }
+  template <class T>
+  HWY_INLINE VectorOf<T> load(const T* from) const {
+    return hn::LoadU(kTag<T>, from);
+  }
+  template <class T>
+  HWY_INLINE void store(VectorOf<T> x, T* to) const {
+    hn::StoreU(x, kTag<T>, to);
+  }
   HWY_INLINE Vector or_else(Vector x, float /*filler*/) const { return x; }
 };
 
@@ -101,23 +118,26 @@ struct Whole {
 struct Partial {
   size_t lanes;
 
-  HWY_INLINE Vector load(const float* from) const {
-    if constexpr (kIsX86Vector) return hn::MaskedLoad(hn::FirstN(kFloats, lanes), kFloats, from);
-    float copy[kLanes] = {};
-    std::memcpy(copy, from, lanes * sizeof(float));
-    return hn::LoadU(kFloats, copy);
+  template <class T>
+  HWY_INLINE VectorOf<T> load(const T* from) const {
+    if constexpr (kIsX86Vector) return hn::MaskedLoad(hn::FirstN(kTag<T>, lanes), kTag<T>, from);
+    T copy[kLanesOf<T>] = {};
+    std::memcpy(copy, from, lanes * sizeof(T));
+    return hn::LoadU(kTag<T>, copy);
   }
-  HWY_INLINE void store(Vector x, float* to) const {
-    if constexpr (kIsX86Vector && kLanes > 8)
-      return hn::BlendedStore(x, hn::FirstN(kFloats, lanes), kFloats, to);
+  template <class T>
+  HWY_INLINE void store(VectorOf<T> x, T* to) const {
+    if constexpr (kHasMasks) return hn::BlendedStore(x, hn::FirstN(kTag<T>, lanes), kTag<T>, to);
     // AVX2's masked store is microcoded on AMD. Two copies that overlap cover any count.
-    float copy[kLanes < 4 ? 4 : kLanes];
-    hn::StoreU(x, kFloats, copy);
+    T copy[kLanesOf<T> < 4 ? 4 : kLanesOf<T>];
+    hn::StoreU(x, kTag<T>, copy);
     const auto copy_ends = [&](size_t count) GRAVEN_INLINE_LAMBDA {
-      std::memcpy(to, copy, count * sizeof(float));
-      std::memcpy(to + lanes - count, copy + lanes - count, count * sizeof(float));
+      std::memcpy(to, copy, count * sizeof(T));
+      std::memcpy(to + lanes - count, copy + lanes - count, count * sizeof(T));
     };
-    lanes >= 4 ? copy_ends(4) : lanes >= 2 ? copy_ends(2) : copy_ends(1);
+    kLanesOf<T> >= 4 && lanes >= 4   ? copy_ends(4)
+    : kLanesOf<T> >= 2 && lanes >= 2 ? copy_ends(2)
+                                     : copy_ends(1);
   }
   // x with `filler` in the unused lanes.
   HWY_INLINE Vector or_else(Vector x, float filler) const {
@@ -150,6 +170,28 @@ HWY_INLINE void map_vectors(int64_t count, float* out, Compute compute) {
   for_each_vector(count - done, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
     access.store(compute(done + i, access), out + done + i);
   });
+}
+
+// Combines term(offset, access) over a row, in several chains so that none waits for its own last step.
+template <class Term, class Combine>
+HWY_INLINE Vector combine_terms(int64_t count, float identity, Term term, Combine combine) {
+  Vector chains[4] = {splat(identity), splat(identity), splat(identity), splat(identity)};
+  int64_t done = 0;
+  for (; done + 4 * kLanes <= count; done += 4 * kLanes) {
+    GRAVEN_UNROLL
+    for (int i = 0; i < 4; ++i) chains[i] = combine(chains[i], term(done + i * kLanes, Whole{}));
+  }
+  for_each_vector(count - done, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
+    chains[0] = combine(chains[0], access.or_else(term(done + i, access), identity));
+  });
+  return combine(combine(chains[0], chains[1]), combine(chains[2], chains[3]));
+}
+
+// It may drop a NaN.
+template <class Term>
+HWY_INLINE Vector largest_term(int64_t count, Term term) {
+  const auto larger = [](Vector a, Vector b) GRAVEN_INLINE_LAMBDA { return hn::Max(a, b); };
+  return hn::MaxOfLanes(kFloats, combine_terms(count, -INFINITY, term, larger));
 }
 
 }  // namespace graven::dnn::cpu::simd::HWY_NAMESPACE

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <utility>
+
+#include "dnn/cpu/convolution_kernel.h"
+
+namespace graven::dnn::cpu {
+
+// What a fused step can take in: a convolution over images whose filter is a constant.
+inline bool is_image_convolution(const Problem& problem) {
+  return (problem.op == "ConvBias" || problem.op == "Convolution") && ConvolutionKernel::supports(problem) &&
+         problem.inputs[0].rank() == 4 && problem.is_constant(1);
+}
+
+// One kernel of a fused step, with its share of the inputs and the workspace.
+template <class K>
+class ChainMember final : Weights {
+ public:
+  template <class... Args>
+  ChainMember(const Problem& problem, size_t& next_input, WorkspaceLayout& workspace, Args... args)
+      : kernel(problem, args...),
+        first_input_(std::exchange(next_input, next_input + problem.inputs.size())),
+        workspace_(workspace.add<std::byte>(kernel.workspace_bytes())) {}
+
+  void prepare(Weights& weights, Stream& stream) {
+    chain_weights_ = &weights;
+    kernel.prepare(*this, stream);
+  }
+  Call share_of(const Call& call) const {
+    return {call.inputs + first_input_, call.outputs, workspace_.in(call), call.stream};
+  }
+
+  K kernel;
+
+ private:
+  const void* pack(size_t input, std::string_view layout, int64_t bytes, Packer packer) override {
+    return chain_weights_->pack(first_input_ + input, layout, bytes, packer);
+  }
+
+  size_t first_input_;
+  WorkspaceLayout::Part<std::byte> workspace_;
+  Weights* chain_weights_ = nullptr;
+};
+
+}  // namespace graven::dnn::cpu
