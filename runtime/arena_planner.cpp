@@ -4,6 +4,13 @@
 #include "base/shape.h"
 
 namespace graven::runtime {
+namespace {
+
+// A GPU's, whose kernels take up to half as long again on rows that straddle two.
+constexpr int64_t kCacheLine = 128;
+static_assert(kCacheLine % kAlignment == 0);
+
+}  // namespace
 
 void ArenaPlanner::add_gap(Block gap) {
   if (gap.bytes == 0) return;
@@ -17,7 +24,7 @@ void ArenaPlanner::remove_gap(Block gap) {
 }
 
 ArenaPlanner::Block ArenaPlanner::allocate(int64_t bytes) {
-  bytes = round_up(bytes, kAlignment);
+  bytes = round_up(bytes, kCacheLine);
   if (bytes == 0) return {};
   if (const auto fit = gaps_by_size_.lower_bound({bytes, 0}); fit != gaps_by_size_.end()) {
     const Block gap{fit->second, fit->first};

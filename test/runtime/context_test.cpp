@@ -83,7 +83,7 @@ TEST_CASE("a value that is still needed, or read in another role, is not overwri
   check_close(f.run(graph, "cpu"), f.run(graph));
 }
 
-TEST_CASE("live arena blocks never overlap") {
+TEST_CASE("live arena blocks never overlap, and start on a cache line of a GPU") {
   std::mt19937 random(1);
   runtime::ArenaPlanner arena;
   std::vector<runtime::ArenaPlanner::Block> live;
@@ -92,6 +92,7 @@ TEST_CASE("live arena blocks never overlap") {
     REQUIRE(std::ranges::none_of(live, [&](const auto& other) {
       return block.offset < other.offset + other.bytes && other.offset < block.offset + block.bytes;
     }));
+    REQUIRE(block.offset % 128 == 0);
     live.push_back(block);
     if (live.size() <= 10) continue;
     std::swap(live[random() % live.size()], live.back());
