@@ -5,6 +5,9 @@
 #include <filesystem>
 #include <fstream>
 
+#include "dnn/cpu/algorithms.h"
+#include "dnn/cpu/host_device.h"
+#include "dnn/reference/algorithms.h"
 #include "lite/open.h"
 #include "runtime/timing.h"
 
@@ -52,14 +55,30 @@ void run(runtime::Context& context, const Tensors& inputs) {
     context.share_output(index).storage()->fingerprint(context.output(index).desc.bytes());
 }
 
+// A file's tuning records can ask for any algorithm, so each must get its turn, recommended or not.
+runtime::ModelPtr open_on_few_algorithms(const serialization::ModelFile& file, int threads,
+                                         std::mt19937_64& random) {
+  dnn::Algorithms few = dnn::cpu::algorithms();
+  std::erase_if(few, [&](const dnn::Algorithm&) { return random() % 3 != 0; });
+  const auto device = std::make_shared<dnn::cpu::HostDevice>(
+      "cpu", dnn::concatenate({few, dnn::reference::algorithms()}), threads);
+  device->budget().set_limit(kMemoryLimit, "the memory limit");
+  return std::make_shared<runtime::Model>(file.graph, device);
+}
+
+runtime::ModelPtr open_somehow(const serialization::ModelFile& file, std::mt19937_64& random) {
+  const int threads = random() % 16 == 0 ? 2 : 1;
+  const uint64_t way = random() % 4;
+  if (way == 0) return open_on_few_algorithms(file, threads, random);
+  return open_model(
+      file, {.name = way == 1 ? "reference" : "cpu", .threads = threads, .memory_limit = kMemoryLimit});
+}
+
 }  // namespace
 
 void exercise(const serialization::ModelFile& file, uint64_t seed) {
   std::mt19937_64 random(seed);
-  const char* device = random() % 4 == 0 ? "reference" : "cpu";
-  const int threads = random() % 16 == 0 ? 2 : 1;
-  runtime::Context context(
-      open_model(file, {.name = device, .threads = threads, .memory_limit = kMemoryLimit}));
+  runtime::Context context(open_somehow(file, random));
   for (bool is_awkward : {false, true}) {
     try {
       const Graph& graph = context.model().graph();
