@@ -18,19 +18,15 @@ bool has_identity(Role role) {
   return role == Role::Input || role == Role::State || role == Role::Update || role == Role::Impure;
 }
 
-// Like nodes in successive layers get neighbouring hashes, which keeps a large graph's table in the cache. So
-// the inputs near the newest count by their distance from it, and the newest is only added.
-uint64_t hash_of(const NodeSpec& spec) {
-  constexpr size_t kNear = 64;
-  size_t newest = 0;
-  for (Var input : spec.inputs) newest = std::max(newest, input.id());
+uint32_t hash_of(const NodeSpec& spec) {
   uint64_t hash = hash_combine(checksum(spec.type->name), checksum(spec.param.bytes()));
-  for (Var input : spec.inputs)
-    hash = hash_combine(hash, newest - input.id() < kNear ? newest - input.id() : ~input.id());
+  for (Var input : spec.inputs) hash = hash_combine(hash, input.id());
   for (Dim dim : spec.dims) hash = hash_combine(hash, dim.hash());
-  if (!spec.value) return hash + newest;
-  return hash_combine(hash, is_small(spec.value) ? checksum(spec.value.bytes())
-                                                 : reinterpret_cast<uintptr_t>(spec.value.storage().get()));
+  if (spec.value) {
+    hash = hash_combine(hash, is_small(spec.value) ? checksum(spec.value.bytes())
+                                                   : reinterpret_cast<uintptr_t>(spec.value.storage().get()));
+  }
+  return static_cast<uint32_t>(hash);
 }
 
 bool computes_the_same(const NodeSpec& a, const NodeSpec& b) {
@@ -80,11 +76,9 @@ const Node& Graph::add(NodeSpec spec) {
   with_context(context, [&] { check(spec); });
 
   const Role role = spec.type->role;
-  const uint64_t hash = hash_of(spec);
-  const auto [first, last] = mergeable_.equal_range(hash);
-  for (auto candidate = first; candidate != last; ++candidate) {
-    if (computes_the_same(*candidate->second, spec)) return *candidate->second;
-  }
+  const uint32_t hash = hash_of(spec);
+  const auto is_twin = [&](size_t id) { return computes_the_same(nodes_[id], spec); };
+  if (const std::optional<size_t> twin = mergeable_.find(hash, is_twin)) return nodes_[*twin];
 
   require(nodes_.size() < kMaxNodes, "the graph exceeds the limit of {} nodes", kMaxNodes);
   TensorTypes types = with_context(context, [&] { return infer_checked(spec); });
@@ -95,7 +89,7 @@ const Node& Graph::add(NodeSpec spec) {
   nodes_.push_back({std::move(spec), this, nodes_.size(), var_count_, std::move(types), foldable});
   const Node& node = nodes_.back();
   var_count_ += node.output_types.size();
-  if (!has_identity(role)) mergeable_.emplace(hash, &node);
+  if (!has_identity(role)) mergeable_.insert(hash, node.id);
   if (role == Role::Input) {
     inputs_.push_back(node.output());
     input_names_.emplace(node.name());

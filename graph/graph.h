@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "graph/node.h"
+#include "graph/node_index.h"
 
 namespace graven {
 
@@ -66,7 +67,7 @@ class Graph {
   void check(const NodeSpec& spec) const;
 
   std::deque<Node> nodes_;
-  std::unordered_multimap<uint64_t, const Node*> mergeable_;
+  NodeIndex mergeable_;
   std::unordered_map<Dim, const Node*, DimHash> symbol_binders_;
   Vars inputs_;
   std::vector<Output> outputs_;
