@@ -40,9 +40,11 @@ class TiledAttention final : public Kernel {
   }
 
  private:
+  static constexpr int64_t kMostTiles = 12, kMostRows = kMostTiles * simd::kTileRows;
+
   int64_t rows_that_fit() const {
     const int64_t tiles = cache_sizes().level2 / 4 / (stride_ * int64_t{sizeof(float)} * simd::kTileRows);
-    return std::clamp<int64_t>(tiles, 4, 12) * simd::kTileRows;
+    return std::clamp<int64_t>(tiles, 4, kMostTiles) * simd::kTileRows;
   }
 
   Range queries_of(int64_t block) const { return part_of(g_.queries, blocks_, block, simd::kTileRows); }
@@ -70,13 +72,20 @@ class TiledAttention final : public Kernel {
                           .panel_stride = score_gemm_.panel_size(),
                           .out = scores,
                           .out_stride = stride_});
-    for (int64_t query = queries.begin; query < queries.end; ++query) {
-      float* row = scores + (query - queries.begin) * stride_;
-      const int64_t visible = g_.visible_keys(query);
+    float of_row[kMostRows];  // Its largest logit, and then the sum of its weights.
+    for (int64_t i = 0, query = queries.begin; query < queries.end; ++i, ++query) {
       const float* bias = g_.has_bias ? call.in<float>(g_.bias.input) + g_.bias.at(n, head, query) : nullptr;
-      kernels_.attention_weights(row, visible, static_cast<float>(g_.scale), bias, g_.bias_key_stride);
+      of_row[i] =
+          kernels_.logits_and_max(scores + i * stride_, g_.visible_keys(query), static_cast<float>(g_.scale),
+                                  bias, g_.bias_key_stride, scores + i * stride_);
+    }
+    for (int64_t i = 0; i < queries.size(); ++i) {
+      float* row = scores + i * stride_;
+      const int64_t visible = g_.visible_keys(queries.begin + i);
+      of_row[i] = kernels_.exponentials(row, visible, of_row[i], false, row);
       std::fill(row + visible, row + keys, 0.0F);
     }
+    float* out = call.out<float>() + g_.out.at(n, head, queries.begin);
     value_gemm_.multiply({.rows = queries.size(),
                           .columns = g_.value_size,
                           .a = scores,
@@ -84,8 +93,10 @@ class TiledAttention final : public Kernel {
                           .depth = keys,
                           .b = values_.in(call, thread),
                           .panel_stride = value_gemm_.panel_size(),
-                          .out = call.out<float>() + g_.out.at(n, head, queries.begin),
+                          .out = out,
                           .out_stride = g_.out.row});
+    for (int64_t i = 0; i < queries.size(); ++i)
+      kernels_.rescale(out + i * g_.out.row, g_.value_size, 1 / of_row[i], 0);
   }
 
   const simd::ReduceKernels& kernels_ = simd::reduce_kernels();

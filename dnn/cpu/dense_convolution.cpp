@@ -20,6 +20,19 @@ bool DenseConvolution::can_pair(const Problem& problem) {
 DenseConvolution::DenseConvolution(const Problem& problem)
     : ConvolutionKernel(problem), bands(count_bands(g)) {}
 
+double DenseConvolution::share_of_work() const {
+  double lines = 0;
+  for (int64_t tap = 0; tap < g.height.taps; ++tap) {
+    // Its input lines, as the taps of a single cell.
+    const WindowAxis read{.in = g.height.in,
+                          .taps = g.height.out,
+                          .dilation = g.height.stride,
+                          .pad_begin = -g.height.source(0, tap)};
+    lines += static_cast<double>(taps_inside(read, 0).size());
+  }
+  return lines / static_cast<double>(g.height.taps) / static_cast<double>(g.height.out);
+}
+
 template <class T>
 void DenseConvolution::pack_tap(const T* w, const BasicGemm<T>& gemm, int64_t index, int64_t tap,
                                 Range inputs, T* rows) const {

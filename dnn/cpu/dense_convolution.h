@@ -33,6 +33,9 @@ class DenseConvolution : public ConvolutionKernel {
         gemm.finish(bands)};
   }
 
+  // What is left of the direct method's work once it has skipped the lines that lie in the padding.
+  double share_of_work() const;
+
   const int64_t bands;
   const int64_t band_inputs = g.in_channels / bands;
   const int64_t band_outputs = g.out_channels / bands;

@@ -20,10 +20,11 @@ DepthwiseConvolution::DepthwiseConvolution(const Problem& problem)
     : ConvolutionKernel(problem),
       exceeds_cache_(problem.inputs[0].bytes() > 2 * cache_sizes().level2),
       lanes_(simd::gemm_kernels().lanes) {
-  if (g.width.dilation == 1)
+  if (g.width.dilation == 1 || g.width.stride == 1)
     function_ = simd::depthwise_function(g.width.taps, g.width.stride, g.group_inputs());
   if (function_ != nullptr) {
     piece_cells_ = (kDepthwiseCells - 1) * g.width.stride + g.width.taps;
+    cell_step_ = out_step_ = g.width.dilation;
   } else {
     function_ = simd::depthwise_function(1, 1, g.group_inputs());
     pieces_ = g.width.taps;
@@ -84,7 +85,7 @@ void DepthwiseConvolution::compute_lines(const Call& call, int thread, const flo
   simd::DepthwiseTile::Line line_table[kMostLines];
   const float** inputs = inputs_.in(call, thread);
   for (int64_t y = top; y < top + lines.size(); ++y) {
-    const Range taps{g.height.taps_below(y, 0), g.height.taps_below(y, g.height.in)};
+    const Range taps = taps_inside(g.height, y);
     line_table[y - top] = {inputs, taps.begin, taps.size()};
     for (int64_t tap = taps.begin; tap < taps.end; ++tap)
       *inputs++ = input.first + g.height.source(y, tap) % input.count * g.width.in * channels;
@@ -101,18 +102,22 @@ void DepthwiseConvolution::compute_lines(const Call& call, int thread, const flo
                            .group_channels = g.group_inputs(),
                            .bias = epilogue.bias(call),
                            .out_line_stride = g.width.out * channels,
+                           .out_cell_stride = out_step_ * channels,
                            .low = epilogue.activation().low,
                            .high = epilogue.activation().high};
-  for (int64_t x = 0; x < g.width.out; x += kDepthwiseCells) {
-    describe_pieces(x, piece_table_.in(call, thread));
-    if (exceeds_cache_ && input.count == g.height.in)
-      fetch_ahead(input, {top, top + lines.size()}, x + kDepthwiseCells);
-    tile.cells = std::min<int64_t>(kDepthwiseCells, g.width.out - x);
-    tile.addend = addend != nullptr ? addend + (lines.begin * g.width.out + x) * channels : nullptr;
-    tile.out = out + x * channels;
-    function_(tile);
+  for (int64_t left = 0, right = 0; left < g.width.out; left = right) {
+    right = std::min(left + kDepthwiseCells * out_step_, g.width.out);
+    if (exceeds_cache_ && input.count == g.height.in) fetch_ahead(input, {top, top + lines.size()}, right);
+    for (int64_t x = left; x < std::min(left + out_step_, right); ++x) {
+      describe_pieces(x, piece_table_.in(call, thread));
+      tile.cells = ceil_div(right - x, out_step_);
+      tile.addend = addend != nullptr ? addend + (lines.begin * g.width.out + x) * channels : nullptr;
+      tile.out = out + x * channels;
+      function_(tile);
+    }
     for (int64_t y = 0; y < lines.size(); ++y)
-      epilogue.activation().finish(tile.out + y * tile.out_line_stride, tile.cells * channels);
+      epilogue.activation().finish(out + y * tile.out_line_stride + left * channels,
+                                   (right - left) * channels);
   }
 }
 
@@ -128,7 +133,7 @@ void DepthwiseConvolution::describe_pieces(int64_t x, simd::DepthwiseTile::Piece
 // The processor does not foresee the cells of the next tile, since a tile reads them across, not along.
 void DepthwiseConvolution::fetch_ahead(Lines input, Range lines, int64_t x) const {
   const int64_t begin = std::max<int64_t>(g.width.source(x, g.width.taps - 1), 0);
-  const int64_t end = std::min(begin + kDepthwiseCells * g.width.stride, g.width.in);
+  const int64_t end = std::min(begin + kDepthwiseCells * out_step_ * g.width.stride, g.width.in);
   // The lines that the band above did not read.
   const auto last_read_by = [&](int64_t y) { return g.height.source(y, g.height.taps - 1); };
   for (int64_t y = std::max<int64_t>(last_read_by(lines.begin - 1) + 1, 0);

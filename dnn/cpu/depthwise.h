@@ -45,6 +45,7 @@ class DepthwiseConvolution final : public ConvolutionKernel {
   simd::DepthwiseFunction function_ = nullptr;
   int64_t pieces_ = 1;                   // Of a filter row.
   int64_t piece_cells_, cell_step_ = 1;  // How many input cells a piece reads, and how far apart.
+  int64_t out_step_ = 1;  // Between the cells of a tile. Under a dilation, those that share inputs lie apart.
   WorkspaceLayout::Part<const float*> inputs_;
   WorkspaceLayout::Part<simd::DepthwiseTile::Piece> piece_table_;
 };

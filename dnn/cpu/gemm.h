@@ -19,6 +19,7 @@ class BasicGemm {
   // Only floats can be paired.
   BasicGemm(int64_t rows, int64_t columns, int64_t depth, int parallelism, bool paired = false);
 
+  bool is_paired() const { return pairing_.has_value(); }
   bool is_recommended(int threads) const { return !pairing_ || Pairing::pays(columns_, depth_, threads); }
 
   int64_t panel_width() const { return panel_width_; }

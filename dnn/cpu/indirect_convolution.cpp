@@ -77,6 +77,7 @@ void IndirectConvolution<T>::run_task(const Call& call, int thread, int64_t inde
                  patches_.in(call, thread));
     }
     block.a_runs = table_.in(call, thread);
+    block.zeros = zeros_.data();
     block.a_stride = rows.size();
     block.a_offset = band * band_inputs;
   }

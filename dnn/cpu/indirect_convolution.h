@@ -16,7 +16,10 @@ class IndirectConvolution final : public DenseConvolution {
 
   // Whether each output cell reads just the input cell at the same place.
   bool is_pointwise() const { return is_pointwise_; }
-  bool recommended() const override { return gemm_.is_recommended(threads); }
+  // A paired product does not skip the padding.
+  bool recommended() const override {
+    return gemm_.is_recommended(threads) && (!gemm_.is_paired() || share_of_work() > 0.85);
+  }
   void run(const Call& call) override;
   // Computes one line of output cells, counted over the batch, on this thread. The filter must be a constant.
   // A pointwise convolution may be given its input line in place of input 0.

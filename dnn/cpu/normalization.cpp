@@ -25,14 +25,26 @@ class Softmax final : public Kernel {
   void run(const Call& call) override { split_.inner == 1 ? run_rows(call) : run_strided(call); }
 
  private:
-  static constexpr int64_t kBlockLines = 16;
+  static constexpr int64_t kBlockLines = 16, kCachedFloats = 2048;
+
+  // Of at most kBlockLines rows.
+  void softmax(const float* x, float* y, int64_t rows) const {
+    const int64_t count = split_.extent;
+    float of_row[kBlockLines];  // Its largest value, and then the sum of its exponentials.
+    for (int64_t i = 0; i < rows; ++i) of_row[i] = kernels_.largest(x + i * count, count);
+    for (int64_t i = 0; i < rows; ++i)
+      of_row[i] = kernels_.exponentials(x + i * count, count, of_row[i], log_, y + i * count);
+    for (int64_t i = 0; i < rows; ++i)
+      kernels_.rescale(y + i * count, count, log_ ? 1 : 1 / of_row[i], log_ ? -std::log(of_row[i]) : 0);
+  }
 
   void run_rows(const Call& call) const {
     const int64_t count = split_.extent;
     pool_of(call.stream).for_ranges(split_.outer, 2 * count, [&](Range rows, int) {
-      for (int64_t row = rows.begin; row < rows.end; ++row) {
-        kernels_.softmax(call.in<float>(0) + row * count, call.out<float>() + row * count, count, log_);
-      }
+      const int64_t together = std::clamp<int64_t>(kCachedFloats / count, 1, kBlockLines);
+      for (int64_t row = rows.begin; row < rows.end; row += together)
+        softmax(call.in<float>(0) + row * count, call.out<float>() + row * count,
+                std::min(together, rows.end - row));
     });
   }
 
@@ -48,8 +60,7 @@ class Softmax final : public Kernel {
             const int64_t lines = std::min(kBlockLines, split_.inner - first);
             const int64_t start = index / blocks * count * split_.inner + first;
             transpose_(call.in<float>(0) + start, split_.inner, rows, count, count, lines);
-            for (int64_t row = 0; row < lines; ++row)
-              kernels_.softmax(rows + row * count, rows + row * count, count, log_);
+            softmax(rows, rows, lines);
             transpose_(rows, count, call.out<float>() + start, split_.inner, lines, count);
           }
         });

@@ -62,15 +62,28 @@ TEST_CASE("Winograd convolution matches the reference", "[algorithms]") {
       {{1, 5, 6, 40}, {36, 3, 3, 20}, {.groups = 2}},
       {{1, 5, 6, 63}, {9, 3, 3, 21}, {.groups = 3}},
       {{1, 4, 5, 520}, {8, 3, 3, 520}, {}},
+      {{2, 19, 14, 9}, {7, 3, 3, 9}, {.dilations = {2, 3}, .pads_begin = {2, 1}, .pads_end = {2, 5}}},
+      {{1, 5, 6, 9}, {7, 3, 3, 9}, {.dilations = {12, 7}, .pad_mode = schema::PadMode::SameUpper}},
   };
   for (const Case& c : cases) {
     const Names ran = check(c);
-    CHECK((ran.contains("winograd2") && ran.contains("winograd3") && ran.contains("winograd4")));
+    CHECK((ran.contains("winograd4") && ran.contains("winograd5") && ran.contains("winograd6")));
+  }
+}
+
+TEST_CASE("Winograd convolution takes 5x5 windows and lines", "[algorithms]") {
+  const opr::ConvBias::Param same{.pad_mode = schema::PadMode::SameUpper};
+  CHECK(check({{2, 9, 12, 24}, {19, 5, 5, 24}, same}).contains("winograd6"));
+  for (int64_t taps : {3, 5, 7}) {
+    const char* name = taps == 3 ? "winograd6" : "winograd8";
+    CHECK(check({{2, 9, 11, 24}, {19, 1, taps, 24}, same}).contains(name));
+    CHECK(check({{2, 9, 11, 21}, {19, taps, 1, 21}, {.pads_begin = {2, 1}}}).contains(name));
+    CHECK(check({{2, 61, 16}, {5, taps, 16}, {.dilations = {3}, .pads_end = {4}}}).contains(name));
   }
 }
 
 TEST_CASE("wide windows at a stride fold into Winograd convolutions", "[algorithms]") {
-  CHECK(check({{2, 9, 7, 16}, {19, 4, 4, 16}, {.pads_begin = {1, 2}}}).contains("winograd_4_taps_paired"));
+  CHECK(check({{2, 9, 7, 16}, {19, 4, 4, 16}, {.pads_begin = {1, 2}}}).contains("winograd6"));
   const Case cases[] = {
       {{2, 17, 22, 3}, {20, 7, 7, 3}, {.strides = {2, 2}, .pads_begin = {3, 3}, .pads_end = {3, 3}}},
       {{1, 12, 13, 2}, {5, 5, 6, 2}, {.strides = {2, 2}, .pad_mode = schema::PadMode::SameLower}},
@@ -90,6 +103,10 @@ TEST_CASE("depthwise convolution matches the reference", "[algorithms]") {
   }
   CHECK(check({{1, 9, 9, 32}, {32, 3, 3, 1}, {.dilations = {2, 3}, .groups = 32}}).contains("depthwise"));
   CHECK(check({{3, 23, 30, 17}, {17, 3, 3, 1}, {.pads_begin = {1, 1}, .groups = 17}}).contains("depthwise"));
+  CHECK(check({{1, 9, 31, 9}, {9, 5, 5, 1}, {.dilations = {1, 2}, .pads_begin = {4, 4}, .groups = 9}})
+            .contains("depthwise"));
+  CHECK(check({{1, 9, 31, 9}, {9, 3, 3, 1}, {.strides = {1, 2}, .dilations = {2, 2}, .groups = 9}})
+            .contains("depthwise"));
   CHECK(check({{2, 20, 8}, {8, 3, 1}, {.pads_begin = {2}, .groups = 8}}).contains("depthwise"));
 }
 

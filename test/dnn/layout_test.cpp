@@ -13,7 +13,8 @@ TEST_CASE("Transpose matches the reference for every permutation", "[algorithms]
     }
   }
   Fixture f;
-  CHECK(!check_algorithms(f, opr::transpose(f.input({3, 1031}), {1, 0})).empty());
+  for (int64_t rows : {2, 3, 4, 17})
+    CHECK(!check_algorithms(f, opr::transpose(f.input({rows, 1031}), {1, 0})).empty());
   CHECK(!check_algorithms(f, opr::transpose(f.input({531, 70}), {1, 0})).empty());
 }
 

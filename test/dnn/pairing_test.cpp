@@ -100,7 +100,7 @@ TEST_CASE("a paired product takes more rows than its scratch holds", "[algorithm
   Fixture f;
   const Var y =
       opr::convolution(f.input({1, 60, 60, 8}), f.weight({1, 3, 3, 8}), {.format = schema::Format::NHWC});
-  CHECK(check_algorithms(f, y).contains("winograd2_paired"));
+  CHECK(check_algorithms(f, y).contains("winograd4_paired"));
 }
 
 TEST_CASE("paired convolutions match the reference", "[algorithms]") {
@@ -111,7 +111,7 @@ TEST_CASE("paired convolutions match the reference", "[algorithms]") {
           f.input({2, 6, 7, channels * groups}, 0, 1), f.weight({34, 3, 3, channels}),
           {.pads_begin = {1, 2}, .pads_end = {1, 0}, .groups = groups, .format = schema::Format::NHWC});
       const std::set<std::string> ran = check_algorithms(f, y);
-      for (const char* name : {"gemm_paired", "winograd2_paired", "winograd3_paired", "winograd4_paired"})
+      for (const char* name : {"gemm_paired", "winograd4_paired", "winograd5_paired", "winograd6_paired"})
         CHECK(ran.contains(name));
     }
   }

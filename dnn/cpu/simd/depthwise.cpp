@@ -85,7 +85,7 @@ HWY_INLINE void store_line(const DepthwiseTile& tile, Sums& sums, int64_t offset
     GRAVEN_UNROLL
     for (int i = 0; i < kDepthwiseCells; ++i) {
       if (i >= tile.cells) break;
-      visit(sums[i], step(first, tile.channels));
+      visit(sums[i], step(first, tile.out_cell_stride));
     }
   };
   if (tile.addend != nullptr) {

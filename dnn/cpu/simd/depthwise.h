@@ -37,7 +37,7 @@ struct DepthwiseTile {
   const float* bias;
   const float* addend;
   float* out;
-  int64_t out_line_stride;
+  int64_t out_line_stride, out_cell_stride;
   float low, high;
 };
 

@@ -35,6 +35,14 @@ HWY_INLINE void add_runs(Tile<T, kRows, kVectors>& tile, const T* const (&ends)[
   for (; k != 0; step(k, 1)) add_term(k, step(b, kPanelWidth<T>));
 }
 
+template <class T>
+HWY_INLINE bool are_all_equal(const T* values, int count) {
+  bool equal = true;
+  GRAVEN_UNROLL
+  for (int i = count - 1; i > 0; --i) equal = equal && values[i] == values[0];
+  return equal;
+}
+
 // One panel, and what goes with its columns.
 template <class T>
 struct Panel {
@@ -65,6 +73,10 @@ HWY_NOINLINE void multiply_tiles(const BasicGemmBlock<T>& block, Panel<T>& panel
       const T* const* runs = step(a_runs, kRows);
       const int64_t to_end = block.a_offset + depth;
       for (int64_t segment = block.segments; segment > 0; --segment, runs += a_stride) {
+        if (runs[0] == block.zeros && are_all_equal(runs, kRows)) [[unlikely]] {
+          b += depth * kPanelWidth<T>;
+          continue;
+        }
         GRAVEN_UNROLL
         for (int r = 0; r < kRows; ++r) ends[r] = runs[r] + to_end;
         add_runs(tile, ends, depth, b, strip.ahead);

@@ -18,6 +18,7 @@ struct BasicGemmBlock {
   // a_runs[s * a_stride + r] + a_offset or, without a table, at a + r * a_stride.
   const T* a = nullptr;
   const T* const* a_runs = nullptr;
+  const T* zeros = nullptr;  // The entry of the table for runs that may be skipped.
   int64_t a_stride, a_offset = 0;
   int64_t segments = 1, depth;
 

@@ -100,42 +100,45 @@ void normalize(const float* x, int64_t count, float mean, float scale, const flo
   });
 }
 
-// A NaN among the terms reaches every result through the sum.
-template <bool kLog, class Term>
-HWY_INLINE void softmax_of_terms(int64_t count, Term term, float* y) {
-  const Vector largest = largest_term(count, term);
-  const float sum = sum_of_terms(count, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
-    const Vector shifted = term(i, access) - largest;
-    const Vector power = saturating_exp(shifted);
-    access.store(kLog ? shifted : power, y + i);
-    return power;
-  });
-  const Vector correction = splat(kLog ? -std::log(sum) : 1 / sum);
-  for_each_vector(count, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
-    access.store(kLog ? access.load(y + i) + correction : access.load(y + i) * correction, y + i);
-  });
-}
-
-void attention_weights(float* scores, int64_t count, float scale, const float* bias, int64_t bias_stride) {
+float logits_and_max(const float* x, int64_t count, float scale, const float* bias, int64_t bias_stride,
+                     float* y) {
   const bool per_key = bias != nullptr && bias_stride != 0;
   const Vector shared = splat(bias != nullptr ? *bias : 0);
-  const auto logit = [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
-    return hn::MulAdd(access.load(scores + i), splat(scale), per_key ? access.load(bias + i) : shared);
-  };
-  softmax_of_terms<false>(count, logit, scores);
+  return hn::GetLane(largest_term(count, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
+    const Vector logit =
+        hn::MulAdd(access.load(x + i), splat(scale), per_key ? access.load(bias + i) : shared);
+    access.store(logit, y + i);
+    return logit;
+  }));
 }
 
-void softmax(const float* x, float* y, int64_t count, bool log) {
-  const auto logit = [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA { return access.load(x + i); };
-  log ? softmax_of_terms<true>(count, logit, y) : softmax_of_terms<false>(count, logit, y);
+// A NaN among the terms reaches every result through the sum.
+float exponentials(const float* x, int64_t count, float largest, bool log, float* y) {
+  return sum_of_terms(count, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
+    const Vector shifted = access.load(x + i) - splat(largest);
+    const Vector power = saturating_exp(shifted);
+    access.store(log ? shifted : power, y + i);
+    return power;
+  });
+}
+
+void rescale(float* y, int64_t count, float factor, float shift) {
+  map_vectors(count, y, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
+    return hn::MulAdd(access.load(y + i), splat(factor), splat(shift));
+  });
+}
+
+float largest(const float* x, int64_t count) {
+  return hn::GetLane(
+      largest_term(count, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA { return access.load(x + i); }));
 }
 
 }  // namespace
 
 const ReduceKernels* find_reduce_kernels() {
   static constexpr ReduceKernels kKernels{
-      max_of_cells, combine_channels<false>, max_of_row, sum_of_row, sum_of_squares,
-      normalize,    attention_weights,       softmax};
+      max_of_cells, combine_channels<false>, max_of_row,   sum_of_row, sum_of_squares,
+      normalize,    logits_and_max,          exponentials, rescale,    largest};
   return &kKernels;
 }
 

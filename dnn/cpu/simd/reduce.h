@@ -22,11 +22,15 @@ struct ReduceKernels {
   // y = (x - mean) * scale * gamma + beta; the last two may be null together. y may be x.
   void (*normalize)(const float* x, int64_t count, float mean, float scale, const float* gamma,
                     const float* beta, float* y);
-  // scores = softmax(scale * scores + bias). bias may be null, and its stride is 0 or 1.
-  void (*attention_weights)(float* scores, int64_t count, float scale, const float* bias,
-                            int64_t bias_stride);
-  // y may be x.
-  void (*softmax)(const float* x, float* y, int64_t count, bool log);
+  // The parts of y = softmax(scale * x + bias), to be run on several rows in turn: within one row, each would
+  // wait for the last. bias may be null, and its stride is 0 or 1. y may be x.
+  float (*logits_and_max)(const float* x, int64_t count, float scale, const float* bias, int64_t bias_stride,
+                          float* y);
+  // Gives the sum of exp(x - largest), and leaves those terms in y, or under `log` their exponents.
+  float (*exponentials)(const float* x, int64_t count, float largest, bool log, float* y);
+  // y = y * factor + shift
+  void (*rescale)(float* y, int64_t count, float factor, float shift);
+  float (*largest)(const float* x, int64_t count);  // It may drop a NaN.
 };
 
 const ReduceKernels& reduce_kernels();

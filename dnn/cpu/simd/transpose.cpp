@@ -23,25 +23,62 @@ HWY_INLINE void transpose_cells(const T* from, int64_t from_stride, T* to, int64
   }
 }
 
-HWY_INLINE void transpose_4x4(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
-#if HWY_TARGET == HWY_SCALAR
-  transpose_cells(from, from_stride, to, to_stride, 4, 4);
-#else
-  const hn::Full128<float> d;
-  const auto row = [&](int index) GRAVEN_INLINE_LAMBDA { return hn::LoadU(d, from + index * from_stride); };
-  const auto even_low = hn::InterleaveLower(d, row(0), row(2));
-  const auto odd_low = hn::InterleaveLower(d, row(1), row(3));
-  const auto even_high = hn::InterleaveUpper(d, row(0), row(2));
-  const auto odd_high = hn::InterleaveUpper(d, row(1), row(3));
-  hn::StoreU(hn::InterleaveLower(d, even_low, odd_low), d, to);
-  hn::StoreU(hn::InterleaveUpper(d, even_low, odd_low), d, to + to_stride);
-  hn::StoreU(hn::InterleaveLower(d, even_high, odd_high), d, to + 2 * to_stride);
-  hn::StoreU(hn::InterleaveUpper(d, even_high, odd_high), d, to + 3 * to_stride);
+#if HWY_TARGET != HWY_SCALAR
+// Four floats from every fourth row.
+template <class D>
+HWY_INLINE hn::Vec<D> load_fours(D d, const float* from, int64_t stride) {
+  if constexpr (hn::MaxLanes(D()) == 4) {
+    return hn::LoadU(d, from);
+  } else {
+    const hn::Half<D> half;
+    return hn::Combine(d, load_fours(half, from + hn::MaxLanes(half) * stride, stride),
+                       load_fours(half, from, stride));
+  }
+}
 #endif
+
+// Of four columns, and as many rows as D has lanes.
+template <class D, class T>
+HWY_INLINE void transpose_strip(D d, const T* from, int64_t from_stride, T* to, int64_t to_stride) {
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (std::is_same_v<T, float>) {
+    const auto row = [&](int index) GRAVEN_INLINE_LAMBDA {
+      return load_fours(d, from + index * from_stride, from_stride);
+    };
+    const auto even_low = hn::InterleaveLower(d, row(0), row(2));
+    const auto odd_low = hn::InterleaveLower(d, row(1), row(3));
+    const auto even_high = hn::InterleaveUpper(d, row(0), row(2));
+    const auto odd_high = hn::InterleaveUpper(d, row(1), row(3));
+    hn::StoreU(hn::InterleaveLower(d, even_low, odd_low), d, to);
+    hn::StoreU(hn::InterleaveUpper(d, even_low, odd_low), d, to + to_stride);
+    hn::StoreU(hn::InterleaveLower(d, even_high, odd_high), d, to + 2 * to_stride);
+    hn::StoreU(hn::InterleaveUpper(d, even_high, odd_high), d, to + 3 * to_stride);
+    return;
+  }
+#endif
+  transpose_cells(from, from_stride, to, to_stride, hn::MaxLanes(d), 4);
 }
 
-HWY_INLINE void transpose_4x4(const double* from, int64_t from_stride, double* to, int64_t to_stride) {
-  transpose_cells(from, from_stride, to, to_stride, 4, 4);
+// Of at least four columns, and of rows that fill a D. The last strip each way overlaps the one before.
+template <class D, class T>
+HWY_INLINE void transpose_strips(D d, const T* from, int64_t from_stride, T* to, int64_t to_stride,
+                                 int64_t rows, int64_t columns) {
+  constexpr int64_t kHeight = hn::MaxLanes(D());
+  // Blocks use up whole cache lines on both sides.
+  constexpr int64_t kBlockRows = 16;
+  constexpr int64_t kBlockColumns = 64;
+  for (int64_t left = 0; left < columns; left += kBlockColumns) {
+    for (int64_t top = 0; top < rows; top += kBlockRows) {
+      for (int64_t x = left; x < std::min(left + kBlockColumns, columns); x += 4) {
+        const int64_t column = std::min(x, columns - 4);
+        for (int64_t y = top; y < std::min(top + kBlockRows, rows); y += kHeight) {
+          const int64_t row = std::min(y, rows - kHeight);
+          transpose_strip(d, from + row * from_stride + column, from_stride, to + column * to_stride + row,
+                          to_stride);
+        }
+      }
+    }
+  }
 }
 
 template <class T>
@@ -55,29 +92,9 @@ void transpose(const T* from, int64_t from_stride, T* to, int64_t to_stride, int
                 : hn::StoreInterleaved3(row(0), row(1), row(2), kTag<T>, to);
     }
   }
-  // Blocks use up whole cache lines on both sides.
-  constexpr int64_t kBlockRows = 16;
-  constexpr int64_t kBlockColumns = 64;
-  for (int64_t left = 0; left < columns; left += kBlockColumns) {
-    const int64_t width = std::min(kBlockColumns, columns - left);
-    for (int64_t top = 0; top < rows; top += kBlockRows) {
-      const int64_t height = std::min(kBlockRows, rows - top);
-      const T* source = from + top * from_stride + left;
-      T* target = to + left * to_stride + top;
-      const int64_t whole_rows = height / 4 * 4;
-      const int64_t whole_columns = width / 4 * 4;
-      for (int64_t row = 0; row < whole_rows; row += 4) {
-        for (int64_t column = 0; column < whole_columns; column += 4) {
-          transpose_4x4(source + row * from_stride + column, from_stride, target + column * to_stride + row,
-                        to_stride);
-        }
-      }
-      transpose_cells(source + whole_columns, from_stride, target + whole_columns * to_stride, to_stride,
-                      whole_rows, width - whole_columns);
-      transpose_cells(source + whole_rows * from_stride, from_stride, target + whole_rows, to_stride,
-                      height - whole_rows, width);
-    }
-  }
+  if (columns < 4 || rows < 4) return transpose_cells(from, from_stride, to, to_stride, rows, columns);
+  if (rows >= kLanesOf<T>) return transpose_strips(kTag<T>, from, from_stride, to, to_stride, rows, columns);
+  transpose_strips(hn::CappedTag<T, 4>(), from, from_stride, to, to_stride, rows, columns);
 }
 
 }  // namespace

@@ -10,168 +10,159 @@ HWY_BEFORE_NAMESPACE();
 namespace graven::dnn::cpu::simd::HWY_NAMESPACE {
 namespace {
 
-// The one-dimensional transforms of Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks".
-template <int kM, int kTaps = 3>
-struct Transforms;
+// The construction is in Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks". A filter is a
+// polynomial, which a method evaluates at the first of these places, and last at infinity.
+constexpr float kPlaces[] = {0, 1, -1, 2, -2, 0.5F, -0.5F};
 
-template <>
-struct Transforms<2> {
-  static HWY_INLINE void filter(const Vector (&g)[3], Vector (&u)[4]) {
-    u[0] = g[0];
-    u[1] = (g[0] + g[2] + g[1]) * splat(0.5F);
-    u[2] = (g[0] + g[2] - g[1]) * splat(0.5F);
-    u[3] = g[2];
+// What interpolation divides a place's product by. The input transforms change the sign at 0 to suit.
+constexpr float divisor_of(int index, int points) {
+  float product = 1;
+  for (int other = 0; other < points - 1; ++other) {
+    if (other != index) product *= kPlaces[index] - kPlaces[other];
   }
-  static HWY_INLINE void input(const Vector (&d)[4], Vector (&v)[4]) {
+  return index == 0 && product < 0 ? -product : product;
+}
+
+HWY_INLINE Vector plus_times(Vector sum, Vector x, float factor) {
+  return factor == 1 ? sum + x : factor == -1 ? sum - x : hn::MulAdd(x, splat(factor), sum);
+}
+
+struct FilterTransform {
+  template <int kTaps, int kPoints>
+  static HWY_INLINE void apply(const Vector (&g)[kTaps], Vector (&u)[kPoints]) {
+    // Every other coefficient, so that opposite places share the work.
+    const auto half = [&](int first, float square) GRAVEN_INLINE_LAMBDA {
+      const int last = first + (kTaps - 1 - first) / 2 * 2;
+      Vector sum = g[last];
+      GRAVEN_UNROLL
+      for (int tap = last - 2; tap >= 0; tap -= 2) sum = plus_times(g[tap], sum, square);
+      return sum;
+    };
+    GRAVEN_UNROLL
+    for (int i = 0; i < kPoints - 1; ++i) {
+      const float x = kPlaces[i];
+      u[i] =
+          (i == 0 ? g[0] : plus_times(half(0, x * x), half(1, x * x), x)) * splat(1 / divisor_of(i, kPoints));
+    }
+    u[kPoints - 1] = g[kTaps - 1];
+  }
+};
+
+// The coefficients of each result are those of the polynomial that vanishes at the other places.
+struct InputTransform {
+  static HWY_INLINE void apply(const Vector (&d)[4], Vector (&v)[4]) {
     v[0] = d[0] - d[2];
-    v[1] = d[1] + d[2];
+    v[1] = d[2] + d[1];
     v[2] = d[2] - d[1];
-    v[3] = d[1] - d[3];
-  }
-  static HWY_INLINE void output(const Vector (&m)[4], Vector (&y)[2]) {
-    y[0] = m[0] + m[1] + m[2];
-    y[1] = m[1] - m[2] - m[3];
-  }
-};
-
-// By the same construction, at the points 0, 1, -1, 2 and infinity.
-template <>
-struct Transforms<3> {
-  static HWY_INLINE void filter(const Vector (&g)[3], Vector (&u)[5]) {
-    u[0] = g[0] * splat(0.5F);
-    u[1] = (g[0] + g[2] + g[1]) * splat(-0.5F);
-    u[2] = (g[0] + g[2] - g[1]) * splat(-1.0F / 6);
-    u[3] = hn::MulAdd(hn::MulAdd(g[2], splat(2), g[1]), splat(2), g[0]) * splat(1.0F / 6);
-    u[4] = g[2];
-  }
-  static HWY_INLINE void input(const Vector (&d)[5], Vector (&v)[5]) {
     v[3] = d[3] - d[1];
-    v[0] = hn::MulAdd(d[0] - d[2], splat(2), v[3]);
+  }
+  static HWY_INLINE void apply(const Vector (&d)[5], Vector (&v)[5]) {
+    v[3] = d[3] - d[1];
+    v[0] = plus_times(v[3], d[0] - d[2], 2);
     v[1] = v[3] - (d[1] + d[2]);
-    v[2] = hn::MulAdd(d[1] - d[2], splat(3), v[3]);
-    v[4] = hn::NegMulAdd(v[3], splat(2), d[4] - d[2]);
+    v[2] = plus_times(v[3], d[1] - d[2], 3);
+    v[4] = plus_times(d[4] - d[2], v[3], -2);
   }
-  static HWY_INLINE void output(const Vector (&m)[5], Vector (&y)[3]) {
-    const Vector sum = m[1] + m[2];
-    y[0] = m[0] + sum + m[3];
-    y[1] = hn::MulAdd(m[3], splat(2), m[1] - m[2]);
-    y[2] = hn::MulAdd(m[3], splat(4), sum) + m[4];
+  static HWY_INLINE void apply(const Vector (&d)[6], Vector (&v)[6]) {
+    v[0] = plus_times(d[4] - d[2], d[0] - d[2], 4);
+    at_opposites(1, plus_times(d[4], d[2], -4), plus_times(d[3], d[1], -4), v);
+    at_opposites(3, d[4] - d[2], d[3] - d[1], v);
+    v[5] = plus_times(d[5] - d[3], d[3] - d[1], -4);
+  }
+  static HWY_INLINE void apply(const Vector (&d)[8], Vector (&v)[8]) {
+    const auto half = [&](int first, float low, float middle) GRAVEN_INLINE_LAMBDA {
+      return plus_times(plus_times(d[first + 4], d[first + 2], middle), d[first], low);
+    };
+    v[0] = plus_times(d[0] - d[6], d[4] - d[2], 5.25F);
+    at_opposites(1, half(2, 1, -4.25F), half(1, 1, -4.25F), v);
+    at_opposites(3, half(2, 0.25F, -1.25F), half(1, 0.25F, -1.25F), v);
+    at_opposites(5, half(2, 4, -5), half(1, 4, -5), v);
+    v[7] = plus_times(d[7] - d[1], d[3] - d[5], 5.25F);
+  }
+
+  static HWY_INLINE void at_opposites(int index, Vector even, Vector odd, Vector* v) {
+    v[index] = plus_times(even, odd, kPlaces[index]);
+    v[index + 1] = plus_times(even, odd, kPlaces[index + 1]);
   }
 };
 
-template <>
-struct Transforms<4> {
-  static HWY_INLINE void filter(const Vector (&g)[3], Vector (&u)[6]) {
-    const Vector even = hn::MulAdd(g[2], splat(4), g[0]);
-    u[0] = g[0] * splat(0.25F);
-    u[1] = (g[0] + g[2] + g[1]) * splat(-1.0F / 6);
-    u[2] = (g[0] + g[2] - g[1]) * splat(-1.0F / 6);
-    u[3] = hn::MulAdd(g[1], splat(2), even) * splat(1.0F / 24);
-    u[4] = hn::NegMulAdd(g[1], splat(2), even) * splat(1.0F / 24);
-    u[5] = g[2];
-  }
-  static HWY_INLINE void input(const Vector (&d)[6], Vector (&v)[6]) {
-    const Vector even_far = hn::NegMulAdd(d[2], splat(4), d[4]);
-    const Vector odd_far = hn::NegMulAdd(d[1], splat(4), d[3]);
-    const Vector even_near = d[4] - d[2];
-    const Vector odd_near = d[3] - d[1];
-    v[0] = hn::MulAdd(d[0] - d[2], splat(4), even_near);
-    v[1] = even_far + odd_far;
-    v[2] = even_far - odd_far;
-    v[3] = hn::MulAdd(odd_near, splat(2), even_near);
-    v[4] = hn::NegMulAdd(odd_near, splat(2), even_near);
-    v[5] = hn::NegMulAdd(odd_near, splat(4), d[5] - d[3]);
-  }
-  static HWY_INLINE void output(const Vector (&m)[6], Vector (&y)[4]) {
-    const Vector near_sum = m[1] + m[2];
-    const Vector near_difference = m[1] - m[2];
-    const Vector far_sum = m[3] + m[4];
-    const Vector far_difference = m[3] - m[4];
-    y[0] = m[0] + near_sum + far_sum;
-    y[1] = hn::MulAdd(far_difference, splat(2), near_difference);
-    y[2] = hn::MulAdd(far_sum, splat(4), near_sum);
-    y[3] = hn::MulAdd(far_difference, splat(8), near_difference) + m[5];
+// Output i is the sum of the products, each times its place to the power i.
+struct OutputTransform {
+  template <int kPoints, int kOutputs>
+  static HWY_INLINE void apply(const Vector (&m)[kPoints], Vector (&y)[kOutputs]) {
+    GRAVEN_UNROLL
+    for (int index = 1; index < kPoints - 1; index += 2) {
+      const bool has_opposite = index + 2 < kPoints;
+      const Vector sum = has_opposite ? m[index] + m[index + 1] : m[index];
+      const Vector difference = has_opposite ? m[index] - m[index + 1] : m[index];
+      float power = 1;
+      GRAVEN_UNROLL
+      for (int i = 0; i < kOutputs; ++i, power *= kPlaces[index]) {
+        const Vector term = i % 2 == 0 ? sum : difference;
+        y[i] = index == 1 ? term : plus_times(y[i], term, power);
+      }
+    }
+    y[0] += m[0];
+    y[kOutputs - 1] += m[kPoints - 1];
   }
 };
 
-// At the same six points as the one above.
-template <>
-struct Transforms<3, 4> {
-  static HWY_INLINE void filter(const Vector (&g)[4], Vector (&u)[6]) {
-    const Vector even = hn::MulAdd(g[2], splat(4), g[0]);
-    const Vector odd = hn::MulAdd(g[3], splat(4), g[1]);
-    u[0] = g[0] * splat(0.25F);
-    u[1] = (g[0] + g[2] + (g[1] + g[3])) * splat(-1.0F / 6);
-    u[2] = (g[0] + g[2] - (g[1] + g[3])) * splat(-1.0F / 6);
-    u[3] = hn::MulAdd(odd, splat(2), even) * splat(1.0F / 24);
-    u[4] = hn::NegMulAdd(odd, splat(2), even) * splat(1.0F / 24);
-    u[5] = g[3];
-  }
-  static HWY_INLINE void input(const Vector (&d)[6], Vector (&v)[6]) { Transforms<4>::input(d, v); }
-  static HWY_INLINE void output(const Vector (&m)[6], Vector (&y)[3]) {
-    Vector longer[4];
-    Transforms<4>::output(m, longer);
-    y[0] = longer[0];
-    y[1] = longer[1];
-    y[2] = longer[2] + m[5];
-  }
-};
-
-// Applies a transform down the columns and then along the rows. Cells are numbered row by row.
-template <int kIn, int kOut, void (*kTransform)(const Vector (&)[kIn], Vector (&)[kOut]), class Load,
-          class Store>
-HWY_INLINE void transform_2d(Load load, Store store) {
-  Vector halfway[kOut][kIn];
+// With two axes, down the columns and then along the rows. Cells are numbered row by row.
+template <class Transform, int kIn, int kOut, int kAxes, class Load, class Store>
+HWY_INLINE void transform(Load load, Store store) {
+  constexpr int kRows = kAxes == 2 ? kOut : 1;
+  Vector halfway[kRows][kIn];
   GRAVEN_UNROLL
   for (int x = 0; x < kIn; ++x) {
-    Vector column[kIn];
-    Vector result[kOut];
-    GRAVEN_UNROLL
-    for (int y = 0; y < kIn; ++y) column[y] = load(y * kIn + x);
-    kTransform(column, result);
-    GRAVEN_UNROLL
-    for (int y = 0; y < kOut; ++y) halfway[y][x] = result[y];
+    if constexpr (kAxes == 2) {
+      Vector column[kIn];
+      Vector result[kOut];
+      GRAVEN_UNROLL
+      for (int y = 0; y < kIn; ++y) column[y] = load(y * kIn + x);
+      Transform::apply(column, result);
+      GRAVEN_UNROLL
+      for (int y = 0; y < kOut; ++y) halfway[y][x] = result[y];
+    } else {
+      halfway[0][x] = load(x);
+    }
   }
   GRAVEN_UNROLL
-  for (int y = 0; y < kOut; ++y) {
+  for (int y = 0; y < kRows; ++y) {
     Vector result[kOut];
-    kTransform(halfway[y], result);
+    Transform::apply(halfway[y], result);
     GRAVEN_UNROLL
     for (int x = 0; x < kOut; ++x) store(y * kOut + x, result[x]);
   }
 }
 
-template <int kM, int kTaps>
+template <int kPoints, int kTaps, int kAxes>
 void transform_filter(const float* taps, int64_t count, float* points, int64_t point_stride) {
   for (int64_t i = 0; i < count; i += kLanes) {
-    transform_2d<kTaps, kM + kTaps - 1, Transforms<kM, kTaps>::filter>(
+    float* point = points + i;
+    transform<FilterTransform, kTaps, kPoints, kAxes>(
         [&](int tap) GRAVEN_INLINE_LAMBDA { return hn::LoadU(kFloats, taps + tap * count + i); },
-        [&](int point, Vector x)
-            GRAVEN_INLINE_LAMBDA { hn::StoreU(x, kFloats, points + point * point_stride + i); });
+        [&](int, Vector x) GRAVEN_INLINE_LAMBDA { hn::StoreU(x, kFloats, step(point, point_stride)); });
   }
 }
 
-template <int kM, int kTaps>
+template <int kPoints, int kAxes>
 void transform_input(const float* const* cells, int64_t channels, float* points, int64_t point_stride) {
   for_each_vector(channels, [&](int64_t c, auto access) GRAVEN_INLINE_LAMBDA {
     float* point = points + c;
-    transform_2d<kM + kTaps - 1, kM + kTaps - 1, Transforms<kM, kTaps>::input>(
+    transform<InputTransform, kPoints, kPoints, kAxes>(
         [&](int cell) GRAVEN_INLINE_LAMBDA { return access.load(cells[cell] + c); },
-        [&](int, Vector x) GRAVEN_INLINE_LAMBDA {
-          access.store(x, point);
-          point += point_stride;
-        });
+        [&](int, Vector x) GRAVEN_INLINE_LAMBDA { hn::StoreU(x, kFloats, step(point, point_stride)); });
   });
 }
 
-template <int kM, int kTaps>
+template <int kPoints, int kOutputs, int kAxes>
 void transform_output(const float* points, int64_t point_stride, int64_t channels, const int64_t* cells,
                       const float* bias, const float* addend, const Activation& activation, float* out) {
   const Vector low = splat(activation.low);
   const Vector high = splat(activation.high);
   for_each_vector(channels, [&](int64_t c, auto access) GRAVEN_INLINE_LAMBDA {
     const Vector shift = bias != nullptr ? access.load(bias + c) : splat(0);
-    transform_2d<kM + kTaps - 1, kM, Transforms<kM, kTaps>::output>(
+    transform<OutputTransform, kPoints, kOutputs, kAxes>(
         [&](int point) GRAVEN_INLINE_LAMBDA { return access.load(points + point * point_stride + c); },
         [&](int cell, Vector x) GRAVEN_INLINE_LAMBDA {
           if (cells[cell] < 0) return;
@@ -179,20 +170,35 @@ void transform_output(const float* points, int64_t point_stride, int64_t channel
           access.store(clamp(x + shift, low, high), out + cells[cell] + c);
         });
   });
-  for (int cell = 0; activation.function != nullptr && cell < kM * kM; ++cell) {
+  for (int cell = 0; activation.function != nullptr && cell < (kAxes == 2 ? kOutputs : 1) * kOutputs;
+       ++cell) {
     if (cells[cell] >= 0) activation.finish(out + cells[cell], channels);
   }
 }
 
-template <int kM, int kTaps>
-constexpr WinogradKernels kKernels{transform_filter<kM, kTaps>, transform_input<kM, kTaps>,
-                                   transform_output<kM, kTaps>};
+struct Method {
+  int points, taps, axes;
+  WinogradKernels kernels;
+};
+
+template <int kPoints, int kTaps, int kAxes>
+constexpr Method kMethod{kPoints,
+                         kTaps,
+                         kAxes,
+                         {transform_filter<kPoints, kTaps, kAxes>, transform_input<kPoints, kAxes>,
+                          transform_output<kPoints, kPoints - kTaps + 1, kAxes>}};
 
 }  // namespace
 
-const WinogradKernels* find_winograd_kernels(int m, int taps) {
-  if (taps == 4) return &kKernels<3, 4>;
-  return m == 2 ? &kKernels<2, 3> : m == 3 ? &kKernels<3, 3> : &kKernels<4, 3>;
+const WinogradKernels* find_winograd_kernels(int64_t points, int64_t taps, int axes) {
+  // Eight points along two axes would lose too many digits.
+  static constexpr Method kMethods[] = {kMethod<4, 3, 2>, kMethod<5, 3, 2>, kMethod<6, 3, 2>,
+                                        kMethod<6, 4, 2>, kMethod<6, 5, 2>, kMethod<6, 3, 1>,
+                                        kMethod<8, 5, 1>, kMethod<8, 7, 1>};
+  for (const Method& method : kMethods) {
+    if (method.points == points && method.taps == taps && method.axes == axes) return &method.kernels;
+  }
+  return nullptr;
 }
 
 }  // namespace graven::dnn::cpu::simd::HWY_NAMESPACE
@@ -203,8 +209,8 @@ namespace graven::dnn::cpu::simd {
 
 HWY_EXPORT(find_winograd_kernels);
 
-const WinogradKernels& winograd_kernels(int m, int taps) {
-  return *HWY_DYNAMIC_DISPATCH(find_winograd_kernels)(m, taps);
+const WinogradKernels* winograd_kernels(int64_t points, int64_t taps, int axes) {
+  return HWY_DYNAMIC_DISPATCH(find_winograd_kernels)(points, taps, axes);
 }
 
 }  // namespace graven::dnn::cpu::simd
