@@ -131,8 +131,9 @@ void convolve_tile(const DepthwiseTile& arguments) {
 template <int kWidth, int kStride, class Channel>
 void convolve(const DepthwiseTile& tile) {
   constexpr uint32_t kAll = (1U << ((kDepthwiseCells - 1) * kStride + kWidth)) - 1;
-  if (kWidth > 1 && tile.pieces[0].present == kAll)
-    return convolve_tile < kWidth, kStride, Channel, kWidth == 1 > (tile);
+  if constexpr (kWidth > 1 && kLanes > 1) {
+    if (tile.pieces[0].present == kAll) return convolve_tile<kWidth, kStride, Channel, false>(tile);
+  }
   convolve_tile<kWidth, kStride, Channel, true>(tile);
 }
 

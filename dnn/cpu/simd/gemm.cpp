@@ -16,7 +16,9 @@ namespace {
 
 template <class T>
 constexpr int64_t kPanelWidth = kTileVectors * kLanesOf<T>;
-constexpr int kUnroll = 4;
+// Doubles and the fallback without vectors are not worth the size.
+template <class T>
+constexpr int kUnroll = std::is_same_v<T, float> && kLanes > 1 ? 4 : 1;
 
 // `ends` points past each run, so that one index counts up to zero.
 template <class T, int kRows, int kVectors>
@@ -26,13 +28,13 @@ HWY_INLINE void add_runs(Tile<T, kRows, kVectors>& tile, const T* const (&ends)[
     tile.add_outer_product([&](int r) GRAVEN_INLINE_LAMBDA { return ends[r][k]; }, weights);
   };
   int64_t k = -depth;
-  for (; k <= -kUnroll; k += kUnroll) {
+  for (; k <= -kUnroll<T>; k += kUnroll<T>) {
     ahead.fetch();
-    const T* weights = step(b, kUnroll * kPanelWidth<T>);
+    const T* weights = step(b, kUnroll<T> * kPanelWidth<T>);
     GRAVEN_UNROLL
-    for (int u = 0; u < kUnroll; ++u) add_term(k + u, weights + u * kPanelWidth<T>);
+    for (int u = 0; u < kUnroll<T>; ++u) add_term(k + u, weights + u * kPanelWidth<T>);
   }
-  for (; k != 0; step(k, 1)) add_term(k, step(b, kPanelWidth<T>));
+  for (; kUnroll<T> > 1 && k != 0; step(k, 1)) add_term(k, step(b, kPanelWidth<T>));
 }
 
 template <class T>
@@ -102,7 +104,7 @@ void multiply(const BasicGemmBlock<T>& block) {
   static constexpr std::array kFunctions{tile_functions<T, false>(kShapes), tile_functions<T, true>(kShapes)};
   const auto& functions = kFunctions[block.a_runs != nullptr ? 1 : 0];
   const Tiling<kTileRows> tiling(block.rows);
-  auto ahead = Lookahead<T>::spread(nullptr, kUnroll * kPanelWidth<T>, tiling.count);
+  auto ahead = Lookahead<T>::spread(nullptr, kUnroll<T> * kPanelWidth<T>, tiling.count);
 
   const T* b = block.b;
   for (int64_t column = 0; column < block.columns; column += kPanelWidth<T>, b += block.panel_stride) {

@@ -91,9 +91,9 @@ struct Tile {
   HWY_INLINE void start_from(const T* bias, size_t last_lanes) {
     GRAVEN_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      const VectorOf<T> first = with_access(v, last_lanes, [&](auto access) GRAVEN_INLINE_LAMBDA {
-        return access.load(bias + v * kLanesOf<T>);
-      });
+      const T* from = bias + v * kLanesOf<T>;
+      const VectorOf<T> first =
+          v + 1 < kVectors || ends_whole(last_lanes) ? Whole().load(from) : Partial{last_lanes}.load(from);
       GRAVEN_UNROLL
       for (int r = 0; r < kRows; ++r) sums[r][v] = first;
     }
@@ -119,37 +119,37 @@ struct Tile {
              [](VectorOf<T>& sum, const T* from, auto access)
                  GRAVEN_INLINE_LAMBDA { sum += access.load(from); });
     }
-    if (!clamps) {
-      return across(strip.out, stride, strip.last_lanes,
-                    [](VectorOf<T> sum, T* to, auto access) GRAVEN_INLINE_LAMBDA { access.store(sum, to); });
+    if (clamps) {
+      const VectorOf<T> low = hn::Set(kTag<T>, activation.low);
+      const VectorOf<T> high = hn::Set(kTag<T>, activation.high);
+      GRAVEN_UNROLL
+      for (auto& row : sums) {
+        GRAVEN_UNROLL
+        for (VectorOf<T>& sum : row) sum = clamp(sum, low, high);
+      }
     }
-    const VectorOf<T> low = hn::Set(kTag<T>, activation.low);
-    const VectorOf<T> high = hn::Set(kTag<T>, activation.high);
     across(strip.out, stride, strip.last_lanes,
-           [=](VectorOf<T> sum, T* to, auto access)
-               GRAVEN_INLINE_LAMBDA { access.store(clamp(sum, low, high), to); });
+           [](VectorOf<T> sum, T* to, auto access) GRAVEN_INLINE_LAMBDA { access.store(sum, to); });
   }
 
  private:
-  // Calls visit(access) with the access that vector v of a row takes.
-  template <class Visit>
-  static HWY_INLINE auto with_access(int v, size_t last_lanes, Visit visit) {
-    return v + 1 < kVectors || (!kHasMasks && last_lanes == kLanesOf<T>) ? visit(Whole{})
-                                                                         : visit(Partial{last_lanes});
-  }
-
+  // Calls visit(sum, address, access) for the tile's part of a matrix, and steps past it.
   template <class Pointer, class Visit>
   HWY_INLINE void across(Pointer& matrix, int64_t stride, size_t last_lanes, Visit visit) {
-    GRAVEN_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      const Pointer row = step(matrix, stride);
+    const auto with_last = [&](auto access) GRAVEN_INLINE_LAMBDA {
       GRAVEN_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        with_access(v, last_lanes, [&](auto access) GRAVEN_INLINE_LAMBDA {
-          visit(sums[r][v], row + v * kLanesOf<T>, access);
-        });
+      for (auto& row : sums) {
+        const Pointer first = step(matrix, stride);
+        GRAVEN_UNROLL
+        for (int v = 0; v + 1 < kVectors; ++v) visit(row[v], first + v * kLanesOf<T>, Whole{});
+        visit(row[kVectors - 1], first + (kVectors - 1) * kLanesOf<T>, access);
       }
-    }
+    };
+    ends_whole(last_lanes) ? with_last(Whole{}) : with_last(Partial{last_lanes});
+  }
+
+  static HWY_INLINE bool ends_whole(size_t last_lanes) {
+    return kLanesOf<T> == 1 || (!kHasMasks && last_lanes == kLanesOf<T>);
   }
 };
 
