@@ -38,7 +38,10 @@ Var gather_as_slice(const Node& node, Var x, Var indices) {
   const int64_t axis = normalize_axis(node.as<opr::Gather>()->axis, x.rank());
   const Dim extent = x.shape()[axis];
   const int64_t index = indices.constant().to_vector<int64_t>()[0];
-  if (!provably_less(index, extent) || !provably_at_most(-extent, index)) return {};
+  // A slice too is checked once its extent is known.
+  if (index < -kMaxElements || index > kMaxElements ||
+      provably_at_most(extent, index < 0 ? -1 - index : index))
+    return {};
   return opr::reshape(opr::slice_axis(x, axis, index < 0 ? extent + index : index, 1), node.output().shape());
 }
 

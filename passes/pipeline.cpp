@@ -35,6 +35,8 @@ constexpr Pass kPipeline[] = {
     // The passes above change weights by building nodes on them.
     {"fold_constants", fold_constants},
     {"lower_quantized", lower_quantized},
+    // Any earlier, and a slice could come between a Dequantize and its reader.
+    {"slice_early", slice_early},
     {"fuse_elemwise", fuse_elemwise},
     {"dead_code", dead_code},
 };

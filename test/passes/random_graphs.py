@@ -248,6 +248,17 @@ def rearrange(g, x):
 
 
 @step(2)
+def few_rows(g, x):
+    y = g.pick(matmul, arithmetic, normalization)(g, x)
+    axis = g.axis(y)
+    shape, starts = list(y.shape), [0] * y.ndim
+    if not isinstance(shape[axis], int):
+        return ops.gather(y, np.array(g.pick([0], [-1])), axis=axis)
+    starts[axis], shape[axis] = shape[axis] // 3, (shape[axis] + 1) // 2
+    return ops.slice(y, steps=[1] * y.ndim, dims=starts + shape)
+
+
+@step(2)
 def select(g, x):
     axis = g.axis(x)
     extent = fixed(x.shape[axis])

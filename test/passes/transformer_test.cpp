@@ -196,6 +196,54 @@ TEST_CASE("images become tokens, and tokens images, without a transpose") {
                   {"ConvNeXt", convnext, "Transpose Convolution MatMul Transpose"}});
 }
 
+TEST_CASE("only the rows that are read are computed") {
+  const auto feed_forward = [](Fixture& f, Var x) {
+    return x + linear(f, opr::relu(linear(f, layer_norm(f, x), 20)));
+  };
+  const auto token = [](Var x, int64_t index) {
+    return opr::gather(x, opr::constant(x.graph(), Tensor::of<int64_t>({}, {index})), 1);
+  };
+  const auto sliced = [](int64_t axis, int64_t start, int64_t size, Var (*compute)(Fixture&, Var)) {
+    return [=](Fixture& f) {
+      return Vars{opr::slice_axis(compute(f, f.input({4, 6, kWidth})), axis, start, size)};
+    };
+  };
+  const auto projected = [](Fixture& f, Var x) { return linear(f, x); };
+  check_rewrites({
+      {"the first token", [&](Fixture& f) { return Vars{token(feed_forward(f, tokens(f)), 0)}; },
+       "Slice LayerNorm MatMul MatMul"},
+      {"the last token", [&](Fixture& f) { return Vars{token(feed_forward(f, tokens(f)), -1)}; },
+       "Slice LayerNorm MatMul MatMul"},
+      {"two different tokens",
+       [&](Fixture& f) {
+         const Var y = linear(f, tokens(f));
+         return Vars{token(y, 0), token(y, 1)};
+       },
+       "MatMul Slice Slice"},
+      {"a token, and all of them",
+       [&](Fixture& f) {
+         const Var y = linear(f, tokens(f));
+         return Vars{y, token(linear(f, y), 2)};
+       },
+       "MatMul Slice MatMul"},
+      {"samples", sliced(0, 1, 2, projected), "Slice MatMul"},
+      {"most rows", sliced(1, 1, 5, projected), "MatMul Slice"},
+      {"columns", sliced(2, 1, 2, projected), "MatMul Slice"},
+      {"an operand that broadcasts",
+       sliced(1, 2, 2, [](Fixture& f, Var x) { return x * f.input({4, 1, 1}); }), "Slice Multiply"},
+      {"a matrix for each sample",
+       sliced(0, 2, 1, [](Fixture& f, Var x) { return matmul(x, f.input({4, kWidth, 3})); }), "MatMul Slice"},
+      {"a normalised axis",
+       sliced(1, 0, 1,
+              [](Fixture&, Var x) {
+                opr::LayerNorm::Param param;
+                param.normalized_axes = 2;
+                return apply<opr::LayerNorm>(param, {x});
+              }),
+       "LayerNorm Slice"},
+  });
+}
+
 TEST_CASE("tied embeddings are stored once") {
   Fixture f;
   const Var table = f.weight({50, 8});
