@@ -27,7 +27,7 @@ bool is_better_paired(const Problem& problem) {
 }
 
 bool is_worth_skipping(const TensorDesc& link) {
-  return link.bytes() > cache_sizes().level2;
+  return link.bytes() > cache_sizes().level2 / 2;
 }
 
 // A stem reads the input of the transposition before it, which is input 0 of the chain.

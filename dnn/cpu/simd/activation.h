@@ -16,7 +16,6 @@ struct BasicActivation {
   void (*function)(T* values, int64_t count, T alpha, T beta) = nullptr;
   T alpha = 0, beta = 0;
 
-  bool clamps() const { return low != -INFINITY || high != INFINITY; }
   void finish(T* values, int64_t count) const {
     if (function != nullptr) function(values, count, alpha, beta);
   }

@@ -92,9 +92,9 @@ HWY_INLINE void store_line(const DepthwiseTile& tile, Sums& sums, int64_t offset
     for_each_cell(tile.addend + offset,
                   [&](Vector& sum, const float* from) GRAVEN_INLINE_LAMBDA { sum += access.load(from); });
   }
-  for_each_cell(tile.out + offset, [&](Vector sum, float* to) GRAVEN_INLINE_LAMBDA {
-    access.store(clamp(sum, splat(tile.low), splat(tile.high)), to);
-  });
+  clamp_all(sums, tile.low, tile.high);
+  for_each_cell(tile.out + offset,
+                [&](Vector sum, float* to) GRAVEN_INLINE_LAMBDA { access.store(sum, to); });
 }
 
 template <int kWidth, int kStride, class Channel, bool kHasPadding>

@@ -56,7 +56,6 @@ struct Panel {
 
 template <class T, int kRows, int kVectors, bool kIndirect>
 HWY_NOINLINE void multiply_tiles(const BasicGemmBlock<T>& block, Panel<T>& panel) {
-  const bool clamps = block.activation.clamps();
   const int64_t depth = block.depth;
   const int64_t a_stride = block.a_stride;
   const int64_t out_stride = block.out_stride;
@@ -88,7 +87,7 @@ HWY_NOINLINE void multiply_tiles(const BasicGemmBlock<T>& block, Panel<T>& panel
       for (int r = 0; r < kRows; ++r) ends[r] = step(a, a_stride);
       add_runs(tile, ends, depth, b, strip.ahead);
     }
-    tile.finish(strip, out_stride, block.activation, clamps);
+    tile.finish(strip, out_stride, block.activation);
   }
   panel.strip = strip;
 }

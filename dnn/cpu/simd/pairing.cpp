@@ -255,7 +255,6 @@ struct Panel {
 
 template <int kRows, int kVectors>
 HWY_NOINLINE void multiply_tiles(const GemmBlock& block, Panel& panel) {
-  const bool clamps = block.activation.clamps();
   const int64_t depth = block.depth;
   const int64_t stride = block.out_stride;
   const float* a = panel.a;
@@ -274,7 +273,7 @@ HWY_NOINLINE void multiply_tiles(const GemmBlock& block, Panel& panel) {
                    [bias](Vector& sum, Vector of_row, Vector of_columns, int v) GRAVEN_INLINE_LAMBDA {
                      sum = hn::MulAdd(sum * of_columns, of_row, hn::LoadU(kFloats, bias + v * kLanes));
                    });
-    tile.finish(strip, stride, block.activation, clamps);
+    tile.finish(strip, stride, block.activation);
   }
   panel.a = a;
   panel.strip = strip;

@@ -17,7 +17,6 @@ constexpr int64_t kPanelWidth = kTileVectors * kLanes;
 template <int kStride, int kVectors>
 void multiply_columns(const GemmBlock& block, const int64_t* offsets, int64_t column, size_t last_lanes) {
   const float* panel = block.b + column / kPanelWidth * block.panel_stride + column % kPanelWidth;
-  const bool clamps = block.activation.clamps();
   for (int64_t next = 0; next < block.rows; next += kRows) {
     const int64_t row = std::min(next, block.rows - kRows);  // The last tile overlaps the one before.
     const int64_t first = row * block.out_stride + column;
@@ -35,7 +34,7 @@ void multiply_columns(const GemmBlock& block, const int64_t* offsets, int64_t co
       tile.add_outer_product([a](int r) GRAVEN_INLINE_LAMBDA { return a[r * kStride]; },
                              step(b, kPanelWidth));
     }
-    tile.finish(strip, block.out_stride, block.activation, clamps);
+    tile.finish(strip, block.out_stride, block.activation);
   }
 }
 

@@ -45,9 +45,8 @@ struct Tiling {
 // Fetches the next panel into the second-level cache, evenly over the time that the tiles spend on this one.
 template <class T>
 struct Lookahead {
-  // A tile reads `elements` of its panel between fetches. A lone tile streams, which the processor foresees.
+  // A tile reads `elements` of its panel between fetches.
   static HWY_INLINE Lookahead spread(const T* panel, int64_t elements, int64_t tiles) {
-    if (tiles == 1) return {panel, kLineElements<T>, 1};
     const auto share = static_cast<uint32_t>(elements + tiles - 1) / static_cast<uint32_t>(tiles);
     const auto lines = static_cast<uint32_t>((share + kLineElements<T> - 1) / kLineElements<T>);
     return {panel, (share + lines - 1) / lines, lines};
@@ -113,21 +112,13 @@ struct Tile {
   }
 
   // Adds the addend, clamps and stores, and steps the strip past this tile.
-  HWY_INLINE void finish(Strip<T>& strip, int64_t stride, const BasicActivation<T>& activation, bool clamps) {
+  HWY_INLINE void finish(Strip<T>& strip, int64_t stride, const BasicActivation<T>& activation) {
     if (strip.addend != nullptr) {
       across(strip.addend, stride, strip.last_lanes,
              [](VectorOf<T>& sum, const T* from, auto access)
                  GRAVEN_INLINE_LAMBDA { sum += access.load(from); });
     }
-    if (clamps) {
-      const VectorOf<T> low = hn::Set(kTag<T>, activation.low);
-      const VectorOf<T> high = hn::Set(kTag<T>, activation.high);
-      GRAVEN_UNROLL
-      for (auto& row : sums) {
-        GRAVEN_UNROLL
-        for (VectorOf<T>& sum : row) sum = clamp(sum, low, high);
-      }
-    }
+    clamp_all(sums, activation.low, activation.high);
     across(strip.out, stride, strip.last_lanes,
            [](VectorOf<T> sum, T* to, auto access) GRAVEN_INLINE_LAMBDA { access.store(sum, to); });
   }

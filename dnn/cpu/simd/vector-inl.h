@@ -88,6 +88,29 @@ HWY_INLINE V clamp(V x, V low, V high) {
   return at_most(at_least(x, low), high);
 }
 
+// Visits the vectors of an array of any rank.
+template <class Values, class Visit>
+HWY_INLINE void for_each_in(Values& values, Visit visit) {
+  if constexpr (std::is_array_v<Values>) {
+    GRAVEN_UNROLL
+    for (auto& part : values) for_each_in(part, visit);
+  } else {
+    visit(values);
+  }
+}
+
+// A bound takes as long as a multiply-add, so an infinite one is left out.
+template <class Values, class T>
+HWY_INLINE void clamp_all(Values& values, T low, T high) {
+  const auto limit_to = [&](T bound, auto limit) GRAVEN_INLINE_LAMBDA {
+    for_each_in(values, [&](VectorOf<T>& x) GRAVEN_INLINE_LAMBDA { x = limit(x, hn::Set(kTag<T>, bound)); });
+  };
+  if (low != -INFINITY)
+    limit_to(low, [](auto x, auto bound) GRAVEN_INLINE_LAMBDA { return at_least(x, bound); });
+  if (high != INFINITY)
+    limit_to(high, [](auto x, auto bound) GRAVEN_INLINE_LAMBDA { return at_most(x, bound); });
+}
+
 // These keep a NaN in either operand.
 HWY_INLINE Vector maximum(Vector a, Vector b) {
   return hn::IfThenElse(hn::IsNaN(b), b, at_least(a, b));
