@@ -114,12 +114,24 @@ class Planner {
     return problem;
   }
 
-  // Whether the result of `node` goes to input 0 of `next` and nowhere else.
-  bool feeds_only(const Node& node, const Node& next) const {
+  // Whether `next` reads the result of `node` as input 0, and as no other.
+  bool feeds(const Node& node, const Node& next) const {
     const Var link = node.output();
     const auto reads_link = [&](Var input) { return schedule_.storage(input) == link; };
     return node.output_types.size() == 1 && !next.inputs.empty() && next.inputs[0] == link &&
-           std::ranges::count_if(next.inputs, reads_link) == 1 && schedule_.dies_at(link, next);
+           std::ranges::count_if(next.inputs, reads_link) == 1;
+  }
+
+  // Whether the result of nodes[index] is read beyond the node after it.
+  bool is_shared(Nodes nodes, size_t index) const {
+    return index + 1 < nodes.size() && !schedule_.dies_at(nodes[index]->output(), *nodes[index + 1]);
+  }
+
+  // What a step of these nodes writes.
+  Vars results_of(Nodes nodes) const {
+    Vars results = nodes.back()->outputs();
+    if (is_shared(nodes, 0)) results.insert(results.begin(), nodes[0]->output());
+    return results;
   }
 
   // Fusing is a rule, so nodes that ask for timing stay apart. It extends the step's parts.
@@ -128,11 +140,16 @@ class Planner {
     std::vector<dnn::Problem> chain = step.parts;
     for (size_t i = 0; i < std::min(nodes.size(), kLongestChain); ++i) {
       const ExecutionPolicy& policy = nodes[i]->origin.policy;
-      if (!has(policy, Strategy::Heuristic) || (i > 0 && !feeds_only(*nodes[i - 1], *nodes[i]))) break;
+      if (!has(policy, Strategy::Heuristic) || (i > 0 && !feeds(*nodes[i - 1], *nodes[i])) ||
+          (i > 1 && is_shared(nodes, i - 1))) {
+        break;
+      }
       workspace_limit = std::min(workspace_limit, policy.workspace_limit);
       if (i > 0) chain.push_back(problem_of(*nodes[i]));
     }
-    dnn::Fusion fusion = chain.size() > 1 ? model_.device().fuse(chain) : dnn::Fusion();
+    if (chain.size() == 1) return {};
+    const dnn::Device& device = model_.device();
+    dnn::Fusion fusion = is_shared(nodes, 0) ? device.fuse_keeping_first(chain) : device.fuse(chain);
     if (!fusion.kernel || static_cast<uint64_t>(fusion.kernel->workspace_bytes()) > workspace_limit)
       return {};
     step.parts.assign(chain.begin(), chain.begin() + static_cast<int64_t>(fusion.length));
@@ -155,6 +172,8 @@ class Planner {
     step.nodes.assign(nodes.begin(), nodes.end());
     step.node = nodes.back();
     step.problem = joined(step.parts);
+    if (is_shared(nodes, 0))
+      step.problem.outputs.insert(step.problem.outputs.begin(), step.parts[0].outputs[0]);
     if (has_work) {
       step.input_addresses = model_.weights().prepare(*step.kernel, step.problem, stream_);
       step.output_addresses.resize(step.problem.outputs.size());
@@ -181,7 +200,7 @@ class Planner {
         accesses.push_back(access_to(step.inputs.back(), false));
       }
     }
-    for (Var output : step.node->outputs()) {
+    for (Var output : results_of(step.nodes)) {
       step.outputs.push_back(output.id());
       if (!schedule_.output_holding(output)) place(step, output);
       accesses.push_back(access_to(output.id(), true));
@@ -228,8 +247,8 @@ class Planner {
 
   void place(const Step& step, Var output) {
     const std::optional<size_t> reused = output.index == 0 ? reusable_storage(step) : std::nullopt;
-    const ArenaPlanner::Block block = reused ? blocks_.extract(*reused).mapped()
-                                             : arena_.allocate(step.problem.outputs[output.index].bytes());
+    const ArenaPlanner::Block block =
+        reused ? blocks_.extract(*reused).mapped() : arena_.allocate(desc_of(output).bytes());
     blocks_[output.id()] = block;
     plan_.placements.push_back({output.id(), block.offset});
   }

@@ -25,11 +25,16 @@ Algorithms winograd_algorithms();
 
 // cuBLAS's first choice for a MatMul, or null.
 KernelPtr cublas_product(const Problem& problem);
+// If the rule would choose depthwise_strips, such a kernel that leaves its shares in the workspace; else
+// null.
+KernelPtr depthwise_with_shares(const Problem& problem);
 
 // An Add of two tensors of one shape, and a LayerNorm.
 Fusion fuse_residual_norm(std::span<const Problem> chain);
 // A mean over the image and two 1x1 convolutions.
 Fusion fuse_squeeze_excite(std::span<const Problem> chain);
+// The same after a depthwise convolution, which sums its results as it writes them.
+Fusion fuse_depthwise_squeeze_excite(std::span<const Problem> chain);
 // A Cast to float16, a Transpose to NHWC and a convolution of few channels.
 Fusion fuse_stem(std::span<const Problem> chain);
 

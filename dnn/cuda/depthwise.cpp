@@ -1,39 +1,53 @@
+#include "dnn/cuda/kernels/depthwise.h"
+
 #include "dnn/cuda/algorithms.h"
 #include "dnn/cuda/device.h"
-#include "dnn/cuda/kernels/depthwise_boxes.h"
 #include "dnn/cuda/linear.h"
 #include "dnn/cuda/stream.h"
-#include "dnn/cuda/tensor_map.h"
 
 namespace graven::dnn::cuda {
 namespace {
 
-DepthwiseTile tile_by_rule(const Problem& problem) {
-  const int64_t outputs = problem.outputs[0].count() / device_of(problem).hardware().multiprocessors;
-  if (outputs < 1000) return DepthwiseTile::Small;
-  return outputs < 10000 || problem.outputs[0].dtype != DType::Float16 ? DepthwiseTile::Medium
-                                                                       : DepthwiseTile::Large;
+enum class Method { SmallTiles, MediumTiles, Strips, Products };
+
+bool is_supported(const Problem& problem, Method method) {
+  const Convolution c = describe_convolution(problem);
+  const WindowGeometry& g = c.geometry;
+  const EpiloguePlan plan(problem);
+  if (!is_depthwise(g) || !is_common_depthwise(g) || c.dtype == DType::Float64 || !problem.is_constant(1) ||
+      !plan.is_per_channel() || plan.has_z()) {
+    return false;
+  }
+  if (method == Method::SmallTiles || method == Method::MediumTiles) return true;
+  const bool is_bound_by_arithmetic = g.width.taps == 5 && g.width.stride == 1;
+  return c.dtype == DType::Float16 && g.groups * sizeof(Half) % kVectorBytes == 0 &&
+         !has_empty_input(problem) && (!plan.has_bias() || problem.is_constant(2)) &&
+         (method == Method::Strips ? !is_bound_by_arithmetic : is_bound_by_arithmetic && !c.flipped);
 }
 
-template <DepthwiseTile kTile>
-class TiledDepthwise final : public Kernel {
- public:
-  static bool supports(const Problem& problem) {
-    const Convolution c = describe_convolution(problem);
-    const EpiloguePlan plan(problem);
-    return is_depthwise(c.geometry) && has_depthwise_tiles(c.dtype, c.geometry) && problem.is_constant(1) &&
-           plan.is_per_channel() && !plan.has_z() &&
-           (kTile != DepthwiseTile::Large || c.dtype == DType::Float16);
+Method method_by_rule(const Problem& problem) {
+  const int64_t outputs = problem.outputs[0].count() / device_of(problem).hardware().multiprocessors;
+  if (outputs < 1000) return Method::SmallTiles;
+  for (const Method method : {Method::Strips, Method::Products}) {
+    if (outputs >= 10000 && is_supported(problem, method)) return method;
   }
+  return Method::MediumTiles;
+}
 
-  explicit TiledDepthwise(const Problem& problem)
+class CommonDepthwise final : public Kernel {
+ public:
+  CommonDepthwise(const Problem& problem, Method method, int64_t shares_bytes = 0)
       : convolution_(describe_convolution(problem)),
         plan_(problem),
-        recommended_(tile_by_rule(problem) == kTile) {}
+        method_(method),
+        recommended_(method_by_rule(problem) == method),
+        shares_bytes_(shares_bytes) {}
 
+  int64_t workspace_bytes() const override { return shares_bytes_; }
   bool recommended() const override { return recommended_; }
 
   void prepare(Weights& weights, Stream& /*stream*/) override {
+    if (method_ == Method::Products) return;
     const int64_t channels = convolution_.geometry.groups;
     const int64_t taps = convolution_.geometry.taps();
     const bool flipped = convolution_.flipped;
@@ -48,58 +62,31 @@ class TiledDepthwise final : public Kernel {
   }
 
   void run(const Call& call) override {
+    const Queue& queue = queue_of(call);
     Convolution c = with_addresses(convolution_, call, plan_.whole(call));
-    c.w = const_cast<void*>(filter_);
-    run_depthwise_tiles(queue_of(call), c, kTile);
+    if (filter_ != nullptr) c.w = const_cast<void*>(filter_);
+    switch (method_) {
+      case Method::SmallTiles: return run_depthwise_tiles(queue, c, DepthwiseTile::Small);
+      case Method::MediumTiles: return run_depthwise_tiles(queue, c, DepthwiseTile::Medium);
+      case Method::Strips:
+        return run_depthwise_strips(queue, c, shares_bytes_ > 0 ? call.workspace : nullptr);
+      case Method::Products: return run_depthwise_products(queue, c);
+    }
   }
 
  private:
   Convolution convolution_;
   EpiloguePlan plan_;
+  Method method_;
   bool recommended_;
+  int64_t shares_bytes_;
   const void* filter_ = nullptr;
 };
 
-// A box has 64 channels. The smaller window is bound by memory, and loses where many of those are spare.
-bool gains_from_boxes(const WindowGeometry& g) {
-  const double used = static_cast<double>(g.groups) / static_cast<double>(round_up(g.groups, 64));
-  return used >= (g.width.taps == 3 ? 0.875 : 0.5);
+template <Method kMethod>
+KernelPtr create(const Problem& problem) {
+  return is_supported(problem, kMethod) ? std::make_unique<CommonDepthwise>(problem, kMethod) : nullptr;
 }
-
-class BoxedDepthwise final : public Kernel {
- public:
-  static bool supports(const Problem& problem) {
-    const WindowGeometry g = describe_convolution(problem).geometry;
-    return TiledDepthwise<DepthwiseTile::Large>::supports(problem) &&
-           device_of(problem).hardware().has_warpgroups && !has_empty_input(problem) && g.width.stride == 1 &&
-           g.groups * sizeof(Half) % kVectorBytes == 0;
-  }
-
-  explicit BoxedDepthwise(const Problem& problem)
-      : convolution_(describe_convolution(problem)),
-        plan_(problem),
-        box_(depthwise_box(convolution_.geometry)),
-        recommended_(tile_by_rule(problem) == DepthwiseTile::Large &&
-                     gains_from_boxes(convolution_.geometry)) {}
-
-  bool recommended() const override { return recommended_; }
-
-  void run(const Call& call) override {
-    const WindowGeometry& g = convolution_.geometry;
-    const CUtensorMap x = map_boxes(call.inputs[0], {g.batch, g.height.in, g.width.in}, g.groups,
-                                    {box_.samples, box_.in_rows, box_.in_columns});
-    const CUtensorMap y = map_boxes(call.outputs[0], {g.batch, g.height.out, g.width.out}, g.groups,
-                                    {box_.samples, DepthwiseBox::kRows, box_.columns});
-    cuda::run(queue_of(call),
-              DepthwiseBoxes{x, y, g, convolution_.flipped, plan_.whole(call), call.inputs[1]});
-  }
-
- private:
-  Convolution convolution_;
-  EpiloguePlan plan_;
-  DepthwiseBox box_;
-  bool recommended_;
-};
 
 KernelPtr depthwise(const Problem& problem) {
   const Convolution c = describe_convolution(problem);
@@ -111,21 +98,23 @@ KernelPtr depthwise(const Problem& problem) {
   });
 }
 
-template <DepthwiseTile kTile>
-Algorithm tiled(std::string_view name) {
-  return {.name = name, .create = create_if_supported<TiledDepthwise<kTile>>};
-}
-
 }  // namespace
 
+KernelPtr depthwise_with_shares(const Problem& problem) {
+  if ((problem.op != "Convolution" && problem.op != "ConvBias") || method_by_rule(problem) != Method::Strips)
+    return nullptr;
+  const WindowGeometry g = convolution_geometry(problem);
+  const int64_t shares = g.batch * DepthwiseStrips(g, device_of(problem).hardware()).count() * g.groups;
+  return std::make_unique<CommonDepthwise>(problem, Method::Strips, shares * sizeof(Half));
+}
+
 Algorithms depthwise_algorithms() {
-  using enum DepthwiseTile;
   return concatenate({
       for_operators({"Convolution", "ConvBias"},
-                    {{.name = "depthwise_boxes", .create = create_if_supported<BoxedDepthwise>},
-                     tiled<Small>("depthwise_small"),
-                     tiled<Medium>("depthwise_medium"),
-                     tiled<Large>("depthwise_large")}),
+                    {{.name = "depthwise_small", .create = create<Method::SmallTiles>},
+                     {.name = "depthwise_medium", .create = create<Method::MediumTiles>},
+                     {.name = "depthwise_strips", .create = create<Method::Strips>},
+                     {.name = "depthwise_products", .create = create<Method::Products>}}),
       for_operators({"Convolution", "ConvBias", "ConvolutionBackwardData", "ConvolutionBackwardFilter"},
                     {{.name = "depthwise_any", .create = depthwise}}),
   });

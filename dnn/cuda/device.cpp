@@ -87,6 +87,10 @@ Fusion CudaDevice::fuse(std::span<const Problem> chain) const {
   return {};
 }
 
+Fusion CudaDevice::fuse_keeping_first(std::span<const Problem> chain) const {
+  return fuse_depthwise_squeeze_excite(chain);
+}
+
 const Algorithms& CudaDevice::algorithms() const {
   return cuda::algorithms();
 }

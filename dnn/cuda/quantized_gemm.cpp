@@ -4,6 +4,7 @@
 #include "dnn/cuda/device.h"
 #include "dnn/cuda/kernels/implicit_gemm.h"
 #include "dnn/cuda/kernels/integer_gemm.h"
+#include "dnn/cuda/linear.h"
 #include "dnn/cuda/stream.h"
 #include "dnn/geometry.h"
 #include "dnn/quantized_geometry.h"
@@ -143,8 +144,7 @@ class QuantizedGemm final : public Kernel {
 template <IntegerTile kTile>
 KernelPtr create(const Problem& problem) {
   const WindowGeometry g = linear_geometry(problem).g;
-  const bool is_planar = g.depth.in == 1 && g.depth.out == 1 && g.depth.taps == 1 && g.depth.pad_begin == 0;
-  if (!g.channels_last || !is_planar || problem.inputs[0].count() == 0 || !fits_in_ints(g)) return nullptr;
+  if (!g.channels_last || !is_planar(g) || problem.inputs[0].count() == 0 || !fits_in_ints(g)) return nullptr;
   auto kernel = std::make_unique<QuantizedGemm>(problem, kTile);
   return kernel->is_supported() ? std::move(kernel) : nullptr;
 }

@@ -99,6 +99,7 @@ RecordingPtr CudaStream::record(FunctionRef<void()> enqueue, RecordingPtr outdat
   const DeviceScope scope(ordinal_);
   check(cudaStreamBeginCapture(own_.get(), cudaStreamCaptureModeRelaxed), "starting a capture");
   cudaStream_t outer = std::exchange(queue_.stream, own_.get());
+  queue_.walks_back = false;
   std::exception_ptr failure;
   try {
     enqueue();

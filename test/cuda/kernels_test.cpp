@@ -159,26 +159,34 @@ TEST_CASE("depthwise kernels take any window in every direction and type", "[cud
           {2, 17, 9, 20},
           {20, taps, taps, 1},
           {.strides = {stride, stride}, .pads_begin = {taps / 2, 1}, .pads_end = {1, taps}, .groups = 20}};
-      CHECK(check_forward(c, DType::Float16).contains("depthwise_large"));
+      CHECK(check_forward(c, DType::Float16).contains("depthwise_medium"));
       CHECK(check_forward(c, DType::Float32).contains("depthwise_medium"));
     }
   }
 }
 
-TEST_CASE("depthwise boxes cover edges, pairs of samples and partial slabs", "[cuda]") {
+TEST_CASE("depthwise strips and products cover edges, bands and partial blocks", "[cuda]") {
   SKIP_WITHOUT_GPU();
-  if (!has_warpgroups()) return;
-  for (int64_t taps : {3, 5}) {
-    for (const Shape& x : {Shape{3, 7, 7, 72}, Shape{1, 5, 8, 8}, Shape{2, 17, 37, 24}}) {
-      Case c{
-          x, {x[3], taps, taps, 1}, {.pads_begin = {taps / 2, 1}, .pads_end = {1, taps / 2}, .groups = x[3]}};
-      if (x[0] == 2) c.param.mode = schema::ConvolutionMode::Convolution;
-      CHECK(check_forward(c, DType::Float16, Format::NHWC, ActivationKind::Silu).contains("depthwise_boxes"));
-    }
-  }
-  // So many boxes that each block's ring goes round.
-  CHECK(check_forward({{3000, 1, 9, 8}, {8, 3, 3, 1}, {.pads_begin = {2, 2}, .groups = 8}}, DType::Float16)
-            .contains("depthwise_boxes"));
+  const int64_t taps = GENERATE(3, 5);
+  const int64_t stride = GENERATE(1, 2);
+  const std::string name = taps == 5 && stride == 1 ? "depthwise_products" : "depthwise_strips";
+  const auto check = [&](const Shape& x, opr::ConvBias::Param param) {
+    param.strides = {stride, stride};
+    param.groups = x[3];
+    return check_forward({x, {x[3], taps, taps, 1}, param}, DType::Float16, Format::NHWC,
+                         ActivationKind::Silu);
+  };
+  for (const Shape& x : {Shape{3, 7, 7, 72}, Shape{1, 5, 8, 8}, Shape{2, 31, 37, 24}})
+    CHECK(check(x, {.pads_begin = {taps / 2, 1}, .pads_end = {1, taps / 2}}).contains(name));
+  // Whole bands of padding.
+  CHECK(check({2, 2, 3, 8}, {.pads_begin = {21, 9}, .pads_end = {20, 0}}).contains(name));
+  CHECK(!check({1, 9, 9, 8}, {.mode = schema::ConvolutionMode::Convolution}).empty());
+}
+
+TEST_CASE("depthwise strips of a large batch are as high as the image", "[cuda][large]") {
+  SKIP_WITHOUT_GPU();
+  const Case c{{600, 10, 1, 64}, {64, 3, 3, 1}, {.pads_begin = {1, 1}, .pads_end = {1, 1}, .groups = 64}};
+  CHECK(check_forward(c, DType::Float16).contains("depthwise_strips"));
 }
 
 TEST_CASE("an infinite input of a depthwise convolution stays in its channel", "[cuda]") {
@@ -192,7 +200,7 @@ TEST_CASE("an infinite input of a depthwise convolution stays in its channel", "
     }));
     const opr::ConvBias::Param param{.groups = 16, .format = Format::NHWC};
     CHECK(check_on_gpu(f, opr::convolution(x, f.weight({16, taps, taps, 1}), param))
-              .contains("depthwise_small"));
+              .contains(taps == 3 ? "depthwise_strips" : "depthwise_products"));
   }
 }
 
@@ -230,6 +238,8 @@ TEST_CASE("every activation fuses on the GPU", "[cuda]") {
       CHECK(check_forward({{1, 5, 6, 8}, {8, 3, 3, 1}, {.groups = 8}}, dtype, Format::NHWC, kind)
                 .contains("depthwise_small"));
     }
+    CHECK(check_forward({{1, 5, 6, 8}, {8, 5, 5, 1}, {.groups = 8}}, DType::Float16, Format::NHWC, kind)
+              .contains("depthwise_products"));
   }
 }
 

@@ -13,6 +13,9 @@ struct Grid {
   int threads = kBlockThreads;
   int shared_bytes = 0;
   unsigned cluster_depth = 1;
+  // Blocks that start early crowd onto the first multiprocessors that the kernel before leaves. With this,
+  // each asks for so much shared memory that a multiprocessor has room for no more than its share of them.
+  bool spreads = false;
 };
 
 inline unsigned blocks_for(int64_t count, int64_t per_block) {
@@ -28,12 +31,27 @@ __device__ inline void await_inputs() {
 #endif
 }
 
+// A block's place in a walk whose first step is at `start`: 0, or the last place.
+__device__ __forceinline__ int place_from(int start, int distance) {
+  return abs(start - distance);
+}
+
 template <class... Args>
-void launch(const Queue& queue, void (*kernel)(Args...), const Grid& grid, const Args&... args) {
+void launch(const Queue& queue, void (*kernel)(Args...), Grid grid, const Args&... args) {
   if (grid.blocks.x == 0) return;
-  if (constexpr int kDefaultLimit = 48 << 10; grid.shared_bytes > kDefaultLimit) {
+  constexpr int kLargestShare = 10;
+  const int64_t share = blocks_for(int64_t{grid.blocks.x} * grid.blocks.z, queue.hardware.multiprocessors);
+  int static_bytes = 0;
+  if (grid.spreads && queue.hardware.has_clusters && share <= kLargestShare) {
+    cudaFuncAttributes properties{};
+    check(cudaFuncGetAttributes(&properties, kernel), "inspecting a kernel");
+    static_bytes = properties.sharedSizeBytes;
+    grid.shared_bytes =
+        std::max<int>(grid.shared_bytes, queue.hardware.shared_bytes / (share + 1) - static_bytes);
+  }
+  if (constexpr int kDefaultLimit = 48 << 10; grid.shared_bytes + static_bytes > kDefaultLimit) {
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               queue.hardware.shared_bytes),
+                               queue.hardware.shared_bytes - static_bytes),
           "reserving shared memory");
   }
   cudaLaunchAttribute attributes[2] = {{cudaLaunchAttributeProgrammaticStreamSerialization},

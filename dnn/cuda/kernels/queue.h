@@ -32,6 +32,11 @@ struct Queue {
   cudaStream_t stream = nullptr;
   Hardware hardware;
   IndexFault* fault = nullptr;  // In host memory that the device can write.
+  mutable bool walks_back = false;
+
+  // Whether a kernel that can walk its tensors either way should start at their end. Such kernels alternate,
+  // so each begins with what the one before has left in the cache.
+  bool turn_around() const { return walks_back = !walks_back; }
 };
 
 // Throws an Error that names `action`, unless the status is success.

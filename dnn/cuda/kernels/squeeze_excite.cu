@@ -87,13 +87,12 @@ __device__ void apply(const SqueezeExcite::Layer& layer, const float* inputs, in
 
 __device__ void join_means(const SqueezeExcite& p, float* sums, float* means) {
   using Quad = Vector<float, 4>;
-  const float share = quick_reciprocal(p.cells);
   for (int channel = threadIdx.x * 4; channel < p.channels; channel += kThreads * 4) {
     const auto parts = generate<kMaxBlocks>([&](int block) {
       return block < gridDim.z ? *in_block(reinterpret_cast<Quad*>(sums + channel), block) : Quad{};
     });
     const Quad total = sum_of(parts);
-    store<float>(means, channel, generate<4>([&](int i) { return total[i] * share; }));
+    store<float>(means, channel, generate<4>([&](int i) { return total[i] * p.share; }));
   }
   __syncthreads();
 }
@@ -129,8 +128,14 @@ __global__ void __launch_bounds__(kThreads, 2)
 
 void run(const Queue& queue, const SqueezeExcite& p) {
   const unsigned blocks =
-      std::bit_floor<unsigned>(std::clamp(2 * queue.hardware.multiprocessors / p.batch, 1, kMaxBlocks));
-  launch(queue, squeeze_excite_kernel, {dim3(p.batch, 1, blocks), kThreads, 0, blocks}, p);
+      std::bit_floor<unsigned>(std::clamp(queue.hardware.multiprocessors / p.batch, 1, kMaxBlocks));
+  // Larger clusters do not all find room at once, unless they may share multiprocessors.
+  launch(queue, squeeze_excite_kernel,
+         {.blocks = dim3(p.batch, 1, blocks),
+          .threads = kThreads,
+          .cluster_depth = blocks,
+          .spreads = blocks <= 2},
+         p);
 }
 
 }  // namespace graven::dnn::cuda

@@ -15,6 +15,7 @@ struct SqueezeExcite {
   };
 
   int batch, cells, channels;  // The channels are a multiple of 8.
+  float share;                 // What a cell counts for in the mean.
   Layer squeeze, excite;
   const void* x;
   void* y;
