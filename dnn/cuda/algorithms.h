@@ -35,6 +35,8 @@ Fusion fuse_residual_norm(std::span<const Problem> chain);
 Fusion fuse_squeeze_excite(std::span<const Problem> chain);
 // The same after a depthwise convolution, which sums its results as it writes them.
 Fusion fuse_depthwise_squeeze_excite(std::span<const Problem> chain);
+// A multiplication by a factor for each sample and channel, and a 1x1 convolution.
+Fusion fuse_gated_convolution(std::span<const Problem> chain);
 // A Cast to float16, a Transpose to NHWC and a convolution of few channels.
 Fusion fuse_stem(std::span<const Problem> chain);
 

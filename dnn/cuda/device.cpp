@@ -81,7 +81,7 @@ std::unique_ptr<Stream> CudaDevice::make_stream() const {
 }
 
 Fusion CudaDevice::fuse(std::span<const Problem> chain) const {
-  for (const auto rule : {fuse_stem, fuse_squeeze_excite, fuse_residual_norm}) {
+  for (const auto rule : {fuse_stem, fuse_squeeze_excite, fuse_gated_convolution, fuse_residual_norm}) {
     if (Fusion fusion = rule(chain); fusion.kernel) return fusion;
   }
   return {};

@@ -8,6 +8,7 @@
 #include "dnn/cuda/linear.h"
 #include "dnn/cuda/stream.h"
 #include "dnn/cuda/tensor_map.h"
+#include "schema/elemwise.h"
 #include "schema/tensor.h"
 
 namespace graven::dnn::cuda {
@@ -37,6 +38,7 @@ std::optional<WindowGeometry> geometry_of(const Problem& problem) {
 struct Lowered {
   WindowGeometry given, geometry;
   std::optional<SpaceToDepth> repack;
+  std::optional<size_t> gate_input;  // Of a fused multiplication, whose other input is x.
 
   explicit Lowered(const WindowGeometry& g) : given(g), geometry(g) {
     if (g.in_channels % kChunk == 0) return;
@@ -96,7 +98,7 @@ int most_splits(const Lowered& p, int rows, int columns, const Hardware& hardwar
 }
 
 // Small tiles while they do not fill the chip; beyond that, wider ones for deeper products.
-GemmTiling tiling_by_rule(const Lowered& p, const EpiloguePlan& plan, const Hardware& hardware) {
+GemmTiling blocks_by_rule(const Lowered& p, const EpiloguePlan& plan, const Hardware& hardware) {
   const int64_t columns = p.given.out_channels;
   const int64_t waves = p.tiles(64, 64) / hardware.multiprocessors;
   if (waves == 0 && p.tiles(64, 32) <= hardware.multiprocessors * 5 / 4) {
@@ -123,6 +125,23 @@ bool leaves_to_libraries(const Lowered& p, const EpiloguePlan& plan, const Hardw
   const int64_t steps_per_multiprocessor = p.steps() * p.tiles(64, 32) / hardware.multiprocessors;
   if (is_linear && p.is_pointwise() && p.steps() >= 12 && steps_per_multiprocessor >= 16) return true;
   return p.steps() >= (plan.has_z() ? 8 : 4) && p.tiles(128, 128) >= hardware.multiprocessors / 2;
+}
+
+// A relay needs deep products of wide tiles, and would wait for z with the tensor cores idle.
+GemmTiling tiling_by_rule(const Lowered& p, const EpiloguePlan& plan, const Hardware& hardware) {
+  const int64_t columns = p.given.out_channels, tiles = p.tiles(128, 128);
+  const auto fills = [&](int64_t width) { return round_up(columns, width) * 7 <= columns * 8; };
+  if (plan.has_z() || !fills(128)) return blocks_by_rule(p, plan, hardware);
+  if (!p.is_pointwise() && p.steps() >= 16 && 2 * tiles >= hardware.multiprocessors)
+    return {128, 128, 1, GemmSchedule::Relay};
+  if (p.is_pointwise() && p.steps() >= 8 && tiles >= int64_t{2} * hardware.multiprocessors && fills(256))
+    return {128, 128, 1, GemmSchedule::PairedRelay};
+  return blocks_by_rule(p, plan, hardware);
+}
+
+// Their larger tiles win back a plain product once it is so deep that finishing a tile hardly counts.
+bool beats_libraries(const Lowered& p, const GemmTiling& tiling) {
+  return tiling.schedule != GemmSchedule::Blocks && (!p.is_pointwise() || p.steps() <= 16);
 }
 
 class GemmKernel final : public Kernel {
@@ -159,7 +178,7 @@ class GemmKernel final : public Kernel {
   }
 
   void run(const Call& whole) override {
-    const void* x = whole.inputs[0];
+    const void* x = whole.inputs[lowered_.gate_input == 0 ? 1 : 0];
     const Call call = from_input(whole, first_input_);
     if (lowered_.repack) {
       lowered_.repack->x = std::exchange(x, call.workspace);
@@ -169,11 +188,15 @@ class GemmKernel final : public Kernel {
     const WindowGeometry& g = lowered_.geometry;
     const CUtensorMap map =
         lowered_.is_pointwise()
-            ? map_rows(x, g.batch * g.in_cells(), g.in_channels, tiling_.rows)
+            ? map_rows(x, g.batch * g.in_cells(), g.in_channels, tiling_.rows / tiling_.sharers())
             : map_windows(x, g, lowered_.cell_stride(), lowered_.row_stride(), tiling_.rows);
+    std::optional<CUtensorMap> gate;
+    if (lowered_.gate_input)
+      gate = map_rows(whole.inputs[*lowered_.gate_input], g.batch, g.in_channels, kGatedSamples);
     plan_.around(call, [&](const Epilogue& epilogue) {
-      cuda::run(queue_of(call),
-                ImplicitGemm{map, lowered_.is_pointwise(), g, tiling_, epilogue, filter_, call.outputs[0]});
+      (tiling_.schedule == GemmSchedule::Blocks ? run_blocks : run_relay)(
+          queue_of(call),
+          {map, lowered_.is_pointwise(), g, tiling_, epilogue, filter_, call.outputs[0], gate});
     });
   }
 
@@ -204,8 +227,9 @@ class GemmKernel final : public Kernel {
   bool recommended_;
   MatrixStrides filter_strides_;
   const void* filter_ = nullptr;
-  // The Cast and the Transpose of a fused stem come first, with an input each.
-  size_t first_input_ = lowered_.repack && lowered_.repack->is_planar_float32 ? 2 : 0;
+  // The Cast and the Transpose of a fused stem come first, with an input each; so does a gate, with two.
+  size_t first_input_ =
+      lowered_.gate_input || (lowered_.repack && lowered_.repack->is_planar_float32) ? 2 : 0;
 };
 
 std::optional<Lowered> lower(const Problem& problem) {
@@ -217,19 +241,20 @@ std::optional<Lowered> lower(const Problem& problem) {
   return g && is_supported(*g) ? std::optional(Lowered(*g)) : std::nullopt;
 }
 
-template <int kRows, int kColumns, bool kSplit>
+template <int kRows, int kColumns, bool kSplit, GemmSchedule kSchedule = GemmSchedule::Blocks>
 KernelPtr create(const Problem& problem) {
   const std::optional<Lowered> supported = lower(problem);
   if (!supported) return nullptr;
   const Lowered& lowered = *supported;
   const Hardware& hardware = device_of(problem).hardware();
-  const GemmTiling tiling{kRows, kColumns, kSplit ? most_splits(lowered, kRows, kColumns, hardware) : 1};
-  if (kSplit && tiling.splits == 1) return nullptr;
+  const GemmTiling tiling{kRows, kColumns, kSplit ? most_splits(lowered, kRows, kColumns, hardware) : 1,
+                          kSchedule};
+  if ((kSplit && tiling.splits == 1) || (tiling.sharers() > 1 && !lowered.is_pointwise())) return nullptr;
   const GemmTiling ruled = tiling_by_rule(lowered, EpiloguePlan(problem), hardware);
   const std::optional<MatMulGeometry> product = as_product(problem);
-  const bool recommended = ruled.rows == kRows && ruled.columns == kColumns &&
-                           ruled.splits == tiling.splits && !(product && is_tiny(*product)) &&
-                           !leaves_to_libraries(lowered, EpiloguePlan(problem), hardware);
+  const bool recommended =
+      ruled == tiling && !(product && is_tiny(*product)) &&
+      (beats_libraries(lowered, tiling) || !leaves_to_libraries(lowered, EpiloguePlan(problem), hardware));
   return std::make_unique<GemmKernel>(problem, lowered, tiling, recommended);
 }
 
@@ -250,16 +275,45 @@ Fusion fuse_stem(std::span<const Problem> chain) {
   return {3, &kAlgorithm, std::make_unique<GemmKernel>(chain[2], *lowered, tiling, true)};
 }
 
+Fusion fuse_gated_convolution(std::span<const Problem> chain) {
+  const Problem& scaling = chain[0];
+  const Shape& x = scaling.outputs[0].shape;
+  if (scaling.op != "Elemwise" ||
+      scaling.param.as<schema::ElemwiseParam>().mode != schema::ElemwiseMode::Multiply || x.size() != 4 ||
+      (chain[1].op != "ConvBias" && chain[1].op != "Convolution")) {
+    return {};
+  }
+  const size_t gate = scaling.inputs[0].shape == x ? 1 : 0;
+  if (scaling.inputs[1 - gate].shape != x || scaling.inputs[gate].shape != Shape{x[0], 1, 1, x[3]} ||
+      x[1] * x[2] * (kGatedSamples - 1) < kGatedRows - 1) {
+    return {};
+  }
+  std::optional<Lowered> lowered = lower(chain[1]);
+  const EpiloguePlan plan(chain[1]);
+  const Hardware& hardware = device_of(scaling).hardware();
+  if (!lowered || lowered->repack || !lowered->is_pointwise() ||
+      leaves_to_libraries(*lowered, plan, hardware))
+    return {};
+  lowered->gate_input = gate;
+  GemmTiling tiling = blocks_by_rule(*lowered, plan, hardware);
+  tiling.rows = kGatedRows;
+  static constexpr Algorithm kAlgorithm{.op = "ConvBias", .name = "gated_gemm"};
+  return {2, &kAlgorithm, std::make_unique<GemmKernel>(chain[1], *lowered, tiling, true)};
+}
+
 Algorithms implicit_gemm_algorithms() {
-  return for_operators({"Convolution", "ConvBias", "MatMul"},
-                       {{.name = "gemm_128x128", .create = create<128, 128, false>},
-                        {.name = "gemm_128x64", .create = create<128, 64, false>},
-                        {.name = "gemm_128x32", .create = create<128, 32, false>},
-                        {.name = "gemm_64x128", .create = create<64, 128, false>},
-                        {.name = "gemm_64x64", .create = create<64, 64, false>},
-                        {.name = "gemm_64x32", .create = create<64, 32, false>},
-                        {.name = "gemm_64x64_split", .create = create<64, 64, true>},
-                        {.name = "gemm_64x32_split", .create = create<64, 32, true>}});
+  return for_operators(
+      {"Convolution", "ConvBias", "MatMul"},
+      {{.name = "gemm_128x128", .create = create<128, 128, false>},
+       {.name = "gemm_128x64", .create = create<128, 64, false>},
+       {.name = "gemm_128x32", .create = create<128, 32, false>},
+       {.name = "gemm_64x128", .create = create<64, 128, false>},
+       {.name = "gemm_64x64", .create = create<64, 64, false>},
+       {.name = "gemm_64x32", .create = create<64, 32, false>},
+       {.name = "gemm_64x64_split", .create = create<64, 64, true>},
+       {.name = "gemm_64x32_split", .create = create<64, 32, true>},
+       {.name = "gemm_relay", .create = create<128, 128, false, GemmSchedule::Relay>},
+       {.name = "gemm_relay_paired", .create = create<128, 128, false, GemmSchedule::PairedRelay>}});
 }
 
 }  // namespace graven::dnn::cuda

@@ -60,6 +60,15 @@ TEST_CASE("a recorded plan follows new values, shapes and threads", "[cuda]") {
   CHECK(allocations_in([&] { context.run(); }) == 0);
 }
 
+std::string run_listing_fusions(runtime::Context& context) {
+  std::vector<std::string_view> fused;
+  context.run([&](const runtime::Step& step, FunctionRef<void()> run_step) {
+    if (step.nodes.size() > 1) fused.push_back(step.algorithm->name);
+    run_step();
+  });
+  return join(fused);
+}
+
 TEST_CASE("a stem and a squeeze-and-excite gate each fuse into one step", "[cuda]") {
   SKIP_WITHOUT_GPU();
   const auto [image, channels, hidden] =
@@ -78,13 +87,62 @@ TEST_CASE("a stem and a squeeze-and-excite gate each fuse into one step", "[cuda
   const GraphPtr graph = f.finish({x * gate});
   runtime::Context context(open_model({compiler::optimize(graph, {.precision = "fp16"})}, {"cuda"}));
   context.set_input(0, f.inputs[0]);
-  std::vector<std::string_view> fused;
-  context.run([&](const runtime::Step& step, FunctionRef<void()> run_step) {
-    if (step.nodes.size() > 1) fused.push_back(step.algorithm->name);
-    run_step();
-  });
-  if (has_warpgroups()) CHECK(join(fused) == "stem, squeeze_excite");
+  const std::string fused = run_listing_fusions(context);
+  if (has_warpgroups()) CHECK(fused == "stem, squeeze_excite");
   CHECK(relative_error(context.share_output(0), f.run(graph)[0]) < tolerance_for(DType::Float16));
+}
+
+struct ChannelsLast : Fixture {
+  ChannelsLast() : Fixture(DType::Float16) {}
+
+  Var layer(Var x, int64_t outputs, int64_t taps = 1, opr::ConvBias::Param param = {}, Var residual = {}) {
+    param.format = schema::Format::NHWC;
+    param.pad_mode = schema::PadMode::SameUpper;
+    param.activation = {schema::ActivationKind::Silu, 0, 0};
+    Vars operands{x, weight({outputs, taps, taps, x.shape()[3].value() / param.groups}),
+                  weight({1, 1, 1, outputs})};
+    if (residual) operands.push_back(residual);
+    return opr::conv_bias(operands, param);
+  }
+
+  void check_fusing(const Vars& outputs, std::string_view expected) {
+    runtime::Context context(std::make_shared<runtime::Model>(finish(outputs), gpu()));
+    for (size_t i = 0; i < inputs.size(); ++i) context.set_input(i, inputs[i]);
+    const std::string fused = run_listing_fusions(context);
+    if (has_warpgroups()) CHECK(fused == expected);
+    const Tensors results = run(graph);
+    for (size_t i = 0; i < results.size(); ++i)
+      CHECK(relative_error(context.share_output(i), results[i]) < tolerance_for(DType::Float16));
+  }
+};
+
+TEST_CASE("a depthwise convolution sums its results for the gate after it", "[cuda][large]") {
+  SKIP_WITHOUT_GPU();
+  const auto [image, taps, stride, is_output] = GENERATE(table<Shape, int64_t, int64_t, bool>(
+      {{{70, 30, 9, 72}, 3, 1, true}, {{300, 8, 8, 72}, 3, 1, false}, {{30, 71, 34, 72}, 5, 2, false}}));
+  ChannelsLast f;
+  const Var x = f.layer(f.input(image), 72, taps, {.strides = {stride, stride}, .groups = 72});
+  const Var gate = f.layer(f.layer(opr::mean(x, {1, 2}, true), 6), 72);
+  const Var y = is_output ? x : f.layer(x * gate, 8);
+  f.check_fusing({gate, y}, is_output ? "depthwise_squeeze_excite" : "depthwise_squeeze_excite, gated_gemm");
+}
+
+TEST_CASE("a gate fuses into the 1x1 convolution after it", "[cuda][large]") {
+  SKIP_WITHOUT_GPU();
+  const auto [image, outputs, is_fused] =
+      GENERATE(table<Shape, int64_t, bool>({{{1, 7, 7, 1160}, 40, true},
+                                            {{37, 3, 3, 72}, 24, true},
+                                            {{500, 13, 11, 8}, 16, true},
+                                            {{90, 14, 14, 24}, 56, true},
+                                            {{90, 14, 14, 72}, 88, true},
+                                            {{37, 2, 4, 72}, 24, false}}));
+  const bool is_plain = GENERATE(false, true);
+  ChannelsLast f;
+  const Var x = f.input(image), gate = f.input({image[0], 1, 1, image[3]});
+  const Var y = is_plain
+                    ? f.layer(gate * x, outputs)
+                    : f.layer(x * gate, outputs, 1, {}, f.input({image[0], image[1], image[2], outputs}));
+  f.check_fusing({y}, is_fused ? "gated_gemm" : "");
 }
 
 TEST_CASE("a residual and a LayerNorm fuse into one step", "[cuda]") {

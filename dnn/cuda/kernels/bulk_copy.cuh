@@ -19,6 +19,14 @@ struct Barrier {
   __device__ void arrive() const {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
+  // At the same barrier of any block of the cluster.
+  __device__ void arrive_in(int block) const {
+    asm volatile(
+        "{ .reg .b32 a; mapa.shared::cluster.u32 a, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [a]; }" ::
+            "r"(address),
+        "r"(block)
+        : "memory");
+  }
   // The phase then also waits for that many bytes.
   __device__ void arrive_expecting(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
@@ -67,25 +75,38 @@ __device__ __forceinline__ void copy_rows(uint32_t to, const CUtensorMap& map, i
       : "memory");
 }
 
-// A box of an NHWC image, by its first element.
-__device__ __forceinline__ void copy_box(uint32_t to, const CUtensorMap& map, int channel, int left, int top,
-                                         int n, Barrier done) {
+// To the same place in both blocks of a cluster, reporting to the same barrier of each.
+__device__ __forceinline__ void copy_rows_to_pair(uint32_t to, const CUtensorMap& map, int column, int row,
+                                                  Barrier done) {
   asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, "
-      "%5}], "
-      "[%6];" ::"r"(to),
-      "l"(&map), "r"(channel), "r"(left), "r"(top), "r"(n), "r"(done.address)
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+      "[%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
+      "l"(&map), "r"(column), "r"(row), "r"(done.address), "h"(uint16_t{0b11})
       : "memory");
 }
 
-// Leaves out what lies beyond the image, and returns once the shared memory has been read.
-__device__ __forceinline__ void store_box(uint32_t from, const CUtensorMap& map, int channel, int left,
-                                          int top, int n) {
+__device__ __forceinline__ void copy_head(uint32_t to, const CUtensorMap& map, int column, int row, int head,
+                                          int n, Barrier done) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(to),
+      "l"(&map), "r"(column), "r"(row), "r"(head), "r"(n), "r"(done.address)
+      : "memory");
+}
+
+// Leaves out what lies beyond the tensor.
+__device__ __forceinline__ void store_head(uint32_t from, const CUtensorMap& map, int column, int row,
+                                           int head, int n) {
   asm volatile(
       "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5}], [%0];"
-      "cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::"r"(from),
-      "l"(&map), "r"(channel), "r"(left), "r"(top), "r"(n)
+      "cp.async.bulk.commit_group;" ::"r"(from),
+      "l"(&map), "r"(column), "r"(row), "r"(head), "r"(n)
       : "memory");
+}
+
+// Until this thread's stores have read their shared memory.
+__device__ __forceinline__ void await_stores() {
+  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
 // One tap of a run of windows, the first of which has its corner at (n, top, left).

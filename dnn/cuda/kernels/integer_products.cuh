@@ -101,17 +101,17 @@ struct ByWarpgroup {
     };
     const uint64_t rows = tile_descriptor(a), columns = tile_descriptor(b);
     pin_sums();
-    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-    GRAVEN_UNROLL
-    for (int chunk = 0; chunk < kRowBytes / kVectorBytes; chunk += 2) {
+    start_products([&] {
       GRAVEN_UNROLL
-      for (int i = 0; i < kDown * kAcross; ++i) {
-        multiply_bytes<kSigned>(sums[i / kAcross][i % kAcross],
-                                rows + i / kAcross * kTileBytes / kVectorBytes + chunk,
-                                columns + i % kAcross * kTileBytes / kVectorBytes + chunk);
+      for (int chunk = 0; chunk < kRowBytes / kVectorBytes; chunk += 2) {
+        GRAVEN_UNROLL
+        for (int i = 0; i < kDown * kAcross; ++i) {
+          multiply_bytes<kSigned>(sums[i / kAcross][i % kAcross],
+                                  rows + i / kAcross * kTileBytes / kVectorBytes + chunk,
+                                  columns + i % kAcross * kTileBytes / kVectorBytes + chunk);
+        }
       }
-    }
-    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+    });
     meanwhile();
     await_products<0>();
     pin_sums();
