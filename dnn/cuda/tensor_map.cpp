@@ -53,13 +53,15 @@ CUtensorMap map_rows(const void* x, int64_t cells, int64_t channels, int rows) {
                 list<cuuint32_t>(kGemmDepthStep, rows).data(), list<cuuint32_t>(1, 1).data());
 }
 
-CUtensorMap map_boxes(const void* x, const ImageExtents& image, int64_t channels, const ImageExtents& box) {
-  const auto [batch, height, width] = image;
-  const int64_t cell_bytes = channels * kElementBytes;
-  return encode(tiled_encoder(), 4, x, list<cuuint64_t>(channels, width, height, batch).data(),
-                list<cuuint64_t>(cell_bytes, width * cell_bytes, height * width * cell_bytes).data(),
-                list<cuuint32_t>(kGemmDepthStep, box[2], box[1], box[0]).data(),
-                list<cuuint32_t>(1, 1, 1, 1).data());
+CUtensorMap map_heads(const void* x, const HeadRows& strides, const std::array<int64_t, 4>& extents,
+                      int rows) {
+  const auto [batch, heads, length, size] = extents;
+  return encode(tiled_encoder(), 4, static_cast<const char*>(x) + strides.start * kElementBytes,
+                list<cuuint64_t>(size, length, heads, batch).data(),
+                list<cuuint64_t>(strides.row * kElementBytes, strides.head * kElementBytes,
+                                 strides.sample * kElementBytes)
+                    .data(),
+                list<cuuint32_t>(kGemmDepthStep, rows, 1, 1).data(), list<cuuint32_t>(1, 1, 1, 1).data());
 }
 
 bool can_map_windows(const WindowGeometry& g) {

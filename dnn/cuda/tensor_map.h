@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "dnn/math/attention.h"
 #include "dnn/math/window.h"
 
 // How the copy engine finds a tile of a float16 NHWC image: cells of 64 channels, with zeros beyond
@@ -13,9 +14,9 @@ namespace graven::dnn::cuda {
 // The cells in order.
 CUtensorMap map_rows(const void* x, int64_t cells, int64_t channels, int rows);
 
-// A box of so many samples, rows and columns; `image` and `box` list them in that order.
-using ImageExtents = std::array<int64_t, 3>;
-CUtensorMap map_boxes(const void* x, const ImageExtents& image, int64_t channels, const ImageExtents& box);
+// Rows of one head of an operand of attention, whose `extents` are its batch, heads, rows and their size.
+CUtensorMap map_heads(const void* x, const HeadRows& strides, const std::array<int64_t, 4>& extents,
+                      int rows);
 
 // One tap of successive windows. The cells of a row of x are `cell_stride` elements apart, and so may
 // overlap.

@@ -230,6 +230,16 @@ TEST_CASE("a block of the implicit GEMM goes on to further tiles", "[cuda][large
   for (const Case& c : cases) CHECK(check_forward(c, DType::Float16).contains("gemm_128x128"));
 }
 
+TEST_CASE("the teams of a relay take several tiles each, round the ring", "[cuda][large]") {
+  SKIP_WITHOUT_GPU();
+  if (!has_warpgroups()) return;
+  const auto [c, name] = GENERATE(table<Case, std::string>(
+      {{{{2, 130, 101, 72}, {8, 1, 1, 72}, {}}, "gemm_relay_paired"},
+       {{{1, 90, 81, 8}, {520, 1, 1, 8}, {}}, "gemm_relay_paired"},
+       {{{2, 160, 161, 8}, {8, 3, 3, 8}, {.pads_begin = {1, 1}, .pads_end = {1, 1}}}, "gemm_relay"}}));
+  CHECK(check_forward(c, DType::Float16, Format::NHWC, ActivationKind::Gelu).contains(name));
+}
+
 TEST_CASE("every activation fuses on the GPU", "[cuda]") {
   SKIP_WITHOUT_GPU();
   for (ActivationKind kind : schema::EnumValuesActivationKind()) {
@@ -293,6 +303,28 @@ TEST_CASE("attention on the GPU spans several tiles", "[cuda]") {
     for (Var output : outputs)
       CHECK(check_on_gpu(f, output).contains(dtype == DType::Float16 ? "attention_tiles" : "attention_rows"));
   }
+}
+
+TEST_CASE("a block of attention goes on to further jobs", "[cuda][large]") {
+  SKIP_WITHOUT_GPU();
+  if (!has_warpgroups()) return;
+  Fixture f(DType::Float16);
+  const Var outputs[] = {
+      opr::attention({f.input({100, 3, 3, 9, 8})}, {.scale = 1}),
+      opr::attention({f.input({30, 140, 3, 10, 8})}, {.scale = 1, .causal = true}),
+      opr::attention({f.input({70, 6, 2, 72}), f.input({70, 2, 400, 72}), f.input({70, 2, 400, 8})},
+                     {.layout = schema::AttentionLayout::HeadsFirst, .scale = 0.25})};
+  for (Var output : outputs) CHECK(check_on_gpu(f, output).contains("attention_warpgroups"));
+}
+
+TEST_CASE("attention on the GPU takes huge scores", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  Fixture f(DType::Float16);
+  const Vars operands{f.input({1, 2, 9, 16}, -6e4, 6e4), f.input({1, 2, 70, 16}, -6e4, 6e4),
+                      f.input({1, 2, 70, 16})};
+  CHECK(
+      check_on_gpu(f, opr::attention(operands, {.layout = schema::AttentionLayout::HeadsFirst, .scale = 0.3}))
+          .contains("attention_tiles"));
 }
 
 TEST_CASE("BatchNorm and its gradient on the GPU sum in parts, about a large mean", "[cuda]") {

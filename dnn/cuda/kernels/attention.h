@@ -1,11 +1,13 @@
 #pragma once
 
+#include <cuda.h>
+
 #include "dnn/cuda/kernels/queue.h"
 #include "dnn/math/attention.h"
 
 namespace graven::dnn::cuda {
 
-// Neither kernel ever holds all the scores: the softmax is rescaled as blocks of keys go by.
+// No kernel ever holds all the scores: the softmax is rescaled as blocks of keys go by.
 struct Attention {
   DType dtype;
   AttentionGeometry geometry;
@@ -19,5 +21,13 @@ void run_row_attention(const Queue& queue, const Attention& attention);
 // float16 on tensor cores.
 bool has_tiled_attention(DType dtype, const AttentionGeometry& geometry);
 void run_tiled_attention(const Queue& queue, const Attention& attention);
+
+// The same problems on Hopper's warpgroups. The copy engine moves so many rows of a head at a time.
+struct AttentionMaps {
+  static constexpr int kQueries = 16, kKeys = 64;
+
+  CUtensorMap q, k, v, y;
+};
+void run_warpgroup_attention(const Queue& queue, const Attention& attention, const AttentionMaps& maps);
 
 }  // namespace graven::dnn::cuda

@@ -1,19 +1,11 @@
 // A warp takes 16 queries, and a block shares tiles of 64 keys and values.
-#include "dnn/cuda/kernels/attention.h"
-#include "dnn/cuda/kernels/epilogue.cuh"
+#include "dnn/cuda/kernels/attention_sums.cuh"
 #include "dnn/cuda/kernels/shared_memory.cuh"
-#include "dnn/cuda/kernels/team.cuh"
-#include "dnn/cuda/kernels/warp_matrix.cuh"
 
 namespace graven::dnn::cuda {
 namespace {
 
 constexpr int kTileRows = 64, kThreads = 128, kChunk = kLanes<__half>;
-
-__device__ __forceinline__ uint32_t pack(float low, float high) {
-  const __half2 pair = __floats2half2_rn(low, high);
-  return reinterpret_cast<const uint32_t&>(pair);
-}
 
 // 64 rows in shared memory. A spare chunk after each keeps a column out of a single bank.
 template <int kSize>
@@ -45,68 +37,37 @@ struct RowTile {
   }
 };
 
-// The state of one warp's queries.
+using Scores = float[kTileRows / 2];
+
 template <int kSize>
-struct Queries {
-  using Scores = float[kTileRows / 8][4];
-
-  Fragment q[kSize / 16];
-  float sums[kSize / 8][4] = {};
-  float largest[2] = {-INFINITY, -INFINITY}, total[2] = {};
-
-  __device__ void score(Scores& scores, const RowTile<kSize>& keys, int key_count) const {
+__device__ void score(Scores& scores, const Fragment (&q)[kSize / 16], const RowTile<kSize>& keys,
+                      int key_count) {
+  GRAVEN_UNROLL
+  for (int key = 0; key < kTileRows; key += 16) {
+    if (key >= key_count) break;
     GRAVEN_UNROLL
-    for (int key = 0; key < kTileRows; key += 16) {
-      if (key >= key_count) break;
-      GRAVEN_UNROLL
-      for (int i = 0; i < kSize / 16; ++i) {
-        const Fragment k = keys.square(key, i * 16);
-        multiply(scores[key / 8], q[i], k[0], k[2]);
-        multiply(scores[key / 8 + 1], q[i], k[1], k[3]);
-      }
+    for (int i = 0; i < kSize / 16; ++i) {
+      const Fragment k = keys.square(key, i * 16);
+      multiply(scores + key / 2, q[i], k[0], k[2]);
+      multiply(scores + key / 2 + 4, q[i], k[1], k[3]);
     }
   }
+}
 
-  // Turns scores, in units of log 2, into weights, and brings the earlier sums to the same scale.
-  __device__ void weigh(Scores& scores) {
+template <int kSize>
+__device__ void add_values(float* sums, const Scores& weights, const RowTile<kSize>& values, int key_count) {
+  GRAVEN_UNROLL
+  for (int key = 0; key < kTileRows; key += 16) {
+    if (key >= key_count) break;
+    const Fragment p = narrow_square(weights + key / 2);
     GRAVEN_UNROLL
-    for (int half = 0; half < 2; ++half) {
-      float most = largest[half];
-      GRAVEN_UNROLL
-      for (auto& four : scores) most = fmaxf(most, fmaxf(four[2 * half], four[2 * half + 1]));
-      most = quad().largest(most);
-      const float shift = most == -INFINITY ? 0 : most, decay = quick_exp2(largest[half] - shift);
-      largest[half] = most;
-      total[half] *= decay;
-      GRAVEN_UNROLL
-      for (int i = 2 * half; i < 2 * half + 2; ++i) {
-        GRAVEN_UNROLL
-        for (auto& four : scores) total[half] += four[i] = quick_exp2(four[i] - shift);
-        GRAVEN_UNROLL
-        for (auto& four : sums) four[i] *= decay;
-      }
+    for (int column = 0; column < kSize; column += 16) {
+      const Fragment v = values.template square<true>(key, column);
+      multiply(sums + column / 2, p, v[0], v[1]);
+      multiply(sums + column / 2 + 4, p, v[2], v[3]);
     }
   }
-
-  __device__ void add_values(const Scores& weights, const RowTile<kSize>& values, int key_count) {
-    GRAVEN_UNROLL
-    for (int key = 0; key < kTileRows; key += 16) {
-      if (key >= key_count) break;
-      const Fragment p = generate<4>([&](int i) {
-        return pack(weights[key / 8 + i / 2][i % 2 * 2], weights[key / 8 + i / 2][i % 2 * 2 + 1]);
-      });
-      GRAVEN_UNROLL
-      for (int column = 0; column < kSize; column += 16) {
-        const Fragment v = values.template square<true>(key, column);
-        multiply(sums[column / 8], p, v[0], v[1]);
-        multiply(sums[column / 8 + 1], p, v[2], v[3]);
-      }
-    }
-  }
-
-  // The four lanes that share a row.
-  __device__ static Team quad() { return {4, 1}; }
-};
+}
 
 template <int kSize>
 __global__ void __launch_bounds__(kThreads, kSize > 64 ? 2 : 4)
@@ -135,8 +96,8 @@ __global__ void __launch_bounds__(kThreads, kSize > 64 ? 2 : 4)
   tile(4).fill(static_cast<const __half*>(a.q) + g.q.at(n, head, first_query), g.q.row, queries - first_query,
                g.size);
   fetch(0, 0);
-  Queries<kSize> own;
-  const float scale = static_cast<float>(g.scale) * kLog2E;
+  Fragment q[kSize / 16];
+  AttentionSums<kSize> own;
   for (int first = 0, slot = 0; first < keys; first += kTileRows, slot ^= 2) {
     await_copies<0>();
     __syncthreads();
@@ -144,42 +105,23 @@ __global__ void __launch_bounds__(kThreads, kSize > 64 ? 2 : 4)
     if (first_query + warp_row >= queries) continue;
     GRAVEN_UNROLL
     for (int i = 0; i < kSize / 16; ++i) {
-      if (first == 0) own.q[i] = tile(4).square(warp_row, i * 16);
+      if (first == 0) q[i] = tile(4).square(warp_row, i * 16);
     }
-    float scores[kTileRows / 8][4] = {};
-    own.score(scores, tile(slot), keys - first);
-    const auto adjust = [&](auto adjusted) {
-      GRAVEN_UNROLL
-      for (int i = 0; i < kTileRows / 2; ++i) {
-        float& score = scores[i / 4][i % 4];
-        score = adjusted(score, query + i % 4 / 2 * 8, first + i / 4 * 8 + lane_column + i % 2);
-      }
-    };
-    adjust([&](float score, int, int) { return score * scale; });
-    if (g.has_bias) {
-      const __half* bias = static_cast<const __half*>(a.bias) + g.bias.at(n, head);
-      adjust([&](float score, int row, int key) {
-        return score + kLog2E * load<__half>(bias, min(row, queries - 1) * g.bias.row +
-                                                       min(key, keys - 1) * g.bias_key_stride);
-      });
-    }
-    if (g.causal || first + kTileRows > keys)
-      adjust([&](float score, int row, int key) {
-        return key >= keys || (g.causal && key > row) ? -INFINITY : score;
-      });
-    own.weigh(scores);
-    own.add_values(scores, tile(slot + 1), keys - first);
+    Scores scores = {};
+    score(scores, q, tile(slot), keys - first);
+    own.weigh(scores, a, n, head, first_query + warp_row, first);
+    add_values(own.sums, scores, tile(slot + 1), keys - first);
   }
 
   GRAVEN_UNROLL
   for (int half = 0; half < 2; ++half) {
-    const float factor = 1 / own.quad().sum(own.total[half]);
+    const float factor = own.factor(half);
     const int64_t row = g.out.at(n, head, query + half * 8) + lane_column;
     GRAVEN_UNROLL
     for (int i = 0; i < kSize / 8; ++i) {
       if (query + half * 8 < queries && i * 8 < g.value_size)
         store<__half, 2>(a.y, row + i * 8,
-                         {own.sums[i][2 * half] * factor, own.sums[i][2 * half + 1] * factor});
+                         {own.sums[4 * i + 2 * half] * factor, own.sums[4 * i + 2 * half + 1] * factor});
     }
   }
 }
