@@ -9,6 +9,7 @@
 #include "runtime/timing.h"
 #include "runtime/weight_cache.h"
 #include "schema/convolution.h"
+#include "schema/tensor.h"
 
 namespace graven {
 namespace {
@@ -51,6 +52,17 @@ dnn::Problem problem_of(const Layer& layer, bool whole, const dnn::Device& devic
   problem.inputs.resize(whole ? 3 : 2);
   problem.constants.resize(problem.inputs.size());
   return problem;
+}
+
+// Moves as many bytes as the layer, and so shows what a call of that size costs.
+dnn::Problem copy_like(const dnn::Problem& layer) {
+  const TensorDesc cells{DType::Float16, {(layer.inputs[0].count() + layer.outputs[0].count()) / 2}};
+  return {.op = "Transpose",
+          .param = schema::TransposeParam{.permutation = {0}},
+          .inputs = {cells},
+          .outputs = {cells},
+          .constants = {Tensor()},
+          .device = layer.device};
 }
 
 // A row of calls in one recording. Each has tensors of its own, and together they are far larger than the
@@ -113,13 +125,17 @@ void compare(const Layer& layer, double copy_rate, const dnn::Device& device, dn
   runtime::Choice choice = runtime::choose_algorithm(whole, {}, unused, stream);
   Row ours(whole, std::move(choice.kernel), stream);
   Row cudnn(plain, named_kernel("cudnn", plain), stream);
+  const dnn::Problem moving = copy_like(whole);
+  Row copy(moving, runtime::choose_algorithm(moving, {}, unused, stream).kernel, stream);
   for (int turn = 0; turn < kTurns; ++turn) {
     ours.take_turn();
     cudnn.take_turn();
+    copy.take_turn();
   }
-  fmt::print("| {0}x{0}x{1} | {2}x{2} | {3} | {4} | `{5}` | {6:.1f} | {7:.1f} | {8:.0f}% |\n", layer.side,
-             layer.channels, layer.taps, layer.stride, layer.activation == kSilu ? "SiLU" : "ReLU6",
-             choice.algorithm->name, ours.median_seconds() * 1e6, cudnn.median_seconds() * 1e6,
+  fmt::print("| {0}x{0}x{1} | {2}x{2} | {3} | {4} | `{5}` | {6:.1f} | {7:.1f} | {8:.1f} | {9:.0f}% |\n",
+             layer.side, layer.channels, layer.taps, layer.stride,
+             layer.activation == kSilu ? "SiLU" : "ReLU6", choice.algorithm->name,
+             ours.median_seconds() * 1e6, cudnn.median_seconds() * 1e6, copy.median_seconds() * 1e6,
              100 * dnn::cost_of(whole).bytes / ours.median_seconds() / copy_rate);
 }
 
@@ -132,8 +148,9 @@ int main() try {
   const double copy_rate = graven::runtime::copy_rate(*device, *stream);
   fmt::print("{}. A copy moves {:.2f} TB/s.\n\n", device->identity(), copy_rate / 1e12);
   fmt::print(
-      "| Input | Window | Stride | Activation | Algorithm | Graven, µs | cuDNN, µs | Share of the copy |\n");
-  fmt::print("|---|---|---|---|---|---|---|---|\n");
+      "| Input | Window | Stride | Activation | Algorithm | Graven, µs | cuDNN, µs | Copy, µs | Share of the "
+      "bandwidth |\n");
+  fmt::print("|---|---|---|---|---|---|---|---|---|\n");
   for (const graven::Layer& layer : graven::kLayers) graven::compare(layer, copy_rate, *device, *stream);
   return 0;
 } catch (const std::exception& error) {
