@@ -132,8 +132,9 @@ GemmTiling tiling_by_rule(const Lowered& p, const EpiloguePlan& plan, const Hard
   const int64_t columns = p.given.out_channels, tiles = p.tiles(128, 128);
   const auto fills = [&](int64_t width) { return round_up(columns, width) * 7 <= columns * 8; };
   if (plan.has_z() || !fills(128)) return blocks_by_rule(p, plan, hardware);
-  if (!p.is_pointwise() && p.steps() >= 16 && 2 * tiles >= hardware.multiprocessors)
-    return {128, 128, 1, GemmSchedule::Relay};
+  const bool fills_chip =
+      2 * tiles >= hardware.multiprocessors && tiles * p.steps() / hardware.multiprocessors >= 20;
+  if (!p.is_pointwise() && p.steps() >= 16 && fills_chip) return {128, 128, 1, GemmSchedule::Relay};
   if (p.is_pointwise() && p.steps() >= 8 && tiles >= int64_t{2} * hardware.multiprocessors && fills(256))
     return {128, 128, 1, GemmSchedule::PairedRelay};
   return blocks_by_rule(p, plan, hardware);
@@ -151,6 +152,7 @@ class GemmKernel final : public Kernel {
         plan_(problem),
         tiling_(tiling),
         recommended_(recommended),
+        has_constant_bias_(plan_.has_bias() && problem.is_constant(2)),
         filter_strides_(problem.op == "MatMul" ? matmul_geometry(problem).b
                                                : MatrixStrides{1, lowered.given.filter_strides().sample}) {}
 
@@ -195,8 +197,8 @@ class GemmKernel final : public Kernel {
       gate = map_rows(whole.inputs[*lowered_.gate_input], g.batch, g.in_channels, kGatedSamples);
     plan_.around(call, [&](const Epilogue& epilogue) {
       (tiling_.schedule == GemmSchedule::Blocks ? run_blocks : run_relay)(
-          queue_of(call),
-          {map, lowered_.is_pointwise(), g, tiling_, epilogue, filter_, call.outputs[0], gate});
+          queue_of(call), {map, lowered_.is_pointwise(), g, tiling_, epilogue, has_constant_bias_, filter_,
+                           call.outputs[0], gate});
     });
   }
 
@@ -224,7 +226,7 @@ class GemmKernel final : public Kernel {
   Lowered lowered_;
   EpiloguePlan plan_;
   GemmTiling tiling_;
-  bool recommended_;
+  bool recommended_, has_constant_bias_;
   MatrixStrides filter_strides_;
   const void* filter_ = nullptr;
   // The Cast and the Transpose of a fused stem come first, with an input each; so does a gate, with two.

@@ -14,6 +14,7 @@ constexpr int kResidents = T::kRows * T::kColumns > 8192  ? 2
 struct Blocks : Gemm {
   Divisor strips;
   int rows_per_round, steps_per_split, stages;
+  bool has_constant_bias;
   CUtensorMap gate;
 };
 
@@ -52,7 +53,6 @@ __device__ void fill_stages(const Blocks& g, Walk<T> walk, Ring<T> ring) {
   // If each stage always serves the same step, its filters stay.
   const bool filters_stay = walk.steps > 0 && ring.stages % walk.steps == 0;
   const Tap first_tap(g, walk.first_step);
-  await_inputs();
 
   for (; walk.distance < g.rows; walk.distance += g.rows_per_round) {
     const Corner at(g, place_from(g.first_row, walk.distance));
@@ -60,6 +60,8 @@ __device__ void fill_stages(const Blocks& g, Walk<T> walk, Ring<T> ring) {
     for (int step = 0; step < walk.steps; ++step, tap.advance(g), ring.advance()) {
       const Barrier full = ring.full(ring.stage);
       ring.await_room();
+      // As late as can be: whatever follows the wait adds to the time of a small product.
+      if (ring.lap == 0 && ring.stage == 0) await_inputs();
       if (is_elected()) {
         if (ring.lap > 0 && filters_stay) {
           full.arrive_expecting(T::kStageBytes - T::kFilterBytes);
@@ -110,8 +112,9 @@ __device__ void multiply_stages(const Blocks& g, Walk<T> walk, Ring<T> ring, flo
   const auto release = [](Barrier empty) {
     if (threadIdx.x % 32 == 0) empty.arrive();
   };
-  await_inputs();
+  if (!g.has_constant_bias) await_inputs();
   Results<T> results(g, walk.first_column, blockIdx.z == 0);
+  await_inputs();
   for (; walk.distance < g.rows; walk.distance += g.rows_per_round) {
     const int row = place_from(g.first_row, walk.distance);
     results.start(row);
@@ -177,7 +180,7 @@ void launch_tiles(const Queue& queue, const ImplicitGemm& p) {
 
   const dim3 blocks(blocks_down * strips, 1, splits);
   launch(queue, implicit_gemm_kernel<T>, {blocks, kThreads, stages * T::kStageBytes + other_bytes, blocks.z},
-         Blocks{g, Divisor(strips), blocks_down * T::kRows, steps_per_split, stages,
+         Blocks{g, Divisor(strips), blocks_down * T::kRows, steps_per_split, stages, p.has_constant_bias,
                 p.gate.value_or(CUtensorMap{})});
 }
 

@@ -37,6 +37,7 @@ struct ImplicitGemm {
   WindowGeometry geometry;
   GemmTiling tiling;
   Epilogue epilogue;
+  bool has_constant_bias;
   const void* w;  // For each step, the filters, padded to a multiple of kMaxGemmColumns; see packed_position.
   void* y;
   // A row of factors for each sample's channels of x, kGatedSamples at a time. Only for pointwise tiles of
