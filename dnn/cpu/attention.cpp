@@ -19,18 +19,18 @@ class TiledAttention final : public Kernel {
         stride_(round_up(g_.keys, simd::gemm_kernels().lanes)),
         blocks_(ceil_div(g_.queries, rows_that_fit())),
         score_gemm_(g_.queries, g_.keys, g_.size, 1),
-        value_gemm_(g_.queries, g_.value_size, g_.keys, 1) {
+        value_gemm_(g_.queries, g_.value_size, g_.keys, 1),
+        last_head_(threads_of(problem)) {
     const int threads = threads_of(problem);
     keys_ = workspace_.add<float>(score_gemm_.packed_size(), threads);
     values_ = workspace_.add<float>(value_gemm_.packed_size(), threads);
     scores_ = workspace_.add<float>(queries_of(0).size() * stride_, threads);
-    packed_head_.resize(threads);
   }
 
   int64_t workspace_bytes() const override { return workspace_.bytes(); }
 
   void run(const Call& call) override {
-    std::ranges::fill(packed_head_, -1);
+    last_head_.forget_all();
     pool_of(call.stream).for_each(g_.batch * g_.heads * blocks_, [&](int64_t task, int thread) {
       const int64_t n = task / blocks_ / g_.heads;
       const int64_t head = task / blocks_ % g_.heads;
@@ -50,8 +50,7 @@ class TiledAttention final : public Kernel {
   Range queries_of(int64_t block) const { return part_of(g_.queries, blocks_, block, simd::kTileRows); }
 
   void pack_head(const Call& call, int thread, int64_t n, int64_t key_head) {
-    if (std::exchange(packed_head_[thread], n * g_.key_heads + key_head) == n * g_.key_heads + key_head)
-      return;
+    if (last_head_.repeats(thread, n * g_.key_heads + key_head)) return;
     score_gemm_.pack(call.in<float>(g_.k.input) + g_.k.at(n, key_head), {1, g_.k.row},
                      keys_.in(call, thread));
     value_gemm_.pack(call.in<float>(g_.v.input) + g_.v.at(n, key_head), {g_.v.row, 1},
@@ -106,7 +105,7 @@ class TiledAttention final : public Kernel {
   Gemm score_gemm_, value_gemm_;
   WorkspaceLayout workspace_;
   WorkspaceLayout::Part<float> keys_, values_, scores_;
-  std::vector<int64_t> packed_head_;  // Per thread.
+  LastPrepared last_head_;
 };
 
 }  // namespace

@@ -14,6 +14,8 @@ constexpr int64_t kLeastTaskWork = 1 << 16;
 constexpr int64_t kMostChunkBytes = 4096;
 constexpr int64_t kMostBlockRows = 240;
 constexpr int64_t kTasksPerThread = 4;
+constexpr int64_t kPanelsPerSlice = 2;
+constexpr int64_t kMostSlices = 16;
 
 }  // namespace
 
@@ -52,7 +54,11 @@ BasicGemm<T>::BasicGemm(int64_t rows, int64_t columns, int64_t depth, int parall
                                            (paired ? 2 : 1) * rows / row_blocks_ > columns / column_blocks_);
     ++(cut_rows ? row_blocks_ : column_blocks_);
   }
-  if (paired) pairing_.emplace(max_task_rows(), columns, depth);
+  if (!paired) return;
+  pairing_.emplace(max_task_rows(), columns, depth);
+  // Tasks that can share one copy are cheap, and let a thread that is ahead help the others.
+  if (parallelism > 1 && wanted >= parallelism && pairing_->copies_whole_rows())
+    column_blocks_ *= std::clamp<int64_t>(panel_count() / column_blocks_ / kPanelsPerSlice, 1, kMostSlices);
 }
 
 template <class T>

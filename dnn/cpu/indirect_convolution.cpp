@@ -32,7 +32,7 @@ IndirectConvolution<T>::IndirectConvolution(const Problem& problem, bool paired,
 template <class T>
 void IndirectConvolution<T>::run(const Call& call) {
   const Start start{0, call.in<T>(0), filter.get<T>(call), call.out<T>()};
-  std::ranges::fill(tabled_task_, -1);
+  last_rows_.forget_all();
   pool_of(call.stream).for_each(gemm_.task_count() * bands, [&](int64_t index, int thread) {
     run_task(call, thread, index, start);
   });
@@ -44,7 +44,7 @@ void IndirectConvolution<T>::compute_line(const Call& call, int thread, int64_t 
   const int64_t cell = line * g.width.out;
   const T* x =
       input_line != nullptr ? input_line : call.in<T>(0) + (is_pointwise_ ? cell * g.in_channels : 0);
-  if (!is_pointwise_) tabled_task_[thread] = -1;
+  last_rows_.forget(thread);
   for (int64_t index = 0; index < gemm_.task_count() * bands; ++index)
     run_task(call, thread, index, {cell, x, filter.get<T>(call), out});
 }
@@ -56,6 +56,7 @@ void IndirectConvolution<T>::run_task(const Call& call, int thread, int64_t inde
   const int64_t band = index % bands;
   const int64_t first_output = band * band_outputs;
   const Range rows = gemm_.rows_of(task);
+  const bool repeats_rows = last_rows_.repeats(thread, rows.begin);
   const T* bias = epilogue.bias<T>(call);
   const T* addend = epilogue.addend<T>(call);
   simd::BasicGemmBlock<T> block{
@@ -67,12 +68,13 @@ void IndirectConvolution<T>::run_task(const Call& call, int thread, int64_t inde
       .bias = bias != nullptr ? bias + first_output : nullptr,
       .addend = addend != nullptr ? addend + start.cell * g.out_channels + first_output : nullptr,
       .activation = epilogue.activation<T>(),
-      .scratch = scratch_.in(call, thread)};
+      .scratch = scratch_.in(call, thread),
+      .repeats_a = repeats_rows && bands == 1};
   if (is_pointwise_) {
     block.a = start.x + rows.begin * g.in_channels + band * band_inputs;
     block.a_stride = g.in_channels;
   } else {
-    if (std::exchange(tabled_task_[thread], task) != task) {
+    if (!repeats_rows) {
       fill_table(start.x, {start.cell + rows.begin, start.cell + rows.end}, table_.in(call, thread),
                  patches_.in(call, thread));
     }

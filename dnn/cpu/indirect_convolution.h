@@ -43,7 +43,7 @@ class IndirectConvolution final : public DenseConvolution {
   int64_t run_taps_;  // Neighbouring taps that are read as one run.
   int64_t segments_;
   std::vector<T> zeros_;
-  Shape tabled_task_ = Shape(threads);  // Per thread.
+  LastPrepared last_rows_{threads};
   WorkspaceLayout::Part<const T*> table_;
   WorkspaceLayout::Part<T> patches_, scratch_;
 };

@@ -57,14 +57,17 @@ class PackedMatMul final : public Kernel {
   void run(const Call& call) override {
     const T* b = b_.get<T>(call);
     const T* addend = epilogue_.addend<T>(call);
+    last_rows_.forget_all();
     pool_of(call.stream).for_each(g_.batch * gemm_.task_count(), [&](int64_t index, int thread) {
       const int64_t matrix = index / gemm_.task_count();
       const int64_t task = index % gemm_.task_count();
       const Range rows = gemm_.rows_of(task);
       const T* a = call.in<T>(0) + g_.a_matrix(matrix) * g_.rows * g_.depth + rows.begin * g_.a.row;
+      const bool repeats_a = last_rows_.repeats(thread, matrix * g_.rows + rows.begin);
       if (g_.a.column != 1) {
-        simd::transpose_function<T>()(a, g_.a.column, a_rows_.in(call, thread), g_.depth, g_.depth,
-                                      rows.size());
+        if (!repeats_a)
+          simd::transpose_function<T>()(a, g_.a.column, a_rows_.in(call, thread), g_.depth, g_.depth,
+                                        rows.size());
         a = a_rows_.in(call, thread);
       }
       const int64_t out_offset = matrix * g_.rows * g_.columns;
@@ -77,7 +80,8 @@ class PackedMatMul final : public Kernel {
                        .bias = epilogue_.bias<T>(call),
                        .addend = addend != nullptr ? addend + out_offset : nullptr,
                        .activation = epilogue_.activation<T>(),
-                       .scratch = scratch_.in(call, thread)});
+                       .scratch = scratch_.in(call, thread),
+                       .repeats_a = repeats_a});
     });
   }
 
@@ -89,6 +93,7 @@ class PackedMatMul final : public Kernel {
   WorkspaceLayout workspace_;
   PackedOperand b_;
   WorkspaceLayout::Part<T> a_rows_, scratch_;
+  LastPrepared last_rows_{threads_};
 };
 
 }  // namespace

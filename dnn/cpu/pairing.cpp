@@ -83,6 +83,7 @@ void Pairing::multiply(const simd::GemmBlock& block, const float* packed) const 
     } else {
       turn.a += first * block.a_stride;
     }
+    turn.repeats_a = block.repeats_a && block.rows <= held_rows_ && copies_whole_rows();
     turn.out += first * block.out_stride;
     if (block.addend != nullptr) turn.addend += first * block.out_stride;
     multiply_held_rows(turn, packed);
@@ -95,7 +96,7 @@ void Pairing::multiply_held_rows(const simd::GemmBlock& block, const float* pack
   const int64_t width = kernels_->panel_width;
   for (int64_t first = 0; first < chunks_; first += at_once_) {
     const Range chunks{first, std::min(chunks_, first + at_once_)};
-    for (int64_t index = chunks.begin; index < chunks.end; ++index) {
+    for (int64_t index = chunks.begin; index < chunks.end && !block.repeats_a; ++index) {
       kernels_->copy_rows(block, start_of(index), start_of(index + 1), packed + panels_ * panel_size(),
                           block.scratch + (index - first) * copy_size_);
     }

@@ -37,6 +37,7 @@ class Pairing {
   int64_t panel_size() const { return (depth_ + chunks_ * simd::kNoteCount) * kernels_->panel_width; }
   int64_t packed_size() const;
   int64_t scratch_size() const { return at_once_ * copy_size_; }
+  bool copies_whole_rows() const { return at_once_ == chunks_; }
 
   // Once the rows of this chunk have been packed in all panels.
   void balance(float* packed, int64_t chunk) const;

@@ -99,7 +99,7 @@ class SeparableChain final : public Kernel {
     std::ranges::fill(progress_, Progress());
     const int64_t lines = g_.batch * g_.height.out;
     // Neighbouring parts usually fall to one thread, which then carries its ring on.
-    const int64_t parts = threads_ == 1 ? 1 : std::min<int64_t>(lines, 4 * int64_t{threads_});
+    const int64_t parts = threads_ == 1 ? 1 : std::min<int64_t>(lines, 8 * int64_t{threads_});
     pool_of(call.stream).for_each(parts, [&](int64_t part, int thread) {
       const FlushDenormals flush;
       middle_->kernel.for_each_band(part_of(lines, parts, part), band_height_,

@@ -66,9 +66,9 @@ void ThreadPool::drain(int thread) noexcept {
   try {
     for (int offset = 0; offset < threads_; ++offset) {
       Share& share = shares_[(thread + offset) % threads_];
-      while (share.next.load(std::memory_order_relaxed) < share.end) {
-        const int64_t index = share.next.fetch_add(1, std::memory_order_relaxed);
-        if (index < share.end) (*task_)(index, thread);
+      while (share.untaken.load(std::memory_order_relaxed) > 0 &&
+             share.untaken.fetch_sub(1, std::memory_order_relaxed) > 0) {
+        (*task_)(offset == 0 ? share.front++ : share.back.fetch_sub(1, std::memory_order_relaxed), thread);
       }
     }
   } catch (...) {
@@ -85,8 +85,9 @@ void ThreadPool::for_each(int64_t count, Task task) {
   task_ = &task;
   for (int thread = 0; thread < threads_; ++thread) {
     const Range range = part_of(count, threads_, thread);
-    shares_[thread].next.store(range.begin, std::memory_order_relaxed);
-    shares_[thread].end = range.end;
+    shares_[thread].untaken.store(range.size(), std::memory_order_relaxed);
+    shares_[thread].front = range.begin;
+    shares_[thread].back.store(range.end - 1, std::memory_order_relaxed);
   }
   ++epoch_;
   epoch_.notify_all();

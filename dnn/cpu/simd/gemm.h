@@ -34,7 +34,8 @@ struct BasicGemmBlock {
   const T* addend = nullptr;  // Strided like `out`, and may be `out`.
   BasicActivation<T> activation;
 
-  T* scratch = nullptr;  // Of BasicGemm::scratch_size.
+  T* scratch = nullptr;    // Of BasicGemm::scratch_size.
+  bool repeats_a = false;  // The last block with this scratch had the same A.
 
   // The part of the activation that is not a clamp.
   void finish() const {
