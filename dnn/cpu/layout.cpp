@@ -18,12 +18,16 @@ KernelPtr concat(const Problem& problem) {
   const int64_t row_bytes = problem.outputs[0].bytes() / rows;
   Shape part_bytes;
   for (const TensorDesc& part : problem.inputs) part_bytes.push_back(part.bytes() / rows);
+  // The rows of the result stay in the first cache while each part fills in its columns.
+  const int64_t together = ceil_div(8192, row_bytes);
   return make_kernel([=](const Call& call) {
-    pool_of(call.stream).for_ranges(rows, row_bytes / 8, [&](Range range, int) {
-      std::byte* out = call.out<std::byte>() + range.begin * row_bytes;
-      for (int64_t row = range.begin; row < range.end; ++row) {
-        for (size_t part = 0; part < part_bytes.size(); ++part) {
-          out = std::copy_n(call.in<std::byte>(part) + row * part_bytes[part], part_bytes[part], out);
+    pool_of(call.stream).for_ranges(rows, 2 + row_bytes / 8, [&](Range range, int) {
+      for (int64_t row = range.begin; row < range.end; row += together) {
+        std::byte* out = call.out<std::byte>() + row * row_bytes;
+        for (size_t part = 0; part < part_bytes.size(); out += part_bytes[part++]) {
+          const int64_t bytes = part_bytes[part];
+          copy_rows(call.in<std::byte>(part) + row * bytes, bytes, out, row_bytes,
+                    std::min(together, range.end - row), bytes);
         }
       }
     });

@@ -34,11 +34,31 @@ struct Indices {
   }
 };
 
+// A lookup in a table for each block, without the divisions of a general run.
+KernelPtr gather_words(const portable::Runs& runs, int64_t count, bool are_wide) {
+  return make_kernel([=](const Call& call) {
+    const Indices indices{call, are_wide};
+    const int64_t extent = runs.extents[0];
+    pool_of(call.stream).for_ranges(count, 3, [&](Range range, int) {
+      const uint32_t* table = call.in<uint32_t>(0) + range.begin / runs.tuples * extent;
+      for (int64_t picked = range.begin, tuple = picked % runs.tuples; picked < range.end; ++picked) {
+        int64_t index = indices.integer(1, tuple);
+        Indices::resolve(index, extent);
+        call.out<uint32_t>()[picked] = table[index];
+        if (++tuple == runs.tuples) tuple = 0, table += extent;
+      }
+    });
+  });
+}
+
 KernelPtr gather_runs(const Problem& problem) {
   const portable::Runs runs = functor_for<portable::Gather>(problem).runs;
   const int64_t size = size_of(problem.outputs[0].dtype);
   const int64_t count = problem.outputs[0].count() / runs.run;
-  return make_kernel([=, are_wide = problem.inputs[1].dtype == DType::Int64](const Call& call) {
+  const bool are_wide = problem.inputs[1].dtype == DType::Int64;
+  if (runs.run == 1 && size == sizeof(uint32_t) && runs.depth == 1 && runs.tuples_are_shared)
+    return gather_words(runs, count, are_wide);
+  return make_kernel([=](const Call& call) {
     const int64_t bytes = runs.run * size;
     pool_of(call.stream).for_ranges(count, 30 + bytes / 8, [&](Range range, int) {
       for (int64_t picked = range.begin; picked < range.end; ++picked) {

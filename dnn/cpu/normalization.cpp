@@ -9,6 +9,14 @@
 namespace graven::dnn::cpu {
 namespace {
 
+constexpr int64_t kBlockLines = 16;
+
+// As many as stay in the first cache from one pass to the next.
+int64_t rows_together(int64_t count) {
+  constexpr int64_t kCachedFloats = 2048;
+  return std::clamp<int64_t>(kCachedFloats / std::max<int64_t>(count, 1), 1, kBlockLines);
+}
+
 class Softmax final : public Kernel {
  public:
   static bool supports(const Problem& problem) { return is_plain_float32(problem); }
@@ -25,8 +33,6 @@ class Softmax final : public Kernel {
   void run(const Call& call) override { split_.inner == 1 ? run_rows(call) : run_strided(call); }
 
  private:
-  static constexpr int64_t kBlockLines = 16, kCachedFloats = 2048;
-
   // Of at most kBlockLines rows.
   void softmax(const float* x, float* y, int64_t rows) const {
     const int64_t count = split_.extent;
@@ -41,7 +47,7 @@ class Softmax final : public Kernel {
   void run_rows(const Call& call) const {
     const int64_t count = split_.extent;
     pool_of(call.stream).for_ranges(split_.outer, 2 * count, [&](Range rows, int) {
-      const int64_t together = std::clamp<int64_t>(kCachedFloats / count, 1, kBlockLines);
+      const int64_t together = rows_together(count);
       for (int64_t row = rows.begin; row < rows.end; row += together)
         softmax(call.in<float>(0) + row * count, call.out<float>() + row * count,
                 std::min(together, rows.end - row));
@@ -89,16 +95,13 @@ class LayerNorm final : public Kernel {
   void run(const Call& call) override {
     const float* gamma = is_affine_ ? call.in<float>(1) : nullptr;
     const float* beta = is_affine_ ? call.in<float>(2) : nullptr;
-    const auto count = static_cast<float>(count_);
+    const int64_t together = rows_together(count_);
     pool_of(call.stream).for_ranges(rows_, count_, [&](Range rows, int) {
-      for (int64_t row = rows.begin; row < rows.end; ++row) {
-        const float* x = call.in<float>(0) + row * count_;
-        const float mean = param_.rms ? 0 : kernels_.sum_of_row(x, count_) / count;
-        const float variance = kernels_.sum_of_squares(x, count_, mean) / count;
-        const float scale = 1 / std::sqrt(variance + static_cast<float>(param_.epsilon));
-        kernels_.normalize(x, count_, mean, scale, gamma, beta, call.out<float>() + row * count_);
-        call.out<float>(1)[row] = mean;
-        call.out<float>(2)[row] = scale;
+      for (int64_t row = rows.begin; row < rows.end; row += together) {
+        kernels_.normalize({call.in<float>(0) + row * count_, std::min(together, rows.end - row), count_,
+                            !param_.rms, static_cast<float>(param_.epsilon), gamma, beta,
+                            call.out<float>() + row * count_, call.out<float>(1) + row,
+                            call.out<float>(2) + row});
       }
     });
   }

@@ -40,25 +40,35 @@ class ResizeByRuns final : public Kernel {
   void run(const Call& call) override {
     const int64_t run = g_.x.inner;
     pool_of(call.stream).for_ranges(g_.x.outer * g_.out, 4 + run * g_.taps / 4, [&](Range range, int thread) {
-      const float* x = call.in<float>(0) + range.begin / g_.out * g_.x.extent * run;
-      for (int64_t index = range.begin, cell = index % g_.out; index < range.end; ++index) {
-        blend(x, {starts_[cell], starts_[cell + 1]}, rows_.in(call, thread), call.out<float>() + index * run);
-        if (++cell < g_.out) continue;
-        cell = 0;
-        x += g_.x.extent * run;
+      while (range.begin < range.end) {
+        const int64_t first = range.begin % g_.out;
+        const Range cells{first, std::min(g_.out, first + range.size())};
+        const int64_t line = range.begin / g_.out;
+        const float* x = call.in<float>(0) + line * g_.x.extent * run;
+        float* out = call.out<float>() + line * g_.out * run;
+        if (run == 1) blend_cells(x, cells, out);
+        for (int64_t cell = cells.begin; cell < cells.end && run > 1; ++cell)
+          blend(x, {starts_[cell], starts_[cell + 1]}, rows_.in(call, thread), out + cell * run);
+        range.begin += cells.size();
       }
     });
   }
 
  private:
+  void blend_cells(const float* x, Range cells, float* out) const {
+    const auto outside = static_cast<float>(g_.extrapolation);
+    for (int64_t cell = cells.begin, tap = starts_[cell]; cell < cells.end; ++cell) {
+      const int64_t end = starts_[cell + 1];
+      float sum = tap < end ? -0.0F : outside;
+      for (; tap < end; ++tap) sum += weights_[tap] * x[offsets_[tap]];
+      out[cell] = sum;
+    }
+  }
+
   void blend(const float* x, Range taps, const float** rows, float* out) const {
     const int64_t run = g_.x.inner;
     if (taps.size() == 0) {
       std::fill_n(out, run, static_cast<float>(g_.extrapolation));
-    } else if (run == 1) {
-      float sum = -0.0F;
-      for (int64_t tap = taps.begin; tap < taps.end; ++tap) sum += weights_[tap] * x[offsets_[tap]];
-      *out = sum;
     } else if (taps.size() == 1) {
       std::copy_n(x + offsets_[taps.begin], run, out);
     } else {

@@ -1,11 +1,43 @@
 #include "dnn/cpu/strided_copy.h"
 
+#include <array>
+#include <bit>
+#include <cstring>
+
 #include "dnn/cpu/host_device.h"
 #include "dnn/cpu/simd/transpose.h"
 #include "dnn/geometry.h"
 
 namespace graven::dnn::cpu {
 namespace {
+
+// Two copies of kPiece bytes that overlap cover any row of up to twice that.
+template <int64_t kPiece>
+void copy_short_rows(const std::byte* from, int64_t from_stride, std::byte* to, int64_t to_stride,
+                     int64_t rows, int64_t bytes) {
+  for (int64_t row = 0; row < rows; ++row) {
+    for (const int64_t at : {int64_t{0}, bytes - kPiece})
+      std::memcpy(to + row * to_stride + at, from + row * from_stride + at, kPiece);
+  }
+}
+
+// For a source whose last two axes are rows of neighbouring elements.
+KernelPtr copy_by_rows(const Indexer& source, int64_t size) {
+  Indexer starts = source;
+  const int64_t bytes = source.extents[--starts.rank] * size;
+  const int64_t height = starts.extents[starts.rank - 1];
+  const int64_t stride = starts.strides[starts.rank - 1] * size;
+  return make_kernel([=](const Call& call) {
+    pool_of(call.stream).for_ranges(starts.count(), 2 + bytes / 8, [&](Range rows, int) {
+      while (rows.begin < rows.end) {
+        const int64_t count = std::min(rows.size(), height - rows.begin % height);
+        copy_rows(call.in<std::byte>(0) + starts(rows.begin) * size, stride,
+                  call.out<std::byte>() + rows.begin * bytes, bytes, count, bytes);
+        rows.begin += count;
+      }
+    });
+  });
+}
 
 template <class T>
 KernelPtr copy_by_runs(const Indexer& source) {
@@ -60,8 +92,23 @@ KernelPtr copy_by_planes(const Indexer& source, int near, simd::TransposeFunctio
 
 }  // namespace
 
+void copy_rows(const std::byte* from, int64_t from_stride, std::byte* to, int64_t to_stride, int64_t rows,
+               int64_t bytes) {
+  static constexpr std::array kShort{copy_short_rows<1>, copy_short_rows<2>,  copy_short_rows<4>,
+                                     copy_short_rows<8>, copy_short_rows<16>, copy_short_rows<32>,
+                                     copy_short_rows<64>};
+  if (bytes == 0) return;
+  if (const size_t power = std::bit_width<uint64_t>(bytes) - 1; power < kShort.size())
+    return kShort[power](from, from_stride, to, to_stride, rows, bytes);
+  for (int64_t row = 0; row < rows; ++row) std::memcpy(to + row * to_stride, from + row * from_stride, bytes);
+}
+
 KernelPtr strided_copy(const Indexer& source, DType dtype) {
+  constexpr int64_t kLongestRow = 256, kFewestRows = 4;
   const int last = source.rank - 1;
+  if (last > 0 && source.strides[last] == 1 && source.extents[last] <= kLongestRow &&
+      source.extents[last - 1] >= kFewestRows)
+    return copy_by_rows(source, size_of(dtype));
   const auto near = static_cast<int>(std::find(source.strides, source.strides + last, 1) - source.strides);
   const bool has_planes = near < last && source.strides[last] > 1;
   switch (size_of(dtype)) {

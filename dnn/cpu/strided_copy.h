@@ -8,6 +8,19 @@
 
 namespace graven::dnn::cpu {
 
+// Faster than a memcpy for each row, if they are short. The strides are in bytes too.
+void copy_rows(const std::byte* from, int64_t from_stride, std::byte* to, int64_t to_stride, int64_t rows,
+               int64_t bytes);
+
+// As std::fill_n, which the compiler leaves scalar.
+template <class T>
+void fill_run(T* out, int64_t count, T value) {
+  constexpr int64_t kBlock = 8;
+  if (count < kBlock) return void(std::fill_n(out, count, value));
+  for (int64_t i = 0; i + kBlock < count; i += kBlock) std::fill_n(out + i, kBlock, value);
+  std::fill_n(out + count - kBlock, kBlock, value);
+}
+
 // out[i - positions.begin] = from[source(i)], a run of the innermost axis at a time.
 template <class From, class To>
 void gather(const From* from, const Indexer& source, Range positions, To* out) {
@@ -24,7 +37,7 @@ void gather(const From* from, const Indexer& source, Range positions, To* out) {
     if (stride == 1) {
       std::copy_n(run, count, out);
     } else if (stride == 0) {
-      std::fill_n(out, count, static_cast<To>(*run));
+      fill_run(out, count, static_cast<To>(*run));
     } else {
       for (int64_t i = 0; i < count; ++i) out[i] = static_cast<To>(run[i * stride]);
     }

@@ -20,6 +20,14 @@ TEST_CASE("Attention matches the reference over several blocks of queries and ke
   }
 }
 
+TEST_CASE("LayerNorm takes short rows together, and long ones alone", "[algorithms]") {
+  for (const int64_t size : {1, 5, 32, 300, 5000}) {
+    Fixture f;
+    const Vars inputs{f.input({37, size}), f.weight({size}), f.weight({size})};
+    CHECK(check_algorithms(f, opr::layer_norm(inputs, {.rms = size == 300})[0]).contains("vector"));
+  }
+}
+
 TEST_CASE("Attention and LayerNorm equal their definitions") {
   Fixture f(DType::Float64);
   const Var q = f.input({2, 3, 4, 5});

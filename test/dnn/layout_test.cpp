@@ -1,5 +1,7 @@
 #include "opr/layout.h"
 
+#include "opr/indexing.h"
+#include "opr/movement.h"
 #include "test/support/algorithms.h"
 
 namespace graven::test {
@@ -23,6 +25,22 @@ TEST_CASE("Concat matches the reference", "[algorithms]") {
   CHECK(!check_algorithms(
              f, opr::concat({f.input({300, 17, 5}), f.weight({300, 2, 5}), f.input({300, 30, 5})}, 1))
              .empty());
+}
+
+TEST_CASE("Concat and Slice copy rows of every length", "[algorithms]") {
+  for (const int64_t bytes : {1, 2, 3, 7, 8, 15, 31, 33, 64, 127, 128, 300}) {
+    Fixture f(DType::UInt8);
+    const Var x = f.input({3, 50, bytes + 2}, 0, 255);
+    CHECK(!check_algorithms(f, opr::concat({f.input({3, 50, bytes}, 0, 255), f.input({3, 50, 0}), x}, 2))
+               .empty());
+    CHECK(!check_algorithms(f, opr::slice(x, {0, 48, 1}, {3, 17, bytes}, {1, -2, 1})).empty());
+  }
+}
+
+TEST_CASE("Gather picks single elements from the table of each block", "[algorithms]") {
+  Fixture f;
+  const Var indices = f.input_of(f.random({GENERATE(DType::Int32, DType::Int64), {131, 77}}, -9, 9));
+  CHECK(check_algorithms(f, opr::gather(f.input({5, 9}), indices, 1)).contains("runs"));
 }
 
 }  // namespace

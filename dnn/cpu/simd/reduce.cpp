@@ -80,24 +80,36 @@ float max_of_row(const float* x, int64_t count) {
   return hn::AllFalse(kFloats, any_nan) ? hn::GetLane(largest) : NAN;
 }
 
-float sum_of_row(const float* x, int64_t count) {
+HWY_INLINE float sum_of_row(const float* x, int64_t count) {
   return sum_of_terms(count, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA { return access.load(x + i); });
 }
 
-float sum_of_squares(const float* x, int64_t count, float centre) {
+HWY_INLINE float sum_of_squares(const float* x, int64_t count, float centre) {
   return sum_of_terms(count, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
     const Vector distance = access.load(x + i) - splat(centre);
     return distance * distance;
   });
 }
 
-void normalize(const float* x, int64_t count, float mean, float scale, const float* gamma, const float* beta,
-               float* y) {
-  for_each_vector(count, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
-    const Vector normal = (access.load(x + i) - splat(mean)) * splat(scale);
-    access.store(
-        gamma != nullptr ? hn::MulAdd(normal, access.load(gamma + i), access.load(beta + i)) : normal, y + i);
+// Each step waits for the one before, so short rows take them together.
+void normalize(const NormalizedRows& all) {
+  const auto [x, rows, count, centres, epsilon, gamma, beta, y, means, scales] = all;
+  const auto size = static_cast<float>(count);
+  for (int64_t row = 0; row < rows; ++row)
+    means[row] = centres ? sum_of_row(x + row * count, count) / size : 0;
+  for (int64_t row = 0; row < rows; ++row) scales[row] = sum_of_squares(x + row * count, count, means[row]);
+  map_vectors(rows, scales, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
+    return splat(1) / hn::Sqrt(access.load(scales + i) / splat(size) + splat(epsilon));
   });
+  for (int64_t row = 0; row < rows; ++row) {
+    const Vector mean = splat(means[row]), scale = splat(scales[row]);
+    for_each_vector(count, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
+      const Vector normal = (access.load(x + row * count + i) - mean) * scale;
+      access.store(
+          gamma != nullptr ? hn::MulAdd(normal, access.load(gamma + i), access.load(beta + i)) : normal,
+          y + row * count + i);
+    });
+  }
 }
 
 float logits_and_max(const float* x, int64_t count, float scale, const float* bias, int64_t bias_stride,
@@ -136,9 +148,9 @@ float largest(const float* x, int64_t count) {
 }  // namespace
 
 const ReduceKernels* find_reduce_kernels() {
-  static constexpr ReduceKernels kKernels{
-      max_of_cells, combine_channels<false>, max_of_row,   sum_of_row, sum_of_squares,
-      normalize,    logits_and_max,          exponentials, rescale,    largest};
+  static constexpr ReduceKernels kKernels{max_of_cells, combine_channels<false>, max_of_row,   sum_of_row,
+                                          normalize,    logits_and_max,          exponentials, rescale,
+                                          largest};
   return &kKernels;
 }
 

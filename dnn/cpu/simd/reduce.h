@@ -13,15 +13,22 @@ struct CellGrid {
   int64_t planes = 1, plane_stride = 0;
 };
 
+// y = (x - mean) * scale * gamma + beta, with the mean and the scale of each row. y may be x.
+struct NormalizedRows {
+  const float* x;
+  int64_t rows, count;
+  bool centres;  // Or else the mean is 0.
+  float epsilon;
+  const float *gamma, *beta;  // They may be null together.
+  float *y, *means, *scales;
+};
+
 struct ReduceKernels {
   void (*max_of_cells)(const CellGrid& grid, float* out);
   void (*sum_of_cells)(const CellGrid& grid, float scale, float* out);
   float (*max_of_row)(const float* x, int64_t count);
   float (*sum_of_row)(const float* x, int64_t count);
-  float (*sum_of_squares)(const float* x, int64_t count, float centre);
-  // y = (x - mean) * scale * gamma + beta; the last two may be null together. y may be x.
-  void (*normalize)(const float* x, int64_t count, float mean, float scale, const float* gamma,
-                    const float* beta, float* y);
+  void (*normalize)(const NormalizedRows& rows);
   // The parts of y = softmax(scale * x + bias), to be run on several rows in turn: within one row, each would
   // wait for the last. bias may be null, and its stride is 0 or 1. y may be x.
   float (*logits_and_max)(const float* x, int64_t count, float scale, const float* bias, int64_t bias_stride,

@@ -84,13 +84,16 @@ HWY_INLINE void transpose_strips(D d, const T* from, int64_t from_stride, T* to,
 template <class T>
 void transpose(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t rows, int64_t columns) {
   // The halves of a channel shuffle, or the planes of a colour image.
-  if ((rows == 2 || rows == 3) && to_stride == rows) {
-    constexpr int64_t kStep = kLanesOf<T>;
-    const auto row = [&](int index) GRAVEN_INLINE_LAMBDA { return Whole().load(from + index * from_stride); };
-    for (; columns >= kStep; columns -= kStep, from += kStep, to += rows * kStep) {
-      rows == 2 ? hn::StoreInterleaved2(row(0), row(1), kTag<T>, to)
-                : hn::StoreInterleaved3(row(0), row(1), row(2), kTag<T>, to);
+  if (constexpr int64_t kStep = kLanesOf<T>;
+      (rows == 2 || rows == 3) && to_stride == rows && columns >= kStep) {
+    for (int64_t x = 0; x < columns; x += kStep) {
+      const int64_t column = std::min(x, columns - kStep);
+      const auto row = [&](int index)
+                           GRAVEN_INLINE_LAMBDA { return Whole().load(from + index * from_stride + column); };
+      rows == 2 ? hn::StoreInterleaved2(row(0), row(1), kTag<T>, to + column * rows)
+                : hn::StoreInterleaved3(row(0), row(1), row(2), kTag<T>, to + column * rows);
     }
+    return;
   }
   if (columns < 4 || rows < 4) return transpose_cells(from, from_stride, to, to_stride, rows, columns);
   if (rows >= kLanesOf<T>) return transpose_strips(kTag<T>, from, from_stride, to, to_stride, rows, columns);
