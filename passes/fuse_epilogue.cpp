@@ -1,4 +1,5 @@
 #include "opr/elemwise.h"
+#include "opr/layout.h"
 #include "passes/linear_node.h"
 #include "passes/passes.h"
 
@@ -17,6 +18,17 @@ Var fuse_addition(Rewriter& rewriter, const Node& node, size_t side, Var term) {
   return linear->build(rewriter);
 }
 
+// An activation does not mind a reshape before it, whichever axes that regroups.
+Var fuse_activation(Rewriter& rewriter, const Node& node, const schema::Activation& activation) {
+  const Var input = node.inputs[0];
+  std::optional<LinearNode> linear = LinearNode::feeding(rewriter, node, 0);
+  if (!linear && input.node->is<opr::Reshape>() && rewriter.use_count(input) == 1)
+    linear = LinearNode::feeding(rewriter, *input.node, 0);
+  if (!linear) return {};
+  linear->set_activation(activation);
+  return opr::reshape(linear->build(rewriter), node.output().shape());
+}
+
 }  // namespace
 
 GraphPtr fuse_epilogue(const Graph& graph) {
@@ -30,10 +42,7 @@ GraphPtr fuse_epilogue(const Graph& graph) {
       return fused ? fused : fuse_addition(rewriter, node, 1 - later, inputs[later]);
     }
     const auto activation = as_activation(param->mode, inputs);
-    std::optional<LinearNode> linear = activation ? LinearNode::feeding(rewriter, node, 0) : std::nullopt;
-    if (!linear) return {};
-    linear->set_activation(*activation);
-    return linear->build(rewriter);
+    return activation ? fuse_activation(rewriter, node, *activation) : Var();
   });
 }
 

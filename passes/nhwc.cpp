@@ -109,6 +109,33 @@ Vars follow_reduce(const Node& node, const Vars& inputs) {
   return {opr::reshape(opr::transpose(kept, moved), node.output().shape())};
 }
 
+// A reshape that ends a shuffle of the channels: in NHWC, that moves elements only within each cell.
+Vars follow_shuffle(const Node& node, const Vars& inputs) {
+  const size_t rank = node.output().rank();
+  if (rank < 3) return {};
+  const Var cells = opr::transpose(merged_reshape(inputs[0], node.dims), to_channels_last(rank));
+  const StridedView view = StridedView::of_whole(cells);
+  const auto permutation = view.as_permutation();
+  if (!permutation || std::ranges::is_sorted(permutation->order)) return {};
+  const auto outer = std::ssize(permutation->order) - std::ssize(view.factors_of(rank - 1));
+  if (outer == 0 || !std::ranges::equal(std::span(permutation->order).first(outer), all_axes(outer)))
+    return {};
+  return {
+      opr::transpose(as_one_transpose(view.source(), *permutation, cells.shape()), to_channels_first(rank))};
+}
+
+// Such a node is left in NCHW, since its input is quicker to transpose than the larger output.
+bool enlarges_for_output(const Rewriter& rewriter, const Node& first) {
+  const Node* node = &first;
+  for (size_t axis = 0; axis < kMaxRank && node->is<opr::Resize>(); ++axis) {
+    if (provably_at_most(product(node->output().shape()), product(node->inputs[0].shape()))) return false;
+    const auto readers = rewriter.readers(node->output());
+    if (readers.size() != 1) return readers.empty();
+    node = readers[0];
+  }
+  return false;
+}
+
 Vars merge_transposes(const Node& node, const Vars& inputs) {
   return {merge_across_reshape(merged_transpose(inputs[0], node.as<opr::Transpose>()->permutation))};
 }
@@ -140,6 +167,7 @@ constexpr LayoutRule kRules[] = {
     {opr::QuantizedConvBias::name, change_quantized_format},
     {opr::QuantizedPooling::name, change_quantized_format},
     {opr::Reduce::name, follow_reduce},
+    {opr::Reshape::name, follow_shuffle},
     {opr::Resize::name, follow_with_axis<schema::ResizeParam>},
     {opr::Slice::name, follow_with_dims<schema::SliceParam>},
     {opr::Softmax::name, follow_with_axis<schema::SoftmaxParam>},
@@ -149,7 +177,8 @@ constexpr LayoutRule kRules[] = {
 }  // namespace
 
 GraphPtr nhwc(const Graph& graph) {
-  return rewrite(graph, [](Rewriter&, const Node& node, const Vars& inputs) -> Replacement {
+  return rewrite(graph, [](Rewriter& rewriter, const Node& node, const Vars& inputs) -> Replacement {
+    if (enlarges_for_output(rewriter, node)) return {};
     const auto* rule = std::ranges::find(kRules, node.type->name, &LayoutRule::op);
     return rule == std::end(kRules) ? Vars() : rule->apply(node, inputs);
   });

@@ -16,6 +16,10 @@ inline Var merged_reshape(Var x, const Dims& shape) {
   return opr::reshape(x.node->is<opr::Reshape>() ? x.node->inputs[0] : x, shape);
 }
 
+inline Var as_one_transpose(Var source, const StridedView::Permutation& permutation, const Dims& shape) {
+  return merged_reshape(opr::transpose(merged_reshape(source, permutation.shape), permutation.order), shape);
+}
+
 // Two transposes with a reshape between them are often one, or none.
 inline Var merge_across_reshape(Var x) {
   if (!x.node->is<opr::Transpose>()) return x;
@@ -23,9 +27,7 @@ inline Var merge_across_reshape(Var x) {
   if (!between.is<opr::Reshape>() || !between.inputs[0].node->is<opr::Transpose>()) return x;
   const StridedView view = StridedView::of_whole(x);
   const auto permutation = view.as_permutation();
-  if (!permutation) return x;
-  const Var factored = merged_reshape(view.source(), permutation->shape);
-  return merged_reshape(opr::transpose(factored, permutation->order), x.shape());
+  return permutation ? as_one_transpose(view.source(), *permutation, x.shape()) : x;
 }
 
 // The permutation that swaps the last two axes.

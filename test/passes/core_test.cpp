@@ -2,9 +2,11 @@
 #include "opr/elemwise.h"
 #include "opr/layout.h"
 #include "opr/matmul.h"
+#include "opr/movement.h"
 #include "opr/normalization.h"
 #include "opr/pooling.h"
 #include "opr/reduce.h"
+#include "opr/sampling.h"
 #include "passes/passes.h"
 #include "passes/pipeline.h"
 #include "test/support/fixture.h"
@@ -94,6 +96,11 @@ TEST_CASE_METHOD(Image, "fuse_epilogue takes bias, residual and activation") {
     CHECK(after({conv(x) + input({1, 4, 5, 1}), narrow + x}, {fuse_epilogue}) ==
           "Convolution Convolution Elemwise Elemwise");
   }
+  SECTION("an activation after a reshape that nothing else reads") {
+    const Var shared = opr::reshape(conv(x), {8, 20});
+    CHECK(after({opr::relu(opr::reshape(conv(x), {40, 4})), opr::relu(shared), shared}, {fuse_epilogue}) ==
+          "Convolution Reshape ConvBias Reshape Elemwise");
+  }
   SECTION("nothing that is also an output") {
     const Var y = conv(x);
     CHECK(after({opr::relu(y), y}, {fuse_epilogue}) == "Convolution Elemwise");
@@ -107,6 +114,33 @@ TEST_CASE_METHOD(Image, "nhwc transposes only at the edges") {
   CHECK(after({y, opr::sum(a, {2})}, {nhwc, simplify_layout}) ==
         "Transpose Convolution Pooling Reduce Elemwise Elemwise Elemwise Concat Softmax Convolution "
         "Transpose Reduce Transpose Reshape");
+}
+
+TEST_CASE_METHOD(Image, "nhwc keeps its layout through a shuffle of the channels") {
+  const Var both = opr::concat({conv(x), conv(x)}, 1);
+  const auto halve = [&](const Axes& order) {
+    const Var mixed = opr::reshape(opr::transpose(opr::reshape(both, {2, 2, 4, 5, 4}), order), both.shape());
+    return after({conv(opr::slice_axis(mixed, 1, 0, 4))}, {nhwc, simplify_layout});
+  };
+  const std::string start = "Transpose Convolution Convolution Concat Reshape Transpose Reshape Slice ";
+  SECTION("of the channels alone") {
+    CHECK(halve({0, 2, 1, 3, 4}) == start + "Convolution Transpose");
+  }
+  SECTION("that reaches other samples") {
+    CHECK(halve({1, 0, 2, 3, 4}) == start + "Transpose Convolution Transpose");
+  }
+}
+
+TEST_CASE_METHOD(Image, "nhwc transposes an output before it is enlarged") {
+  const auto resized = [&](int64_t extent) {
+    return apply<opr::Resize>({.axis = 2}, {apply<opr::Resize>({.axis = 3}, {conv(x)}, {extent})}, {extent});
+  };
+  SECTION("larger") {
+    CHECK(after({resized(9)}, {nhwc}) == "Transpose Convolution Transpose Resize Resize");
+  }
+  SECTION("smaller") {
+    CHECK(after({resized(2)}, {nhwc}) == "Transpose Convolution Resize Resize Transpose");
+  }
 }
 
 TEST_CASE_METHOD(Image, "simplify_layout merges transposes and reshapes") {
