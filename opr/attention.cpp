@@ -28,7 +28,11 @@ Dims operand_shape(const Attention::Param& param, const Operands& in, size_t whi
 }  // namespace
 
 TensorTypes Attention::infer(const Param& param, const Operands& in) {
-  require_same_dtype(in);
+  const bool has_bias = in.size() % 2 == 0;
+  Operands narrow = in;
+  if (has_bias && in[0].dtype == DType::Float16 && in.types.back().dtype == DType::Float32)
+    narrow.types.pop_back();
+  require_same_dtype(narrow);
   require_float(in[0], "q");
   const Dims q = operand_shape(param, in, 0);
   const Dims k = operand_shape(param, in, 1);
@@ -37,7 +41,7 @@ TensorTypes Attention::infer(const Param& param, const Operands& in) {
   require_shape({.shape = v}, {q[0], k[1], k[2], v[3]}, "v, with its heads first,");
   require(k[1] != 0 && may_equal(floor_div(q[1], k[1]) * k[1], q[1]), "{} heads of q cannot share {} of k",
           q[1], k[1]);
-  if (in.size() % 2 == 0) require_broadcasts_to(in.types.back(), {q[0], q[1], q[2], k[2]}, "bias");
+  if (has_bias) require_broadcasts_to(in.types.back(), {q[0], q[1], q[2], k[2]}, "bias");
   return {{in[0].dtype, heads_first({q[0], q[1], q[2], v[3]}, param.layout)}};
 }
 

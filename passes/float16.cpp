@@ -93,9 +93,10 @@ class Narrower {
   Replacement operator()(Rewriter& rewriter, const Node& node, Vars inputs) {
     if (is_angle_[node.id] || !should_narrow(node, inputs)) return {};
     // A mask may stand for minus infinity with the lowest float32, and a row of infinities has no softmax.
-    if ((has_mask(node) || adds_mask(rewriter, node)) && !narrow_.contains(inputs.back().id()))
+    if (adds_mask(rewriter, node) && !narrow_.contains(inputs.back().id()))
       inputs.back() = clip_to_range(inputs.back());
-    for (Var& input : inputs) input = is_float32(input) ? narrowed(input) : input;
+    for (Var& input : std::span(inputs).first(inputs.size() - (keeps_mask(node, inputs.back()) ? 1 : 0)))
+      input = is_float32(input) ? narrowed(input) : input;
     Vars outputs = rewriter.graph().shallow_copy(node, inputs).outputs();
     for (size_t index = 0; index < outputs.size(); ++index) {
       const Var computed =
@@ -107,6 +108,12 @@ class Narrower {
 
  private:
   static bool has_mask(const Node& node) { return node.is<opr::Attention>() && node.inputs.size() % 2 == 0; }
+
+  // Only in float32 does a finite mask drown the scores of a query whose keys are all masked.
+  bool keeps_mask(const Node& node, Var mask) const {
+    if (!has_mask(node)) return false;
+    return is_weight(mask) ? beyond_range(weight_of(mask), true).has_value() : !narrow_.contains(mask.id());
+  }
 
   static bool adds_mask(const Rewriter& rewriter, const Node& node) {
     return node.is<opr::MatMul>() && node.inputs.size() > 2 && !is_weight(node.inputs.back()) &&

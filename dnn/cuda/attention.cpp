@@ -26,6 +26,7 @@ class AttentionKernel final : public Kernel {
   AttentionKernel(const Problem& problem, Launch launch, bool recommended = true)
       : dtype_(problem.outputs[0].dtype),
         g_(attention_geometry(problem)),
+        has_wide_bias_(problem.inputs.back().dtype != dtype_),
         launch_(launch),
         recommended_(recommended) {}
 
@@ -34,12 +35,13 @@ class AttentionKernel final : public Kernel {
   void run(const Call& call) override {
     launch_(queue_of(call),
             {dtype_, g_, call.inputs[g_.q.input], call.inputs[g_.k.input], call.inputs[g_.v.input],
-             g_.has_bias ? call.inputs[g_.bias.input] : nullptr, call.outputs[0]});
+             g_.has_bias ? call.inputs[g_.bias.input] : nullptr, call.outputs[0], has_wide_bias_});
   }
 
  private:
   DType dtype_;
   AttentionGeometry g_;
+  bool has_wide_bias_;
   Launch launch_;
   bool recommended_;
 };

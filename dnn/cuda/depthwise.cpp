@@ -19,10 +19,10 @@ bool is_supported(const Problem& problem, Method method) {
     return false;
   }
   if (method == Method::SmallTiles || method == Method::MediumTiles) return true;
-  const bool is_bound_by_arithmetic = g.width.taps == 5 && g.width.stride == 1;
+  const bool suits_products = g.width.taps == 5 && g.width.stride == 1;
   return c.dtype == DType::Float16 && g.groups * sizeof(Half) % kVectorBytes == 0 &&
          !has_empty_input(problem) && (!plan.has_bias() || problem.is_constant(2)) &&
-         (method == Method::Strips ? !is_bound_by_arithmetic : is_bound_by_arithmetic && !c.flipped);
+         (method == Method::Strips ? !suits_products : suits_products && !c.flipped);
 }
 
 Method method_by_rule(const Problem& problem) {

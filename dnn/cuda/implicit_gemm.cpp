@@ -38,7 +38,10 @@ std::optional<WindowGeometry> geometry_of(const Problem& problem) {
 struct Lowered {
   WindowGeometry given, geometry;
   std::optional<SpaceToDepth> repack;
-  std::optional<size_t> gate_input;  // Of a fused multiplication, whose other input is x.
+  // Among the inputs of a fused step. A stem's Cast and Transpose come first, as does a gate's
+  // multiplication.
+  size_t x_input = 0, first_own_input = 0;
+  std::optional<size_t> gate_input;
 
   explicit Lowered(const WindowGeometry& g) : given(g), geometry(g) {
     if (g.in_channels % kChunk == 0) return;
@@ -161,7 +164,7 @@ class GemmKernel final : public Kernel {
   }
   bool recommended() const override { return recommended_; }
   bool may_overwrite(size_t input) const override {
-    return input == first_input_ + 3 && plan_.is_per_channel();
+    return input == lowered_.first_own_input + 3 && plan_.is_per_channel();
   }
 
   void prepare(Weights& weights, Stream& /*stream*/) override {
@@ -170,7 +173,7 @@ class GemmKernel final : public Kernel {
     const std::string layout =
         fmt::format("gemm steps from {} in blocks of {}x{}", filter_strides_.row,
                     lowered_.repack ? g.height.stride : 0, lowered_.repack ? g.width.stride : 0);
-    filter_ = weights.pack(first_input_ + 1, layout, lowered_.steps() * step_size * kHalfBytes,
+    filter_ = weights.pack(lowered_.first_own_input + 1, layout, lowered_.steps() * step_size * kHalfBytes,
                            [&](const void* source, void* packed) {
                              std::fill_n(static_cast<Half*>(packed), lowered_.steps() * step_size, Half());
                              for (int64_t tap = 0; tap < g.taps(); ++tap)
@@ -180,8 +183,8 @@ class GemmKernel final : public Kernel {
   }
 
   void run(const Call& whole) override {
-    const void* x = whole.inputs[lowered_.gate_input == 0 ? 1 : 0];
-    const Call call = from_input(whole, first_input_);
+    const void* x = whole.inputs[lowered_.x_input];
+    const Call call = from_input(whole, lowered_.first_own_input);
     if (lowered_.repack) {
       lowered_.repack->x = std::exchange(x, call.workspace);
       lowered_.repack->y = call.workspace;
@@ -229,9 +232,6 @@ class GemmKernel final : public Kernel {
   bool recommended_, has_constant_bias_;
   MatrixStrides filter_strides_;
   const void* filter_ = nullptr;
-  // The Cast and the Transpose of a fused stem come first, with an input each; so does a gate, with two.
-  size_t first_input_ =
-      lowered_.gate_input || (lowered_.repack && lowered_.repack->is_planar_float32) ? 2 : 0;
 };
 
 std::optional<Lowered> lower(const Problem& problem) {
@@ -272,6 +272,7 @@ Fusion fuse_stem(std::span<const Problem> chain) {
   std::optional<Lowered> lowered = lower(chain[2]);
   if (!lowered || !lowered->repack) return {};
   lowered->repack->is_planar_float32 = true;
+  lowered->first_own_input = 2;
   const GemmTiling tiling = tiling_by_rule(*lowered, EpiloguePlan(chain[2]), device_of(chain[2]).hardware());
   static constexpr Algorithm kAlgorithm{.op = "ConvBias", .name = "stem"};
   return {3, &kAlgorithm, std::make_unique<GemmKernel>(chain[2], *lowered, tiling, true)};
@@ -296,7 +297,9 @@ Fusion fuse_gated_convolution(std::span<const Problem> chain) {
   if (!lowered || lowered->repack || !lowered->is_pointwise() ||
       leaves_to_libraries(*lowered, plan, hardware))
     return {};
+  lowered->x_input = 1 - gate;
   lowered->gate_input = gate;
+  lowered->first_own_input = 2;
   GemmTiling tiling = blocks_by_rule(*lowered, plan, hardware);
   tiling.rows = kGatedRows;
   static constexpr Algorithm kAlgorithm{.op = "ConvBias", .name = "gated_gemm"};

@@ -1,5 +1,7 @@
 // The sizes at which the GPU's kernels change their ways. The samples and the tests in test/dnn cover the
 // rest.
+#include <cfloat>
+
 #include "opr/attention.h"
 #include "opr/convolution.h"
 #include "opr/elemwise.h"
@@ -153,7 +155,7 @@ TEST_CASE("depthwise kernels take any window in every direction and type", "[cud
         CHECK(check_all_directions(c, dtype, format).contains("depthwise_any"));
     }
   }
-  for (int64_t taps : {3, 5}) {
+  for (int64_t taps : {3, 5, 7}) {
     for (int64_t stride : {1, 2}) {
       const Case c{
           {2, 17, 9, 20},
@@ -167,7 +169,7 @@ TEST_CASE("depthwise kernels take any window in every direction and type", "[cud
 
 TEST_CASE("depthwise strips and products cover edges, bands and partial blocks", "[cuda]") {
   SKIP_WITHOUT_GPU();
-  const int64_t taps = GENERATE(3, 5);
+  const int64_t taps = GENERATE(3, 5, 7);
   const int64_t stride = GENERATE(1, 2);
   const std::string name = taps == 5 && stride == 1 ? "depthwise_products" : "depthwise_strips";
   const auto check = [&](const Shape& x, opr::ConvBias::Param param) {
@@ -303,6 +305,18 @@ TEST_CASE("attention on the GPU spans several tiles", "[cuda]") {
     for (Var output : outputs)
       CHECK(check_on_gpu(f, output).contains(dtype == DType::Float16 ? "attention_tiles" : "attention_rows"));
   }
+}
+
+TEST_CASE("float16 attention on the GPU takes a float32 mask", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  Fixture f(DType::Float16);
+  // The first query sees no key, and the second none of the first tile.
+  const Var mask = f.input_of(Tensor::build({DType::Float32, {70, 70}}, [](void* data) {
+    for (int i = 0; i < 70 * 70; ++i)
+      static_cast<float*>(data)[i] = i < 135 ? -FLT_MAX : i % 3 == 0 ? -INFINITY : static_cast<float>(i % 5);
+  }));
+  CHECK(check_on_gpu(f, opr::attention({f.input({2, 70, 3, 2, 24}), mask}, {.scale = 1}))
+            .contains("attention_tiles"));
 }
 
 TEST_CASE("a block of attention goes on to further jobs", "[cuda][large]") {

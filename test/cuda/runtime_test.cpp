@@ -119,7 +119,7 @@ struct ChannelsLast : Fixture {
 TEST_CASE("a depthwise convolution sums its results for the gate after it", "[cuda][large]") {
   SKIP_WITHOUT_GPU();
   const auto [image, taps, stride, is_output] = GENERATE(table<Shape, int64_t, int64_t, bool>(
-      {{{70, 30, 9, 72}, 3, 1, true}, {{300, 8, 8, 72}, 3, 1, false}, {{30, 71, 34, 72}, 5, 2, false}}));
+      {{{70, 30, 9, 72}, 3, 1, true}, {{300, 8, 8, 72}, 7, 1, false}, {{30, 71, 34, 72}, 5, 2, false}}));
   ChannelsLast f;
   const Var x = f.layer(f.input(image), 72, taps, {.strides = {stride, stride}, .groups = 72});
   const Var gate = f.layer(f.layer(opr::mean(x, {1, 2}, true), 6), 72);

@@ -61,12 +61,12 @@ TEST_CASE("the float16 pass narrows what is safe, and the CPU widens it again") 
   }
 }
 
-TEST_CASE("a row that is wholly masked stays finite in float16") {
+TEST_CASE("a row that is wholly masked keeps its value in float16") {
   Fixture f;
-  const Var mask = f.input_of(Tensor::filled({DType::Float32, {4}}, -3e38));
-  const GraphPtr graph = f.finish({opr::attention({f.input({1, 4, 3, 1, 8}), mask}, {})});
-  const Tensor result = f.run(compiler::optimize(graph, {.precision = "fp16"}))[0];
-  CHECK(std::ranges::all_of(result.to_vector<double>(), [](double value) { return std::isfinite(value); }));
+  const Tensor lowest = Tensor::filled({DType::Float32, {4}}, -3e38);
+  const Var mask = GENERATE(false, true) ? f.input_of(lowest) : f.constant(lowest);
+  const GraphPtr graph = f.finish({opr::attention({f.input({1, 4, 3, 1, 8}), mask}, {.scale = 4})});
+  CHECK(relative_error(f.run(compiler::optimize(graph, {.precision = "fp16"}))[0], f.run(graph)[0]) < 1e-2);
 }
 
 TEST_CASE("widening keeps the rounding of a Cast") {

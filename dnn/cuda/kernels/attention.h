@@ -13,6 +13,7 @@ struct Attention {
   AttentionGeometry geometry;
   const void *q, *k, *v, *bias;
   void* y;
+  bool has_wide_bias;  // float32, beside float16.
 };
 
 // Any sizes and float type, a warp per query.

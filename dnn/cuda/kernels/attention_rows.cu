@@ -14,7 +14,9 @@ __device__ Wide<T> score_of(const Attention& a, int64_t n, int64_t head, int64_t
   for (int64_t i = 0; i < g.size; i += N)
     multiply_add(products, load<T, N>(a.q, q + i), load<T, N>(a.k, k + i));
   const Wide<T> score = sum_of(products) * static_cast<Wide<T>>(g.scale);
-  return g.has_bias ? score + load<T>(a.bias, g.bias.at(n, head, query) + key * g.bias_key_stride) : score;
+  if (!g.has_bias) return score;
+  const int64_t at = g.bias.at(n, head, query) + key * g.bias_key_stride;
+  return score + (a.has_wide_bias ? load<float>(a.bias, at) : load<T>(a.bias, at));
 }
 
 // Each lane scores one key of a block, and then sums some columns of the values over the whole block.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cfloat>
+
 #include "dnn/cuda/kernels/attention.h"
 #include "dnn/cuda/kernels/epilogue.cuh"
 #include "dnn/cuda/kernels/team.cuh"
@@ -32,13 +34,16 @@ class AttentionSums {
       adjust([&](float score, int, int) { return score * scale; });
       scale = 1;
     }
-    if (g.has_bias) {
-      const __half* bias = static_cast<const __half*>(a.bias) + g.bias.at(n, head);
+    const auto add_bias = [&]<class T>(const T* bias) {
+      bias += g.bias.at(n, head);
       adjust([&](float score, int query, int key) {
-        return score + kLog2E * load<__half>(bias, min(query, queries - 1) * g.bias.row +
-                                                       min(key, keys - 1) * g.bias_key_stride);
+        return score +
+               in_bits(bias[min(query, queries - 1) * g.bias.row + min(key, keys - 1) * g.bias_key_stride]);
       });
-    }
+    };
+    if (g.has_bias)
+      a.has_wide_bias ? add_bias(static_cast<const float*>(a.bias))
+                      : add_bias(static_cast<const __half*>(a.bias));
     if (end > keys || (g.causal && end - 1 > first_query)) {
       adjust([&](float score, int query, int key) {
         return key >= keys || (g.causal && key > query) ? -INFINITY : score;
@@ -52,6 +57,13 @@ class AttentionSums {
   __device__ float factor(int half) const { return quick_reciprocal(quad().sum(total_[half])); }
 
  private:
+  __device__ static float in_bits(__half bias) { return kLog2E * __half2float(bias); }
+  // A mask of the lowest float must stay finite, or a row of them would have no softmax.
+  __device__ static float in_bits(float bias) {
+    constexpr float kLowest = -FLT_MAX / 2;
+    return kLog2E * (bias < kLowest && bias >= -FLT_MAX ? kLowest : bias);
+  }
+
   // The four lanes that share a row.
   __device__ static Team quad() { return {4, 1}; }
 

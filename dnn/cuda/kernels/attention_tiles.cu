@@ -5,7 +5,7 @@
 namespace graven::dnn::cuda {
 namespace {
 
-constexpr int kTileRows = 64, kThreads = 128, kChunk = kLanes<__half>;
+constexpr int kTileRows = 64, kThreads = 128;
 
 // 64 rows in shared memory. A spare chunk after each keeps a column out of a single bank.
 template <int kSize>

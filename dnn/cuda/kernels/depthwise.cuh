@@ -25,6 +25,19 @@ struct Images {
   }
 };
 
+// Calls action<taps, stride>() for a common window.
+template <class Action>
+void with_window(const WindowGeometry& g, Action action) {
+  const auto with_stride = [&]<int kTaps>() {
+    g.width.stride == 1 ? action.template operator()<kTaps, 1>() : action.template operator()<kTaps, 2>();
+  };
+  switch (g.width.taps) {
+    case 3: return with_stride.template operator()<3>();
+    case 5: return with_stride.template operator()<5>();
+    default: return with_stride.template operator()<7>();
+  }
+}
+
 // pointer + count * stride in one instruction, where the compiler would spend six on widening and scaling.
 template <class T>
 __device__ __forceinline__ T* advanced(T* pointer, int count, int stride) {

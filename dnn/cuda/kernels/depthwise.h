@@ -2,7 +2,7 @@
 
 #include "dnn/cuda/kernels/convolution.h"
 
-// Forward, 2-D, NHWC depthwise convolutions of 3x3 or 5x5 taps and equal strides of 1 or 2, without z.
+// Forward, 2-D, NHWC depthwise convolutions of 3x3, 5x5 or 7x7 taps and equal strides of 1 or 2, without z.
 namespace graven::dnn::cuda {
 
 bool is_common_depthwise(const WindowGeometry& geometry);

@@ -39,7 +39,7 @@ __device__ __forceinline__ int slot_of(int cell, int chunk) {
 // What a thread copies in and out. It computes other results.
 struct Share {
   int first_channel, band, column;
-  Corner at;
+  StripCorner at;
 
   __device__ explicit Share(const Products& p) : column(threadIdx.x / kWarps % kQuad) {
     int index = place_from(p.first_block, blockIdx.x);
@@ -134,7 +134,7 @@ __global__ void __launch_bounds__(kThreads, kResidents)
   const int channel = min(share.first_channel + warp * kChunk, g.channels - kChunk);
   const int moved = slot_of(threadIdx.x / kWarps, threadIdx.x % kWarps), own = slot_of(lane, warp);
   const Band<S> band(g, share.band, p.rows);
-  Ring<S> ring(g, p.x, share.at, share.column, band, shared.ring + moved);
+  InputRing<S> ring(g, p.x, share.at, share.column, band, shared.ring + moved);
   const auto* bias = static_cast<const __half*>(p.epilogue.bias);
   const bool takes_bias = lane == 31 && bias != nullptr;
   copy_async(shared_address(&shared.constants[warp][lane]),

@@ -10,7 +10,7 @@
 // reading, arithmetic and writing overlap even in a single wave of blocks.
 namespace graven::dnn::cuda {
 
-inline constexpr int kChunk = kLanes<__half>, kQuad = 4;
+inline constexpr int kQuad = 4;
 
 // Four threads copy a chunk of channels from each of a quad of columns. All such copies of a warp or block
 // take kQuadSize bytes.
@@ -26,7 +26,7 @@ struct Stencil {
 };
 
 // The first result of a strip, in a chunk of channels.
-struct Corner {
+struct StripCorner {
   int sample, left, channel;
   bool exists;
 };
@@ -49,10 +49,10 @@ struct Band {
 
 // One thread's part in bringing inputs to shared memory: one column of each quad, with zeros for padding.
 template <class S>
-class Ring {
+class InputRing {
  public:
-  __device__ Ring(const Images& g, const __half* x, const Corner& at, int column, const Band<S>& band,
-                  const void* to)
+  __device__ InputRing(const Images& g, const __half* x, const StripCorner& at, int column,
+                       const Band<S>& band, const void* to)
       : g_(g), to_(shared_address(to)), row_(band.first_input), end_(band.end_input) {
     const int left = at.left * S::kStride - g.pad_left + column;
     x_ = x + g.input_at(at.sample, row_, left, at.channel);

@@ -26,7 +26,7 @@ struct Strips {
   __half *y, *shares;
   int first_block = 0;
 
-  __device__ Corner corner(int block, int chunk) const {
+  __device__ StripCorner corner(int block, int chunk) const {
     int index = (block * kWarps + threadIdx.x / 32) * kWarpChunks + chunk;
     const bool exists = index < count;
     const int channel = chunks.take(index) * kChunk, left = across.take(index) * kColumns;
@@ -82,7 +82,9 @@ __device__ __forceinline__ void store_if(bool condition, __half* to, Pair values
 }
 
 template <class S, bool kShares>
-__global__ void __launch_bounds__(32 * kWarps, S::kTaps == 3 ? 5 : 3)
+__global__ void __launch_bounds__(32 * kWarps, S::kTaps == 3   ? 5
+                                               : S::kTaps == 5 ? 3
+                                                               : 2)
     depthwise_strips_kernel(const __grid_constant__ Strips s) {
   extern __shared__ __align__(kCellBytes) char shared[];
   const Images& g = s.g;
@@ -91,9 +93,9 @@ __global__ void __launch_bounds__(32 * kWarps, S::kTaps == 3 ? 5 : 3)
   const int band_index = s.down.take(block);
   const Band<S> band(g, band_index, s.rows);
   const char* cells = shared + threadIdx.x / 32 * S::kRingBytes;
-  Ring<S> ring(g, s.x, s.corner(block, lane % kWarpChunks), lane / kWarpChunks, band,
-               cells + lane * kVectorBytes);
-  const Corner at = s.corner(block, lane / kQuad);
+  InputRing<S> ring(g, s.x, s.corner(block, lane % kWarpChunks), lane / kWarpChunks, band,
+                    cells + lane * kVectorBytes);
+  const StripCorner at = s.corner(block, lane / kQuad);
   const int channel = at.channel + lane % kQuad * 2, columns = at.exists ? g.out_width - at.left : 0;
   const auto filter = generate<S::kTaps * S::kTaps>(
       [&](int tap) { return load<float, 2>(advanced(s.w + channel, tap, g.channels), 0); });
@@ -173,8 +175,9 @@ void run_depthwise_strips(const Queue& queue, const Convolution& c, void* shares
                       static_cast<const float*>(c.w),
                       static_cast<__half*>(c.y),
                       static_cast<__half*>(shares)};
-  if (g.width.taps == 5) return launch_strips<Strip<5, 2>>(queue, strips);
-  (g.width.stride == 1 ? launch_strips<Strip<3, 1>> : launch_strips<Strip<3, 2>>)(queue, strips);
+  with_window(g, [&]<int kTaps, int kStride>() {
+    if constexpr (kTaps != 5 || kStride != 1) launch_strips<Strip<kTaps, kStride>>(queue, strips);
+  });
 }
 
 }  // namespace graven::dnn::cuda

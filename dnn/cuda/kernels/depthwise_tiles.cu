@@ -93,18 +93,12 @@ void launch_tiles(const Queue& queue, const Convolution& c) {
          static_cast<const float*>(c.w), static_cast<T*>(c.y));
 }
 
-template <class T, int kTaps, int kStride>
-void choose_tile(const Queue& queue, const Convolution& c, DepthwiseTile tile) {
-  if (tile == DepthwiseTile::Small) return launch_tiles<T, kTaps, kStride, 1, 1>(queue, c);
-  launch_tiles<T, kTaps, kStride, 2, 2>(queue, c);
-}
-
 template <class T>
-void choose_window(const Queue& queue, const Convolution& c, DepthwiseTile tile) {
-  const bool strided = c.geometry.width.stride == 2;
-  if (c.geometry.width.taps == 3)
-    return (strided ? choose_tile<T, 3, 2> : choose_tile<T, 3, 1>)(queue, c, tile);
-  (strided ? choose_tile<T, 5, 2> : choose_tile<T, 5, 1>)(queue, c, tile);
+void choose_tile(const Queue& queue, const Convolution& c, DepthwiseTile tile) {
+  with_window(c.geometry, [&]<int kTaps, int kStride>() {
+    (tile == DepthwiseTile::Small ? launch_tiles<T, kTaps, kStride, 1, 1>
+                                  : launch_tiles<T, kTaps, kStride, 2, 2>)(queue, c);
+  });
 }
 
 }  // namespace
@@ -117,13 +111,13 @@ bool is_common_depthwise(const WindowGeometry& g) {
   };
   const bool is_flat = g.depth.in == 1 && g.depth.out == 1 && g.depth.taps == 1 && g.depth.pad_begin == 0;
   return g.channels_last && is_flat && g.groups % channels_for(3) == 0 && fits(g.height) && fits(g.width) &&
-         (g.width.taps == 3 || g.width.taps == 5) && g.width.stride <= 2 &&
+         (g.width.taps == 3 || g.width.taps == 5 || g.width.taps == 7) && g.width.stride <= 2 &&
          (g.height.in + 32) * (g.width.in + 32) * g.groups < kLimit && g.width.out * g.groups < kLimit &&
          g.batch * g.out_cells() * g.groups < 2 * kLimit;
 }
 
 void run_depthwise_tiles(const Queue& queue, const Convolution& c, DepthwiseTile tile) {
-  (c.dtype == DType::Float16 ? choose_window<__half> : choose_window<float>)(queue, c, tile);
+  (c.dtype == DType::Float16 ? choose_tile<__half> : choose_tile<float>)(queue, c, tile);
 }
 
 }  // namespace graven::dnn::cuda

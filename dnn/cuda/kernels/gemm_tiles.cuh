@@ -13,7 +13,7 @@
 // warps multiply them, and finish the results straight from their registers.
 namespace graven::dnn::cuda {
 
-inline constexpr int kWarps = 4, kMultipliers = 32 * kWarps, kChunk = kLanes<__half>;
+inline constexpr int kWarps = 4, kMultipliers = 32 * kWarps;
 inline constexpr int kMaxStages = 12, kBarrierBytes = 2 * kMaxStages * Barrier::kBytes;
 
 template <int kRowCount, int kColumnCount, bool kHasGate = false>

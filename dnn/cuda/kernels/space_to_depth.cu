@@ -8,9 +8,9 @@ namespace {
 
 template <class From, class To>
 void repack(const Queue& queue, const SpaceToDepth& p) {
-  constexpr int kChunk = kLanes<To>;
+  constexpr int kCount = kLanes<To>;
   const WindowGeometry& g = p.from;
-  const Divisor chunks(p.channels / kChunk), width(p.width), height(p.height);
+  const Divisor chunks(p.channels / kCount), width(p.width), height(p.height);
   const Divisor channels(g.in_channels), block_width(g.width.stride);
   const int in_height = g.height.in, in_width = g.width.in, block_height = g.height.stride;
   const int pad_top = g.height.pad_begin, pad_left = g.width.pad_begin, sample_stride = g.in_strides().sample;
@@ -21,11 +21,11 @@ void repack(const Queue& queue, const SpaceToDepth& p) {
   const Wide<From> padding = p.byte_padding.value_or(0);
   for_each(queue, g.batch * p.height * p.width * chunks.value, [=] __device__(int64_t index) {
     int n = static_cast<int>(index);
-    int down = chunks.take(n) * kChunk;
+    int down = chunks.take(n) * kCount;
     int channel = channels.take(down), right = block_width.take(down);
     const int left = width.take(n) * block_width.value - pad_left,
               top = height.take(n) * block_height - pad_top;
-    store<To>(y, index * kChunk, generate<kChunk>([&](int) {
+    store<To>(y, index * kCount, generate<kCount>([&](int) {
                 const int row = top + down, column = left + right;
                 const bool present = down < block_height && static_cast<unsigned>(row) < in_height &&
                                      static_cast<unsigned>(column) < in_width;

@@ -7,7 +7,7 @@
 namespace graven::dnn::cuda {
 namespace {
 
-constexpr int kChunk = kLanes<__half>, kThreads = SqueezeExcite::kMaxChannels / kChunk, kMaxBlocks = 8;
+constexpr int kThreads = SqueezeExcite::kMaxChannels / kChunk, kMaxBlocks = 8;
 
 #if __CUDA_ARCH__ >= 900
 

@@ -17,6 +17,7 @@ using Wide = std::conditional_t<std::is_integral_v<T>, int64_t,
 
 template <class T>
 inline constexpr int kLanes = kVectorBytes / sizeof(T);
+inline constexpr int kChunk = kLanes<__half>;
 
 template <class T, int N>
 struct alignas(std::min<size_t>(std::bit_floor(sizeof(T) * N), kVectorBytes)) Vector {
