@@ -17,6 +17,7 @@ namespace graven::dnn::cpu {
 //
 // The last two products are summed once per row of A and once per column of B. Adding a to b keeps their
 // digits only if they are alike in size, so both are scaled by powers of two, one chunk of depth at a time.
+// Where the weights of a column stay too unlike, that chunk of its panel is multiplied without pairs.
 //
 // A pair takes extra instructions, and that costs speed while another thread shares the core.
 //

@@ -60,6 +60,37 @@ TEST_CASE("a paired product keeps its digits whatever the size of its operands",
                scaled(f, kDepth, kColumns, one));
 }
 
+void check_each_column(const Tensors& results, const Tensors& reference) {
+  const std::vector<double> actual = results[0].to_vector<double>();
+  const std::vector<double> expected = reference[0].to_vector<double>();
+  for (int64_t column = 0; column < kColumns; ++column) {
+    double error = 0;
+    double size = 0;
+    for (int64_t i = column; i < kRows * kColumns; i += kColumns) {
+      error = std::hypot(error, actual[i] - expected[i]);
+      size = std::hypot(size, expected[i]);
+    }
+    REQUIRE(error <= 1e-5 * size);
+  }
+}
+
+TEST_CASE("outlying weights cost no column of a paired product its digits", "[algorithms]") {
+  const std::function<double(int64_t, int64_t)> outliers[] = {
+      [](int64_t, int64_t column) { return column == 7 ? 1e4 : 1; },
+      [](int64_t k, int64_t column) { return k == 2 && column == 7 ? 1e5 : 1; },
+      [](int64_t k, int64_t column) { return k == 3 && column == 7 ? 1e5 : 1; },
+      [](int64_t k, int64_t column) { return k == column ? 1e5 : 1; },
+      [](int64_t k, int64_t column) { return k % 64 == 3 && column < kColumns / 2 ? 1e4 : 1; },
+  };
+  for (const auto& outlier : outliers) {
+    Fixture f;
+    // Input 3 is silent, so that the weights which meet it hide no error.
+    const Tensor a = scaled(f, kRows, kDepth, [](int64_t, int64_t k) { return k % 64 == 3 ? 0 : 1; });
+    const Var y = opr::matmul(f.input_of(a), f.constant(scaled(f, kDepth, kColumns, outlier)));
+    CHECK(check_algorithms(f, y, check_each_column).contains("gemm_paired"));
+  }
+}
+
 TEST_CASE("weights that were designed are not paired", "[algorithms]") {
   Fixture f;
   const Tensor designs[] = {

@@ -107,15 +107,16 @@ class Checker {
       const dnn::KernelPtr kernel = algorithm.create(problem_);
       if (!kernel) continue;
       ran.emplace(algorithm.name);
-      check_close(run_kernel(*kernel, problem_, values_), expected_);
+      judge(run_kernel(*kernel, problem_, values_), expected_);
       for (size_t input = 0; input < values_.size(); ++input) {
         if (!kernel->may_overwrite(input) || problem_.is_constant(input)) continue;
         if (problem_.inputs[input].bytes() != problem_.outputs[0].bytes()) continue;
-        check_close(run_kernel(*algorithm.create(problem_), problem_, values_, input), expected_);
+        judge(run_kernel(*algorithm.create(problem_), problem_, values_, input), expected_);
       }
     }
   }
 
+  Judge judge = check_close;
   std::set<std::string> ran;
 
  private:
@@ -138,8 +139,9 @@ void for_each_cpu(FunctionRef<void(const dnn::DevicePtr&)> visit) {
   hwy::SetSupportedTargetsForTest(0);
 }
 
-std::set<std::string> check_algorithms(const Fixture& fixture, Var output) {
+std::set<std::string> check_algorithms(const Fixture& fixture, Var output, Judge judge) {
   Checker checker(fixture, *output.node);
+  checker.judge = judge;
   for_each_cpu([&](const dnn::DevicePtr& device) { checker.check(*device); });
   std::set<std::string> ran = checker.ran;
   if (gpu()) checker.check(*gpu());

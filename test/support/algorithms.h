@@ -10,10 +10,12 @@ namespace graven::test {
 // With each SIMD target of this machine, on one thread and on several.
 void for_each_cpu(FunctionRef<void(const dnn::DevicePtr&)> visit);
 
+using Judge = void (*)(const Tensors& actual, const Tensors& expected);
+
 // Runs the node that makes `output` with every algorithm that takes it, on every device and SIMD target of
 // this machine, and compares each with the reference. Gives the names of the CPU's algorithms that ran. The
 // node's inputs must be inputs or constants of the fixture.
-std::set<std::string> check_algorithms(const Fixture& fixture, Var output);
+std::set<std::string> check_algorithms(const Fixture& fixture, Var output, Judge judge = check_close);
 // Likewise on the GPU alone, which must exist.
 std::set<std::string> check_on_gpu(const Fixture& fixture, Var output);
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <span>
 #include <utility>
 
 #undef HWY_TARGET_INCLUDE
@@ -27,6 +29,11 @@ constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
 // Of a period. More are no faster.
 constexpr int kPairs = kRegisters == 32 ? 4 : 3;
 constexpr int kPairedTerms = 2 * kPairs;
+// A weight loses as many bits as it lies below the largest of its column. Trained ones lose 3 to 6 on
+// average.
+constexpr float kMostLostBits = 8;
+// The note of a panel that would lose more, and whose terms are therefore taken one by one.
+constexpr float kNoPairs = INFINITY;
 
 // The power of two at or below `size`, as long as its inverse is normal. An infinity or NaN stays unscaled.
 HWY_INLINE Vector scale_of(Vector size) {
@@ -38,18 +45,37 @@ HWY_INLINE Vector inverse_of(Vector scale) {
   return hn::IfThenZeroElse(scale == splat(0), splat(1) / scale);
 }
 
-// The largest of each becomes about 3, which makes the root mean square of usual weights about 1.
-void balance_columns(float* columns, int64_t depth, const float* inverses, float* notes) {
+// Roughly the binary logarithm of a size, plus a constant: its exponent, and its mantissa as the fraction.
+HWY_INLINE Vector level_of(Vector size) {
+  return hn::ConvertTo(kFloats, hn::BitCast(hn::RebindToSigned<Floats>(), size)) * splat(0x1p-23F);
+}
+
+// Of two sizes. A NaN counts as the largest of all.
+HWY_INLINE Vector larger(Vector a, Vector b) {
+  const hn::RebindToSigned<Floats> bits;
+  return hn::BitCast(kFloats, hn::Max(hn::BitCast(bits, a), hn::BitCast(bits, b)));
+}
+
+// The largest of each becomes about 3, which makes the root mean square of usual weights about 1. Gives
+// whether all of them are even enough to be paired.
+bool balance_columns(float* columns, int64_t depth, const float* inverses, float* notes) {
   const auto at = [&](int64_t k) GRAVEN_INLINE_LAMBDA {
     return hn::LoadU(kFloats, columns + k * kPanelWidth) * splat(inverses[k]);
   };
   Vector largest = splat(0);
-  for (int64_t k = 0; k < depth; k += 2)
-    largest = hn::Max(largest, hn::Max(hn::Abs(at(k)), hn::Abs(at(k + 1))));
+  Vector levels = splat(0);
+  for (int64_t k = 0; k < depth; k += 2) {
+    const Vector first = hn::Abs(at(k));
+    const Vector second = hn::Abs(at(k + 1));
+    largest = larger(largest, larger(first, second));
+    levels += level_of(first) + level_of(second);
+  }
   const Vector scale = scale_of(largest * splat(0.5F));
   const Vector inverse = inverse_of(scale);
   for (int64_t k = 0; k < depth; ++k) hn::StoreU(at(k) * inverse, kFloats, columns + k * kPanelWidth);
   hn::StoreU(scale, kFloats, notes + kScaleNote * kPanelWidth);
+  const Vector mean_level = levels / splat(static_cast<float>(depth));
+  return hn::AllTrue(kFloats, level_of(largest) - mean_level < splat(kMostLostBits));
 }
 
 // Sums up the pairs, and leaves each of their vectors as its difference from the one to the left.
@@ -69,28 +95,51 @@ void chain_pairs(float* panel, int64_t depth, float* notes) {
   }
 }
 
-void balance_panels(float* rows, int64_t depth, int64_t panels, int64_t panel_stride, float* notes,
-                    float* row_scales) {
-  Vector largest[kMostPairedDepth];
-  std::fill_n(largest, depth, splat(0));
+// In proportion to the geometric mean of each row, which neither a large column nor a large weight distorts.
+// The largest scale is about the largest weight, so that A times the scales has the range of the products.
+void find_row_scales(const float* rows, int64_t depth, int64_t panels, int64_t panel_stride, float* scales) {
+  struct Tally {
+    Vector levels, count;
+  } tallies[kMostPairedDepth];
+  std::fill_n(tallies, depth, Tally{splat(0), splat(0)});
+  Vector largest = splat(0);
   for (int64_t panel = 0; panel < panels; ++panel) {
     for (int64_t i = 0; i < depth * kPanelWidth; i += kLanes) {
-      Vector& own = largest[i / kPanelWidth];
-      own = hn::Max(own, hn::Abs(hn::LoadU(kFloats, rows + panel * panel_stride + i)));
+      const Vector level = level_of(hn::Abs(hn::LoadU(kFloats, rows + panel * panel_stride + i)));
+      Tally& tally = tallies[i / kPanelWidth];
+      tally.levels += level;
+      tally.count += hn::Min(level, splat(1));
+      largest = hn::Max(largest, hn::IfThenElseZero(level < level_of(splat(INFINITY)), level));
     }
   }
+  for (int64_t k = 0; k < depth; ++k)
+    scales[k] = sum_of_lanes(tallies[k].levels) / std::max(1.0F, sum_of_lanes(tallies[k].count));
+  const float shift =
+      hn::GetLane(hn::MaxOfLanes(kFloats, largest)) - *std::max_element(scales, scales + depth);
+  for (float& scale : std::span(scales, depth)) {
+    const auto exponent = static_cast<uint32_t>(std::clamp(scale + shift, 1.0F, 253.0F));
+    scale = scale == 0 ? 0 : std::bit_cast<float>(exponent << 23);
+  }
+}
+
+void balance_panels(float* rows, int64_t depth, int64_t panels, int64_t panel_stride, float* notes,
+                    float* row_scales) {
+  find_row_scales(rows, depth, panels, panel_stride, row_scales);
   float inverses[kMostPairedDepth];
   for (int64_t k = 0; k < depth; ++k) {
     // Every other pair changes sign, or those of a row without negative values would add up to a large sum.
-    const bool flips = k % 2 == 0 && (k / 2 + k / kPairedPeriod) % 2 == 0;
-    const Vector scale = scale_of(hn::MaxOfLanes(kFloats, largest[k])) * splat(flips ? -1 : 1);
-    row_scales[k] = hn::GetLane(scale);
-    inverses[k] = hn::GetLane(inverse_of(scale));
+    if (k % 2 == 0 && (k / 2 + k / kPairedPeriod) % 2 == 0) row_scales[k] = -row_scales[k];
+    inverses[k] = row_scales[k] == 0 ? 0 : 1 / row_scales[k];
   }
-  for (int64_t panel = 0; panel < panels; ++panel) {
-    for (int64_t first = panel * panel_stride, end = first + kPanelWidth; first < end; first += kLanes)
-      balance_columns(rows + first, depth, inverses, notes + first);
-    chain_pairs(rows + panel * panel_stride, depth, notes + panel * panel_stride);
+  for (int64_t panel = 0; panel < panels; ++panel, rows += panel_stride, notes += panel_stride) {
+    bool is_even = true;
+    for (int64_t first = 0; first < kPanelWidth; first += kLanes)
+      is_even &= balance_columns(rows + first, depth, inverses, notes + first);
+    if (is_even) {
+      chain_pairs(rows, depth, notes);
+    } else {
+      std::fill_n(notes + kPairsNote * kPanelWidth, kPanelWidth, kNoPairs);
+    }
   }
 }
 
@@ -224,9 +273,10 @@ struct PairedTile : Tile<float, kRows, kVectors> {
   }
 
   // Leaves `a` at the next tile.
-  HWY_INLINE void add_chunk(const float*& a, const float* b, int64_t depth, Lookahead<float>& ahead) {
+  HWY_INLINE void add_chunk(const float*& a, const float* b, int64_t paired_periods, int64_t rest,
+                            Lookahead<float>& ahead) {
     constexpr int kSingles = kPairedPeriod - kPairedTerms;
-    for (; depth >= kPairedPeriod; depth -= kPairedPeriod) {
+    for (; paired_periods > 0; --paired_periods) {
       // Pairs and single terms alternate, so that adders and multipliers work side by side.
       GRAVEN_UNROLL
       for (int pair = 0; pair < kPairs; ++pair) {
@@ -240,9 +290,11 @@ struct PairedTile : Tile<float, kRows, kVectors> {
       step(a, kRows * kPairedPeriod);
       step(b, kPairedPeriod * kPanelWidth);
     }
-    if (depth == 0) return;
-    for (int64_t k = 0; k < depth; ++k) add_terms<1>(a, b, k);
-    step(a, kRows * kPairedPeriod);
+    for (; rest > 0; rest -= kPairedPeriod) {
+      for (int64_t k = 0; k < std::min(rest, kPairedPeriod); ++k) add_terms<1>(a, b, k);
+      step(a, kRows * kPairedPeriod);
+      step(b, kPairedPeriod * kPanelWidth);
+    }
   }
 };
 
@@ -255,20 +307,22 @@ struct Panel {
 
 template <int kRows, int kVectors>
 HWY_NOINLINE void multiply_tiles(const GemmBlock& block, Panel& panel) {
-  const int64_t depth = block.depth;
+  static constexpr float kZeros[kNoteCount * kPanelWidth] = {};
   const int64_t stride = block.out_stride;
   const float* a = panel.a;
   const float* b_notes = panel.notes;
+  const int64_t periods = b_notes[kPairsNote * kPanelWidth] == kNoPairs ? 0 : block.depth / kPairedPeriod;
+  const int64_t rest = block.depth - periods * kPairedPeriod;
   const float* bias = panel.bias;
   Strip<float> strip = panel.strip;  // A copy, which the stores below cannot alias.
   for (; strip.tiles > 0; --strip.tiles) {
     PairedTile<kRows, kVectors> tile;
     const float* a_notes = step(a, kNoteCount * kPairedPeriod);
-    tile.with_note(kPairsNote, a_notes, b_notes,
+    tile.with_note(kPairsNote, periods > 0 ? a_notes : kZeros, periods > 0 ? b_notes : kZeros,
                    [](Vector& sum, Vector of_row, Vector of_columns, int)
                        GRAVEN_INLINE_LAMBDA { sum = of_row + of_columns; });
     tile.fetch_results(strip, stride);
-    tile.add_chunk(a, block.b, depth, strip.ahead);
+    tile.add_chunk(a, block.b, periods, rest, strip.ahead);
     tile.with_note(kScaleNote, a_notes, b_notes,
                    [bias](Vector& sum, Vector of_row, Vector of_columns, int v) GRAVEN_INLINE_LAMBDA {
                      sum = hn::MulAdd(sum * of_columns, of_row, hn::LoadU(kFloats, bias + v * kLanes));
