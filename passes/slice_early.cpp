@@ -30,6 +30,8 @@ std::optional<Cut> cut_made_by(const Node& node) {
     if (param->steps[axis] != 1) return {};
     if (node.dims[axis] == 0 && size == whole[axis]) continue;
     if (cut || axis == rank - 1 || (size != 1 && !provably_at_most(size * 2, whole[axis]))) return {};
+    // Other symbols may come from data, and be unknown where the rows are computed.
+    if (symbols_in(Dims{whole[axis], node.dims[axis], size}) != symbols_in(Dims{whole[axis]})) return {};
     cut = {axis - rank, node.dims[axis], size};
   }
   return cut;

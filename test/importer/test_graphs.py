@@ -117,3 +117,16 @@ def test_fusion_keeps_every_value(body):
         two=np.array(2, np.float32),
     )
     check_against_reference(model, x=random(2, 3, 5, 5) - 1)
+
+
+def test_rows_are_cut_by_a_count_from_data():
+    model = onnx_model(
+        """g (float[8, 4] x, float[5] k) => (float[n, 4] y) {
+            a = MatMul(x, w) r = Relu(a)
+            places = NonZero(k) s = Shape(places) count = Gather(s, second) end = Min(count, third)
+            y = Slice(r, first, end, first) }""",
+        w=random(4, 4),
+        **CONSTANTS,
+    )
+    for count in (1, 4):
+        check_against_reference(model, x=random(8, 4), k=np.float32(np.arange(5) < count))
