@@ -47,9 +47,11 @@ void verify_command(const Arguments& arguments) {
   print_table(rows);
   if (!verdict.first_nan.empty())
     print_line(fmt::format("the reference gives NaN too, first in {}", verdict.first_nan));
-  require(verdict.agrees, "the results differ from the reference by more than {}, {}{}", tolerance,
+  require(verdict.agrees, "the results differ from the reference by more than {}, {}{}{}", tolerance,
           verdict.pass.empty() ? "even without passes" : "first after the pass " + verdict.pass,
-          verdict.node.empty() ? "" : ", first in " + verdict.node);
+          verdict.node.empty() ? "" : ", first in " + verdict.node,
+          verdict.is_in_kernels ? "; that graph agrees on the reference loops, so the device's kernels differ"
+                                : "");
 }
 
 }  // namespace graven::cli

@@ -38,11 +38,34 @@ int64_t count_finite(const Tensor& value) {
   return count_in(value, [](double x) { return std::isfinite(x); });
 }
 
-// Passes change layouts, so values inside a graph are compared whatever their order.
-Values sorted(const Tensor& value) {
-  Values values = value.to_vector<double>();
+Values sorted(Values values) {
   std::ranges::sort(values, [](double a, double b) { return a < b || (!std::isnan(a) && std::isnan(b)); });
   return values;
+}
+
+Values with_channels_last(const Values& values, const Shape& shape) {
+  Values moved(values.size());
+  const int64_t channels = shape[1];
+  const int64_t cells = std::ssize(values) / std::max<int64_t>(1, shape[0] * channels);
+  for (int64_t i = 0; i < std::ssize(values); ++i)
+    moved[(i / cells / channels * cells + i % cells) * channels + i / cells % channels] = values[i];
+  return moved;
+}
+
+// Passes change layouts inside a graph. Values in one that is not recognised are compared whatever their
+// order.
+double distance_in_any_layout(const Tensor& actual, const Tensor& expected) {
+  const Values values = actual.to_vector<double>();
+  const Values truth = expected.to_vector<double>();
+  Shape shape = expected.shape();
+  Values distances;
+  if (actual.shape() == shape) distances.push_back(distance(values, truth));
+  if (shape.size() > 2) {
+    std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
+    if (actual.shape() == shape)
+      distances.push_back(distance(values, with_channels_last(truth, expected.shape())));
+  }
+  return distances.empty() ? distance(sorted(values), sorted(truth)) : std::ranges::min(distances);
 }
 
 // The result of a node of the source model, and the node that gives it now.
@@ -79,7 +102,7 @@ std::string first_difference(const std::vector<Probe>& actual, const std::vector
     if (reference == expected.end() || reference->value.count() != value.count()) continue;
     if (count_finite(value) < count_finite(reference->value))
       return fmt::format("{}, which is not finite", describe(*node));
-    const double error = distance(sorted(value), sorted(reference->value));
+    const double error = distance_in_any_layout(value, reference->value);
     if (error > tolerance) return fmt::format("{}, by {:.1e}", describe(*node), error);
   }
   return {};
@@ -91,9 +114,9 @@ Verdict verify(const GraphPtr& graph, const Tensors& inputs, const CompileOption
                const dnn::DeviceOptions& device, double tolerance) {
   const dnn::DeviceOptions reference{"reference", device.threads};
   const Tensors expected = runtime::run_once(graph, inputs, reference);
-  const auto compare = [&](const GraphPtr& candidate) {
+  const auto compare = [&](const GraphPtr& candidate, const dnn::DeviceOptions& place) {
     Verdict result;
-    const Tensors actual = runtime::run_once(candidate, inputs, device);
+    const Tensors actual = runtime::run_once(candidate, inputs, place);
     for (size_t index = 0; index < actual.size(); ++index) {
       const bool has_type = actual[index].desc() == expected[index].desc();
       result.errors.push_back(
@@ -103,7 +126,23 @@ Verdict verify(const GraphPtr& graph, const Tensors& inputs, const CompileOption
     }
     return result;
   };
-  Verdict verdict = compare(optimize(graph, options));
+  const auto optimize_watching = [&](const auto& see) {
+    CompileOptions watched = options;
+    watched.observer = [&](std::string_view pass, const Graph&, const GraphPtr& after) {
+      with_context([&] { return fmt::format("after the pass {}", pass); }, [&] { see(pass, after); });
+    };
+    optimize(graph, watched);
+  };
+  const GraphPtr optimized = optimize(graph, options);
+  Verdict verdict;
+  try {
+    verdict = compare(optimized, device);
+  } catch (const Error&) {
+    // Fails again, at the first graph that cannot run.
+    compare(graph, device);
+    optimize_watching([&](std::string_view, const GraphPtr& after) { compare(after, device); });
+    throw;
+  }
   const bool gives_nan = std::ranges::any_of(expected, has_nan);
   if (verdict.agrees && !gives_nan) return verdict;
 
@@ -112,15 +151,15 @@ Verdict verify(const GraphPtr& graph, const Tensors& inputs, const CompileOption
   if (nan != truth.end()) verdict.first_nan = describe(*nan->node);
   if (verdict.agrees) return verdict;
 
-  GraphPtr culprit = compare(graph).agrees ? nullptr : graph;
-  CompileOptions watched = options;
-  watched.observer = [&](std::string_view pass, const Graph&, const GraphPtr& after) {
-    if (culprit || compare(after).agrees) return;
+  GraphPtr culprit = compare(graph, device).agrees ? nullptr : graph;
+  optimize_watching([&](std::string_view pass, const GraphPtr& after) {
+    if (culprit || compare(after, device).agrees) return;
     culprit = after;
     verdict.pass = pass;
-  };
-  optimize(graph, watched);
-  if (culprit) verdict.node = first_difference(probe(*culprit, inputs, device), truth, tolerance);
+  });
+  if (!culprit) return verdict;
+  verdict.node = first_difference(probe(*culprit, inputs, device), truth, tolerance);
+  verdict.is_in_kernels = compare(culprit, reference).agrees;
   return verdict;
 }
 

@@ -11,7 +11,8 @@ struct Verdict {
   bool agrees = true;
   // If it does not agree: the first pass after which it does not, or none if the graph as imported does not.
   std::string pass;
-  std::string node;  // The first that differs then, and how.
+  std::string node;            // The first that differs then, and how.
+  bool is_in_kernels = false;  // Whether that same graph agrees on the reference loops.
   // The first node that gives NaN in the reference too, if an output has one.
   std::string first_nan;
 };

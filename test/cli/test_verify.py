@@ -35,8 +35,16 @@ def test_an_overflow_is_traced_to_its_pass_and_node(saved):
     arguments = saved(body, np.full((2, 4), 300, np.float32), w=np.full((4, 4), 100, np.float32))
     message = graven("verify", *arguments, "--precision", "fp16", status=1).stderr
     assert "first after the pass float16, first in MatMul 'big', which is not finite" in message
+    assert "kernels" not in message
 
 
 def test_a_nan_of_the_model_itself_is_traced_to_its_node(saved):
     arguments = saved("a = Neg(x) root = Sqrt(a) y = Relu(root)", np.ones((1, 4), np.float32))
     assert "NaN too, first in Elemwise 'root'" in graven("verify", *arguments).stdout
+
+
+def test_a_difference_of_the_kernels_is_not_blamed_on_the_graph(saved):
+    arguments = saved("a = MatMul(x, w) y = MatMul(a, v)", random(3, 4), w=random(4, 999), v=random(999, 4))
+    message = graven("verify", *arguments, "--tolerance", "0", status=1).stderr
+    assert "even without passes, first in MatMul" in message
+    assert "the device's kernels differ" in message
