@@ -33,8 +33,7 @@ GraphPtr optimize(GraphPtr graph, const CompileOptions& options) {
 
   if (is_int8) take("lower_fake_quantization", passes::lower_fake_quantization(*graph));
   require(!is_int8 || calibration.samples || is_quantized(*graph),
-          "int8 needs samples to calibrate on (--calibrate), since the model has no 8-bit quantisation of "
-          "its own");
+          "int8 needs samples to calibrate on, since the model has no 8-bit quantisation of its own");
   if (options.run_passes)
     graph = passes::optimize(std::move(graph), options.disabled_passes, options.observer);
   // Last, so that weights are folded in float32 and rounded once.

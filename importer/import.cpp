@@ -20,7 +20,7 @@ class Inputs {
       if (!is_input(name) && shape.size() == 1 && is_symbol(name)) {
         fixed_.bind(Dim::symbol(name), shape[0]);
       } else {
-        require_input(name);
+        require_input(name, shape.size() == 1 ? named_extents() : "");
       }
     }
     for (const auto& [name, value] : options.frozen) require_input(name);
@@ -51,10 +51,20 @@ class Inputs {
     });
   }
 
-  void require_input(const std::string& name) const {
+  std::string named_extents() const {
+    Dims extents;
+    for (const OnnxInput& input : declared_) {
+      if (input.shape) extents.insert(extents.end(), input.shape->begin(), input.shape->end());
+    }
+    const Dims symbols = symbols_in(extents);
+    return symbols.empty() ? "" : fmt::format(", and the variable extents {}", symbols);
+  }
+
+  void require_input(const std::string& name, const std::string& other_names = {}) const {
     if (is_input(name)) return;
-    fail("the model has no input named '{}'; it has {}", name,
-         join(declared_, ", ", [](const OnnxInput& input) { return fmt::format("'{}'", input.name); }));
+    fail("the model has no input named '{}'; it has {}{}", name,
+         join(declared_, ", ", [](const OnnxInput& input) { return fmt::format("'{}'", input.name); }),
+         other_names);
   }
 
   std::optional<Shape> given_shape(const std::string& name) const {

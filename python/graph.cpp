@@ -34,6 +34,15 @@ void bind_dim(nb::module_& module) {
   dim.def("__repr__", [](Dim self) { return to_string(self); });
   dim.def("__eq__", [](Dim self, Dim other) { return self == other; }, nb::is_operator());
   dim.def("__hash__", &Dim::hash);
+  dim.def("__getstate__", [](Dim self) -> nb::tuple {
+    if (self.kind() == Dim::Kind::Symbol) return nb::make_tuple(self.name());
+    return nb::make_tuple(static_cast<int>(self.kind()), to_object(self.left()), to_object(self.right()));
+  });
+  dim.def("__setstate__", [](Dim& self, const nb::tuple& state) {
+    new (&self) Dim(state.size() == 1 ? to_dim(state[0])
+                                      : Dim::apply(static_cast<Dim::Kind>(nb::cast<uint8_t>(state[0])),
+                                                   to_dim(state[1]), to_dim(state[2])));
+  });
   using Operation = Dim (*)(Dim, Dim);
   const std::tuple<const char*, const char*, Operation> operations[] = {
       {"__add__", "__radd__", &graven::operator+ },

@@ -4,7 +4,7 @@ from typing import Any
 
 from . import _core
 from ._graph import Graph
-from ._values import Path, dense_array, encode_path
+from ._values import Path, dense_array, encode_path, whole_number
 
 
 def _named_arrays(sample: object) -> dict[str, Any]:
@@ -20,12 +20,21 @@ def _samples(given: Path | Iterable[object] | None) -> bytes | list[dict[str, An
     return None if given is None else [_named_arrays(sample) for sample in given]
 
 
+def _names(given: Iterable[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
+def _shape(name: str, given: Iterable[int] | int) -> list[int]:
+    extents = given if isinstance(given, Iterable) else [given]
+    return [whole_number(extent, f"an extent of '{name}'") for extent in extents]
+
+
 def compile(
     model: Path | Graph,
     output: Path,
     *,
     precision: str = "fp32",
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    shapes: Mapping[str, Sequence[int] | int] | None = None,
     freeze: Mapping[str, object] | None = None,
     disable_passes: Iterable[str] = (),
     passes: bool = True,
@@ -35,7 +44,7 @@ def compile(
 ) -> dict[str, float]:
     """Compiles an ONNX file or a Graph to a .gvn file. A failure leaves `output` as it was.
 
-    `shapes` fixes the shapes of inputs of an ONNX model, and `freeze` turns inputs into constants.
+    `shapes` fixes inputs or named extents of an ONNX model, and `freeze` turns inputs into constants.
 
     For the precision "int8", `calibrate` is a folder of .npy files, or samples that are each an array or a
     dict by input. The result gives the relative error of each node that was calibrated, the largest first.
@@ -44,13 +53,9 @@ def compile(
         model._graph if isinstance(model, Graph) else encode_path(model),
         encode_path(output),
         precision,
-        {name: list(shape) for name, shape in (shapes or {}).items()},
+        {name: _shape(name, shape) for name, shape in (shapes or {}).items()},
         {name: dense_array(value, f"input '{name}'") for name, value in (freeze or {}).items()},
-        list(disable_passes),
+        _names(disable_passes),
         passes,
-        (
-            _samples(calibrate),
-            float(percentile),
-            [keep_float] if isinstance(keep_float, str) else list(keep_float),
-        ),
+        (_samples(calibrate), float(percentile), _names(keep_float)),
     )

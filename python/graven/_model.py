@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from . import _core
 from ._core import Dim, Error
-from ._values import Path, dense_array, encode_path
+from ._values import Path, dense_array, encode_path, whole_number
 
 
 class Port(NamedTuple):
@@ -65,4 +65,6 @@ def load(
     `tf32` lets a GPU round the float32 operands of products. `memory_limit` bounds the bytes that the model
     and its runs hold; 0 means what the machine has.
     """
-    return Model(model, device, threads, tf32, memory_limit)
+    return Model(
+        model, device, whole_number(threads, "threads", 32), tf32, whole_number(memory_limit, "memory_limit")
+    )

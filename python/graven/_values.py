@@ -12,10 +12,21 @@ Path = str | os.PathLike[str]
 
 
 def encode_path(path: Path) -> bytes:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"expected the path of a file, not {type(path).__name__}")
     encoded = os.fsencode(path)
     if b"\0" in encoded:
         raise Error(f"the path {path!r} has a null character")
     return encoded
+
+
+def whole_number(value: object, what: str, bits: int = 64) -> int:
+    """Takes a float such as 1e9 too."""
+    if not isinstance(value, int | float | np.integer | np.floating):
+        raise TypeError(f"{what} must be a whole number, not {value!r}")
+    if not float(value).is_integer() or abs(int(value)) >= 2 ** (bits - 1):
+        raise Error(f"{what} must be a whole number of {bits} bits, not {value!r}")
+    return int(value)
 
 
 def _from_numbers(value: object, dtype: DTypeLike | None, what: str) -> NDArray[Any]:

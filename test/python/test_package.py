@@ -1,3 +1,4 @@
+import copy
 import gc
 import json
 import multiprocessing
@@ -123,6 +124,26 @@ def test_a_memory_limit_holds_and_survives_pickling(model, tmp_path):
     with pytest.raises(graven.Error, match="beyond the memory limit of 100000 bytes"):
         limited.run({"x": random(10_000, 4)})
     assert relative_error(limited.run({"x": random(5, 4)})["a"], random(5, 4) @ WEIGHT) < 1e-6
+
+
+def test_ports_and_extents_pickle(model):
+    assert pickle.loads(pickle.dumps(model.inputs)) == model.inputs
+    n = model.inputs[0].shape[0]
+    assert copy.deepcopy((n * n + 3) // 2) == (n * n + 3) // 2
+
+
+def test_options_take_their_usual_forms(model, tmp_path):
+    source, output = tmp_path / "m.onnx", tmp_path / "fixed.gvn"
+    graven.compile(source, output, shapes={"n": 8}, disable_passes="nhwc")
+    assert graven.load(output, threads=np.int64(1), memory_limit=1e9).inputs[0].shape == (8, 4)
+    with pytest.raises(graven.Error, match=r"no input named 'batch'.*variable extents \[n\]"):
+        graven.compile(source, output, shapes={"batch": 8})
+    with pytest.raises(TypeError, match="path of a file, not bytes"):
+        graven.compile(source.read_bytes(), output)
+    with pytest.raises(TypeError, match="memory_limit must be a whole number, not '1GB'"):
+        graven.load(output, memory_limit="1GB")
+    with pytest.raises(graven.Error, match="threads must be a whole number"):
+        graven.load(output, threads=1.5)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
