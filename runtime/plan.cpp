@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <mutex>
 #include <set>
 #include <unordered_map>
 
@@ -14,6 +15,14 @@ namespace {
 
 // From this many elements on, plain loops are slow enough to tell the user.
 constexpr int64_t kHeavyElements = 1 << 16;
+
+// In this process, since every new shape and context plans again.
+bool is_first_slow_use(std::string_view op) {
+  static std::mutex mutex;
+  static std::set<std::string> seen;
+  const std::scoped_lock lock(mutex);
+  return seen.emplace(op).second;
+}
 
 constexpr size_t kLongestChain = 4;
 
@@ -172,8 +181,8 @@ class Planner {
     step.nodes.assign(nodes.begin(), nodes.end());
     step.node = nodes.back();
     step.problem = joined(step.parts);
-    if (is_shared(nodes, 0))
-      step.problem.outputs.insert(step.problem.outputs.begin(), step.parts[0].outputs[0]);
+    step.keeps_first = is_shared(nodes, 0);
+    if (step.keeps_first) step.problem.outputs.insert(step.problem.outputs.begin(), step.parts[0].outputs[0]);
     if (has_work) {
       step.input_addresses = model_.weights().prepare(*step.kernel, step.problem, stream_);
       step.output_addresses.resize(step.problem.outputs.size());
@@ -290,7 +299,7 @@ class Planner {
       return;
     const std::string message = fmt::format("{} on ({}) runs on the slow {} loops", describe(*step.node),
                                             join(problem.inputs), step.algorithm->name);
-    reported_.insert(problem.op).second ? log::warning(message) : log::info(message);
+    is_first_slow_use(problem.op) ? log::warning(message) : log::info(message);
   }
 
   const Model& model_;
@@ -301,7 +310,6 @@ class Planner {
   std::unordered_map<size_t, ArenaPlanner::Block> blocks_;
   std::deque<RestingBlock> resting_;
   StepOrder order_;
-  std::set<std::string_view> reported_;
   Plan plan_;
 };
 

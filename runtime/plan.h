@@ -15,6 +15,7 @@ struct Step {
   // Each node that it runs, and what that node is alone.
   std::vector<const Node*> nodes;
   std::vector<dnn::Problem> parts;
+  bool keeps_first = false;  // Whether it also writes the result of its first node, as output 0.
   const dnn::Algorithm* algorithm;
   dnn::KernelPtr kernel;
   std::vector<size_t> inputs, outputs;

@@ -4,6 +4,7 @@
 #include "dnn/cpu/algorithms.h"
 #include "dnn/cpu/gemm.h"
 #include "dnn/cpu/host_device.h"
+#include "dnn/cpu/last_prepared.h"
 #include "dnn/cpu/processor.h"
 #include "dnn/cpu/simd/reduce.h"
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "dnn/cpu/dense_convolution.h"
+#include "dnn/cpu/last_prepared.h"
 
 namespace graven::dnn::cpu {
 

@@ -3,6 +3,7 @@
 #include "dnn/cpu/algorithms.h"
 #include "dnn/cpu/epilogue.h"
 #include "dnn/cpu/gemm.h"
+#include "dnn/cpu/last_prepared.h"
 #include "dnn/cpu/packed_operand.h"
 #include "dnn/cpu/simd/transpose.h"
 

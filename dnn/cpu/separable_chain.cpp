@@ -6,7 +6,7 @@
 #include "dnn/cpu/depthwise.h"
 #include "dnn/cpu/indirect_convolution.h"
 #include "dnn/cpu/processor.h"
-#include "dnn/cpu/stem.h"
+#include "dnn/cpu/stem_member.h"
 
 namespace graven::dnn::cpu {
 namespace {
@@ -29,44 +29,6 @@ bool is_better_paired(const Problem& problem) {
 bool is_worth_skipping(const TensorDesc& link) {
   return link.bytes() > cache_sizes().level2 / 2;
 }
-
-// A stem reads the input of the transposition before it, which is input 0 of the chain.
-class StemMember {
- public:
-  StemMember(const Problem& convolution, size_t& next_input, WorkspaceLayout& workspace)
-      : member_(convolution, ++next_input, workspace), input_count_(convolution.inputs.size()) {}
-
-  void prepare(Weights& weights, Stream& stream) { member_.prepare(weights, stream); }
-  template <class Use>
-  void use(const Call& call, Use use) {
-    Call own = member_.share_of(call);
-    const void* inputs[4];
-    std::copy_n(own.inputs, input_count_, inputs);
-    inputs[0] = call.inputs[0];
-    own.inputs = inputs;
-    use(member_.kernel, own);
-  }
-
- private:
-  ChainMember<Stem> member_;
-  size_t input_count_;
-};
-
-class LoneStem final : public Kernel {
- public:
-  explicit LoneStem(const Problem& convolution, size_t next_input = 0)
-      : stem_(convolution, next_input, workspace_) {}
-
-  int64_t workspace_bytes() const override { return workspace_.bytes(); }
-  void prepare(Weights& weights, Stream& stream) override { stem_.prepare(weights, stream); }
-  void run(const Call& call) override {
-    stem_.use(call, [](Stem& stem, const Call& own) { stem.run(own); });
-  }
-
- private:
-  WorkspaceLayout workspace_;
-  StemMember stem_;
-};
 
 class SeparableChain final : public Kernel {
  public:

@@ -1,12 +1,10 @@
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <exception>
 #include <memory>
 #include <thread>
-#include <utility>
 #include <vector>
 
 #include "base/function_ref.h"
@@ -16,22 +14,6 @@ namespace graven::dnn::cpu {
 
 // Part `index` of `parts` nearly equal parts of [0, count), each but the last a multiple of `unit`.
 Range part_of(int64_t count, int64_t parts, int64_t index, int64_t unit = 1);
-
-// What each thread last prepared, so that it can skip that for a task which needs the same.
-class LastPrepared {
- public:
-  explicit LastPrepared(int threads) : slots_(threads) {}
-  void forget(int thread) { slots_[thread] = {}; }
-  void forget_all() { std::ranges::fill(slots_, Slot()); }
-  // Whether the thread already has `key`. Either way, it does from here on.
-  bool repeats(int thread, int64_t key) { return std::exchange(slots_[thread].key, key) == key; }
-
- private:
-  struct alignas(128) Slot {
-    int64_t key = -1;
-  };
-  std::vector<Slot> slots_;
-};
 
 // The caller is thread 0. Idle workers spin for a moment, so that the next node finds them awake, then sleep.
 class ThreadPool {

@@ -161,6 +161,8 @@ class WinogradConvolution final : public DenseConvolution {
   void pack_panel(const float* w, int64_t panel, float* packed) const {
     constexpr int64_t kStep = 8;  // Input channels at a time.
     constexpr int64_t kWidestPanel = 64, kMostTaps = 25;
+    require(gemm_.panel_width() <= kWidestPanel && g.taps() <= kMostTaps,
+            "a filter is too large for Winograd");
     for (int64_t first = 0; first < band_inputs; first += kStep) {
       const Range inputs{first, std::min(first + kStep, band_inputs)};
       const int64_t tap_floats = inputs.size() * gemm_.panel_width();

@@ -2,7 +2,7 @@
 
 pip install . scikit-learn
 python examples/training/train_digits.py digits.gvn [--device cuda]
-build/bin/digits digits.gvn examples/digits/samples.txt
+scripts/build digits && build/bin/digits digits.gvn examples/digits/samples.txt
 """
 
 import argparse
