@@ -16,6 +16,7 @@ GRAVEN = Path(__file__).resolve().parent.parent / "build/bin/graven"
 SIZES = (9_000, 90_000)
 LARGEST_RATIO = 13
 LEAST_SECONDS = 3
+TURNS = 3
 
 # Each gives about `nodes` nodes from v0 to y, in ONNX's text syntax.
 Family = Callable[[int], str]
@@ -80,7 +81,8 @@ def main() -> int:
     ratios = []
     for name, family in FAMILIES.items():
         cells = []
-        for small, large in zip(*(measure(family, nodes) for nodes in SIZES), strict=True):
+        turns = [[measure(family, nodes) for nodes in SIZES] for _ in range(TURNS)]
+        for small, large in np.median(turns, axis=0).T:
             ratios.append(large / small)
             cells += [f"{small:.3g}, {large:.3g}", f"{ratios[-1]:.1f}"]
         print_row(name, *cells)

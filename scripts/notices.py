@@ -25,7 +25,7 @@ def of_python(package: str) -> str:
 
 def of_header(path: str) -> str:
     """The comment that opens a header in a Python package."""
-    header = metadata.distribution(path.partition("/")[0]).locate_file(path)
+    header = Path(str(metadata.distribution(path.partition("/")[0]).locate_file(path)))
     return "".join(header.read_text("utf-8").partition("*/")[:2]) + "\n"
 
 
