@@ -184,6 +184,8 @@ class Planner {
     step.keeps_first = is_shared(nodes, 0);
     if (step.keeps_first) step.problem.outputs.insert(step.problem.outputs.begin(), step.parts[0].outputs[0]);
     if (has_work) {
+      // Before the kernel prepares anything in proportion to it.
+      model_.device().budget().require_within_limit(step.kernel->workspace_bytes(), "its workspace");
       step.input_addresses = model_.weights().prepare(*step.kernel, step.problem, stream_);
       step.output_addresses.resize(step.problem.outputs.size());
       report_if_slow(step);

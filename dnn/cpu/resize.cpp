@@ -17,6 +17,8 @@ class ResizeByRuns final : public Kernel {
     const portable::Recipe recipe = portable::recipe_for(problem);
     table_ = std::get<portable::ResizeTaps>(recipe.passes.front().functor);
     g_ = std::get<portable::Resize>(recipe.passes.back().functor);
+    // The scale of an antialiased window sets its taps, however small the tensors are.
+    problem.device->budget().require_within_limit(recipe.workspace_bytes, "its table of taps");
     rows_ = workspace_.add<const float*>(g_.taps, threads_of(problem));
   }
 

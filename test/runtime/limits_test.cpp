@@ -3,6 +3,7 @@
 #include "opr/matmul.h"
 #include "opr/movement.h"
 #include "opr/reduce.h"
+#include "opr/sampling.h"
 #include "opr/source.h"
 #include "opr/state.h"
 #include "runtime/arena_planner.h"
@@ -72,6 +73,17 @@ TEST_CASE("packed weights, widened weights and states count against the memory l
   const Var state = opr::state(*stateful.graph, "s", ones(600, 256));
   CHECK_REFUSED(Context(limited(stateful.finish({state}), kMebibyte)), "the states would take");
   CHECK_REFUSED(limited(stateful.graph, -1), "negative");
+}
+
+TEST_CASE("tables that outgrow their tensors are refused before they are made") {
+  Fixture f;
+  const opr::Resize::Param param{
+      .axis = 1, .interpolation = schema::Interpolation::Linear, .scale = 1e-9, .antialias = true};
+  const GraphPtr graph = f.finish({apply<opr::Resize>(param, {rows_input(f, 4)}, {2})});
+  Context context(limited(graph, kMebibyte));
+  CHECK_REFUSED(run(context, ones(1, 4)), "its table of taps would take");
+  Context plain(open_model({graph}, {.name = "reference", .memory_limit = kMebibyte}));
+  CHECK_REFUSED(run(plain, ones(1, 4)), "its workspace would take");
 }
 
 TEST_CASE("without a limit, what cannot fit the machine is refused before any work") {
