@@ -54,7 +54,7 @@ void compile_command(const Arguments& arguments) {
   std::vector<std::vector<std::string>> rows;
   std::optional<Counts> counts;
   options.observer = [&](std::string_view pass, const Graph& before, const GraphPtr& after) {
-    const Counts earlier = counts ? *std::move(counts) : count_operators(before);
+    const Counts earlier = counts ? *counts : count_operators(before);
     const std::string changes = changes_between(earlier, counts.emplace(count_operators(*after)));
     if (!changes.empty()) rows.push_back({std::string(pass), changes});
   };
