@@ -159,7 +159,7 @@ Verdict verify(const GraphPtr& graph, const Tensors& inputs, const CompileOption
   });
   if (!culprit) return verdict;
   verdict.node = first_difference(probe(*culprit, inputs, device), truth, tolerance);
-  verdict.is_in_kernels = compare(culprit, reference).agrees;
+  verdict.is_in_kernels = culprit == graph || compare(culprit, reference).agrees;
   return verdict;
 }
 

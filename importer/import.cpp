@@ -45,19 +45,21 @@ class Inputs {
     return std::ranges::count(declared_, name, &OnnxInput::name) != 0;
   }
 
-  bool is_symbol(const std::string& name) const {
-    return !name.empty() && std::ranges::any_of(declared_, [&](const OnnxInput& input) {
-      return input.shape && std::ranges::count(*input.shape, Dim::symbol(name)) != 0;
-    });
-  }
-
-  std::string named_extents() const {
+  Dims symbols() const {
     Dims extents;
     for (const OnnxInput& input : declared_) {
       if (input.shape) extents.insert(extents.end(), input.shape->begin(), input.shape->end());
     }
-    const Dims symbols = symbols_in(extents);
-    return symbols.empty() ? "" : fmt::format(", and the variable extents {}", symbols);
+    return symbols_in(extents);
+  }
+
+  bool is_symbol(const std::string& name) const {
+    return !name.empty() && std::ranges::count(symbols(), Dim::symbol(name)) != 0;
+  }
+
+  std::string named_extents() const {
+    const Dims all = symbols();
+    return all.empty() ? "" : fmt::format(", and the variable extents {}", all);
   }
 
   void require_input(const std::string& name, const std::string& other_names = {}) const {

@@ -136,10 +136,9 @@ class Planner {
     return index + 1 < nodes.size() && !schedule_.dies_at(nodes[index]->output(), *nodes[index + 1]);
   }
 
-  // What a step of these nodes writes.
-  Vars results_of(Nodes nodes) const {
-    Vars results = nodes.back()->outputs();
-    if (is_shared(nodes, 0)) results.insert(results.begin(), nodes[0]->output());
+  static Vars results_of(const Step& step) {
+    Vars results = step.node->outputs();
+    if (step.keeps_first) results.insert(results.begin(), step.nodes[0]->output());
     return results;
   }
 
@@ -211,7 +210,7 @@ class Planner {
         accesses.push_back(access_to(step.inputs.back(), false));
       }
     }
-    for (Var output : results_of(step.nodes)) {
+    for (Var output : results_of(step)) {
       step.outputs.push_back(output.id());
       if (!schedule_.output_holding(output)) place(step, output);
       accesses.push_back(access_to(output.id(), true));

@@ -48,9 +48,12 @@ class ResizeByRuns final : public Kernel {
         const int64_t line = range.begin / g_.out;
         const float* x = call.in<float>(0) + line * g_.x.extent * run;
         float* out = call.out<float>() + line * g_.out * run;
-        if (run == 1) blend_cells(x, cells, out);
-        for (int64_t cell = cells.begin; cell < cells.end && run > 1; ++cell)
-          blend(x, {starts_[cell], starts_[cell + 1]}, rows_.in(call, thread), out + cell * run);
+        if (run == 1) {
+          blend_cells(x, cells, out);
+        } else {
+          for (int64_t cell = cells.begin; cell < cells.end; ++cell)
+            blend(x, {starts_[cell], starts_[cell + 1]}, rows_.in(call, thread), out + cell * run);
+        }
         range.begin += cells.size();
       }
     });

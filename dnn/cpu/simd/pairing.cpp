@@ -29,8 +29,7 @@ constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
 // Of a period. More are no faster.
 constexpr int kPairs = kRegisters == 32 ? 4 : 3;
 constexpr int kPairedTerms = 2 * kPairs;
-// A weight loses as many bits as it lies below the largest of its column. Trained ones lose 3 to 6 on
-// average.
+// A weight loses as many bits as it lies below the largest of its column. This bounds their average.
 constexpr float kMostLostBits = 8;
 // The note of a panel that would lose more, and whose terms are therefore taken one by one.
 constexpr float kNoPairs = INFINITY;
