@@ -1,4 +1,4 @@
-#include "dnn/cpu/simd/pairing.h"
+#include <hwy/detect_compiler_arch.h>
 
 #include <functional>
 
@@ -31,12 +31,10 @@ double one(int64_t /*row*/, int64_t /*column*/) {
 }
 
 // Other processors than x86 have no paired kernels.
-bool can_pair() {
-  return dnn::cpu::simd::pairing_kernels() != nullptr;
-}
+constexpr bool kCanPair = HWY_ARCH_X86 != 0;
 
 void check_paired(Fixture& f, const Tensor& a, const Tensor& b) {
-  CHECK(check_algorithms(f, opr::matmul(f.input_of(a), f.constant(b))).contains("gemm_paired") == can_pair());
+  CHECK(check_algorithms(f, opr::matmul(f.input_of(a), f.constant(b))).contains("gemm_paired") == kCanPair);
 }
 
 TEST_CASE("a paired MatMul matches the reference at every tile size", "[algorithms]") {
@@ -46,7 +44,7 @@ TEST_CASE("a paired MatMul matches the reference at every tile size", "[algorith
       const Vars inputs{f.input({2, rows, depth}, 0, 1), f.weight({2, depth, columns}), f.weight({columns}),
                         f.input({2, rows, columns})};
       const opr::MatMul::Param param{.activation = {schema::ActivationKind::Gelu, 0, 0}};
-      CHECK(check_algorithms(f, apply<opr::MatMul>(param, inputs)).contains("gemm_paired") == can_pair());
+      CHECK(check_algorithms(f, apply<opr::MatMul>(param, inputs)).contains("gemm_paired") == kCanPair);
     }
   }
 }
@@ -94,7 +92,7 @@ TEST_CASE("outlying weights cost no column of a paired product its digits", "[al
     // Input 3 is silent, so that the weights which meet it hide no error.
     const Tensor a = scaled(f, kRows, kDepth, [](int64_t, int64_t k) { return k % 64 == 3 ? 0 : 1; });
     const Var y = opr::matmul(f.input_of(a), f.constant(scaled(f, kDepth, kColumns, outlier)));
-    CHECK(check_algorithms(f, y, check_each_column).contains("gemm_paired") == can_pair());
+    CHECK(check_algorithms(f, y, check_each_column).contains("gemm_paired") == kCanPair);
   }
 }
 
@@ -138,7 +136,7 @@ TEST_CASE("a paired product takes more rows than its scratch holds", "[algorithm
   Fixture f;
   const Var y =
       opr::convolution(f.input({1, 60, 60, 8}), f.weight({1, 3, 3, 8}), {.format = schema::Format::NHWC});
-  CHECK(check_algorithms(f, y).contains("winograd4_paired") == can_pair());
+  CHECK(check_algorithms(f, y).contains("winograd4_paired") == kCanPair);
 }
 
 TEST_CASE("paired convolutions match the reference", "[algorithms]") {
@@ -150,7 +148,7 @@ TEST_CASE("paired convolutions match the reference", "[algorithms]") {
           {.pads_begin = {1, 2}, .pads_end = {1, 0}, .groups = groups, .format = schema::Format::NHWC});
       const std::set<std::string> ran = check_algorithms(f, y);
       for (const char* name : {"gemm_paired", "winograd4_paired", "winograd5_paired", "winograd6_paired"})
-        CHECK(ran.contains(name) == can_pair());
+        CHECK(ran.contains(name) == kCanPair);
     }
   }
 }
