@@ -30,7 +30,7 @@ constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
 constexpr int kPairs = kRegisters == 32 ? 4 : 3;
 constexpr int kPairedTerms = 2 * kPairs;
 // A weight loses as many bits as it lies below the largest of its column. This bounds their average.
-constexpr float kMostLostBits = 8;
+constexpr float kMostLostBits = 7;
 // The note of a panel that would lose more, and whose terms are therefore taken one by one.
 constexpr float kNoPairs = INFINITY;
 
