@@ -41,9 +41,9 @@ void Param::check_enums(const uint8_t* data, const flatbuffers::TypeTable* field
 }
 
 std::string Param::describe() const {
-  if (fields_ == nullptr) return "{}";
-  const std::string aligned = aligned_copy(bytes_);
-  return flatbuffers::FlatBufferToString(reinterpret_cast<const uint8_t*>(aligned.data()), fields_);
+  if (!held_) return "{}";
+  const std::string aligned = aligned_copy(bytes());
+  return flatbuffers::FlatBufferToString(reinterpret_cast<const uint8_t*>(aligned.data()), &fields());
 }
 
 }  // namespace graven

@@ -15,19 +15,13 @@ template <class P>
 concept ParamObject = std::derived_from<P, flatbuffers::NativeTable>;
 
 // An operator's param: any FlatBuffers object type, held with its serialized form. Equality is that of the
-// bytes, since comparing fields would confuse 0.0 with -0.0.
+// bytes, since comparing fields would confuse 0.0 with -0.0. Copies share both.
 class Param {
  public:
   Param() = default;
 
   template <ParamObject P>
-  Param(P object) : type_(name_of<P>()), fields_(P::TableType::MiniReflectTypeTable()) {
-    flatbuffers::FlatBufferBuilder builder(256);
-    builder.ForceDefaults(true);  // Otherwise a -0.0 whose default is 0 is dropped.
-    builder.Finish(P::TableType::Pack(builder, &object));
-    bytes_.assign(reinterpret_cast<const char*>(builder.GetBufferPointer()), builder.GetSize());
-    object_ = std::make_shared<const P>(std::move(object));
-  }
+  Param(P object) : held_(std::make_shared<const Holding<P>>(std::move(object))) {}
 
   // From the bytes of an untrusted file.
   template <ParamObject P>
@@ -44,23 +38,47 @@ class Param {
 
   template <ParamObject P>
   bool is() const {
-    return type_ == name_of<P>();
+    return held().type == name_of<P>();
   }
 
   template <ParamObject P>
   const P& as() const {
-    require(is<P>(), "expected a param of type {}, got {}", name_of<P>(), type_);
-    return *static_cast<const P*>(object_.get());
+    require(is<P>(), "expected a param of type {}, got {}", name_of<P>(), held().type);
+    return static_cast<const Holding<P>&>(*held_).object;
   }
 
-  std::string_view bytes() const { return bytes_; }
+  std::string_view bytes() const { return held().bytes; }
   // The names and types of the fields.
-  const flatbuffers::TypeTable& fields() const { return *fields_; }
+  const flatbuffers::TypeTable& fields() const { return *held().fields; }
   // The fields by name, for people.
   std::string describe() const;
-  bool operator==(const Param& other) const { return type_ == other.type_ && bytes_ == other.bytes_; }
+  bool operator==(const Param& other) const {
+    return held().type == other.held().type && bytes() == other.bytes();
+  }
 
  private:
+  struct Held {
+    std::string_view type;
+    const flatbuffers::TypeTable* fields = nullptr;
+    std::string bytes;
+  };
+  template <class P>
+  struct Holding : Held {
+    explicit Holding(P given)
+        : Held{name_of<P>(), P::TableType::MiniReflectTypeTable(), {}}, object(std::move(given)) {
+      flatbuffers::FlatBufferBuilder builder(256);
+      builder.ForceDefaults(true);  // Otherwise a -0.0 whose default is 0 is dropped.
+      builder.Finish(P::TableType::Pack(builder, &object));
+      bytes.assign(reinterpret_cast<const char*>(builder.GetBufferPointer()), builder.GetSize());
+    }
+
+    P object;
+  };
+
+  const Held& held() const {
+    static const Held none;
+    return held_ ? *held_ : none;
+  }
   // A name, not an address, so that it also holds across shared libraries.
   template <class P>
   static constexpr std::string_view name_of() {
@@ -69,10 +87,7 @@ class Param {
   static std::string aligned_copy(std::string_view stored);
   static void check_enums(const uint8_t* data, const flatbuffers::TypeTable* fields);
 
-  std::string_view type_;
-  const flatbuffers::TypeTable* fields_ = nullptr;
-  std::string bytes_;
-  std::shared_ptr<const void> object_;
+  std::shared_ptr<const Held> held_;
 };
 
 }  // namespace graven

@@ -73,8 +73,9 @@ Json describe_port(std::string_view name, Var var) {
 }
 
 Json describe_node(const Node& node) {
-  Json result = {{"op", node.type->name}, {"names", node.origin.names}, {"param", node.param.describe()},
-                 {"dims", Json::array()}, {"inputs", Json::array()},    {"outputs", Json::array()}};
+  Json result = {{"op", node.type->name},          {"names", node.origin.names.items()},
+                 {"param", node.param.describe()}, {"dims", Json::array()},
+                 {"inputs", Json::array()},        {"outputs", Json::array()}};
   for (Dim dim : node.dims) result["dims"].push_back(to_string(dim));
   for (Var input : node.inputs) result["inputs"].push_back(describe_variable(input));
   for (Var output : node.outputs()) result["outputs"].push_back(describe_variable(output));

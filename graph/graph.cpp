@@ -39,6 +39,12 @@ bool is_foldable(const NodeSpec& spec) {
          std::ranges::all_of(spec.inputs, [](Var input) { return input.node->foldable; });
 }
 
+// To a shape rule.
+bool look_alike(Var a, Var b) {
+  return b && (&a.type() == &b.type() || a.type() == b.type()) &&
+         a.constant().storage() == b.constant().storage();
+}
+
 TensorTypes infer_checked(const NodeSpec& spec) {
   TensorTypes types = spec.type->infer(spec.param, operands_of(spec));
   for (const TensorType& type : types) {
@@ -71,7 +77,7 @@ void Graph::check(const NodeSpec& spec) const {
   }
 }
 
-const Node& Graph::add(NodeSpec spec) {
+const Node& Graph::insert(NodeSpec spec, const SharedList<TensorType>* types) {
   const auto context = [&] { return describe(spec); };
   with_context(context, [&] { check(spec); });
 
@@ -81,12 +87,19 @@ const Node& Graph::add(NodeSpec spec) {
   if (const std::optional<size_t> twin = mergeable_.find(hash, is_twin)) return nodes_[*twin];
 
   require(nodes_.size() < kMaxNodes, "the graph exceeds the limit of {} nodes", kMaxNodes);
-  TensorTypes types = with_context(context, [&] { return infer_checked(spec); });
+  SharedList<TensorType> output_types =
+      types != nullptr ? *types : with_context(context, [&] { return infer_checked(spec); });
   if (role == Role::BindsSymbol && symbol_binders_.contains(spec.dims[0])) {
     fail("{}: the symbol '{}' is bound twice", context(), spec.dims[0]);
   }
   const bool foldable = is_foldable(spec);
-  nodes_.push_back({std::move(spec), this, nodes_.size(), var_count_, std::move(types), foldable});
+  NodeSpec held{spec.type,
+                std::move(spec.param),
+                Vars(spec.inputs, &memory_),
+                std::move(spec.dims),
+                std::move(spec.value),
+                std::move(spec.origin)};
+  nodes_.push_back({std::move(held), this, nodes_.size(), var_count_, std::move(output_types), foldable});
   const Node& node = nodes_.back();
   var_count_ += node.output_types.size();
   if (!has_identity(role)) mergeable_.insert(hash, node.id);
@@ -99,9 +112,9 @@ const Node& Graph::add(NodeSpec spec) {
 }
 
 const Node& Graph::shallow_copy(const Node& node, Vars inputs) {
-  NodeSpec spec = node;
-  spec.inputs = std::move(inputs);
-  return add(std::move(spec));
+  const bool keeps_types = std::ranges::equal(node.inputs, inputs, look_alike);
+  return insert({node.type, node.param, std::move(inputs), node.dims, node.value, node.origin},
+                keeps_types ? &node.output_types : nullptr);
 }
 
 void Graph::add_output(std::string name, Var var) {

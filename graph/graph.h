@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <memory>
+#include <memory_resource>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
@@ -25,7 +26,7 @@ class Graph {
   Graph& operator=(const Graph&) = delete;
 
   // Checks the node against its shape rule. An identical pure node, if there is one, is returned instead.
-  const Node& add(NodeSpec spec);
+  const Node& add(NodeSpec spec) { return insert(std::move(spec), nullptr); }
 
   // Adds an Op with the current origin.
   template <class Op>
@@ -34,12 +35,13 @@ class Graph {
                 origin_});
   }
 
-  // The node, from any graph, on other inputs. Its param and value are shared.
+  // The node, from any graph, on other inputs. Its param, value and names are shared, and so
+  // are its types if the new inputs look like the old ones.
   const Node& shallow_copy(const Node& node, Vars inputs);
 
   void add_output(std::string name, Var var);
 
-  const std::deque<Node>& nodes() const { return nodes_; }
+  const std::pmr::deque<Node>& nodes() const { return nodes_; }
   const Vars& inputs() const { return inputs_; }
   const std::vector<Output>& outputs() const { return outputs_; }
   size_t var_count() const { return var_count_; }
@@ -65,8 +67,13 @@ class Graph {
 
  private:
   void check(const NodeSpec& spec) const;
+  // The shape rule runs unless `types` is what it would give.
+  const Node& insert(NodeSpec spec, const SharedList<TensorType>* types);
 
-  std::deque<Node> nodes_;
+  // Nodes and their inputs lie side by side, so that a walk through a large graph finds each one fetched
+  // ahead.
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::deque<Node> nodes_{&memory_};
   NodeIndex mergeable_;
   std::unordered_map<Dim, const Node*, DimHash> symbol_binders_;
   Vars inputs_;

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <memory_resource>
 #include <string>
 #include <vector>
 
 #include "base/policy.h"
+#include "base/shared_list.h"
 #include "graph/operator.h"
 
 namespace graven {
@@ -30,11 +32,12 @@ struct Var {
   const Tensor& constant() const;
 };
 
-using Vars = std::vector<Var>;
+// The inputs of a node lie in the memory of its graph, and any copy of them on the heap.
+using Vars = std::pmr::vector<Var>;
 
 // Where a node comes from. Nodes built in its place inherit this.
 struct Origin {
-  std::vector<std::string> names;  // Its own name, then those of the source nodes fused into it.
+  SharedList<std::string> names;  // Its own name, then those of the source nodes fused into it.
   ExecutionPolicy policy;
 };
 
@@ -53,7 +56,7 @@ struct Node : NodeSpec {
   Graph* graph;
   size_t id;  // Its position in the graph; inputs come earlier.
   size_t first_var_id;
-  TensorTypes output_types;
+  SharedList<TensorType> output_types;
   bool foldable;  // Whether its value can be computed at compile time.
 
   Var output(size_t index = 0) const { return {this, static_cast<uint32_t>(index)}; }

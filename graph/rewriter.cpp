@@ -9,7 +9,7 @@ namespace {
 // Beyond this many, names add nothing to a profile and would make long fusions quadratic.
 constexpr size_t kMaxNames = 32;
 
-void append_names(std::vector<std::string>& names, const std::vector<std::string>& more) {
+void append_names(std::vector<std::string>& names, const SharedList<std::string>& more) {
   for (const std::string& name : more) {
     if (names.size() < kMaxNames && std::ranges::find(names, name) == names.end()) names.push_back(name);
   }
@@ -17,7 +17,8 @@ void append_names(std::vector<std::string>& names, const std::vector<std::string
 
 // A rewrite may know more about a symbolic extent than the original did, but must not contradict it.
 bool can_replace(const TensorType& before, const TensorType& after) {
-  return before.dtype == after.dtype && std::ranges::equal(before.shape, after.shape, may_equal);
+  return &before == &after ||
+         (before.dtype == after.dtype && std::ranges::equal(before.shape, after.shape, may_equal));
 }
 
 }  // namespace
@@ -42,23 +43,25 @@ Rewriter::Rewriter(const Graph& source)
 }
 
 Var Rewriter::fuse(NodeSpec spec) {
-  append_names(spec.origin.names, target_->origin().names);
+  std::vector<std::string> names = spec.origin.names.items();
+  append_names(names, target_->origin().names);
+  spec.origin.names = std::move(names);
   return target_->add(std::move(spec)).output();
 }
 
 Origin Rewriter::origin_with(std::span<const Node* const> absorbed) const {
-  Origin origin{.policy = target_->origin().policy};
-  for (const Node* node : absorbed) append_names(origin.names, node->origin.names);
-  append_names(origin.names, target_->origin().names);
-  return origin;
+  std::vector<std::string> names;
+  for (const Node* node : absorbed) append_names(names, node->origin.names);
+  append_names(names, target_->origin().names);
+  return {std::move(names), target_->origin().policy};
 }
 
 void Rewriter::visit(const Node& node, Rule rule) {
-  Vars inputs;
-  for (Var input : node.inputs) inputs.push_back((*this)[input]);
+  Vars inputs = node.inputs;
+  for (Var& input : inputs) input = (*this)[input];
   const Graph::Scope scope(*target_, node.origin);
   Vars outputs = rule(*this, node, inputs).vars;
-  if (outputs.empty()) outputs = target_->shallow_copy(node, inputs).outputs();
+  if (outputs.empty()) outputs = target_->shallow_copy(node, std::move(inputs)).outputs();
 
   if (outputs.size() != node.output_types.size()) {
     fail("a rewrite gave {} {} outputs instead of {}", describe(node), outputs.size(),

@@ -83,7 +83,9 @@ class Loader {
     NodeSpec spec;
     for (const schema::Var* input : *node.inputs()) spec.inputs.push_back(var_at(*input));
     for (uint32_t index : *node.dims()) spec.dims.push_back(dim_at(index));
-    for (const flatbuffers::String* name : *node.names()) spec.origin.names.push_back(read_text(name));
+    std::vector<std::string> names;
+    for (const flatbuffers::String* name : *node.names()) names.push_back(read_text(name));
+    spec.origin.names = std::move(names);
     node.policy()->UnPackTo(&spec.origin.policy);
     if (const schema::Tensor* value = node.value()) {
       require(value->shape()->size() <= kMaxRank, "a weight exceeds the limit of {} axes", kMaxRank);

@@ -21,6 +21,15 @@ TEST_CASE("identical pure nodes merge, and nothing else does") {
   CHECK(opr::exp(x) != plain);
 }
 
+TEST_CASE("a shallow copy runs its shape rule only on inputs that look different") {
+  Fixture f;
+  const Node& node = *opr::exp(f.input({2})).node;
+  CHECK(&f.graph->shallow_copy(node, {f.input({2})}).output().type() == &node.output().type());
+  CHECK(f.graph->shallow_copy(node, {f.input({3})}).output().shape() == Dims{3});
+  CHECK_THROWS(f.graph->shallow_copy(node, {f.constant(Tensor::filled({DType::Bool, {2}}, 1))}));
+  CHECK_THROWS(f.graph->shallow_copy(node, {Var()}));
+}
+
 TEST_CASE("params compare bitwise") {
   const auto with_bound = [](double low) {
     return Param(opr::ConvBias::Param{.activation = {schema::ActivationKind::Clip, low, 1}});
