@@ -5,9 +5,17 @@
 namespace graven::opr {
 namespace {
 
-// Whether `whole` came from `either` with `part` among its operands.
+// Whether `part` is 1 wherever `whole` is: `whole` came from `either` with `part` among its operands, or
+// `part` is such an extent under a cap, as a slice of a table of positions is.
 bool includes(Dim whole, Dim part, int depth = 4) {
-  if (whole == part || whole.kind() != Dim::Kind::Min || depth == 0) return whole == part;
+  if (whole == part || depth == 0) return whole == part;
+  const auto is_capped = [&](Dim extent, Dim cap) {
+    return cap.lowest() >= 1 && includes(whole, extent, depth - 1);
+  };
+  if (part.kind() == Dim::Kind::Min &&
+      (is_capped(part.left(), part.right()) || is_capped(part.right(), part.left())))
+    return true;
+  if (whole.kind() != Dim::Kind::Min) return false;
   const Dim larger = whole.left().kind() == Dim::Kind::Max ? whole.left() : whole.right();
   if (larger.kind() != Dim::Kind::Max || whole != min(larger, larger.left() * larger.right())) return false;
   return includes(larger.left(), part, depth - 1) || includes(larger.right(), part, depth - 1);

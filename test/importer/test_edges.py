@@ -35,6 +35,17 @@ def test_symbolic_extents_broadcast_with_zero(tmp_path, a, b):
     assert model.outputs[0].shape == model.outputs[1].shape
 
 
+def test_a_slice_of_a_table_broadcasts_to_the_extent_that_cut_it(tmp_path):
+    text = "g (float[n] x) => (float[?] y) { s = Shape(x) t = Slice(table, zero, s) y = Add(t, x) }"
+    table = random(4)
+    model = load(tmp_path, text, table=table, zero=np.array([0]))
+    assert model.outputs[0].shape == model.inputs[0].shape
+    for x in map(random, range(5)):
+        np.testing.assert_array_equal(model.run({"x": x})["y"], x + table[: len(x)], strict=True)
+    with pytest.raises(graven.Error, match="do not broadcast"):
+        model.run({"x": random(5)})
+
+
 def test_split_checks_its_sizes_against_a_symbolic_extent(tmp_path):
     model = load(
         tmp_path,

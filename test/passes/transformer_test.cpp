@@ -50,9 +50,10 @@ Var joined(Var heads, Var like) {
 
 // As BERT is exported.
 Vars separate_projections(Fixture& f) {
-  const Var x = tokens(f);
-  const Var mask =
-      f.input_of(f.random({DType::Float32, {2, 1, 1, 5}}), Dims{x.shape()[0], 1, 1, x.shape()[1]});
+  const Var words = tokens(f);
+  const Dim length = words.shape()[1];
+  const Var x = words + opr::slice_axis(f.weight({9, kWidth}), 0, 0, min(length, 9));
+  const Var mask = f.input_of(f.random({DType::Float32, {2, 1, 1, 5}}), Dims{x.shape()[0], 1, 1, length});
   const Var scores =
       scores_of(heads_of(linear(f, x)), heads_of(matmul(x, f.weight({kWidth, kWidth})))) / 2 + mask;
   const Var y = layer_norm(f, linear(f, joined(matmul(opr::softmax(scores), heads_of(linear(f, x))), x)) + x);
@@ -119,7 +120,7 @@ RewriteCase on_heads(const std::string& name, Finish finish, const std::string& 
 
 TEST_CASE("a transformer layer comes out without copies") {
   check_rewrites({
-      {"BERT", separate_projections, "MatMul Attention MatMul LayerNorm MatMul MatMul"},
+      {"BERT", separate_projections, "Slice Add MatMul Attention MatMul LayerNorm MatMul MatMul"},
       {"ViT", [](Fixture& f) { return sequence_first(f, tokens(f)); }, "MatMul Attention MatMul"},
       {"ViT, one image", [](Fixture& f) { return sequence_first(f, f.input({1, 5, kWidth})); },
        "MatMul Attention MatMul"},
