@@ -86,6 +86,8 @@ TEST_CASE("outlying weights cost no column of a paired product its digits", "[al
       [](int64_t k, int64_t column) { return k == 3 && column == 7 ? 1e5 : 1; },
       [](int64_t k, int64_t column) { return k == column ? 1e5 : 1; },
       [](int64_t k, int64_t column) { return k % 64 == 3 && column < kColumns / 2 ? 1e4 : 1; },
+      // On both sides of the bound at which a panel is no longer paired.
+      [](int64_t k, int64_t column) { return k % 64 == 3 ? 1 + column : 1; },
   };
   for (const auto& outlier : outliers) {
     Fixture f;
