@@ -39,7 +39,7 @@ bool is_foldable(const NodeSpec& spec) {
          std::ranges::all_of(spec.inputs, [](Var input) { return input.node->foldable; });
 }
 
-// To a shape rule.
+// Whether a shape rule would see no difference between them.
 bool look_alike(Var a, Var b) {
   return b && (&a.type() == &b.type() || a.type() == b.type()) &&
          a.constant().storage() == b.constant().storage();

@@ -72,7 +72,7 @@ class Graph {
 
   // Nodes and their inputs lie side by side, so that a walk through a large graph finds each one fetched
   // ahead.
-  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::monotonic_buffer_resource memory_{std::pmr::new_delete_resource()};
   std::pmr::deque<Node> nodes_{&memory_};
   NodeIndex mergeable_;
   std::unordered_map<Dim, const Node*, DimHash> symbol_binders_;

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <memory_resource>
 #include <string>
 #include <vector>
 
+#include "base/arena_allocator.h"
 #include "base/policy.h"
 #include "base/shared_list.h"
 #include "graph/operator.h"
@@ -33,7 +33,7 @@ struct Var {
 };
 
 // The inputs of a node lie in the memory of its graph, and any copy of them on the heap.
-using Vars = std::pmr::vector<Var>;
+using Vars = std::vector<Var, ArenaAllocator<Var>>;
 
 // Where a node comes from. Nodes built in its place inherit this.
 struct Origin {

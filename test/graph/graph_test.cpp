@@ -30,6 +30,13 @@ TEST_CASE("a shallow copy runs its shape rule only on inputs that look different
   CHECK_THROWS(f.graph->shallow_copy(node, {Var()}));
 }
 
+TEST_CASE("a graph takes no memory from the host's default resource") {
+  std::pmr::memory_resource* const outer = std::pmr::set_default_resource(std::pmr::null_memory_resource());
+  Fixture f;
+  CHECK_NOTHROW(f.run(f.finish({opr::exp(f.input({2}))}), "cpu"));
+  std::pmr::set_default_resource(outer);
+}
+
 TEST_CASE("params compare bitwise") {
   const auto with_bound = [](double low) {
     return Param(opr::ConvBias::Param{.activation = {schema::ActivationKind::Clip, low, 1}});
