@@ -5,12 +5,13 @@
 namespace graven::opr {
 namespace {
 
-// Whether `part` is 1 wherever `whole` is: `whole` came from `either` with `part` among its operands, or
-// `part` is such an extent under a cap, as a slice of a table of positions is.
-bool includes(Dim whole, Dim part, int depth = 4) {
+// Whether broadcasting `whole` with `part` gives `whole`, since `part` is 1 wherever `whole` is: `whole` came
+// from `either` with `part` among its operands, or `part` is such an extent under a cap, as a slice of a
+// table of positions is.
+bool absorbs(Dim whole, Dim part, int depth = 4) {
   if (whole == part || depth == 0) return whole == part;
   const auto is_capped = [&](Dim extent, Dim cap) {
-    return cap.lowest() >= 1 && includes(whole, extent, depth - 1);
+    return cap.lowest() >= 1 && absorbs(whole, extent, depth - 1);
   };
   if (part.kind() == Dim::Kind::Min &&
       (is_capped(part.left(), part.right()) || is_capped(part.right(), part.left())))
@@ -18,13 +19,13 @@ bool includes(Dim whole, Dim part, int depth = 4) {
   if (whole.kind() != Dim::Kind::Min) return false;
   const Dim larger = whole.left().kind() == Dim::Kind::Max ? whole.left() : whole.right();
   if (larger.kind() != Dim::Kind::Max || whole != min(larger, larger.left() * larger.right())) return false;
-  return includes(larger.left(), part, depth - 1) || includes(larger.right(), part, depth - 1);
+  return absorbs(larger.left(), part, depth - 1) || absorbs(larger.right(), part, depth - 1);
 }
 
 // Of two extents that are equal unless one is 1. The product is smaller than the maximum only if one is 0.
 Dim either(Dim x, Dim y) {
-  if (includes(x, y)) return x;
-  if (includes(y, x)) return y;
+  if (absorbs(x, y)) return x;
+  if (absorbs(y, x)) return y;
   return x.lowest() >= 1 && y.lowest() >= 1 ? max(x, y) : min(max(x, y), x * y);
 }
 

@@ -24,6 +24,8 @@ bool give_shape(const Vars& inputs, const Dims& shape) {
 }
 
 Var read_unbroadcast(const Node& node, Vars inputs) {
+  // An extent that may not fit stays, to be checked.
+  if (!give_shape(inputs, node.output().shape())) return {};
   for (Var& input : inputs) {
     if (!input.node->is<opr::Broadcast>()) continue;
     const Var broadcast = std::exchange(input, input.node->inputs[0]);

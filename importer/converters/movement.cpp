@@ -6,7 +6,9 @@
 #include "importer/converter.h"
 #include "importer/symbolic_values.h"
 #include "opr/checks.h"
+#include "opr/elemwise.h"
 #include "opr/layout.h"
+#include "opr/source.h"
 
 namespace graven::importer {
 namespace {
@@ -76,7 +78,14 @@ Vars split(NodeContext& node) {
 
 Vars expand(NodeContext& node) {
   const Var x = node.input(0);
-  return {opr::broadcast_to(x, opr::broadcast(x.shape(), node.extents(1)))};
+  const Dims asked = node.extents(1);
+  const Dims shape = opr::broadcast(x.shape(), asked);
+  const auto surely_fits = [](Dim from, Dim to) { return from == 1 || from == to; };
+  if (std::equal(asked.rbegin(), asked.rend(), shape.rbegin(), surely_fits))
+    return {opr::broadcast_to(x, shape)};
+  // A Broadcast would check only x once the extents are known. An elementwise node checks both shapes.
+  const Var always = opr::constant(x.graph(), Tensor::filled({DType::Bool, {}}, 1));
+  return {opr::where(opr::broadcast_to(always, asked), x, x)};
 }
 
 Vars tile(NodeContext& node) {

@@ -35,6 +35,18 @@ def test_symbolic_extents_broadcast_with_zero(tmp_path, a, b):
     assert model.outputs[0].shape == model.outputs[1].shape
 
 
+@pytest.mark.parametrize("extent", ["n", "3"])
+@pytest.mark.parametrize("body", ["y = Expand(x, s)", "t = Expand(zero, s) y = Add(x, t)"])
+def test_expand_checks_the_shape_that_it_is_asked_for(tmp_path, extent, body):
+    text = f"g (float[{extent}] x, float[m] z) => (float[?] y) {{ s = Shape(z) {body} }}"
+    model = load(tmp_path, text, zero=np.zeros(1, np.float32))
+    x = random(3)
+    for fitting in (1, 3):
+        np.testing.assert_array_equal(model.run({"x": x, "z": random(fitting)})["y"], x, strict=True)
+    with pytest.raises(graven.Error, match="do not broadcast"):
+        model.run({"x": x, "z": random(2)})
+
+
 def test_a_slice_of_a_table_broadcasts_to_the_extent_that_cut_it(tmp_path):
     text = "g (float[n] x) => (float[?] y) { s = Shape(x) t = Slice(table, zero, s) y = Add(t, x) }"
     table = random(4)
