@@ -27,6 +27,9 @@ StridedView::StridedView(Var source) : source_(source), axes_(source.rank()) {
   }
 }
 
+StridedView::StridedView(const StridedView& other, std::vector<Runs> axes)
+    : source_(other.source_), offset_(other.offset_), axes_(std::move(axes)) {}
+
 StridedView StridedView::of(Var var) {
   return trace(var, true, kMaxDepth);
 }
@@ -44,13 +47,11 @@ StridedView StridedView::trace(Var var, bool through_slices, int depth) {
     if (node.is<opr::Reshape>()) view = before().reshaped(node.dims);
     if (node.is<opr::Slice>() && through_slices) view = before().sliced(node);
   }
-  return view.value_or(StridedView(var));
+  return view ? std::move(*view) : StridedView(var);
 }
 
 StridedView StridedView::transposed(const Axes& permutation) const {
-  StridedView result = *this;
-  result.axes_ = permuted(axes_, permutation);
-  return result;
+  return {*this, permuted(axes_, permutation)};
 }
 
 StridedView::Runs StridedView::all_runs() const {
@@ -68,8 +69,7 @@ std::optional<StridedView> StridedView::reshaped(const Dims& shape) const {
       left.push_back(run);
     }
   }
-  StridedView result = *this;
-  result.axes_.assign(shape.size(), {});
+  StridedView result(*this, std::vector<Runs>(shape.size()));
   for (size_t axis = shape.size(); axis-- > 0;) {
     Runs& runs = result.axes_[axis];
     for (Dim wanted = shape[axis]; wanted != 1;) {
@@ -88,7 +88,7 @@ std::optional<StridedView> StridedView::reshaped(const Dims& shape) const {
       }
     }
   }
-  return left.empty() ? std::optional(result) : std::nullopt;
+  return left.empty() ? std::optional(std::move(result)) : std::nullopt;
 }
 
 std::optional<StridedView> StridedView::sliced(const Node& slice) const {

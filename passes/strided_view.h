@@ -39,6 +39,7 @@ class StridedView {
   using Runs = std::vector<Run>;
 
   explicit StridedView(Var source);
+  StridedView(const StridedView& other, std::vector<Runs> axes);
   static StridedView trace(Var var, bool through_slices, int depth);
   Runs all_runs() const;
   StridedView transposed(const Axes& permutation) const;
