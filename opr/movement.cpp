@@ -78,6 +78,12 @@ Var broadcast_to(Var x, Dims shape) {
   return ranked.shape() == shape ? ranked : apply<Broadcast>({}, {x}, std::move(shape));
 }
 
+Var filled(Graph& graph, DType dtype, double value, const Dims& shape) {
+  const std::optional<Shape> known = to_shape(shape);
+  const bool is_small = known && element_count(*known) <= kMostFilled;
+  return broadcast_to(constant(graph, Tensor::filled({dtype, is_small ? *known : Shape()}, value)), shape);
+}
+
 Var pad(Var x, Dims before, const Dims& after, schema::BorderMode mode, Var value) {
   before.insert(before.end(), after.begin(), after.end());
   if (before == Dims(2 * x.rank(), 0)) return x;

@@ -44,6 +44,10 @@ struct Iota {
 Var slice(Var x, Dims starts, const Dims& sizes, Shape steps);
 Var slice_axis(Var x, int64_t axis, Dim start, Dim size, int64_t step = 1);
 Var broadcast_to(Var x, Dims shape);
+// A Constant up to this many elements, and a Broadcast beyond, since declaring a huge shape costs a file
+// nothing.
+inline constexpr int64_t kMostFilled = 1 << 14;
+Var filled(Graph& graph, DType dtype, double value, const Dims& shape = {});
 // Without a value, the constant is 0.
 Var pad(Var x, Dims before, const Dims& after, schema::BorderMode mode = schema::BorderMode::Constant,
         Var value = {});

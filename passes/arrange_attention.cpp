@@ -4,7 +4,6 @@
 #include "opr/attention.h"
 #include "opr/matmul.h"
 #include "opr/movement.h"
-#include "opr/source.h"
 #include "passes/linear_node.h"
 #include "passes/passes.h"
 #include "passes/strided_view.h"
@@ -58,8 +57,7 @@ Var merged_projections(Rewriter& rewriter, const Views& views, const Dims& q) {
     projections.push_back(&node);
   }
   const Dim columns = first.output().shape().back();
-  const Var zeros =
-      opr::constant(rewriter.graph(), Tensor::filled({first.output().dtype(), {columns.value()}}, 0));
+  const Var zeros = opr::filled(rewriter.graph(), first.output().dtype(), 0, {columns});
   const Graph::Scope scope(rewriter.graph(), rewriter.origin_with(projections));
   Vars weights;
   Vars biases;

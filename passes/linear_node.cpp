@@ -8,6 +8,7 @@
 #include "opr/elemwise.h"
 #include "opr/layout.h"
 #include "opr/matmul.h"
+#include "opr/movement.h"
 
 namespace graven::passes {
 namespace {
@@ -107,9 +108,9 @@ std::optional<LinearNode> LinearNode::feeding(const Rewriter& rewriter, const No
 }
 
 Var LinearNode::zero_bias() const {
-  Shape shape(result_.rank(), 1);
-  shape[channel_axis_] = result_.shape[channel_axis_].value();
-  return opr::constant(weight().graph(), Tensor::filled({result_.dtype, shape}, 0));
+  Dims shape(result_.rank(), 1);
+  shape[channel_axis_] = result_.shape[channel_axis_];
+  return opr::filled(weight().graph(), result_.dtype, 0, shape);
 }
 
 void LinearNode::scale(Var factor) {

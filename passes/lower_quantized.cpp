@@ -99,7 +99,7 @@ Vars fed_weights(const Vars& inputs, const Linear& linear, const std::vector<dou
     return {};
   }
   const auto filled = [&](DType dtype, double value) {
-    return opr::constant(inputs[1].graph(), Tensor::filled({dtype, {std::ssize(bias)}}, value));
+    return opr::filled(inputs[1].graph(), dtype, value, {std::ssize(bias)});
   };
   return {w->integers, filled(DType::Float32, w->levels.scale()), filled(DType::Int32, 0)};
 }
@@ -111,6 +111,8 @@ Var lower_linear(Rewriter& rewriter, runtime::Evaluator& evaluator, const Node& 
   if (!x || !y.shape[linear.axes.result].is_constant()) return {};
   linear.param.x = x->levels;
   const std::optional<WeightLevels> levels = weight_levels(evaluator, node.inputs[1], linear.axes.weight);
+  const int64_t channels = y.shape[linear.axes.result].value();
+  if (!levels && channels > opr::kMostFilled) return {};  // No stored weights vouch for that many.
   const auto sum_with = [&](const std::vector<double>& bias) -> std::optional<QuantizedNode> {
     Vars operands;
     if (!node.inputs[1].node->foldable) {
@@ -124,7 +126,7 @@ Var lower_linear(Rewriter& rewriter, runtime::Evaluator& evaluator, const Node& 
     return QuantizedNode(*linear.type, linear.param, std::move(operands));
   };
 
-  const std::vector<double> no_bias(y.shape[linear.axes.result].value());
+  const std::vector<double> no_bias(channels);
   std::vector<double> bias = no_bias;
   Vars terms(inputs.begin() + 2, inputs.end());
   if (!terms.empty() && terms[0].constant() && is_per_channel(terms[0], y, linear.axes.result)) {

@@ -3,6 +3,7 @@
 #include "graph/rewriter.h"
 #include "opr/elemwise.h"
 #include "opr/layout.h"
+#include "opr/movement.h"
 #include "opr/normalization.h"
 #include "opr/reduce.h"
 #include "passes/formula.h"
@@ -63,7 +64,7 @@ Var with_affine(Rewriter& rewriter, ElemwiseMode mode, Var norm, Var term) {
   NodeSpec spec = *norm.node;
   if (spec.inputs.size() == 1) {
     const auto filled = [&](double value) {
-      return opr::constant(rewriter.graph(), Tensor::filled({norm.dtype(), *shape}, value));
+      return opr::filled(rewriter.graph(), norm.dtype(), value, term.shape());
     };
     spec.inputs = {spec.inputs[0], mode == Multiply ? term : filled(1), mode == Add ? term : filled(0)};
   } else if (mode == Add && spec.inputs[2].node->foldable) {

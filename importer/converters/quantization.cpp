@@ -30,10 +30,6 @@ Var as_int32(Var x) {
   return opr::cast(x, DType::Int32);
 }
 
-Var filled(Graph& graph, DType dtype, double value, const Dims& shape = {}) {
-  return opr::broadcast_to(opr::constant(graph, Tensor::filled({dtype, {}}, value)), shape);
-}
-
 struct Parameters {
   Var scale, zero_point;
 };
@@ -72,7 +68,8 @@ Vars dynamic_quantize_linear(NodeContext& node) {
   const Var below_zero = largest(-x);
   const Var range = largest(x) + below_zero;
   const Var scale = opr::where(opr::elemwise(ElemwiseMode::Equal, {range, 0.0}), 1.0, range / 255.0);
-  const Var zero_point = opr::quantize(below_zero, scale, filled(node.graph(), DType::UInt8, 0)).integers;
+  const Var zero_point =
+      opr::quantize(below_zero, scale, opr::filled(node.graph(), DType::UInt8, 0)).integers;
   return {opr::quantize(x, scale, zero_point).integers, scale, zero_point};
 }
 
@@ -130,7 +127,8 @@ class IntegerProduct {
     if (!w_zero_point) return y;
     Dims shape = w_.shape();
     if (are_channels_alike) shape[channel_axis] = 1;
-    const Var sums_of_x = with_weights<Op>(filled(w_.graph(), DType::Int8, 1, shape), channel_axis, depth);
+    const Var sums_of_x =
+        with_weights<Op>(opr::filled(w_.graph(), DType::Int8, 1, shape), channel_axis, depth);
     const bool is_convolution = param.convolution && w_zero_point.rank() > 0;
     return y - sums_of_x * (is_convolution ? opr::per_channel(opr::reshape(w_zero_point, {-1}), y.rank())
                                            : w_zero_point);
@@ -144,9 +142,9 @@ class IntegerProduct {
   Var with_weights(Var w, size_t channel_axis, const Axes& depth) const {
     const Dims channels{w.shape()[channel_axis]};
     const auto product_with = [&](Var bias) {
-      return apply<Op>(param, {x_, w, filled(w.graph(), DType::Float32, 1, channels), bias});
+      return apply<Op>(param, {x_, w, opr::filled(w.graph(), DType::Float32, 1, channels), bias});
     };
-    const Var no_bias = filled(w.graph(), DType::Int32, 0, channels);
+    const Var no_bias = opr::filled(w.graph(), DType::Int32, 0, channels);
     if (!x_zero_point) return product_with(no_bias);
     const Var excess = as_int32(x_zero_point) * opr::sum(as_int32(w), depth, true);
     const bool is_bias = x_zero_point.rank() == 0 && product(excess.shape()) == channels[0];
@@ -181,7 +179,7 @@ Vars matmul_integer(NodeContext& node) {
 }  // namespace
 
 Var zero_point_or_zero(NodeContext& node, size_t index, DType dtype) {
-  return node.has_input(index) ? node.input(index) : filled(node.graph(), dtype, 0);
+  return node.has_input(index) ? node.input(index) : opr::filled(node.graph(), dtype, 0);
 }
 
 Var spread(Var parameter, Var x, int64_t axis, int64_t block) {

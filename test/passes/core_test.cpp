@@ -81,6 +81,20 @@ TEST_CASE_METHOD(Image, "BatchNorm and scales fold into the weights") {
   }
 }
 
+TEST_CASE_METHOD(Image, "a bias for very many channels is not stored") {
+  const auto shifted_product = [&](int64_t channels) {
+    return opr::matmul(input({2, 3}), input({3, channels})) + weight({});
+  };
+  SECTION("and is still added") {
+    CHECK(after({shifted_product(opr::kMostFilled + 1)}, {fuse_epilogue}) == "Broadcast Elemwise MatMul");
+  }
+  SECTION("even for more than memory holds") {
+    const Var b = opr::input(*graph, "b", dtype, {4, int64_t{1} << 34});
+    const GraphPtr optimized = optimize(finish({opr::matmul(x, b) + weight({})}));
+    for (const Node& node : optimized->nodes()) CHECK((!node.value || node.value.count() == 1));
+  }
+}
+
 TEST_CASE_METHOD(Image, "fuse_epilogue takes bias, residual and activation") {
   SECTION("all three") {
     CHECK(after({opr::clip(x + (conv(x) + weight({4, 1, 1})), 0, 1)}, {fuse_epilogue}) == "ConvBias");

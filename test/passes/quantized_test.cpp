@@ -7,6 +7,7 @@
 #include "opr/indexing.h"
 #include "opr/layout.h"
 #include "opr/matmul.h"
+#include "opr/movement.h"
 #include "opr/pooling.h"
 #include "test/support/rewrites.h"
 
@@ -113,6 +114,12 @@ TEST_CASE("what integers cannot express stays in floats", "[passes]") {
       {"scales along the depth",
        [](Fixture& f) { return Vars{opr::matmul(fed(f, {3, 40}), weight(f, {40, 8}, 0))}; },
        "Dequantize MatMul"},
+      {"fed weights with very many channels",
+       [](Fixture& f) {
+         const Var w = bytes(f, Int8, {2, opr::kMostFilled + 1});
+         return Vars{opr::matmul(fed(f, {1, 2}), opr::dequantize(opr::with_levels(w, {0x1p-5F, 0})))};
+       },
+       "Dequantize Dequantize MatMul"},
       {"a sum that could overflow",
        [](Fixture& f) {
          const Var w =
