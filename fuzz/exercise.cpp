@@ -10,12 +10,29 @@
 #include "dnn/reference/algorithms.h"
 #include "lite/open.h"
 #include "runtime/timing.h"
+#include "schema/regions.h"
+#include "schema/sampling.h"
 
 namespace graven::fuzz {
 namespace {
 
 // Small, so that runs are quick.
 constexpr int64_t kMemoryLimit = 1 << 20;
+
+// The memory limit bounds the time of every other operator.
+void require_few_samples(const Graph& graph) {
+  constexpr int64_t kMostSamples = 16;
+  for (const Node& node : graph.nodes()) {
+    int64_t samples = 0;
+    if (node.param.is<schema::ROIAlignParam>()) {
+      const auto& param = node.param.as<schema::ROIAlignParam>();
+      samples = std::max(param.sample_height, param.sample_width);
+    } else if (node.param.is<schema::DeformablePSROIPoolingParam>()) {
+      samples = node.param.as<schema::DeformablePSROIPoolingParam>().sample_per_part;
+    }
+    require(samples <= kMostSamples, "a bin has too many samples to be quick");
+  }
+}
 
 Tensor awkward_tensor(const TensorDesc& desc, std::mt19937_64& random) {
   return Tensor::build(desc, [&](void* data) {
@@ -77,6 +94,7 @@ runtime::ModelPtr open_somehow(const serialization::ModelFile& file, std::mt1993
 }  // namespace
 
 void exercise(const serialization::ModelFile& file, uint64_t seed) {
+  require_few_samples(*file.graph);
   std::mt19937_64 random(seed);
   runtime::Context context(open_somehow(file, random));
   for (bool is_awkward : {false, true}) {
