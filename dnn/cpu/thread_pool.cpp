@@ -30,6 +30,7 @@ bool spin_until(Condition done) {
 }  // namespace
 
 Range part_of(int64_t count, int64_t parts, int64_t index, int64_t unit) {
+  if (parts == 1) return {0, count};  // Spares three divisions, which kernels would pay for each line.
   const int64_t units = ceil_div(count, unit);
   const auto boundary = [&](int64_t part) { return std::min(count, ceil_div(units * part, parts) * unit); };
   return {boundary(index), boundary(index + 1)};

@@ -20,11 +20,18 @@ constexpr int64_t kPanelWidth = kTileVectors * kLanesOf<T>;
 template <class T>
 constexpr int kUnroll = std::is_same_v<T, float> && kLanes > 1 ? 4 : 1;
 
+// A panel of AVX-512 outgrows the first-level cache, and Intel's cores do not fetch four lines per term in time.
+constexpr int64_t kTermsAhead = 6;
+
 // `ends` points past each run, so that one index counts up to zero.
 template <class T, int kRows, int kVectors>
 HWY_INLINE void add_runs(Tile<T, kRows, kVectors>& tile, const T* const (&ends)[kRows], int64_t depth,
                          const T*& b, Lookahead<T>& ahead) {
   const auto add_term = [&](int64_t k, const T* weights) GRAVEN_INLINE_LAMBDA {
+    if constexpr (kIsAvx512) {
+      GRAVEN_UNROLL
+      for (int v = 0; v < kVectors; ++v) __builtin_prefetch(weights + kTermsAhead * kPanelWidth<T> + v * kLanesOf<T>);
+    }
     tile.add_outer_product([&](int r) GRAVEN_INLINE_LAMBDA { return ends[r][k]; }, weights);
   };
   int64_t k = -depth;
