@@ -26,7 +26,7 @@ BasicGemm<T>::BasicGemm(int64_t rows, int64_t columns, int64_t depth, int parall
     : rows_(rows),
       columns_(columns),
       depth_(depth),
-      panel_width_(paired ? simd::pairing_kernels()->panel_width : kernels_->panel_width),
+      panel_width_(paired ? simd::pairing_kernels()->panel_width : kernels_->panel_width(columns)),
       tile_rows_(paired ? simd::pairing_kernels()->tile_rows : simd::kTileRows) {
   const int64_t budget = cache_sizes().level2 / int64_t{sizeof(T)} / 2;
   chunk_depth_ = ceil_div(depth, ceil_div(depth, kMostChunkBytes / int64_t{sizeof(T)}));
@@ -115,7 +115,8 @@ void BasicGemm<T>::run(int64_t task, Block block) const {
 }
 
 template <class T>
-void BasicGemm<T>::multiply(const Block& block, const T* packed) const {
+void BasicGemm<T>::multiply(Block& block, const T* packed) const {
+  block.panel_width = panel_width_;
   if constexpr (std::is_same_v<T, float>) {
     if (pairing_) return pairing_->multiply(block, packed);
   }

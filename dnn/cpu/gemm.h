@@ -48,10 +48,10 @@ class BasicGemm {
   void run(int64_t task, Block block) const;
 
   // Runs a complete block, of at most the depth given above. The caller flushes denormals.
-  void multiply(const Block& block) const { multiply(block, block.b); }
+  void multiply(Block block) const { multiply(block, block.b); }
 
  private:
-  void multiply(const Block& block, const T* packed) const;
+  void multiply(Block& block, const T* packed) const;
 
   const simd::GemmKernels<T>* kernels_ = &simd::gemm_kernels<T>();
   int64_t rows_, columns_, depth_;

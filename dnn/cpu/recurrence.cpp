@@ -45,14 +45,16 @@ class PackedRecurrence final : public Kernel {
         output_(simd::make_activation(param_.output)) {
     const int64_t panels = main_.panel_count() + (is_gru() ? proposal_.panel_count() : 0);
     const auto pack = [this](const float* w, int64_t panel, float* packed) {
-      packed += panel * main_.panel_size();
-      if (panel < main_.panel_count()) return main_.pack_panel(w, {1, size_}, panel, packed);
-      proposal_.pack_panel(w + 2 * size_ * size_, {1, size_}, panel - main_.panel_count(), packed);
+      if (panel < main_.panel_count())
+        return main_.pack_panel(w, {1, size_}, panel, packed + main_.panel_offset(panel));
+      panel -= main_.panel_count();
+      proposal_.pack_panel(w + 2 * size_ * size_, {1, size_}, panel,
+                           packed + main_.packed_size() + proposal_.panel_offset(panel));
     };
     weights_ = {problem,
                 StateWeights,
                 fmt::format("gate panels {} {}", main_.panel_width(), size_),
-                panels * main_.panel_size(),
+                main_.packed_size() + (is_gru() ? proposal_.packed_size() : 0),
                 panels,
                 pack,
                 workspace_};

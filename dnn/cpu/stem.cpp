@@ -47,6 +47,7 @@ void Stem::compute_line(const Call& call, int thread, int64_t line, float* out) 
              .depth = std::ssize(offsets_),
              .b = packed_filter(call),
              .panel_stride = gemm_.panel_size(),
+             .panel_width = gemm_.panel_width(),
              .out = out,
              .out_stride = g.out_channels,
              .bias = epilogue.bias(call),

@@ -14,34 +14,35 @@ HWY_BEFORE_NAMESPACE();
 namespace graven::dnn::cpu::simd::HWY_NAMESPACE {
 namespace {
 
-template <class T>
-constexpr int64_t kPanelWidth = kTileVectors * kLanesOf<T>;
 // Doubles and the fallback without vectors are not worth the size.
 template <class T>
 constexpr int kUnroll = std::is_same_v<T, float> && kLanes > 1 ? 4 : 1;
 
-// A panel of AVX-512 outgrows the first-level cache, and Intel's cores do not fetch four lines per term in time.
-constexpr int64_t kTermsAhead = 6;
+// With AVX-512 a panel outgrows the first-level cache, and Intel's cores do not fetch it in time by
+// themselves. This is a whole number of terms at any width.
+template <class T>
+constexpr int64_t kFetchDistance = 24 * kLanesOf<T>;
 
 // `ends` points past each run, so that one index counts up to zero.
 template <class T, int kRows, int kVectors>
 HWY_INLINE void add_runs(Tile<T, kRows, kVectors>& tile, const T* const (&ends)[kRows], int64_t depth,
-                         const T*& b, Lookahead<T>& ahead) {
+                         const T*& b, int64_t width, Lookahead<T>& ahead) {
   const auto add_term = [&](int64_t k, const T* weights) GRAVEN_INLINE_LAMBDA {
     if constexpr (kIsAvx512) {
       GRAVEN_UNROLL
-      for (int v = 0; v < kVectors; ++v) __builtin_prefetch(weights + kTermsAhead * kPanelWidth<T> + v * kLanesOf<T>);
+      for (int v = 0; v < kVectors; ++v) __builtin_prefetch(weights + kFetchDistance<T> + v * kLanesOf<T>);
     }
     tile.add_outer_product([&](int r) GRAVEN_INLINE_LAMBDA { return ends[r][k]; }, weights);
   };
   int64_t k = -depth;
   for (; k <= -kUnroll<T>; k += kUnroll<T>) {
     ahead.fetch();
-    const T* weights = step(b, kUnroll<T> * kPanelWidth<T>);
+    const T* weights = kHasFixedWidth<kVectors> ? step(b, kUnroll<T> * width) : nullptr;
     GRAVEN_UNROLL
-    for (int u = 0; u < kUnroll<T>; ++u) add_term(k + u, weights + u * kPanelWidth<T>);
+    for (int u = 0; u < kUnroll<T>; ++u)
+      add_term(k + u, kHasFixedWidth<kVectors> ? weights + u * width : step(b, width));
   }
-  for (; kUnroll<T> > 1 && k != 0; step(k, 1)) add_term(k, step(b, kPanelWidth<T>));
+  for (; kUnroll<T> > 1 && k != 0; step(k, 1)) add_term(k, step(b, width));
 }
 
 template <class T>
@@ -65,6 +66,7 @@ template <class T, int kRows, int kVectors, bool kIndirect>
 HWY_NOINLINE void multiply_tiles(const BasicGemmBlock<T>& block, Panel<T>& panel) {
   const int64_t depth = block.depth;
   const int64_t a_stride = block.a_stride;
+  const int64_t width = panel_width_of<kVectors>(block);
   const int64_t out_stride = block.out_stride;
   const T* a = kIndirect ? nullptr : block.a + panel.next_row * a_stride + depth;
   const T* const* a_runs = kIndirect ? block.a_runs + panel.next_row : nullptr;
@@ -82,17 +84,17 @@ HWY_NOINLINE void multiply_tiles(const BasicGemmBlock<T>& block, Panel<T>& panel
       const int64_t to_end = block.a_offset + depth;
       for (int64_t segment = block.segments; segment > 0; --segment, runs += a_stride) {
         if (runs[0] == block.zeros && are_all_equal(runs, kRows)) [[unlikely]] {
-          b += depth * kPanelWidth<T>;
+          b += depth * width;
           continue;
         }
         GRAVEN_UNROLL
         for (int r = 0; r < kRows; ++r) ends[r] = runs[r] + to_end;
-        add_runs(tile, ends, depth, b, strip.ahead);
+        add_runs(tile, ends, depth, b, width, strip.ahead);
       }
     } else {
       GRAVEN_UNROLL
       for (int r = 0; r < kRows; ++r) ends[r] = step(a, a_stride);
-      add_runs(tile, ends, depth, b, strip.ahead);
+      add_runs(tile, ends, depth, b, width, strip.ahead);
     }
     tile.finish(strip, out_stride, block.activation);
   }
@@ -110,11 +112,12 @@ void multiply(const BasicGemmBlock<T>& block) {
   static constexpr std::array kFunctions{tile_functions<T, false>(kShapes), tile_functions<T, true>(kShapes)};
   const auto& functions = kFunctions[block.a_runs != nullptr ? 1 : 0];
   const Tiling<kTileRows> tiling(block.rows);
-  auto ahead = Lookahead<T>::spread(nullptr, kUnroll<T> * kPanelWidth<T>, tiling.count);
+  const int64_t panel_width = panel_width_of<1>(block);
+  auto ahead = Lookahead<T>::spread(nullptr, kUnroll<T> * panel_width, tiling.count);
 
   const T* b = block.b;
-  for (int64_t column = 0; column < block.columns; column += kPanelWidth<T>, b += block.panel_stride) {
-    const int64_t width = std::min(kPanelWidth<T>, block.columns - column);
+  for (int64_t column = 0; column < block.columns; column += panel_width, b += block.panel_stride) {
+    const int64_t width = std::min(panel_width, block.columns - column);
     ahead.next = column + width < block.columns ? b + block.panel_stride : block.b_next;
     Panel<T> panel{.b = b,
                    .bias = block.bias != nullptr ? block.bias + column : kNoBias<T>,
@@ -132,7 +135,7 @@ void multiply(const BasicGemmBlock<T>& block) {
 
 template <class T>
 GemmKernels<T> kernels_on() {
-  return {hwy::TargetName(HWY_TARGET), kLanesOf<T>, kPanelWidth<T>, multiply<T>};
+  return {hwy::TargetName(HWY_TARGET), kLanesOf<T>, panel_width_for<T>, multiply<T>};
 }
 
 }  // namespace

@@ -22,10 +22,9 @@ struct BasicGemmBlock {
   int64_t a_stride, a_offset = 0;
   int64_t segments = 1, depth;
 
-  // B is packed in panels of `panel_width` columns, zero-filled at the right: panel[k * panel_width +
-  // column].
+  // B is packed in panels, zero-filled at the right: panel[k * panel_width + column].
   const T* b;
-  int64_t panel_stride;
+  int64_t panel_stride, panel_width = 0;
   const T* b_next = nullptr;  // The panel that will be needed after this block; it is fetched meanwhile.
 
   T* out;
@@ -53,7 +52,8 @@ using GemmBlock = BasicGemmBlock<float>;
 template <class T>
 struct GemmKernels {
   const char* target;
-  int64_t lanes, panel_width;
+  int64_t lanes;
+  int64_t (*panel_width)(int64_t columns);
   void (*multiply)(const BasicGemmBlock<T>& block);
 };
 

@@ -12,11 +12,11 @@ namespace {
 
 // The rows take no address each, so a tile can be tall and narrow, as stems are.
 constexpr int kRows = kRegisters == 32 ? kLeastStemRows : kTileRows;
-constexpr int64_t kPanelWidth = kTileVectors * kLanes;
 
 template <int kStride, int kVectors>
-void multiply_columns(const GemmBlock& block, const int64_t* offsets, int64_t column, size_t last_lanes) {
-  const float* panel = block.b + column / kPanelWidth * block.panel_stride + column % kPanelWidth;
+void multiply_columns(const GemmBlock& block, const int64_t* offsets, const float* panel, int64_t column,
+                      size_t last_lanes) {
+  const int64_t width = panel_width_of<kVectors>(block);
   for (int64_t next = 0; next < block.rows; next += kRows) {
     const int64_t row = std::min(next, block.rows - kRows);  // The last tile overlaps the one before.
     const int64_t first = row * block.out_stride + column;
@@ -31,8 +31,7 @@ void multiply_columns(const GemmBlock& block, const int64_t* offsets, int64_t co
     for (int64_t k = 0, depth = block.depth; k < depth; ++k) {
       const float* a = rows;
       step(a, offsets[k]);
-      tile.add_outer_product([a](int r) GRAVEN_INLINE_LAMBDA { return a[r * kStride]; },
-                             step(b, kPanelWidth));
+      tile.add_outer_product([a](int r) GRAVEN_INLINE_LAMBDA { return a[r * kStride]; }, step(b, width));
     }
     tile.finish(strip, block.out_stride, block.activation);
   }
@@ -40,10 +39,14 @@ void multiply_columns(const GemmBlock& block, const int64_t* offsets, int64_t co
 
 template <int kStride>
 void multiply(const GemmBlock& block, const int64_t* offsets) {
-  for (int64_t column = 0; column < block.columns; column += 2 * kLanes) {
-    const int64_t width = std::min(2 * kLanes, block.columns - column);
-    const auto function = width > kLanes ? multiply_columns<kStride, 2> : multiply_columns<kStride, 1>;
-    function(block, offsets, column, last_lanes_of<float>(width));
+  const float* panel = block.b;
+  for (int64_t first = 0; first < block.columns; first += block.panel_width, panel += block.panel_stride) {
+    const int64_t end = std::min(first + block.panel_width, block.columns);
+    for (int64_t column = first; column < end; column += 2 * kLanes) {
+      const int64_t width = std::min(2 * kLanes, end - column);
+      const auto function = width > kLanes ? multiply_columns<kStride, 2> : multiply_columns<kStride, 1>;
+      function(block, offsets, panel + (column - first), column, last_lanes_of<float>(width));
+    }
   }
   block.finish();
 }

@@ -19,6 +19,26 @@ inline constexpr int64_t kLineElements = 64 / sizeof(T);
 template <class T>
 inline constexpr T kNoBias[kTileVectors * kLanesOf<T>] = {};
 
+// With AVX-512 each vector of padding would be a cache line to fetch, so panels are as narrow as their count
+// allows. Elsewhere a panel is one line wide.
+template <class T>
+int64_t panel_width_for(int64_t columns) {
+  const auto parts = [](int64_t whole, int64_t part) {
+    return (std::max<int64_t>(whole, 1) + part - 1) / part;
+  };
+  const int64_t vectors = parts(columns, kLanesOf<T>);
+  return (kIsAvx512 ? parts(vectors, parts(vectors, kTileVectors)) : kTileVectors) * kLanesOf<T>;
+}
+
+// Whether a tile of so many vectors knows the width of its panel when it is compiled.
+template <int kVectors>
+inline constexpr bool kHasFixedWidth = !kIsAvx512 || kVectors == kTileVectors;
+
+template <int kVectors, class T>
+HWY_INLINE int64_t panel_width_of(const BasicGemmBlock<T>& block) {
+  return kHasFixedWidth<kVectors> ? kTileVectors * kLanesOf<T> : block.panel_width;
+}
+
 template <class T>
 constexpr size_t last_lanes_of(int64_t columns) {
   return static_cast<size_t>(columns - 1) % kLanesOf<T> + 1;
