@@ -37,6 +37,7 @@ constexpr Pass kPipeline[] = {
     {"lower_quantized", lower_quantized},
     // Any earlier, and a slice could come between a Dequantize and its reader.
     {"slice_early", slice_early},
+    {"pool_early", pool_early},
     {"fuse_elemwise", fuse_elemwise},
     {"dead_code", dead_code},
 };

@@ -81,6 +81,30 @@ TEST_CASE_METHOD(Image, "BatchNorm and scales fold into the weights") {
   }
 }
 
+TEST_CASE_METHOD(Image, "pool_early averages before a pointwise convolution") {
+  opr::Pooling::Param average{.mode = schema::PoolingMode::Average, .window = {2, 2}, .strides = {2, 2}};
+  Vars operands{x, weight({6, 4, 1, 1}), weight({1, 6, 1, 1})};
+  opr::ConvBias::Param param;
+  const auto pooled = [&] {
+    return after({opr::pooling(opr::conv_bias(operands, param), average)}, {pool_early});
+  };
+  SECTION("with its bias") {
+    CHECK(pooled() == "Pooling ConvBias");
+  }
+  SECTION("unless the two do not commute") {
+    switch (GENERATE(range(0, 7))) {
+      case 0: average.mode = schema::PoolingMode::Max; break;
+      case 1: average.pads_begin = {1, 0}; break;
+      case 2: operands[1] = weight({6, 4, 1, 2}); break;
+      case 3: operands[2] = weight({1, 6, 5, 1}); break;
+      case 4: param.strides = {2, 1}; break;
+      case 5: param.pads_end = {0, 1}; break;
+      default: param.activation = {schema::ActivationKind::Relu, 0, 0};
+    }
+    CHECK(pooled() == "ConvBias Pooling");
+  }
+}
+
 TEST_CASE_METHOD(Image, "a bias for very many channels is not stored") {
   const auto shifted_product = [&](int64_t channels) {
     return opr::matmul(input({2, 3}), input({3, channels})) + weight({});
