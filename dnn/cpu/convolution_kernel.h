@@ -8,6 +8,13 @@
 
 namespace graven::dnn::cpu {
 
+inline bool is_pointwise(const WindowGeometry& g) {
+  const auto reads_in_order = [](const WindowAxis& axis) {
+    return axis.taps == 1 && axis.stride == 1 && axis.in == axis.out;
+  };
+  return reads_in_order(g.depth) && reads_in_order(g.height) && reads_in_order(g.width);
+}
+
 // What the fast convolutions share: NHWC, a packed filter and a fused epilogue.
 class ConvolutionKernel : public Kernel {
  public:

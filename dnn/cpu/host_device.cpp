@@ -3,6 +3,8 @@
 #include <chrono>
 #include <cstring>
 
+#include "dnn/cpu/gated_convolution.h"
+#include "dnn/cpu/pointwise_chain.h"
 #include "dnn/cpu/processor.h"
 #include "dnn/cpu/separable_chain.h"
 #include "dnn/cpu/simd/gemm.h"
@@ -20,7 +22,11 @@ double HostStream::time(FunctionRef<void()> enqueue) {
 }
 
 Fusion HostDevice::fuse(std::span<const Problem> chain) const {
-  return name_ == "cpu" ? fuse_separable_chain(chain) : Fusion();
+  if (name_ != "cpu") return {};
+  for (const auto rule : {fuse_separable_chain, fuse_gated_convolution, fuse_pointwise_chain}) {
+    if (Fusion fusion = rule(chain); fusion.kernel) return fusion;
+  }
+  return {};
 }
 
 std::string HostDevice::identity() const {

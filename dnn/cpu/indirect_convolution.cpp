@@ -6,10 +6,6 @@ namespace {
 // With fewer channels than this, a run of one tap is too short to pay for its address.
 constexpr int64_t kFewChannels = 32;
 
-bool reads_in_order(const WindowAxis& axis) {
-  return axis.taps == 1 && axis.stride == 1 && axis.in == axis.out;
-}
-
 }  // namespace
 
 template <class T>
@@ -17,7 +13,7 @@ IndirectConvolution<T>::IndirectConvolution(const Problem& problem, bool paired,
     : DenseConvolution(problem),
       gemm_(by_lines ? g.width.out : g.batch * g.out_cells(), band_outputs, g.taps() * band_inputs,
             by_lines ? 1 : static_cast<int>(ceil_div(threads, bands)), paired),
-      is_pointwise_(reads_in_order(g.depth) && reads_in_order(g.height) && reads_in_order(g.width)),
+      is_pointwise_(is_pointwise(g)),
       run_taps_(bands == 1 && g.width.dilation == 1 && g.in_channels < kFewChannels ? g.width.taps : 1),
       segments_(g.taps() / run_taps_) {
   pack_filter_for(problem, gemm_);
@@ -30,8 +26,8 @@ IndirectConvolution<T>::IndirectConvolution(const Problem& problem, bool paired,
 }
 
 template <class T>
-void IndirectConvolution<T>::run(const Call& call) {
-  const Start start{0, call.in<T>(0), filter.get<T>(call), call.out<T>()};
+void IndirectConvolution<T>::run_tasks(const Call& call, const CellSource* source) {
+  const Start start{0, call.in<T>(0), filter.get<T>(call), call.out<T>(), source};
   last_rows_.forget_all();
   pool_of(call.stream).for_each(gemm_.task_count() * bands, [&](int64_t index, int thread) {
     run_task(call, thread, index, start);
@@ -40,13 +36,13 @@ void IndirectConvolution<T>::run(const Call& call) {
 
 template <class T>
 void IndirectConvolution<T>::compute_line(const Call& call, int thread, int64_t line, const T* input_line,
-                                          T* out) {
+                                          T* out, const T* w) {
   const int64_t cell = line * g.width.out;
   const T* x =
       input_line != nullptr ? input_line : call.in<T>(0) + (is_pointwise_ ? cell * g.in_channels : 0);
   last_rows_.forget(thread);
   for (int64_t index = 0; index < gemm_.task_count() * bands; ++index)
-    run_task(call, thread, index, {cell, x, filter.get<T>(call), out});
+    run_task(call, thread, index, {cell, x, w != nullptr ? w : filter.get<T>(call), out});
 }
 
 // Bands are innermost, so that they share a table and the cells that it points to.
@@ -71,7 +67,9 @@ void IndirectConvolution<T>::run_task(const Call& call, int thread, int64_t inde
       .scratch = scratch_.in(call, thread),
       .repeats_a = repeats_rows && bands == 1};
   if (is_pointwise_) {
-    block.a = start.x + rows.begin * g.in_channels + band * band_inputs;
+    const T* cells = start.source != nullptr ? (*start.source)(rows, thread, repeats_rows)
+                                             : start.x + rows.begin * g.in_channels;
+    block.a = cells + band * band_inputs;
     block.a_stride = g.in_channels;
   } else {
     if (!repeats_rows) {
@@ -134,6 +132,11 @@ void IndirectConvolution<T>::fill_stretch(const T* line, int64_t left, int64_t c
 }
 
 template class IndirectConvolution<float>;
+
+bool is_better_paired(const Problem& problem) {
+  const KernelPtr paired = create_paired<IndirectConvolution<float>>(problem);
+  return paired && paired->recommended();
+}
 
 Algorithms convolution_algorithms() {
   return concatenate({convolution_rows("gemm_paired", create_paired<IndirectConvolution<float>>),

@@ -15,16 +15,20 @@ class IndirectConvolution final : public DenseConvolution {
   // A kernel that works by lines is used through `compute_line` instead of `run`.
   explicit IndirectConvolution(const Problem& problem, bool paired = false, bool by_lines = false);
 
-  // Whether each output cell reads just the input cell at the same place.
-  bool is_pointwise() const { return is_pointwise_; }
+  const BasicGemm<T>& gemm() const { return gemm_; }
   // A paired product does not skip the padding.
   bool recommended() const override {
     return gemm_.is_recommended(threads) && (!gemm_.is_paired() || share_of_work() > 0.85);
   }
-  void run(const Call& call) override;
+  void run(const Call& call) override { run_tasks(call, nullptr); }
+  // Gives the input cells of a task. `repeats` if they are those that this thread last asked for.
+  using CellSource = FunctionRef<const T*(Range cells, int thread, bool repeats)>;
+  // For a pointwise convolution, whose input 0 is then not read.
+  void run_on(const Call& call, CellSource source) { run_tasks(call, &source); }
   // Computes one line of output cells, counted over the batch, on this thread. The filter must be a constant.
-  // A pointwise convolution may be given its input line in place of input 0.
-  void compute_line(const Call& call, int thread, int64_t line, const T* input_line, T* out);
+  // A pointwise convolution may be given its input line in place of input 0, and any a packed filter.
+  void compute_line(const Call& call, int thread, int64_t line, const T* input_line, T* out,
+                    const T* w = nullptr);
 
  private:
   // Where one product starts.
@@ -33,8 +37,10 @@ class IndirectConvolution final : public DenseConvolution {
     const T* x;  // At that cell if pointwise, else the whole input.
     const T* w;
     T* out;
+    const CellSource* source = nullptr;  // In place of x.
   };
 
+  void run_tasks(const Call& call, const CellSource* source);
   void run_task(const Call& call, int thread, int64_t index, const Start& start);
   void fill_table(const T* x, Range rows, const T** table, T* patches) const;
   void fill_stretch(const T* line, int64_t left, int64_t count, const T** runs, T*& patches) const;
@@ -48,5 +54,7 @@ class IndirectConvolution final : public DenseConvolution {
   WorkspaceLayout::Part<const T*> table_;
   WorkspaceLayout::Part<T> patches_, scratch_;
 };
+
+bool is_better_paired(const Problem& problem);
 
 }  // namespace graven::dnn::cpu

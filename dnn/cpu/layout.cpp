@@ -1,4 +1,5 @@
 #include "dnn/cpu/algorithms.h"
+#include "dnn/cpu/concat.h"
 #include "dnn/cpu/host_device.h"
 #include "dnn/cpu/strided_copy.h"
 #include "dnn/geometry.h"
@@ -11,27 +12,6 @@ KernelPtr transpose(const Problem& problem) {
   const TensorDesc& x = problem.inputs[0];
   return strided_copy(transpose_indexer(x.shape, problem.param.as<schema::TransposeParam>().permutation),
                       x.dtype);
-}
-
-KernelPtr concat(const Problem& problem) {
-  const int64_t rows = split_at(problem.outputs[0].shape, problem.param.as<schema::AxisParam>().axis).outer;
-  const int64_t row_bytes = problem.outputs[0].bytes() / rows;
-  Shape part_bytes;
-  for (const TensorDesc& part : problem.inputs) part_bytes.push_back(part.bytes() / rows);
-  // The rows of the result stay in the first cache while each part fills in its columns.
-  const int64_t together = ceil_div(8192, row_bytes);
-  return make_kernel([=](const Call& call) {
-    pool_of(call.stream).for_ranges(rows, 2 + row_bytes / 8, [&](Range range, int) {
-      for (int64_t row = range.begin; row < range.end; row += together) {
-        std::byte* out = call.out<std::byte>() + row * row_bytes;
-        for (size_t part = 0; part < part_bytes.size(); out += part_bytes[part++]) {
-          const int64_t bytes = part_bytes[part];
-          copy_rows(call.in<std::byte>(part) + row * bytes, bytes, out, row_bytes,
-                    std::min(together, range.end - row), bytes);
-        }
-      }
-    });
-  });
 }
 
 template <class From, class To>
@@ -57,7 +37,9 @@ KernelPtr cast(const Problem& problem) {
 }  // namespace
 
 Algorithms layout_algorithms() {
-  return {{"Transpose", "strided", transpose}, {"Concat", "rows", concat}, {"Cast", "typed", cast}};
+  return {{"Transpose", "strided", transpose},
+          {"Concat", "rows", create_if_supported<ConcatRows>},
+          {"Cast", "typed", cast}};
 }
 
 }  // namespace graven::dnn::cpu

@@ -11,21 +11,6 @@
 namespace graven::dnn::cpu {
 namespace {
 
-// Shorter lines would leave the register tiles of the matrix product partly empty.
-constexpr int64_t kShortestLine = 24;
-
-// One whose filter stays in the cache from line to line, and is too shallow for Winograd to pay.
-bool can_run_by_lines(const Problem& problem) {
-  if (!is_image_convolution(problem) || problem.inputs[1].bytes() > cache_sizes().level2 / 4) return false;
-  const WindowGeometry g = convolution_geometry(problem);
-  return g.groups == 1 && g.width.out >= kShortestLine && (g.taps() == 1 || g.in_channels <= 4);
-}
-
-bool is_better_paired(const Problem& problem) {
-  const KernelPtr paired = create_paired<IndirectConvolution<float>>(problem);
-  return paired && paired->recommended();
-}
-
 bool is_worth_skipping(const TensorDesc& link) {
   return link.bytes() > cache_sizes().level2 / 2;
 }
@@ -134,8 +119,7 @@ Fusion fuse_around_depthwise(std::span<const Problem> chain, size_t before) {
   if (rest.empty() || !is_image_convolution(rest[0]) || !DepthwiseConvolution::supports(rest[0]) ||
       !DepthwiseConvolution(rest[0]).recommended())
     return {};
-  const bool has_after = rest.size() > 1 && can_run_by_lines(rest[1]) &&
-                         IndirectConvolution<float>(rest[1]).is_pointwise() &&
+  const bool has_after = rest.size() > 1 && can_run_by_lines(rest[1]) && is_pointwise_convolution(rest[1]) &&
                          (before > 0 || is_worth_skipping(rest[0].outputs[0]));
   if (before == 0 && !has_after) return {};
   static constexpr Algorithm kAlgorithm{.op = "ConvBias", .name = "separable"};

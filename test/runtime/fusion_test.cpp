@@ -1,6 +1,8 @@
 #include "dnn/cpu/processor.h"
 #include "opr/convolution.h"
+#include "opr/elemwise.h"
 #include "opr/layout.h"
+#include "opr/movement.h"
 #include "runtime/context.h"
 #include "test/support/algorithms.h"
 #include "test/support/allocations.h"
@@ -66,6 +68,41 @@ TEST_CASE_METHOD(Separable, "convolutions around a depthwise one run as one step
   SECTION("not across a tensor that is also the residual") {
     const Var wide = layer(x, 20, 1);
     CHECK(steps({layer(wide, 20, 2, {.groups = 20}, wide)}) == "11");
+  }
+}
+
+TEST_CASE_METHOD(Separable, "a pointwise convolution makes its own input", "[algorithms]") {
+  const int64_t lines = x.shape()[1].value();
+  const Var wide = input({2, lines, 51, 20});
+  const auto joined = [&] { return opr::concat({x, wide, x}, 3); };
+  SECTION("by joining channels") {
+    CHECK(steps({layer(joined(), GENERATE(3, 150), 1)}) == "2");
+  }
+  SECTION("by joining and scaling them, with a residual") {
+    CHECK(steps({layer(joined() * input({2, 1, 1, 24}), 2, 1, {}, x)}) == "3");
+  }
+  SECTION("from operands that broadcast along other axes") {
+    CHECK(steps({layer(input({lines, 1, 20}) - wide, 5, 1)}) == "2");
+  }
+  SECTION("not where the joined tensor broadcasts") {
+    const Var one = input({1, lines, 51, 10});
+    CHECK(steps({layer(opr::concat({one, one}, 3) - wide, 5, 1)}) == "12");
+  }
+  SECTION("not by joining lines") {
+    CHECK(steps({layer(opr::concat({wide, wide}, 2), 3, 1)}) == "11");
+  }
+}
+
+TEST_CASE_METHOD(Separable, "a gate goes into the filter after it", "[algorithms]") {
+  const int64_t lines = std::max<int64_t>(x.shape()[1].value(), 100);
+  const Var image = input({2, lines, 51, 21});
+  const Var gate = input({2, 1, 1, 21});
+  const int64_t outputs = GENERATE(5, 70);
+  SECTION("from the right") {
+    CHECK(steps({layer(image * gate, outputs, 1)}) == "2");
+  }
+  SECTION("from the left, with a residual") {
+    CHECK(steps({layer(gate * image, outputs, 1, {}, input({2, lines, 51, outputs}))}) == "2");
   }
 }
 
