@@ -11,6 +11,7 @@ Algorithms algorithms() {
   return concatenate({
       // The special convolutions come before the general one.
       depthwise_algorithms(),
+      lean_winograd_algorithms(),
       winograd_algorithms(),
       folded_convolution_algorithms(),
       convolution_algorithms(),

@@ -18,6 +18,7 @@ Algorithms filter_gradient_algorithms();
 Algorithms folded_convolution_algorithms();
 Algorithms integer_elemwise_algorithms();
 Algorithms layout_algorithms();
+Algorithms lean_winograd_algorithms();
 Algorithms matmul_algorithms();
 Algorithms movement_algorithms();
 Algorithms normalization_algorithms();

@@ -1,76 +1,41 @@
 // Convolution at stride 1 as a matrix product for each point of a transformed patch, which gives a tile of
 // outputs.
-#include "dnn/cpu/simd/winograd.h"
-
-#include "dnn/cpu/dense_convolution.h"
 #include "dnn/cpu/processor.h"
+#include "dnn/cpu/tiled_convolution.h"
 
 namespace graven::dnn::cpu {
 namespace {
 
-constexpr int kPointCounts[] = {4, 5, 6, 8};
-
-// How tiles cover one axis. Under a dilation, those of each phase take turns.
-struct AxisTiling {
-  AxisTiling(const WindowAxis& window, int64_t method_points)
-      : axis(window),
-        points(axis.taps == 1 ? 1 : method_points),
-        outputs(points - axis.taps + 1),
-        period(outputs * axis.dilation),
-        count(axis.out / period * axis.dilation + std::min(axis.dilation, axis.out % period)) {}
-
-  int64_t first_cell(int64_t tile) const { return tile / axis.dilation * period + tile % axis.dilation; }
-
-  WindowAxis axis;
-  int64_t points, outputs, period, count;
-};
-
-// Null unless the window is a square or a line that has a method with so many points.
-const simd::WinogradKernels* kernels_for(const WindowGeometry& g, int64_t points) {
-  const bool is_line = g.height.taps == 1 || g.width.taps == 1;
-  if (g.height.stride != 1 || g.width.stride != 1 || (!is_line && g.height.taps != g.width.taps))
-    return nullptr;
-  return simd::winograd_kernels(points, std::max(g.height.taps, g.width.taps), is_line ? 1 : 2);
-}
-
-class WinogradConvolution final : public DenseConvolution {
+class WinogradConvolution final : public TiledConvolution {
  public:
   template <int kPoints, bool kPaired>
   static KernelPtr create(const Problem& problem) {
-    if (!supports(problem) || problem.inputs[0].rank() > 4 ||
-        kernels_for(convolution_geometry(problem), kPoints) == nullptr || (kPaired && !can_pair(problem)))
-      return nullptr;
+    if (!supports(problem, kPoints) || (kPaired && !can_pair(problem))) return nullptr;
     return std::make_unique<WinogradConvolution>(problem, kPoints, kPaired);
   }
 
   WinogradConvolution(const Problem& problem, int method_points, bool paired)
-      : DenseConvolution(problem),
+      : TiledConvolution(problem, method_points),
         method_points_(method_points),
-        gemm_(block_tiles_, band_outputs, band_inputs, 1, paired),
-        zeros_(g.in_channels) {
+        gemm_(block_tiles_, band_outputs, band_inputs, 1, paired) {
     const std::string layout = fmt::format("winograd {} {} {}", method_points, gemm_.layout(), g.groups);
     const auto pack = [this](const float* w, int64_t panel, float* packed) { pack_panel(w, panel, packed); };
     filter = {problem,
               1,
               layout,
-              points_ * point_floats(),
+              point_count * point_floats(),
               bands * gemm_.panel_count(),
               pack,
               workspace,
-              gemm_.finish(points_ * bands)};
+              gemm_.finish(point_count * bands)};
     scratch_ = workspace.add<float>(gemm_.scratch_size(), threads);
     const int copies = shares_blocks() ? 1 : threads;
-    inputs_ = workspace.add<float>(points_ * point_stride(g.in_channels), copies);
-    products_ = workspace.add<float>(points_ * point_stride(g.out_channels), copies);
+    inputs_ = workspace.add<float>(point_count * point_stride(g.in_channels), copies);
+    products_ = workspace.add<float>(point_count * point_stride(g.out_channels), copies);
   }
 
   bool recommended() const override {
-    const double own = estimated_cost(method_points_);
-    const auto is_cheaper = [&](int points) {
-      return kernels_for(g, points) && estimated_cost(points) < own;
-    };
-    return gemm_.is_recommended(threads) && std::ranges::none_of(kPointCounts, is_cheaper) &&
-           own <= products_cost(g.taps(), g.batch * g.out_cells()) * share_of_work();
+    return gemm_.is_recommended(threads) && is_cheapest(estimated_cost(method_points_));
   }
 
   void run(const Call& call) override {
@@ -80,18 +45,18 @@ class WinogradConvolution final : public DenseConvolution {
       return pool.for_each(blocks_, [&](int64_t index, int thread) {
         const Block block = block_at(call, index, thread);
         transform_inputs(call, block, {0, block.tiles.size()});
-        multiply(w, block, {0, points_}, scratch_.in(call, thread));
+        multiply(w, block, {0, point_count}, scratch_.in(call, thread));
         transform_outputs(call, block, {0, block.tiles.size()});
       });
     }
     for (int64_t index = 0; index < blocks_; ++index) {
       const Block block = block_at(call, index, 0);
       const int64_t tiles = block.tiles.size();
-      pool.for_ranges(tiles, points_ * g.in_channels,
+      pool.for_ranges(tiles, point_count * g.in_channels,
                       [&](Range part, int) { transform_inputs(call, block, part); });
-      pool.for_ranges(points_, point_floats(),
+      pool.for_ranges(point_count, point_floats(),
                       [&](Range part, int thread) { multiply(w, block, part, scratch_.in(call, thread)); });
-      pool.for_ranges(tiles, points_ * g.out_channels,
+      pool.for_ranges(tiles, point_count * g.out_channels,
                       [&](Range part, int) { transform_outputs(call, block, part); });
     }
   }
@@ -104,41 +69,23 @@ class WinogradConvolution final : public DenseConvolution {
     float* products;
   };
 
-  // In units of one multiply-add. With few rows, the time to fetch a larger filter from memory outweighs the
-  // multiplications saved.
-  double products_cost(int64_t products, int64_t rows) const {
-    constexpr int64_t kWeightFetchCost = 14;
-    return static_cast<double>(products * band_inputs * g.out_channels) *
-           static_cast<double>(rows + kWeightFetchCost);
-  }
-
-  double estimated_cost(int method_points) const {
-    constexpr double kTransformCost = 10;
-    const AxisTiling down(g.height, method_points);
-    const AxisTiling across(g.width, method_points);
-    const int64_t points = down.points * across.points;
-    const int64_t tiles = g.batch * down.count * across.count;
-    return products_cost(points, tiles) + kTransformCost *
-                                              static_cast<double>(g.in_channels + g.out_channels) *
-                                              static_cast<double>(points * tiles);
-  }
-
   // Small enough to stay in the second-level cache, unless that would mean fetching the filter too often.
   int64_t choose_blocks() const {
-    const int64_t tile_bytes = points_ * (g.in_channels + g.out_channels) * int64_t{sizeof(float)};
-    const int64_t filter_bytes = points_ * band_inputs * g.out_channels * int64_t{sizeof(float)};
+    const int64_t tile_bytes = point_count * (g.in_channels + g.out_channels) * int64_t{sizeof(float)};
+    const int64_t filter_bytes = point_count * band_inputs * g.out_channels * int64_t{sizeof(float)};
     const int64_t level2 = cache_sizes().level2;
     const int64_t least_tiles = (filter_bytes > 4 * level2 ? 10 : 3) * int64_t{simd::kTileRows};
-    const int64_t blocks = ceil_div(tiles_, std::max(least_tiles, level2 * 3 / 5 / tile_bytes));
-    return blocks < threads ? blocks : std::min(round_up(blocks, threads), ceil_div(tiles_, simd::kTileRows));
+    const int64_t blocks = ceil_div(tile_count, std::max(least_tiles, level2 * 3 / 5 / tile_bytes));
+    return blocks < threads ? blocks
+                            : std::min(round_up(blocks, threads), ceil_div(tile_count, simd::kTileRows));
   }
 
   // With too few blocks to go round, the threads share each step of one block.
   bool shares_blocks() const { return blocks_ < threads; }
-  Range tiles_of(int64_t block) const { return part_of(tiles_, blocks_, block); }
+  Range tiles_of(int64_t block) const { return part_of(tile_count, blocks_, block); }
 
   // Of a tile in the transformed inputs and products, which start on whole vectors.
-  int64_t tile_stride(int64_t channels) const { return round_up(channels, lanes_); }
+  int64_t tile_stride(int64_t channels) const { return round_up(channels, lanes); }
   // An odd number of cache lines, so that the points of a tile fall in different cache sets.
   int64_t point_stride(int64_t channels) const {
     return (ceil_div(block_tiles_ * tile_stride(channels), 16) | 1) * 16;
@@ -146,13 +93,6 @@ class WinogradConvolution final : public DenseConvolution {
 
   Block block_at(const Call& call, int64_t index, int thread) const {
     return {tiles_of(index), inputs_.in(call, thread), products_.in(call, thread)};
-  }
-
-  // The first output cell of a tile.
-  Cell corner_of(int64_t tile) const {
-    return {.n = tile / across_.count / down_.count,
-            .y = down_.first_cell(tile / across_.count % down_.count),
-            .x = across_.first_cell(tile % across_.count)};
   }
 
   // The packed filter of one point.
@@ -170,7 +110,7 @@ class WinogradConvolution final : public DenseConvolution {
       for (int64_t tap = 0; tap < g.taps(); ++tap) {
         pack_tap(w, gemm_, panel, tap, inputs, taps + tap * tap_floats);
       }
-      kernels_.transform_filter(
+      kernels.transform_filter(
           taps, tap_floats, packed + gemm_.panel_offset(panel) + first * gemm_.panel_width(), point_floats());
     }
   }
@@ -178,19 +118,10 @@ class WinogradConvolution final : public DenseConvolution {
   void transform_inputs(const Call& call, const Block& block, Range part) const {
     const FlushDenormals flush;
     for (int64_t tile = part.begin; tile < part.end; ++tile) {
-      const Cell corner = corner_of(block.tiles.begin + tile);
       const float* cells[simd::kMostWinogradPoints];
-      const float** cell = cells;
-      for (int64_t i = 0; i < down_.points; ++i) {
-        const int64_t y = g.height.source(corner.y, i);
-        const int64_t line = (corner.n * g.height.in + y) * g.width.in;
-        for (int64_t j = 0, x = g.width.source(corner.x, 0); j < across_.points; ++j, x += g.width.dilation) {
-          *cell++ = g.height.inside(y) && g.width.inside(x) ? call.in<float>(0) + (line + x) * g.in_channels
-                                                            : zeros_.data();
-        }
-      }
-      kernels_.transform_input(cells, g.in_channels, block.inputs + tile * tile_stride(g.in_channels),
-                               point_stride(g.in_channels));
+      find_inputs(call, block.tiles.begin + tile, cells);
+      kernels.transform_input(cells, g.in_channels, block.inputs + tile * tile_stride(g.in_channels),
+                              point_stride(g.in_channels), 1);
     }
   }
 
@@ -205,7 +136,7 @@ class WinogradConvolution final : public DenseConvolution {
                             .out_stride = tile_stride(g.out_channels),
                             .scratch = scratch};
     const int64_t band_floats = gemm_.packed_size();
-    const float* end = w + points_ * point_floats();
+    const float* end = w + point_count * point_floats();
     for (int64_t point = points.begin; point < points.end; ++point) {
       product.a = block.inputs + point * point_stride(g.in_channels);
       product.out = block.products + point * point_stride(g.out_channels);
@@ -220,28 +151,17 @@ class WinogradConvolution final : public DenseConvolution {
   void transform_outputs(const Call& call, const Block& block, Range part) const {
     const FlushDenormals flush;
     for (int64_t tile = part.begin; tile < part.end; ++tile) {
-      const Cell corner = corner_of(block.tiles.begin + tile);
       int64_t cells[simd::kMostWinogradPoints];
-      int64_t* cell = cells;
-      for (int64_t y = corner.y; y < corner.y + down_.period; y += g.height.dilation) {
-        const int64_t line = (corner.n * g.height.out + y) * g.width.out;
-        for (int64_t x = corner.x; x < corner.x + across_.period; x += g.width.dilation)
-          *cell++ = y < g.height.out && x < g.width.out ? (line + x) * g.out_channels : -1;
-      }
-      kernels_.transform_output(block.products + tile * tile_stride(g.out_channels),
-                                point_stride(g.out_channels), g.out_channels, cells, epilogue.bias(call),
-                                epilogue.addend(call), epilogue.activation(), call.out<float>());
+      find_outputs(block.tiles.begin + tile, cells);
+      kernels.transform_output(block.products + tile * tile_stride(g.out_channels),
+                               point_stride(g.out_channels), g.out_channels, cells, epilogue.bias(call),
+                               epilogue.addend(call), epilogue.activation(), call.out<float>());
     }
   }
 
   const int method_points_;
-  const simd::WinogradKernels& kernels_ = *kernels_for(g, method_points_);
-  const int64_t lanes_ = simd::gemm_kernels().lanes;
-  const AxisTiling down_{g.height, method_points_}, across_{g.width, method_points_};
-  const int64_t points_ = down_.points * across_.points, tiles_ = g.batch * down_.count * across_.count;
   const int64_t blocks_ = choose_blocks(), block_tiles_ = tiles_of(0).size();
   Gemm gemm_;
-  std::vector<float> zeros_;
   WorkspaceLayout::Part<float> inputs_, products_, scratch_;
 };
 

@@ -1,4 +1,5 @@
 #include "opr/convolution.h"
+#include "dnn/cpu/simd/winograd.h"
 
 #include "test/support/algorithms.h"
 
@@ -69,6 +70,15 @@ TEST_CASE("Winograd convolution matches the reference", "[algorithms]") {
     const Names ran = check(c);
     CHECK((ran.contains("winograd4") && ran.contains("winograd5") && ran.contains("winograd6")));
   }
+}
+
+TEST_CASE("Winograd convolution of few tiles reads its filter as it is", "[algorithms]") {
+  const opr::ConvBias::Param same{.pad_mode = schema::PadMode::SameUpper};
+  const Case cases[] = {{{1, 7, 7, 48}, {32, 3, 3, 48}, same},
+                        {{3, 4, 9, 35}, {19, 3, 3, 35}, same},
+                        {{1, 5, 8, 3}, {50, 3, 3, 3}, {.dilations = {2, 1}, .pads_end = {3, 0}}}};
+  for (const Case& c : cases)
+    CHECK(check(c).contains("winograd_lean") == (dnn::cpu::simd::lean_products() != nullptr));
 }
 
 TEST_CASE("Winograd convolution takes 5x5 windows and lines", "[algorithms]") {

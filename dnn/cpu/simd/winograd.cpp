@@ -1,5 +1,8 @@
 #include "dnn/cpu/simd/winograd.h"
 
+#include <algorithm>
+#include <utility>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "dnn/cpu/simd/winograd.cpp"
 #include <hwy/foreach_target.h>
@@ -146,9 +149,10 @@ void transform_filter(const float* taps, int64_t count, float* points, int64_t p
 }
 
 template <int kPoints, int kAxes>
-void transform_input(const float* const* cells, int64_t channels, float* points, int64_t point_stride) {
+void transform_input(const float* const* cells, int64_t channels, float* points, int64_t point_stride,
+                     int64_t spread) {
   for_each_vector(channels, [&](int64_t c, auto access) GRAVEN_INLINE_LAMBDA {
-    float* point = points + c;
+    float* point = points + c * spread;
     transform<InputTransform, kPoints, kPoints, kAxes>(
         [&](int cell) GRAVEN_INLINE_LAMBDA { return access.load(cells[cell] + c); },
         [&](int, Vector x) GRAVEN_INLINE_LAMBDA { hn::StoreU(x, kFloats, step(point, point_stride)); });
@@ -176,6 +180,93 @@ void transform_output(const float* points, int64_t point_stride, int64_t channel
   }
 }
 
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+// The row of points at one place, for one vector of input channels. `evaluate` gives a column of the filter
+// there. Each point takes the filter's value at its place, which is still to be divided.
+template <class Evaluate>
+HWY_INLINE void add_lean_row(int row, const float* inputs, const float* filter, const float*& upcoming,
+                             float* products, Evaluate evaluate) {
+  constexpr int64_t kRow = int64_t{kLeanPoints} * kLeanTiles * kLanes;
+  constexpr int64_t kFetched = kRow / kLanes;  // Per input channel, of the inputs and of the filter alike.
+  static_assert(kFetched * kLeanPoints == 9 * kLanes);
+  Vector sums[kLeanPoints][kLeanTiles];
+  float* cell = products + row * kRow;
+  for_each_in(sums, [&](Vector& sum) GRAVEN_INLINE_LAMBDA {
+    sum = hn::LoadU(kFloats, std::exchange(cell, cell + kLanes));
+  });
+  inputs += row * kRow;
+  const float* next_inputs = inputs + kRow;
+  for (const float* end = inputs + kLanes; inputs != end; step(inputs, 1), step(filter, 9 * kLanes)) {
+    const auto add = [&](int point, Vector weights) GRAVEN_INLINE_LAMBDA {
+      GRAVEN_UNROLL
+      for (int tile = 0; tile < kLeanTiles; ++tile) {
+        auto sum = sums[point][tile].raw;
+        asm volatile("vfmadd231ps %2%{1to16%}, %1, %0"
+                     : "+v"(sum)
+                     : "v"(weights.raw), "m"(inputs[(point * kLeanTiles + tile) * kLanes]));
+        sums[point][tile].raw = sum;
+      }
+    };
+    for (const int64_t offset : {int64_t{0}, kFetched / 2}) {
+      __builtin_prefetch(upcoming + offset, 0, 2);
+      __builtin_prefetch(next_inputs + offset);
+    }
+    step(upcoming, kFetched);
+    step(next_inputs, kFetched);
+    const Vector g[3] = {evaluate(filter), evaluate(filter + kLanes), evaluate(filter + 2 * kLanes)};
+    add(0, g[0]);
+    add(kLeanPoints - 1, g[2]);
+    GRAVEN_UNROLL
+    for (int point = 1; point < kLeanPoints - 1; point += 2) {
+      const Vector even = plus_times(g[0], g[2], kPlaces[point] * kPlaces[point]);
+      add(point, plus_times(even, g[1], kPlaces[point]));
+      add(point + 1, plus_times(even, g[1], kPlaces[point + 1]));
+    }
+  }
+  cell = products + row * kRow;
+  for_each_in(sums, [&](Vector sum) GRAVEN_INLINE_LAMBDA {
+    hn::StoreU(sum, kFloats, std::exchange(cell, cell + kLanes));
+  });
+}
+
+void multiply_lean(const float* inputs, const float* filter, int64_t input_vectors, float* products) {
+  constexpr int64_t kGroup = int64_t{kLeanPoints} * kLeanPoints * kLeanTiles * kLanes,
+                    kChunk = 9 * kLanes * kLanes;
+  const auto tap = [](const float* column, int y)
+                       GRAVEN_INLINE_LAMBDA { return hn::LoadU(kFloats, column + y * 3 * kLanes); };
+  std::fill_n(products, kGroup, 0.0F);
+  const float* upcoming = filter + 2 * kChunk;
+  for (; input_vectors > 0; --input_vectors, inputs += kGroup, filter += kChunk) {
+    const auto add_end_row = [&](int row, int y) GRAVEN_INLINE_LAMBDA {
+      add_lean_row(row, inputs, filter, upcoming, products,
+                   [&](const float* column) GRAVEN_INLINE_LAMBDA { return tap(column, y); });
+    };
+    add_end_row(0, 0);
+    for (int row = 1; row < kLeanPoints - 1; ++row) {
+      const Vector place = splat(kPlaces[row]);
+      add_lean_row(row, inputs, filter, upcoming, products, [&](const float* column) GRAVEN_INLINE_LAMBDA {
+        return hn::MulAdd(hn::MulAdd(tap(column, 2), place, tap(column, 1)), place, tap(column, 0));
+      });
+    }
+    add_end_row(kLeanPoints - 1, 2);
+  }
+  const auto factor = [](int index) {
+    return index + 1 < kLeanPoints ? 1 / divisor_of(index, kLeanPoints) : 1;
+  };
+  float factors[kLeanPoints];
+  GRAVEN_UNROLL
+  for (int index = 0; index < kLeanPoints; ++index) factors[index] = factor(index);
+  for (const float down : factors) {
+    for (const float across : factors) {
+      for (int tile = 0; tile < kLeanTiles; ++tile, products += kLanes)
+        hn::StoreU(hn::LoadU(kFloats, products) * splat(down * across), kFloats, products);
+    }
+  }
+}
+#else
+constexpr LeanProducts multiply_lean = nullptr;
+#endif
+
 struct Method {
   int points, taps, axes;
   WinogradKernels kernels;
@@ -201,6 +292,10 @@ const WinogradKernels* find_winograd_kernels(int64_t points, int64_t taps, int a
   return nullptr;
 }
 
+LeanProducts find_lean_products() {
+  return multiply_lean;
+}
+
 }  // namespace graven::dnn::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -208,6 +303,11 @@ HWY_AFTER_NAMESPACE();
 namespace graven::dnn::cpu::simd {
 
 HWY_EXPORT(find_winograd_kernels);
+HWY_EXPORT(find_lean_products);
+
+LeanProducts lean_products() {
+  return HWY_DYNAMIC_DISPATCH(find_lean_products)();
+}
 
 const WinogradKernels* winograd_kernels(int64_t points, int64_t taps, int axes) {
   return HWY_DYNAMIC_DISPATCH(find_winograd_kernels)(points, taps, axes);

@@ -12,14 +12,24 @@ struct WinogradKernels {
   // `taps` has a row of `count` floats for each.
   void (*transform_filter)(const float* taps, int64_t count, float* points, int64_t point_stride);
   // `cells` holds the address of each cell of the patch. It writes whole vectors, so it may pass the last
-  // channel.
-  void (*transform_input)(const float* const* cells, int64_t channels, float* points, int64_t point_stride);
+  // channel. They start `spread` vectors apart.
+  void (*transform_input)(const float* const* cells, int64_t channels, float* points, int64_t point_stride,
+                          int64_t spread);
   // `cells` holds the offset of each output cell in `out` and `addend`, or -1 beyond the image.
   void (*transform_output)(const float* points, int64_t point_stride, int64_t channels, const int64_t* cells,
                            const float* bias, const float* addend, const Activation& activation, float* out);
 };
 
 inline constexpr int kMostWinogradPoints = 36;
+
+// The products of the method with 6x6 points for a few tiles, from a 3x3 filter that is transformed in
+// registers. A group is a vector for each point and tile. `inputs` has one for each vector of input channels,
+// and `products` is one. `filter` has a vector of outputs for each input channel and tap.
+using LeanProducts = void (*)(const float* inputs, const float* filter, int64_t input_vectors,
+                              float* products);
+inline constexpr int kLeanPoints = 6, kLeanTiles = 4;
+// Null without AVX-512, where the registers are too few or the loads too many.
+LeanProducts lean_products();
 
 // Null if there are none of this size.
 const WinogradKernels* winograd_kernels(int64_t points, int64_t taps, int axes);

@@ -1,0 +1,103 @@
+// Winograd's method for few tiles, which would wait for a transformed filter to come from memory. This one
+// reads the filter as it is, a quarter of the size, and transforms it on the way.
+#include "dnn/cpu/processor.h"
+#include "dnn/cpu/simd/transpose.h"
+#include "dnn/cpu/tiled_convolution.h"
+
+namespace graven::dnn::cpu {
+namespace {
+
+using simd::kLeanTiles;
+
+class LeanWinograd final : public TiledConvolution {
+ public:
+  static bool supports(const Problem& problem) {
+    if (simd::lean_products() == nullptr || !TiledConvolution::supports(problem, simd::kLeanPoints))
+      return false;
+    const WindowGeometry g = convolution_geometry(problem);
+    return g.groups == 1 && g.height.taps == 3 && g.width.taps == 3 && g.batch * g.out_cells() <= kMostCells;
+  }
+
+  explicit LeanWinograd(const Problem& problem) : TiledConvolution(problem, simd::kLeanPoints) {
+    const auto pack = [this](const float* w, int64_t vector, float* packed) {
+      const int64_t outputs = std::min(lanes, g.out_channels - vector * lanes);
+      packed += vector * vector_filter_size_;
+      if (outputs < lanes || g.in_channels % lanes != 0) std::fill_n(packed, vector_filter_size_, 0.0F);
+      for (int64_t tap = 0; tap < g.taps(); ++tap) {
+        simd::transpose_function()(w + (vector * lanes * g.taps() + tap) * g.in_channels,
+                                   g.taps() * g.in_channels, packed + tap * lanes, g.taps() * lanes, outputs,
+                                   g.in_channels);
+      }
+    };
+    filter = {problem,         1,    "lean winograd", output_vectors_ * vector_filter_size_,
+              output_vectors_, pack, workspace};
+    inputs_ = workspace.add<float>(groups_ * input_vectors_ * group_size_);
+    products_ = workspace.add<float>(group_size_, threads);
+  }
+
+  bool recommended() const override {
+    constexpr int64_t kFilterTransformCost = 120;
+    return is_cheapest(products_cost(groups_ * (point_count * kLeanTiles + kFilterTransformCost), g.taps()) +
+                       transforms_cost(point_count * groups_ * kLeanTiles));
+  }
+
+  void run(const Call& call) override {
+    ThreadPool& pool = pool_of(call.stream);
+    const float* w = filter.get(call);
+    pool.for_ranges(groups_ * kLeanTiles, point_count * g.in_channels, [&](Range tiles, int) {
+      for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) transform_inputs(call, tile);
+    });
+    pool.for_ranges(output_vectors_, groups_ * vector_filter_size_, [&](Range vectors, int thread) {
+      for (int64_t vector = vectors.begin; vector < vectors.end; ++vector)
+        compute_outputs(call, w + vector * vector_filter_size_, vector * lanes, products_.in(call, thread));
+    });
+  }
+
+ private:
+  static constexpr int64_t kMostCells = 128;
+
+  // The last tile also fills the rest of its group.
+  void transform_inputs(const Call& call, int64_t tile) const {
+    const FlushDenormals flush;
+    const float* cells[simd::kMostWinogradPoints];
+    find_inputs(call, std::min(tile, tile_count - 1), cells);
+    kernels.transform_input(cells, g.in_channels,
+                            group_inputs(call, tile / kLeanTiles) + tile % kLeanTiles * lanes,
+                            kLeanTiles * lanes, point_count * kLeanTiles);
+  }
+
+  // For the vector of channels from `first` on.
+  void compute_outputs(const Call& call, const float* w, int64_t first, float* products) const {
+    const FlushDenormals flush;
+    const auto from_first = [&](const float* values) { return values != nullptr ? values + first : nullptr; };
+    for (int64_t tile = 0; tile < tile_count; ++tile) {
+      if (tile % kLeanTiles == 0)
+        multiply_(group_inputs(call, tile / kLeanTiles), w, input_vectors_, products);
+      int64_t cells[simd::kMostWinogradPoints];
+      find_outputs(tile, cells);
+      kernels.transform_output(products + tile % kLeanTiles * lanes, kLeanTiles * lanes,
+                               std::min(lanes, g.out_channels - first), cells,
+                               from_first(epilogue.bias(call)), from_first(epilogue.addend(call)),
+                               epilogue.activation(), call.out<float>() + first);
+    }
+  }
+
+  float* group_inputs(const Call& call, int64_t group) const {
+    return inputs_.in(call) + group * input_vectors_ * group_size_;
+  }
+
+  const simd::LeanProducts multiply_ = simd::lean_products();
+  const int64_t input_vectors_ = ceil_div(g.in_channels, lanes),
+                output_vectors_ = ceil_div(g.out_channels, lanes);
+  const int64_t groups_ = ceil_div(tile_count, kLeanTiles), group_size_ = point_count * kLeanTiles * lanes;
+  const int64_t vector_filter_size_ = input_vectors_ * lanes * g.taps() * lanes;
+  WorkspaceLayout::Part<float> inputs_, products_;
+};
+
+}  // namespace
+
+Algorithms lean_winograd_algorithms() {
+  return convolution_rows("winograd_lean", create_if_supported<LeanWinograd>);
+}
+
+}  // namespace graven::dnn::cpu

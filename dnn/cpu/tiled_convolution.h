@@ -1,0 +1,52 @@
+#pragma once
+
+#include "dnn/cpu/dense_convolution.h"
+#include "dnn/cpu/simd/winograd.h"
+
+namespace graven::dnn::cpu {
+
+// How tiles cover one axis. Under a dilation, those of each phase take turns.
+struct AxisTiling {
+  AxisTiling(const WindowAxis& window, int64_t method_points)
+      : axis(window),
+        points(axis.taps == 1 ? 1 : method_points),
+        outputs(points - axis.taps + 1),
+        period(outputs * axis.dilation),
+        count(axis.out / period * axis.dilation + std::min(axis.dilation, axis.out % period)) {}
+
+  int64_t first_cell(int64_t tile) const { return tile / axis.dilation * period + tile % axis.dilation; }
+
+  WindowAxis axis;
+  int64_t points, outputs, period, count;
+};
+
+// What the variants of Winograd's method share: where their tiles lie, and which of them is cheapest.
+class TiledConvolution : public DenseConvolution {
+ protected:
+  static bool supports(const Problem& problem, int method_points);
+  TiledConvolution(const Problem& problem, int method_points);
+
+  // The cells of a tile, as its transforms take them.
+  void find_inputs(const Call& call, int64_t tile, const float** cells) const;
+  void find_outputs(int64_t tile, int64_t* cells) const;
+
+  // Costs are in units of one multiply-add.
+  double products_cost(int64_t multiply_adds, int64_t weights) const;
+  double transforms_cost(int64_t points) const;
+  // Of the method with so many points and a transformed filter.
+  double estimated_cost(int method_points) const;
+  // Whether neither such a method nor the direct one costs less.
+  bool is_cheapest(double cost) const;
+
+  const simd::WinogradKernels& kernels;
+  const int64_t lanes = simd::gemm_kernels().lanes;
+  const AxisTiling down, across;
+  const int64_t point_count = down.points * across.points, tile_count = g.batch * down.count * across.count;
+
+ private:
+  Cell corner_of(int64_t tile) const;
+
+  std::vector<float> zeros_;
+};
+
+}  // namespace graven::dnn::cpu
