@@ -1,6 +1,7 @@
 // A convolution at stride s is one at stride 1 with a smaller window, once each block of s x s cells has been
 // folded into the channels of one cell. Winograd's method then applies.
 #include "dnn/cpu/convolution_kernel.h"
+#include "dnn/cpu/strided_copy.h"
 
 namespace graven::dnn::cpu {
 namespace {
@@ -19,17 +20,28 @@ struct Folding {
   void fold_line(const float* images, int64_t line, float* folded) const {
     folded += line * line_size();
     std::fill_n(folded, line_size(), 0.0F);
+    constexpr int64_t kSize = sizeof(float);
     const int64_t run = stride * channels;
+    // The folded cells that reach into no padding.
+    const int64_t inner = std::min(ceil_div(left, stride), folded_width);
+    const Range whole{inner, std::clamp((width + left) / stride, inner, folded_width)};
     for (int64_t i = 0; i < stride; ++i) {
       const int64_t y = line % folded_height * stride + i - top;
       if (y < 0 || y >= height) continue;
       const float* row = images + (line / folded_height * height + y) * width * channels;
-      float* to = folded + i * run;
-      for (int64_t x = 0, first = -left * channels; x < folded_width; ++x, first += run, to += cell_size()) {
+      const auto copy_clipped = [&](int64_t x) {
+        const int64_t first = (x * stride - left) * channels;
         const int64_t begin = std::max<int64_t>(first, 0);
         const int64_t end = std::min(first + run, width * channels);
-        if (begin < end) std::copy(row + begin, row + end, to + (begin - first));
-      }
+        if (begin < end)
+          std::copy(row + begin, row + end, folded + x * cell_size() + i * run + (begin - first));
+      };
+      for (int64_t x = 0; x < whole.begin; ++x) copy_clipped(x);
+      for (int64_t x = whole.end; x < folded_width; ++x) copy_clipped(x);
+      if (whole.size() == 0) continue;
+      copy_rows(reinterpret_cast<const std::byte*>(row + (whole.begin * stride - left) * channels),
+                run * kSize, reinterpret_cast<std::byte*>(folded + whole.begin * cell_size() + i * run),
+                cell_size() * kSize, whole.size(), run * kSize);
     }
   }
 };

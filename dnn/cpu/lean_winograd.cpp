@@ -59,27 +59,26 @@ class LeanWinograd final : public TiledConvolution {
   // The last tile also fills the rest of its group.
   void transform_inputs(const Call& call, int64_t tile) const {
     const FlushDenormals flush;
-    const float* cells[simd::kMostWinogradPoints];
-    find_inputs(call, std::min(tile, tile_count - 1), cells);
-    kernels.transform_input(cells, g.in_channels,
-                            group_inputs(call, tile / kLeanTiles) + tile % kLeanTiles * lanes,
-                            kLeanTiles * lanes, point_count * kLeanTiles);
+    const int64_t source = std::min(tile, tile_count - 1);
+    for_each_tile({source, source + 1}, [&](int64_t, const Cell& corner) {
+      kernels.transform_input(inputs_at(call, corner).data(), g.in_channels,
+                              group_inputs(call, tile / kLeanTiles) + tile % kLeanTiles * lanes,
+                              kLeanTiles * lanes, point_count * kLeanTiles);
+    });
   }
 
   // For the vector of channels from `first` on.
   void compute_outputs(const Call& call, const float* w, int64_t first, float* products) const {
     const FlushDenormals flush;
     const auto from_first = [&](const float* values) { return values != nullptr ? values + first : nullptr; };
-    for (int64_t tile = 0; tile < tile_count; ++tile) {
+    for_each_tile({0, tile_count}, [&](int64_t tile, const Cell& corner) {
       if (tile % kLeanTiles == 0)
         multiply_(group_inputs(call, tile / kLeanTiles), w, input_vectors_, products);
-      int64_t cells[simd::kMostWinogradPoints];
-      find_outputs(tile, cells);
       kernels.transform_output(products + tile % kLeanTiles * lanes, kLeanTiles * lanes,
-                               std::min(lanes, g.out_channels - first), cells,
+                               std::min(lanes, g.out_channels - first), outputs_at(corner).data(),
                                from_first(epilogue.bias(call)), from_first(epilogue.addend(call)),
                                epilogue.activation(), call.out<float>() + first);
-    }
+    });
   }
 
   float* group_inputs(const Call& call, int64_t group) const {

@@ -23,34 +23,57 @@ TiledConvolution::TiledConvolution(const Problem& problem, int method_points)
       kernels(*kernels_for(g, method_points)),
       down(g.height, method_points),
       across(g.width, method_points),
-      zeros_(g.in_channels) {}
-
-// The first output cell of a tile.
-Cell TiledConvolution::corner_of(int64_t tile) const {
-  return {.n = tile / across.count / down.count,
-          .y = down.first_cell(tile / across.count % down.count),
-          .x = across.first_cell(tile % across.count)};
+      zeros_(g.in_channels) {
+  const auto fill = [&](OutputCells& offsets, int64_t rows, int64_t columns, int64_t height, int64_t width,
+                        int64_t channels) {
+    // Such a tile never lies within the image, and its offsets could overflow.
+    if (g.height.dilation * (rows - 1) >= height) return;
+    for (int64_t i = 0; i < rows * columns; ++i)
+      offsets[i] = (i / columns * g.height.dilation * width + i % columns * g.width.dilation) * channels;
+  };
+  fill(input_offsets_, down.points, across.points, g.height.in, g.width.in, g.in_channels);
+  fill(output_offsets_, down.outputs, across.outputs, g.height.out, g.width.out, g.out_channels);
 }
 
-void TiledConvolution::find_inputs(const Call& call, int64_t tile, const float** cells) const {
-  const Cell corner = corner_of(tile);
-  for (int64_t i = 0; i < down.points; ++i) {
-    const int64_t y = g.height.source(corner.y, i);
-    const int64_t line = (corner.n * g.height.in + y) * g.width.in;
-    for (int64_t j = 0, x = g.width.source(corner.x, 0); j < across.points; ++j, x += g.width.dilation) {
-      *cells++ = g.height.inside(y) && g.width.inside(x) ? call.in<float>(0) + (line + x) * g.in_channels
-                                                         : zeros_.data();
-    }
+TiledConvolution::InputCells TiledConvolution::inputs_at(const Call& call, const Cell& corner) const {
+  const int64_t top = g.height.source(corner.y, 0);
+  const int64_t left = g.width.source(corner.x, 0);
+  const auto address = [&](int64_t y, int64_t x) {
+    return call.in<float>(0) + ((corner.n * g.height.in + y) * g.width.in + x) * g.in_channels;
+  };
+  InputCells cells;
+  if (top >= 0 && left >= 0 && g.height.source(corner.y, down.points - 1) < g.height.in &&
+      g.width.source(corner.x, across.points - 1) < g.width.in) {
+    const float* first = address(top, left);
+    for (size_t i = 0; i < cells.size(); ++i) cells[i] = first + input_offsets_[i];
+    return cells;
   }
+  const float** cell = cells.data();
+  for (int64_t i = 0, y = top; i < down.points; ++i, y += g.height.dilation) {
+    for (int64_t j = 0, x = left; j < across.points; ++j, x += g.width.dilation)
+      *cell++ = g.height.inside(y) && g.width.inside(x) ? address(y, x) : zeros_.data();
+  }
+  return cells;
 }
 
-void TiledConvolution::find_outputs(int64_t tile, int64_t* cells) const {
-  const Cell corner = corner_of(tile);
-  for (int64_t y = corner.y; y < corner.y + down.period; y += g.height.dilation) {
-    const int64_t line = (corner.n * g.height.out + y) * g.width.out;
-    for (int64_t x = corner.x; x < corner.x + across.period; x += g.width.dilation)
-      *cells++ = y < g.height.out && x < g.width.out ? (line + x) * g.out_channels : -1;
+TiledConvolution::OutputCells TiledConvolution::outputs_at(const Cell& corner) const {
+  const auto offset = [&](int64_t y, int64_t x) {
+    return ((corner.n * g.height.out + y) * g.width.out + x) * g.out_channels;
+  };
+  const int64_t bottom = corner.y + down.period - g.height.dilation;
+  const int64_t right = corner.x + across.period - g.width.dilation;
+  OutputCells cells;
+  if (bottom < g.height.out && right < g.width.out) {
+    const int64_t first = offset(corner.y, corner.x);
+    for (size_t i = 0; i < cells.size(); ++i) cells[i] = first + output_offsets_[i];
+    return cells;
   }
+  int64_t* cell = cells.data();
+  for (int64_t y = corner.y; y <= bottom; y += g.height.dilation) {
+    for (int64_t x = corner.x; x <= right; x += g.width.dilation)
+      *cell++ = y < g.height.out && x < g.width.out ? offset(y, x) : -1;
+  }
+  return cells;
 }
 
 // Both count per pair of channels. With few tiles, the time to fetch a larger filter from memory outweighs

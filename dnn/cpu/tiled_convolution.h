@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "dnn/cpu/dense_convolution.h"
 #include "dnn/cpu/simd/winograd.h"
 
@@ -14,7 +16,9 @@ struct AxisTiling {
         period(outputs * axis.dilation),
         count(axis.out / period * axis.dilation + std::min(axis.dilation, axis.out % period)) {}
 
-  int64_t first_cell(int64_t tile) const { return tile / axis.dilation * period + tile % axis.dilation; }
+  int64_t first_cell(int64_t tile) const {
+    return axis.dilation == 1 ? tile * period : tile / axis.dilation * period + tile % axis.dilation;
+  }
 
   WindowAxis axis;
   int64_t points, outputs, period, count;
@@ -26,9 +30,24 @@ class TiledConvolution : public DenseConvolution {
   static bool supports(const Problem& problem, int method_points);
   TiledConvolution(const Problem& problem, int method_points);
 
+  // Calls visit(tile, its first output cell). It counts along, since dividing would cost as much as a
+  // transform.
+  template <class Visit>
+  void for_each_tile(Range tiles, Visit visit) const {
+    int64_t column = tiles.begin % across.count;
+    int64_t row = tiles.begin / across.count % down.count;
+    int64_t sample = tiles.begin / across.count / down.count;
+    for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
+      visit(tile, Cell{.n = sample, .y = down.first_cell(row), .x = across.first_cell(column)});
+      if (++column == across.count) column = 0, ++row;
+      if (row == down.count) row = 0, ++sample;
+    }
+  }
   // The cells of a tile, as its transforms take them.
-  void find_inputs(const Call& call, int64_t tile, const float** cells) const;
-  void find_outputs(int64_t tile, int64_t* cells) const;
+  using InputCells = std::array<const float*, simd::kMostWinogradPoints>;
+  using OutputCells = std::array<int64_t, simd::kMostWinogradPoints>;
+  InputCells inputs_at(const Call& call, const Cell& corner) const;
+  OutputCells outputs_at(const Cell& corner) const;
 
   // Costs are in units of one multiply-add.
   double products_cost(int64_t multiply_adds, int64_t weights) const;
@@ -44,9 +63,9 @@ class TiledConvolution : public DenseConvolution {
   const int64_t point_count = down.points * across.points, tile_count = g.batch * down.count * across.count;
 
  private:
-  Cell corner_of(int64_t tile) const;
-
   std::vector<float> zeros_;
+  OutputCells input_offsets_{},
+      output_offsets_{};  // Of the cells of a tile that meets no border, from its first.
 };
 
 }  // namespace graven::dnn::cpu

@@ -67,6 +67,8 @@ class WinogradConvolution final : public TiledConvolution {
     Range tiles;
     float* inputs;
     float* products;
+
+    Range tiles_of(Range part) const { return {tiles.begin + part.begin, tiles.begin + part.end}; }
   };
 
   // Small enough to stay in the second-level cache, unless that would mean fetching the filter too often.
@@ -117,12 +119,11 @@ class WinogradConvolution final : public TiledConvolution {
 
   void transform_inputs(const Call& call, const Block& block, Range part) const {
     const FlushDenormals flush;
-    for (int64_t tile = part.begin; tile < part.end; ++tile) {
-      const float* cells[simd::kMostWinogradPoints];
-      find_inputs(call, block.tiles.begin + tile, cells);
-      kernels.transform_input(cells, g.in_channels, block.inputs + tile * tile_stride(g.in_channels),
-                              point_stride(g.in_channels), 1);
-    }
+    const int64_t stride = tile_stride(g.in_channels), between_points = point_stride(g.in_channels);
+    for_each_tile(block.tiles_of(part), [&](int64_t tile, const Cell& corner) {
+      kernels.transform_input(inputs_at(call, corner).data(), g.in_channels,
+                              block.inputs + (tile - block.tiles.begin) * stride, between_points, 1);
+    });
   }
 
   void multiply(const float* w, const Block& block, Range points, float* scratch) const {
@@ -137,9 +138,10 @@ class WinogradConvolution final : public TiledConvolution {
                             .scratch = scratch};
     const int64_t band_floats = gemm_.packed_size();
     const float* end = w + point_count * point_floats();
+    const int64_t in_stride = point_stride(g.in_channels), out_stride = point_stride(g.out_channels);
     for (int64_t point = points.begin; point < points.end; ++point) {
-      product.a = block.inputs + point * point_stride(g.in_channels);
-      product.out = block.products + point * point_stride(g.out_channels);
+      product.a = block.inputs + point * in_stride;
+      product.out = block.products + point * out_stride;
       for (int64_t band = 0; band < bands; ++band, product.a += band_inputs, product.out += band_outputs) {
         product.b = product.b_next;
         product.b_next = product.b + band_floats == end ? w : product.b + band_floats;
@@ -150,13 +152,12 @@ class WinogradConvolution final : public TiledConvolution {
 
   void transform_outputs(const Call& call, const Block& block, Range part) const {
     const FlushDenormals flush;
-    for (int64_t tile = part.begin; tile < part.end; ++tile) {
-      int64_t cells[simd::kMostWinogradPoints];
-      find_outputs(block.tiles.begin + tile, cells);
-      kernels.transform_output(block.products + tile * tile_stride(g.out_channels),
-                               point_stride(g.out_channels), g.out_channels, cells, epilogue.bias(call),
+    const int64_t stride = tile_stride(g.out_channels), between_points = point_stride(g.out_channels);
+    for_each_tile(block.tiles_of(part), [&](int64_t tile, const Cell& corner) {
+      kernels.transform_output(block.products + (tile - block.tiles.begin) * stride, between_points,
+                               g.out_channels, outputs_at(corner).data(), epilogue.bias(call),
                                epilogue.addend(call), epilogue.activation(), call.out<float>());
-    }
+    });
   }
 
   const int method_points_;
