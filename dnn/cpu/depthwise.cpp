@@ -9,6 +9,12 @@ namespace graven::dnn::cpu {
 
 using simd::kDepthwiseCells;
 
+namespace {
+
+constexpr int64_t kFewCells = 100, kChannelsPerShare = 64;
+
+}  // namespace
+
 bool DepthwiseConvolution::supports(const Problem& problem) {
   if (!ConvolutionKernel::supports(problem)) return false;
   const WindowGeometry g = convolution_geometry(problem);
@@ -59,6 +65,8 @@ bool DepthwiseConvolution::recommended() const {
 
 void DepthwiseConvolution::run(const Call& call) {
   const float* w = filter.get(call);
+  if (threads > 1 && g.batch * g.in_cells() <= kFewCells && g.in_channels >= threads * kChannelsPerShare)
+    return run_by_channels(call, w);
   const int64_t line_floats = g.width.out * g.out_channels;
   const int64_t lines = g.batch * g.height.out;
   const int64_t bands =
@@ -74,12 +82,24 @@ void DepthwiseConvolution::run(const Call& call) {
   });
 }
 
+// The product before a small image gives each thread its own channels, which are then still in its cache.
+void DepthwiseConvolution::run_by_channels(const Call& call, const float* w) const {
+  pool_of(call.stream).for_each(threads, [&](int64_t share, int thread) {
+    const Range own = part_of(g.in_channels, threads, share, std::max(kChannelsPerShare, g.group_inputs()));
+    const FlushDenormals flush;
+    for_each_band({0, g.batch * g.height.out}, kMostLines, [&](Range band) {
+      compute(call, thread, w, band, own, image_of(call, band.begin),
+              call.out<float>() + band.begin * g.width.out * g.out_channels);
+    });
+  });
+}
+
 DepthwiseConvolution::Lines DepthwiseConvolution::image_of(const Call& call, int64_t line) const {
   return {call.in<float>(0) + line / g.height.out * g.in_cells() * g.in_channels, g.height.in};
 }
 
-void DepthwiseConvolution::compute_lines(const Call& call, int thread, const float* w, Range lines,
-                                         Lines input, float* out) const {
+void DepthwiseConvolution::compute(const Call& call, int thread, const float* w, Range lines, Range own,
+                                   Lines input, float* out) const {
   const int64_t channels = g.in_channels;
   const int64_t top = lines.begin % g.height.out;
   simd::DepthwiseTile::Line line_table[kMostLines];
@@ -88,19 +108,21 @@ void DepthwiseConvolution::compute_lines(const Call& call, int thread, const flo
     const Range taps = taps_inside(g.height, y);
     line_table[y - top] = {inputs, taps.begin, taps.size()};
     for (int64_t tap = taps.begin; tap < taps.end; ++tap)
-      *inputs++ = input.first + g.height.source(y, tap) % input.count * g.width.in * channels;
+      *inputs++ = input.first + g.height.source(y, tap) % input.count * g.width.in * channels + own.begin;
   }
   const float* addend = epilogue.addend(call);
+  const float* bias = epilogue.bias(call);
+  out += own.begin;
   simd::DepthwiseTile tile{.lines = line_table,
                            .line_count = lines.size(),
                            .pieces = piece_table_.in(call, thread),
                            .piece_count = pieces_,
                            .cell_stride = cell_step_ * channels,
-                           .weights = w,
+                           .weights = w + own.begin * g.taps() * g.group_inputs(),
                            .weight_stride = g.taps() * g.group_inputs(),
-                           .channels = channels,
+                           .channels = own.size(),
                            .group_channels = g.group_inputs(),
-                           .bias = epilogue.bias(call),
+                           .bias = bias != nullptr ? bias + own.begin : nullptr,
                            .out_line_stride = g.width.out * channels,
                            .out_cell_stride = out_step_ * channels,
                            .low = epilogue.activation().low,
@@ -111,13 +133,16 @@ void DepthwiseConvolution::compute_lines(const Call& call, int thread, const flo
     for (int64_t x = left; x < std::min(left + out_step_, right); ++x) {
       describe_pieces(x, piece_table_.in(call, thread));
       tile.cells = ceil_div(right - x, out_step_);
-      tile.addend = addend != nullptr ? addend + (lines.begin * g.width.out + x) * channels : nullptr;
+      tile.addend =
+          addend != nullptr ? addend + (lines.begin * g.width.out + x) * channels + own.begin : nullptr;
       tile.out = out + x * channels;
       function_(tile);
     }
-    for (int64_t y = 0; y < lines.size(); ++y)
-      epilogue.activation().finish(out + y * tile.out_line_stride + left * channels,
-                                   (right - left) * channels);
+    const int64_t together = own.size() == channels ? right - left : 1;  // Cells that lie in one run.
+    for (int64_t y = 0; y < lines.size(); ++y) {
+      for (int64_t x = left; x < right; x += together)
+        epilogue.activation().finish(out + y * tile.out_line_stride + x * channels, together * own.size());
+    }
   }
 }
 

@@ -22,7 +22,9 @@ class DepthwiseConvolution final : public ConvolutionKernel {
   void run(const Call& call) override;
   // Computes lines of output cells of one image, counted over the batch, on this thread.
   void compute_lines(const Call& call, int thread, const float* w, Range lines, Lines input,
-                     float* out) const;
+                     float* out) const {
+    compute(call, thread, w, lines, {0, g.in_channels}, input, out);
+  }
   Lines image_of(const Call& call, int64_t line) const;
 
   // Calls visit(band) for bands of at most `height` of these lines, each within one image.
@@ -37,6 +39,9 @@ class DepthwiseConvolution final : public ConvolutionKernel {
   static constexpr int64_t kMostLines = 7;
 
  private:
+  void run_by_channels(const Call& call, const float* w) const;
+  void compute(const Call& call, int thread, const float* w, Range lines, Range own, Lines input,
+               float* out) const;
   void describe_pieces(int64_t x, simd::DepthwiseTile::Piece* pieces) const;
   void fetch_ahead(Lines input, Range lines, int64_t x) const;
 

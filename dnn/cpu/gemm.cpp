@@ -1,6 +1,7 @@
 #include "dnn/cpu/gemm.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "dnn/cpu/processor.h"
 #include "dnn/cpu/simd/transpose.h"
@@ -42,23 +43,41 @@ BasicGemm<T>::BasicGemm(int64_t rows, int64_t columns, int64_t depth, int parall
   const int64_t wanted =
       std::min<int64_t>(parallelism == 1 ? 1 : parallelism * (paired ? 1 : kTasksPerThread),
                         std::max<int64_t>(rows, 16) * columns / ceil_div(kLeastTaskWork, depth));
-  // With rows of its own, a thread reads what it wrote in the node before. That costs it all of B.
-  if (wanted >= parallelism && rows >= std::min(depth, columns))
-    row_blocks_ = std::min(round_up(row_blocks_, parallelism), row_tiles);
-  // Cutting the longer side repeats the fewest loads.
-  while (task_count() < wanted || (wanted >= parallelism && task_count() % parallelism != 0)) {
-    const bool can_cut_rows = row_blocks_ < row_tiles;
-    const bool can_cut_columns = column_blocks_ < panel_count();
-    if (!can_cut_rows && !can_cut_columns) break;
-    const bool cut_rows = can_cut_rows && (!can_cut_columns ||
-                                           (paired ? 2 : 1) * rows / row_blocks_ > columns / column_blocks_);
-    ++(cut_rows ? row_blocks_ : column_blocks_);
-  }
+  if (wanted > 1) share_out(wanted, parallelism, paired);
   if (!paired) return;
   pairing_.emplace(max_task_rows(), columns, depth);
   // Tasks that can share one copy are cheap, and let a thread that is ahead help the others.
   if (parallelism > 1 && wanted >= parallelism && pairing_->copies_whole_rows())
     column_blocks_ *= std::clamp<int64_t>(panel_count() / column_blocks_ / kPanelsPerSlice, 1, kMostSlices);
+}
+
+// Cuts the blocks further, into about `wanted` tasks.
+template <class T>
+void BasicGemm<T>::share_out(int64_t wanted, int64_t threads, bool paired) {
+  const int64_t row_tiles = ceil_div(rows_, tile_rows_);
+  const bool busies_all = wanted >= threads;
+  if (busies_all && rows_ >= std::min(depth_, columns_)) {
+    // With rows of its own, a thread reads what it wrote in the node before. That costs it all of B.
+    row_blocks_ = std::min(round_up(row_blocks_, threads), row_tiles);
+  } else if (busies_all && row_blocks_ == 1 && !paired) {
+    // Few rows barely cover the time that B takes to arrive, so they are cut only to even out the shares.
+    column_blocks_ = std::min(panel_count(), round_up(std::max(wanted, column_blocks_), threads));
+    const int64_t widest_share = std::min(columns_, ceil_div(panel_count(), threads) * panel_width_);
+    if (widest_share * threads <= columns_ + columns_ / 7) return;
+    // Where the count of tasks is even already, the fault is a narrow last panel.
+    const int64_t evening = threads / std::gcd(column_blocks_, threads);
+    row_blocks_ = std::min(evening > 1 ? evening : threads, row_tiles);
+    return;
+  }
+  // Cutting the longer side repeats the fewest loads.
+  while (task_count() < wanted || (busies_all && task_count() % threads != 0)) {
+    const bool can_cut_rows = row_blocks_ < row_tiles;
+    const bool can_cut_columns = column_blocks_ < panel_count();
+    if (!can_cut_rows && !can_cut_columns) break;
+    const bool cut_rows = can_cut_rows && (!can_cut_columns || (paired ? 2 : 1) * rows_ / row_blocks_ >
+                                                                   columns_ / column_blocks_);
+    ++(cut_rows ? row_blocks_ : column_blocks_);
+  }
 }
 
 template <class T>

@@ -51,6 +51,7 @@ class BasicGemm {
   void multiply(Block block) const { multiply(block, block.b); }
 
  private:
+  void share_out(int64_t wanted, int64_t threads, bool paired);
   void multiply(Block& block, const T* packed) const;
 
   const simd::GemmKernels<T>* kernels_ = &simd::gemm_kernels<T>();

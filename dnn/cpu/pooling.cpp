@@ -68,7 +68,7 @@ KernelPtr reduce_rows(const Indexer& kept, int64_t count, bool is_max, float sca
 // Each thread combines the rows that it wrote in the node before, unless there are whole matrices to go
 // round.
 int64_t count_bands(const AxisSplit& split, int threads) {
-  constexpr int64_t kLeastRows = 16;
+  constexpr int64_t kLeastRows = 64;
   return std::clamp<int64_t>(ceil_div(threads, split.outer), 1, ceil_div(split.extent, kLeastRows));
 }
 

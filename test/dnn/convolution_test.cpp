@@ -117,6 +117,9 @@ TEST_CASE("depthwise convolution matches the reference", "[algorithms]") {
             .contains("depthwise"));
   CHECK(check({{1, 9, 31, 9}, {9, 3, 3, 1}, {.strides = {1, 2}, .dilations = {2, 2}, .groups = 9}})
             .contains("depthwise"));
+  CHECK(check({{2, 9, 5, 203}, {203, 3, 3, 1}, {.pads_begin = {1, 1}, .groups = 203}}, ActivationKind::Silu)
+            .contains("depthwise"));
+  CHECK(check({{1, 3, 5, 256}, {256, 2, 3, 128}, {.groups = 2}}).contains("depthwise"));
   CHECK(check({{2, 20, 8}, {8, 3, 1}, {.pads_begin = {2}, .groups = 8}}).contains("depthwise"));
 }
 
