@@ -51,7 +51,8 @@ GraphPtr simplify_layout(const Graph& graph);
 GraphPtr lower_quantized(const Graph& graph);
 // Where only a few rows of a result are read, such as a class token, computes those alone.
 GraphPtr slice_early(const Graph& graph);
-// Averages the cells of a pointwise convolution's input instead of those of its result.
+// Moves a pooling that shrinks its image in front of a Concat of channels or, if it averages, of a pointwise
+// convolution.
 GraphPtr pool_early(const Graph& graph);
 // Makes one pass over memory of elementwise nodes that feed only each other.
 GraphPtr fuse_elemwise(const Graph& graph);

@@ -3,6 +3,7 @@
 #include "base/window.h"
 #include "graph/rewriter.h"
 #include "opr/convolution.h"
+#include "opr/layout.h"
 #include "opr/pooling.h"
 #include "passes/linear_node.h"
 #include "passes/passes.h"
@@ -21,9 +22,8 @@ bool has_no_padding(const P& param) {
 }
 
 // Padding would take a share of the bias.
-bool averages_to_fewer_cells(const opr::Pooling::Param& param) {
-  return param.mode != schema::PoolingMode::Max && has_no_padding(param) && !param.ceil_mode &&
-         !are_all(param.strides, 1);
+bool averages_image_alone(const opr::Pooling::Param& param) {
+  return param.mode != schema::PoolingMode::Max && has_no_padding(param) && !param.ceil_mode;
 }
 
 // Whether the node is the same affine map of the channels of each cell.
@@ -39,17 +39,32 @@ bool is_pointwise(const Node& node, schema::Format format) {
           is_per_channel(node.inputs[2], node.output().type(), channel_axes(node)->result));
 }
 
+// Each part becomes a node, so there may be only a few.
+bool joins_channels(const Node& node, schema::Format format) {
+  constexpr size_t kMostParts = 4;
+  const auto* param = node.as<opr::Concat>();
+  const size_t rank = node.output().rank();
+  return param != nullptr && normalize_axis(param->axis, rank) == channel_axis(format, rank) &&
+         node.inputs.size() <= kMostParts;
+}
+
 }  // namespace
 
 GraphPtr pool_early(const Graph& graph) {
   return rewrite(graph, [](Rewriter& rewriter, const Node& node, const Vars& inputs) -> Replacement {
     const auto* param = node.as<opr::Pooling>();
-    if (param == nullptr || !is_float(node.output().dtype()) || !averages_to_fewer_cells(*param)) return {};
-    const Node& convolution = *inputs[0].node;
-    if (rewriter.use_count(node.inputs[0]) != 1 || !is_pointwise(convolution, param->format)) return {};
-    Vars operands = convolution.inputs;
-    operands[0] = rewriter.graph().shallow_copy(node, {operands[0]}).output();
-    return rewriter.graph().shallow_copy(convolution, std::move(operands)).output();
+    if (param == nullptr || !is_float(node.output().dtype()) || are_all(param->strides, 1) ||
+        rewriter.use_count(node.inputs[0]) != 1)
+      return {};
+    const Node& source = *inputs[0].node;
+    const bool is_concat = joins_channels(source, param->format);
+    if (!is_concat && !(averages_image_alone(*param) && is_pointwise(source, param->format))) return {};
+    Vars operands = source.inputs;
+    for (Var& image : std::span(operands).first(is_concat ? operands.size() : 1))
+      image = rewriter.graph().shallow_copy(node, {image}).output();
+    const Var result = rewriter.graph().shallow_copy(source, std::move(operands)).output();
+    // Parts may name one extent by different symbols.
+    return result.type() == node.output().type() ? result : Var();
   });
 }
 

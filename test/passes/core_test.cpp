@@ -105,6 +105,13 @@ TEST_CASE_METHOD(Image, "pool_early averages before a pointwise convolution") {
   }
 }
 
+TEST_CASE_METHOD(Image, "pool_early pools the parts of a Concat of channels") {
+  const int64_t axis = GENERATE(1, 2);
+  const Var joined = opr::concat({x, input({2, 4, 5, 4})}, axis);
+  CHECK(after({opr::pooling(joined, {.window = {3, 3}, .strides = {2, 2}, .pads_begin = {1, 0}})},
+              {pool_early}) == (axis == 1 ? "Pooling Pooling Concat" : "Concat Pooling"));
+}
+
 TEST_CASE_METHOD(Image, "a bias for very many channels is not stored") {
   const auto shifted_product = [&](int64_t channels) {
     return opr::matmul(input({2, 3}), input({3, channels})) + weight({});
