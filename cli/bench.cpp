@@ -57,7 +57,7 @@ dnn::Cost cost_of(const runtime::Step& step) {
     // The tensors between fused nodes are neither written nor read.
     if (&part != &step.parts.back()) cost.bytes -= 2 * static_cast<double>(part.outputs[0].bytes());
   }
-  if (step.keeps_first) cost.bytes += static_cast<double>(step.problem.outputs[0].bytes());
+  if (step.kept) cost.bytes += static_cast<double>(step.problem.outputs[0].bytes());
   return cost;
 }
 

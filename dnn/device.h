@@ -64,8 +64,9 @@ class Device {
   virtual const Algorithms& algorithms() const = 0;
   // Of two or more problems, where only input 0 of each reads the one before. No kernel if none would gain.
   virtual Fusion fuse(std::span<const Problem> /*chain*/) const { return {}; }
-  // The same, where others read the first result too. The kernel gives that one before those of the last.
-  virtual Fusion fuse_keeping_first(std::span<const Problem> /*chain*/) const { return {}; }
+  // The same, where others read the result of chain[kept] too. The kernel goes beyond that problem, and gives
+  // its result before those of the last.
+  virtual Fusion fuse_keeping(std::span<const Problem> /*chain*/, size_t /*kept*/) const { return {}; }
 
   MemoryBudget& budget() const { return *budget_; }
   // The buffer counts against the budget for as long as it lives.

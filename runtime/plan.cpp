@@ -131,14 +131,9 @@ class Planner {
            std::ranges::count_if(next.inputs, reads_link) == 1;
   }
 
-  // Whether the result of nodes[index] is read beyond the node after it.
-  bool is_shared(Nodes nodes, size_t index) const {
-    return index + 1 < nodes.size() && !schedule_.dies_at(nodes[index]->output(), *nodes[index + 1]);
-  }
-
   static Vars results_of(const Step& step) {
     Vars results = step.node->outputs();
-    if (step.keeps_first) results.insert(results.begin(), step.nodes[0]->output());
+    if (step.kept) results.insert(results.begin(), step.nodes[*step.kept]->output());
     return results;
   }
 
@@ -146,21 +141,25 @@ class Planner {
   Choice choose_fused(Step& step, Nodes nodes) {
     uint64_t workspace_limit = UINT64_MAX;
     std::vector<dnn::Problem> chain = step.parts;
+    std::optional<size_t> kept;  // One result that is read beyond the node after it.
     for (size_t i = 0; i < std::min(nodes.size(), kLongestChain); ++i) {
       const ExecutionPolicy& policy = nodes[i]->origin.policy;
-      if (!has(policy, Strategy::Heuristic) || (i > 0 && !feeds(*nodes[i - 1], *nodes[i])) ||
-          (i > 1 && is_shared(nodes, i - 1))) {
-        break;
+      if (!has(policy, Strategy::Heuristic) || (i > 0 && !feeds(*nodes[i - 1], *nodes[i]))) break;
+      if (i > 0 && !schedule_.dies_at(nodes[i - 1]->output(), *nodes[i])) {
+        if (kept) break;
+        kept = i - 1;
       }
       workspace_limit = std::min(workspace_limit, policy.workspace_limit);
       if (i > 0) chain.push_back(problem_of(*nodes[i]));
     }
-    if (chain.size() == 1) return {};
     const dnn::Device& device = model_.device();
-    dnn::Fusion fusion = is_shared(nodes, 0) ? device.fuse_keeping_first(chain) : device.fuse(chain);
+    dnn::Fusion fusion = kept ? device.fuse_keeping(chain, *kept) : dnn::Fusion();
+    if (kept && !fusion.kernel) chain.resize(*std::exchange(kept, std::nullopt) + 1);
+    if (!kept && chain.size() > 1) fusion = device.fuse(chain);
     if (!fusion.kernel || static_cast<uint64_t>(fusion.kernel->workspace_bytes()) > workspace_limit)
       return {};
     step.parts.assign(chain.begin(), chain.begin() + static_cast<int64_t>(fusion.length));
+    step.kept = kept;
     return {fusion.algorithm, std::move(fusion.kernel)};
   }
 
@@ -180,8 +179,8 @@ class Planner {
     step.nodes.assign(nodes.begin(), nodes.end());
     step.node = nodes.back();
     step.problem = joined(step.parts);
-    step.keeps_first = is_shared(nodes, 0);
-    if (step.keeps_first) step.problem.outputs.insert(step.problem.outputs.begin(), step.parts[0].outputs[0]);
+    if (step.kept)
+      step.problem.outputs.insert(step.problem.outputs.begin(), step.parts[*step.kept].outputs[0]);
     if (has_work) {
       // Before the kernel prepares anything in proportion to it.
       model_.device().budget().require_within_limit(step.kernel->workspace_bytes(), "its workspace");

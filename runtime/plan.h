@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -15,7 +16,7 @@ struct Step {
   // Each node that it runs, and what that node is alone.
   std::vector<const Node*> nodes;
   std::vector<dnn::Problem> parts;
-  bool keeps_first = false;  // Whether it also writes the result of its first node, as output 0.
+  std::optional<size_t> kept;  // A node before the last whose result it also writes, as output 0.
   const dnn::Algorithm* algorithm;
   dnn::KernelPtr kernel;
   std::vector<size_t> inputs, outputs;

@@ -29,6 +29,10 @@ Fusion HostDevice::fuse(std::span<const Problem> chain) const {
   return {};
 }
 
+Fusion HostDevice::fuse_keeping(std::span<const Problem> chain, size_t kept) const {
+  return name_ == "cpu" ? fuse_averaged_depthwise(chain, kept) : Fusion();
+}
+
 std::string HostDevice::identity() const {
   return fmt::format("{}: {}, {}, {} threads", name_, processor_name(), simd::gemm_kernels().target,
                      threads_);

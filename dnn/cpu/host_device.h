@@ -27,6 +27,7 @@ class HostDevice final : public Device {
   std::unique_ptr<Stream> make_stream() const override { return std::make_unique<HostStream>(threads_); }
   const Algorithms& algorithms() const override { return algorithms_; }
   Fusion fuse(std::span<const Problem> chain) const override;
+  Fusion fuse_keeping(std::span<const Problem> chain, size_t kept) const override;
   int threads() const { return threads_; }
 
  private:

@@ -6,7 +6,9 @@
 #include "dnn/cpu/depthwise.h"
 #include "dnn/cpu/indirect_convolution.h"
 #include "dnn/cpu/processor.h"
+#include "dnn/cpu/simd/reduce.h"
 #include "dnn/cpu/stem_member.h"
+#include "schema/reduce.h"
 
 namespace graven::dnn::cpu {
 namespace {
@@ -17,9 +19,11 @@ bool is_worth_skipping(const TensorDesc& link) {
 
 class SeparableChain final : public Kernel {
  public:
-  // `before` holds no problem, a convolution, or a transposition and a stem.
-  SeparableChain(std::span<const Problem> before, const Problem& middle, const Problem* after)
+  // `before` holds no problem, a convolution, or a transposition and a stem. Means are output 1.
+  SeparableChain(std::span<const Problem> before, const Problem& middle, const Problem* after,
+                 bool gives_means = false)
       : g_(convolution_geometry(middle)),
+        gives_means_(gives_means),
         threads_(threads_of(middle)),
         out_line_floats_(g_.width.out * (after != nullptr ? *after : middle).outputs[0].shape.back()) {
     size_t next_input = 0;
@@ -31,6 +35,7 @@ class SeparableChain final : public Kernel {
       after_.emplace(*after, next_input, workspace_, is_better_paired(*after), /*by_lines=*/true);
     ring_ = workspace_.add<float>(before.empty() ? 0 : held_lines_ * in_line_floats_, threads_);
     band_ = workspace_.add<float>(after_ ? band_height_ * g_.width.out * g_.out_channels : 0, threads_);
+    line_sums_ = workspace_.add<float>(gives_means ? g_.batch * g_.height.out * g_.out_channels : 0);
   }
 
   int64_t workspace_bytes() const override { return workspace_.bytes(); }
@@ -52,6 +57,10 @@ class SeparableChain final : public Kernel {
       middle_->kernel.for_each_band(part_of(lines, parts, part), band_height_,
                                     [&](Range band) { compute_band(call, thread, band); });
     });
+    for (int64_t n = 0; gives_means_ && n < g_.batch; ++n) {
+      add_cells(line_sums_.in(call) + n * g_.height.out * g_.out_channels, g_.height.out,
+                1 / static_cast<float>(g_.out_cells()), call.out<float>(1) + n * g_.out_channels);
+    }
   }
 
  private:
@@ -86,6 +95,10 @@ class SeparableChain final : public Kernel {
     return {ring, held_lines_};
   }
 
+  void add_cells(const float* first, int64_t count, float scale, float* sum) const {
+    reductions_.sum_of_cells({first, 1, 0, count, g_.out_channels, g_.out_channels}, scale, sum);
+  }
+
   void compute_band(const Call& call, int thread, Range band) {
     const Call own = middle_->share_of(call);
     const DepthwiseConvolution& depthwise = middle_->kernel;
@@ -93,13 +106,18 @@ class SeparableChain final : public Kernel {
     float* out = call.out<float>() + band.begin * out_line_floats_;
     float* filtered = after_ ? band_.in(call, thread) : out;
     depthwise.compute_lines(own, thread, depthwise.packed_filter(own), band, input, filtered);
+    for (int64_t i = 0; gives_means_ && i < band.size(); ++i)
+      add_cells(out + i * out_line_floats_, g_.width.out, 1,
+                line_sums_.in(call) + (band.begin + i) * g_.out_channels);
     for (int64_t i = 0; after_ && i < band.size(); ++i) {
       after_->kernel.compute_line(after_->share_of(call), thread, band.begin + i,
                                   filtered + i * g_.width.out * g_.out_channels, out + i * out_line_floats_);
     }
   }
 
+  const simd::ReduceKernels& reductions_ = simd::reduce_kernels();
   const WindowGeometry g_;
+  const bool gives_means_;
   const int threads_;
   const int64_t out_line_floats_, in_line_floats_ = g_.width.in * g_.in_channels;
   const int64_t band_height_ = choose_band_height();
@@ -109,34 +127,56 @@ class SeparableChain final : public Kernel {
   std::optional<StemMember> stem_;
   std::optional<ChainMember<IndirectConvolution<float>>> before_, after_;
   std::optional<ChainMember<DepthwiseConvolution>> middle_;
-  WorkspaceLayout::Part<float> ring_, band_;
+  WorkspaceLayout::Part<float> ring_, band_, line_sums_;
   std::vector<Progress> progress_ = std::vector<Progress>(threads_);
 };
 
-// With `before` problems ahead of the depthwise one.
-Fusion fuse_around_depthwise(std::span<const Problem> chain, size_t before) {
+constexpr Algorithm kSeparable{.op = "ConvBias", .name = "separable"};
+
+// How many problems can make the lines of a depthwise convolution after them, and gain by it.
+size_t count_before(std::span<const Problem> chain) {
+  if (Stem::opens(chain)) return is_worth_skipping(chain[1].outputs[0]) ? 2 : 0;
+  return can_run_by_lines(chain[0]) && is_worth_skipping(chain[0].outputs[0]) ? 1 : 0;
+}
+
+bool is_depthwise(const Problem& problem) {
+  return is_image_convolution(problem) && DepthwiseConvolution::supports(problem) &&
+         DepthwiseConvolution(problem).recommended();
+}
+
+bool averages_cells(const Problem& problem) {
+  if (problem.op != "Reduce") return false;
+  const auto& param = problem.param.as<schema::ReduceParam>();
+  return param.mode == schema::ReduceMode::Mean && param.axes == Axes{1, 2};
+}
+
+Fusion fuse_around_depthwise(std::span<const Problem> chain) {
+  const size_t before = count_before(chain);
   const std::span<const Problem> rest = chain.subspan(before);
-  if (rest.empty() || !is_image_convolution(rest[0]) || !DepthwiseConvolution::supports(rest[0]) ||
-      !DepthwiseConvolution(rest[0]).recommended())
-    return {};
+  if (rest.empty() || !is_depthwise(rest[0])) return {};
   const bool has_after = rest.size() > 1 && can_run_by_lines(rest[1]) && is_pointwise_convolution(rest[1]) &&
                          (before > 0 || is_worth_skipping(rest[0].outputs[0]));
   if (before == 0 && !has_after) return {};
-  static constexpr Algorithm kAlgorithm{.op = "ConvBias", .name = "separable"};
-  return {before + (has_after ? 2 : 1), &kAlgorithm,
+  return {before + (has_after ? 2 : 1), &kSeparable,
           std::make_unique<SeparableChain>(chain.first(before), rest[0], has_after ? &rest[1] : nullptr)};
 }
 
 }  // namespace
 
 Fusion fuse_separable_chain(std::span<const Problem> chain) {
-  if (!Stem::opens(chain))
-    return fuse_around_depthwise(
-        chain, can_run_by_lines(chain[0]) && is_worth_skipping(chain[0].outputs[0]) ? 1 : 0);
-  Fusion whole = is_worth_skipping(chain[1].outputs[0]) ? fuse_around_depthwise(chain, 2) : Fusion();
-  if (whole.kernel) return whole;
+  Fusion whole = fuse_around_depthwise(chain);
+  if (whole.kernel || !Stem::opens(chain)) return whole;
   static constexpr Algorithm kAlgorithm{.op = "ConvBias", .name = "stem"};
   return {2, &kAlgorithm, std::make_unique<LoneStem>(chain[1])};
+}
+
+Fusion fuse_averaged_depthwise(std::span<const Problem> chain, size_t depthwise) {
+  const Problem& middle = chain[depthwise];
+  if (!averages_cells(chain[depthwise + 1]) || !is_depthwise(middle) || count_before(chain) != depthwise ||
+      !is_worth_skipping(middle.outputs[0]))
+    return {};
+  return {depthwise + 2, &kSeparable,
+          std::make_unique<SeparableChain>(chain.first(depthwise), middle, nullptr, /*gives_means=*/true)};
 }
 
 }  // namespace graven::dnn::cpu

@@ -78,12 +78,13 @@ KernelPtr copy_by_planes(const Indexer& source, int near, simd::TransposeFunctio
     pool_of(call.stream)
         .for_ranges(from_plane.count() * slices, rows * columns / slices, [&](Range range, int) {
           for (int64_t index = range.begin; index < range.end; ++index) {
-            const Range slice = part_of(std::max(rows, columns), slices, index % slices, 16);
+            // A shuffle of channels has planes so small that dividing would take longer than they do.
+            const int64_t plane = slices == 1 ? index : index / slices;
+            const Range slice = part_of(std::max(rows, columns), slices, index - plane * slices, 16);
             const Range down = cuts_rows ? slice : Range{0, rows};
             const Range across = cuts_rows ? Range{0, columns} : slice;
-            transpose(call.in<T>(0) + from_plane(index / slices) + down.begin * from_stride + across.begin,
-                      from_stride,
-                      call.out<T>() + to_plane(index / slices) + across.begin * to_stride + down.begin,
+            transpose(call.in<T>(0) + from_plane(plane) + down.begin * from_stride + across.begin,
+                      from_stride, call.out<T>() + to_plane(plane) + across.begin * to_stride + down.begin,
                       to_stride, down.size(), across.size());
           }
         });

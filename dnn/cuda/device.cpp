@@ -87,8 +87,8 @@ Fusion CudaDevice::fuse(std::span<const Problem> chain) const {
   return {};
 }
 
-Fusion CudaDevice::fuse_keeping_first(std::span<const Problem> chain) const {
-  return fuse_depthwise_squeeze_excite(chain);
+Fusion CudaDevice::fuse_keeping(std::span<const Problem> chain, size_t kept) const {
+  return kept == 0 ? fuse_depthwise_squeeze_excite(chain) : Fusion();
 }
 
 const Algorithms& CudaDevice::algorithms() const {

@@ -20,7 +20,7 @@ class CudaDevice final : public Device {
   std::unique_ptr<Stream> make_stream() const override;
   const Algorithms& algorithms() const override;
   Fusion fuse(std::span<const Problem> chain) const override;
-  Fusion fuse_keeping_first(std::span<const Problem> chain) const override;
+  Fusion fuse_keeping(std::span<const Problem> chain, size_t kept) const override;
 
   int ordinal() const { return ordinal_; }
   bool allows_tf32() const { return tf32_; }

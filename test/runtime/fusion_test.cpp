@@ -3,6 +3,7 @@
 #include "opr/elemwise.h"
 #include "opr/layout.h"
 #include "opr/movement.h"
+#include "opr/reduce.h"
 #include "runtime/context.h"
 #include "test/support/algorithms.h"
 #include "test/support/allocations.h"
@@ -60,6 +61,18 @@ TEST_CASE_METHOD(Separable, "convolutions around a depthwise one run as one step
   SECTION("from planes") {
     const Var wide = layer(planes({2, 3, x.shape()[1].value(), 51}), 20, 3);
     CHECK(steps({layer(layer(wide, 20, 5, {.groups = 20}), 2, 1, {}, x)}) == "4");
+  }
+  SECTION("with the mean of the result, which is needed too") {
+    const auto gated = [&](Var image) {
+      const Var filtered = layer(image, 20, 3, {.groups = 20});
+      return filtered * opr::reduce(schema::ReduceMode::Mean, filtered, {1, 2}, true);
+    };
+    const int64_t lines = x.shape()[1].value();
+    switch (GENERATE(0, 1, 2)) {
+      case 0: CHECK(steps({gated(input({2, lines, 51, 20}))}) == "21"); break;
+      case 1: CHECK(steps({gated(layer(x, 20, 1))}) == "31"); break;
+      default: CHECK(steps({gated(layer(planes({2, 3, lines, 51}), 20, 3))}) == "41");
+    }
   }
   SECTION("not across a tensor that is needed elsewhere") {
     const Var wide = layer(x, 20, 1);
