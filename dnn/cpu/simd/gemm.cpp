@@ -18,17 +18,20 @@ namespace {
 template <class T>
 constexpr int kUnroll = std::is_same_v<T, float> && kLanes > 1 ? 4 : 1;
 
-// With AVX-512 a panel outgrows the first-level cache, and Intel's cores do not fetch it in time by
-// themselves. This is a whole number of terms at any width.
+// With AVX-512, Intel's cores do not fetch a panel that outgrows the first-level cache in time by themselves.
+// The distance is a whole number of terms at any width.
+constexpr int64_t kMostHeldBytes = 32 << 10;
+template <class T, int kRows>
+constexpr bool kCanFetch = kIsAvx512 && std::is_same_v<T, float> && kRows > 3;
 template <class T>
 constexpr int64_t kFetchDistance = 24 * kLanesOf<T>;
 
 // `ends` points past each run, so that one index counts up to zero.
-template <class T, int kRows, int kVectors>
+template <bool kFetches, class T, int kRows, int kVectors>
 HWY_INLINE void add_runs(Tile<T, kRows, kVectors>& tile, const T* const (&ends)[kRows], int64_t depth,
                          const T*& b, int64_t width, Lookahead<T>& ahead) {
   const auto add_term = [&](int64_t k, const T* weights) GRAVEN_INLINE_LAMBDA {
-    if constexpr (kIsAvx512) {
+    if constexpr (kFetches) {
       GRAVEN_UNROLL
       for (int v = 0; v < kVectors; ++v) __builtin_prefetch(weights + kFetchDistance<T> + v * kLanesOf<T>);
     }
@@ -62,7 +65,7 @@ struct Panel {
   Strip<T> strip;
 };
 
-template <class T, int kRows, int kVectors, bool kIndirect>
+template <class T, int kRows, int kVectors, bool kIndirect, bool kFetches>
 HWY_NOINLINE void multiply_tiles(const BasicGemmBlock<T>& block, Panel<T>& panel) {
   const int64_t depth = block.depth;
   const int64_t a_stride = block.a_stride;
@@ -89,30 +92,34 @@ HWY_NOINLINE void multiply_tiles(const BasicGemmBlock<T>& block, Panel<T>& panel
         }
         GRAVEN_UNROLL
         for (int r = 0; r < kRows; ++r) ends[r] = runs[r] + to_end;
-        add_runs(tile, ends, depth, b, width, strip.ahead);
+        add_runs<kFetches>(tile, ends, depth, b, width, strip.ahead);
       }
     } else {
       GRAVEN_UNROLL
       for (int r = 0; r < kRows; ++r) ends[r] = step(a, a_stride);
-      add_runs(tile, ends, depth, b, width, strip.ahead);
+      add_runs<kFetches>(tile, ends, depth, b, width, strip.ahead);
     }
     tile.finish(strip, out_stride, block.activation);
   }
   panel.strip = strip;
 }
 
-template <class T, bool kIndirect, size_t... kIndex>
+template <class T, bool kIndirect, bool kFetches, size_t... kIndex>
 constexpr auto tile_functions(std::index_sequence<kIndex...>) {
-  return std::array{&multiply_tiles<T, kIndex / kTileVectors + 1, kIndex % kTileVectors + 1, kIndirect>...};
+  return std::array{&multiply_tiles < T, kIndex / kTileVectors + 1, kIndex % kTileVectors + 1,
+                    kIndirect,           kFetches && kCanFetch < T, kIndex / kTileVectors + 1 >> ...};
 }
 
 template <class T>
 void multiply(const BasicGemmBlock<T>& block) {
   constexpr auto kShapes = std::make_index_sequence<size_t{kTileRows} * kTileVectors>();
-  static constexpr std::array kFunctions{tile_functions<T, false>(kShapes), tile_functions<T, true>(kShapes)};
-  const auto& functions = kFunctions[block.a_runs != nullptr ? 1 : 0];
-  const Tiling<kTileRows> tiling(block.rows);
+  static constexpr std::array kFunctions{
+      tile_functions<T, false, false>(kShapes), tile_functions<T, false, true>(kShapes),
+      tile_functions<T, true, false>(kShapes), tile_functions<T, true, true>(kShapes)};
   const int64_t panel_width = panel_width_of<1>(block);
+  const bool fetches = block.segments * block.depth * panel_width * int64_t{sizeof(T)} > kMostHeldBytes;
+  const auto& functions = kFunctions[(block.a_runs != nullptr ? 2 : 0) + (fetches ? 1 : 0)];
+  const Tiling<kTileRows> tiling(block.rows);
   auto ahead = Lookahead<T>::spread(nullptr, kUnroll<T> * panel_width, tiling.count);
 
   const T* b = block.b;
