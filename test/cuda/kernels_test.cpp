@@ -185,6 +185,18 @@ TEST_CASE("depthwise strips and products cover edges, bands and partial blocks",
   CHECK(!check({1, 9, 9, 8}, {.mode = schema::ConvolutionMode::Convolution}).empty());
 }
 
+TEST_CASE("depthwise products end every row, wherever the inputs end", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  for (int64_t height : {1, 2, 8, 15}) {
+    for (const auto& [top, bottom] : {std::pair{2, 2}, {4, 0}, {3, 1}, {1, 3}, {0, 7}}) {
+      INFO(height << " rows, padded by " << top << " and " << bottom);
+      const Case c{
+          {9, height, 7, 40}, {40, 5, 5, 1}, {.pads_begin = {top, 2}, .pads_end = {bottom, 2}, .groups = 40}};
+      CHECK(check_forward(c, DType::Float16).contains("depthwise_products"));
+    }
+  }
+}
+
 TEST_CASE("depthwise strips of a large batch are as high as the image", "[cuda][large]") {
   SKIP_WITHOUT_GPU();
   const Case c{{600, 10, 1, 64}, {64, 3, 3, 1}, {.pads_begin = {1, 1}, .pads_end = {1, 1}, .groups = 64}};
@@ -193,14 +205,16 @@ TEST_CASE("depthwise strips of a large batch are as high as the image", "[cuda][
 
 TEST_CASE("an infinite input of a depthwise convolution stays in its channel", "[cuda]") {
   SKIP_WITHOUT_GPU();
+  const auto [height, pad] = GENERATE(table<int64_t, int64_t>({{7, 0}, {7, 2}, {2, 2}}));
   for (int64_t taps : {3, 5}) {
     Fixture f(DType::Float16);
-    const TensorDesc desc{f.dtype, {2, 7, 8, 16}};
+    const TensorDesc desc{f.dtype, {2, height, 8, 16}};
     const Var x = f.input_of(Tensor::build(desc, [&](void* data) {
       for (int64_t i = 0; i < desc.count(); ++i)
         store_element(data, f.dtype, i, i % 499 == 300 ? INFINITY : std::sin(static_cast<double>(i)));
     }));
-    const opr::ConvBias::Param param{.groups = 16, .format = Format::NHWC};
+    const opr::ConvBias::Param param{
+        .pads_begin = {pad, pad}, .pads_end = {pad, pad}, .groups = 16, .format = Format::NHWC};
     CHECK(check_on_gpu(f, opr::convolution(x, f.weight({16, taps, taps, 1}), param))
               .contains(taps == 3 ? "depthwise_strips" : "depthwise_products"));
   }

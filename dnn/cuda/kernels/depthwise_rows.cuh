@@ -64,6 +64,9 @@ class InputRing {
     }
   }
 
+  // Has rows of zeros follow the band's inputs.
+  __device__ void pad_until(int row) { end_ = row; }
+
   __device__ void start() {
     // Always true, but it keeps the compiler from leaving the arithmetic on the address until after the wait.
     if (reinterpret_cast<uintptr_t>(x_) != 1) await_inputs();
@@ -75,6 +78,14 @@ class InputRing {
   __device__ int await() const {
     await_copies<S::kAhead - 1>();
     return following(free_);
+  }
+
+  // Where the next request will copy to, or a later one.
+  __device__ int next_filled(int later = 0) const {
+    int step = free_;
+    GRAVEN_UNROLL
+    for (int i = 0; i < later; ++i) step = following(step);
+    return step;
   }
 
   // Overwrites the step before the one that was last awaited.
