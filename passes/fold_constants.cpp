@@ -1,4 +1,4 @@
-#include <unordered_set>
+#include "passes/fold_constants.h"
 
 #include "graph/rewriter.h"
 #include "opr/layout.h"
@@ -13,6 +13,29 @@ namespace {
 
 // How many elements a result may have beyond those of its inputs.
 constexpr int64_t kAllowedGrowth = 4096;
+// How many all results may have: this many, and so many for each that the graph stores.
+constexpr int64_t kFreeElements = 1 << 24, kElementsPerStored = 64;
+
+int64_t elements_of(const Node& node) {
+  int64_t count = 0;
+  for (const TensorType& type : node.output_types) count += product(type.shape).value();
+  return count;
+}
+
+// Results can grow without any one node outgrowing its inputs, as in a chain of Concat(x, -x).
+bool would_make_too_much(const Graph& graph) {
+  std::vector<bool> is_made(graph.nodes().size());
+  int64_t stored = 0;
+  int64_t made = 0;
+  for (const Node* node : graph.live_nodes()) {
+    if (!node->foldable) continue;
+    const bool is_stored = node->is<opr::Constant>();
+    const auto is_known = [&](Var input) { return is_made[input.node->id]; };
+    is_made[node->id] = is_stored || (std::ranges::all_of(node->inputs, is_known) && !outgrows(*node));
+    if (is_made[node->id]) (is_stored ? stored : made) += elements_of(*node);
+  }
+  return (made - kFreeElements) / kElementsPerStored > stored;
+}
 
 // As with tied embeddings. MatMul can read the weight as it is, and folding would store it twice.
 bool transposes_a_shared_weight(const Rewriter& rewriter, const Node& node) {
@@ -27,19 +50,16 @@ bool transposes_a_shared_weight(const Rewriter& rewriter, const Node& node) {
 
 GraphPtr fold(const Graph& graph, bool keeps_integers) {
   runtime::Evaluator evaluator;
+  const bool only_small = would_make_too_much(graph);
   return rewrite(graph, [&](Rewriter& rewriter, const Node& node, const Vars& inputs) -> Replacement {
     if (!node.foldable || node.is<opr::Constant>() || transposes_a_shared_weight(rewriter, node)) return {};
     if (keeps_integers && node.is<opr::Dequantize>()) return {};
     Tensors values;
-    int64_t growth = 0;
-    std::unordered_set<const Storage*> counted;  // Or a chain of Concat(x, x) would double at each step.
     for (Var input : inputs) {
       if (!input.constant()) return {};
       values.push_back(input.constant());
-      if (counted.insert(values.back().storage().get()).second) growth -= values.back().count();
     }
-    for (const TensorType& type : node.output_types) growth += product(type.shape).value();
-    if (growth > kAllowedGrowth) return {};
+    if (outgrows(node) || (only_small && elements_of(node) > kAllowedGrowth)) return {};
 
     Vars results;
     for (const Tensor& value : evaluator.run(node, values))
@@ -49,6 +69,12 @@ GraphPtr fold(const Graph& graph, bool keeps_integers) {
 }
 
 }  // namespace
+
+bool outgrows(const Node& node) {
+  int64_t growth = elements_of(node);
+  for (Var input : node.inputs) growth -= product(input.shape()).value();
+  return growth > kAllowedGrowth;
+}
 
 GraphPtr fold_constants(const Graph& graph) {
   return fold(graph, true);

@@ -2,6 +2,7 @@
 
 #include "dnn/geometry.h"
 #include "opr/quantization.h"
+#include "passes/fold_constants.h"
 
 namespace graven::passes {
 namespace {
@@ -34,7 +35,7 @@ std::optional<Evaluated> evaluate(runtime::Evaluator& evaluator, Var var,
     steps.push_back(operand->step);
     is_quantized = is_quantized || operand->is_quantized;
   }
-  if (!is_quantized) return std::nullopt;
+  if (!is_quantized || outgrows(*var.node)) return std::nullopt;
   if (var.node->is<opr::Dequantize>())
     steps = {Tensor::filled(values[0].desc(), 1), values[1], Tensor::filled(values[2].desc(), 0)};
   return Evaluated{evaluator.run(*var.node, values)[var.index], evaluator.run(*var.node, steps)[var.index],

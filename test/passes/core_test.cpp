@@ -59,6 +59,14 @@ TEST_CASE_METHOD(Image, "fold_constants folds, but does not blow a constant up")
   SECTION("large") {
     CHECK(after({weight({200, 1}) * weight({200})}, {}) == "Elemwise");
   }
+  SECTION("doubled again and again") {
+    const bool negates = GENERATE(false, true);
+    Var doubled = weight({2});
+    for (int step = 0; step < 36; ++step)
+      doubled = opr::concat({doubled, negates ? doubled * -1.0 : doubled}, 0);
+    const GraphPtr optimized = optimize(finish({doubled}));
+    for (const Node& node : optimized->nodes()) CHECK((!node.value || node.value.count() <= 4096));
+  }
 }
 
 TEST_CASE_METHOD(Image, "BatchNorm and scales fold into the weights") {

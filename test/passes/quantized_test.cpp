@@ -120,6 +120,11 @@ TEST_CASE("what integers cannot express stays in floats", "[passes]") {
          return Vars{opr::matmul(fed(f, {1, 2}), opr::dequantize(opr::with_levels(w, {0x1p-5F, 0})))};
        },
        "Dequantize Dequantize MatMul"},
+      {"weights that are far larger than what is stored",
+       [](Fixture& f) {
+         return Vars{opr::matmul(fed(f, {1, 1}), opr::broadcast_to(weight(f, {1, 1}), {1, 10000}))};
+       },
+       "Broadcast Dequantize MatMul"},
       {"a sum that could overflow",
        [](Fixture& f) {
          const Var w =
