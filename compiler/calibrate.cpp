@@ -28,10 +28,7 @@ bool can_quantize(const Node& node) {
   const std::optional<passes::ChannelAxes> axes = passes::channel_axes(node);
   if (!axes || node.foldable || node.output().dtype() != DType::Float32) return false;
   if (const auto* param = node.as<opr::MatMul>(); param != nullptr && param->transpose_a) return false;
-  return node.inputs[1].constant() && node.inputs[1].constant().count() > 0 &&
-         (node.inputs.size() == 2 ||
-          (node.inputs[2].constant() &&
-           passes::is_per_channel(node.inputs[2], node.output().type(), axes->result)));
+  return node.inputs[1].constant() && node.inputs[1].constant().count() > 0;
 }
 
 Nodes choose_nodes(const Graph& graph, const std::vector<std::string>& keep_float) {
@@ -128,13 +125,14 @@ LevelsOf measure_levels(const Graph& graph, Nodes& nodes, const Calibration& cal
 
 Var rounded_weight(const Node& node, const Vars& inputs, float x_scale) {
   const Var w = inputs[1];
-  const size_t channel_axis = passes::channel_axes(node)->weight;
+  const auto [result_axis, channel_axis] = *passes::channel_axes(node);
   Axes others = all_axes(w.rank());
   std::erase(others, channel_axis);
   const auto magnitude = [](Var x) { return opr::elemwise(ElemwiseMode::Abs, {x}); };
   const auto at_least = [](Var x, opr::Term least) { return opr::elemwise(ElemwiseMode::Max, {x, least}); };
   Var scale = at_least(opr::reduce(schema::ReduceMode::Max, magnitude(w), others, true) / 127.0, 1e-20);
-  if (inputs.size() > 2) {
+  if (inputs.size() > 2 && inputs[2].constant() &&
+      passes::is_per_channel(inputs[2], node.output().type(), result_axis)) {
     // In a channel that has all but died, the bias must still fit in 32 bits.
     Dims shape(w.rank(), 1);
     shape[channel_axis] = product(inputs[2].shape());

@@ -161,6 +161,27 @@ def test_a_dead_channel_keeps_its_bias(tmp_path):
     np.testing.assert_allclose(y[:, 1:3], np.tile([2, 3], (9, 1)), rtol=1e-6)
 
 
+@pytest.mark.parametrize("columns", [8, 20_000])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Gemm(x, w, z)",
+        "y = Gemm(x, w, row)",
+        "p = MatMul(x, w)\n y = Add(p, z)",
+        "p = MatMul(x, w)\n y = Add(p, shift)",
+        "p = Gemm(x, w, row)\n q = Add(p, z)\n y = Relu(q)",
+    ],
+)
+def test_a_layer_is_quantised_whatever_is_added_to_it(tmp_path, body, columns):
+    inputs = f"float[3, 16] x, float[3, {columns}] z, float[{columns}] row"
+    text = f"one ({inputs}) => (float[3, {columns}] y) {{ {body} }}"
+    source = saved(tmp_path, text, w=random(16, columns), shift=np.float32([0.5]))
+    feeds = {"x": random(3, 16), "z": random(3, columns), "row": random(columns)}
+    graven.compile(source, tmp_path / "int8.gvn", precision="int8", calibrate=[feeds])
+    assert operators(tmp_path / "int8.gvn")["QuantizedMatMul"] == 1
+    assert 0 < error_from_float(tmp_path, feeds) < 0.02
+
+
 def test_calibration_needs_no_passes(tmp_path):
     program(*command(tmp_path, SAMPLES[:4], "--no-passes"))
     assert operators(tmp_path / "int8.gvn")["QuantizedConvBias"] == 3
