@@ -9,6 +9,11 @@
 namespace graven::dnn::cpu {
 namespace {
 
+// Whether the weights can be scaled by it without leaving the range of floats.
+bool is_moderate(float factor) {
+  return factor == 0 || (std::abs(factor) > 0x1p-60F && std::abs(factor) < 0x1p60F);
+}
+
 class GatedConvolution final : public Kernel {
  public:
   GatedConvolution(size_t gate_input, const Problem& convolution, size_t next_input = 2)
@@ -16,7 +21,8 @@ class GatedConvolution final : public Kernel {
         gate_input_(gate_input),
         last_sample_(threads_of(convolution)),
         convolution_(convolution, next_input, workspace_, /*paired=*/false, /*by_lines=*/true),
-        filter_(workspace_.add<float>(convolution_.kernel.gemm().packed_size(), threads_of(convolution))) {}
+        filter_(workspace_.add<float>(convolution_.kernel.gemm().packed_size(), threads_of(convolution))),
+        scaled_line_(workspace_.add<float>(g_.width.in * g_.in_channels, threads_of(convolution))) {}
 
   int64_t workspace_bytes() const override { return workspace_.bytes(); }
   void prepare(Weights& weights, Stream& stream) override { convolution_.prepare(weights, stream); }
@@ -29,10 +35,19 @@ class GatedConvolution final : public Kernel {
     pool_of(call.stream).for_ranges(g_.batch * g_.height.out, in_line, [&](Range lines, int thread) {
       float* w = filter_.in(call, thread);
       for (int64_t line = lines.begin; line < lines.end; ++line) {
-        if (const int64_t sample = line / g_.height.out; !last_sample_.repeats(thread, sample))
-          scale_filter(own, call.in<float>(gate_input_) + sample * g_.in_channels, w);
-        convolution_.kernel.compute_line(own, thread, line, call.in<float>(1 - gate_input_) + line * in_line,
-                                         call.out<float>() + line * out_line, w);
+        const int64_t sample = line / g_.height.out;
+        const float* gate = call.in<float>(gate_input_) + sample * g_.in_channels;
+        const float* x = call.in<float>(1 - gate_input_) + line * in_line;
+        float* out = call.out<float>() + line * out_line;
+        if (std::all_of(gate, gate + g_.in_channels, is_moderate)) {
+          if (!last_sample_.repeats(thread, sample)) scale_filter(own, gate, w);
+          convolution_.kernel.compute_line(own, thread, line, x, out, w);
+        } else {
+          float* scaled = scaled_line_.in(call, thread);
+          for (int64_t cell = 0; cell < in_line; cell += g_.in_channels)
+            std::transform(gate, gate + g_.in_channels, x + cell, scaled + cell, std::multiplies());
+          convolution_.kernel.compute_line(own, thread, line, scaled, out);
+        }
       }
     });
   }
@@ -53,7 +68,7 @@ class GatedConvolution final : public Kernel {
   LastPrepared last_sample_;
   WorkspaceLayout workspace_;
   ChainMember<IndirectConvolution<float>> convolution_;
-  WorkspaceLayout::Part<float> filter_;
+  WorkspaceLayout::Part<float> filter_, scaled_line_;
 };
 
 }  // namespace

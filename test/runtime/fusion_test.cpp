@@ -114,6 +114,12 @@ TEST_CASE_METHOD(Separable, "a gate goes into the filter after it", "[algorithms
   SECTION("from the right") {
     CHECK(steps({layer(image * gate, outputs, 1)}) == "2");
   }
+  SECTION("unless it would take the weights out of range") {
+    const double size = GENERATE(1e-37, 3e38);
+    const Var scaled = input({2, lines, 51, 21}, 0, 4 / size) * input({2, 1, 1, 21}, size / 4, size);
+    CHECK(steps({opr::conv_bias({scaled, weight({outputs, 1, 1, 21}, 0, size < 1 ? 0.01 : 9)},
+                                {.format = schema::Format::NHWC})}) == "2");
+  }
   SECTION("from the left, with a residual") {
     CHECK(steps({layer(gate * image, outputs, 1, {}, input({2, lines, 51, outputs}))}) == "2");
   }
