@@ -11,6 +11,7 @@ using simd::kDepthwiseCells;
 
 namespace {
 
+// An image of few cells is shared among the threads by channels, in multiples of this many.
 constexpr int64_t kFewCells = 100, kChannelsPerShare = 64;
 
 }  // namespace
@@ -82,7 +83,7 @@ void DepthwiseConvolution::run(const Call& call) {
   });
 }
 
-// The product before a small image gives each thread its own channels, which are then still in its cache.
+// The convolution before is split by channels too, so each thread finds its input in its own cache.
 void DepthwiseConvolution::run_by_channels(const Call& call, const float* w) const {
   pool_of(call.stream).for_each(threads, [&](int64_t share, int thread) {
     const Range own = part_of(g.in_channels, threads, share, std::max(kChannelsPerShare, g.group_inputs()));

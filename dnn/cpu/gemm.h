@@ -44,7 +44,7 @@ class BasicGemm {
   Range rows_of(int64_t task) const;
 
   // Runs one task. `block` describes A from the task's first row, and everything else from the start of the
-  // whole product; its rows, columns and panel_stride are filled in here.
+  // whole product; its rows, columns and the sizes of its panels are filled in here.
   void run(int64_t task, Block block) const;
 
   // Runs a complete block, of at most the depth given above. The caller flushes denormals.

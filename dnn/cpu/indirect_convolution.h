@@ -26,7 +26,7 @@ class IndirectConvolution final : public DenseConvolution {
   // For a pointwise convolution, whose input 0 is then not read.
   void run_on(const Call& call, CellSource source) { run_tasks(call, &source); }
   // Computes one line of output cells, counted over the batch, on this thread. The filter must be a constant.
-  // A pointwise convolution may be given its input line in place of input 0, and any a packed filter.
+  // A pointwise convolution may be given its input line in place of input 0. `w` replaces the packed filter.
   void compute_line(const Call& call, int thread, int64_t line, const T* input_line, T* out,
                     const T* w = nullptr);
 

@@ -24,7 +24,7 @@ TiledConvolution::TiledConvolution(const Problem& problem, int method_points)
       down(g.height, method_points),
       across(g.width, method_points),
       zeros_(g.in_channels) {
-  const auto fill = [&](OutputCells& offsets, int64_t rows, int64_t columns, int64_t height, int64_t width,
+  const auto fill = [&](CellOffsets& offsets, int64_t rows, int64_t columns, int64_t height, int64_t width,
                         int64_t channels) {
     // Such a tile never lies within the image, and its offsets could overflow.
     if (g.height.dilation * (rows - 1) >= height) return;
@@ -56,13 +56,13 @@ TiledConvolution::InputCells TiledConvolution::inputs_at(const Call& call, const
   return cells;
 }
 
-TiledConvolution::OutputCells TiledConvolution::outputs_at(const Cell& corner) const {
+TiledConvolution::CellOffsets TiledConvolution::outputs_at(const Cell& corner) const {
   const auto offset = [&](int64_t y, int64_t x) {
     return ((corner.n * g.height.out + y) * g.width.out + x) * g.out_channels;
   };
   const int64_t bottom = corner.y + down.period - g.height.dilation;
   const int64_t right = corner.x + across.period - g.width.dilation;
-  OutputCells cells;
+  CellOffsets cells;
   if (bottom < g.height.out && right < g.width.out) {
     const int64_t first = offset(corner.y, corner.x);
     for (size_t i = 0; i < cells.size(); ++i) cells[i] = first + output_offsets_[i];
@@ -76,8 +76,8 @@ TiledConvolution::OutputCells TiledConvolution::outputs_at(const Cell& corner) c
   return cells;
 }
 
-// Both count per pair of channels. With few tiles, the time to fetch a larger filter from memory outweighs
-// the multiplications saved.
+// The arguments are for one input and one output channel. With few tiles, the time to fetch a larger filter
+// from memory outweighs the multiplications saved.
 double TiledConvolution::products_cost(int64_t multiply_adds, int64_t weights) const {
   constexpr int64_t kWeightFetchCost = 14;
   return static_cast<double>(band_inputs * g.out_channels) *

@@ -45,9 +45,9 @@ class TiledConvolution : public DenseConvolution {
   }
   // The cells of a tile, as its transforms take them.
   using InputCells = std::array<const float*, simd::kMostWinogradPoints>;
-  using OutputCells = std::array<int64_t, simd::kMostWinogradPoints>;
+  using CellOffsets = std::array<int64_t, simd::kMostWinogradPoints>;
   InputCells inputs_at(const Call& call, const Cell& corner) const;
-  OutputCells outputs_at(const Cell& corner) const;
+  CellOffsets outputs_at(const Cell& corner) const;
 
   // Costs are in units of one multiply-add.
   double products_cost(int64_t multiply_adds, int64_t weights) const;
@@ -64,8 +64,8 @@ class TiledConvolution : public DenseConvolution {
 
  private:
   std::vector<float> zeros_;
-  OutputCells input_offsets_{},
-      output_offsets_{};  // Of the cells of a tile that meets no border, from its first.
+  // Of the cells of a tile that meets no border, from its first.
+  CellOffsets input_offsets_{}, output_offsets_{};
 };
 
 }  // namespace graven::dnn::cpu

@@ -104,10 +104,16 @@ HWY_NOINLINE void multiply_tiles(const BasicGemmBlock<T>& block, Panel<T>& panel
   panel.strip = strip;
 }
 
+template <class T, bool kIndirect, bool kFetches, int kRows, int kVectors>
+constexpr auto tile_function() {
+  constexpr bool kDoesFetch = kFetches && kCanFetch<T, kRows>;
+  return &multiply_tiles<T, kRows, kVectors, kIndirect, kDoesFetch>;
+}
+
 template <class T, bool kIndirect, bool kFetches, size_t... kIndex>
 constexpr auto tile_functions(std::index_sequence<kIndex...>) {
-  return std::array{&multiply_tiles < T, kIndex / kTileVectors + 1, kIndex % kTileVectors + 1,
-                    kIndirect,           kFetches && kCanFetch < T, kIndex / kTileVectors + 1 >> ...};
+  return std::array{
+      tile_function<T, kIndirect, kFetches, kIndex / kTileVectors + 1, kIndex % kTileVectors + 1>()...};
 }
 
 template <class T>

@@ -24,7 +24,7 @@ struct BasicGemmBlock {
 
   // B is packed in panels, zero-filled at the right: panel[k * panel_width + column].
   const T* b;
-  int64_t panel_stride, panel_width = 0;
+  int64_t panel_stride, panel_width;
   const T* b_next = nullptr;  // The panel that will be needed after this block; it is fetched meanwhile.
 
   T* out;
