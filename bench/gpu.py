@@ -18,7 +18,7 @@ from typing import Any
 import gpu_engines
 import torch
 from chart import speedup_chart
-from models import FOLDER, ROOT
+from models import FOLDER, ROOT, seeded_network
 from tables import print_head, print_row
 from timing import interleaved_ms
 
@@ -79,7 +79,7 @@ def compile_files(network: Any, x: Any, stem: Path) -> None:  # noqa: ANN401
 def prepare_and_time(name: str, batch: int, peers: list[str], ready: Barrier, turn: Lock) -> Result:
     """The cases prepare side by side, which is slow, and then take turns on an otherwise idle GPU."""
     torch.backends.cudnn.allow_tf32 = False
-    network = gpu_engines.seeded_network(name)
+    network = seeded_network(name, "cuda")
     x = torch.randn(batch, 3, 224, 224).cuda()
     with torch.no_grad():
         expected = copy.deepcopy(network).double()(x.double()).float()

@@ -6,27 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torchvision
 from models import ROOT
 
 # Queues one run on the current stream, and gives the tensor that will hold the result.
 Run = Callable[[], Any]
-
-
-def seeded_network(name: str) -> Any:  # noqa: ANN401
-    """Each BatchNorm gets the statistics of a batch, or activations would fade out of float16's range."""
-    torch.manual_seed(0)
-    network = torchvision.models.get_model(name).cuda()
-    for parameter in network.parameters():
-        if parameter.ndim > 1 and not parameter.any():
-            torch.nn.init.normal_(parameter, std=0.02)
-    network.eval()
-    for module in network.modules():
-        if isinstance(module, torch.nn.BatchNorm2d):
-            module.train().momentum = 1.0
-    with torch.no_grad():
-        network(torch.randn(16, 3, 224, 224).cuda())
-    return network.eval()
 
 
 def pytorch(network: Any, x: Any, compiled: bool) -> Run:  # noqa: ANN401

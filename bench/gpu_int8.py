@@ -7,11 +7,12 @@ import gpu_engines
 import numpy as np
 import torch
 from gpu import FILES, compile_files, seconds_of_command, synchronized_ms
+from models import seeded_network
 from tables import print_head, print_row
 
 
 def measure(name: str, batches: list[int]) -> None:
-    network = gpu_engines.seeded_network(name)
+    network = seeded_network(name, "cuda")
     stem = FILES / name
     samples = FILES / "samples"
     samples.mkdir(parents=True, exist_ok=True)

@@ -17,16 +17,28 @@ TOKENS = 128
 Feeds = dict[str, NDArray[Any]]
 
 
-def export_vision(name: str, path: Path, dynamo: bool) -> None:
+def seeded_network(name: str, device: str = "cpu") -> Any:  # noqa: ANN401
+    """Zero weights and fading activations would hide wrong results, and change the speed."""
     import torch
     import torchvision
 
     torch.manual_seed(0)
-    network = torchvision.models.get_model(name).eval()
-    # Some layers start as zeros, which would hide wrong results and can run faster than real data.
+    network = torchvision.models.get_model(name).to(device).eval()
     for parameter in network.parameters():
         if parameter.ndim > 1 and not parameter.any():
             torch.nn.init.normal_(parameter, std=0.02)
+    for module in network.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.train().momentum = 1.0  # It takes the statistics of the next batch.
+    with torch.no_grad():
+        network(torch.randn(16, 3, 224, 224).to(device))
+    return network.eval()
+
+
+def export_vision(name: str, path: Path, dynamo: bool) -> None:
+    import torch
+
+    network = seeded_network(name)
     symbolic: dict[str, Any] = (
         {"dynamic_shapes": ({0: torch.export.Dim("batch")},)}
         if dynamo
