@@ -72,6 +72,17 @@ TEST_CASE("Winograd convolution matches the reference", "[algorithms]") {
   }
 }
 
+TEST_CASE("Winograd convolution rounds little", "[algorithms]") {
+  Fixture f;
+  // Weights of one sign are never paired, which has a noise of its own.
+  const Var y = opr::convolution(f.input({1, 14, 14, 64}), f.weight({32, 3, 3, 64}, 0, 1),
+                                 {.format = schema::Format::NHWC});
+  const auto judge = [](const Tensors& actual, const Tensors& expected) {
+    CHECK(relative_error(actual[0], expected[0]) < 1.4e-6);  // At whole places it is 1.7e-6 or more.
+  };
+  CHECK(check_algorithms(f, y, judge).contains("winograd6"));
+}
+
 TEST_CASE("Winograd convolution of few tiles reads its filter as it is", "[algorithms]") {
   const opr::ConvBias::Param same{.pad_mode = schema::PadMode::SameUpper};
   const Case cases[] = {{{1, 7, 7, 48}, {32, 3, 3, 48}, same},

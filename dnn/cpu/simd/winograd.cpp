@@ -14,20 +14,28 @@ namespace graven::dnn::cpu::simd::HWY_NAMESPACE {
 namespace {
 
 // The construction is in Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks". A filter is a
-// polynomial, which a method evaluates at the first of these places, and last at infinity.
-constexpr float kPlaces[] = {0, 1, -1, 2, -2, 0.5F, -0.5F};
+// polynomial, which a method evaluates at these places, and last at infinity. With 5 or 6 points, places on
+// both sides of 1 give as little as half the rounding error of whole numbers.
+constexpr float kOuter = 1.5F, kInner = 0.625F;
+constexpr float place_of(int index, int points) {
+  constexpr float kPowersOfTwo[] = {0, 1, -1, 2, -2, 0.5F, -0.5F};
+  constexpr float kAroundOne[] = {0, kOuter, -kOuter, kInner, -kInner};
+  return points == 5 || points == 6 ? kAroundOne[index] : kPowersOfTwo[index];
+}
 
 // What interpolation divides a place's product by. The input transforms change the sign at 0 to suit.
 constexpr float divisor_of(int index, int points) {
   float product = 1;
   for (int other = 0; other < points - 1; ++other) {
-    if (other != index) product *= kPlaces[index] - kPlaces[other];
+    if (other != index) product *= place_of(index, points) - place_of(other, points);
   }
   return index == 0 && product < 0 ? -product : product;
 }
 
 HWY_INLINE Vector plus_times(Vector sum, Vector x, float factor) {
-  return factor == 1 ? sum + x : factor == -1 ? sum - x : hn::MulAdd(x, splat(factor), sum);
+  if (factor == 1 || factor == -1) return factor > 0 ? sum + x : sum - x;
+  // Opposite factors share a register.
+  return factor > 0 ? hn::MulAdd(x, splat(factor), sum) : hn::NegMulAdd(x, splat(-factor), sum);
 }
 
 struct FilterTransform {
@@ -43,7 +51,7 @@ struct FilterTransform {
     };
     GRAVEN_UNROLL
     for (int i = 0; i < kPoints - 1; ++i) {
-      const float x = kPlaces[i];
+      const float x = place_of(i, kPoints);
       u[i] =
           (i == 0 ? g[0] : plus_times(half(0, x * x), half(1, x * x), x)) * splat(1 / divisor_of(i, kPoints));
     }
@@ -60,17 +68,16 @@ struct InputTransform {
     v[3] = d[3] - d[1];
   }
   static HWY_INLINE void apply(const Vector (&d)[5], Vector (&v)[5]) {
-    v[3] = d[3] - d[1];
-    v[0] = plus_times(v[3], d[0] - d[2], 2);
-    v[1] = v[3] - (d[1] + d[2]);
-    v[2] = plus_times(v[3], d[1] - d[2], 3);
-    v[4] = plus_times(d[4] - d[2], v[3], -2);
+    v[3] = without(kOuter, d, 1);
+    v[0] = plus_times(v[3], without(kOuter, d, 0), -kInner);
+    at_opposites(1, plus_times(d[3], d[2], -kInner), plus_times(d[2], d[1], -kInner), v);
+    v[4] = plus_times(without(kOuter, d, 2), v[3], -kInner);
   }
   static HWY_INLINE void apply(const Vector (&d)[6], Vector (&v)[6]) {
-    v[0] = plus_times(d[4] - d[2], d[0] - d[2], 4);
-    at_opposites(1, plus_times(d[4], d[2], -4), plus_times(d[3], d[1], -4), v);
-    at_opposites(3, d[4] - d[2], d[3] - d[1], v);
-    v[5] = plus_times(d[5] - d[3], d[3] - d[1], -4);
+    v[0] = plus_times(without(kOuter, d, 2), without(kOuter, d, 0), -kInner * kInner);
+    at_opposites(1, without(kInner, d, 2), without(kInner, d, 1), v);
+    at_opposites(3, without(kOuter, d, 2), without(kOuter, d, 1), v);
+    v[5] = plus_times(without(kOuter, d, 3), without(kOuter, d, 1), -kInner * kInner);
   }
   static HWY_INLINE void apply(const Vector (&d)[8], Vector (&v)[8]) {
     const auto half = [&](int first, float low, float middle) GRAVEN_INLINE_LAMBDA {
@@ -83,9 +90,14 @@ struct InputTransform {
     v[7] = plus_times(d[7] - d[1], d[3] - d[5], 5.25F);
   }
 
-  static HWY_INLINE void at_opposites(int index, Vector even, Vector odd, Vector* v) {
-    v[index] = plus_times(even, odd, kPlaces[index]);
-    v[index + 1] = plus_times(even, odd, kPlaces[index + 1]);
+  // The polynomial x^power (x^2 - place^2).
+  static HWY_INLINE Vector without(float place, const Vector* d, int power) {
+    return plus_times(d[power + 2], d[power], -place * place);
+  }
+  template <int kPoints>
+  static HWY_INLINE void at_opposites(int index, Vector even, Vector odd, Vector (&v)[kPoints]) {
+    v[index] = plus_times(even, odd, place_of(index, kPoints));
+    v[index + 1] = plus_times(even, odd, place_of(index + 1, kPoints));
   }
 };
 
@@ -93,6 +105,8 @@ struct InputTransform {
 struct OutputTransform {
   template <int kPoints, int kOutputs>
   static HWY_INLINE void apply(const Vector (&m)[kPoints], Vector (&y)[kOutputs]) {
+    y[0] = m[0];
+    y[kOutputs - 1] = m[kPoints - 1];
     GRAVEN_UNROLL
     for (int index = 1; index < kPoints - 1; index += 2) {
       const bool has_opposite = index + 2 < kPoints;
@@ -100,13 +114,12 @@ struct OutputTransform {
       const Vector difference = has_opposite ? m[index] - m[index + 1] : m[index];
       float power = 1;
       GRAVEN_UNROLL
-      for (int i = 0; i < kOutputs; ++i, power *= kPlaces[index]) {
+      for (int i = 0; i < kOutputs; ++i, power *= place_of(index, kPoints)) {
         const Vector term = i % 2 == 0 ? sum : difference;
-        y[i] = index == 1 ? term : plus_times(y[i], term, power);
+        const bool is_first = index == 1 && i > 0 && i < kOutputs - 1;
+        y[i] = is_first ? term * splat(power) : plus_times(y[i], term, power);
       }
     }
-    y[0] += m[0];
-    y[kOutputs - 1] += m[kPoints - 1];
   }
 };
 
@@ -218,9 +231,10 @@ HWY_INLINE void add_lean_row(int row, const float* inputs, const float* filter, 
     add(kLeanPoints - 1, g[2]);
     GRAVEN_UNROLL
     for (int point = 1; point < kLeanPoints - 1; point += 2) {
-      const Vector even = plus_times(g[0], g[2], kPlaces[point] * kPlaces[point]);
-      add(point, plus_times(even, g[1], kPlaces[point]));
-      add(point + 1, plus_times(even, g[1], kPlaces[point + 1]));
+      const float place = place_of(point, kLeanPoints);
+      const Vector even = plus_times(g[0], g[2], place * place);
+      add(point, plus_times(even, g[1], place));
+      add(point + 1, plus_times(even, g[1], -place));
     }
   }
   cell = products + row * kRow;
@@ -243,7 +257,7 @@ void multiply_lean(const float* inputs, const float* filter, int64_t input_vecto
     };
     add_end_row(0, 0);
     for (int row = 1; row < kLeanPoints - 1; ++row) {
-      const Vector place = splat(kPlaces[row]);
+      const Vector place = splat(place_of(row, kLeanPoints));
       add_lean_row(row, inputs, filter, upcoming, products, [&](const float* column) GRAVEN_INLINE_LAMBDA {
         return hn::MulAdd(hn::MulAdd(tap(column, 2), place, tap(column, 1)), place, tap(column, 0));
       });
