@@ -1,7 +1,6 @@
 #include "dnn/cpu/gemm.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "dnn/cpu/processor.h"
 #include "dnn/cpu/simd/transpose.h"
@@ -15,6 +14,8 @@ constexpr int64_t kLeastTaskWork = 1 << 16;
 constexpr int64_t kMostChunkBytes = 4096;
 constexpr int64_t kMostBlockRows = 240;
 constexpr int64_t kTasksPerThread = 4;
+// Fetching a panel of B takes as long as multiplying it by this many rows.
+constexpr int64_t kRowsPerFetch = 12;
 constexpr int64_t kPanelsPerSlice = 2;
 constexpr int64_t kMostSlices = 16;
 
@@ -60,13 +61,8 @@ void BasicGemm<T>::share_out(int64_t wanted, int64_t threads, bool paired) {
     // With rows of its own, a thread reads what it wrote in the node before. That costs it all of B.
     row_blocks_ = std::min(round_up(row_blocks_, threads), row_tiles);
   } else if (busies_all && row_blocks_ == 1 && !paired) {
-    // Few rows barely cover the time that B takes to arrive, so they are cut only to even out the shares.
     column_blocks_ = std::min(panel_count(), round_up(std::max(wanted, column_blocks_), threads));
-    const int64_t widest_share = std::min(columns_, ceil_div(panel_count(), threads) * panel_width_);
-    if (widest_share * threads <= columns_ + columns_ / 7) return;
-    // Where the count of tasks is even already, the fault is a narrow last panel.
-    const int64_t evening = threads / std::gcd(column_blocks_, threads);
-    row_blocks_ = std::min(evening > 1 ? evening : threads, row_tiles);
+    row_blocks_ = quickest_row_blocks(threads);
     return;
   }
   // Cutting the longer side repeats the fewest loads.
@@ -78,6 +74,20 @@ void BasicGemm<T>::share_out(int64_t wanted, int64_t threads, bool paired) {
                                                                    columns_ / column_blocks_);
     ++(cut_rows ? row_blocks_ : column_blocks_);
   }
+}
+
+// Cutting few rows evens out the threads' shares, but each block of them has to fetch B.
+template <class T>
+int64_t BasicGemm<T>::quickest_row_blocks(int64_t threads) const {
+  const auto longest_share = [&](int64_t blocks) {
+    const int64_t columns = std::min(columns_, ceil_div(blocks * panel_count(), threads) * panel_width_);
+    return columns * (ceil_div(rows_, blocks) + kRowsPerFetch);
+  };
+  int64_t best = 1;
+  for (int64_t blocks = 2; blocks <= std::min(threads, ceil_div(rows_, tile_rows_)); ++blocks) {
+    if (longest_share(blocks) < longest_share(best)) best = blocks;
+  }
+  return best;
 }
 
 template <class T>

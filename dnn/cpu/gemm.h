@@ -52,6 +52,7 @@ class BasicGemm {
 
  private:
   void share_out(int64_t wanted, int64_t threads, bool paired);
+  int64_t quickest_row_blocks(int64_t threads) const;
   void multiply(Block& block, const T* packed) const;
 
   const simd::GemmKernels<T>* kernels_ = &simd::gemm_kernels<T>();

@@ -78,8 +78,12 @@ class WinogradConvolution final : public TiledConvolution {
     const int64_t level2 = cache_sizes().level2;
     const int64_t least_tiles = (filter_bytes > 4 * level2 ? 10 : 3) * int64_t{simd::kTileRows};
     const int64_t blocks = ceil_div(tile_count, std::max(least_tiles, level2 * 3 / 5 / tile_bytes));
-    return blocks < threads ? blocks
-                            : std::min(round_up(blocks, threads), ceil_div(tile_count, simd::kTileRows));
+    // With blocks of its own each thread reads the whole filter, but no point passes from core to core.
+    constexpr int64_t kCrossingCost = 4;
+    const bool gains_by_sharing = tile_count < threads * simd::kTileRows / 2 ||
+                                  filter_bytes / tile_bytes * threads > kCrossingCost * tile_count;
+    if (blocks < threads) return gains_by_sharing ? blocks : threads;
+    return std::min(round_up(blocks, threads), ceil_div(tile_count, simd::kTileRows));
   }
 
   // With too few blocks to go round, the threads share each step of one block.

@@ -60,6 +60,26 @@ TEST_CASE("threads with a context each share a network, through changing shapes"
   check_threads_agree(passes::optimize(graph), batches, GENERATE(1, 2));
 }
 
+TEST_CASE("any number of workers gives the reference's results") {
+  Fixture f;
+  const auto layer = [&](Var x, int64_t outputs, int64_t taps, int64_t stride, int64_t groups = 1) {
+    return opr::convolution(
+        x, f.weight({outputs, x.shape()[1].value() / groups, taps, taps}),
+        {.strides = {stride, stride}, .pad_mode = schema::PadMode::SameUpper, .groups = groups});
+  };
+  const Var large = layer(layer(f.input({1, 3, 100, 92}), 16, 7, 2), 16, 3, 1);
+  const Var middle = layer(layer(layer(large, 96, 1, 1), 96, 3, 2, 96), 24, 1, 1);
+  const Var small = layer(layer(layer(middle, 64, 3, 4), 64, 3, 1), 520, 1, 1);
+  const GraphPtr graph = f.finish({large, middle, small});
+  const Tensors expected = f.run(graph);
+  const GraphPtr optimized = passes::optimize(graph);
+  for (const int workers : {2, 5, 14, 61}) {
+    INFO(workers);
+    runtime::Context context(open_model({optimized}, {.threads = workers}));
+    check_close(results_of(context, f.inputs), expected);
+  }
+}
+
 TEST_CASE("threads with a context each share any operator") {
   for (const Sample& sample : samples()) {
     Fixture f;
