@@ -122,7 +122,8 @@ TEST_CASE("what integers cannot express stays in floats", "[passes]") {
        "Dequantize Dequantize MatMul"},
       {"weights that are far larger than what is stored",
        [](Fixture& f) {
-         return Vars{opr::matmul(fed(f, {1, 1}), opr::broadcast_to(weight(f, {1, 1}), {1, 10000}))};
+         const Var w = opr::broadcast_to(weight(f, {1, 1}), {1, 10000});
+         return Vars{opr::matmul(fed(f, {1, 1}), w)};
        },
        "Broadcast Dequantize MatMul"},
       {"a sum that could overflow",
