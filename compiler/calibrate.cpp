@@ -5,7 +5,6 @@
 #include "base/log.h"
 #include "compiler/value_range.h"
 #include "opr/elemwise.h"
-#include "opr/layout.h"
 #include "opr/matmul.h"
 #include "opr/quantization.h"
 #include "opr/reduce.h"
@@ -23,6 +22,13 @@ constexpr size_t kAddend = 3;
 using Nodes = std::vector<const Node*>;
 // By the id of the variable.
 using LevelsOf = std::map<size_t, schema::Quantization>;
+// The id of its variable, and its axis of channels.
+using Weight = std::pair<size_t, size_t>;
+
+struct Rounding {
+  LevelsOf levels;
+  std::map<Weight, Tensor> least_scales;  // One for all readers of a weight, so that it is stored once.
+};
 
 bool can_quantize(const Node& node) {
   const std::optional<passes::ChannelAxes> axes = passes::channel_axes(node);
@@ -123,33 +129,53 @@ LevelsOf measure_levels(const Graph& graph, Nodes& nodes, const Calibration& cal
   return levels;
 }
 
-Var rounded_weight(const Node& node, const Vars& inputs, float x_scale) {
-  const Var w = inputs[1];
-  const auto [result_axis, channel_axis] = *passes::channel_axes(node);
+Weight weight_of(const Node& node) {
+  return {node.inputs[1].id(), passes::channel_axes(node)->weight};
+}
+
+// In a channel that has all but died, the bias must still fit in 32 bits.
+std::map<Weight, Tensor> least_weight_scales(const Nodes& nodes, const LevelsOf& levels) {
+  std::map<Weight, Tensor> least;
+  for (const Node* node : nodes) {
+    const auto [result_axis, channel_axis] = *passes::channel_axes(*node);
+    Shape shape(node->inputs[1].rank(), 1);
+    shape[channel_axis] = node->inputs[1].shape()[channel_axis].value();
+    Tensor& so_far =
+        least.try_emplace(weight_of(*node), Tensor::filled({DType::Float32, shape}, 1e-20)).first->second;
+    const Var bias = node->inputs.size() > 2 ? node->inputs[2] : Var();
+    if (!bias || !bias.constant() || !passes::is_per_channel(bias, node->output().type(), result_axis))
+      continue;
+    const std::vector<double> terms = bias.constant().to_vector<double>();
+    const double range = levels.at(node->inputs[0].id()).scale() * 0x1p28;
+    std::vector<float> scales;
+    for (const double scale : so_far.to_vector<double>())
+      scales.push_back(
+          static_cast<float>(std::max(scale, std::abs(terms[scales.size() % terms.size()]) / range)));
+    so_far = Tensor::of(shape, scales);
+  }
+  return least;
+}
+
+Var rounded_weight(Var w, size_t channel_axis, const Tensor& least_scales) {
   Axes others = all_axes(w.rank());
   std::erase(others, channel_axis);
-  const auto magnitude = [](Var x) { return opr::elemwise(ElemwiseMode::Abs, {x}); };
-  const auto at_least = [](Var x, opr::Term least) { return opr::elemwise(ElemwiseMode::Max, {x, least}); };
-  Var scale = at_least(opr::reduce(schema::ReduceMode::Max, magnitude(w), others, true) / 127.0, 1e-20);
-  if (inputs.size() > 2 && inputs[2].constant() &&
-      passes::is_per_channel(inputs[2], node.output().type(), result_axis)) {
-    // In a channel that has all but died, the bias must still fit in 32 bits.
-    Dims shape(w.rank(), 1);
-    shape[channel_axis] = product(inputs[2].shape());
-    scale = at_least(scale, opr::reshape(magnitude(inputs[2]), shape) / (x_scale * 0x1p28));
-  }
+  const Var largest =
+      opr::reduce(schema::ReduceMode::Max, opr::elemwise(ElemwiseMode::Abs, {w}), others, true);
+  const Var scale =
+      opr::elemwise(ElemwiseMode::Max, {largest / 127.0, opr::constant(w.graph(), least_scales)});
   return opr::dequantize(
       opr::quantize(w, scale, opr::constant(w.graph(), Tensor::filled({DType::Int8, {}}, 0))));
 }
 
 // The node on operands that have been through Quantize and Dequantize.
-Var on_levels(const Node& node, Vars inputs, const LevelsOf& levels) {
-  inputs[1] = rounded_weight(node, inputs, levels.at(node.inputs[0].id()).scale());
+Var on_levels(const Node& node, Vars inputs, const Rounding& rounding) {
+  const Weight weight = weight_of(node);
+  inputs[1] = rounded_weight(inputs[1], weight.second, rounding.least_scales.at(weight));
   const Vars operands = quantized_operands(node);
   for (size_t index = 0; index < operands.size(); ++index) {
     Var& input = inputs[index == 0 ? 0 : kAddend];
-    const auto found = levels.find(operands[index].id());
-    if (found != levels.end()) input = opr::dequantize(opr::quantize(input, found->second));
+    const auto found = rounding.levels.find(operands[index].id());
+    if (found != rounding.levels.end()) input = opr::dequantize(opr::quantize(input, found->second));
   }
   return inputs[0].graph().shallow_copy(node, inputs).output();
 }
@@ -158,13 +184,13 @@ GraphPtr lowered(const Graph& graph) {
   return passes::dead_code(*passes::lower_quantized(*passes::fold_constants(graph)));
 }
 
-std::vector<NodeLoss> measure_losses(const Graph& graph, const Nodes& nodes, const LevelsOf& levels,
+std::vector<NodeLoss> measure_losses(const Graph& graph, const Nodes& nodes, const Rounding& rounding,
                                      std::span<const Sample> samples, FunctionRef<void()> advance) {
   const GraphPtr compared =
       with_probes(graph, nodes, [&](Rewriter& rewriter, const Node& node, const Vars& inputs) {
         const Var exact = rewriter.graph().shallow_copy(node, inputs).output();
         const auto energy = [](Var x) { return opr::sum(x * x, all_axes(x.rank())); };
-        return Vars{energy(on_levels(node, inputs, levels) - exact), energy(exact)};
+        return Vars{energy(on_levels(node, inputs, rounding) - exact), energy(exact)};
       });
   std::vector<double> energies(2 * nodes.size());
   run_on(lowered(*compared), samples, [&](const runtime::Context& context) {
@@ -202,9 +228,10 @@ GraphPtr calibrate(const Graph& graph, const Calibration& calibration) {
   if (nodes.empty())
     log::warning("calibration finds no convolution or MatMul with constant float32 weights to quantise");
   const LevelsOf levels = measure_levels(graph, nodes, calibration, advance);
-  if (calibration.report) calibration.report(measure_losses(graph, nodes, levels, probed, advance));
+  const Rounding rounding{levels, least_weight_scales(nodes, levels)};
+  if (calibration.report) calibration.report(measure_losses(graph, nodes, rounding, probed, advance));
   return lowered(*rewrite(graph, [&](Rewriter&, const Node& node, const Vars& inputs) -> Replacement {
-    return std::ranges::binary_search(nodes, node.id, {}, &Node::id) ? on_levels(node, inputs, levels)
+    return std::ranges::binary_search(nodes, node.id, {}, &Node::id) ? on_levels(node, inputs, rounding)
                                                                      : Var();
   }));
 }

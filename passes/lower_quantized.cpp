@@ -1,6 +1,7 @@
 // A float operator on dequantised operands becomes a quantised one with a float32 result. That takes in the
 // additions and activations after it, and last the Quantize.
 #include <algorithm>
+#include <unordered_map>
 
 #include "base/window.h"
 #include "opr/convolution.h"
@@ -104,8 +105,11 @@ Vars fed_weights(const Vars& inputs, const Linear& linear, const std::vector<dou
   return {w->integers, filled(DType::Float32, w->levels.scale()), filled(DType::Int32, 0)};
 }
 
-Var lower_linear(Rewriter& rewriter, runtime::Evaluator& evaluator, const Node& node, const Vars& inputs,
-                 Linear linear) {
+// The integers that each weight last became, by the id of its variable.
+using IntegersOf = std::unordered_map<size_t, Tensor>;
+
+Var lower_linear(Rewriter& rewriter, runtime::Evaluator& evaluator, IntegersOf& integers_of, const Node& node,
+                 const Vars& inputs, Linear linear) {
   const std::optional<Levels> x = levels_behind(inputs[0]);
   const TensorType& y = node.output().type();
   if (!x || !y.shape[linear.axes.result].is_constant()) return {};
@@ -118,7 +122,9 @@ Var lower_linear(Rewriter& rewriter, runtime::Evaluator& evaluator, const Node& 
     if (!node.inputs[1].node->foldable) {
       operands = fed_weights(inputs, linear, bias);
     } else if (const auto w = levels ? with_bias(*levels, bias, x->levels.scale()) : std::nullopt) {
-      for (const Tensor& value : {w->values, w->scales, w->bias})
+      Tensor& integers = integers_of[node.inputs[1].id()];
+      if (integers != w->values) integers = w->values;  // Or a shared weight would be stored for each reader.
+      for (const Tensor& value : {integers, w->scales, w->bias})
         operands.push_back(opr::constant(rewriter.graph(), value));
     }
     if (operands.empty()) return std::nullopt;
@@ -205,6 +211,7 @@ Var absorb_elemwise(Rewriter& rewriter, const Node& node, ElemwiseMode mode, con
 
 GraphPtr lower_quantized(const Graph& graph) {
   runtime::Evaluator evaluator;
+  IntegersOf integers_of;
   const GraphPtr lowered =
       rewrite(graph, [&](Rewriter& rewriter, const Node& node, const Vars& inputs) -> Replacement {
         if (inputs.empty() || node.foldable) return {};
@@ -221,7 +228,8 @@ GraphPtr lower_quantized(const Graph& graph) {
         if (const auto* param = node.as<opr::Elemwise>())
           return absorb_elemwise(rewriter, node, param->mode, inputs);
         std::optional<Linear> linear = as_linear(node);
-        return linear ? lower_linear(rewriter, evaluator, node, inputs, *std::move(linear)) : Var();
+        return linear ? lower_linear(rewriter, evaluator, integers_of, node, inputs, *std::move(linear))
+                      : Var();
       });
   return fold_all_constants(*lowered);
 }

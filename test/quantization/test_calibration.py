@@ -182,6 +182,18 @@ def test_a_layer_is_quantised_whatever_is_added_to_it(tmp_path, body, columns):
     assert 0 < error_from_float(tmp_path, feeds) < 0.02
 
 
+@pytest.mark.parametrize("layer", ["Gemm(h{}, w, b)", "Gemm(h{}, w, h0)"])
+def test_a_weight_with_many_readers_is_stored_once(tmp_path, layer):
+    steps = "\n".join(f"p{i} = {layer.format(i)}\n h{i + 1} = Tanh(p{i})" for i in range(50))
+    text = f"loop (float[3, 512] h0) => (float[3, 512] y) {{ {steps}\n y = Neg(h50) }}"
+    source = saved(tmp_path, text, w=random(512, 512) / 50, b=random(512))
+    feeds = {"h0": random(3, 512)}
+    graven.compile(source, tmp_path / "int8.gvn", precision="int8", calibrate=[feeds])
+    assert operators(tmp_path / "int8.gvn")["QuantizedMatMul"] == 50
+    assert (tmp_path / "int8.gvn").stat().st_size < source.stat().st_size / 2
+    assert 0 < error_from_float(tmp_path, feeds) < 0.1
+
+
 def test_calibration_needs_no_passes(tmp_path):
     program(*command(tmp_path, SAMPLES[:4], "--no-passes"))
     assert operators(tmp_path / "int8.gvn")["QuantizedConvBias"] == 3
