@@ -123,6 +123,13 @@ void Graph::add_output(std::string name, Var var) {
   outputs_.push_back({std::move(name), var});
 }
 
+int64_t Graph::original_elements() const {
+  if (inherited_elements_) return *inherited_elements_;
+  int64_t count = 0;
+  for (const Node& node : nodes_) count += node.value ? node.value.count() : 0;
+  return count;
+}
+
 std::vector<const Node*> Graph::live_nodes() const {
   std::vector<bool> live(nodes_.size());
   for (Var input : inputs_) live[input.node->id] = true;

@@ -3,6 +3,7 @@
 #include <deque>
 #include <memory>
 #include <memory_resource>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
@@ -49,6 +50,9 @@ class Graph {
   // In order: the inputs, states and updates, and every node that they or an output depend on.
   std::vector<const Node*> live_nodes() const;
 
+  // How many elements its constants had before any rewrite. This bounds what passes may compute.
+  int64_t original_elements() const;
+
   // While it lives, builder functions give their nodes this origin.
   class Scope {
    public:
@@ -66,6 +70,8 @@ class Graph {
   const Origin& origin() const { return origin_; }
 
  private:
+  friend class Rewriter;
+
   void check(const NodeSpec& spec) const;
   // The shape rule runs unless `types` is what it would give.
   const Node& insert(NodeSpec spec, const SharedList<TensorType>* types);
@@ -80,6 +86,7 @@ class Graph {
   std::vector<Output> outputs_;
   std::unordered_set<std::string> input_names_, output_names_;
   size_t var_count_ = 0;
+  std::optional<int64_t> inherited_elements_;
   Origin origin_;
 };
 

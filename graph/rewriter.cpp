@@ -28,6 +28,7 @@ Rewriter::Rewriter(const Graph& source)
       mapped_(source.var_count()),
       use_counts_(source.var_count()),
       first_readers_(source.var_count() + 1) {
+  target_->inherited_elements_ = source.original_elements();
   std::vector<std::pair<size_t, const Node*>> uses;
   for (const Node* node : live_) {
     for (Var input : node->inputs) {

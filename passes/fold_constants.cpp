@@ -1,5 +1,8 @@
 #include "passes/fold_constants.h"
 
+#include <unordered_set>
+
+#include "base/log.h"
 #include "graph/rewriter.h"
 #include "opr/layout.h"
 #include "opr/matmul.h"
@@ -13,28 +16,14 @@ namespace {
 
 // How many elements a result may have beyond those of its inputs.
 constexpr int64_t kAllowedGrowth = 4096;
-// How many all results may have: this many, and so many for each that the graph stores.
-constexpr int64_t kFreeElements = 1 << 24, kElementsPerStored = 64;
+// How many all the larger results of one pass may have: this many, and so many for each that the model came
+// with. They can grow without any one node outgrowing its inputs, as in a chain of Concat(x, -x).
+constexpr int64_t kFreeElements = 1 << 24, kElementsPerOriginal = 64;
 
 int64_t elements_of(const Node& node) {
   int64_t count = 0;
   for (const TensorType& type : node.output_types) count += product(type.shape).value();
   return count;
-}
-
-// Results can grow without any one node outgrowing its inputs, as in a chain of Concat(x, -x).
-bool would_make_too_much(const Graph& graph) {
-  std::vector<bool> is_made(graph.nodes().size());
-  int64_t stored = 0;
-  int64_t made = 0;
-  for (const Node* node : graph.live_nodes()) {
-    if (!node->foldable) continue;
-    const bool is_stored = node->is<opr::Constant>();
-    const auto is_known = [&](Var input) { return is_made[input.node->id]; };
-    is_made[node->id] = is_stored || (std::ranges::all_of(node->inputs, is_known) && !outgrows(*node));
-    if (is_made[node->id]) (is_stored ? stored : made) += elements_of(*node);
-  }
-  return (made - kFreeElements) / kElementsPerStored > stored;
 }
 
 // As with tied embeddings. MatMul can read the weight as it is, and folding would store it twice.
@@ -50,7 +39,17 @@ bool transposes_a_shared_weight(const Rewriter& rewriter, const Node& node) {
 
 GraphPtr fold(const Graph& graph, bool keeps_integers) {
   runtime::Evaluator evaluator;
-  const bool only_small = would_make_too_much(graph);
+  int64_t budget = kFreeElements + kElementsPerOriginal * graph.original_elements();
+  const auto affords = [&](const Node& node) {
+    if (elements_of(node) <= kAllowedGrowth) return true;
+    if (budget < 0) return false;
+    budget -= elements_of(node);
+    if (budget < 0)
+      log::warning(
+          fmt::format("the computed constants have grown too large, so those from {} on are left to run time",
+                      describe(node)));
+    return budget >= 0;
+  };
   return rewrite(graph, [&](Rewriter& rewriter, const Node& node, const Vars& inputs) -> Replacement {
     if (!node.foldable || node.is<opr::Constant>() || transposes_a_shared_weight(rewriter, node)) return {};
     if (keeps_integers && node.is<opr::Dequantize>()) return {};
@@ -59,7 +58,7 @@ GraphPtr fold(const Graph& graph, bool keeps_integers) {
       if (!input.constant()) return {};
       values.push_back(input.constant());
     }
-    if (outgrows(node) || (only_small && elements_of(node) > kAllowedGrowth)) return {};
+    if (outgrows(node) || !affords(node)) return {};
 
     Vars results;
     for (const Tensor& value : evaluator.run(node, values))
@@ -72,7 +71,10 @@ GraphPtr fold(const Graph& graph, bool keeps_integers) {
 
 bool outgrows(const Node& node) {
   int64_t growth = elements_of(node);
-  for (Var input : node.inputs) growth -= product(input.shape()).value();
+  std::unordered_set<size_t> counted;
+  for (Var input : node.inputs) {
+    if (counted.insert(input.id()).second) growth -= product(input.shape()).value();
+  }
   return growth > kAllowedGrowth;
 }
 

@@ -59,13 +59,15 @@ TEST_CASE_METHOD(Image, "fold_constants folds, but does not blow a constant up")
   SECTION("large") {
     CHECK(after({weight({200, 1}) * weight({200})}, {}) == "Elemwise");
   }
+  SECTION("repeated") {
+    CHECK(after({opr::concat(Vars(9, weight({1000})), 0)}, {}) == "Concat");
+  }
   SECTION("doubled again and again") {
-    const bool negates = GENERATE(false, true);
+    // What one pass has computed must not raise the limit of the next.
     Var doubled = weight({2});
-    for (int step = 0; step < 36; ++step)
-      doubled = opr::concat({doubled, negates ? doubled * -1.0 : doubled}, 0);
-    const GraphPtr optimized = optimize(finish({doubled}));
-    for (const Node& node : optimized->nodes()) CHECK((!node.value || node.value.count() <= 4096));
+    for (int step = 0; step < 26; ++step) doubled = opr::concat({doubled, doubled * -1.0}, 0);
+    const GraphPtr twice = fold_constants(*fold_constants(*finish({doubled})));
+    for (const Node& node : twice->nodes()) CHECK((!node.value || node.value.count() <= 1 << 24));
   }
 }
 
