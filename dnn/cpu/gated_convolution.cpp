@@ -9,7 +9,7 @@
 namespace graven::dnn::cpu {
 namespace {
 
-// Whether the weights can be scaled by it without leaving the range of floats.
+// Whether it keeps weights between 1e-19 and 1e19 within the range of floats.
 bool is_moderate(float factor) {
   return factor == 0 || (std::abs(factor) > 0x1p-60F && std::abs(factor) < 0x1p60F);
 }

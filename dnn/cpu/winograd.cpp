@@ -78,7 +78,8 @@ class WinogradConvolution final : public TiledConvolution {
     const int64_t level2 = cache_sizes().level2;
     const int64_t least_tiles = (filter_bytes > 4 * level2 ? 10 : 3) * int64_t{simd::kTileRows};
     const int64_t blocks = ceil_div(tile_count, std::max(least_tiles, level2 * 3 / 5 / tile_bytes));
-    // With blocks of its own each thread reads the whole filter, but no point passes from core to core.
+    // With blocks of their own, all threads read the whole filter. With shared ones, all the tiles' bytes
+    // pass from core to core, and each costs as much as this many of the filter.
     constexpr int64_t kCrossingCost = 4;
     const bool gains_by_sharing = tile_count < threads * simd::kTileRows / 2 ||
                                   filter_bytes / tile_bytes * threads > kCrossingCost * tile_count;
