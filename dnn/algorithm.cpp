@@ -8,7 +8,7 @@ std::string Problem::key() const {
   std::string text = fmt::format("{} {:016x} [{}]", op, checksum(param.bytes()), join(dims));
   for (size_t i = 0; i < inputs.size(); ++i)
     text += fmt::format(" {}{}", is_constant(i) ? "const " : "", inputs[i]);
-  return text;
+  return has_rectified_input ? text + " rectified" : text;
 }
 
 Algorithms concatenate(std::initializer_list<Algorithms> families) {

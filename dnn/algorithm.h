@@ -23,6 +23,7 @@ struct Problem {
   std::vector<TensorDesc> outputs;
   Tensors constants;  // Per input: its value if that never changes, else an empty Tensor.
   const Device* device = nullptr;
+  bool has_rectified_input = false;  // A hint that many elements of input 0 will be zero, as after a ReLU.
 
   bool is_constant(size_t input) const { return static_cast<bool>(constants[input]); }
   // Equal for problems on which every algorithm behaves alike.

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "base/log.h"
+#include "dnn/rectified.h"
 #include "runtime/arena_planner.h"
 #include "runtime/step_order.h"
 
@@ -120,6 +121,10 @@ class Planner {
       problem.constants.push_back(constant_of(input, problem.inputs.back()));
     }
     for (Var output : node.outputs()) problem.outputs.push_back(desc_of(output));
+    const auto is_rectified = [&](Var input) { return rectified_.contains(schedule_.storage(input).id()); };
+    problem.has_rectified_input = !node.inputs.empty() && is_rectified(node.inputs[0]);
+    if (dnn::rectifies(problem) || (problem.op == "Concat" && std::ranges::all_of(node.inputs, is_rectified)))
+      rectified_.insert(node.output().id());
     return problem;
   }
 
@@ -308,6 +313,7 @@ class Planner {
   Substitution evaluate_;
   ArenaPlanner arena_;
   std::unordered_map<size_t, ArenaPlanner::Block> blocks_;
+  std::set<size_t> rectified_;  // Storages.
   std::deque<RestingBlock> resting_;
   StepOrder order_;
   Plan plan_;

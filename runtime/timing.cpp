@@ -7,19 +7,19 @@
 
 namespace graven::runtime {
 
-Tensor sample_tensor(const TensorDesc& desc) {
+Tensor sample_tensor(const TensorDesc& desc, double least) {
   if (!is_float(desc.dtype)) return Tensor::filled(desc, 0);
   return Tensor::build(desc, [&](void* data) {
     for (int64_t i = 0, count = desc.count(); i < count; ++i) {
-      store_element(data, desc.dtype, i,
-                    static_cast<double>(hash_combine(1, hash_combine(0, i)) % 1999) / 1000 - 0.999);
+      const double value = static_cast<double>(hash_combine(1, hash_combine(0, i)) % 1999) / 1000 - 0.999;
+      store_element(data, desc.dtype, i, std::max(value, least));
     }
   });
 }
 
-Buffer sample_buffer(const TensorDesc& desc, const dnn::Device& device, dnn::Stream& stream) {
+Buffer sample_buffer(const TensorDesc& desc, const dnn::Device& device, dnn::Stream& stream, double least) {
   constexpr int64_t kPeriod = 1 << 14;
-  const Tensor start = sample_tensor({desc.dtype, {std::min(desc.count(), kPeriod)}});
+  const Tensor start = sample_tensor({desc.dtype, {std::min(desc.count(), kPeriod)}}, least);
   Buffer buffer = device.allocate_within_budget(desc.bytes(), "an input to time with");
   stream.copy(buffer.get(), start.data(), start.desc().bytes());
   for (int64_t filled = start.desc().bytes(); filled < desc.bytes(); filled *= 2)
@@ -31,8 +31,10 @@ Buffer sample_buffer(const TensorDesc& desc, const dnn::Device& device, dnn::Str
 KernelTimer::KernelTimer(const dnn::Problem& problem, dnn::Stream& stream)
     : problem_(problem), stream_(stream) {
   for (size_t index = 0; index < problem.inputs.size(); ++index) {
-    inputs_.push_back(
-        problem.is_constant(index) ? nullptr : sample_buffer(problem.inputs[index], *problem.device, stream));
+    const double least = index == 0 && problem.has_rectified_input ? 0 : -1;
+    inputs_.push_back(problem.is_constant(index)
+                          ? nullptr
+                          : sample_buffer(problem.inputs[index], *problem.device, stream, least));
   }
   for (const TensorDesc& desc : problem.outputs)
     outputs_.push_back(problem.device->allocate_within_budget(desc.bytes(), "an output to time with"));

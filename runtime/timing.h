@@ -6,11 +6,12 @@
 
 namespace graven::runtime {
 
-// Data for timing: floats in (-1, 1), and zeros for the other types, which may be indices.
-Tensor sample_tensor(const TensorDesc& desc);
+// Data for timing: floats in (-1, 1), raised to `least`, and zeros for the other types, which may be indices.
+Tensor sample_tensor(const TensorDesc& desc, double least = -1);
 
 // The same kind of data, in the device's memory.
-Buffer sample_buffer(const TensorDesc& desc, const dnn::Device& device, dnn::Stream& stream);
+Buffer sample_buffer(const TensorDesc& desc, const dnn::Device& device, dnn::Stream& stream,
+                     double least = -1);
 
 // Times kernels for one problem, on buffers of its own.
 class KernelTimer {

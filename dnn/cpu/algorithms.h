@@ -1,6 +1,7 @@
 #pragma once
 
 #include "dnn/algorithm.h"
+#include "dnn/cpu/product.h"
 
 // The fast CPU algorithms. Each file here plans the work and splits it among threads; the vector code is in
 // simd/.
@@ -49,10 +50,10 @@ KernelPtr create_on_floats(const Problem& problem) {
                                                     : create_if_supported<K<float>>(problem);
 }
 
-// Algorithm::create for the variant of a kernel whose matrix products are paired.
-template <class K>
-KernelPtr create_paired(const Problem& problem) {
-  return K::supports(problem, true) ? std::make_unique<K>(problem, true) : nullptr;
+// Algorithm::create for the variant of a kernel whose matrix products are not plain.
+template <class K, Product kProduct>
+KernelPtr create_with(const Problem& problem) {
+  return K::supports(problem, kProduct) ? std::make_unique<K>(problem, kProduct) : nullptr;
 }
 
 }  // namespace graven::dnn::cpu

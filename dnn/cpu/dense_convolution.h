@@ -9,7 +9,7 @@ namespace graven::dnn::cpu {
 // groups are too narrow to fill a vector, several with zeros between their weights.
 class DenseConvolution : public ConvolutionKernel {
  protected:
-  static bool can_pair(const Problem& problem);
+  static bool can_use(Product product, const Problem& problem);
   explicit DenseConvolution(const Problem& problem);
 
   // Packs what one tap multiplies some input channels of a band by, as rows of a panel. `index` counts
@@ -36,6 +36,7 @@ class DenseConvolution : public ConvolutionKernel {
   // What is left of the direct method's work once it has skipped the lines that lie in the padding.
   double share_of_work() const;
 
+  const bool is_rectified;
   const int64_t bands;
   const int64_t band_inputs = g.in_channels / bands;
   const int64_t band_outputs = g.out_channels / bands;

@@ -20,7 +20,7 @@ class GatedConvolution final : public Kernel {
       : g_(convolution_geometry(convolution)),
         gate_input_(gate_input),
         last_sample_(threads_of(convolution)),
-        convolution_(convolution, next_input, workspace_, /*paired=*/false, /*by_lines=*/true),
+        convolution_(convolution, next_input, workspace_, Product::Plain, /*by_lines=*/true),
         filter_(workspace_.add<float>(convolution_.kernel.gemm().packed_size(), threads_of(convolution))),
         scaled_line_(workspace_.add<float>(g_.width.in * g_.in_channels, threads_of(convolution))) {}
 

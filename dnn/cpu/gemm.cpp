@@ -24,43 +24,50 @@ constexpr int64_t kMostSlices = 16;
 // A task multiplies one chunk of depth at a time. The chunk of A stays in the second-level cache, with the
 // block of the result, while panels of B stream through.
 template <class T>
-BasicGemm<T>::BasicGemm(int64_t rows, int64_t columns, int64_t depth, int parallelism, bool paired)
+BasicGemm<T>::BasicGemm(int64_t rows, int64_t columns, int64_t depth, int parallelism, Product product,
+                        int64_t segments)
     : rows_(rows),
       columns_(columns),
       depth_(depth),
-      panel_width_(paired ? simd::pairing_kernels()->panel_width : kernels_->panel_width(columns)),
-      tile_rows_(paired ? simd::pairing_kernels()->tile_rows : simd::kTileRows) {
+      panel_width_(product == Product::Paired ? simd::pairing_kernels()->panel_width
+                                              : kernels_->panel_width(columns)),
+      tile_rows_(product == Product::Paired ? simd::pairing_kernels()->tile_rows : simd::kTileRows) {
+  const bool is_plain = product == Product::Plain;
   const int64_t budget = cache_sizes().level2 / int64_t{sizeof(T)} / 2;
   chunk_depth_ = ceil_div(depth, ceil_div(depth, kMostChunkBytes / int64_t{sizeof(T)}));
-  const int64_t held_depth = paired ? std::min(depth, simd::kMostPairedDepth) : chunk_depth_;
+  const int64_t held_depth = is_plain ? chunk_depth_ : std::min(depth, simd::kMostPairedDepth);
   const int64_t row_tiles = ceil_div(rows, tile_rows_);
   const int64_t block_tiles =
       std::clamp<int64_t>(budget / held_depth, tile_rows_, kMostBlockRows) / tile_rows_;
   row_blocks_ = ceil_div(row_tiles, block_tiles);
   const int64_t block_rows = ceil_div(rows, row_blocks_);
-  // Each task of a paired product copies its rows of A, so it has fewer tasks, and wider ones.
-  column_blocks_ = paired ? 1 : std::min(panel_count(), ceil_div(columns * block_rows, budget));
+  // The other products copy or mask the rows of each task, so they have fewer tasks, and wider ones.
+  column_blocks_ = is_plain ? std::min(panel_count(), ceil_div(columns * block_rows, budget)) : 1;
 
   const int64_t wanted =
-      std::min<int64_t>(parallelism == 1 ? 1 : parallelism * (paired ? 1 : kTasksPerThread),
+      std::min<int64_t>(parallelism == 1 ? 1 : parallelism * (is_plain ? kTasksPerThread : 1),
                         std::max<int64_t>(rows, 16) * columns / ceil_div(kLeastTaskWork, depth));
-  if (wanted > 1) share_out(wanted, parallelism, paired);
-  if (!paired) return;
-  pairing_.emplace(max_task_rows(), columns, depth);
+  if (wanted > 1) share_out(wanted, parallelism, product);
+  if (is_plain) return;
+  if (product == Product::Paired) pairing_.emplace(max_task_rows(), columns, depth);
+  if (product == Product::Rowwise) rowwise_.emplace(max_task_rows(), segments, depth / segments);
   // Tasks that can share one copy are cheap, and let a thread that is ahead help the others.
-  if (parallelism > 1 && wanted >= parallelism && pairing_->copies_whole_rows())
-    column_blocks_ *= std::clamp<int64_t>(panel_count() / column_blocks_ / kPanelsPerSlice, 1, kMostSlices);
+  if (parallelism > 1 && wanted >= parallelism && (!pairing_ || pairing_->copies_whole_rows())) {
+    const int64_t slice = pairing_ ? kPanelsPerSlice : Rowwise::kLeastPanels;
+    column_blocks_ *= std::clamp<int64_t>(panel_count() / column_blocks_ / slice, 1, kMostSlices);
+  }
 }
 
 // Cuts the blocks further, into about `wanted` tasks.
 template <class T>
-void BasicGemm<T>::share_out(int64_t wanted, int64_t threads, bool paired) {
+void BasicGemm<T>::share_out(int64_t wanted, int64_t threads, Product product) {
+  const bool is_plain = product == Product::Plain;
   const int64_t row_tiles = ceil_div(rows_, tile_rows_);
   const bool busies_all = wanted >= threads;
   if (busies_all && rows_ >= std::min(depth_, columns_)) {
     // With rows of its own, a thread reads what it wrote in the node before. That costs it all of B.
     row_blocks_ = std::min(round_up(row_blocks_, threads), row_tiles);
-  } else if (busies_all && row_blocks_ == 1 && !paired) {
+  } else if (busies_all && row_blocks_ == 1 && is_plain) {
     column_blocks_ = std::min(panel_count(), round_up(std::max(wanted, column_blocks_), threads));
     row_blocks_ = quickest_row_blocks(threads);
     return;
@@ -68,9 +75,10 @@ void BasicGemm<T>::share_out(int64_t wanted, int64_t threads, bool paired) {
   // Cutting the longer side repeats the fewest loads.
   while (task_count() < wanted || (busies_all && task_count() % threads != 0)) {
     const bool can_cut_rows = row_blocks_ < row_tiles;
-    const bool can_cut_columns = column_blocks_ < panel_count();
+    const bool can_cut_columns =
+        column_blocks_ < panel_count() / (product == Product::Rowwise ? Rowwise::kLeastPanels : 1);
     if (!can_cut_rows && !can_cut_columns) break;
-    const bool cut_rows = can_cut_rows && (!can_cut_columns || (paired ? 2 : 1) * rows_ / row_blocks_ >
+    const bool cut_rows = can_cut_rows && (!can_cut_columns || (is_plain ? 1 : 2) * rows_ / row_blocks_ >
                                                                    columns_ / column_blocks_);
     ++(cut_rows ? row_blocks_ : column_blocks_);
   }
@@ -148,6 +156,7 @@ void BasicGemm<T>::multiply(Block& block, const T* packed) const {
   block.panel_width = panel_width_;
   if constexpr (std::is_same_v<T, float>) {
     if (pairing_) return pairing_->multiply(block, packed);
+    if (rowwise_ && rowwise_->multiply(block)) return;
   }
   if (depth_ <= chunk_depth_) return kernels_->multiply(block);
 

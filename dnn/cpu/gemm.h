@@ -4,6 +4,8 @@
 
 #include "dnn/cpu/packed_operand.h"
 #include "dnn/cpu/pairing.h"
+#include "dnn/cpu/product.h"
+#include "dnn/cpu/rowwise.h"
 #include "dnn/cpu/thread_pool.h"
 #include "dnn/geometry.h"
 
@@ -15,12 +17,22 @@ class BasicGemm {
  public:
   using Block = simd::BasicGemmBlock<T>;
 
+  // `weights` is B if it is a constant, and `run` the length of the stretches in which a row of A lies.
+  static bool supports(Product product, const Tensor& weights, int64_t run) {
+    if (product == Product::Paired) return Pairing::supports(weights, run);
+    return product == Product::Plain || Rowwise::is_available();
+  }
+
   // `parallelism` is the number of threads that the tasks of one such product should keep busy.
-  // Only floats can be paired.
-  BasicGemm(int64_t rows, int64_t columns, int64_t depth, int parallelism, bool paired = false);
+  // Doubles have only plain products. A row of A lies in `segments` runs.
+  BasicGemm(int64_t rows, int64_t columns, int64_t depth, int parallelism, Product product = Product::Plain,
+            int64_t segments = 1);
 
   bool is_paired() const { return pairing_.has_value(); }
-  bool is_recommended(int threads) const { return !pairing_ || Pairing::pays(columns_, depth_, threads); }
+  bool is_recommended(int threads, bool rectified = false) const {
+    if (rowwise_) return rowwise_->pays(columns_, rectified);
+    return !pairing_ || Pairing::pays(columns_, depth_, threads);
+  }
 
   int64_t panel_width() const { return panel_width_; }
   int64_t panel_count() const { return ceil_div(columns_, panel_width()); }
@@ -40,7 +52,9 @@ class BasicGemm {
 
   int64_t task_count() const { return row_blocks_ * column_blocks_; }
   int64_t max_task_rows() const { return rows_of(0).size(); }
-  int64_t scratch_size() const { return pairing_ ? pairing_->scratch_size() : 0; }
+  int64_t scratch_size() const {
+    return pairing_ ? pairing_->scratch_size() : rowwise_ ? rowwise_->scratch_size() : 0;
+  }
   Range rows_of(int64_t task) const;
 
   // Runs one task. `block` describes A from the task's first row, and everything else from the start of the
@@ -51,13 +65,14 @@ class BasicGemm {
   void multiply(Block block) const { multiply(block, block.b); }
 
  private:
-  void share_out(int64_t wanted, int64_t threads, bool paired);
+  void share_out(int64_t wanted, int64_t threads, Product product);
   int64_t quickest_row_blocks(int64_t threads) const;
   void multiply(Block& block, const T* packed) const;
 
   const simd::GemmKernels<T>* kernels_ = &simd::gemm_kernels<T>();
   int64_t rows_, columns_, depth_;
   std::optional<Pairing> pairing_;
+  std::optional<Rowwise> rowwise_;
   int64_t panel_width_, tile_rows_, chunk_depth_;
   int64_t row_blocks_, column_blocks_;
 };

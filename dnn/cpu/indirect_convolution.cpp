@@ -9,13 +9,13 @@ constexpr int64_t kFewChannels = 32;
 }  // namespace
 
 template <class T>
-IndirectConvolution<T>::IndirectConvolution(const Problem& problem, bool paired, bool by_lines)
+IndirectConvolution<T>::IndirectConvolution(const Problem& problem, Product product, bool by_lines)
     : DenseConvolution(problem),
-      gemm_(by_lines ? g.width.out : g.batch * g.out_cells(), band_outputs, g.taps() * band_inputs,
-            by_lines ? 1 : static_cast<int>(ceil_div(threads, bands)), paired),
       is_pointwise_(is_pointwise(g)),
       run_taps_(bands == 1 && g.width.dilation == 1 && g.in_channels < kFewChannels ? g.width.taps : 1),
-      segments_(g.taps() / run_taps_) {
+      segments_(g.taps() / run_taps_),
+      gemm_(by_lines ? g.width.out : g.batch * g.out_cells(), band_outputs, g.taps() * band_inputs,
+            by_lines ? 1 : static_cast<int>(ceil_div(threads, bands)), product, segments_) {
   pack_filter_for(problem, gemm_);
   scratch_ = workspace.add<T>(gemm_.scratch_size(), threads);
   if (is_pointwise_) return;
@@ -133,14 +133,20 @@ void IndirectConvolution<T>::fill_stretch(const T* line, int64_t left, int64_t c
 
 template class IndirectConvolution<float>;
 
-bool is_better_paired(const Problem& problem) {
-  const KernelPtr paired = create_paired<IndirectConvolution<float>>(problem);
-  return paired && paired->recommended();
+Product best_product(const Problem& problem, bool by_lines) {
+  using Convolution = IndirectConvolution<float>;
+  for (const Product product : {Product::Rowwise, Product::Paired}) {
+    if (Convolution::supports(problem, product) && Convolution(problem, product, by_lines).recommended())
+      return product;
+  }
+  return Product::Plain;
 }
 
 Algorithms convolution_algorithms() {
-  return concatenate({convolution_rows("gemm_paired", create_paired<IndirectConvolution<float>>),
-                      convolution_rows("gemm", create_on_floats<IndirectConvolution>)});
+  return concatenate(
+      {convolution_rows("gemm_rowwise", create_with<IndirectConvolution<float>, Product::Rowwise>),
+       convolution_rows("gemm_paired", create_with<IndirectConvolution<float>, Product::Paired>),
+       convolution_rows("gemm", create_on_floats<IndirectConvolution>)});
 }
 
 }  // namespace graven::dnn::cpu

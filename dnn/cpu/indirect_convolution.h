@@ -9,16 +9,17 @@ namespace graven::dnn::cpu {
 template <class T>
 class IndirectConvolution final : public DenseConvolution {
  public:
-  static bool supports(const Problem& problem, bool paired = false) {
-    return ConvolutionKernel::supports(problem, dtype_of<T>()) && (!paired || can_pair(problem));
+  static bool supports(const Problem& problem, Product product = Product::Plain) {
+    return ConvolutionKernel::supports(problem, dtype_of<T>()) && can_use(product, problem);
   }
   // A kernel that works by lines is used through `compute_line` instead of `run`.
-  explicit IndirectConvolution(const Problem& problem, bool paired = false, bool by_lines = false);
+  explicit IndirectConvolution(const Problem& problem, Product product = Product::Plain,
+                               bool by_lines = false);
 
   const BasicGemm<T>& gemm() const { return gemm_; }
   // A paired product does not skip the padding.
   bool recommended() const override {
-    return gemm_.is_recommended(threads) && (!gemm_.is_paired() || share_of_work() > 0.85);
+    return gemm_.is_recommended(threads, is_rectified) && (!gemm_.is_paired() || share_of_work() > 0.85);
   }
   void run(const Call& call) override { run_tasks(call, nullptr); }
   // Gives the input cells of a task. `repeats` if they are those that this thread last asked for.
@@ -45,16 +46,17 @@ class IndirectConvolution final : public DenseConvolution {
   void fill_table(const T* x, Range rows, const T** table, T* patches) const;
   void fill_stretch(const T* line, int64_t left, int64_t count, const T** runs, T*& patches) const;
 
-  BasicGemm<T> gemm_;
   bool is_pointwise_;
   int64_t run_taps_;  // Neighbouring taps that are read as one run.
   int64_t segments_;
+  BasicGemm<T> gemm_;
   std::vector<T> zeros_;
   LastPrepared last_rows_{threads};
   WorkspaceLayout::Part<const T*> table_;
   WorkspaceLayout::Part<T> patches_, scratch_;
 };
 
-bool is_better_paired(const Problem& problem);
+// The rule's choice for a convolution that is part of a fused step.
+Product best_product(const Problem& problem, bool by_lines = false);
 
 }  // namespace graven::dnn::cpu

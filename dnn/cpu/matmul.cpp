@@ -22,15 +22,16 @@ MatMulGeometry with_batch_as_rows(MatMulGeometry g) {
 template <class T>
 class PackedMatMul final : public Kernel {
  public:
-  static bool supports(const Problem& problem, bool paired = false) {
+  static bool supports(const Problem& problem, Product product = Product::Plain) {
     return is_plain(problem, dtype_of<T>()) && Epilogue::supports(problem) &&
-           (!paired || Pairing::supports(problem.constants[1], matmul_geometry(problem).depth));
+           Gemm::supports(product, problem.constants[1], matmul_geometry(problem).depth);
   }
 
-  explicit PackedMatMul(const Problem& problem, bool paired = false)
+  explicit PackedMatMul(const Problem& problem, Product product = Product::Plain)
       : threads_(threads_of(problem)),
+        is_rectified_(problem.has_rectified_input),
         g_(with_batch_as_rows(matmul_geometry(problem))),
-        gemm_(g_.rows, g_.columns, g_.depth, static_cast<int>(ceil_div(threads_, g_.batch)), paired),
+        gemm_(g_.rows, g_.columns, g_.depth, static_cast<int>(ceil_div(threads_, g_.batch)), product),
         epilogue_(problem, problem.param.as<schema::MatMulParam>().activation) {
     const int64_t matrix_size = g_.depth * g_.columns;
     const int64_t matrices = problem.inputs[1].count() / matrix_size;
@@ -50,7 +51,7 @@ class PackedMatMul final : public Kernel {
     if (g_.a.column != 1) a_rows_ = workspace_.add<T>(gemm_.max_task_rows() * g_.depth, threads_);
   }
 
-  bool recommended() const override { return gemm_.is_recommended(threads_); }
+  bool recommended() const override { return gemm_.is_recommended(threads_, is_rectified_); }
   int64_t workspace_bytes() const override { return workspace_.bytes(); }
   bool may_overwrite(size_t input) const override { return epilogue_.is_addend(input); }
   void prepare(Weights& weights, Stream& stream) override { b_.prepare(weights, stream); }
@@ -88,6 +89,7 @@ class PackedMatMul final : public Kernel {
 
  private:
   int threads_;
+  bool is_rectified_;
   MatMulGeometry g_;
   BasicGemm<T> gemm_;
   Epilogue epilogue_;
@@ -100,7 +102,8 @@ class PackedMatMul final : public Kernel {
 }  // namespace
 
 Algorithms matmul_algorithms() {
-  return {{"MatMul", "gemm_paired", create_paired<PackedMatMul<float>>},
+  return {{"MatMul", "gemm_rowwise", create_with<PackedMatMul<float>, Product::Rowwise>},
+          {"MatMul", "gemm_paired", create_with<PackedMatMul<float>, Product::Paired>},
           {"MatMul", "gemm", create_on_floats<PackedMatMul>}};
 }
 

@@ -27,8 +27,8 @@ class Pairing {
  public:
   // `weights` is B if it is a constant, and `run` the length of the stretches in which a row of A lies.
   static bool supports(const Tensor& weights, int64_t run);
-  // Whether it is faster on this processor. The rows do not count, so that one packing serves every batch
-  // size.
+  // Whether it is faster on this processor. The rows do not count, so that a new batch size seldom packs
+  // again.
   static bool pays(int64_t columns, int64_t depth, int threads);
 
   // The scratch holds `rows` rows, and taller blocks go in turns.

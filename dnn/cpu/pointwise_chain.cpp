@@ -19,7 +19,7 @@ class PointwiseChain final : public Kernel {
     size_t next_input = 0;
     if (concat != nullptr) concat_.emplace(*concat, next_input, workspace_);
     if (elemwise != nullptr) elemwise_.emplace(*elemwise, next_input, workspace_);
-    convolution_.emplace(convolution, next_input, workspace_, is_better_paired(convolution));
+    convolution_.emplace(convolution, next_input, workspace_, best_product(convolution));
     rows_ = workspace_.add<float>(convolution_->kernel.gemm().max_task_rows() * channels_,
                                   threads_of(convolution));
   }

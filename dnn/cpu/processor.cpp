@@ -62,6 +62,16 @@ uint64_t float_mode() {
 void set_float_mode(uint64_t) {}
 #endif
 
+bool is_zen3_or_later() {
+#if defined(__x86_64__)
+  // That instruction came with Zen 3.
+  static const bool answer = __builtin_cpu_is("amd") && __builtin_cpu_supports("vpclmulqdq");
+  return answer;
+#else
+  return false;
+#endif
+}
+
 }  // namespace
 
 int usable_cores() {
@@ -95,13 +105,11 @@ std::string processor_name() {
 }
 
 bool has_separate_adders() {
-#if defined(__x86_64__)
-  // That instruction came with Zen 3 too.
-  static const bool answer = __builtin_cpu_is("amd") && __builtin_cpu_supports("vpclmulqdq");
-  return answer;
-#else
-  return false;
-#endif
+  return is_zen3_or_later();
+}
+
+bool loads_keep_up() {
+  return is_zen3_or_later();
 }
 
 void relax() {

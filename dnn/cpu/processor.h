@@ -19,6 +19,9 @@ std::string processor_name();
 // Whether a core can add vectors while its multipliers are all busy, as AMD's can since Zen 3.
 bool has_separate_adders();
 
+// Whether a multiply-add is known to be nearly as fast with an operand in the cache as without.
+bool loads_keep_up();
+
 // Tells the core that this thread is spinning.
 void relax();
 

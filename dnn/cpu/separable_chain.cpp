@@ -29,10 +29,10 @@ class SeparableChain final : public Kernel {
     size_t next_input = 0;
     if (before.size() == 2) stem_.emplace(before[1], next_input, workspace_);
     if (before.size() == 1)
-      before_.emplace(before[0], next_input, workspace_, is_better_paired(before[0]), /*by_lines=*/true);
+      before_.emplace(before[0], next_input, workspace_, best_product(before[0], true), /*by_lines=*/true);
     middle_.emplace(middle, next_input, workspace_);
     if (after != nullptr)
-      after_.emplace(*after, next_input, workspace_, is_better_paired(*after), /*by_lines=*/true);
+      after_.emplace(*after, next_input, workspace_, best_product(*after, true), /*by_lines=*/true);
     ring_ = workspace_.add<float>(before.empty() ? 0 : held_lines_ * in_line_floats_, threads_);
     band_ = workspace_.add<float>(after_ ? band_height_ * g_.width.out * g_.out_channels : 0, threads_);
     line_sums_ = workspace_.add<float>(gives_means ? g_.batch * g_.height.out * g_.out_channels : 0);

@@ -99,8 +99,11 @@ double TiledConvolution::estimated_cost(int method_points) const {
 
 bool TiledConvolution::is_cheapest(double cost) const {
   const auto is_cheaper = [&](int points) { return kernels_for(g, points) && estimated_cost(points) < cost; };
+  const int64_t cells = g.batch * g.out_cells();
+  // What skipping the zeros of a ReLU leaves of the direct method's time.
+  const double left = Rowwise::pays(cells, band_outputs, band_inputs, is_rectified) ? 0.8 : 1;
   return std::ranges::none_of(std::array{4, 5, 6, 8}, is_cheaper) &&
-         cost <= products_cost(g.taps() * g.batch * g.out_cells(), g.taps()) * share_of_work();
+         cost <= products_cost(g.taps() * cells, g.taps()) * share_of_work() * left;
 }
 
 }  // namespace graven::dnn::cpu

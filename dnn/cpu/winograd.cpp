@@ -8,16 +8,16 @@ namespace {
 
 class WinogradConvolution final : public TiledConvolution {
  public:
-  template <int kPoints, bool kPaired>
+  template <int kPoints, Product kProduct>
   static KernelPtr create(const Problem& problem) {
-    if (!supports(problem, kPoints) || (kPaired && !can_pair(problem))) return nullptr;
-    return std::make_unique<WinogradConvolution>(problem, kPoints, kPaired);
+    if (!supports(problem, kPoints) || !can_use(kProduct, problem)) return nullptr;
+    return std::make_unique<WinogradConvolution>(problem, kPoints, kProduct);
   }
 
-  WinogradConvolution(const Problem& problem, int method_points, bool paired)
+  WinogradConvolution(const Problem& problem, int method_points, Product product)
       : TiledConvolution(problem, method_points),
         method_points_(method_points),
-        gemm_(block_tiles_, band_outputs, band_inputs, 1, paired) {
+        gemm_(block_tiles_, band_outputs, band_inputs, 1, product) {
     const std::string layout = fmt::format("winograd {} {} {}", method_points, gemm_.layout(), g.groups);
     const auto pack = [this](const float* w, int64_t panel, float* packed) { pack_panel(w, panel, packed); };
     filter = {problem,
@@ -173,8 +173,8 @@ class WinogradConvolution final : public TiledConvolution {
 
 template <int kPoints>
 Algorithms rows_of(std::string_view paired_name, std::string_view name) {
-  return concatenate({convolution_rows(paired_name, WinogradConvolution::create<kPoints, true>),
-                      convolution_rows(name, WinogradConvolution::create<kPoints, false>)});
+  return concatenate({convolution_rows(paired_name, WinogradConvolution::create<kPoints, Product::Paired>),
+                      convolution_rows(name, WinogradConvolution::create<kPoints, Product::Plain>)});
 }
 
 }  // namespace
