@@ -44,9 +44,8 @@ bool Pairing::supports(const Tensor& weights, int64_t run) {
 
 bool Pairing::pays(int64_t columns, int64_t depth, int threads) {
   const simd::PairingKernels& kernels = *simd::pairing_kernels();
-  if (!has_separate_adders()) return false;
-  // Threads wait for their slowest, and on a shared core the short tiles of AVX2 lose on shallow products.
-  if (threads > 1 && kernels.tile_rows < simd::kTileRows && depth <= simd::kMostPairedDepth) return false;
+  // Threads wait for their slowest, and on a shared core the short tiles of AVX2 are slower at pairs.
+  if (!has_separate_adders() || (threads > 1 && kernels.tile_rows < simd::kTileRows)) return false;
   // In multiply-adds of one row: what a thread saves, against copying the row and scaling its results.
   const int64_t own = columns / threads;
   return own * depth / 7 > kernels.panel_width * (12 * depth + 5 * own) / 16 + 500;
