@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from chart import speedup_chart
 from engines import ENGINES, version
-from models import ROOT, TEXT, VISION, onnx_file, sample_feeds
+from models import ROOT, TEXT, TRAINED, VISION, onnx_file, sample_feeds
 from tables import print_head, print_row
 from timing import interleaved_ms
 
@@ -98,7 +98,9 @@ def start_up_table(options: argparse.Namespace, threads: int, folder: Path) -> N
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", default=[*VISION, TEXT], help="torchvision names, or minilm")
+    parser.add_argument(
+        "--models", nargs="+", default=[*VISION, TEXT], help=f"torchvision names, {TEXT} or {TRAINED}"
+    )
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=10, help="per model and thread count")

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import onnxruntime
 from engines import open_graven, open_onnxruntime, version
-from models import FOLDER, Feeds, onnx_file, sample_feeds
+from models import FOLDER, TRAINED, Feeds, onnx_file, sample_feeds
 from numpy.typing import NDArray
 from onnxruntime import quantization
-from photos import photo_sets, pretrained_resnet50
+from photos import photo_sets
 from tables import print_head, print_row
 from timing import interleaved_ms
 
@@ -77,7 +77,7 @@ def speed_table(names: list[str], threads: int, seconds: float, folder: Path) ->
 
 
 def accuracy_table(folder: Path) -> None:
-    source = pretrained_resnet50()
+    source = onnx_file(TRAINED)
     calibration, others = ([{"x": view[None]} for view in views] for views in photo_sets())
     batch = {"x": np.concatenate([sample["x"] for sample in others])}
     graven.compile(source, folder / "float.gvn")

@@ -12,6 +12,7 @@ ROOT = Path(__file__).resolve().parent.parent
 FOLDER = Path(os.environ.get("GRAVEN_MODELS", ROOT / "build/models"))
 VISION = ["resnet18", "resnet50", "mobilenet_v2", "mobilenet_v3_large", "efficientnet_b0", "vit_b_16"]
 TEXT = "minilm"
+TRAINED = "resnet50.a1_in1k"
 TOKENS = 128
 
 Feeds = dict[str, NDArray[Any]]
@@ -49,8 +50,19 @@ def export_vision(name: str, path: Path, dynamo: bool) -> None:
     )
 
 
+def export_trained(path: Path) -> None:
+    import timm
+    import torch
+
+    network = timm.create_model(TRAINED, pretrained=True).eval()
+    example = (torch.zeros(1, 3, 224, 224),)
+    torch.onnx.export(
+        network, example, path, input_names=["x"], dynamic_axes={"x": {0: "batch"}}, dynamo=False
+    )
+
+
 def onnx_file(name: str, dynamo: bool = False) -> Path:
-    """Of all-MiniLM-L6-v2 as published, or of any torchvision classifier, with seeded weights."""
+    """Of all-MiniLM-L6-v2 or timm's resnet50 as published, or of any torchvision classifier, seeded."""
     path = FOLDER / f"{name}{'.dynamo' if dynamo else ''}.onnx"
     if path.exists():
         return path
@@ -59,6 +71,8 @@ def onnx_file(name: str, dynamo: bool = False) -> Path:
         from huggingface_hub import hf_hub_download
 
         shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
+    elif name == TRAINED:
+        export_trained(path)
     else:
         export_vision(name, path, dynamo)
     return path
@@ -66,6 +80,11 @@ def onnx_file(name: str, dynamo: bool = False) -> Path:
 
 def sample_feeds(name: str, batch: int, tokens: int = TOKENS) -> Feeds:
     random = np.random.default_rng(0)
+    if name == TRAINED:  # How many activations are zero depends on the image.
+        from photos import views_of
+        from skimage import data
+
+        return {"x": np.stack(views_of([data.chelsea()], batch))}
     if name != TEXT:
         return {"x": random.standard_normal((batch, 3, 224, 224), dtype=np.float32)}
     ids = random.integers(1000, 20000, (batch, tokens))

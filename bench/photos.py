@@ -1,31 +1,12 @@
-"""A pretrained network, and views of the photographs that come with scikit-image and scikit-learn."""
-
-from pathlib import Path
+"""Views of the photographs that come with scikit-image and scikit-learn."""
 
 import numpy as np
-from models import FOLDER
 from numpy.typing import NDArray
 
-NETWORK = "resnet50.a1_in1k"
 SIDE = 224
 MEAN, DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 
 Views = list[NDArray[np.float32]]
-
-
-def pretrained_resnet50() -> Path:
-    path = FOLDER / f"{NETWORK}.onnx"
-    if not path.exists():
-        import timm
-        import torch
-
-        FOLDER.mkdir(parents=True, exist_ok=True)
-        network = timm.create_model(NETWORK, pretrained=True).eval()
-        example = (torch.zeros(1, 3, SIDE, SIDE),)
-        torch.onnx.export(
-            network, example, path, input_names=["x"], dynamic_axes={"x": {0: "batch"}}, dynamo=False
-        )
-    return path
 
 
 def views_of(photos: list[NDArray[np.uint8]], count: int) -> Views:
