@@ -111,6 +111,14 @@ class Planner {
     return value ? Tensor(desc, value.storage()) : Tensor();
   }
 
+  void track_rectified(const Node& node, dnn::Problem& problem) {
+    const auto is_rectified = [&](Var input) { return rectified_.contains(schedule_.storage(input).id()); };
+    problem.has_rectified_input = !node.inputs.empty() && is_rectified(node.inputs[0]);
+    const bool only_moves = problem.op == "Concat" || problem.op == "Transpose";
+    if (only_moves ? std::ranges::all_of(node.inputs, is_rectified) : dnn::rectifies(problem))
+      rectified_.insert(node.output().id());
+  }
+
   dnn::Problem problem_of(const Node& node) {
     dnn::Problem problem{.op = node.type->name,
                          .param = node.param,
@@ -121,10 +129,7 @@ class Planner {
       problem.constants.push_back(constant_of(input, problem.inputs.back()));
     }
     for (Var output : node.outputs()) problem.outputs.push_back(desc_of(output));
-    const auto is_rectified = [&](Var input) { return rectified_.contains(schedule_.storage(input).id()); };
-    problem.has_rectified_input = !node.inputs.empty() && is_rectified(node.inputs[0]);
-    if (dnn::rectifies(problem) || (problem.op == "Concat" && std::ranges::all_of(node.inputs, is_rectified)))
-      rectified_.insert(node.output().id());
+    if (model_.device().is_host()) track_rectified(node, problem);
     return problem;
   }
 

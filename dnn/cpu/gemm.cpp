@@ -35,6 +35,7 @@ BasicGemm<T>::BasicGemm(int64_t rows, int64_t columns, int64_t depth, int parall
   const bool is_plain = product == Product::Plain;
   const int64_t budget = cache_sizes().level2 / int64_t{sizeof(T)} / 2;
   chunk_depth_ = ceil_div(depth, ceil_div(depth, kMostChunkBytes / int64_t{sizeof(T)}));
+  // The other products go through the depth in short chunks of their own.
   const int64_t held_depth = is_plain ? chunk_depth_ : std::min(depth, simd::kMostPairedDepth);
   const int64_t row_tiles = ceil_div(rows, tile_rows_);
   const int64_t block_tiles =

@@ -17,16 +17,16 @@ constexpr double kMostDensity = 0.68;
 
 }  // namespace
 
-bool Rowwise::pays(int64_t rows, int64_t columns, int64_t run, bool rectified) {
-  return is_available() && loads_keep_up() && columns >= kLeastColumns && run >= kLeastRun &&
-         (rows <= kMostThinRows || (rectified && rows >= kLeastSkippingRows));
-}
-
 Rowwise::Rowwise(int64_t rows, int64_t segments, int64_t run)
     : rows_(rows),
       run_(run),
       chunks_per_run_(ceil_div(run, simd::kMostMaskedTerms)),
       chunks_(segments * chunks_per_run_) {}
+
+bool Rowwise::pays(int64_t columns, bool rectified) const {
+  return loads_keep_up() && columns >= kLeastColumns && run_ >= kLeastRun &&
+         (is_thin() || (rectified && rows_ >= kLeastSkippingRows));
+}
 
 // The sums of a pass, the terms of each row and chunk, and one more entry: its mask says whether they have
 // enough zeros.
@@ -61,6 +61,7 @@ bool Rowwise::mask_zeros(const simd::GemmBlock& block, simd::MaskedTerms* rows) 
 
 bool Rowwise::multiply(const simd::GemmBlock& block) const {
   auto* rows = reinterpret_cast<simd::MaskedTerms*>(block.scratch + rows_ * kernels_->most_columns);
+  // The kernel fetches the values of the entry after a row, so this one needs an address too.
   simd::MaskedTerms& verdict = rows[block.rows * chunks_];
   if (!block.repeats_a) verdict = {block.scratch, mask_zeros(block, rows) ? 1U : 0U};
   if (verdict.mask == 0) return false;

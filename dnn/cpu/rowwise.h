@@ -17,13 +17,12 @@ class Rowwise {
   static constexpr int64_t kLeastPanels = 4;
 
   static bool is_available() { return simd::rowwise_kernels() != nullptr; }
-  // Whether it is faster on this processor. `run` is the length of the stretches in which a row of A lies.
-  static bool pays(int64_t rows, int64_t columns, int64_t run, bool rectified);
 
-  // For blocks of up to `rows` rows.
+  // For blocks of up to `rows` rows, each of which lies in `segments` runs of `run` terms.
   Rowwise(int64_t rows, int64_t segments, int64_t run);
 
-  bool pays(int64_t columns, bool rectified) const { return pays(rows_, columns, run_, rectified); }
+  // Whether it is faster on this processor.
+  bool pays(int64_t columns, bool rectified) const;
   int64_t scratch_size() const;
   // False if it declines the block, which it then has not touched.
   bool multiply(const simd::GemmBlock& block) const;

@@ -97,11 +97,18 @@ double TiledConvolution::estimated_cost(int method_points) const {
   return products_cost(all_points, points) + transforms_cost(all_points);
 }
 
+bool TiledConvolution::direct_method_skips_zeros() const {
+  if (!is_rectified || !Rowwise::is_available()) return false;
+  const Gemm direct(g.batch * g.out_cells(), band_outputs, g.taps() * band_inputs,
+                    static_cast<int>(ceil_div(threads, bands)), Product::Rowwise, g.taps());
+  return direct.is_recommended(threads, true);
+}
+
 bool TiledConvolution::is_cheapest(double cost) const {
   const auto is_cheaper = [&](int points) { return kernels_for(g, points) && estimated_cost(points) < cost; };
   const int64_t cells = g.batch * g.out_cells();
   // What skipping the zeros of a ReLU leaves of the direct method's time.
-  const double left = Rowwise::pays(cells, band_outputs, band_inputs, is_rectified) ? 0.8 : 1;
+  const double left = direct_method_skips_zeros() ? 0.8 : 1;
   return std::ranges::none_of(std::array{4, 5, 6, 8}, is_cheaper) &&
          cost <= products_cost(g.taps() * cells, g.taps()) * share_of_work() * left;
 }

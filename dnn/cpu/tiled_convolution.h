@@ -63,6 +63,8 @@ class TiledConvolution : public DenseConvolution {
   const int64_t point_count = down.points * across.points, tile_count = g.batch * down.count * across.count;
 
  private:
+  bool direct_method_skips_zeros() const;
+
   std::vector<float> zeros_;
   // Of the cells of a tile that meets no border, from its first.
   CellOffsets input_offsets_{}, output_offsets_{};

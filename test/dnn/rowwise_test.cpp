@@ -86,6 +86,30 @@ TEST_CASE("skipping zeros hides no NaN", "[algorithms]") {
                                f.input_of(Tensor::of({kDepth, kColumns}, b))));
 }
 
+struct LastStep {
+  LastStep(Fixture& f, Var y, int threads) {
+    runtime::Context context(
+        std::make_shared<runtime::Model>(f.finish({y}), dnn::open_device({"cpu", threads})));
+    context.set_input(0, f.inputs[0]);
+    context.run([&](const runtime::Step& step, FunctionRef<void()> run_step) {
+      algorithm = step.algorithm->name;
+      has_rectified_input = step.problem.has_rectified_input;
+      run_step();
+    });
+  }
+
+  std::string algorithm;
+  bool has_rectified_input = false;
+};
+
+TEST_CASE("the rule leaves Winograd only for a product that skips zeros") {
+  Fixture f;
+  const Var y = opr::convolution(opr::relu(f.input({1, 8, 8, 64})), f.weight({64, 3, 3, 64}),
+                                 {.pad_mode = schema::PadMode::SameUpper, .format = schema::Format::NHWC});
+  const std::string algorithm = LastStep(f, y, GENERATE(1, 2, 8)).algorithm;
+  CHECK((algorithm == "gemm_rowwise" || algorithm.starts_with("winograd")));
+}
+
 TEST_CASE("a plan knows which inputs are rectified") {
   Fixture f;
   const Var x = f.input({4, 8});
@@ -93,19 +117,11 @@ TEST_CASE("a plan knows which inputs are rectified") {
     return opr::matmul(x, f.weight({8, 8}), {.activation = {kind, low, 6}});
   };
   const auto is_rectified = [&](Var input) {
-    const GraphPtr graph = f.finish({opr::matmul(input, f.weight({input.shape()[1].value(), 3}))});
-    runtime::Context context(std::make_shared<runtime::Model>(graph, dnn::open_device({"cpu", 1})));
-    context.set_input(0, f.inputs[0]);
-    bool last = false;
-    context.run([&](const runtime::Step& step, FunctionRef<void()> run_step) {
-      last = step.problem.has_rectified_input;
-      run_step();
-    });
-    return last;
+    return LastStep(f, opr::matmul(input, f.weight({input.shape()[1].value(), 3})), 1).has_rectified_input;
   };
   using enum schema::ActivationKind;
   switch (GENERATE(0, 1, 2, 3, 4)) {
-    case 0: CHECK(is_rectified(layer(Relu, 0))); break;
+    case 0: CHECK(is_rectified(opr::transpose(layer(Relu, 0), {1, 0}))); break;
     case 1: CHECK(is_rectified(opr::concat({opr::relu(x), layer(Clip, 0)}, 1))); break;
     case 2: CHECK(!is_rectified(opr::concat({opr::relu(x), x}, 1))); break;
     case 3: CHECK(!is_rectified(layer(Clip, -6))); break;

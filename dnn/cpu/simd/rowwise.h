@@ -36,7 +36,7 @@ struct RowwiseKernels {
   int64_t most_columns;  // Of a pass.
   // Masks the terms that are not zero, and counts them.
   int64_t (*mask_terms)(const GemmBlock& block, Terms terms, MaskedTerms* rows);
-  // The activation's function is left out.
+  // It clamps; the caller finishes the block.
   void (*multiply)(const GemmBlock& block, const RowwisePass& pass);
 };
 
