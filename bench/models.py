@@ -36,10 +36,16 @@ def seeded_network(name: str, device: str = "cpu") -> Any:  # noqa: ANN401
     return network.eval()
 
 
+def trained_network() -> Any:  # noqa: ANN401
+    import timm
+
+    return timm.create_model(TRAINED, pretrained=True).eval()
+
+
 def export_vision(name: str, path: Path, dynamo: bool) -> None:
     import torch
 
-    network = seeded_network(name)
+    network = trained_network() if name == TRAINED else seeded_network(name)
     symbolic: dict[str, Any] = (
         {"dynamic_shapes": ({0: torch.export.Dim("batch")},)}
         if dynamo
@@ -47,17 +53,6 @@ def export_vision(name: str, path: Path, dynamo: bool) -> None:
     )
     torch.onnx.export(
         network, (torch.randn(2, 3, 224, 224),), path, input_names=["x"], dynamo=dynamo, **symbolic
-    )
-
-
-def export_trained(path: Path) -> None:
-    import timm
-    import torch
-
-    network = timm.create_model(TRAINED, pretrained=True).eval()
-    example = (torch.zeros(1, 3, 224, 224),)
-    torch.onnx.export(
-        network, example, path, input_names=["x"], dynamic_axes={"x": {0: "batch"}}, dynamo=False
     )
 
 
@@ -71,8 +66,6 @@ def onnx_file(name: str, dynamo: bool = False) -> Path:
         from huggingface_hub import hf_hub_download
 
         shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
-    elif name == TRAINED:
-        export_trained(path)
     else:
         export_vision(name, path, dynamo)
     return path

@@ -148,7 +148,7 @@ HWY_NOINLINE void multiply_rows(const GemmBlock& block, const RowwisePass& pass)
 
 void multiply(const GemmBlock& block, const RowwisePass& pass) {
   static constexpr auto kFunctions = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
-    return std::array{&multiply_rows < kIndex / 2 + 1, kIndex % 2 == 1 > ...};
+    return std::array{&multiply_rows<kIndex / 2 + 1, (kIndex % 2 == 1)>...};
   }(std::make_integer_sequence<int, 2 * kMostVectors>());
   kFunctions[(pass.columns - 1) / kLanes * 2 + (pass.is_last ? 1 : 0)](block, pass);
 }
