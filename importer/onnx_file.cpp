@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "base/file.h"
+#include "importer/external_data.h"
 #include "importer/file_kinds.h"
 #include "importer/graven_onnx.pb.h"
 
@@ -17,10 +18,14 @@ bool is_standard(const std::string& domain) {
   return domain.empty() || domain == "ai.onnx";
 }
 
+// A domain that is imported twice binds to its highest version.
 template <class Opsets>
 int64_t standard_opset(const Opsets& opsets, int64_t fallback) {
-  const auto found = std::ranges::find_if(opsets, is_standard, &proto::OperatorSetIdProto::domain);
-  return found == opsets.end() ? fallback : found->version();
+  std::vector<int64_t> versions;
+  for (const proto::OperatorSetIdProto& opset : opsets) {
+    if (is_standard(opset.domain())) versions.push_back(opset.version());
+  }
+  return versions.empty() ? fallback : std::ranges::max(versions);
 }
 
 // Tools write these for an extent that they know nothing about, so two of them need not be equal.
@@ -34,21 +39,6 @@ uint64_t parse_count(const std::string& text) {
   const auto [rest, error] = std::from_chars(text.data(), end, count);
   require(error == std::errc() && rest == end, "its offset or length '{}' is not a number", text);
   return count;
-}
-
-bool is_inside(const fs::path& path, const fs::path& folder) {
-  const fs::path relative = path.lexically_relative(folder);
-  return !relative.empty() && *relative.begin() != "..";
-}
-
-// Whether symbolic links keep it with the model. A download cache links the model and its data into one other
-// folder.
-bool stays_with(const fs::path& model, const fs::path& data) {
-  std::error_code error;
-  const fs::path target = fs::canonical(data, error);
-  if (error) return true;  // Opening it names the cause.
-  return is_inside(target, fs::canonical(model.parent_path(), error)) ||
-         is_inside(target, fs::canonical(model, error).parent_path());
 }
 
 class Reader {
