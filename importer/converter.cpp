@@ -106,9 +106,25 @@ Var NodeContext::convert_as(std::string_view op_type, Vars inputs, int64_t opset
   return result;
 }
 
+Vars NodeContext::convert_in_float32(Convert convert) {
+  if (input(0).dtype() != DType::Float16) return convert(*this);
+  for (Var& operand : inputs_) {
+    if (operand) operand = float16_to_float32(operand);
+  }
+  Vars results = convert(*this);
+  for (Var& result : results) {
+    if (result && result.dtype() == DType::Float32) result = opr::cast(result, DType::Float16);
+  }
+  return results;
+}
+
 void NodeContext::require_all_attributes_read() const {
   for (const auto& [name, value] : node_.attributes)
     require(read_.contains(name), "attribute '{}' is not supported", name);
+}
+
+Var float16_to_float32(Var x) {
+  return x.dtype() == DType::Float16 ? opr::cast(x, DType::Float32) : x;
 }
 
 Axes distinct_axes(Axes axes, size_t rank) {

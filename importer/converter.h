@@ -9,13 +9,16 @@
 namespace graven::importer {
 
 inline constexpr int64_t kOldestOpset = 7;
-inline constexpr int64_t kNewestOpset = 26;
+inline constexpr int64_t kNewestOpset = 29;
 
 template <class T>
 const T& supported(const std::variant<Unsupported, T>& value) {
   if (const auto* unsupported = std::get_if<Unsupported>(&value)) fail("{}", unsupported->reason);
   return std::get<T>(value);
 }
+
+class NodeContext;
+using Convert = Vars (*)(NodeContext& node);
 
 // One ONNX node, as its converter sees it.
 class NodeContext {
@@ -89,6 +92,8 @@ class NodeContext {
 
   // The result of another operator, with this node's attributes, on other inputs.
   Var convert_as(std::string_view op_type, Vars inputs, int64_t opset = kNewestOpset);
+  // If the first input is float16, `convert` sees float32 inputs, and only its results are rounded.
+  Vars convert_in_float32(Convert convert);
 
   // An attribute that no converter read may change the meaning, so it is refused.
   void require_all_attributes_read() const;
@@ -104,6 +109,14 @@ class NodeContext {
   std::set<std::string, std::less<>> read_;
 };
 
+// For an operator that is spelled out in steps, between which float16 would overflow, vanish or cancel.
+template <Convert kConvert>
+Vars in_float32(NodeContext& node) {
+  return node.convert_in_float32(kConvert);
+}
+// Any other dtype stays.
+Var float16_to_float32(Var x);
+
 // Counted from the front. One that is listed twice is refused.
 Axes distinct_axes(Axes axes, size_t rank);
 // 0 to extent - 1, shaped to broadcast along one axis of a tensor of the given rank.
@@ -111,7 +124,7 @@ Var positions_along(Graph& graph, Dim extent, int64_t axis, size_t rank, DType d
 
 struct Converter {
   std::string_view op_type;  // Outside the standard domain, as DOMAIN.NAME.
-  Vars (*convert)(NodeContext& node);
+  Convert convert;
 };
 
 using Converters = std::vector<Converter>;

@@ -36,28 +36,45 @@ Var swap_heads_and_sequence(Var x) {
   return opr::transpose(x, {0, 2, 1, 3});
 }
 
-// What is added to the scores, or nothing. `seen_before` is how far the first query sees, if it is causal.
-Var bias_of(NodeContext& node, Dim queries, Dim keys, std::optional<Dim> seen_before) {
-  Graph& graph = node.graph();
+// Query i lies at the position of key i + this.
+Var first_query_position(NodeContext& node, Dim queries) {
+  const auto number = [&](Dim value) { return opr::dim_values(node.graph(), {value}, {}); };
+  if (node.has_input(PastKey)) return number(node.input(PastKey).shape()[2]);
+  if (node.has_input(KeyCounts)) return opr::unsqueeze(node.input(KeyCounts), {1, 2, 3}) - number(queries);
+  return number(0);
+}
+
+// How far a query sees to one side, if there is a limit.
+std::optional<double> window_size(NodeContext& node, std::string_view attribute) {
+  const int64_t size = node.integer(attribute, -1);
+  require(size >= -1, "{} is {}", attribute, size);
+  return size == -1 || size > kMaxElements ? std::nullopt : std::optional(static_cast<double>(size));
+}
+
+// The mask as a term of the scores. Since opset 24 it may stop short of the last keys.
+Var mask_as_bias(NodeContext& node, Dim keys) {
+  const Var never = opr::scalar_like(node.input(Q), -INFINITY);
+  const Var mask = opr::with_rank(node.input(Mask), 1);
+  const Var bias =
+      mask.dtype() == DType::Bool ? opr::where(mask, 0.0, never) : opr::cast(mask, never.dtype());
+  Dims missing(bias.rank(), 0);
+  if (node.opset() >= 24) missing.back() = keys - bias.shape().back();
+  return opr::pad(bias, Dims(bias.rank(), 0), missing, schema::BorderMode::Constant, never);
+}
+
+// What is added to the scores, or nothing. It is -inf for each key that a query must not see.
+Var bias_of(NodeContext& node, Dim queries, Dim keys, bool is_causal) {
   const Var zero = opr::scalar_like(node.input(Q), 0);
-  const Var never = opr::scalar_like(zero, -INFINITY);
-  Var bias;
-  const auto allow = [&](Var allowed) { bias = opr::where(allowed, bias ? bias : zero, never); };
-  if (node.has_input(Mask)) {
-    const Var mask = opr::with_rank(node.input(Mask), 1);
-    mask.dtype() == DType::Bool ? allow(mask) : void(bias = opr::cast(mask, zero.dtype()));
-    // Since opset 24 a mask may stop short of the last keys.
-    Dims missing(bias.rank(), 0);
-    if (node.opset() >= 24) missing.back() = keys - bias.shape().back();
-    bias = opr::pad(bias, Dims(bias.rank(), 0), missing, schema::BorderMode::Constant, never);
-  }
-  const Var key = opr::iota(graph, keys);
-  if (seen_before) {
-    const Var query = positions_along(graph, queries, 0, 2) + opr::dim_values(graph, {*seen_before}, {});
-    allow(opr::elemwise(LessEqual, {key, query}));
-  }
-  if (node.has_input(KeyCounts))
-    allow(opr::elemwise(Less, {key, opr::unsqueeze(node.input(KeyCounts), {1, 2, 3})}));
+  Var bias = node.has_input(Mask) ? mask_as_bias(node, keys) : Var();
+  const auto allow = [&](ElemwiseMode comparison, Var a, Var b) {
+    bias = opr::where(opr::elemwise(comparison, {a, b}), bias ? bias : zero, -INFINITY);
+  };
+  const Var key = opr::iota(node.graph(), keys);
+  const Var query = positions_along(node.graph(), queries, 0, 2) + first_query_position(node, queries);
+  if (node.has_input(KeyCounts)) allow(Less, key, opr::unsqueeze(node.input(KeyCounts), {1, 2, 3}));
+  if (is_causal) allow(LessEqual, key, query);
+  if (const auto left = window_size(node, "left_window_size")) allow(LessEqual, query - *left, key);
+  if (const auto right = window_size(node, "right_window_size")) allow(LessEqual, key, query + *right);
   return bias;
 }
 
@@ -68,16 +85,39 @@ Var repeat_heads(Var x, Dim heads) {
   return opr::reshape(repeated, {shape[0], heads, shape[2], shape[3]});
 }
 
+// The stages of the scores, as qk_matmul_output_mode numbers them.
+enum Stage { Scaled, Capped, Biased, Weights };
+
+// A masked score is replaced rather than added to, so that a NaN in its key is dropped.
+Vars score_stages(const Vars& qkv, Var bias, double scale, double cap) {
+  const Var q = float16_to_float32(qkv[Q]);
+  const Var k = repeat_heads(float16_to_float32(qkv[K]), q.shape()[1]);
+  const Var scaled = opr::matmul(q * scale, k, {.transpose_b = true});
+  const Var capped = cap != 0 ? opr::tanh(scaled / cap) * cap : scaled;
+  if (!bias) return {scaled, capped, capped, opr::softmax(capped)};
+  const Var is_masked = opr::elemwise(Equal, {bias, -INFINITY});
+  const Var biased = opr::where(is_masked, -INFINITY, capped + float16_to_float32(bias));
+  return {scaled, capped, biased, opr::where(is_masked, 0.0, opr::softmax(biased))};
+}
+
+// softmax(scores) v. A GEMM would multiply a masked NaN in v by its weight of 0. Attention skips it, and
+// takes the scores as its bias, beside a q and a k that add nothing.
+Var attend_by_scores(Var scores, Var v) {
+  constexpr int64_t kHeadSize = 8;  // The least that a GPU's tiled kernels take.
+  const auto zeros_for = [&](Dims shape) {
+    shape.back() = kHeadSize;
+    return opr::broadcast_to(opr::scalar_like(v, 0), shape);
+  };
+  return opr::attention({zeros_for(scores.shape()), zeros_for(v.shape()), v, scores},
+                        {.layout = schema::AttentionLayout::HeadsFirst, .scale = 1});
+}
+
 // For a node that caps its scores or wants to see them. Gives y and the scores.
 Vars step_by_step(NodeContext& node, const Vars& qkv, Var bias, double scale, double cap) {
-  const Dim heads = qkv[Q].shape()[1];
-  const Var scores = opr::matmul(qkv[Q] * scale, repeat_heads(qkv[K], heads), {.transpose_b = true});
-  const Var biased = bias ? scores + bias : scores;
-  const Var capped = cap > 0 ? opr::tanh(biased / cap) * cap : biased;
-  const Vars stages{scores, biased, capped, opr::softmax(capped)};
-  const int64_t shown = node.integer("qk_matmul_output_mode", 0);
-  require(shown >= 0 && shown <= 3, "qk_matmul_output_mode is {}", shown);
-  return {opr::matmul(stages.back(), repeat_heads(qkv[V], heads)), stages[shown]};
+  const int64_t shown = node.integer("qk_matmul_output_mode", Scaled);
+  require(shown >= Scaled && shown <= Weights, "qk_matmul_output_mode is {}", shown);
+  const Vars stages = score_stages(qkv, bias, scale, cap);
+  return {attend_by_scores(stages[Biased], qkv[V]), opr::cast(stages[shown], qkv[Q].dtype())};
 }
 
 Vars attention(NodeContext& node) {
@@ -90,8 +130,9 @@ Vars attention(NodeContext& node) {
     qkv.push_back(with_heads(node, node.input(input), input == Q ? "q_num_heads" : "kv_num_heads"));
   }
   const double cap = node.real("softcap", 0);
-  const bool is_fused = cap <= 0 && !node.wants_output(3);
+  const bool is_fused = cap == 0 && !node.wants_output(3);
   const bool has_past = node.has_input(PastKey);
+  require(has_past == node.has_input(PastValue), "past_key and past_value must be given together");
   const bool heads_first = !is_flat || !is_fused || has_past || node.wants_output(1) || node.wants_output(2);
   if (is_flat && heads_first) std::ranges::transform(qkv, qkv.begin(), swap_heads_and_sequence);
   if (has_past)
@@ -101,11 +142,11 @@ Vars attention(NodeContext& node) {
   const std::optional<double> given_scale = node.attribute<double>("scale");
   const double scale = given_scale ? *given_scale : 1 / std::sqrt(qkv[Q].shape()[3].value());
   const bool is_causal = node.flag("is_causal");
-  const bool kernel_masks = is_causal && is_fused && !has_past;
-  const Dim past = has_past ? node.input(PastKey).shape()[2] : 0;
+  // The operator's own causal mask starts at the first key.
+  const bool kernel_masks = is_causal && is_fused && !has_past && !node.has_input(KeyCounts);
   const size_t sequence = heads_first ? 2 : 1;
-  const Var bias = bias_of(node, qkv[Q].shape()[sequence], qkv[K].shape()[sequence],
-                           is_causal && !kernel_masks ? std::optional(past) : std::nullopt);
+  const Var bias =
+      bias_of(node, qkv[Q].shape()[sequence], qkv[K].shape()[sequence], is_causal && !kernel_masks);
   Vars results;
   if (is_fused) {
     using enum schema::AttentionLayout;
@@ -150,7 +191,7 @@ Vars rotary_embedding(NodeContext& node) {
 }  // namespace
 
 Converters attention_converters() {
-  return {{"Attention", attention}, {"RotaryEmbedding", rotary_embedding}};
+  return {{"Attention", attention}, {"RotaryEmbedding", in_float32<rotary_embedding>}};
 }
 
 }  // namespace graven::importer

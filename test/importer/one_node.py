@@ -36,7 +36,7 @@ class Node:
             [self.proto],
             "one_node",
             [self.operands[name].port(name, symbolic) for name in self.feeds],
-            [helper.make_empty_tensor_value_info(name) for name in self.proto.output],
+            [helper.make_empty_tensor_value_info(name) for name in self.proto.output if name],
             [
                 numpy_helper.from_array(np.asarray(x), k)
                 for k, x in self.operands.items()
@@ -48,8 +48,8 @@ class Node:
             graph, opset_imports=[helper.make_opsetid(*item) for item in opsets.items()], ir_version=10
         )
 
-    def run(self):
-        return backend.prepare(self.model(), threads=1).run(self.feeds)
+    def run(self, device="cpu", **options):
+        return backend.prepare(self.model(), device, threads=1, **options).run(self.feeds)
 
     def reference(self, outputs):
         """The first outputs, as ONNX's reference implementation computes them."""
