@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import onnx
 from layers import layers
+from onnx import numpy_helper
+from onnx.backend.test.case.node import collect_testcases
 
 ROOT = Path(__file__).resolve().parent.parent
 LARGEST = 32768
@@ -28,17 +29,15 @@ def npy_seeds() -> Iterator[bytes]:
 
 def node_tests() -> Iterator[bytes]:
     """ONNX's node tests. Their small operands become weights, since many must be known at compile time."""
-    for path in sorted(Path(onnx.__file__).parent.glob("backend/test/data/node/*/model.onnx")):
-        if "expanded" in path.parent.name:
+    for case in collect_testcases():
+        if "expanded" in case.name or case.model is None or not case.data_sets:
             continue
-        model = onnx.load(path)
+        model = case.model
+        operands = case.data_sets[0][0]
         for index, declared in list(enumerate(model.graph.input))[:0:-1]:
-            if not declared.type.HasField("tensor_type"):
-                continue
-            value = onnx.load_tensor(path.parent / f"test_data_set_0/input_{index}.pb")
-            if len(value.dims) <= 1:
-                value.name = declared.name
-                model.graph.initializer.append(value)
+            value = operands[index]
+            if isinstance(value, np.ndarray | np.generic) and value.ndim <= 1:
+                model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), declared.name))
                 del model.graph.input[index]
         for output in model.graph.output:
             output.ClearField("type")

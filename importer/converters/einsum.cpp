@@ -113,6 +113,14 @@ std::string implied_output(std::string terms) {
   return output;
 }
 
+// Whether a sum or a product is computed before the last one.
+bool has_partial_results(const std::vector<Operand>& operands, std::string_view output) {
+  if (operands.size() != 2) return operands.size() > 2;
+  return std::ranges::any_of(operands[0].labels + operands[1].labels, [&](char label) {
+    return operands[0].has(label) != operands[1].has(label) && output.find(label) == std::string_view::npos;
+  });
+}
+
 Vars einsum(NodeContext& node) {
   auto equation = node.required<std::string>("equation");
   std::erase(equation, ' ');
@@ -136,6 +144,9 @@ Vars einsum(NodeContext& node) {
   const std::string output = expand_ellipsis(
       arrow == std::string::npos ? implied_output(terms) : equation.substr(arrow + 2), unnamed);
 
+  if (has_partial_results(operands, output)) {
+    for (Operand& operand : operands) operand.var = float16_to_float32(operand.var);
+  }
   Operand total = operands[0];
   for (size_t next = 1; next < operands.size(); ++next) {
     std::string needed = output;
@@ -145,7 +156,7 @@ Vars einsum(NodeContext& node) {
   total = sum_unneeded(total, output);
   require(std::ranges::is_permutation(total.labels, output),
           "the output of '{}' has an unknown or repeated label", equation);
-  return {total.arranged(output)};
+  return {opr::cast(total.arranged(output), node.input(0).dtype())};
 }
 
 }  // namespace

@@ -1,6 +1,10 @@
 #include "opr/elemwise.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "importer/converter.h"
+#include "opr/checks.h"
 #include "opr/layout.h"
 #include "opr/movement.h"
 
@@ -29,22 +33,60 @@ Vars variadic(NodeContext& node) {
   return {total};
 }
 
+Vars sum(NodeContext& node) {
+  return node.inputs().size() > 2 ? in_float32<variadic<Add>>(node) : variadic<Add>(node);
+}
+
 Vars mean(NodeContext& node) {
   return {variadic<Add>(node)[0] / static_cast<double>(node.inputs().size())};
 }
 
-// The result has the base's type, whatever the exponent's.
-Vars power(NodeContext& node) {
+Var power_in(DType dtype, Var base, Var exponent) {
+  return elemwise(Power, {opr::cast(base, dtype), opr::cast(exponent, dtype)});
+}
+
+// Whether the exponent is known, and so small that even float16 holds it exactly.
+bool has_small_exponent(NodeContext& node) {
+  constexpr double kLargest = 2048;
+  if (!node.input(1).node->foldable) return false;
+  return std::ranges::all_of(node.constant(1).to_vector<double>(),
+                             [](double exponent) { return std::fabs(exponent) <= kLargest; });
+}
+
+Var unrounded_power(NodeContext& node) {
   const Var base = node.input(0);
   const Var exponent = node.input(1);
-  const bool fits =
-      base.dtype() == exponent.dtype() || (is_integer(exponent.dtype()) && size_of(base.dtype()) >= 4);
-  const DType dtype = fits ? base.dtype() : DType::Float64;
-  return {opr::cast(elemwise(Power, {opr::cast(base, dtype), opr::cast(exponent, dtype)}), base.dtype())};
+  if (base.dtype() == exponent.dtype()) return elemwise(Power, {base, exponent});
+  if (!is_integer(exponent.dtype())) return power_in(DType::Float64, base, exponent);
+  if (is_integer(base.dtype())) return power_in(DType::Int64, base, exponent);
+  if (has_small_exponent(node)) return power_in(base.dtype(), base, exponent);
+  // Even float64 rounds a large odd exponent to an even one, which would lose the sign.
+  const Var odd_part = elemwise(Remainder, {exponent, 2.0});
+  return power_in(DType::Float64, base, exponent - odd_part) * power_in(DType::Float64, base, odd_part);
+}
+
+// The result has the base's type, whatever the exponent's.
+Vars power(NodeContext& node) {
+  return {opr::cast(unrounded_power(node), node.input(0).dtype())};
 }
 
 Vars mod(NodeContext& node) {
-  return node.flag("fmod") ? direct<Remainder>(node) : direct<Modulo>(node);
+  if (node.flag("fmod")) return direct<Remainder>(node);
+  const Var y = direct<Modulo>(node)[0];
+  if (!is_float(y.dtype())) return {y};
+  // A zero takes the divisor's sign too.
+  const Var zero = elemwise(Sign, {node.input(1)}) * 0.0;
+  return {opr::where(elemwise(Equal, {y, 0.0}), zero, y)};
+}
+
+// Near 0, where 1 + x would round x away, log(1 + x) is 2 atanh(x / (2 + x)). Nearer still it is x.
+Vars log1p(NodeContext& node) {
+  constexpr double kSmall = 0.5, kTiny = 0x1p-54;
+  const Var x = node.input(0);
+  const auto is_below = [&](double bound) { return elemwise(Less, {elemwise(Abs, {x}), bound}); };
+  const Var small = opr::clip(x, -kSmall, kSmall);
+  const Var near_zero = opr::where(is_below(kTiny), x, elemwise(Atanh, {small / (small + 2.0)}) * 2.0);
+  return {opr::where(is_below(kSmall), near_zero, opr::log(x + 1.0))};
 }
 
 Vars bit_shift(NodeContext& node) {
@@ -131,10 +173,19 @@ Vars mish(NodeContext& node) {
   return {node.input(0) * opr::tanh(elemwise(Softplus, {node.input(0)}))};
 }
 
+Vars scaled_swish(NodeContext& node) {
+  return {node.input(0) * opr::sigmoid(node.input(0) * node.real("alpha", 1))};
+}
+
 Vars swish(NodeContext& node) {
-  const Var x = node.input(0);
-  const double alpha = node.real("alpha", 1);
-  return {alpha == 1 ? elemwise(Silu, {x}) : x * opr::sigmoid(x * alpha)};
+  return node.real("alpha", 1) == 1 ? Vars{elemwise(Silu, {node.input(0)})} : in_float32<scaled_swish>(node);
+}
+
+// The activation of the first input gates the second.
+template <Convert kActivation>
+Vars gated(NodeContext& node) {
+  opr::require_shape(node.input(1).type(), node.input(0).shape(), "B");
+  return {kActivation(node)[0] * node.input(1)};
 }
 
 Vars shrink(NodeContext& node) {
@@ -179,17 +230,19 @@ Converters elemwise_converters() {
       {"Cast", cast},
       {"CastLike", cast_like},
       {"Ceil", direct<Ceil>},
-      {"Celu", celu},
+      {"Celu", in_float32<celu>},
       {"Clip", clip},
       {"Cos", direct<Cos>},
       {"Cosh", direct<Cosh>},
       {"Div", direct<Divide>},
       {"Dropout", dropout},
-      {"Elu", elu},
+      {"Elu", in_float32<elu>},
       {"Equal", direct<Equal>},
       {"Erf", direct<Erf>},
       {"Exp", direct<Exp>},
+      {"Expm1", direct<Expm1>},
       {"Floor", direct<Floor>},
+      {"GeGLU", in_float32<gated<gelu>>},
       {"Gelu", gelu},
       {"Greater", swapped<Less>},
       {"GreaterOrEqual", swapped<LessEqual>},
@@ -201,10 +254,11 @@ Converters elemwise_converters() {
       {"Less", direct<Less>},
       {"LessOrEqual", direct<LessEqual>},
       {"Log", direct<Log>},
+      {"Log1p", in_float32<log1p>},
       {"Max", variadic<Max>},
-      {"Mean", mean},
+      {"Mean", in_float32<mean>},
       {"Min", variadic<Min>},
-      {"Mish", mish},
+      {"Mish", in_float32<mish>},
       {"Mod", mod},
       {"Mul", direct<Multiply>},
       {"Neg", direct<Negate>},
@@ -215,8 +269,8 @@ Converters elemwise_converters() {
       {"Reciprocal", direct<Reciprocal>},
       {"Relu", direct<Relu>},
       {"Round", direct<Round>},
-      {"Selu", selu},
-      {"Shrink", shrink},
+      {"Selu", in_float32<selu>},
+      {"Shrink", in_float32<shrink>},
       {"Sigmoid", direct<Sigmoid>},
       {"Sign", direct<Sign>},
       {"Sin", direct<Sin>},
@@ -225,7 +279,8 @@ Converters elemwise_converters() {
       {"Softsign", softsign},
       {"Sqrt", direct<Sqrt>},
       {"Sub", direct<Subtract>},
-      {"Sum", variadic<Add>},
+      {"Sum", sum},
+      {"SwiGLU", in_float32<gated<swish>>},
       {"Swish", swish},
       {"Tan", direct<Tan>},
       {"Tanh", direct<Tanh>},

@@ -17,22 +17,54 @@ Vars constant_of_shape(NodeContext& node) {
   return {opr::broadcast_to(opr::reshape(opr::constant(node.graph(), value), {}), node.extents(0))};
 }
 
-Dim range_length(NodeContext& node, Var start, Var limit, Var delta) {
+// ceil((limit - start) / delta) of int64 values, whose difference may overflow. A delta of 0 gives -1, which
+// is refused as an extent.
+Var count_of_integers(Var start, Var limit, Var delta) {
+  const auto is_before = [&](Var a, Var b) {
+    const Var ascends = opr::elemwise(Less, {0.0, delta});
+    return opr::where(ascends, opr::elemwise(Less, {a, b}), opr::elemwise(Less, {b, a}));
+  };
+  const auto rest = [&](Var x) { return opr::elemwise(Modulo, {x, delta}); };
+  const auto whole_steps = [&](Var x) {
+    const Var truncation_is_floor = opr::elemwise(Equal, {rest(x), opr::elemwise(Remainder, {x, delta})});
+    return opr::where(truncation_is_floor, x / delta, x / delta - 1.0);
+  };
+  const Var partial_step = opr::cast(is_before(rest(start), rest(limit)), DType::Int64);
+  const Var count = whole_steps(limit) - whole_steps(start) + partial_step;
+  return opr::where(opr::elemwise(Equal, {delta, 0.0}), -1.0,
+                    opr::where(is_before(start, limit), count, 0.0));
+}
+
+Dim length_of_integers(NodeContext& node, Var start, Var limit, Var delta) {
+  const Var all = opr::concat({start, limit, delta}, 0);
+  const std::optional<Dims> known = all.node->foldable ? std::nullopt : node.known_dims(all);
+  if (known) return max(ceil_div(known->at(1) - known->at(0), known->at(2)), 0);
+  return node.extents(count_of_integers(start, limit, delta))[0];
+}
+
+Dim length_of_floats(NodeContext& node, Var start, Var limit, Var delta) {
   const std::optional<Dims> known = node.known_dims(opr::concat({limit - start, delta}, 0));
   if (known) return max(ceil_div(known->front(), known->back()), 0);
-  const auto wide = [](Var x) { return opr::cast(x, DType::Float64); };
-  const Var length = opr::relu(opr::elemwise(Ceil, {wide(limit - start) / wide(delta)}));
+  const Var length = opr::relu(opr::elemwise(Ceil, {(limit - start) / delta}));
   return node.extents(opr::cast(length, DType::Int64))[0];
 }
 
 Vars range(NodeContext& node) {
-  node.ignore("stash_type");
-  const Var start = opr::reshape(node.input(0), {1});
-  const Var delta = opr::reshape(node.input(2), {1});
-  const Dim length = range_length(node, start, opr::reshape(node.input(1), {1}), delta);
-  Var y = opr::iota(node.graph(), length, start.dtype());
+  node.ignore("stash_type");  // Floats are stepped in float64.
+  const DType dtype = node.input(0).dtype();
+  const DType wide = is_float(dtype) ? DType::Float64 : DType::Int64;
+  const auto operand = [&](size_t index) {
+    require(node.input(index).dtype() == dtype, "it mixes {} and {}", dtype, node.input(index).dtype());
+    return opr::cast(opr::reshape(node.input(index), {1}), wide);
+  };
+  const Var start = operand(0);
+  const Var delta = operand(2);
+  require(node.known_dims(delta) != Dims{0}, "delta is 0");
+  const auto length = is_float(dtype) ? length_of_floats : length_of_integers;
+  Var y = opr::iota(node.graph(), length(node, start, operand(1), delta), wide);
   if (node.known_dims(delta) != Dims{1}) y = y * delta;
-  return {node.known_dims(start) == Dims{0} ? y : y + start};
+  if (node.known_dims(start) != Dims{0}) y = y + start;
+  return {opr::cast(y, dtype)};
 }
 
 // Compares each element's column less k with its row.

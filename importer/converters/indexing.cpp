@@ -1,5 +1,8 @@
 #include "opr/indexing.h"
 
+#include <cmath>
+
+#include "base/function_ref.h"
 #include "importer/converter.h"
 #include "opr/elemwise.h"
 #include "opr/layout.h"
@@ -32,13 +35,59 @@ schema::ScatterMode reduction(NodeContext& node) {
       "reduction", {{"none", Replace}, {"add", Add}, {"mul", Multiply}, {"max", Max}, {"min", Min}});
 }
 
+// Gives a tensor with the updates added to it.
+using ScatterAdd = FunctionRef<Var(Var x, Var updates)>;
+
+// Rounded down. The halves of each int64 are summed apart, so that no sum overflows.
+Var mean_of_integers(Var x, Var updates, Var count, ScatterAdd add) {
+  using enum ElemwiseMode;
+  constexpr double kHalfBits = 32, kLowMask = 0x1p32 - 1;
+  const auto sum_of_halves = [&](ElemwiseMode mode, double operand) {
+    return add(opr::elemwise(mode, {x, operand}), opr::elemwise(mode, {updates, operand}));
+  };
+  const auto shifted_up = [&](Var half) { return opr::elemwise(ShiftLeft, {half, kHalfBits}); };
+  const Var high = sum_of_halves(ShiftRight, kHalfBits);
+  const Var low = sum_of_halves(And, kLowMask);
+  const Var carry = opr::elemwise(Modulo, {high, count});
+  return shifted_up((high - carry) / count) + (shifted_up(carry) + low) / count;
+}
+
+// A sum that overflows is taken again of smaller terms.
+Var mean_of_floats(Var x, Var updates, Var count, ScatterAdd add) {
+  constexpr double kShrink = 0x1p-40;
+  const Var sum = add(x, updates);
+  const Var is_finite =
+      opr::elemwise(ElemwiseMode::Less, {opr::elemwise(ElemwiseMode::Abs, {sum}), INFINITY});
+  return opr::where(is_finite, sum / count, add(x * kShrink, updates * kShrink) / count / kShrink);
+}
+
+// The mean of each element and its updates.
+Var scatter_mean(Var data, Var new_values, ScatterAdd add) {
+  require(data.dtype() != DType::Bool, "it cannot take the mean of bool");
+  const DType wide = is_float(data.dtype()) ? DType::Float64 : DType::Int64;
+  const Var x = opr::cast(data, wide);
+  const Var updates = opr::cast(new_values, wide);
+  const auto ones_like = [](Var like) { return opr::broadcast_to(opr::scalar_like(like, 1), like.shape()); };
+  const Var count = add(ones_like(x), ones_like(updates));
+  const auto mean = is_float(wide) ? mean_of_floats : mean_of_integers;
+  return opr::cast(mean(x, updates, count, add), data.dtype());
+}
+
+template <class Op>
+Vars scatter(NodeContext& node, int64_t axis) {
+  if (node.text("reduction", "none") != "mean")
+    return {apply<Op>({.mode = reduction(node), .axis = axis}, node.inputs())};
+  return {scatter_mean(node.input(0), node.input(2), [&](Var x, Var updates) {
+    return apply<Op>({.mode = schema::ScatterMode::Add, .axis = axis}, {x, node.input(1), updates});
+  })};
+}
+
 Vars scatter_elements(NodeContext& node) {
-  return {
-      apply<opr::ScatterElements>({.mode = reduction(node), .axis = node.integer("axis", 0)}, node.inputs())};
+  return scatter<opr::ScatterElements>(node, node.integer("axis", 0));
 }
 
 Vars scatter_nd(NodeContext& node) {
-  return {apply<opr::ScatterND>({.mode = reduction(node)}, node.inputs())};
+  return scatter<opr::ScatterND>(node, 0);
 }
 
 Vars reverse_sequence(NodeContext& node) {

@@ -12,13 +12,30 @@ Var scaled(Var x, double factor) {
   return factor == 1 ? x : x * factor;
 }
 
-Vars gemm(NodeContext& node) {
-  opr::require_rank(node.input(0).type(), 2, 2, "A");
-  opr::require_rank(node.input(1).type(), 2, 2, "B");
-  const opr::MatMul::Param param{.transpose_a = node.flag("transA"), .transpose_b = node.flag("transB")};
-  const Var y = scaled(opr::matmul(node.input(0), node.input(1), param), node.real("alpha", 1));
+// A vector is one row, whatever transA says.
+Vars gemm_in_steps(NodeContext& node) {
+  const Var a = node.input(0);
+  const opr::MatMul::Param param{.transpose_a = node.flag("transA") && a.rank() > 1,
+                                 .transpose_b = node.flag("transB")};
+  const double alpha = node.real("alpha", 1);
   const double beta = node.real("beta", 1);
-  return {node.has_input(2) && beta != 0 ? y + scaled(node.input(2), beta) : y};
+  const Var c = node.has_input(2) && beta != 0 ? scaled(node.input(2), beta) : Var();
+  // In one step, the product cannot overflow before C is added.
+  const bool takes_c = c && a.dtype() == DType::Float16;
+  const Var product = product_of_matrices_or_vectors(a, node.input(1), [&](Var left, Var right) {
+    return takes_c ? apply<opr::MatMul>(param, {left, right, c}) : opr::matmul(left, right, param);
+  });
+  const Var y = scaled(product, alpha);
+  return {c && !takes_c ? y + c : y};
+}
+
+Vars gemm(NodeContext& node) {
+  const bool takes_any_rank = node.opset() >= 29;
+  opr::require_rank(node.input(0).type(), takes_any_rank ? 1 : 2, takes_any_rank ? kMaxRank : 2, "A");
+  opr::require_rank(node.input(1).type(), 2, 2, "B");
+  const double beta = node.has_input(2) ? node.real("beta", 1) : 0;
+  const bool has_factors = node.real("alpha", 1) != 1 || (beta != 0 && beta != 1);
+  return has_factors ? in_float32<gemm_in_steps>(node) : gemm_in_steps(node);
 }
 
 Vars matmul(NodeContext& node) {

@@ -46,7 +46,8 @@ Vars cross_entropy_loss(NodeContext& node) {
 }  // namespace
 
 Converters loss_converters() {
-  return {{"NegativeLogLikelihoodLoss", likelihood_loss}, {"SoftmaxCrossEntropyLoss", cross_entropy_loss}};
+  return {{"NegativeLogLikelihoodLoss", in_float32<likelihood_loss>},
+          {"SoftmaxCrossEntropyLoss", in_float32<cross_entropy_loss>}};
 }
 
 }  // namespace graven::importer

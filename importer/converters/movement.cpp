@@ -106,16 +106,26 @@ Vars tile(NodeContext& node) {
   return {opr::reshape(opr::broadcast_to(opr::reshape(x, apart), repeated), merged)};
 }
 
-// A negative amount removes cells, before any are added.
-Var pad_or_crop(Var x, Dims before, Dims after, schema::BorderMode mode = {}, Var value = {}) {
-  Dims starts, sizes;
-  for (size_t axis = 0; axis < x.rank(); ++axis) {
-    starts.push_back(max(-before[axis], 0));
-    sizes.push_back(x.shape()[axis] - starts.back() - max(-after[axis], 0));
-    before[axis] = before[axis] + starts.back();
-    after[axis] = after[axis] + max(-after[axis], 0);
-  }
-  return opr::pad(opr::slice(x, starts, sizes, Shape(x.rank(), 1)), before, after, mode, value);
+// A negative amount removes elements, before any are added. A constant border is the same in either order,
+// and is added first so that a crop may reach into it.
+Var pad_or_crop(Var x, const Dims& before, const Dims& after, schema::BorderMode mode = {}, Var value = {}) {
+  const auto padded = [&](Var y) {
+    Dims added_before, added_after;
+    for (size_t axis = 0; axis < y.rank(); ++axis) {
+      added_before.push_back(before[axis] + max(-before[axis], 0));
+      added_after.push_back(after[axis] + max(-after[axis], 0));
+    }
+    return opr::pad(y, added_before, added_after, mode, value);
+  };
+  const auto cropped = [&](Var y) {
+    Dims starts, sizes;
+    for (size_t axis = 0; axis < y.rank(); ++axis) {
+      starts.push_back(max(-before[axis], 0));
+      sizes.push_back(y.shape()[axis] - starts.back() - max(-after[axis], 0));
+    }
+    return opr::slice(y, starts, sizes, Shape(y.rank(), 1));
+  };
+  return mode == schema::BorderMode::Constant ? cropped(padded(x)) : padded(cropped(x));
 }
 
 Vars pad(NodeContext& node) {

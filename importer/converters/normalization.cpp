@@ -1,6 +1,7 @@
 #include "opr/normalization.h"
 
 #include "importer/converters/along_rows.h"
+#include "importer/converters/norm.h"
 #include "opr/checks.h"
 #include "opr/elemwise.h"
 #include "opr/movement.h"
@@ -17,11 +18,15 @@ Vars batch_normalization_training(NodeContext& node, double epsilon, double mome
                                      {.mode = schema::BatchNormMode::Training, .epsilon = epsilon});
   Axes others = all_axes(x.rank());
   std::erase(others, 1);
-  const Var centered = opr::cast(x, batch[1].dtype()) - batch[1];
+  const Var wide = float16_to_float32(x);
+  const Var mean = opr::mean(wide, others, true);
+  const Var centered = wide - mean;
   const auto running = [&](Var old, Var current) {
-    return old * momentum + opr::cast(opr::reshape(current, old.shape()), old.dtype()) * (1 - momentum);
+    const Var kept = float16_to_float32(old) * momentum;
+    const Var added = opr::cast(opr::reshape(current, old.shape()), kept.dtype()) * (1 - momentum);
+    return opr::cast(kept + added, old.dtype());
   };
-  return {batch[0], running(node.input(3), batch[1]),
+  return {batch[0], running(node.input(3), mean),
           running(node.input(4), opr::mean(centered * centered, others))};
 }
 
@@ -94,19 +99,20 @@ Vars group_normalization(NodeContext& node) {
 }
 
 Vars lp_normalization(NodeContext& node) {
-  const Var x = node.input(0);
+  const Axes axes{node.integer("axis", -1)};
+  const Var x = node.input(0) / scale_for_norm(node.input(0), axes);
   const int64_t p = node.integer("p", 2);
   require(p == 1 || p == 2, "p is {}, not 1 or 2", p);
-  const Var total =
-      opr::sum(p == 1 ? opr::elemwise(ElemwiseMode::Abs, {x}) : x * x, {node.integer("axis", -1)}, true);
+  const Var total = opr::sum(p == 1 ? opr::elemwise(ElemwiseMode::Abs, {x}) : x * x, axes, true);
   return {opr::where(opr::elemwise(ElemwiseMode::Equal, {total, 0.0}), 0.0,
                      x / (p == 1 ? total : opr::sqrt(total)))};
 }
 
 Vars mean_variance_normalization(NodeContext& node) {
-  const Axes axes = node.attribute<Axes>("axes").value_or(Axes{0, 2, 3});
+  Axes axes = node.attribute<Axes>("axes").value_or(Axes{0, 2, 3});
+  if (axes.empty()) axes = all_axes(node.input(0).rank());
   const Var centered = node.input(0) - opr::mean(node.input(0), axes, true);
-  return {centered / (opr::sqrt(opr::mean(centered * centered, axes, true)) + 1e-9)};
+  return {centered / (opr::sqrt(opr::mean(centered * centered, axes, true)) + node.real("epsilon", 1e-9F))};
 }
 
 Vars lrn(NodeContext& node) {
@@ -124,12 +130,12 @@ Converters normalization_converters() {
   return {
       {"BatchNormalization", batch_normalization},
       {"GroupNormalization", group_normalization},
-      {"InstanceNormalization", instance_normalization},
+      {"InstanceNormalization", in_float32<instance_normalization>},
       {"LayerNormalization", layer_normalization<false>},
       {"LogSoftmax", along_rows<opr::log_softmax>},
-      {"LpNormalization", lp_normalization},
+      {"LpNormalization", in_float32<lp_normalization>},
       {"LRN", lrn},
-      {"MeanVarianceNormalization", mean_variance_normalization},
+      {"MeanVarianceNormalization", in_float32<mean_variance_normalization>},
       {"RMSNormalization", layer_normalization<true>},
       {"Softmax", along_rows<opr::softmax>},
   };

@@ -172,7 +172,7 @@ Vars lstm(NodeContext& node) {
 }  // namespace
 
 Converters recurrent_converters() {
-  return {{"GRU", gru}, {"LSTM", lstm}, {"RNN", rnn}};
+  return {{"GRU", in_float32<gru>}, {"LSTM", in_float32<lstm>}, {"RNN", in_float32<rnn>}};
 }
 
 }  // namespace graven::importer

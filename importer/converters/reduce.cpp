@@ -1,6 +1,6 @@
 #include "opr/reduce.h"
 
-#include "importer/converter.h"
+#include "importer/converters/norm.h"
 #include "opr/checks.h"
 #include "opr/elemwise.h"
 #include "opr/layout.h"
@@ -23,7 +23,8 @@ Var sum_of_squares(Var x, const Axes& axes) {
 }
 
 Var length(Var x, const Axes& axes) {
-  return opr::sqrt(sum_of_squares(x, axes));
+  const Var scale = scale_for_norm(x, axes);
+  return opr::sqrt(sum_of_squares(x / scale, axes)) * scale;
 }
 
 Var log_sum(Var x, const Axes& axes) {
@@ -82,10 +83,20 @@ Vars global_lp_pool(NodeContext& node) {
 
 }  // namespace
 
+Var scale_for_norm(Var x, const Axes& axes) {
+  constexpr double kExtreme = 0x1p40;
+  const Var largest = opr::reduce(ReduceMode::Max, opr::elemwise(Abs, {x}), axes, true);
+  const auto lies_between = [&](double low, double high) {
+    return opr::elemwise(And, {opr::elemwise(Less, {low, largest}), opr::elemwise(Less, {largest, high})});
+  };
+  const Var is_extreme = opr::elemwise(Or, {lies_between(0, 1 / kExtreme), lies_between(kExtreme, INFINITY)});
+  return opr::where(is_extreme, largest, 1.0);
+}
+
 Converters reduce_converters() {
   return {
       {"GlobalAveragePool", global_pool<ReduceMode::Mean>},
-      {"GlobalLpPool", global_lp_pool},
+      {"GlobalLpPool", in_float32<global_lp_pool>},
       {"GlobalMaxPool", global_pool<ReduceMode::Max>},
       {"ReduceL1", composite<sum_of_magnitudes>},
       {"ReduceL2", composite<widened<length>>},
@@ -96,7 +107,7 @@ Converters reduce_converters() {
       {"ReduceMin", reduce<ReduceMode::Min>},
       {"ReduceProd", reduce<ReduceMode::Product>},
       {"ReduceSum", reduce<ReduceMode::Sum>},
-      {"ReduceSumSquare", composite<sum_of_squares>},
+      {"ReduceSumSquare", in_float32<composite<sum_of_squares>>},
   };
 }
 

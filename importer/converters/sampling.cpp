@@ -124,18 +124,7 @@ void keep_aspect_ratio(Var x, std::vector<Step>& steps, bool not_larger) {
   }
 }
 
-// PyTorch, ONNX Runtime and ONNX's text align the corners of the output as it is. ONNX's tests for shrinking
-// align those of the extent before it is rounded down.
-void refuse_disputed_corners(const Step& step, Dim from) {
-  if (step.param.alignment != Alignment::Corners || step.param.scale >= 1 || !from.is_constant()) return;
-  const double exact = static_cast<double>(from.value()) * step.param.scale;
-  require(
-      exact - static_cast<double>(step.extent.value()) <= exact * 1e-6,
-      "runtimes disagree on align_corners when a scale shrinks an axis to {:.4g} cells; give sizes instead",
-      exact);
-}
-
-Vars resize(NodeContext& node) {
+Vars resize_by_axes(NodeContext& node) {
   if (node.opset() < 11) return upsample(node);
   const Var x = node.input(0);
   const schema::ResizeParam shared = resize_param(node);
@@ -157,12 +146,16 @@ Vars resize(NodeContext& node) {
     step.param.axis = axes[i];
     if (!crop.empty())
       std::tie(step.param.crop_begin, step.param.crop_end) = std::tie(crop[i], crop[axes.size() + i]);
-    if (scales.empty()) continue;
-    step.param.scale = scales[i];
-    refuse_disputed_corners(step, from);
+    if (!scales.empty()) step.param.scale = scales[i];
   }
   if (policy != 0 && scales.empty()) keep_aspect_ratio(x, steps, policy < 0);
   return {resize_axes(x, steps)};
+}
+
+// Only a cubic filter overshoots, so that the first axis may leave the range that the result lies in.
+Vars resize(NodeContext& node) {
+  return interpolation(node) == Interpolation::Cubic ? in_float32<resize_by_axes>(node)
+                                                     : resize_by_axes(node);
 }
 
 Vars grid_sample(NodeContext& node) {
@@ -230,8 +223,8 @@ Vars roi_align(NodeContext& node) {
 
 Converters sampling_converters() {
   return {
-      {"AffineGrid", affine_grid}, {"GridSample", grid_sample}, {"Resize", resize},
-      {"RoiAlign", roi_align},     {"Upsample", upsample},
+      {"AffineGrid", in_float32<affine_grid>}, {"GridSample", grid_sample}, {"Resize", resize},
+      {"RoiAlign", in_float32<roi_align>},     {"Upsample", upsample},
   };
 }
 

@@ -55,7 +55,10 @@ Var coordinates_of(NodeContext& node, Var x) {
 }
 
 Vars non_zero(NodeContext& node) {
-  return {opr::transpose(coordinates_of(node, opr::with_rank(node.input(0), 1)), {1, 0})};
+  const Var x = node.input(0);
+  const Var rows = coordinates_of(node, opr::with_rank(x, 1));
+  // A scalar has no coordinates.
+  return {opr::transpose(opr::slice_axis(rows, 1, 0, std::ssize(x.shape())), {1, 0})};
 }
 
 Vars compress(NodeContext& node) {
@@ -69,7 +72,8 @@ Vars non_max_suppression(NodeContext& node) {
   const Var scores = node.input(1);
   opr::require_rank(scores.type(), 3, 3, "scores");
   const auto scalar = [&](size_t index, Var absent) {
-    return node.has_input(index) ? opr::reshape(node.input(index), {}) : absent;
+    const bool is_given = node.has_input(index) && product(node.input(index).shape()) != 0;
+    return is_given ? opr::reshape(node.input(index), {}) : absent;
   };
   const Var limit = scalar(2, opr::dim_values(node.graph(), {0}, {}));
   const std::optional<Dims> known_limit = node.known_dims(limit);

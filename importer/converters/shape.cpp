@@ -113,7 +113,8 @@ Vars space_to_depth(NodeContext& node) {
   const auto [n, c] = std::tie(x.shape()[0], x.shape()[1]);
   const Dim h = floor_div(x.shape()[2], block);
   const Dim w = floor_div(x.shape()[3], block);
-  const Var blocks = opr::transpose(opr::reshape(x, {n, c, h, block, w, block}), {0, 3, 5, 1, 2, 4});
+  const auto order = node.choice<Axes>("mode", {{"DCR", {0, 3, 5, 1, 2, 4}}, {"CRD", {0, 1, 3, 5, 2, 4}}});
+  const Var blocks = opr::transpose(opr::reshape(x, {n, c, h, block, w, block}), order);
   return {opr::reshape(blocks, {n, c * block * block, h, w})};
 }
 

@@ -157,9 +157,9 @@ Vars max_unpool(NodeContext& node) {
     shape[2 + axis] = (shape[2 + axis] - 1) * window.stride(axis) + param.window[axis] -
                       window.pad_begin(axis) - window.pad_end(axis);
   }
-  // With another shape, ONNX's test counts the indices in the implied one, and ONNX Runtime in the given one.
-  require(!node.has_input(2) || node.dims(2) == shape, "runtimes disagree on an output_shape other than {}",
-          shape);
+  if (node.has_input(2)) shape = node.extents(2);
+  require(shape.size() == x.rank(), "output_shape has {} entries for {}", shape.size(), x.type());
+  opr::require_shape(node.input(1).type(), x.shape(), "the tensor of indices");
   const Var zeros = opr::broadcast_to(opr::scalar_like(x, 0), {product(shape)});
   const Var y =
       apply<opr::ScatterElements>({}, {zeros, opr::reshape(node.input(1), {-1}), opr::reshape(x, {-1})});
@@ -200,8 +200,8 @@ Converters window_converters() {
       {"Col2Im", col2im},
       {"Conv", conv},
       {"ConvTranspose", conv_transpose},
-      {"DeformConv", deform_conv},
-      {"LpPool", lp_pool},
+      {"DeformConv", in_float32<deform_conv>},
+      {"LpPool", in_float32<lp_pool>},
       {"MaxPool", max_pool},
       {"MaxUnpool", max_unpool},
   };

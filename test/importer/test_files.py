@@ -278,6 +278,68 @@ def test_a_download_cache_may_link_the_model_and_its_data(tmp_path):
     assert relative_error(graven.load(tmp_path / "m.gvn").run({"x": X})["y"], EXPECTED) < 1e-6
 
 
+def cached_file(cache, name, content, shard):
+    """As Hugging Face's client stores it: with a shard, in the store that repositories share."""
+    link, blob = cache / f"models--a--b/snapshots/main/onnx/{name}", cache / f"models--a--b/blobs/{name}.etag"
+    stored = cache / f"blobs/{shard}/{name}.hash" if shard else blob
+    for path in (link, blob, stored):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    stored.write_bytes(content)
+    link.symlink_to(f"../../../blobs/{blob.name}")
+    if shard:
+        blob.symlink_to(f"../../blobs/{shard}/{stored.name}")
+    return link
+
+
+@pytest.mark.parametrize(("model_shard", "data_shard"), [("0a", "f3"), (None, "f3"), ("0a", None)])
+def test_a_download_cache_may_keep_the_model_and_its_data_apart(tmp_path, model_shard, data_shard):
+    model = cached_file(tmp_path, "m.onnx", with_external_weight("w.bin"), model_shard)
+    cached_file(tmp_path, "w.bin", W.tobytes(), data_shard)
+    graven.compile(model, tmp_path / "m.gvn")
+    assert relative_error(graven.load(tmp_path / "m.gvn").run({"x": X})["y"], EXPECTED) < 1e-6
+
+
+@pytest.mark.parametrize("shard", ["0a", None])
+@pytest.mark.parametrize(
+    "target", ["token", "hub/token", "hub/models--c--d/blobs/w", "other/blobs/f3/w", "hub/blobs/private/w"]
+)
+def test_a_link_in_a_download_cache_reaches_no_other_file(tmp_path, shard, target):
+    model = cached_file(tmp_path / "hub", "m.onnx", with_external_weight("w.bin"), shard)
+    stored = cached_file(tmp_path / "hub", "w.bin", b"", shard).resolve()
+    (tmp_path / target).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / target).write_bytes(W.tobytes())
+    stored.unlink()
+    stored.symlink_to(tmp_path / target)
+    assert "leaves the model's folder" in refusal("compile", model, "-o", tmp_path / "m.gvn")
+
+
+def test_a_model_outside_a_download_cache_cannot_link_into_it(tmp_path):
+    data = cached_file(tmp_path, "w.bin", W.tobytes(), "f3")
+    (folder := tmp_path / "model").mkdir()
+    (folder / "m.onnx").write_bytes(with_external_weight("w.bin"))
+    (folder / "w.bin").symlink_to(data)
+    assert "leaves the model's folder" in refusal("compile", folder / "m.onnx", "-o", tmp_path / "m.gvn")
+
+
+@pytest.mark.parametrize("versions", [(11, 13), (13, 11)])
+def test_a_domain_imported_twice_binds_to_its_highest_version(compiled, versions):
+    model = onnx_model("g (float[2, 3, 4] x) => (float[2, 3, 4] y) { y = Softmax(x) }", opset=versions[0])
+    model.opset_import.append(helper.make_opsetid("ai.onnx", versions[1]))
+    x = random(2, 3, 4)
+    assert (
+        relative_error(compiled(model).run({"x": x})["y"], np.exp(x) / np.exp(x).sum(-1, keepdims=True))
+        < 1e-6
+    )
+
+
+def test_every_opset_of_the_pinned_onnx_is_accepted_and_no_later_one(compiled):
+    text = "g (float[2, 4] x) => (float[2, 4] y) { y = Relu(x) }"
+    newest = onnx.defs.onnx_opset_version()
+    np.testing.assert_array_equal(compiled(onnx_model(text, newest)).run({"x": X})["y"], np.maximum(X, 0))
+    with pytest.raises(graven.Error, match=f"opset {newest + 1} is outside"):
+        compiled(onnx_model(text, newest + 1))
+
+
 @pytest.mark.parametrize(
     ("depth", "body", "cause"),
     [

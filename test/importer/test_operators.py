@@ -131,6 +131,11 @@ def test_resize(mode, alignment):
     Node("Resize", x, None, None, ints(3, 11), antialias=int(mode != "nearest"), **attributes).check()
 
 
+def test_shrinking_aligns_the_corners_of_the_rounded_extent():
+    corners = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
+    Node("Resize", Fed(floats(0, 1, 2, 3, 4, 5)), None, floats(0.6), **corners).check([0, 2.5, 5])
+
+
 def test_resize_is_not_thrown_off_by_rounding_in_its_scale():
     x = np.arange(10, dtype=np.float32)
     nearest = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
@@ -211,6 +216,86 @@ EMPTY = random(2, 0, 3)
 )
 def test_empty_tensors(node, expected):
     node.check(expected)
+
+
+@pytest.mark.parametrize("given", [Fed, np.asarray])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int32, np.int64])
+def test_an_integer_exponent_keeps_its_parity(dtype, given):
+    exponents = ints(2049, 2**24 + 1, 2**32, 2**53 + 1, MOST, -MOST, LEAST, -3, 0)
+    Node("Pow", Fed(np.array([-1], dtype)), given(exponents)).check(np.where(exponents % 2, -1, 1))
+
+
+@pytest.mark.parametrize("given", [Fed, np.asarray])
+def test_integer_powers_are_exact(given):
+    near_one = np.float32(1) - np.float32(2**-24)
+    exponents = ints(2**24 + 1, -3, -1, 2**40 + 1)
+    Node("Pow", Fed(floats(-near_one, -2, -0.0, -2)), given(exponents)).check(
+        [-(float(near_one) ** (2**24 + 1)), -0.125, -np.inf, -np.inf]
+    )
+    assert Node("Pow", Fed(ints(3)), given(np.array([39], np.int32))).run()[0].tolist() == [3**39]
+    assert Node("Pow", Fed(np.zeros(1, np.int32)), given(ints(2**32))).run()[0].tolist() == [0]
+
+
+@pytest.mark.parametrize("given", [Fed, np.asarray])
+@pytest.mark.parametrize(
+    ("dtype", "bounds"),
+    [
+        (np.int32, (-(2**31), 2**31 - 1, 10**9)),
+        (np.int32, (2**31 - 1, -(2**31), -(2**31))),
+        (np.int32, (2**31 - 1, -(2**31), 1)),
+        (np.int64, (LEAST, MOST, 2**62 + 1)),
+        (np.int64, (MOST, LEAST, LEAST)),
+        (np.int64, (MOST, LEAST, 1)),
+        (np.int64, (LEAST + 2, LEAST, -1)),
+        (np.int64, (0, 2**61 + 1, 2**60)),
+        (np.int64, (-7, -1, 3)),
+        (np.float16, (-60000, 60000, 20000)),
+        (np.float32, (-3 * 2**126, 3 * 2**126, 2**127)),
+    ],
+)
+def test_range_does_not_wrap(dtype, bounds, given):
+    node = Node("Range", *(given(np.array(bound, dtype)) for bound in bounds), opset=27)
+    assert node.run()[0].tolist() == list(range(*bounds))
+
+
+@pytest.mark.parametrize(("given", "cause"), [(np.asarray, "delta is 0"), (Fed, "-1")])
+def test_range_refuses_a_delta_of_zero(given, cause):
+    with pytest.raises(graven.Error, match=cause):
+        Node("Range", np.int64(0), np.int64(3), given(np.array(0))).run()
+
+
+def test_a_zero_of_mod_has_the_sign_of_the_divisor():
+    (y,) = Node("Mod", Fed(floats(-4, 4, 0, -0.0)), Fed(floats(2, -2, -np.inf, 3)), opset=28).run()
+    assert y.tobytes() == floats(0, -0.0, -0.0, 0).tobytes()
+
+
+@pytest.mark.parametrize("size", [1e-30, 1, 1e30])
+def test_norms_take_values_whose_squares_are_out_of_range(size):
+    x = floats([3, -4], [0, 0]) * np.float32(size)
+    Node("LpNormalization", Fed(x)).check([[0.6, -0.8], [0, 0]])
+    np.testing.assert_allclose(Node("ReduceL2", Fed(x), ints(1)).run()[0], [[5 * size], [0]], rtol=1e-6)
+
+
+def test_a_scattered_mean_does_not_overflow():
+    def mean(x, updates):
+        indices = ints(*[0] * len(updates))
+        return (
+            Node("ScatterElements", Fed(x), indices, Fed(updates), reduction="mean", opset=29)
+            .run()[0]
+            .tolist()
+        )
+
+    assert mean(ints(MOST, 5), ints(MOST, MOST - 4)) == [MOST - 2, 5]
+    assert mean(ints(LEAST), ints(LEAST, -2)) == [(2 * LEAST - 2) // 3]
+    assert mean(np.array([1e308]), np.array([1e308])) == [1e308]
+
+
+def test_a_crop_may_reach_into_a_constant_border():
+    Node("Pad", Fed(random(3)), ints(-4, 3), np.float32(7)).check([7, 7])
+
+
+def test_a_scalar_has_no_coordinates():
+    Node("NonZero", Fed(np.array(2.0))).check(np.zeros((0, 1)))
 
 
 def test_sizes_may_come_from_data():
