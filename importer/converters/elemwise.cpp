@@ -81,12 +81,13 @@ Vars mod(NodeContext& node) {
 
 // Near 0, where 1 + x would round x away, log(1 + x) is 2 atanh(x / (2 + x)). Nearer still it is x.
 Vars log1p(NodeContext& node) {
-  constexpr double kSmall = 0.5, kTiny = 0x1p-54;
+  constexpr double kSmall = 0.5;
   const Var x = node.input(0);
-  const auto is_below = [&](double bound) { return elemwise(Less, {elemwise(Abs, {x}), bound}); };
+  const Var is_tiny = elemwise(Equal, {x + 1.0, 1.0});
+  const Var is_small = elemwise(Less, {elemwise(Abs, {x}), kSmall});
   const Var small = opr::clip(x, -kSmall, kSmall);
-  const Var near_zero = opr::where(is_below(kTiny), x, elemwise(Atanh, {small / (small + 2.0)}) * 2.0);
-  return {opr::where(is_below(kSmall), near_zero, opr::log(x + 1.0))};
+  const Var near_zero = opr::where(is_tiny, x, elemwise(Atanh, {small / (small + 2.0)}) * 2.0);
+  return {opr::where(is_small, near_zero, opr::log(x + 1.0))};
 }
 
 Vars bit_shift(NodeContext& node) {

@@ -84,12 +84,11 @@ Vars global_lp_pool(NodeContext& node) {
 }  // namespace
 
 Var scale_for_norm(Var x, const Axes& axes) {
-  constexpr double kExtreme = 0x1p40;
+  constexpr double kExtremeLog = 28;  // Beyond about 1e12, or below 1e-12.
   const Var largest = opr::reduce(ReduceMode::Max, opr::elemwise(Abs, {x}), axes, true);
-  const auto lies_between = [&](double low, double high) {
-    return opr::elemwise(And, {opr::elemwise(Less, {low, largest}), opr::elemwise(Less, {largest, high})});
-  };
-  const Var is_extreme = opr::elemwise(Or, {lies_between(0, 1 / kExtreme), lies_between(kExtreme, INFINITY)});
+  const Var log_size = opr::elemwise(Abs, {opr::log(largest)});
+  const Var is_extreme = opr::elemwise(
+      And, {opr::elemwise(Less, {kExtremeLog, log_size}), opr::elemwise(Less, {log_size, INFINITY})});
   return opr::where(is_extreme, largest, 1.0);
 }
 

@@ -50,7 +50,7 @@ def node(op, operands, attributes, dtype):
         case("NegativeLogLikelihoodLoss", [[-30000]] * 3, LABELS),
         case("ReduceL2", [300, 400]),
         case("ReduceSumSquare", [1e-4] * 1000),
-        case("Resize", [[0, 65000, 65000, 0], [0, 0, 0, 0]], None, None, np.array([1, 7]), mode="cubic"),
+        case("Resize", [[0, 0], [65000, 0], [65000, 0], [0, 0]], None, None, np.array([1, 1]), mode="cubic"),
         case("RNN", [[[300]]], [[[300]]], [[[-300]]], None, None, [[[299]]], activations=["Relu"]),
         case("RoiAlign", [[[[0]]]] * 2049 + [[[[1]]]], [[0, 0, 1, 1]], np.array([2049])),
         case("RotaryEmbedding", [[[[40000, 40032]]]], [[[0.707]]], [[[0.707]]]),

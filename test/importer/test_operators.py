@@ -269,11 +269,17 @@ def test_a_zero_of_mod_has_the_sign_of_the_divisor():
     assert y.tobytes() == floats(0, -0.0, -0.0, 0).tobytes()
 
 
-@pytest.mark.parametrize("size", [1e-30, 1, 1e30])
+@pytest.mark.parametrize("size", [2.0**-140, 1e-30, 1, 1e30])
 def test_norms_take_values_whose_squares_are_out_of_range(size):
     x = floats([3, -4], [0, 0]) * np.float32(size)
     Node("LpNormalization", Fed(x)).check([[0.6, -0.8], [0, 0]])
     np.testing.assert_allclose(Node("ReduceL2", Fed(x), ints(1)).run()[0], [[5 * size], [0]], rtol=1e-6)
+
+
+def test_log1p_is_accurate_at_every_size():
+    sizes = np.geomspace(1e-44, 1e38, 200, dtype=np.float32)
+    x = np.concatenate([sizes, -sizes[sizes < 1]])
+    np.testing.assert_allclose(Node("Log1p", Fed(x), opset=29).run()[0], np.log1p(x), rtol=1e-6)
 
 
 def test_a_scattered_mean_does_not_overflow():
