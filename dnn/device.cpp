@@ -2,6 +2,7 @@
 
 #include <sys/sysinfo.h>
 
+#include "base/cgroup.h"
 #include "dnn/cpu/algorithms.h"
 #include "dnn/cpu/host_device.h"
 #include "dnn/cpu/processor.h"
@@ -11,10 +12,14 @@
 namespace graven::dnn {
 namespace {
 
-int64_t machine_memory() {
+void limit_to_machine(MemoryBudget& budget) {
   struct sysinfo machine{};
-  if (sysinfo(&machine) != 0) return kMaxBytes;
-  return static_cast<int64_t>((machine.totalram + machine.totalswap) * machine.mem_unit);
+  if (sysinfo(&machine) != 0) return;
+  const auto memory = static_cast<int64_t>(machine.totalram * machine.mem_unit);
+  const auto swap = static_cast<int64_t>(machine.totalswap * machine.mem_unit);
+  const int64_t usable = cgroup_limits().usable_bytes(memory, swap);
+  budget.set_limit(usable, usable < memory + swap ? "this machine's memory under a cgroup limit"
+                                                  : "this machine's memory");
 }
 
 DevicePtr open_by_name(const DeviceOptions& options) {
@@ -48,7 +53,7 @@ DevicePtr open_device(const DeviceOptions& options) {
   if (options.memory_limit > 0) {
     device->budget().set_limit(options.memory_limit, "the memory limit");
   } else if (device->is_host()) {
-    device->budget().set_limit(machine_memory(), "this machine's memory");
+    limit_to_machine(device->budget());
   }
   return device;
 }

@@ -7,6 +7,7 @@
 #include <fstream>
 #include <set>
 
+#include "base/cgroup.h"
 #include "base/shape.h"
 
 #if defined(__x86_64__)
@@ -84,13 +85,7 @@ int usable_cores() {
         line_of(fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu));
     cores.insert(siblings.empty() ? std::to_string(cpu) : siblings);
   }
-  // "quota period" in microseconds, or "max period".
-  const std::string limit = line_of("/sys/fs/cgroup/cpu.max");
-  char* rest = nullptr;
-  const int64_t quota = std::strtoll(limit.c_str(), &rest, 10);
-  const int64_t period = std::strtoll(rest, nullptr, 10);
-  const int64_t count = std::ssize(cores);
-  return static_cast<int>(quota > 0 && period > 0 ? std::min(count, ceil_div(quota, period)) : count);
+  return static_cast<int>(std::min<int64_t>(std::ssize(cores), cgroup_limits().cores));
 }
 
 const CacheSizes& cache_sizes() {
