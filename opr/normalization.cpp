@@ -4,6 +4,22 @@
 #include "opr/layout.h"
 
 namespace graven::opr {
+namespace {
+
+// No values have no mean, and one has no unbiased variance. The NaN would stay in the running statistics.
+void require_enough_values(const TensorType& x, const TensorType& gamma, int64_t least) {
+  if (product(gamma.shape) == 0) return;
+  Dim count = 1;
+  for (size_t axis = 0; axis < x.rank(); ++axis) {
+    if (gamma.shape[axis] == 1) count = count * x.shape[axis];
+  }
+  // A symbolic extent of gamma may yet turn out as 1, and add its axis to the count.
+  if (!to_shape(gamma.shape) || !count.is_constant()) return;
+  require(count.value() >= least, "training needs {} or more values per channel, but x is {}, which has {}",
+          least, x, count);
+}
+
+}  // namespace
 
 TensorTypes BatchNorm::infer(const Param& param, const Operands& in) {
   const TensorType& x = in[0];
@@ -20,6 +36,7 @@ TensorTypes BatchNorm::infer(const Param& param, const Operands& in) {
     require(in.size() == 5, "inference needs the running mean and variance");
     return {x};
   }
+  require_enough_values(x, gamma, in.size() == 5 ? 2 : 1);
   TensorTypes outputs(in.size(), gamma);
   outputs[0] = x;
   return outputs;

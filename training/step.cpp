@@ -1,5 +1,7 @@
 #include "training/step.h"
 
+#include <algorithm>
+
 #include "opr/checks.h"
 #include "opr/gradient.h"
 #include "opr/indexing.h"
@@ -22,6 +24,40 @@ Var rate_for(Var parameter, const opr::Term& rate) {
   return rate.var ? opr::cast(rate.var, parameter.dtype()) : opr::scalar_like(parameter, rate.number);
 }
 
+// By node id: the extents that the node and its sources take a mean along, where they can be 0.
+std::vector<Dims> averaged_extents(const Graph& graph) {
+  std::vector<Dims> extents(graph.nodes().size());
+  for (const Node& node : graph.nodes()) {
+    Dims& own = extents[node.id];
+    const auto add = [&](Dim extent) {
+      if (may_equal(extent, 0) && std::ranges::count(own, extent) == 0) own.push_back(extent);
+    };
+    for (Var input : node.inputs) std::ranges::for_each(extents[input.node->id], add);
+    const auto* reduce = node.as<opr::Reduce>();
+    if (reduce == nullptr || reduce->mode != schema::ReduceMode::Mean) continue;
+    for (int64_t axis : reduce->axes) add(node.inputs[0].shape()[axis]);
+  }
+  return extents;
+}
+
+// The mean of an empty batch is NaN. Most gradients do not read it and are 0, and this makes the others 0
+// too.
+Vars zeroed_for_empty_means(Vars gradients) {
+  Graph& graph = gradients[0].graph();
+  const std::vector<Dims> averaged = averaged_extents(graph);
+  for (Var& gradient : gradients) {
+    const Dims& extents = averaged[gradient.node->id];
+    if (extents.empty()) continue;
+    Dim least = extents[0];
+    for (Dim extent : extents) least = min(least, extent);
+    const Var has_values = opr::cast(opr::dim_values(graph, {least}, {}), DType::Bool);
+    const Var is_nan = opr::elemwise(ElemwiseMode::IsNan, {gradient});
+    const Var without_nan = opr::where(is_nan, opr::scalar_like(gradient, 0), gradient);
+    gradient = opr::where(has_values, gradient, without_nan);
+  }
+  return gradients;
+}
+
 // `step` gives what to subtract from a parameter, from the parameter and its gradient.
 template <class Step>
 void descend(Var loss, const Vars& parameters, double weight_decay, Step step) {
@@ -33,7 +69,7 @@ void descend(Var loss, const Vars& parameters, double weight_decay, Step step) {
     require(parameter.dtype() == DType::Float32 || parameter.dtype() == DType::Float64,
             "the parameter '{}' is {}, but must be float32 or float64", node.name(), parameter.dtype());
   }
-  const Vars gradients = opr::grad(loss, parameters);
+  const Vars gradients = zeroed_for_empty_means(opr::grad(loss, parameters));
   for (size_t index = 0; index < parameters.size(); ++index) {
     const Var parameter = parameters[index];
     const Graph::Scope scope(loss.graph(), {parameter.node->origin.names, loss.graph().origin().policy});

@@ -165,3 +165,61 @@ def test_the_example_learns_the_digits_and_c_agrees(tmp_path):
     answers = graven.load(tmp_path / "digits.gvn").run({"images": images})["probabilities"].argmax(1)
     from_c = subprocess.check_output([BUILD / "bin/digits", tmp_path / "digits.gvn", samples], text=True)
     assert ["answer", *map(str, answers)] in [line.split() for line in from_c.splitlines()]
+
+
+def assert_finite_state(step):
+    assert [name for name, value in step.state().items() if not np.isfinite(value).all()] == []
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+@pytest.mark.parametrize("shape", [(1, 3, 1), (0, 3, 5), (4, 3, 0)])
+def test_batch_norm_refuses_too_few_values_and_keeps_its_state(tmp_path, device, shape):
+    graph = graven.Graph()
+    gamma, beta = graph.state("gamma", random(3)), graph.state("beta", random(3))
+    loss = (train.batch_norm(graph.input("x", ["n", 3, "width"]), gamma, beta, "norm") ** 2).sum()
+    train.adam(loss, [gamma, beta])
+    graph.output("loss", loss)
+    graven.compile(graph, tmp_path / "step.gvn")
+    step = graven.load(tmp_path / "step.gvn", device=device)
+    step.run({"x": random(1, 3, 2)})
+    before = step.state()
+    with pytest.raises(graven.Error, match="training needs 2 or more values per channel"):
+        step.run({"x": random(*shape)})
+    np.testing.assert_equal(step.state(), before)
+    step.run({"x": random(2, 3, 1)})
+    assert_finite_state(step)
+
+
+def test_onnx_batch_norm_in_training_takes_one_value_but_not_none(tmp_path):
+    text = """g (float[n, 3] x) => (float[n, 3] y, float[3] m, float[3] v) {
+        y, m, v = BatchNormalization<training_mode = 1>(x, ones, ones, ones, ones)
+    }"""
+    onnx.save(onnx_model(text, ones=np.ones(3, np.float32)), tmp_path / "m.onnx")
+    graven.compile(tmp_path / "m.onnx", tmp_path / "m.gvn")
+    model = graven.load(tmp_path / "m.gvn")
+    np.testing.assert_allclose(model.run({"x": random(1, 3)})["v"], 0.9, 1e-6)  # Its variance is biased.
+    with pytest.raises(graven.Error, match="training needs 1 or more values per channel"):
+        model.run({"x": random(0, 3)})
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+@pytest.mark.parametrize("optimizer", [train.adam, lambda *args: train.sgd(*args, 0.1, momentum=0.9)])
+def test_an_empty_batch_has_no_gradient(tmp_path, device, optimizer):
+    graph = graven.Graph()
+    starts = {"filter": random(4, 2, 3, 3), "gamma": random(4), "beta": random(4), "w": random(4, 3)}
+    starts["log_variance"] = np.float32(0.5)
+    p = {name: graph.state(name, value) for name, value in starts.items()}
+    features = ops.convolution(graph.input("x", ["n", 2, 5, 5]), p["filter"]).mean((2, 3))
+    logits = ops.layer_norm(features, p["gamma"], p["beta"])[0] @ p["w"]
+    # The gradient of a learned weight of the loss reads the mean itself, which is NaN.
+    loss = train.cross_entropy(logits, graph.input("labels", ["n"], "int64")) * ops.exp(-p["log_variance"])
+    optimizer(loss, p.values())
+    graph.output("loss", loss)
+    graven.compile(graph, tmp_path / "step.gvn")
+    step = graven.load(tmp_path / "step.gvn", device=device)
+    step.run({"x": random(0, 2, 5, 5), "labels": LABELS[:0]})
+    np.testing.assert_equal({name: step.state()[name] for name in starts}, starts)
+    for count in (6, 0, 6):
+        step.run({"x": random(count, 2, 5, 5), "labels": LABELS[:count]})
+    assert_finite_state(step)
+    assert step.state()["log_variance"] != 0.5
