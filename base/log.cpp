@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 
+#include "base/fork_guard.h"
 #include "base/text.h"
 
 namespace graven::log {
@@ -20,6 +21,7 @@ spdlog::logger make_logger() {
 }
 
 void write(spdlog::level::level_enum level, std::string_view message) {
+  const ForkGuard guard;  // The sink has a mutex.
   static spdlog::logger logger = make_logger();
   if (logger.should_log(level)) logger.log(level, spdlog::string_view_t(printable(message)));
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "base/fork_guard.h"
 #include "opr/quantization.h"
 #include "passes/passes.h"
 #include "runtime/schedule.h"
@@ -34,8 +35,10 @@ GraphPtr optimize(GraphPtr graph, const CompileOptions& options) {
   if (is_int8) take("lower_fake_quantization", passes::lower_fake_quantization(*graph));
   require(!is_int8 || calibration.samples || is_quantized(*graph),
           "int8 needs samples to calibrate on, since the model has no 8-bit quantisation of its own");
-  if (options.run_passes)
+  if (options.run_passes) {
+    const ForkGuard guard;  // Passes fill their static tables on first use.
     graph = passes::optimize(std::move(graph), options.disabled_passes, options.observer);
+  }
   // Last, so that weights are folded in float32 and rounded once.
   if (options.precision == "fp16") take("float16", passes::dead_code(*passes::float16(*graph)));
   if (calibration.samples) take("calibrate", calibrate(*passes::fold_constants(*graph), calibration));

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "base/fork_guard.h"
 #include "base/log.h"
 
 namespace graven::dnn {
@@ -51,6 +52,7 @@ const Plugin& load_plugin() {
 }
 
 const Plugin& plugin() {
+  const ForkGuard guard;
   static const Plugin& loaded = load_plugin();
   return loaded;
 }

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <unordered_set>
 
+#include "base/fork_guard.h"
 #include "base/hash.h"
 
 namespace graven {
@@ -87,9 +88,9 @@ Dim Dim::intern(Kind kind, Dim left, Dim right, std::string_view name) {
 
   // Never destroyed: a Dim may be used during static destruction.
   using Table = std::unordered_set<Expression, decltype([](const Expression& entry) { return entry.hash; })>;
-  static auto* table = new Table;
-  static std::mutex mutex;
+  static constinit ForkSafeMutex mutex;
   const std::lock_guard lock(mutex);
+  static auto* table = new Table;
   Dim dim;
   dim.expression_ =
       &*table->insert({kind, left, right, std::string(name), hash, depth, lowest, highest}).first;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/fork_guard.h"
 #include "base/log.h"
 #include "importer/converter.h"
 #include "importer/inlining.h"
@@ -113,6 +114,7 @@ std::set<std::string> trainable_weights(const OnnxGraph& graph) {
 }  // namespace
 
 GraphPtr import_onnx(const std::string& path, const Options& options) {
+  const ForkGuard guard;  // Protobuf and the converters fill their static tables on first use.
   const OnnxModel model = read_onnx(path);
   require(!model.graph.outputs.empty(), "'{}' has no outputs", path);
   with_context([&] { return fmt::format("cannot import '{}'", path); }, [&] { check_inlining(model); });

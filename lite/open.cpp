@@ -2,6 +2,7 @@
 
 #include <sstream>
 
+#include "base/fork_guard.h"
 #include "base/log.h"
 #include "runtime/widen_float16.h"
 
@@ -19,7 +20,7 @@ std::string own_packed_prefix() {
 void load_packed_weights(const serialization::ModelFile& file, const runtime::Model& model) {
   const std::string prefix = own_packed_prefix();
   for (const auto& [key, blob] : file.blobs) {
-    if (key.starts_with(prefix)) model.weights().adopt(key.substr(prefix.size()), blob);
+    if (key.starts_with(prefix)) model.weights().adopt(key.substr(prefix.size()), {blob});
   }
 }
 
@@ -36,6 +37,7 @@ void load_tuning(const serialization::ModelFile& file, const runtime::Model& mod
 }  // namespace
 
 runtime::ModelPtr open_model(const serialization::ModelFile& file, const dnn::DeviceOptions& options) {
+  const ForkGuard guard;
   const dnn::DevicePtr device = dnn::open_device(options);
   const GraphPtr graph = options.name == "cpu" ? runtime::widen_float16(file.graph, *device) : file.graph;
   auto model = std::make_shared<runtime::Model>(graph, device);

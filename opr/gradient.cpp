@@ -1,11 +1,13 @@
 #include "opr/gradient.h"
 
+#include "base/fork_guard.h"
 #include "opr/checks.h"
 #include "opr/gradients/rules.h"
 
 namespace graven::opr {
 
 const GradientTable& builtin_gradients() {
+  const ForkGuard guard;
   static const GradientTable table = [] {
     GradientTable all{.add = [](Var a, Var b) { return a + b; },
                       .zeros_like = [](Var x) { return filled_like(x, 0); }};

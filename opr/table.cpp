@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/fork_guard.h"
 #include "opr/attention.h"
 #include "opr/convolution.h"
 #include "opr/correlation.h"
@@ -136,6 +137,7 @@ constexpr const OperatorType* kBuiltin[] = {
 }  // namespace
 
 const OperatorTable& OperatorTable::builtin() {
+  const ForkGuard guard;
   static const OperatorTable table = [] {
     OperatorTable result;
     for (const OperatorType* type : kBuiltin) result.add(*type);

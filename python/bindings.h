@@ -15,6 +15,18 @@ namespace nb = nanobind;
 // Anything dense with the buffer protocol or DLPack.
 using Array = nb::ndarray<nb::ro, nb::c_contig>;
 
+// Lets other Python threads run while it lives.
+class WithoutGil {
+ public:
+  WithoutGil() : thread_(PyEval_SaveThread()) {}
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+  ~WithoutGil();
+
+ private:
+  PyThreadState* thread_;
+};
+
 // From NumPy's name for it.
 DType dtype_named(const std::string& name);
 TensorDesc desc_of(const Array& array);

@@ -1,5 +1,4 @@
-#include <unistd.h>
-
+#include "base/fork_guard.h"
 #include "lite/open.h"
 #include "python/bindings.h"
 #include "runtime/context.h"
@@ -49,15 +48,15 @@ class SharedModel {
   // The arrays are in the order of the inputs.
   nb::list run(const std::vector<Array>& arrays) {
     require(arrays.size() == model_->graph().inputs().size(), "every input needs a value");
-    const Loan loan(*this);
-    for (size_t index = 0; index < arrays.size(); ++index) bind(*loan.context, index, arrays[index]);
+    const int64_t shortages = model_->weights().shortages();
     Tensors values;
-    {
-      const nb::gil_scoped_release others_may_run;
-      loan.context->run();
-      for (size_t index = 0; index < model_->graph().outputs().size(); ++index) {
-        values.push_back(loan.context->share_output(index));
-      }
+    try {
+      values = outputs_for(arrays);
+    } catch (const Error&) {
+      // The arenas of contexts that concurrent runs have left must not be what breaks the memory limit.
+      if (model_->weights().shortages() == shortages || idle_.size() <= 1) throw;
+      idle_.clear();
+      values = outputs_for(arrays);
     }
     nb::list results;
     for (Tensor& value : values) results.append(to_numpy(std::move(value)));
@@ -73,7 +72,7 @@ class SharedModel {
       lender.forget_contexts_of_parent();
       if (lender.idle_.empty()) {
         require(!lender.has_state() || !lender.has_context_,
-                "a model with state cannot be used by two threads at once, or after a fork");
+                "a model with state cannot be used by two threads at once");
         lender.idle_.push_back(std::make_unique<runtime::Context>(lender.model_));
         lender.has_context_ = true;
       }
@@ -87,6 +86,17 @@ class SharedModel {
     SharedModel& lender;
     ContextPtr context;
   };
+
+  Tensors outputs_for(const std::vector<Array>& arrays) {
+    const Loan loan(*this);
+    for (size_t index = 0; index < arrays.size(); ++index) bind(*loan.context, index, arrays[index]);
+    const WithoutGil others_may_run;
+    loan.context->run();
+    Tensors values;
+    for (size_t index = 0; index < model_->graph().outputs().size(); ++index)
+      values.push_back(loan.context->share_output(index));
+    return values;
+  }
 
   bool has_state() const { return !model_->schedule().states().empty(); }
 
@@ -107,10 +117,10 @@ class SharedModel {
     context.set_input(index, desc.dtype, desc.shape, array.data());
   }
 
-  // A forked child lacks their worker threads, so it can neither run nor destroy them.
+  // A forked child can neither use nor free what its parent made on a GPU.
   void forget_contexts_of_parent() {
-    if (process_ == getpid()) return;
-    process_ = getpid();
+    if (fork_depth_ == fork_depth() || model_->device().is_host()) return;
+    fork_depth_ = fork_depth();
     for (ContextPtr& context : idle_) std::ignore = context.release();
     idle_.clear();
   }
@@ -119,7 +129,7 @@ class SharedModel {
   runtime::ModelPtr model_;
   std::vector<ContextPtr> idle_;
   bool has_context_ = false;
-  pid_t process_ = getpid();
+  int fork_depth_ = fork_depth();
 };
 
 }  // namespace

@@ -1,6 +1,8 @@
 #include <nanobind/stl/map.h>
+#include <unistd.h>
 
 #include "base/elemwise_modes.h"
+#include "base/fork_guard.h"
 #include "cli/commands.h"
 #include "compiler/compile.h"
 #include "importer/converter.h"
@@ -52,11 +54,11 @@ nb::dict compile(nb::handle source, const nb::bytes& output, std::string precisi
   if (nb::isinstance<Graph>(source)) {
     // A copy, since other threads may go on building.
     const GraphPtr graph = passes::dead_code(nb::cast<const Graph&>(source));
-    const nb::gil_scoped_release others_may_run;
+    const WithoutGil others_may_run;
     compiler::compile(graph, output_path, options);
   } else {
     const std::string onnx_path = to_text(nb::cast<nb::bytes>(source));
-    const nb::gil_scoped_release others_may_run;
+    const WithoutGil others_may_run;
     compiler::compile(onnx_path, output_path, options);
   }
   nb::dict errors;
@@ -96,10 +98,22 @@ void translate_error(const std::exception_ptr& thrown, void* type) {
 }
 
 }  // namespace
+
+// Once Python exits, it ends a daemon thread here by unwinding its stack, which would abort the process.
+WithoutGil::~WithoutGil() {
+  try {
+    PyEval_RestoreThread(thread_);
+  } catch (...) {
+    while (true) pause();
+  }
+}
+
 }  // namespace graven::python
 
 NB_MODULE(_core, module) {  // NOLINT
   using namespace graven::python;
+  nb::set_leak_warnings(false);  // Python never frees what a daemon thread holds.
+  Py_AtExit(graven::halt_guarded_threads);
   PyObject* error =
       PyErr_NewExceptionWithDoc("graven.Error", "A refused model, file or input.", nullptr, nullptr);
   nb::register_exception_translator(translate_error, error);

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 #include <optional>
 #include <string>
 
+#include "base/fork_guard.h"
 #include "base/policy.h"
 #include "dnn/device.h"
 
@@ -18,7 +18,7 @@ class AlgorithmCache {
   std::map<std::string, std::string> entries() const;
 
  private:
-  mutable std::mutex mutex_;
+  mutable ForkSafeMutex mutex_;
   std::map<std::string, std::string> entries_;
 };
 

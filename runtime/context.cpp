@@ -116,13 +116,19 @@ void Context::bind_data_symbol(const Node& binder) {
 
 Plan& Context::find_plan(size_t stage) {
   std::list<Plan>& plans = stages_[stage].plans;
+  WeightCache::Pin& weights = stages_[stage].weights;
   if (const auto found = std::ranges::find(plans, symbol_values_, &Plan::symbol_values);
       found != plans.end()) {
     plans.splice(plans.begin(), plans, found);
-  } else {
-    plans.push_front(make_plan(*model_, stage, symbol_values_, *stream_, progress_));
-    if (plans.size() > kMaxPlans) plans.pop_back();
+    weights = model_->weights().pin(found->weights);
+    if (weights) return *found;
+    plans.pop_front();
   }
+  WeightCache::Collector collector(model_->weights(), *stream_);
+  plans.push_front(make_plan(*model_, stage, symbol_values_, collector, *stream_, progress_));
+  weights = collector.finish();
+  plans.front().weights = weights;
+  if (plans.size() > kMaxPlans) plans.pop_back();
   return plans.front();
 }
 
@@ -130,6 +136,8 @@ std::byte* Context::reserve(OwnedBuffer& buffer, int64_t bytes, std::string_view
   if (buffer.capacity < bytes || buffer.memory.use_count() > 1) {
     buffer = {};
     const dnn::Device& device = model_->device();
+    device.budget().require_within_limit(bytes, what);
+    model_->weights().make_room(bytes);
     dnn::MemoryBudget::Claim claim = device.budget().claim(bytes, what);
     buffer = {on_host ? allocate_host(bytes) : device.allocate(bytes), bytes, std::move(claim)};
   }
@@ -245,13 +253,48 @@ void Context::deliver_outputs() {
   has_results_ = true;
 }
 
+void Context::try_stages(size_t count, FunctionRef<void(Plan&)> run_plan) {
+  struct Unpin {
+    std::vector<StageState>& stages;
+    ~Unpin() {
+      for (StageState& stage : stages) stage.weights = nullptr;
+    }
+  };
+  const Unpin on_leaving{stages_};
+  for (size_t stage = 0; stage < count; ++stage) run_plan(enter_stage(stage));
+}
+
+// What earlier shapes have left must not be why this one breaks the memory limit.
+void Context::enter_stages(size_t count, FunctionRef<void(Plan&)> run_plan) {
+  const int64_t shortages = model_->weights().shortages();
+  try {
+    try_stages(count, run_plan);
+  } catch (const Error&) {
+    if (model_->weights().shortages() == shortages) throw;
+    stream_->synchronize();
+    release_memory();
+    try_stages(count, run_plan);
+  }
+}
+
+void Context::release_memory() {
+  for (StageState& stage : stages_) stage = {};
+  for (InputSlot& slot : inputs_) slot.on_device = {};
+  for (OutputSlot& slot : outputs_) {
+    for (OwnedBuffer* buffer : {&slot.own, &slot.spare, &slot.on_host}) {
+      if (buffer->memory && !overlaps_input(buffer->memory.get(), buffer->capacity)) *buffer = {};
+    }
+  }
+  model_->weights().drop_unpinned();
+}
+
 void Context::prepare() {
-  stream_->enter([&] { enter_stage(0); });
+  stream_->enter([&] { enter_stages(1, [](Plan&) {}); });
 }
 
 void Context::run_stages(FunctionRef<void(Plan&)> run_plan) {
   stream_->enter([&] {
-    for (size_t stage = 0; stage < stages_.size(); ++stage) run_plan(enter_stage(stage));
+    enter_stages(stages_.size(), run_plan);
     deliver_outputs();
   });
 }
@@ -273,8 +316,10 @@ const Context::View& Context::output(size_t index) const {
 
 Tensor Context::share_output(size_t index) const {
   const View& view = output(index);
-  const Buffer& own = (model_->device().is_host() ? outputs_[index].own : outputs_[index].on_host).memory;
-  if (view.data == own.get()) return {view.desc, own};
+  const OwnedBuffer& own = model_->device().is_host() ? outputs_[index].own : outputs_[index].on_host;
+  // Sharing keeps the whole buffer alive, and an earlier run may have made it large.
+  const bool fills_buffer = view.desc.bytes() >= own.capacity - own.capacity / 4;
+  if (view.data == own.memory.get() && fills_buffer) return {view.desc, own.memory};
   return copy_to_host(view.desc, view.data);
 }
 

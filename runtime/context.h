@@ -41,7 +41,7 @@ class Context {
 
   // Valid until the next run, in which it may serve as an input.
   const View& output(size_t index) const;
-  // The same without a copy, but valid for good: later runs leave it alone.
+  // The same, but valid for good: later runs leave it alone. It is copied only out of a far larger buffer.
   Tensor share_output(size_t index) const;
 
   // Copies of the states as the last successful run left them, in the graph's order.
@@ -66,7 +66,8 @@ class Context {
     OwnedBuffer own, spare, on_host;
   };
   struct StageState {
-    std::list<Plan> plans;  // The most recently used first.
+    std::list<Plan> plans;     // The most recently used first.
+    WeightCache::Pin weights;  // Of the first plan, during a run.
     OwnedBuffer arena;
   };
 
@@ -82,6 +83,9 @@ class Context {
   void bind_steps(Plan& plan, std::byte* arena) const;
   void run_step(Step& step);
   void run_plan(Plan& plan);
+  void enter_stages(size_t count, FunctionRef<void(Plan&)> run_plan);
+  void try_stages(size_t count, FunctionRef<void(Plan&)> run_plan);
+  void release_memory();
   void run_stages(FunctionRef<void(Plan&)> run_plan);
   void deliver_outputs();
   Tensor copy_to_host(const TensorDesc& desc, const void* data) const;

@@ -6,6 +6,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "base/fork_guard.h"
 #include "base/log.h"
 #include "dnn/rectified.h"
 #include "runtime/arena_planner.h"
@@ -50,8 +51,9 @@ struct RestingBlock {
 
 class Planner {
  public:
-  Planner(const Model& model, std::span<const int64_t> symbol_values, dnn::Stream& stream)
-      : model_(model), schedule_(model.schedule()), stream_(stream) {
+  Planner(const Model& model, std::span<const int64_t> symbol_values, WeightCache::Collector& weights,
+          dnn::Stream& stream)
+      : model_(model), schedule_(model.schedule()), weights_(weights), stream_(stream) {
     plan_.symbol_values.assign(symbol_values.begin(), symbol_values.end());
     for (size_t i = 0; i < symbol_values.size(); ++i)
       evaluate_.bind(schedule_.symbols()[i], symbol_values[i]);
@@ -194,7 +196,7 @@ class Planner {
     if (has_work) {
       // Before the kernel prepares anything in proportion to it.
       model_.device().budget().require_within_limit(step.kernel->workspace_bytes(), "its workspace");
-      step.input_addresses = model_.weights().prepare(*step.kernel, step.problem, stream_);
+      step.input_addresses = weights_.prepare(*step.kernel, step.problem);
       step.output_addresses.resize(step.problem.outputs.size());
       report_if_slow(step);
     }
@@ -280,8 +282,7 @@ class Planner {
 
   void keep_resident(Var var) {
     const Var storage = schedule_.storage(var);
-    if (storage.constant())
-      plan_.residents.push_back({storage.id(), model_.weights().unpacked(storage.constant(), stream_)});
+    if (storage.constant()) plan_.residents.push_back({storage.id(), weights_.unpacked(storage.constant())});
   }
 
   void add_results(const Schedule::Stage& stage) {
@@ -314,6 +315,7 @@ class Planner {
 
   const Model& model_;
   const Schedule& schedule_;
+  WeightCache::Collector& weights_;
   dnn::Stream& stream_;
   Substitution evaluate_;
   ArenaPlanner arena_;
@@ -326,9 +328,10 @@ class Planner {
 
 }  // namespace
 
-Plan make_plan(const Model& model, size_t stage, std::span<const int64_t> symbol_values, dnn::Stream& stream,
-               const Progress& progress) {
-  return Planner(model, symbol_values, stream).plan(model.schedule().stages()[stage], progress);
+Plan make_plan(const Model& model, size_t stage, std::span<const int64_t> symbol_values,
+               WeightCache::Collector& weights, dnn::Stream& stream, const Progress& progress) {
+  const ForkGuard guard;  // Kernels fill their static tables on first use.
+  return Planner(model, symbol_values, weights, stream).plan(model.schedule().stages()[stage], progress);
 }
 
 }  // namespace graven::runtime

@@ -50,6 +50,7 @@ struct Plan {
   std::vector<Result>
       results;  // The outputs whose storage is computed in this stage, or whose shape is settled in it.
   std::vector<Resident> residents;
+  WeightCache::Handle weights;  // The plan is void once they have been dropped.
   int64_t arena_bytes = 0;
   // The steps as they last ran, if the device records them.
   dnn::RecordingPtr recording;
@@ -60,8 +61,8 @@ struct Plan {
 using Progress = std::function<void(const Node&)>;
 
 // Checks every node of the stage on its concrete shapes, chooses and prepares its kernel, and lays out the
-// arena.
-Plan make_plan(const Model& model, size_t stage, std::span<const int64_t> symbol_values, dnn::Stream& stream,
-               const Progress& progress);
+// arena. `weights` gathers what the kernels pack.
+Plan make_plan(const Model& model, size_t stage, std::span<const int64_t> symbol_values,
+               WeightCache::Collector& weights, dnn::Stream& stream, const Progress& progress);
 
 }  // namespace graven::runtime

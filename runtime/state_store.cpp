@@ -12,6 +12,7 @@ StateStore::StateStore(const Model& model, dnn::Stream& stream) {
     offsets_.push_back(
         std::exchange(bytes_, bytes_ + round_up(state.node->value.desc().bytes(), kStateAlignment)));
   }
+  model.weights().make_room(2 * bytes_);
   memory_ = model.device().allocate_within_budget(2 * bytes_, "the states");
   stream.enter([&] {
     for (size_t index = 0; index < states.size(); ++index) {

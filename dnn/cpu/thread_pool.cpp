@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "base/fork_guard.h"
 #include "base/shape.h"
 #include "dnn/cpu/processor.h"
 
@@ -39,14 +40,25 @@ Range part_of(int64_t count, int64_t parts, int64_t index, int64_t unit) {
 ThreadPool::ThreadPool(int threads) : threads_(threads), shares_(std::make_unique<Share[]>(threads)) {}
 
 ThreadPool::~ThreadPool() {
+  forget_workers_of_parent();
   stopping_ = true;
   epoch_ += 2;
   epoch_.notify_all();
   for (std::thread& worker : workers_) worker.join();
 }
 
+// A forked child lacks them, so their handles can be neither joined nor destroyed.
+void ThreadPool::forget_workers_of_parent() {
+  if (fork_depth_ == fork_depth()) return;
+  fork_depth_ = fork_depth();
+  for (std::thread& worker : workers_) std::construct_at(&worker);
+  workers_.clear();
+  entered_ = 0;
+}
+
 // On first use, so that a model too small to split never pays for threads.
 void ThreadPool::start_workers() {
+  forget_workers_of_parent();
   while (std::ssize(workers_) + 1 < threads_) {
     workers_.emplace_back(&ThreadPool::work, this, static_cast<int>(workers_.size()) + 1);
   }

@@ -43,11 +43,13 @@ class ThreadPool {
   };
 
   void start_workers();
+  void forget_workers_of_parent();
   void work(int thread);
   void drain(int thread) noexcept;
 
   const int threads_;
   std::vector<std::thread> workers_;
+  int fork_depth_ = 0;  // Of the process that started them.
   std::unique_ptr<Share[]> shares_;
   const Task* task_ = nullptr;
   std::exception_ptr failure_;
