@@ -2,119 +2,149 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
+#include <sys/resource.h>
+#include <sys/sendfile.h>
 #include <unistd.h>
 
-#include <atomic>
+#include <algorithm>
 #include <cerrno>
-#include <climits>
 #include <cstdlib>
 #include <cstring>
 
 #include "base/error.h"
+#include "base/log.h"
+#include "base/protected_inputs.h"
 
 namespace graven {
 namespace {
 
-constexpr const char* kDescriptors = "/proc/self/fd";
+constexpr size_t kLeastSnapshotOnDisk = 8 << 20;
+
+struct ClosesOnExit {
+  int descriptor;
+  ~ClosesOnExit() {
+    if (descriptor >= 0) close(descriptor);
+  }
+};
+
+// /tmp is often in memory, and /var/tmp is not.
+const char* snapshot_folder() {
+  const char* chosen = std::getenv("TMPDIR");
+  return chosen != nullptr && *chosen != '\0' ? chosen : "/var/tmp";
+}
+
+// Writing more would kill the process.
+bool may_write_file_of(size_t size) {
+  rlimit limit{};
+  return getrlimit(RLIMIT_FSIZE, &limit) == 0 && size <= limit.rlim_cur;
+}
+
+// Room is reserved first, so that a disk which is too small is not filled.
+bool copy_range(const InputFile& source, size_t offset, size_t size, int target) {
+  if (fallocate(target, 0, 0, static_cast<off_t>(size)) != 0 && errno != EOPNOTSUPP) return false;
+  const auto end = static_cast<off_t>(offset + size);
+  for (auto next = static_cast<off_t>(offset); next < end;) {
+    if (TEMP_FAILURE_RETRY(sendfile(target, source.descriptor(), &next, end - next)) <= 0) return false;
+  }
+  return true;
+}
+
+void require_intact(bool was_whole, const InputFile& file) {
+  require(was_whole && !file.has_changed(), "'{}' changed while it was being read", file.path());
+}
+
+}  // namespace
 
 void require_success(bool succeeded, std::string_view action, const std::string& path) {
   if (!succeeded) fail("cannot {} '{}': {}", action, path, std::strerror(errno));
 }
 
-struct ClosesOnExit {
-  int descriptor;
-  ~ClosesOnExit() { close(descriptor); }
-};
-
-// Renaming onto a symbolic link would replace the link instead of the file that it names.
-std::string resolve_links(const std::string& path) {
-  char resolved[PATH_MAX];
-  return realpath(path.c_str(), resolved) != nullptr ? resolved : path;
+InputFile::InputFile(const std::string& path)
+    : path_(path), descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+  require_success(descriptor_ >= 0, "open", path);
+  ClosesOnExit if_refused{descriptor_};
+  require_success(fstat(descriptor_, &status_) == 0, "read", path);
+  require(S_ISREG(status_.st_mode), "'{}' is {}", path,
+          S_ISDIR(status_.st_mode) ? "a folder" : "not a regular file");
+  ProtectedInputs::add(path);
+  if_refused.descriptor = -1;
 }
 
-// Empty, or with a slash at its end.
-std::string folder_of(const std::string& path) {
-  return path.substr(0, path.rfind('/') + 1);
-}
-
-// Offers `create` temporary names until one is free, and gives that.
-template <class Create>
-std::string create_beside(const std::string& path, Create create) {
-  static std::atomic<int> serial;
-  while (true) {
-    const std::string name = fmt::format("{}.graven-{}-{}.tmp", folder_of(path), getpid(), serial++);
-    if (create(name.c_str())) return name;
-    require_success(errno == EEXIST, "write", path);
-  }
-}
-
-}  // namespace
-
-MappedFile::MappedFile(const std::string& path) {
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  require_success(descriptor >= 0, "open", path);
-  const ClosesOnExit closer{descriptor};
-  struct stat status{};
-  require_success(fstat(descriptor, &status) == 0, "read", path);
-  require(S_ISREG(status.st_mode), "'{}' is {}", path,
-          S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
-  if (status.st_size == 0) return;
-  void* data = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  require_success(data != MAP_FAILED, "map", path);
-  bytes_ = {static_cast<const std::byte*>(data), static_cast<size_t>(status.st_size)};
-}
-
-MappedFile::~MappedFile() {
-  if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
-}
-
-void MappedFile::release_pages(Bytes part) const {
-  const size_t into_page = (part.data() - bytes_.data()) % sysconf(_SC_PAGESIZE);
-  madvise(const_cast<std::byte*>(part.data()) - into_page, part.size() + into_page, MADV_DONTNEED);
-}
-
-AtomicFile::AtomicFile(const std::string& path) : path_(resolve_links(path)) {
-  struct stat existing{};
-  const bool replaces = stat(path_.c_str(), &existing) == 0;
-  require(!replaces || S_ISREG(existing.st_mode), "cannot write '{}': it exists and is not a regular file",
-          path);
-  // A file without a name vanishes if the process is killed. Not every file system has them.
-  if (access(kDescriptors, F_OK) == 0)
-    descriptor_ = open((folder_of(path_) + ".").c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
-  if (descriptor_ < 0) {
-    temporary_ = create_beside(path_, [&](const char* name) {
-      descriptor_ = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-      return descriptor_ >= 0;
-    });
-  }
-  if (replaces) fchmod(descriptor_, existing.st_mode & 0777);
-}
-
-AtomicFile::~AtomicFile() {
+InputFile::~InputFile() {
   close(descriptor_);
-  if (!temporary_.empty()) unlink(temporary_.c_str());
 }
 
-void AtomicFile::write(Bytes bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
-    if (written < 0 && errno == EINTR) continue;
-    require_success(written >= 0, "write", path_);
-    bytes = bytes.subspan(written);
+bool InputFile::read(size_t offset, std::span<std::byte> target) const {
+  while (!target.empty()) {
+    const ssize_t count =
+        TEMP_FAILURE_RETRY(pread(descriptor_, target.data(), target.size(), static_cast<off_t>(offset)));
+    require_success(count >= 0, "read", path_);
+    if (count == 0) return false;
+    offset += count;
+    target = target.subspan(count);
   }
+  return true;
 }
 
-void AtomicFile::commit() {
-  require_success(fsync(descriptor_) == 0, "write", path_);
-  if (temporary_.empty()) {
-    const std::string nameless = fmt::format("{}/{}", kDescriptors, descriptor_);
-    temporary_ = create_beside(path_, [&](const char* name) {
-      return linkat(AT_FDCWD, nameless.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0;
-    });
+bool InputFile::has_changed() const {
+  struct stat now{};
+  return fstat(descriptor_, &now) != 0 || now.st_size != status_.st_size ||
+         now.st_mtim.tv_sec != status_.st_mtim.tv_sec || now.st_mtim.tv_nsec != status_.st_mtim.tv_nsec;
+}
+
+FileContents FileContents::read(const InputFile& file, size_t offset, size_t size) {
+  const Buffer buffer = allocate_host(static_cast<int64_t>(size));
+  require_intact(file.read(offset, {buffer.get(), size}), file);
+  return {buffer, size, /*is_mapped=*/false};
+}
+
+FileContents FileContents::read(const std::string& path) {
+  const InputFile file(path);
+  return read(file, 0, file.size());
+}
+
+FileContents FileContents::snapshot(const InputFile& file, size_t offset, size_t size) {
+  if (size < kLeastSnapshotOnDisk || !may_write_file_of(size)) return read(file, offset, size);
+  const ClosesOnExit copy{open(snapshot_folder(), O_RDWR | O_TMPFILE | O_EXCL | O_CLOEXEC, 0600)};
+  if (copy.descriptor < 0 || !copy_range(file, offset, size, copy.descriptor)) {
+    log::info(
+        fmt::format("keeping '{}' in memory, since '{}' takes no copy", file.path(), snapshot_folder()));
+    return read(file, offset, size);
   }
-  require_success(rename(temporary_.c_str(), path_.c_str()) == 0, "write", path_);
-  temporary_.clear();
+  require_intact(/*was_whole=*/true, file);
+  return map(copy.descriptor, size, file.path());
+}
+
+FileContents FileContents::snapshot(const std::string& path) {
+  const InputFile file(path);
+  return snapshot(file, 0, file.size());
+}
+
+FileContents FileContents::map(const InputFile& file) {
+  return file.size() == 0 ? FileContents() : map(file.descriptor(), file.size(), file.path());
+}
+
+FileContents FileContents::map(int descriptor, size_t size, const std::string& path) {
+  void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  require_success(data != MAP_FAILED, "map", path);
+  const Buffer mapping(static_cast<std::byte*>(data), [size](std::byte* start) { munmap(start, size); });
+  return {mapping, size, /*is_mapped=*/true};
+}
+
+FileContents FileContents::copy_of(Bytes bytes) {
+  const Buffer buffer = allocate_host(std::ssize(bytes));
+  std::ranges::copy(bytes, buffer.get());
+  return {buffer, bytes.size(), /*is_mapped=*/false};
+}
+
+FileContents FileContents::part(size_t offset, size_t size) const {
+  return {{data_, data_.get() + offset}, size, is_mapped_};
+}
+
+void FileContents::release_pages() const {
+  if (!is_mapped_) return;
+  const size_t into_page = reinterpret_cast<uintptr_t>(data_.get()) % sysconf(_SC_PAGESIZE);
+  madvise(const_cast<std::byte*>(data_.get()) - into_page, size_ + into_page, MADV_DONTNEED);
 }
 
 }  // namespace graven

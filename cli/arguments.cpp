@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "base/protected_inputs.h"
 #include "base/text.h"
 #include "cli/commands.h"
 
@@ -25,9 +26,11 @@ class Parser {
     run.add_option("-o,--output", arguments_.output, "The folder for output_0.npy, output_1.npy, ...")
         ->required();
     add_device(run);
+    add_map_file(run);
 
     CLI::App& bench = command("bench", "Time a model on random inputs", bench_command);
     add_device(bench);
+    add_map_file(bench);
     add_shapes(bench, "The shape of an input; other variable extents are 1");
     bench.add_option("--seconds", arguments_.seconds, "How long to measure")->check(CLI::Range(0.0, 86400.0));
     bench.add_flag("--profile", arguments_.profile, "Also time each node");
@@ -37,6 +40,7 @@ class Parser {
     CLI::App& tune = command("tune", "Time the candidate algorithms and store the winners", tune_command);
     tune.add_option("-o,--output", arguments_.output, "The .gvn file to write")->required();
     add_device(tune);
+    add_map_file(tune);
     add_shapes(tune, "The shape of an input; other variable extents are 1");
 
     CLI::App& verify = command("verify", "Compare the optimised model with the reference loops",
@@ -52,6 +56,7 @@ class Parser {
 
     CLI::App& inspect = command("inspect", "Describe a model", inspect_command);
     add_device(inspect);
+    add_map_file(inspect);
     add_shapes(inspect, "The shape of an input, for the FLOPs and the arena; other variable extents are 1");
     CLI::App& form = *inspect.add_option_group("Form", "Of the output; the default is a table");
     form.require_option(0, 1);
@@ -69,6 +74,8 @@ class Parser {
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? 0 : 2;
     }
+    std::optional<ProtectedInputs> inputs;
+    if (action_ != tune_command) inputs.emplace();  // It reads only its model, which it may replace.
     action_(arguments_);
     return 0;
   }
@@ -114,6 +121,11 @@ class Parser {
     app.add_option("--memory-limit", arguments_.memory_limit,
                    "Refuse to allocate more, as in 500MB or 1.5GiB")
         ->type_name("SIZE");
+  }
+
+  void add_map_file(CLI::App& app) {
+    app.add_flag("--map-file", arguments_.map_file,
+                 "Share the model file's pages; nothing may write into it meanwhile");
   }
 
   void add_json(CLI::App& app) { app.add_flag("--json", arguments_.json, "Print JSON"); }

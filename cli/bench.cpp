@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <chrono>
 
-#include "base/file.h"
+#include "base/atomic_file.h"
 #include "cli/json.h"
 #include "cli/values.h"
 #include "dnn/cost.h"
@@ -148,7 +148,7 @@ void print_profile(const Json& nodes) {
 }
 
 // Chrome's trace event format: the median times, end to end.
-void write_trace(const Json& nodes, const std::string& path) {
+void write_trace(const Json& nodes, AtomicFile& file) {
   Json events = Json::array();
   double start = 0;
   for (const Json& node : nodes) {
@@ -163,7 +163,6 @@ void write_trace(const Json& nodes, const std::string& path) {
     start += duration;
   }
   const std::string text = to_text({{"traceEvents", events}});
-  AtomicFile file(path);
   file.write(std::as_bytes(std::span(text)));
   file.commit();
 }
@@ -173,6 +172,8 @@ void write_trace(const Json& nodes, const std::string& path) {
 void bench_command(const Arguments& arguments) {
   std::optional<runtime::Context> context;
   double load_ms = milliseconds([&] { context.emplace(open_model(arguments)); });
+  std::optional<AtomicFile> trace;  // Now, so that a path is refused before the timing.
+  if (!arguments.trace.empty()) trace.emplace(arguments.trace);
   const Tensors inputs = sample_inputs(context->model(), arguments);
   const std::vector<Buffer> on_device = bind_inputs(*context, inputs);
   load_ms += milliseconds([&] { context->prepare(); });
@@ -186,8 +187,8 @@ void bench_command(const Arguments& arguments) {
                  {"arena_bytes", context->arena_bytes()},
                  {"runs", times.size()},
                  {"device", context->model().device().identity()}};
-  if (arguments.profile || !arguments.trace.empty()) report["nodes"] = profile(*context, arguments.seconds);
-  if (!arguments.trace.empty()) write_trace(report["nodes"], arguments.trace);
+  if (arguments.profile || trace) report["nodes"] = profile(*context, arguments.seconds);
+  if (trace) write_trace(report["nodes"], *trace);
   if (arguments.json) return print_json(report);
 
   if (arguments.profile) print_profile(report["nodes"]);

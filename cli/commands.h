@@ -22,6 +22,7 @@ struct Arguments {
   std::string device = "cpu";
   int threads = 0;
   bool tf32 = false;
+  bool map_file = false;
   std::optional<std::string> memory_limit;
   std::vector<std::string> inputs, shapes, frozen, disabled_passes;
   std::string precision = "fp32";

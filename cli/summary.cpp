@@ -98,7 +98,7 @@ int64_t weight_bytes(const Graph& graph) {
 }  // namespace
 
 Json summarize(const Arguments& arguments) {
-  const serialization::ModelFile file = serialization::load(arguments.model);
+  const serialization::ModelFile file = load_model(arguments);
   const Graph& graph = *file.graph;
   const int64_t weights = weight_bytes(graph);
   const runtime::ModelPtr model = graven::open_model(file, device_options(arguments));

@@ -8,7 +8,7 @@
 namespace graven::cli {
 
 void tune_command(const Arguments& arguments) {
-  const compiler::Tuner tuner(serialization::load(arguments.model), device_options(arguments));
+  const compiler::Tuner tuner(load_model(arguments), device_options(arguments));
   const runtime::Model& model = tuner.model();
   const int64_t total = std::ranges::count_if(model.graph().live_nodes(),
                                               [](const Node* node) { return runtime::computes(*node); });

@@ -94,8 +94,13 @@ dnn::DeviceOptions device_options(const Arguments& arguments) {
           arguments.memory_limit ? parse_size(*arguments.memory_limit) : 0};
 }
 
+serialization::ModelFile load_model(const Arguments& arguments) {
+  return arguments.map_file ? serialization::load_mapped(arguments.model)
+                            : serialization::load(arguments.model);
+}
+
 runtime::ModelPtr open_model(const Arguments& arguments) {
-  return graven::open_model(serialization::load(arguments.model), device_options(arguments));
+  return graven::open_model(load_model(arguments), device_options(arguments));
 }
 
 std::vector<TensorDesc> input_descs(const runtime::Model& model, const Arguments& arguments) {

@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "compiler/compile.h"
 #include "runtime/model.h"
+#include "serialization/model_file.h"
 
 // From the text of flags to the things that they name.
 namespace graven::cli {
@@ -18,6 +19,7 @@ std::map<std::string, Tensor> read_tensors(const std::vector<std::string>& assig
 
 compiler::CompileOptions compile_options(const Arguments& arguments);
 dnn::DeviceOptions device_options(const Arguments& arguments);
+serialization::ModelFile load_model(const Arguments& arguments);
 runtime::ModelPtr open_model(const Arguments& arguments);
 
 // In the graph's order, with the shapes that --shape gives. Other symbols are 1, with a notice.

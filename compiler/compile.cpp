@@ -1,9 +1,9 @@
 #include "compiler/compile.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "base/fork_guard.h"
+#include "base/protected_inputs.h"
 #include "opr/quantization.h"
 #include "passes/passes.h"
 #include "runtime/schedule.h"
@@ -48,6 +48,7 @@ GraphPtr optimize(GraphPtr graph, const CompileOptions& options) {
 namespace {
 
 GraphPtr optimize_and_save(GraphPtr graph, const std::string& output_path, const CompileOptions& options) {
+  ProtectedInputs::require_none_is(output_path);  // Saving checks too, but only after all the work.
   graph = optimize(std::move(graph), options);
   const runtime::Schedule runnable(*graph);  // What could never run is refused now, not at load.
   serialization::save({graph}, output_path);
@@ -60,14 +61,14 @@ GraphPtr compile(GraphPtr graph, const std::string& output_path, const CompileOp
   require(options.import.shapes.empty() && options.import.frozen.empty(),
           "only the inputs of an ONNX model can be frozen or given shapes");
   require(!graph->outputs().empty(), "the graph has no outputs");
+  const ProtectedInputs samples;
   return optimize_and_save(std::move(graph), output_path, options);
 }
 
 GraphPtr compile(const std::string& onnx_path, const std::string& output_path,
                  const CompileOptions& options) {
-  std::error_code missing;
-  require(!std::filesystem::equivalent(onnx_path, output_path, missing),
-          "the output '{}' would replace the model", output_path);
+  const ProtectedInputs inputs({onnx_path});
+  ProtectedInputs::require_none_is(output_path);
   return optimize_and_save(importer::import_onnx(onnx_path, options.import), output_path, options);
 }
 

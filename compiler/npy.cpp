@@ -73,12 +73,12 @@ Tensor parse(std::string_view file) {
 }  // namespace
 
 Tensor read_npy(const std::string& path) {
-  const MappedFile file(path);
+  const FileContents file = FileContents::read(path);
   return with_context([&] { return fmt::format("cannot read '{}'", path); },
                       [&] { return parse(file.text()); });
 }
 
-void write_npy(const Tensor& tensor, const std::string& path) {
+void write_npy(const Tensor& tensor, AtomicFile& file) {
   std::string header =
       fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
                   size_of(tensor.dtype()) == 1 ? '|' : '<', kCodes[static_cast<size_t>(tensor.dtype())],
@@ -87,9 +87,13 @@ void write_npy(const Tensor& tensor, const std::string& path) {
   header += '\n';
   const std::string start = std::string(kMagic) + '\1' + '\0' + static_cast<char>(header.size()) +
                             static_cast<char>(header.size() >> 8) + header;
-  AtomicFile file(path);
   file.write(std::as_bytes(std::span(start)));
   file.write(tensor.bytes());
+}
+
+void write_npy(const Tensor& tensor, const std::string& path) {
+  AtomicFile file(path);
+  write_npy(tensor, file);
   file.commit();
 }
 

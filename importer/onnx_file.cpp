@@ -44,7 +44,7 @@ uint64_t parse_count(const std::string& text) {
 class Reader {
  public:
   explicit Reader(const std::string& path) : path_(fs::absolute(path)) {
-    const MappedFile file(path);
+    const FileContents file = FileContents::read(path);
     require(!file.bytes().empty(), "'{}' is empty", path);
     const bool parsed = file.bytes().size() < INT32_MAX &&
                         model_->ParseFromArray(file.bytes().data(), static_cast<int>(file.bytes().size()));
@@ -95,7 +95,7 @@ class Reader {
       require(stays_with(path_, path), "its external data '{}' is a link that leaves the model's folder",
               location.string());
       with_context([] { return "its external data file is missing"; },
-                   [&] { file = std::make_shared<const MappedFile>(path); });
+                   [&] { file = std::make_shared<const FileContents>(FileContents::snapshot(path)); });
     }
     require(!is_lfs_pointer(file->text()), "its external data file '{}' is {}", location.string(),
             kind_of_file(file->text()));
@@ -225,7 +225,7 @@ class Reader {
 
   std::shared_ptr<proto::ModelProto> model_ = std::make_shared<proto::ModelProto>();
   fs::path path_;
-  std::map<fs::path, std::shared_ptr<const MappedFile>> external_files_;
+  std::map<fs::path, std::shared_ptr<const FileContents>> external_files_;
 };
 
 }  // namespace

@@ -124,7 +124,11 @@ const char* graven_last_error(void) {
 }
 
 graven_status graven_model_load(const char* path, const graven_options* options, graven_model** model) {
-  return open_model(options, model, [&] { return serialization::load(std::string(given(path, "path"))); });
+  return open_model(options, model, [&] {
+    const std::string file = given(path, "path");
+    return known_options(options).map_file != 0 ? serialization::load_mapped(file)
+                                                : serialization::load(file);
+  });
 }
 
 graven_status graven_model_load_memory(const void* bytes, size_t size, const graven_options* options,

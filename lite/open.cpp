@@ -5,6 +5,7 @@
 #include "base/fork_guard.h"
 #include "base/log.h"
 #include "runtime/widen_float16.h"
+#include "serialization/container.h"
 
 // The tuning records of a device are one blob of text: a line with a problem, then one with its algorithm.
 namespace graven {
@@ -20,7 +21,11 @@ std::string own_packed_prefix() {
 void load_packed_weights(const serialization::ModelFile& file, const runtime::Model& model) {
   const std::string prefix = own_packed_prefix();
   for (const auto& [key, blob] : file.blobs) {
-    if (key.starts_with(prefix)) model.weights().adopt(key.substr(prefix.size()), {blob});
+    if (!key.starts_with(prefix)) continue;
+    runtime::WeightCache::Prepacked packed{blob};
+    if (const auto in_file = serialization::BlobInFile::of(blob))
+      packed.read_into = [in_file](std::byte* target) { return in_file->read_into(target); };
+    model.weights().adopt(key.substr(prefix.size()), std::move(packed));
   }
 }
 

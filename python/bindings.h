@@ -27,6 +27,10 @@ class WithoutGil {
   PyThreadState* thread_;
 };
 
+// Paths and words come as bytes, since they need not be UTF-8.
+std::string to_text(const nb::bytes& bytes);
+std::vector<std::string> to_texts(const std::vector<nb::bytes>& list);
+
 // From NumPy's name for it.
 DType dtype_named(const std::string& name);
 TensorDesc desc_of(const Array& array);

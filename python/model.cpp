@@ -136,11 +136,14 @@ class SharedModel {
 
 void bind_model(nb::module_& module) {
   nb::class_<SharedModel>(module, "Model")
-      .def_static(
-          "from_file",
-          [](const nb::bytes& path, const std::string& device, int threads, bool tf32, int64_t memory_limit) {
-            return new SharedModel(serialization::load(path.c_str()), {device, threads, tf32, memory_limit});
-          })
+      .def_static("from_file",
+                  [](const nb::bytes& path, bool map_file, const std::string& device, int threads, bool tf32,
+                     int64_t memory_limit) {
+                    const std::string file = path.c_str();
+                    return new SharedModel(
+                        map_file ? serialization::load_mapped(file) : serialization::load(file),
+                        {device, threads, tf32, memory_limit});
+                  })
       .def_static(
           "from_bytes",
           [](const nb::bytes& file, const std::string& device, int threads, bool tf32, int64_t memory_limit) {

@@ -3,6 +3,7 @@
 
 #include "base/elemwise_modes.h"
 #include "base/fork_guard.h"
+#include "base/protected_inputs.h"
 #include "cli/commands.h"
 #include "compiler/compile.h"
 #include "importer/converter.h"
@@ -12,11 +13,6 @@
 
 namespace graven::python {
 namespace {
-
-// Paths and words come as bytes, since they need not be UTF-8.
-std::string to_text(const nb::bytes& bytes) {
-  return {bytes.c_str(), bytes.size()};
-}
 
 // Names in a model need not be UTF-8 either.
 nb::object leniently_decoded(const char* text) {
@@ -36,10 +32,13 @@ compiler::Samples to_samples(nb::handle given) {
   return samples;
 }
 
-// `source` is the path of an ONNX file, or a Graph. `calibration` is (samples, percentile, keep_float).
-nb::dict compile(nb::handle source, const nb::bytes& output, std::string precision,
-                 std::map<std::string, Shape> shapes, const std::map<std::string, Array>& frozen,
-                 std::vector<std::string> disabled_passes, bool run_passes, const nb::tuple& calibration) {
+// `source` is the path of an ONNX file, or a Graph that was built from `files_read`.
+// `calibration` is (samples, percentile, keep_float).
+nb::dict compile(nb::handle source, const std::vector<nb::bytes>& files_read, const nb::bytes& output,
+                 std::string precision, std::map<std::string, Shape> shapes,
+                 const std::map<std::string, Array>& frozen, std::vector<std::string> disabled_passes,
+                 bool run_passes, const nb::tuple& calibration) {
+  const ProtectedInputs inputs(to_texts(files_read));
   std::vector<compiler::NodeLoss> losses;
   compiler::CompileOptions options{.import = {.shapes = std::move(shapes)},
                                    .precision = std::move(precision),
@@ -67,9 +66,7 @@ nb::dict compile(nb::handle source, const nb::bytes& output, std::string precisi
 }
 
 int run_command_line(const std::vector<nb::bytes>& arguments) {
-  std::vector<std::string> words(arguments.size());
-  std::ranges::transform(arguments, words.begin(), to_text);
-  return cli::run_command_line(std::move(words));
+  return cli::run_command_line(to_texts(arguments));
 }
 
 void bind_tables(nb::module_& module) {
@@ -98,6 +95,16 @@ void translate_error(const std::exception_ptr& thrown, void* type) {
 }
 
 }  // namespace
+
+std::string to_text(const nb::bytes& bytes) {
+  return {bytes.c_str(), bytes.size()};
+}
+
+std::vector<std::string> to_texts(const std::vector<nb::bytes>& list) {
+  std::vector<std::string> texts(list.size());
+  std::ranges::transform(list, texts.begin(), to_text);
+  return texts;
+}
 
 // Once Python exits, it ends a daemon thread here by unwinding its stack, which would abort the process.
 WithoutGil::~WithoutGil() {

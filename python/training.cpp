@@ -1,3 +1,4 @@
+#include "base/protected_inputs.h"
 #include "compiler/compile.h"
 #include "graph/copy.h"
 #include "graph/rewriter.h"
@@ -10,13 +11,15 @@
 namespace graven::python {
 namespace {
 
-// The inputs, outputs and parameters of the model, each by name, as variables of `graph`.
+// The inputs, outputs and parameters of the model, each by name, as variables of `graph`. Then the files that
+// it was read from.
 nb::tuple add_onnx(Graph& graph, const nb::bytes& path) {
   const auto with_policy = [&](Rewriter& rewriter, NodeSpec node, const Vars& inputs) -> Replacement {
     node.inputs = inputs;
     node.origin.policy = graph.origin().policy;
     return rewriter.graph().add(std::move(node)).outputs();
   };
+  const ProtectedInputs read;
   const GraphPtr model = rewrite(*importer::import_onnx(path.c_str(), {.trainable = true}), with_policy);
   const Vars copies = copy_nodes(*model, graph, [](const Node&) { return true; });
   nb::dict inputs;
@@ -27,7 +30,9 @@ nb::tuple add_onnx(Graph& graph, const nb::bytes& path) {
     if (!node.is<opr::Input>() && !node.is<opr::State>()) continue;
     (node.is<opr::Input>() ? inputs : parameters)[node.origin.names[0].c_str()] = copies[node.output().id()];
   }
-  return nb::make_tuple(inputs, outputs, parameters);
+  nb::list files;
+  for (const std::string& file : read.paths()) files.append(nb::bytes(file.c_str()));
+  return nb::make_tuple(inputs, outputs, parameters, files);
 }
 
 }  // namespace
@@ -43,12 +48,14 @@ void bind_training(nb::module_& module) {
                         double epsilon, double weight_decay) {
     training::minimize(loss, parameters, training::Adam{rate, beta1, beta2, epsilon, weight_decay});
   });
-  module.def("freeze", [](const nb::bytes& file, const nb::bytes& output,
-                          const std::vector<std::string>& outputs, const std::string& precision) {
-    const Bytes bytes(static_cast<const std::byte*>(file.data()), file.size());
-    compiler::compile(training::freeze(*serialization::load(bytes).graph, outputs), output.c_str(),
-                      {.precision = precision});
-  });
+  module.def("freeze",
+             [](const nb::bytes& file, const std::vector<nb::bytes>& files_read, const nb::bytes& output,
+                const std::vector<std::string>& outputs, const std::string& precision) {
+               const ProtectedInputs inputs(to_texts(files_read));
+               const Bytes bytes(static_cast<const std::byte*>(file.data()), file.size());
+               compiler::compile(training::freeze(*serialization::load(bytes).graph, outputs), output.c_str(),
+                                 {.precision = precision});
+             });
 }
 
 }  // namespace graven::python

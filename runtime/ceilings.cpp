@@ -27,8 +27,12 @@ double product_rate(DType dtype, const dnn::Device& device, dnn::Stream& stream)
                              .constants = Tensors(2),
                              .device = &device};
   AlgorithmCache unused;
-  const Choice choice = choose_algorithm(problem, {}, unused, stream);
-  return dnn::cost_of(problem).flops / KernelTimer(problem, stream).time(*choice.kernel, INFINITY);
+  double seconds = 0;
+  stream.enter([&] {
+    const Choice choice = choose_algorithm(problem, {}, unused, stream);
+    seconds = KernelTimer(problem, stream).time(*choice.kernel, INFINITY);
+  });
+  return dnn::cost_of(problem).flops / seconds;
 }
 
 }  // namespace graven::runtime

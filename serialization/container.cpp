@@ -32,7 +32,8 @@ struct Header {
 };
 static_assert(sizeof(Header) == kAlignment);
 
-Header read_header(Bytes bytes, const std::string& name) {
+// `bytes` are the first of the file.
+Header read_header(Bytes bytes, size_t file_size, const std::string& name) {
   require(!bytes.empty(), "{} is empty", name);
   if (std::memcmp(bytes.data(), kMagic.data(), std::min(bytes.size(), kMagic.size())) != 0) {
     // An ONNX file opens with its IR version, field 1.
@@ -47,47 +48,43 @@ Header read_header(Bytes bytes, const std::string& name) {
   require(header.version <= kFormatVersion,
           "{} has format version {}, but this Graven reads up to version {}", name, header.version,
           kFormatVersion);
-  require(bytes.size() >= header.file_size, "{} is cut short: it has {} of {} bytes", name, bytes.size(),
+  require(file_size >= header.file_size, "{} is cut short: it has {} of {} bytes", name, file_size,
           header.file_size);
-  require(bytes.size() == header.file_size, "{} is damaged: it has {} bytes instead of {}", name,
-          bytes.size(), header.file_size);
+  require(file_size == header.file_size, "{} is damaged: it has {} bytes instead of {}", name, file_size,
+          header.file_size);
   require(header.flatbuffer_size < INT32_MAX && header.segments_start() <= header.file_size,
           "{} is damaged: its graph does not fit in it", name);
   return header;
 }
 
+void require_within(SegmentRef ref, uint64_t size, const std::string& what) {
+  require(ref.offset % kAlignment == 0 && ref.offset <= size && ref.size <= size - ref.offset,
+          "the data of {} lies outside the file", what);
+}
+
 class SegmentStorage final : public Storage {
  public:
-  SegmentStorage(Bytes bytes, uint64_t expected, std::string complaint, std::shared_ptr<const void> owner,
-                 const MappedFile* file)
-      : bytes_(bytes),
-        expected_(expected),
-        complaint_(std::move(complaint)),
-        owner_(std::move(owner)),
-        file_(file) {}
+  SegmentStorage(FileContents contents, uint64_t expected, std::string complaint)
+      : contents_(std::move(contents)), expected_(expected), complaint_(std::move(complaint)) {}
 
   const std::byte* data() const override {
     if (!verified_.load(std::memory_order_relaxed)) {
-      require(checksum(bytes_) == expected_, "{}", complaint_);
+      require(checksum(contents_.bytes()) == expected_, "{}", complaint_);
       verified_.store(true, std::memory_order_relaxed);
     }
-    return bytes_.data();
+    return contents_.bytes().data();
   }
 
   uint64_t fingerprint(int64_t bytes) const override {
-    return bytes == bytes_.size() ? expected_ : Storage::fingerprint(bytes);
+    return bytes == contents_.bytes().size() ? expected_ : Storage::fingerprint(bytes);
   }
 
-  void release_pages() const override {
-    if (file_ != nullptr) file_->release_pages(bytes_);
-  }
+  void release_pages() const override { contents_.release_pages(); }
 
  private:
-  Bytes bytes_;
+  FileContents contents_;
   uint64_t expected_;
   std::string complaint_;
-  std::shared_ptr<const void> owner_;
-  const MappedFile* file_;
   mutable std::atomic<bool> verified_ = false;
 };
 
@@ -114,32 +111,86 @@ void ContainerWriter::write(Bytes flatbuffer, FunctionRef<void(Bytes)> sink) con
   for (Bytes segment : segments_) write_padded(segment);
 }
 
-Container::Container(std::string name, Bytes bytes, std::shared_ptr<const void> owner, const MappedFile* file)
-    : name_(std::move(name)), owner_(std::move(owner)), file_(file) {
-  const Header header = read_header(bytes, name_);
-  flatbuffer_ = bytes.subspan(sizeof(Header), header.flatbuffer_size);
-  segments_ = bytes.subspan(header.segments_start());
-  require(checksum(flatbuffer_) == header.flatbuffer_checksum, "{} is damaged: its graph fails its checksum",
+std::shared_ptr<const BlobInFile> BlobInFile::of(const Tensor& blob) {
+  return std::dynamic_pointer_cast<const BlobInFile>(blob.storage());
+}
+
+bool BlobInFile::read_into(std::byte* target) const {
+  const std::lock_guard lock(mutex_);
+  if (!kept_) return read_from_file(target);
+  std::copy_n(kept_.get(), ref_.size, target);
+  return true;
+}
+
+bool BlobInFile::read_from_file(std::byte* target) const {
+  const std::span bytes(target, ref_.size);
+  if (file_->read(ref_.offset, bytes) && checksum(bytes) == ref_.checksum) return true;
+  require(file_->has_changed(), "{}", complaint_);
+  return false;
+}
+
+const std::byte* BlobInFile::data() const {
+  const std::lock_guard lock(mutex_);
+  if (!kept_) {
+    Buffer bytes = allocate_host(static_cast<int64_t>(ref_.size));
+    require(read_from_file(bytes.get()), "'{}' has changed since it was opened", file_->path());
+    kept_ = std::move(bytes);
+  }
+  return kept_.get();
+}
+
+Container::Container(std::string name, size_t file_size, ReadPart read_part) : name_(std::move(name)) {
+  const FileContents start = read_part(0, std::min(file_size, sizeof(Header)));
+  const Header header = read_header(start.bytes(), file_size, name_);
+  flatbuffer_ = read_part(sizeof(Header), header.flatbuffer_size);
+  require(checksum(flatbuffer()) == header.flatbuffer_checksum, "{} is damaged: its graph fails its checksum",
           name_);
+  segments_start_ = header.segments_start();
+  segments_size_ = file_size - segments_start_;
+}
+
+Container Container::viewing(std::string name, const FileContents& whole) {
+  Container container(std::move(name), whole.bytes().size(),
+                      [&](size_t offset, size_t size) { return whole.part(offset, size); });
+  container.segments_ = whole.part(container.segments_start_, container.segments_size_);
+  return container;
+}
+
+Container Container::read(const std::string& path) {
+  const auto file = std::make_shared<const InputFile>(path);
+  Container container(fmt::format("'{}'", path), file->size(),
+                      [&](size_t offset, size_t size) { return FileContents::read(*file, offset, size); });
+  container.file_ = file;
+  return container;
 }
 
 Container Container::map(const std::string& path) {
-  const auto file = std::make_shared<const MappedFile>(path);
-  return {fmt::format("'{}'", path), file->bytes(), file, file.get()};
+  return viewing(fmt::format("'{}'", path), FileContents::map(InputFile(path)));
 }
 
 Container Container::copy_of(Bytes bytes) {
-  const Tensor copy = Tensor::copy_of({DType::UInt8, {std::ssize(bytes)}}, bytes);
-  return {"the model in memory", copy.bytes(), copy.storage(), nullptr};
+  return viewing("the model in memory", FileContents::copy_of(bytes));
 }
 
-std::shared_ptr<const Storage> Container::segment(SegmentRef ref, const std::string& what) const {
-  require(ref.offset % kAlignment == 0 && ref.offset <= segments_.size() &&
-              ref.size <= segments_.size() - ref.offset,
-          "the data of {} lies outside the file", what);
-  return std::make_shared<SegmentStorage>(
-      segments_.subspan(ref.offset, ref.size), ref.checksum,
-      fmt::format("{} is damaged: the data of {} fails its checksum", name_, what), owner_, file_);
+void Container::take_weights(uint64_t bytes) {
+  if (file_) segments_ = FileContents::snapshot(*file_, segments_start_, std::min(bytes, segments_size_));
+}
+
+std::string Container::complaint_about(const std::string& what) const {
+  return fmt::format("{} is damaged: the data of {} fails its checksum", name_, what);
+}
+
+std::shared_ptr<const Storage> Container::weight(SegmentRef ref, const std::string& what) const {
+  require_within(ref, segments_.bytes().size(), what);
+  return std::make_shared<SegmentStorage>(segments_.part(ref.offset, ref.size), ref.checksum,
+                                          complaint_about(what));
+}
+
+std::shared_ptr<const Storage> Container::blob(SegmentRef ref, const std::string& what) const {
+  if (!file_) return weight(ref, what);
+  require_within(ref, segments_size_, what);
+  ref.offset += segments_start_;
+  return std::make_shared<BlobInFile>(file_, ref, complaint_about(what));
 }
 
 }  // namespace graven::serialization

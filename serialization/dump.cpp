@@ -1,5 +1,6 @@
 #include <unordered_map>
 
+#include "base/atomic_file.h"
 #include "schema/model.h"
 #include "serialization/container.h"
 #include "serialization/model_file.h"
@@ -9,10 +10,30 @@ namespace {
 
 using flatbuffers::Offset;
 
-static_assert(static_cast<int>(Dim::Kind::Max) == static_cast<int>(schema::DimKind::Max));
+static_assert(static_cast<int>(Dim::Kind::RealSqrt) == static_cast<int>(schema::DimKind::RealSqrt));
 
 schema::Var reference_to(Var var) {
   return {static_cast<uint32_t>(var.node->id), var.index};
+}
+
+// Without those that were lost with their file.
+std::map<std::string, Tensor> blobs_in_memory(const ModelFile& model) {
+  std::map<std::string, Tensor> blobs;
+  std::map<const BlobInFile*, Tensor> copies;
+  for (const auto& [key, blob] : model.blobs) {
+    const auto in_file = BlobInFile::of(blob);
+    if (!in_file) {
+      blobs[key] = blob;
+      continue;
+    }
+    Tensor& copy = copies[in_file.get()];
+    if (!copy) {
+      const Buffer bytes = allocate_host(blob.desc().bytes());
+      if (in_file->read_into(bytes.get())) copy = {blob.desc(), bytes};
+    }
+    if (copy) blobs[key] = copy;
+  }
+  return blobs;
 }
 
 // Parts are built in separate statements: the order in which arguments are evaluated must not shape the file.
@@ -27,7 +48,8 @@ class Dumper {
       outputs.push_back(schema::CreateOutput(builder_, builder_.CreateString(output.name), &value));
     }
     std::vector<Offset<schema::Blob>> blobs;
-    for (const auto& [key, data] : model.blobs) {
+    const std::map<std::string, Tensor> blob_data = blobs_in_memory(model);
+    for (const auto& [key, data] : blob_data) {
       const schema::Segment segment = add_segment(data);
       blobs.push_back(schema::CreateBlob(builder_, builder_.CreateString(key), &segment));
     }

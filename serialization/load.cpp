@@ -6,9 +6,23 @@
 namespace graven::serialization {
 namespace {
 
+SegmentRef reference_to(const schema::Segment& segment) {
+  return {segment.offset(), segment.size(), segment.checksum()};
+}
+
+// The segments of blobs come after that.
+uint64_t end_of_weights(const schema::Model& model) {
+  uint64_t end = 0;
+  for (const schema::Node* node : *model.nodes()) {
+    if (const schema::Tensor* value = node->value())
+      end = std::max(end, value->data()->offset() + value->data()->size());
+  }
+  return end;
+}
+
 class Loader {
  public:
-  Loader(const Container& container, const opr::OperatorTable& operators)
+  Loader(Container& container, const opr::OperatorTable& operators)
       : container_(container), operators_(operators) {}
 
   ModelFile read() {
@@ -20,6 +34,7 @@ class Loader {
     const schema::Model& model = *schema::GetModel(data);
 
     require(model.nodes()->size() <= kMaxNodes, "it exceeds the limit of {} nodes", kMaxNodes);
+    container_.take_weights(end_of_weights(model));
     for (const schema::Dim* dim : *model.dims()) dims_.push_back(read_dim(*dim));
     for (const schema::Node* node : *model.nodes()) nodes_.push_back(&read_node(*node));
     for (const schema::Output* output : *model.outputs()) {
@@ -28,7 +43,7 @@ class Loader {
     ModelFile result{graph_};
     for (const schema::Blob* blob : *model.blobs()) {
       const TensorDesc desc{DType::UInt8, {static_cast<int64_t>(blob->data()->size())}};
-      result.blobs[read_text(blob->key())] = read_tensor(desc, *blob->data(), "a tuning record");
+      result.blobs[read_text(blob->key())] = {desc, blob_at(*blob->data())};
     }
     return result;
   }
@@ -69,12 +84,18 @@ class Loader {
   Tensor read_tensor(const TensorDesc& desc, const schema::Segment& segment, const std::string& what) {
     require(desc.bytes() == segment.size(), "{} is {}, but has {} bytes", what, desc, segment.size());
     auto& storage = segments_[{segment.offset(), segment.size()}];
-    if (!storage) storage = container_.segment({segment.offset(), segment.size(), segment.checksum()}, what);
+    if (!storage) storage = container_.weight(reference_to(segment), what);
     Tensor tensor(desc, storage);
     const auto is_bool = [](std::byte value) { return value <= std::byte{1}; };
     require(desc.dtype != DType::Bool || std::ranges::all_of(tensor.bytes(), is_bool),
             "{} holds a bool that is neither 0 nor 1", what);
     return tensor;
+  }
+
+  std::shared_ptr<const Storage> blob_at(const schema::Segment& segment) {
+    auto& storage = segments_[{segment.offset(), segment.size()}];
+    if (!storage) storage = container_.blob(reference_to(segment), "a tuning record");
+    return storage;
   }
 
   const Node& read_node(const schema::Node& node) {
@@ -101,7 +122,7 @@ class Loader {
     return maker.make(*graph_, param, std::move(spec));
   }
 
-  const Container& container_;
+  Container& container_;
   const opr::OperatorTable& operators_;
   std::shared_ptr<Graph> graph_ = std::make_shared<Graph>();
   size_t spent_ = 0;
@@ -110,7 +131,7 @@ class Loader {
   std::map<std::pair<uint64_t, uint64_t>, std::shared_ptr<const Storage>> segments_;
 };
 
-ModelFile load_from(const Container& container, const opr::OperatorTable& operators) {
+ModelFile load_from(Container container, const opr::OperatorTable& operators) {
   return with_context([&] { return "cannot load " + container.name(); },
                       [&] { return Loader(container, operators).read(); });
 }
@@ -118,6 +139,10 @@ ModelFile load_from(const Container& container, const opr::OperatorTable& operat
 }  // namespace
 
 ModelFile load(const std::string& path, const opr::OperatorTable& operators) {
+  return load_from(Container::read(path), operators);
+}
+
+ModelFile load_mapped(const std::string& path, const opr::OperatorTable& operators) {
   return load_from(Container::map(path), operators);
 }
 

@@ -20,8 +20,12 @@ struct ModelFile {
 void save(const ModelFile& model, const std::string& path);
 std::vector<std::byte> dump(const ModelFile& model);
 
-// Maps the file; weights are read when they are first used.
+// The graph and its weights do not depend on the file afterwards. Blobs are read from it when they are
+// needed.
 ModelFile load(const std::string& path, const opr::OperatorTable& operators = opr::OperatorTable::builtin());
+// Shares the file's pages instead, so nothing may write into the file while the model lives.
+ModelFile load_mapped(const std::string& path,
+                      const opr::OperatorTable& operators = opr::OperatorTable::builtin());
 // Keeps a copy of the bytes.
 ModelFile load(Bytes bytes, const opr::OperatorTable& operators = opr::OperatorTable::builtin());
 

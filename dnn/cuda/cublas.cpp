@@ -24,7 +24,8 @@ template <class Object, class Create, class... Args>
 std::shared_ptr<Object> make(cublasStatus_t (*destroy)(Object*), Create create, Args... args) {
   Object* object = nullptr;
   check(create(&object, args...), "creating an object");
-  return {object, [destroy](Object* made) {
+  return {object, [destroy, ordinal = current_device()](Object* made) {
+            const DeviceScope scope(ordinal, std::nothrow);
             if (destroy(made) != CUBLAS_STATUS_SUCCESS)
               log::warning("cuBLAS failed while releasing an object");
           }};

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "dnn/cuda/status.h"
 
 namespace graven::dnn::cuda {
 namespace {
@@ -34,14 +35,20 @@ void check(cudnnStatus_t status, const char* action) {
 CudnnHandle make_cudnn_handle() {
   cudnnHandle_t handle = nullptr;
   check(cudnnCreate(&handle), "starting");
-  return {handle, [](cudnnHandle_t made) { warn_on_failure(cudnnDestroy(made)); }};
+  return {handle, [ordinal = current_device()](cudnnHandle_t made) {
+            const DeviceScope scope(ordinal, std::nothrow);
+            warn_on_failure(cudnnDestroy(made));
+          }};
 }
 
 Descriptor::State::~State() {
-  if (descriptor != nullptr) warn_on_failure(cudnnBackendDestroyDescriptor(descriptor));
+  if (descriptor == nullptr) return;
+  const DeviceScope scope(ordinal, std::nothrow);
+  warn_on_failure(cudnnBackendDestroyDescriptor(descriptor));
 }
 
 Descriptor::Descriptor(cudnnBackendDescriptorType_t type) {
+  state_->ordinal = current_device();
   check(cudnnBackendCreateDescriptor(type, &state_->descriptor), "creating a descriptor");
 }
 

@@ -62,6 +62,7 @@ class Descriptor {
     ~State();
 
     cudnnBackendDescriptor_t descriptor = nullptr;
+    int ordinal = 0;  // Of the device that it was made on.
     std::vector<Descriptor> used;
   };
 

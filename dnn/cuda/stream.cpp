@@ -180,7 +180,7 @@ void CudaStream::expect_faults() {
   if (fault_) return;
   void* memory = nullptr;
   check(cudaHostAlloc(&memory, sizeof(IndexFault), cudaHostAllocMapped), "allocating pinned memory");
-  fault_.reset(new (memory) IndexFault);
+  fault_ = decltype(fault_)(new (memory) IndexFault);
   queue_.fault = fault_.get();
 }
 

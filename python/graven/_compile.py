@@ -44,6 +44,8 @@ def compile(
 ) -> dict[str, float]:
     """Compiles an ONNX file or a Graph to a .gvn file. A failure leaves `output` as it was.
 
+    `output` must not be one of the files that the model or its samples are read from.
+
     `shapes` fixes inputs or named extents of an ONNX model, and `freeze` turns inputs into constants.
 
     For the precision "int8", `calibrate` is a folder of .npy files, or samples that are each an array or a
@@ -51,6 +53,7 @@ def compile(
     """
     return _core.compile(
         model._graph if isinstance(model, Graph) else encode_path(model),
+        model._files_read if isinstance(model, Graph) else [],
         encode_path(output),
         precision,
         {name: _shape(name, shape) for name, shape in (shapes or {}).items()},

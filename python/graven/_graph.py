@@ -19,6 +19,7 @@ class Graph:
 
     def __init__(self) -> None:
         self._graph = _core.Graph()
+        self._files_read: list[bytes] = []
 
     def input(self, name: str, shape: Iterable[Extent], dtype: DTypeLike = "float32") -> Var:
         """A string in `shape` names an extent that each run decides."""

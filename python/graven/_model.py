@@ -1,3 +1,4 @@
+import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -21,13 +22,21 @@ class Model:
     """A loaded .gvn file. Any number of threads may run it at once."""
 
     def __init__(
-        self, source: Path | bytes, device: str, threads: int, tf32: bool, memory_limit: int
+        self,
+        source: Path | bytes,
+        device: str,
+        threads: int,
+        tf32: bool,
+        memory_limit: int,
+        map_file: bool = False,
     ) -> None:
         self._placement = device, threads, tf32, memory_limit
+        self._files_read: list[bytes] = []
         if isinstance(source, bytes):
             self._model = _core.Model.from_bytes(source, *self._placement)
         else:
-            self._model = _core.Model.from_file(encode_path(source), *self._placement)
+            self._model = _core.Model.from_file(encode_path(source), map_file, *self._placement)
+            self._files_read.append(os.path.realpath(encode_path(source)))
         self.inputs = tuple(Port(name, np.dtype(dtype), shape) for name, dtype, shape in self._model.inputs())
         self.outputs = tuple(
             Port(name, np.dtype(dtype), shape) for name, dtype, shape in self._model.outputs()
@@ -58,13 +67,27 @@ class Model:
 
 
 def load(
-    model: Path | bytes, *, device: str = "cpu", threads: int = 0, tf32: bool = False, memory_limit: int = 0
+    model: Path | bytes,
+    *,
+    device: str = "cpu",
+    threads: int = 0,
+    tf32: bool = False,
+    memory_limit: int = 0,
+    map_file: bool = False,
 ) -> Model:
     """Loads a .gvn file, or its bytes. `threads` counts CPU threads per run; 0 means one per core.
 
     `tf32` lets a GPU round the float32 operands of products. `memory_limit` bounds the bytes that the model
     and its runs hold; 0 means what the machine has.
+
+    The model owns its weights. With `map_file` it shares the file's pages instead, and then nothing may write
+    into the file while the model lives.
     """
     return Model(
-        model, device, whole_number(threads, "threads", 32), tf32, whole_number(memory_limit, "memory_limit")
+        model,
+        device,
+        whole_number(threads, "threads", 32),
+        tf32,
+        whole_number(memory_limit, "memory_limit"),
+        bool(map_file),
     )

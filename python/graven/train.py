@@ -19,7 +19,9 @@ class Network(NamedTuple):
 
 def add_onnx(graph: Graph, path: Path) -> Network:
     """Adds an ONNX model with its weights as states. Its outputs are not yet outputs of the graph."""
-    parts = _core.add_onnx(graph._graph, encode_path(path))
+    inputs, outputs, parameters, files = _core.add_onnx(graph._graph, encode_path(path))
+    graph._files_read += files
+    parts = inputs, outputs, parameters
     return Network(*({name: Var(graph, var) for name, var in part.items()} for part in parts))
 
 
@@ -64,4 +66,4 @@ def adam(
 
 def freeze(model: Model, output: Path, outputs: Iterable[str], *, precision: str = "fp32") -> None:
     """Compiles the named outputs of a training step, with the state that it has reached, for inference."""
-    _core.freeze(model._model.dump(), encode_path(output), list(outputs), precision)
+    _core.freeze(model._model.dump(), model._files_read, encode_path(output), list(outputs), precision)

@@ -1,4 +1,7 @@
+#include <filesystem>
+#include <fstream>
 #include <graven/lite.hpp>
+#include <sstream>
 
 #include "opr/elemwise.h"
 #include "serialization/model_file.h"
@@ -32,6 +35,20 @@ TEST_CASE("lite describes a model and runs it, also after the model is freed") {
   context.set_output_buffer("y0", y, sizeof(y));
   context.run();
   CHECK((y[3] == 8 && context.output("y0").values<float>().data() == y));
+}
+
+TEST_CASE("lite owns a model's weights, unless it is asked to map the file") {
+  Fixture f;
+  const std::string path = temporary_path("owned.gvn");
+  serialization::save({f.finish({f.constant(Tensor::of<float>({2}, {5, 6}))})}, path);
+  const bool maps = GENERATE(false, true);
+  lite::Context context(lite::Model::load(path, {.map_file = maps}));
+  std::ostringstream mappings;
+  mappings << std::ifstream("/proc/self/maps").rdbuf();
+  REQUIRE((mappings.str().find(path) != std::string::npos) == maps);
+  if (!maps) std::filesystem::resize_file(path, 0);
+  context.run();
+  CHECK(std::ranges::equal(context.output("y0").values<float>(), std::array{5, 6}));
 }
 
 TEST_CASE("the C API reports faults by status and message") {

@@ -39,9 +39,10 @@ typedef struct graven_options {
   int64_t threads;      /* Per context. 0 means one per core. */
   int64_t tf32;         /* Not 0: a GPU may round the float32 operands of products to TF32. */
   int64_t memory_limit; /* In bytes, for the model and all its contexts. 0 means what the machine has. */
+  int64_t map_file;     /* Not 0: graven_model_load shares the file's pages instead of copying them. */
 } graven_options;
 
-#define GRAVEN_OPTIONS_INIT {sizeof(graven_options), NULL, 0, 0, 0}
+#define GRAVEN_OPTIONS_INIT {sizeof(graven_options), NULL, 0, 0, 0, 0}
 
 /* An input or output as the model declares it. The pointers live as long as the model. */
 typedef struct graven_port {
@@ -66,7 +67,8 @@ GRAVEN_API const char* graven_version(void);
 /* Why this thread's last failed call failed. Valid until its next failure. */
 GRAVEN_API const char* graven_last_error(void);
 
-/* `options` may be NULL. The file is mapped: replace it by renaming, never by writing into it. */
+/* `options` may be NULL. The model owns its weights, so the file may change or go afterwards. With `map_file`
+ * it may not: replace it then by renaming, never by writing into it. */
 GRAVEN_API graven_status graven_model_load(const char* path, const graven_options* options,
                                            graven_model** model);
 /* The bytes are copied. */

@@ -54,6 +54,7 @@ struct Options {
   int threads = 0;  // Per context. 0 means one per core.
   bool tf32 = false;
   int64_t memory_limit = 0;  // In bytes, for the model and all its contexts. 0 means what the machine has.
+  bool map_file = false;     // Shares the file's pages, so nothing may write into it while the model lives.
 };
 
 using Port = graven_port;
@@ -99,8 +100,8 @@ class Model {
 
   template <class Load>
   static Model open(const Options& options, Load load) {
-    const graven_options plain{sizeof(graven_options), options.device.c_str(), options.threads, options.tf32,
-                               options.memory_limit};
+    const graven_options plain{sizeof(graven_options), options.device.c_str(), options.threads,
+                               options.tf32,           options.memory_limit,   options.map_file};
     graven_model* model = nullptr;
     detail::check(load(&plain, &model));
     return Model(model);
