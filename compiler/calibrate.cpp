@@ -181,7 +181,7 @@ Var on_levels(const Node& node, Vars inputs, const Rounding& rounding) {
 }
 
 GraphPtr lowered(const Graph& graph) {
-  return passes::dead_code(*passes::lower_quantized(*passes::fold_constants(graph)));
+  return passes::dead_code(*passes::lower_calibrated(*passes::fold_constants(graph)));
 }
 
 std::vector<NodeLoss> measure_losses(const Graph& graph, const Nodes& nodes, const Rounding& rounding,

@@ -8,6 +8,7 @@
 
 #include "base/fork_guard.h"
 #include "base/hash.h"
+#include "graph/real_dim.h"
 
 namespace graven {
 
@@ -19,7 +20,9 @@ struct Dim::Expression {
   int depth;
   double lowest, highest;
 
-  bool operator==(const Expression&) const = default;
+  bool operator==(const Expression& other) const {
+    return kind == other.kind && left == other.left && right == other.right && name == other.name;
+  }
 };
 
 namespace {
@@ -31,6 +34,7 @@ constexpr int kMaxDepth = 500;
 constexpr size_t kMaxPrinted = 400;
 
 std::pair<double, double> bounds(Kind kind, Dim a, Dim b) {
+  if (kind >= Kind::ToInteger) return bounds_of_real_term(kind, a, b);
   constexpr double kUnbounded = 1e150;  // Finite even when squared, so that no bound is ever NaN.
   const auto corners = [&](auto combine) {
     const auto [low, high] =
@@ -48,6 +52,27 @@ std::pair<double, double> bounds(Kind kind, Dim a, Dim b) {
       return corners([](double x, double y) { return std::floor(x / std::max(y, 1.0)); });
     default: return {0, static_cast<double>(kMaxElements)};
   }
+}
+
+void print(Dim dim, bool as_factor, std::string& text);
+
+// As in int(float32(multiply(float32(real(w)), 1.3))).
+void print_real_step(Dim dim, std::string& text) {
+  constexpr const char* kNames[] = {"int",    "real", "float32", "float16", "add",   "multiply",
+                                    "divide", "min",  "max",     "floor",   "round", "sqrt"};
+  const auto print_operand = [&](Dim operand) {
+    const std::optional<double> value = RealDim::from_term(operand).constant();
+    if (value) text += fmt::format("{:.7g}", *value);
+    if (!value) print(operand, false, text);
+  };
+  text += kNames[static_cast<int>(dim.kind()) - static_cast<int>(Kind::ToInteger)];
+  text += "(";
+  print_operand(dim.left());
+  if (dim.kind() >= Kind::RealAdd && dim.kind() <= Kind::RealMax) {
+    text += ", ";
+    print_operand(dim.right());
+  }
+  text += ")";
 }
 
 void print(Dim dim, bool as_factor, std::string& text) {
@@ -73,6 +98,7 @@ void print(Dim dim, bool as_factor, std::string& text) {
     case Kind::FloorDivide: binary("floor(", "/", ")", true, dim.right()); break;
     case Kind::Min: binary("min(", ", ", ")", false, dim.right()); break;
     case Kind::Max: binary("max(", ", ", ")", false, dim.right()); break;
+    default: print_real_step(dim, text);
   }
 }
 

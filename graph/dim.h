@@ -17,11 +17,17 @@ namespace graven {
 // Expressions are interned in a canonical form, so == is cheap and means "provably equal".
 class Dim {
  public:
-  enum class Kind : uint8_t { Constant, Symbol, Add, Multiply, FloorDivide, Min, Max };
+  // The kinds from ToReal on are the steps of a RealDim, and are extents only under a ToInteger.
+  // clang-format off
+  enum class Kind : uint8_t {
+    Constant, Symbol, Add, Multiply, FloorDivide, Min, Max, ToInteger,
+    ToReal, ToFloat32, ToFloat16, RealAdd, RealMultiply, RealDivide, RealMin, RealMax, RealFloor, RealRound, RealSqrt,
+  };
+  // clang-format on
 
   Dim(int64_t value = 0) : value_(value) {}
   static Dim symbol(std::string_view name);
-  // The simplified result of a binary kind.
+  // The simplified result of a kind with operands. One that takes a single operand has 0 on the right.
   static Dim apply(Kind kind, Dim left, Dim right);
 
   Kind kind() const;

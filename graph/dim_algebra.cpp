@@ -1,10 +1,12 @@
-// The canonical form of a Dim is a polynomial whose variables are symbols, quotients, minima and maxima.
+// The canonical form of a Dim is a polynomial whose variables are symbols, quotients, minima, maxima and
+// truncated reals.
 #include <algorithm>
 #include <map>
 #include <numeric>
 
 #include "base/checked.h"
 #include "graph/dim.h"
+#include "graph/real_dim.h"
 
 namespace graven {
 namespace {
@@ -182,8 +184,12 @@ Dim Dim::apply(Kind kind, Dim left, Dim right) {
     case Kind::FloorDivide: return floor_div(left, right);
     case Kind::Min: return min(left, right);
     case Kind::Max: return max(left, right);
-    default: fail("dimension kind {} takes no operands", static_cast<int>(kind));
+    default: break;
   }
+  require(kind >= Kind::ToInteger && kind <= Kind::RealSqrt, "dimension kind {} takes no operands",
+          static_cast<int>(kind));
+  if (left.is_constant() && right.is_constant()) return evaluate_real_term(kind, left.value(), right.value());
+  return intern(kind, left, right);
 }
 
 Dim operator+(Dim a, Dim b) {

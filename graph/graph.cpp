@@ -18,6 +18,10 @@ bool has_identity(Role role) {
   return role == Role::Input || role == Role::State || role == Role::Update || role == Role::Impure;
 }
 
+bool is_always_live(Role role) {
+  return role == Role::State || role == Role::Update || role == Role::Check;
+}
+
 uint32_t hash_of(const NodeSpec& spec) {
   uint64_t hash = hash_combine(checksum(spec.type->name), checksum(spec.param.bytes()));
   for (Var input : spec.inputs) hash = hash_combine(hash, input.id());
@@ -47,15 +51,7 @@ bool look_alike(Var a, Var b) {
 
 TensorTypes infer_checked(const NodeSpec& spec) {
   TensorTypes types = spec.type->infer(spec.param, operands_of(spec));
-  for (const TensorType& type : types) {
-    require(type.rank() <= kMaxRank, "rank {} exceeds the limit of {}", type.rank(), kMaxRank);
-    Shape fixed;
-    for (Dim dim : type.shape) {
-      require(dim.highest() >= 0, "the result {} has a negative extent", type);
-      fixed.push_back(dim.is_constant() ? dim.value() : 1);
-    }
-    element_count(fixed);
-  }
+  for (const TensorType& type : types) require_valid(type);
   return types;
 }
 
@@ -136,7 +132,7 @@ std::vector<const Node*> Graph::live_nodes() const {
   for (const Output& output : outputs_) live[output.var.node->id] = true;
   std::vector<const Node*> result;
   for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
-    if (!live[node->id] && node->type->role != Role::State && node->type->role != Role::Update) continue;
+    if (!live[node->id] && !is_always_live(node->type->role)) continue;
     result.push_back(&*node);
     for (Var input : node->inputs) live[input.node->id] = true;
     if (symbol_binders_.empty()) continue;

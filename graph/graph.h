@@ -47,7 +47,7 @@ class Graph {
   const std::vector<Output>& outputs() const { return outputs_; }
   size_t var_count() const { return var_count_; }
 
-  // In order: the inputs, states and updates, and every node that they or an output depend on.
+  // In order: the inputs, states, updates and checks, and every node that they or an output depend on.
   std::vector<const Node*> live_nodes() const;
 
   // How many elements its constants had before any rewrite. This bounds what passes may compute.

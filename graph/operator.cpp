@@ -2,6 +2,16 @@
 
 namespace graven {
 
+void require_valid(const TensorType& type) {
+  require(type.rank() <= kMaxRank, "rank {} exceeds the limit of {}", type.rank(), kMaxRank);
+  Shape fixed;
+  for (Dim dim : type.shape) {
+    require(dim.highest() >= 0, "the result {} has a negative extent", type);
+    fixed.push_back(dim.is_constant() ? dim.value() : 1);
+  }
+  element_count(fixed);
+}
+
 std::vector<int> InputCounts::listed() const {
   std::vector<int> counts;
   for (int count = 0; count < 32; ++count) {

@@ -29,6 +29,9 @@ inline std::string to_string(const TensorType& type) {
   return fmt::format("{}{}", type.dtype, type.shape);
 }
 
+// Refuses too many axes or elements, and extents that are provably negative.
+void require_valid(const TensorType& type);
+
 // What a shape rule sees. It runs when a node is built, and again on the concrete shapes of each plan, so a
 // rule refuses only what is provably wrong and leaves the rest to that second run.
 struct Operands {
@@ -50,6 +53,7 @@ enum class Role : uint8_t {
   State,        // Each context holds the value, starting from the node's.
   Update,       // A view, whose value the State at input 1 takes after the run.
   Impure,       // Never merged or folded.
+  Check,        // Only its shape rule runs, whether or not an output depends on it.
 };
 
 class InputCounts {

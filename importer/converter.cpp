@@ -44,7 +44,7 @@ std::optional<Dims> NodeContext::known_dims(size_t index) const {
 std::optional<Dims> NodeContext::known_dims(Var var) const {
   if (var.node->foldable && is_integer(var.dtype()))
     return to_dims(evaluator_.value_of(var).to_vector<int64_t>());
-  return symbolic_values(var, evaluator_);
+  return symbolic_extents(var, evaluator_);
 }
 
 Dims NodeContext::dims(size_t index) const {

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "importer/converter.h"
 #include "importer/inlining.h"
+#include "importer/kept_checks.h"
 #include "importer/scope.h"
 #include "opr/source.h"
 
@@ -132,6 +133,7 @@ GraphPtr import_onnx(const std::string& path, const Options& options) {
     fail("cannot import '{}' (opset {}):\n{}", path, model.opset, import.gaps.report());
   for (size_t index = 0; index < outputs->size(); ++index)
     import.graph->add_output(model.graph.outputs[index], (*outputs)[index]);
+  keep_checks(*import.graph, import.read);
   return import.graph;
 }
 

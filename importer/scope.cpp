@@ -93,6 +93,7 @@ std::optional<Vars> Scope::convert(const OnnxNode& node) {
   require(converter != nullptr || is_if, "unknown operator");
   std::optional<Vars> inputs = find_all(node.inputs);
   if (!inputs) return std::nullopt;
+  import_.read.insert(import_.read.end(), inputs->begin(), inputs->end());
   const Graph::Scope origin(*import_.graph, {.names = {node.name}});
   NodeContext context(node, *std::move(inputs), opset_, *import_.graph, import_.evaluator);
   if (is_if) return take_branch(node, context.constant(0));

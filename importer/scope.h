@@ -16,6 +16,7 @@ struct Import {
   runtime::Evaluator evaluator;
   Gaps gaps;
   std::set<std::string> trainable;  // Weights of the main graph.
+  Vars read;                        // By the nodes converted so far.
 };
 
 // Converts one ONNX graph: the model's own, a branch of an If, or the body of a function at one call.

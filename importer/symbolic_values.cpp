@@ -3,92 +3,152 @@
 #include "importer/symbolic_values.h"
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
 
 #include "dnn/geometry.h"
+#include "importer/exact_extents.h"
 #include "opr/elemwise.h"
 #include "opr/indexing.h"
 #include "opr/layout.h"
 #include "opr/movement.h"
 #include "opr/reduce.h"
+#include "opr/shape_check.h"
 
 namespace graven::importer {
 namespace {
 
 constexpr int64_t kMostElements = 64;
-// A chain of whole numbers is replaced link by link, so only a detour through floats is ever this long.
-constexpr int kMostSteps = 24;
+// A chain of integers is replaced link by link, so only a detour through floats is ever this long.
+constexpr int kMostSteps = 48;
 
-using Value = std::optional<Fraction>;
-using Values = std::optional<std::vector<Fraction>>;
+// An element of a float tensor is the term of a RealDim.
+using Value = std::optional<Dim>;
+using Values = std::optional<Dims>;
 
 Dim truncating_div(Dim a, Dim b) {
   return floor_div(max(a, 0), b) - floor_div(max(-a, 0), b);
 }
 
-Dim times(Dim a, int64_t b) {
-  return b == 1 ? a : a * b;
-}
-
-// Both numerators, over the product of the denominators.
-struct Pair {
-  Pair(const Fraction& x, const Fraction& y)
-      : a(times(x.numerator, y.denominator)),
-        b(times(y.numerator, x.denominator)),
-        denominator((Dim(x.denominator) * y.denominator).value()) {}
-
-  Dim a, b;
-  int64_t denominator;
-};
-
-Value divide(const Pair& pair, DType dtype) {
-  if (!is_float(dtype))
-    return pair.b.lowest() >= 0 ? Value(Fraction{truncating_div(pair.a, pair.b)}) : std::nullopt;
-  return pair.b.is_constant() && pair.b.value() > 0 ? Value({pair.a, pair.b.value()}) : std::nullopt;
-}
-
 Value on_truth_values(ElemwiseMode mode, Dim a, Dim b) {
   switch (mode) {
-    case ElemwiseMode::And: return {{min(a, b)}};
-    case ElemwiseMode::Or: return {{max(a, b)}};
-    case ElemwiseMode::Not: return {{1 - a}};
+    case ElemwiseMode::And: return min(a, b);
+    case ElemwiseMode::Or: return max(a, b);
+    case ElemwiseMode::Not: return 1 - a;
     default: return std::nullopt;
   }
 }
 
-Value compute(ElemwiseMode mode, DType dtype, std::span<const Fraction> operands) {
+Value on_integers(ElemwiseMode mode, DType dtype, Dim a, Dim b) {
   using enum ElemwiseMode;
-  const Fraction& x = operands.front();
-  if (mode == Where && x.numerator.is_constant()) return operands[x.numerator != 0 ? 1 : 2];
-  const Pair pair(operands[mode == Where ? 1 : 0], operands.back());
-  const auto& [a, b, denominator] = pair;
   switch (mode) {
-    case Add: return {{a + b, denominator}};
-    case Subtract: return {{a - b, denominator}};
-    case Multiply: return {{x.numerator * operands[1].numerator, denominator}};
-    case Divide: return divide(pair, dtype);
-    case Min: return {{min(a, b), denominator}};
-    case Max: return {{max(a, b), denominator}};
-    case Modulo: return {{a - floor_div(a, b) * b, denominator}};
-    case Remainder:
-      return b.lowest() >= 0 ? Value({a - truncating_div(a, b) * b, denominator}) : std::nullopt;
-    case Negate: return {{-x.numerator, x.denominator}};
-    case Abs: return {{max(x.numerator, -x.numerator), x.denominator}};
-    case Relu: return {{max(x.numerator, 0), x.denominator}};
-    case Floor: return {{floor_div(x.numerator, x.denominator)}};
-    case Ceil: return {{ceil_div(x.numerator, Dim(x.denominator))}};
-    case Equal: return {{1 - is_less(a, b) - is_less(b, a)}};
-    case Less: return {{is_less(a, b)}};
-    case LessEqual: return {{1 - is_less(b, a)}};
-    case Where: return {{b + x.numerator * (a - b), denominator}};
+    case Add: return a + b;
+    case Subtract: return a - b;
+    case Multiply: return a * b;
+    case Divide: return b.lowest() >= 0 ? Value(truncating_div(a, b)) : std::nullopt;
+    case Min: return min(a, b);
+    case Max: return max(a, b);
+    case Modulo: return a - floor_div(a, b) * b;
+    case Remainder: return b.lowest() >= 0 ? Value(a - truncating_div(a, b) * b) : std::nullopt;
+    case Negate: return -a;
+    case Abs: return max(a, -a);
+    case Relu: return max(a, 0);
+    case Equal: return 1 - is_less(a, b) - is_less(b, a);
+    case Less: return is_less(a, b);
+    case LessEqual: return 1 - is_less(b, a);
     default: return dtype == DType::Bool ? on_truth_values(mode, a, b) : std::nullopt;
   }
 }
 
-// Narrower types would wrap or round the values that extents take.
+// Before it is rounded to `dtype`.
+std::optional<RealDim> on_reals(ElemwiseMode mode, DType dtype, RealDim a, RealDim b) {
+  using enum ElemwiseMode;
+  switch (mode) {
+    case Add: return a + b;
+    case Subtract: return a - b;
+    case Multiply: return a * b;
+    case Divide: return a / b;
+    case Reciprocal: return 1 / a;
+    case Min: return min(a, b);
+    case Max: return max(a, b);
+    case Negate: return -a;
+    case Abs: return max(a, -a);
+    case Relu: return max(a, 0);
+    case Floor: return floor(a);
+    case Ceil: return ceil(a);
+    case Round: return round(a);
+    case Sqrt: return sqrt(a);
+    case Power:
+      if (b.constant() == 2) return a * a;
+      return b.constant() == 0.5 ? std::optional(sqrt(a)) : std::nullopt;
+    case Modulo:
+    case Remainder: {
+      // float64 must hold the multiple of b exactly.
+      if (!b.is_bounded() || (dtype == DType::Float64 && !is_whole(b))) return std::nullopt;
+      const RealDim quotient = a / b;
+      const RealDim upwards = mode == Remainder ? ceil(min(quotient, 0)) : floor(min(quotient, 0));
+      return a - (floor(max(quotient, 0)) + upwards) * b;
+    }
+    default: return std::nullopt;
+  }
+}
+
+// -1, 0 or 1, as a is below, at or above b. Empty if either may be NaN.
+Value compare(RealDim a, RealDim b) {
+  if (!a.is_bounded() || !b.is_bounded()) return std::nullopt;
+  const RealDim difference = min(max(a - b, -1), 1);
+  return floor(min(difference, 0)).to_integer() + ceil(max(difference, 0)).to_integer();
+}
+
+Value select(DType dtype, Dim condition, Dim a, Dim b) {
+  if (condition.is_constant()) return condition != 0 ? a : b;
+  if (!is_float(dtype)) return b + condition * (a - b);
+  const RealDim x = RealDim::from_term(a);
+  const RealDim y = RealDim::from_term(b);
+  if (!x.is_bounded() || !y.is_bounded()) return std::nullopt;
+  return (RealDim::from_integer(condition) * x + RealDim::from_integer(1 - condition) * y).term();
+}
+
+// `dtype` is that of the last operand.
+Value compute(ElemwiseMode mode, DType dtype, const Dims& operands) {
+  if (mode == ElemwiseMode::Where) return select(dtype, operands[0], operands[1], operands[2]);
+  if (mode == ElemwiseMode::Clip) {
+    const Dim raised = compute(ElemwiseMode::Max, dtype, {operands[0], operands[1]}).value();
+    return compute(ElemwiseMode::Min, dtype, {raised, operands[2]});
+  }
+  if (!is_float(dtype)) return on_integers(mode, dtype, operands.front(), operands.back());
+  const RealDim a = RealDim::from_term(operands.front());
+  const RealDim b = RealDim::from_term(operands.back());
+  if (signature(mode).gives_bool) {
+    const Value order = compare(a, b);
+    return order ? on_integers(mode, DType::Int64, *order, 0) : std::nullopt;
+  }
+  const std::optional<RealDim> result = on_reals(mode, dtype, a, b);
+  return result ? Value(result->rounded_to(dtype).term()) : std::nullopt;
+}
+
+Value cast(Dim value, DType from, DType to) {
+  if (to == DType::Bool) {
+    const Value sign = is_float(from) ? compare(RealDim::from_term(value), 0) : value;
+    return sign ? Value(is_less(*sign, 0) + is_less(0, *sign)) : std::nullopt;
+  }
+  if (!is_float(from) && !is_float(to)) return value;
+  const RealDim real = is_float(from) ? RealDim::from_term(value) : RealDim::from_integer(value);
+  return is_float(to) ? real.rounded_to(to).term() : real.to_integer();
+}
+
+// Narrower integers would wrap the values that extents take.
 bool holds_extents(DType dtype) {
-  return size_of(dtype) >= 4;
+  return is_float(dtype) || size_of(dtype) >= 4;
+}
+
+// Empty if any result is.
+Values each(const Dims& values, FunctionRef<Value(Dim)> function) {
+  Dims results;
+  for (Dim value : values) {
+    const Value result = function(value);
+    if (!result) return std::nullopt;
+    results.push_back(*result);
+  }
+  return results;
 }
 
 class Chain {
@@ -105,23 +165,17 @@ class Chain {
   }
 
  private:
-  using Inputs = std::vector<std::vector<Fraction>>;
+  using Inputs = std::vector<Dims>;
 
-  // Only floats such as 0.5, whose products with extents are not rounded.
-  static Values of_constant(const Tensor& tensor) {
-    std::vector<Fraction> result;
-    for (int64_t i = 0; i < tensor.count(); ++i) {
-      Value value = Fraction{load_element<int64_t>(tensor.data(), tensor.dtype(), i)};
-      if (is_float(tensor.dtype()))
-        value = as_fraction(load_element<double>(tensor.data(), tensor.dtype(), i));
-      if (!value || !std::has_single_bit(static_cast<uint64_t>(value->denominator))) return std::nullopt;
-      result.push_back(*value);
-    }
-    return result;
+  static Dims of_constant(const Tensor& tensor) {
+    if (!is_float(tensor.dtype())) return to_dims(tensor.to_vector<int64_t>());
+    Dims terms;
+    for (double value : tensor.to_vector<double>()) terms.push_back(RealDim(value).term());
+    return terms;
   }
 
   Values of_node(const Node& node, int steps_left) {
-    if (node.is<opr::DimValues>()) return std::vector<Fraction>(node.dims.begin(), node.dims.end());
+    if (node.is<opr::DimValues>()) return of_cast(node.dims, DType::Int64, node.output().dtype());
     Inputs inputs;
     for (Var input : node.inputs) {
       Values known = values(input, steps_left);
@@ -129,7 +183,7 @@ class Chain {
       inputs.push_back(*std::move(known));
     }
     if (node.is<opr::Reshape>()) return inputs[0];
-    if (node.is<opr::Cast>()) return of_cast(node.output().dtype(), inputs[0]);
+    if (node.is<opr::Cast>()) return of_cast(inputs[0], node.inputs[0].dtype(), node.output().dtype());
     if (node.is<opr::Elemwise>()) return of_elemwise(node, inputs);
     if (node.is<opr::Reduce>()) return of_reduce(node, inputs[0]);
     if (node.is<opr::Concat>()) return of_movement(node, inputs, inputs.size());
@@ -139,29 +193,20 @@ class Chain {
     return std::nullopt;
   }
 
-  static Values of_cast(DType dtype, std::vector<Fraction> values) {
-    if (is_float(dtype)) return values;
-    for (Fraction& value : values) {
-      const Dim x = value.numerator;
-      if (dtype == DType::Bool) {
-        value = {is_less(x, 0) + is_less(0, x)};
-      } else if (value.denominator > 1) {
-        value = {truncating_div(x, value.denominator)};
-      }
-    }
-    return values;
+  static Values of_cast(const Dims& values, DType from, DType to) {
+    return each(values, [&](Dim value) { return cast(value, from, to); });
   }
 
   static Values of_elemwise(const Node& node, const Inputs& inputs) {
     const Shape shape = to_shape(node.output().shape()).value();
-    std::vector<Fraction> result;
+    Dims result;
     for (int64_t position = 0; position < element_count(shape); ++position) {
-      std::vector<Fraction> operands;
+      Dims operands;
       for (Var input : node.inputs) {
         const dnn::Indexer at = dnn::broadcast_indexer(to_shape(input.shape()).value(), shape);
         operands.push_back(inputs[operands.size()][at(position)]);
       }
-      const Value value = compute(node.as<opr::Elemwise>()->mode, node.output().dtype(), operands);
+      const Value value = compute(node.as<opr::Elemwise>()->mode, node.inputs.back().dtype(), operands);
       if (!value) return std::nullopt;
       result.push_back(*value);
     }
@@ -169,7 +214,7 @@ class Chain {
   }
 
   // Of all elements to one.
-  static Values of_reduce(const Node& node, const std::vector<Fraction>& values) {
+  static Values of_reduce(const Node& node, const Dims& values) {
     using enum ElemwiseMode;
     constexpr ElemwiseMode kSteps[] = {Add, Add, Max, Min, Multiply};
     const schema::ReduceMode mode = node.as<opr::Reduce>()->mode;
@@ -177,20 +222,19 @@ class Chain {
         mode > schema::ReduceMode::Product) {
       return std::nullopt;
     }
-    Fraction total = values[0];
-    for (const Fraction& value : std::span(values).subspan(1))
-      total =
-          compute(kSteps[static_cast<int>(mode)], node.output().dtype(), std::array{total, value}).value();
-    return {{total}};
+    Dim total = values[0];
+    for (Dim value : std::span(values).subspan(1))
+      total = compute(kSteps[static_cast<int>(mode)], node.output().dtype(), {total, value}).value();
+    return Dims{total};
   }
 
   // The operator's own kernel moves the positions of the elements of its first `moved` inputs.
   Values of_movement(const Node& node, const Inputs& inputs, size_t moved) {
     if (!holds_extents(node.output().dtype()) || !to_shape(node.dims)) return std::nullopt;
-    std::vector<Fraction> all;
+    Dims all;
     Tensors operands;
     for (Var input : std::span(node.inputs).first(moved)) {
-      const std::vector<Fraction>& values = inputs[operands.size()];
+      const Dims& values = inputs[operands.size()];
       operands.push_back(Tensor::build({input.dtype(), to_shape(input.shape()).value()}, [&](void* data) {
         for (int64_t i = 0; i < std::ssize(values); ++i)
           store_element<int64_t>(data, input.dtype(), i, std::ssize(all) + i);
@@ -208,6 +252,24 @@ class Chain {
   std::map<size_t, Values> known_;
 };
 
+Values evaluate(Var var, runtime::Evaluator& evaluator, FunctionRef<Value(Dim)> finish) {
+  try {
+    const Values values = Chain(evaluator).values(var, kMostSteps);
+    return values ? each(*values, finish) : std::nullopt;
+  } catch (const Error&) {
+    // An expression overflowed or grew too complex. The kernels still compute the values.
+    return std::nullopt;
+  }
+}
+
+// The integer whose cast to `dtype` is this number.
+Value integer_behind(RealDim real, DType dtype) {
+  const Dim term = real.term();
+  const Dim wide = term.kind() == Dim::Kind::ToFloat32 ? term.left() : term;
+  const Dim integer = wide.kind() == Dim::Kind::ToReal ? wide.left() : real.to_integer();
+  return cast(integer, DType::Int64, dtype) == term ? Value(integer) : std::nullopt;
+}
+
 }  // namespace
 
 Dim is_less(Dim a, Dim b) {
@@ -215,32 +277,23 @@ Dim is_less(Dim a, Dim b) {
   return provably_at_most(b, a) ? 0 : min(max(b - a, 0), 1);
 }
 
-std::optional<Fraction> as_fraction(double value) {
-  constexpr int64_t kLargestDenominator = 1024;
-  if (!(std::fabs(value) <= kMaxElements)) return std::nullopt;
-  for (int64_t denominator = 1; denominator <= kLargestDenominator; ++denominator) {
-    const double numerator = std::round(value * static_cast<double>(denominator));
-    const double quotient = numerator / static_cast<double>(denominator);
-    if (quotient == value || (denominator > 1 && static_cast<float>(quotient) == value))
-      return Fraction{static_cast<int64_t>(numerator), denominator};
-  }
-  return std::nullopt;
+std::optional<Dims> symbolic_values(Var var, runtime::Evaluator& evaluator) {
+  return evaluate(var, evaluator, [&](Dim value) {
+    return is_float(var.dtype()) ? integer_behind(RealDim::from_term(value), var.dtype()) : value;
+  });
 }
 
-std::optional<Dims> symbolic_values(Var var, runtime::Evaluator& evaluator) {
-  try {
-    const Values values = Chain(evaluator).values(var, kMostSteps);
-    if (!values) return std::nullopt;
-    Dims dims;
-    for (const auto& [numerator, denominator] : *values) {
-      dims.push_back(denominator == 1 ? numerator : floor_div(numerator, denominator));
-      if (times(dims.back(), denominator) != numerator) return std::nullopt;
+std::optional<Dims> symbolic_extents(Var var, runtime::Evaluator& evaluator) {
+  return evaluate(var, evaluator, [&](Dim value) -> Value {
+    if (is_float(var.dtype())) {
+      const RealDim real = RealDim::from_term(value);
+      if (!is_whole(real)) return std::nullopt;
+      value = real.to_integer();
     }
-    return dims;
-  } catch (const Error&) {
-    // An expression overflowed or grew too complex. The kernels still compute the values.
-    return std::nullopt;
-  }
+    const Dim exact = without_rounding(value);
+    if (exact != value) var.graph().add<opr::CheckExact>({}, {}, {value, exact});
+    return exact;
+  });
 }
 
 }  // namespace graven::importer

@@ -23,6 +23,7 @@
 #include "opr/rnn.h"
 #include "opr/sampling.h"
 #include "opr/selection.h"
+#include "opr/shape_check.h"
 #include "opr/source.h"
 #include "opr/state.h"
 
@@ -39,6 +40,8 @@ constexpr const OperatorType* kBuiltin[] = {
     &kOperatorType<BatchNormBackward>,
     &kOperatorType<Broadcast>,
     &kOperatorType<Cast>,
+    &kOperatorType<CheckExact>,
+    &kOperatorType<CheckShapes>,
     &kOperatorType<Concat>,
     &kOperatorType<Constant>,
     &kOperatorType<ConvBias>,

@@ -13,6 +13,7 @@
 #include "opr/normalization.h"
 #include "opr/reduce.h"
 #include "opr/source.h"
+#include "passes/float32_nodes.h"
 #include "passes/passes.h"
 
 namespace graven::passes {
@@ -20,8 +21,6 @@ namespace {
 
 constexpr double kLargest = 65504, kSmallestNormal = 0x1p-14;
 
-constexpr std::string_view kProducts[] = {"Attention", "ConvBias", "Convolution", "ConvolutionBackwardData",
-                                          "MatMul"};
 constexpr std::string_view kFollowers[] = {
     "AdaptivePooling", "Broadcast", "Concat",  "Elemwise", "FusedElemwise", "Gather",  "LayerNorm", "Pad",
     "Pooling",         "Reduce",    "Reshape", "Resize",   "Slice",         "Softmax", "Transpose"};
@@ -67,31 +66,12 @@ std::optional<double> beyond_range(const Tensor& value, bool may_vanish) {
              : std::nullopt;
 }
 
-bool takes_angles(const Node& node) {
-  const auto is_periodic = [](ElemwiseMode mode) {
-    return mode == ElemwiseMode::Sin || mode == ElemwiseMode::Cos || mode == ElemwiseMode::Tan;
-  };
-  if (const auto* param = node.as<opr::Elemwise>()) return is_periodic(param->mode);
-  const auto* param = node.as<opr::FusedElemwise>();
-  return param != nullptr && std::ranges::any_of(param->program, is_periodic, &schema::Instruction::mode);
-}
-
-// By node id: what computes an angle, back to the nearest product. float16 keeps no fraction of a large one.
-std::vector<bool> find_angles(const Graph& graph) {
-  std::vector<bool> is_angle(graph.nodes().size());
-  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
-    if (!takes_angles(*node) && (!is_angle[node->id] || is_among(kProducts, *node))) continue;
-    for (Var input : node->inputs) is_angle[input.node->id] = true;
-  }
-  return is_angle;
-}
-
 class Narrower {
  public:
-  explicit Narrower(const Graph& graph) : is_angle_(find_angles(graph)) {}
+  explicit Narrower(const Graph& graph) : needs_float32_(find_float32_nodes(graph)) {}
 
   Replacement operator()(Rewriter& rewriter, const Node& node, Vars inputs) {
-    if (is_angle_[node.id] || !should_narrow(node, inputs)) return {};
+    if (needs_float32_[node.id] || !should_narrow(node, inputs)) return {};
     // A mask may stand for minus infinity with the lowest float32, and a row of infinities has no softmax.
     if (adds_mask(rewriter, node) && !narrow_.contains(inputs.back().id()))
       inputs.back() = clip_to_range(inputs.back());
@@ -133,7 +113,7 @@ class Narrower {
     };
     const bool follows = is_among(kFollowers, node) && std::ranges::any_of(inputs, is_narrow) &&
                          std::ranges::all_of(inputs, is_ready) && !may_overflow(node);
-    if (!follows && !(is_among(kProducts, node) && is_float32(inputs[0]))) return false;
+    if (!follows && !(is_product(node) && is_float32(inputs[0]))) return false;
     for (size_t index = 0; index < inputs.size() - (has_mask(node) ? 1 : 0); ++index) {
       const Var input = inputs[index];
       const bool is_bias = index >= 2 && (!follows || node.is<opr::LayerNorm>());
@@ -166,7 +146,7 @@ class Narrower {
     return narrow_[var.id()] = opr::constant(var.graph(), value);
   }
 
-  std::vector<bool> is_angle_;
+  std::vector<bool> needs_float32_;
   std::map<size_t, Var> narrow_;  // By the id of the float32 variable that each stands for.
 };
 

@@ -5,6 +5,7 @@
 #include "opr/convolution.h"
 #include "opr/movement.h"
 #include "opr/pooling.h"
+#include "passes/constant_sizes.h"
 #include "passes/formula.h"
 #include "passes/passes.h"
 
@@ -43,7 +44,8 @@ bool absorb_into_average(opr::Pooling::Param& param, const Node& pad) {
 }  // namespace
 
 GraphPtr fold_pad(const Graph& graph) {
-  return rewrite(graph, [](Rewriter& rewriter, const Node& node, Vars inputs) -> Replacement {
+  ConstantSizes sizes;
+  return rewrite(graph, [&](Rewriter& rewriter, const Node& node, Vars inputs) -> Replacement {
     if (inputs.empty() || !inputs[0].node->is<opr::Pad>()) return {};
     const Node& pad = *inputs[0].node;
     if (pad.as<opr::Pad>()->mode != schema::BorderMode::Constant || scalar_of(pad.inputs[1]) != 0) return {};
@@ -53,7 +55,8 @@ GraphPtr fold_pad(const Graph& graph) {
     };
     if (node.is<opr::Convolution>() || node.is<opr::ConvBias>()) {
       auto param = node.param.as<schema::ConvolutionParam>();
-      if (absorb(param, pad)) return rebuilt(param);
+      // A kernel may skip its own padding, whereas an infinite weight times a stored zero is NaN.
+      if (absorb(param, pad) && std::isfinite(sizes.of(inputs[1]))) return rebuilt(param);
     } else if (node.is<opr::Pooling>()) {
       auto param = *node.as<opr::Pooling>();
       if (absorb_into_average(param, pad)) return rebuilt(param);

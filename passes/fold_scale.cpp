@@ -6,31 +6,33 @@
 namespace graven::passes {
 namespace {
 
-// Folds `linear <mode> term`, or `term <mode> linear` if `side` is 1.
-Var fold_into(Rewriter& rewriter, const Node& node, ElemwiseMode mode, size_t side, Var term) {
-  std::optional<LinearNode> linear = LinearNode::feeding(rewriter, node, side);
-  if (!linear || !term.node->foldable || !linear->is_per_channel(term)) return {};
-  if (mode == ElemwiseMode::Add || (mode == ElemwiseMode::Subtract && side == 0)) {
-    linear->add_bias(mode == ElemwiseMode::Add ? term : -term);
-    return linear->build(rewriter);
+// Takes in `linear <mode> term`, or `term <mode> linear` if `side` is 1.
+bool absorb(LinearNode& linear, ElemwiseMode mode, size_t side, Var term, ConstantSizes& sizes) {
+  switch (mode) {
+    case ElemwiseMode::Add: return linear.add_bias(term, sizes);
+    case ElemwiseMode::Subtract: return side == 0 && linear.add_bias(-term, sizes);
+    case ElemwiseMode::Multiply: return linear.scale(term, sizes);
+    case ElemwiseMode::Divide:
+      return side == 0 && has_exact_reciprocal(scalar_of(term).value_or(0), term.dtype()) &&
+             linear.scale(1.0 / term, sizes);
+    default: return false;
   }
-  // Scaled float16 weights could overflow or vanish.
-  if (linear->has_residual() || !linear->weight().node->foldable || term.dtype() == DType::Float16) return {};
-  const bool divides = mode == ElemwiseMode::Divide && side == 0 &&
-                       has_exact_reciprocal(scalar_of(term).value_or(0), term.dtype());
-  if (mode != ElemwiseMode::Multiply && !divides) return {};
-  linear->scale(mode == ElemwiseMode::Multiply ? term : 1.0 / term);
-  return linear->build(rewriter);
 }
 
 }  // namespace
 
 GraphPtr fold_scale(const Graph& graph) {
-  return rewrite(graph, [](Rewriter& rewriter, const Node& node, const Vars& inputs) -> Replacement {
+  ConstantSizes sizes;
+  return rewrite(graph, [&](Rewriter& rewriter, const Node& node, const Vars& inputs) -> Replacement {
     const auto* param = node.as<opr::Elemwise>();
     if (param == nullptr || inputs.size() != 2) return {};
-    const Var folded = fold_into(rewriter, node, param->mode, 0, inputs[1]);
-    return folded ? folded : fold_into(rewriter, node, param->mode, 1, inputs[0]);
+    for (const size_t side : {0, 1}) {
+      const Var term = inputs[1 - side];
+      std::optional<LinearNode> linear = LinearNode::feeding(rewriter, node, side);
+      if (!linear || !term.node->foldable || !linear->is_per_channel(term)) continue;
+      if (absorb(*linear, param->mode, side, term, sizes)) return linear->build(rewriter);
+    }
+    return {};
   });
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "opr/elemwise.h"
+#include "passes/constant_sizes.h"
 
 namespace graven::passes {
 namespace {
@@ -18,10 +19,13 @@ bool is_arithmetic(Var var) {
                              [&](ElemwiseMode mode) { return is_elemwise(var, mode); });
 }
 
-std::optional<Formula> expand(Var var, Var x, Var y, int depth) {
+std::optional<Formula> expand(Var var, Var x, Var y, int depth);
+
+std::optional<Formula> expand_node(Var var, Var x, Var y, int depth) {
   if (var == x) return Formula::x();
   if (var == y) return Formula::y();
-  if (const auto value = scalar_of(var)) return std::isfinite(*value) ? value : std::nullopt;
+  // A zero would hide an infinity that it multiplies.
+  if (const auto value = scalar_of(var)) return *value != 0 ? value : std::nullopt;
   if (depth == 0 || !is_arithmetic(var)) return std::nullopt;
 
   const Vars& operands = var.node->inputs;
@@ -40,6 +44,11 @@ std::optional<Formula> expand(Var var, Var x, Var y, int depth) {
   if (number == 2) return *a * *a;
   if (number == 3) return *a * *a * *a;
   return std::nullopt;
+}
+
+std::optional<Formula> expand(Var var, Var x, Var y, int depth) {
+  std::optional<Formula> formula = expand_node(var, x, y, depth);
+  return formula && formula->may_be_regrouped() ? formula : std::nullopt;
 }
 
 }  // namespace
@@ -67,7 +76,10 @@ Formula Formula::unknown(Powers powers) {
 }
 
 void Formula::add_term(Powers powers, double coefficient) {
-  if ((terms_[powers] += coefficient) == 0) terms_.erase(powers);
+  if (coefficient == 0) return;
+  double& sum = terms_[powers];
+  const bool cancels = sum * coefficient < 0;
+  sum = cancels ? NAN : sum + coefficient;
 }
 
 std::optional<Formula> Formula::of(Var result, Var x, Var y) {
@@ -77,6 +89,11 @@ std::optional<Formula> Formula::of(Var result, Var x, Var y) {
 double Formula::coefficient(int power_of_x, int power_of_y) const {
   const auto term = terms_.find({power_of_x, power_of_y});
   return term == terms_.end() ? 0 : term->second;
+}
+
+bool Formula::may_be_regrouped() const {
+  return is_small_offset(coefficient(0)) &&
+         std::ranges::all_of(terms_, [](const auto& term) { return is_moderate_factor(term.second); });
 }
 
 bool Formula::matches(const Formula& other, DType dtype) const {

@@ -22,10 +22,13 @@ class Formula {
   Formula(double constant = 0) { add_term({0, 0}, constant); }
   static Formula x() { return unknown({1, 0}); }
   static Formula y() { return unknown({0, 1}); }
-  // What `result` computes, if it is a short polynomial in these variables and scalar constants.
+  // What `result` computes, if it is a short polynomial in these variables and scalar constants, and
+  // one that floats follow: its constants may be regrouped, and no terms cancel.
   static std::optional<Formula> of(Var result, Var x, Var y = {});
 
   double coefficient(int power_of_x, int power_of_y = 0) const;
+  // Whether its coefficients are moderate factors, and its constant term a small offset.
+  bool may_be_regrouped() const;
   bool matches(const Formula& other, DType dtype) const;
 
   friend Formula operator+(Formula a, const Formula& b);
@@ -36,7 +39,7 @@ class Formula {
   static Formula unknown(Powers powers);
   void add_term(Powers powers, double coefficient);
 
-  std::map<Powers, double> terms_;
+  std::map<Powers, double> terms_;  // NaN where terms of opposite signs met.
 };
 
 // Whether `result` computes `expected` from x and y.

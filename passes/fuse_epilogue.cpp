@@ -6,16 +6,12 @@
 namespace graven::passes {
 namespace {
 
-Var fuse_addition(Rewriter& rewriter, const Node& node, size_t side, Var term) {
+Var fuse_addition(Rewriter& rewriter, const Node& node, size_t side, Var term, ConstantSizes& sizes) {
   std::optional<LinearNode> linear = LinearNode::feeding(rewriter, node, side);
   if (!linear) return {};
   // A term that is computed on each run would cost a node of its own to add to the bias.
-  if (term.node->foldable && linear->is_per_channel(term)) {
-    linear->add_bias(term);
-  } else if (!linear->add_residual(term)) {
-    return {};
-  }
-  return linear->build(rewriter);
+  const bool is_bias = term.node->foldable && linear->is_per_channel(term) && linear->add_bias(term, sizes);
+  return is_bias || linear->add_residual(term) ? linear->build(rewriter) : Var();
 }
 
 // An activation does not mind a reshape before it, whichever axes that regroups.
@@ -32,14 +28,15 @@ Var fuse_activation(Rewriter& rewriter, const Node& node, const schema::Activati
 }  // namespace
 
 GraphPtr fuse_epilogue(const Graph& graph) {
-  return rewrite(graph, [](Rewriter& rewriter, const Node& node, const Vars& inputs) -> Replacement {
+  ConstantSizes sizes;
+  return rewrite(graph, [&](Rewriter& rewriter, const Node& node, const Vars& inputs) -> Replacement {
     const auto* param = node.as<opr::Elemwise>();
     if (param == nullptr) return {};
     if (param->mode == ElemwiseMode::Add) {
       // The later operand first, which keeps the order of the two branches.
       const size_t later = inputs[1].id() > inputs[0].id() ? 1 : 0;
-      const Var fused = fuse_addition(rewriter, node, later, inputs[1 - later]);
-      return fused ? fused : fuse_addition(rewriter, node, 1 - later, inputs[later]);
+      const Var fused = fuse_addition(rewriter, node, later, inputs[1 - later], sizes);
+      return fused ? fused : fuse_addition(rewriter, node, 1 - later, inputs[later], sizes);
     }
     const auto activation = as_activation(param->mode, inputs);
     return activation ? fuse_activation(rewriter, node, *activation) : Var();

@@ -1,5 +1,6 @@
 #include "passes/linear_node.h"
 
+#include <algorithm>
 #include <array>
 
 #include "base/window.h"
@@ -113,14 +114,27 @@ Var LinearNode::zero_bias() const {
   return opr::filled(weight().graph(), result_.dtype, 0, shape);
 }
 
-void LinearNode::scale(Var factor) {
+// One that is computed on each run is a value like any other.
+bool LinearNode::has_small_bias(ConstantSizes& sizes) const {
+  return spec_.inputs.size() == 2 || !spec_.inputs[2].node->foldable ||
+         is_small_offset(sizes.of(spec_.inputs[2]));
+}
+
+bool LinearNode::scale(Var factor, ConstantSizes& sizes) {
+  // Scaled float16 weights could overflow or vanish.
+  if (has_residual() || factor.dtype() == DType::Float16 || !has_small_bias(sizes)) return false;
+  const std::array magnitudes{sizes.of(factor), sizes.of(weight()), sizes.of(factor) * sizes.of(weight())};
+  if (!std::ranges::all_of(magnitudes, is_moderate_factor)) return false;
   Dims along_weight(weight().rank(), 1);
   along_weight[weight_axis_] = product(factor.shape());
   spec_.inputs[1] = weight() * opr::reshape(factor, along_weight);
   if (spec_.inputs.size() > 2) spec_.inputs[2] = spec_.inputs[2] * factor;
+  return true;
 }
 
-void LinearNode::add_bias(Var term) {
+// Kernels start their sums from the bias, so even the first one is moved in front of every product.
+bool LinearNode::add_bias(Var term, ConstantSizes& sizes) {
+  if (!is_small_offset(sizes.of(term)) || !has_small_bias(sizes)) return false;
   if (spec_.inputs.size() > 2) {
     spec_.inputs[2] = spec_.inputs[2] + term;
   } else {
@@ -128,6 +142,7 @@ void LinearNode::add_bias(Var term) {
     const bool is_full = product(term.shape()) == result_.shape[channel_axis_];
     spec_.inputs.push_back(is_full ? opr::with_rank(term, result_.rank()) : zero_bias() + term);
   }
+  return true;
 }
 
 bool LinearNode::add_residual(Var term) {

@@ -4,6 +4,7 @@
 
 #include "base/elemwise_modes.h"
 #include "graph/rewriter.h"
+#include "passes/constant_sizes.h"
 #include "schema/activation.h"
 
 namespace graven::passes {
@@ -36,10 +37,10 @@ class LinearNode {
   Var weight() const { return spec_.inputs[1]; }
   bool is_per_channel(Var term) const { return passes::is_per_channel(term, result_, channel_axis_); }
 
-  // These take a term that is per channel.
-  void scale(Var factor);
-  void add_bias(Var term);
-  // False if it cannot take one.
+  // These return false, and change nothing, if the node cannot take the term. The first two take a constant
+  // that is per channel.
+  bool scale(Var factor, ConstantSizes& sizes);
+  bool add_bias(Var term, ConstantSizes& sizes);
   bool add_residual(Var term);
   void set_activation(const schema::Activation& activation);
 
@@ -48,6 +49,7 @@ class LinearNode {
  private:
   LinearNode(const Node& node, size_t channel_axis, size_t weight_axis);
   Var zero_bias() const;
+  bool has_small_bias(ConstantSizes& sizes) const;
 
   NodeSpec spec_;
   TensorType result_;

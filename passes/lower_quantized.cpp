@@ -105,11 +105,36 @@ Vars fed_weights(const Vars& inputs, const Linear& linear, const std::vector<dou
   return {w->integers, filled(DType::Float32, w->levels.scale()), filled(DType::Int32, 0)};
 }
 
+// Whether an error in an input is passed on no larger.
+bool keeps_errors_small(const Node& node) {
+  using enum ElemwiseMode;
+  const auto* param = node.as<opr::Elemwise>();
+  if (param == nullptr) return only_moves(node);
+  return param->mode == Add || param->mode == Relu || param->mode == Clip;
+}
+
+// How far a variable of the source graph may be off: by a small share of a step if it is only quantised, and
+// not at all if it stays float.
+double allowed_error(const Rewriter& rewriter, Var source) {
+  constexpr double kShareOfStep = 1.0 / 32;
+  for (int moves = 0; moves <= kMostMoves; ++moves) {
+    if (rewriter.use_count(source) != 1 || rewriter.readers(source).empty()) break;
+    const Node& reader = *rewriter.readers(source)[0];
+    if (reader.is<opr::Quantize>()) {
+      const std::optional<schema::Quantization> levels = constant_levels(reader.inputs);
+      return levels ? levels->scale() * kShareOfStep : 0;
+    }
+    if (!keeps_errors_small(reader)) break;
+    source = reader.output();
+  }
+  return 0;
+}
+
 // The integers that each weight last became, by the id of its variable.
 using IntegersOf = std::unordered_map<size_t, Tensor>;
 
 Var lower_linear(Rewriter& rewriter, runtime::Evaluator& evaluator, IntegersOf& integers_of, const Node& node,
-                 const Vars& inputs, Linear linear) {
+                 const Vars& inputs, Linear linear, double bias_error) {
   const std::optional<Levels> x = levels_behind(inputs[0]);
   const TensorType& y = node.output().type();
   if (!x || !y.shape[linear.axes.result].is_constant()) return {};
@@ -121,7 +146,8 @@ Var lower_linear(Rewriter& rewriter, runtime::Evaluator& evaluator, IntegersOf& 
     Vars operands;
     if (!node.inputs[1].node->foldable) {
       operands = fed_weights(inputs, linear, bias);
-    } else if (const auto w = levels ? with_bias(*levels, bias, x->levels.scale()) : std::nullopt) {
+    } else if (const auto w =
+                   levels ? with_bias(*levels, bias, x->levels.scale(), bias_error) : std::nullopt) {
       Tensor& integers = integers_of[node.inputs[1].id()];
       if (integers != w->values) integers = w->values;  // Or a shared weight would be stored for each reader.
       for (const Tensor& value : {integers, w->scales, w->bias})
@@ -207,9 +233,7 @@ Var absorb_elemwise(Rewriter& rewriter, const Node& node, ElemwiseMode mode, con
   return maker && maker->activate(*activation) ? maker->build(rewriter) : Var();
 }
 
-}  // namespace
-
-GraphPtr lower_quantized(const Graph& graph) {
+GraphPtr lower(const Graph& graph, bool rounds_every_bias) {
   runtime::Evaluator evaluator;
   IntegersOf integers_of;
   const GraphPtr lowered =
@@ -228,10 +252,21 @@ GraphPtr lower_quantized(const Graph& graph) {
         if (const auto* param = node.as<opr::Elemwise>())
           return absorb_elemwise(rewriter, node, param->mode, inputs);
         std::optional<Linear> linear = as_linear(node);
-        return linear ? lower_linear(rewriter, evaluator, integers_of, node, inputs, *std::move(linear))
-                      : Var();
+        if (!linear) return {};
+        const double bias_error = rounds_every_bias ? INFINITY : allowed_error(rewriter, node.output());
+        return lower_linear(rewriter, evaluator, integers_of, node, inputs, *std::move(linear), bias_error);
       });
   return fold_all_constants(*lowered);
+}
+
+}  // namespace
+
+GraphPtr lower_quantized(const Graph& graph) {
+  return lower(graph, false);
+}
+
+GraphPtr lower_calibrated(const Graph& graph) {
+  return lower(graph, true);
 }
 
 }  // namespace graven::passes

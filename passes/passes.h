@@ -49,6 +49,8 @@ GraphPtr nhwc(const Graph& graph);
 GraphPtr simplify_layout(const Graph& graph);
 // Computes on integers between Dequantize and Quantize, and folds the weights of what stays in floats.
 GraphPtr lower_quantized(const Graph& graph);
+// Likewise, for a graph that calibration has just quantised: its biases are rounded as its weights were.
+GraphPtr lower_calibrated(const Graph& graph);
 // Where only a few rows of a result are read, such as a class token, computes those alone.
 GraphPtr slice_early(const Graph& graph);
 // Moves a pooling that shrinks its image in front of a Concat of channels or, if it averages, of a pointwise

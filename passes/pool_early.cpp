@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <bit>
 
 #include "base/window.h"
 #include "graph/rewriter.h"
 #include "opr/convolution.h"
+#include "opr/elemwise.h"
 #include "opr/layout.h"
 #include "opr/pooling.h"
 #include "passes/linear_node.h"
@@ -48,24 +50,52 @@ bool joins_channels(const Node& node, schema::Format format) {
          node.inputs.size() <= kMostParts;
 }
 
+Var pool_parts(const Node& pooling, const Node& concat) {
+  Vars parts;
+  for (Var part : concat.inputs) parts.push_back(part.graph().shallow_copy(pooling, {part}).output());
+  return concat.graph->shallow_copy(concat, std::move(parts)).output();
+}
+
+// The image may hold the lowest float where the convolution's result is far from it, and the sum of a window
+// would overflow. So the image is divided by a power of two, which is exact, and the weights make up for it.
+Var pool_image(const Node& pooling, const Node& convolution, ConstantSizes& sizes) {
+  Graph& graph = *convolution.graph;
+  Vars operands = convolution.inputs;
+  if (!is_moderate_factor(sizes.of(operands[1]))) return {};
+  // float16 is summed in float32.
+  if (operands[0].dtype() != DType::Float16) {
+    const uint64_t taps = element_count(pooling.as<opr::Pooling>()->window);
+    const auto headroom = static_cast<double>(std::bit_ceil(taps));
+    operands[0] = operands[0] * (1 / headroom);
+    operands[1] = operands[1] * headroom;
+  }
+  operands[0] = graph.shallow_copy(pooling, {operands[0]}).output();
+  return graph.shallow_copy(convolution, std::move(operands)).output();
+}
+
 }  // namespace
 
 GraphPtr pool_early(const Graph& graph) {
-  return rewrite(graph, [](Rewriter& rewriter, const Node& node, const Vars& inputs) -> Replacement {
-    const auto* param = node.as<opr::Pooling>();
-    if (param == nullptr || !is_float(node.output().dtype()) || are_all(param->strides, 1) ||
-        rewriter.use_count(node.inputs[0]) != 1)
-      return {};
-    const Node& source = *inputs[0].node;
-    const bool is_concat = joins_channels(source, param->format);
-    if (!is_concat && !(averages_image_alone(*param) && is_pointwise(source, param->format))) return {};
-    Vars operands = source.inputs;
-    for (Var& image : std::span(operands).first(is_concat ? operands.size() : 1))
-      image = rewriter.graph().shallow_copy(node, {image}).output();
-    const Var result = rewriter.graph().shallow_copy(source, std::move(operands)).output();
-    // Parts may name one extent by different symbols.
-    return result.type() == node.output().type() ? result : Var();
-  });
+  ConstantSizes sizes;
+  bool has_scaled_weights = false;
+  const GraphPtr pooled =
+      rewrite(graph, [&](Rewriter& rewriter, const Node& node, const Vars& inputs) -> Replacement {
+        const auto* param = node.as<opr::Pooling>();
+        if (param == nullptr || !is_float(node.output().dtype()) || are_all(param->strides, 1) ||
+            rewriter.use_count(node.inputs[0]) != 1)
+          return {};
+        const Node& source = *inputs[0].node;
+        Var result;
+        if (joins_channels(source, param->format)) {
+          result = pool_parts(node, source);
+        } else if (averages_image_alone(*param) && is_pointwise(source, param->format)) {
+          result = pool_image(node, source, sizes);
+          has_scaled_weights = true;
+        }
+        // Parts may name one extent by different symbols.
+        return result && result.type() == node.output().type() ? result : Var();
+      });
+  return has_scaled_weights ? fold_constants(*pooled) : pooled;
 }
 
 }  // namespace graven::passes

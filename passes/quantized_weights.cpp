@@ -11,9 +11,8 @@ constexpr int kMostNodes = 64;
 // Quantisers give a channel that has all but died a bias that fills 32 bits. If its weights can add no more
 // than this share of that, they are rounded to larger steps, which makes room for their sum.
 constexpr double kNegligibleShare = 1.0 / 16;
-// Rounding x moves a sum by 0.29 times the norm of its weights. From this norm on, rounding the bias as well
-// adds under 2% to that.
-constexpr double kLeastNormToRoundBias = 100;
+// Of a bias that was stored as whole steps, or of a float32 sum.
+constexpr double kRelativeRounding = 1e-6;
 
 // The value of a weight, and what it would be if each integer behind it were one step from its zero point.
 struct Evaluated {
@@ -42,12 +41,19 @@ std::optional<Evaluated> evaluate(runtime::Evaluator& evaluator, Var var,
                    true};
 }
 
-void coarsen(std::vector<int8_t>& integers, const dnn::AxisSplit& split, int64_t channel, float factor) {
+// Gives the most steps by which that can move a sum.
+double coarsen(std::vector<int8_t>& integers, const dnn::AxisSplit& split, int64_t channel, float factor) {
+  double lost = 0;
   for (int64_t outer = 0; outer < split.outer; ++outer) {
-    for (int8_t& value :
-         std::span(integers).subspan((outer * split.extent + channel) * split.inner, split.inner))
-      value = static_cast<int8_t>(std::rint(static_cast<float>(value) / factor));
+    const int64_t first = (outer * split.extent + channel) * split.inner;
+    for (int8_t& value : std::span(integers).subspan(first, split.inner)) {
+      const auto fine = static_cast<float>(value);
+      const float coarse = std::rint(fine / factor);
+      lost += std::abs(fine - coarse * factor);
+      value = static_cast<int8_t>(coarse);
+    }
   }
+  return 255 * lost;
 }
 
 }  // namespace
@@ -63,7 +69,6 @@ std::optional<WeightLevels> weight_levels(runtime::Evaluator& evaluator, Var wei
   integers.reserve(found->value.count());
   std::vector<float> scales(split.extent);
   std::vector<double> largest_sums(split.extent);
-  std::vector<double> squares(split.extent);
   for (int64_t run = 0; run < split.outer * split.extent; ++run) {
     const int64_t channel = run % split.extent;
     const float scale = scales[channel] = step[channel * split.inner];
@@ -73,26 +78,28 @@ std::optional<WeightLevels> weight_levels(runtime::Evaluator& evaluator, Var wei
       if (!(std::abs(steps - level) <= 1e-6F * std::abs(level)) || level < -128 || level > 127)
         return std::nullopt;
       integers.push_back(static_cast<int8_t>(level));
-      squares[channel] += level * level;
       largest_sums[channel] += 255 * std::abs(level);
     }
   }
-  return WeightLevels{found->value.shape(), split, std::move(integers), scales, largest_sums, squares};
+  return WeightLevels{found->value.shape(), split, std::move(integers), scales, largest_sums};
 }
 
-std::optional<IntegerWeights> with_bias(WeightLevels w, const std::vector<double>& bias, float x_scale) {
+std::optional<IntegerWeights> with_bias(WeightLevels w, const std::vector<double>& bias, float x_scale,
+                                        double allowed_error) {
   std::vector<int32_t> offsets;
   for (int64_t channel = 0; channel < w.channels.extent; ++channel) {
-    const double offset = bias[channel] / (x_scale * w.scales[channel]);
-    const bool is_whole = std::abs(offset - std::rint(offset)) <= 1e-6 * std::abs(offset);
-    if (!is_whole && std::sqrt(w.squared_norms[channel]) < kLeastNormToRoundBias) return std::nullopt;
+    const double step = x_scale * w.scales[channel];
+    const double offset = bias[channel] / step;
     const double excess = (std::abs(offset) + w.largest_sums[channel] + 1) / INT32_MAX;
     if (!(excess < 0x1p60) || (excess > 1 && w.largest_sums[channel] > std::abs(offset) * kNegligibleShare))
       return std::nullopt;
     const float coarsening = excess > 1 ? std::ldexp(1.0F, std::ilogb(excess) + 2) : 1;
-    if (coarsening > 1) coarsen(w.integers, w.channels, channel, coarsening);
+    const double rounded = std::rint(offset / coarsening);
+    double error = std::abs(offset - rounded * coarsening);
+    if (coarsening > 1) error += coarsen(w.integers, w.channels, channel, coarsening);
+    if (error > allowed_error / std::abs(step) + kRelativeRounding * std::abs(offset)) return std::nullopt;
     w.scales[channel] *= coarsening;
-    offsets.push_back(static_cast<int32_t>(std::rint(offset / coarsening)));
+    offsets.push_back(static_cast<int32_t>(rounded));
   }
   return IntegerWeights{Tensor::of(w.shape, w.integers), Tensor::of({w.channels.extent}, w.scales),
                         Tensor::of({w.channels.extent}, offsets)};

@@ -14,7 +14,7 @@ struct WeightLevels {
   dnn::AxisSplit channels;
   std::vector<int8_t> integers;
   std::vector<float> scales;
-  std::vector<double> largest_sums, squared_norms;  // Of each channel's integers.
+  std::vector<double> largest_sums;  // Of each channel's integers.
 };
 
 // For a float weight that is computed from dequantised constants, however passes have moved and scaled it
@@ -26,8 +26,9 @@ struct IntegerWeights {
   Tensor values, scales, bias;
 };
 
-// `bias` has one entry per channel, and is rounded to the steps of the sum. Empty if those are too coarse for
-// it, or the sums do not fit in 32 bits.
-std::optional<IntegerWeights> with_bias(WeightLevels w, const std::vector<double>& bias, float x_scale);
+// `bias` has one entry per channel, and is rounded to the steps of the sum. Empty if that could move a
+// result by more than `allowed_error` and the rounding of a float, or the sums do not fit in 32 bits.
+std::optional<IntegerWeights> with_bias(WeightLevels w, const std::vector<double>& bias, float x_scale,
+                                        double allowed_error);
 
 }  // namespace graven::passes

@@ -6,6 +6,7 @@
 #include "opr/movement.h"
 #include "opr/normalization.h"
 #include "opr/reduce.h"
+#include "passes/constant_sizes.h"
 #include "passes/formula.h"
 #include "passes/passes.h"
 
@@ -52,7 +53,7 @@ Var normalized(Var x, Var radicand) {
 }
 
 // norm * term or norm + term, if the term is a constant over the normalized axes.
-Var with_affine(Rewriter& rewriter, ElemwiseMode mode, Var norm, Var term) {
+Var with_affine(Rewriter& rewriter, ElemwiseMode mode, Var norm, Var term, ConstantSizes& sizes) {
   const auto* param = norm.node->as<opr::LayerNorm>();
   if (param == nullptr || norm.index != 0 || !term.node->foldable) return {};
   const auto shape = to_shape(std::span(norm.shape()).last(param->normalized_axes));
@@ -67,7 +68,7 @@ Var with_affine(Rewriter& rewriter, ElemwiseMode mode, Var norm, Var term) {
       return opr::filled(rewriter.graph(), norm.dtype(), value, term.shape());
     };
     spec.inputs = {spec.inputs[0], mode == Multiply ? term : filled(1), mode == Add ? term : filled(0)};
-  } else if (mode == Add && spec.inputs[2].node->foldable) {
+  } else if (mode == Add && is_small_offset(sizes.of(spec.inputs[2])) && is_small_offset(sizes.of(term))) {
     spec.inputs[2] = spec.inputs[2] + term;
   } else {
     return {};
@@ -75,14 +76,15 @@ Var with_affine(Rewriter& rewriter, ElemwiseMode mode, Var norm, Var term) {
   return rewriter.fuse(std::move(spec));
 }
 
-Var recognize(Rewriter& rewriter, const Node& node, ElemwiseMode mode, const Vars& inputs) {
+Var recognize(Rewriter& rewriter, const Node& node, ElemwiseMode mode, const Vars& inputs,
+              ConstantSizes& sizes) {
   if (mode == Divide) return normalized(inputs[0], under_root(inputs[1], 0.5));
   if (mode != Multiply && mode != Add) return {};
   for (size_t side : {0, 1}) {
     const Var other = inputs[1 - side];
     Var found = mode == Multiply ? normalized(inputs[side], under_root(other, -0.5)) : Var();
     if (!found && rewriter.use_count(node.inputs[side]) == 1)
-      found = with_affine(rewriter, mode, inputs[side], other);
+      found = with_affine(rewriter, mode, inputs[side], other, sizes);
     if (found) return found;
   }
   return {};
@@ -91,10 +93,11 @@ Var recognize(Rewriter& rewriter, const Node& node, ElemwiseMode mode, const Var
 }  // namespace
 
 GraphPtr recognize_layer_norm(const Graph& graph) {
-  return rewrite(graph, [](Rewriter& rewriter, const Node& node, const Vars& inputs) -> Replacement {
+  ConstantSizes sizes;
+  return rewrite(graph, [&](Rewriter& rewriter, const Node& node, const Vars& inputs) -> Replacement {
     const auto* param = node.as<opr::Elemwise>();
     if (param == nullptr || !is_float(node.output().dtype())) return {};
-    const Var found = recognize(rewriter, node, param->mode, inputs);
+    const Var found = recognize(rewriter, node, param->mode, inputs, sizes);
     return found && found.type() == node.output().type() ? found : Var();
   });
 }

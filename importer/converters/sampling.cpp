@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "importer/converter.h"
-#include "importer/symbolic_values.h"
+#include "importer/exact_extents.h"
 #include "opr/checks.h"
 #include "opr/elemwise.h"
 #include "opr/layout.h"
@@ -31,16 +31,9 @@ struct Step {
   Dim extent;
 };
 
-// ONNX multiplies in float32, so that 10 * 0.7F is 7.
 Dim scaled(Dim extent, double scale) {
   require(scale > 0 && scale <= 1 << 20, "it has the scale {}", scale);
-  if (scale == 1) return extent;
-  if (extent.is_constant())
-    return static_cast<int64_t>(static_cast<float>(extent.value()) * static_cast<float>(scale));
-  const std::optional<Fraction> fraction = as_fraction(scale);
-  require(fraction.has_value(), "the scale {} is no simple fraction, so '{}' must be fixed with --shape",
-          scale, extent);
-  return floor_div(extent * fraction->numerator, fraction->denominator);
+  return scaled_extent(extent, scale);
 }
 
 // Shrinking starts at the outer axes and enlarging ends there, where whole rows move at once.

@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "graph/real_dim.h"
 #include "test/support/catch.h"
 
 namespace graven::test {
@@ -55,6 +56,26 @@ TEST_CASE("simplifying never changes a value") {
       INFO(to_string(dim) << " at " << to_string(values));
       REQUIRE((evaluate(dim) == value && dim.lowest() <= value.lowest() && value.highest() <= dim.highest()));
     }
+  }
+}
+
+TEST_CASE("real terms take the steps of float32, and stay within their bounds") {
+  const auto single = [](RealDim real) { return real.rounded_to(DType::Float32); };
+  const RealDim real = single(RealDim::from_integer(n));
+  const Dim scaled = single(real * 1.3F).to_integer();
+  const Dim root = ceil(single(single(sqrt(real)) / -0.7F)).to_integer();
+  const Dim ratio = round(single(800 / real)).to_integer();
+  CHECK(to_string(scaled) == "int(float32(multiply(float32(real(n)), 1.3)))");
+  CHECK((provably_at_most(0, scaled) && provably_at_most(root, 0)));
+  for (const int64_t extent : {1, 10, 49, 64, 90, 16777219}) {
+    Substitution evaluate;
+    evaluate.bind(n, extent);
+    const auto x = static_cast<float>(extent);
+    CHECK(evaluate(scaled) == static_cast<int64_t>(x * 1.3F));
+    CHECK(evaluate(root) == static_cast<int64_t>(std::ceil(std::sqrt(x) / -0.7F)));
+    CHECK(evaluate(ratio) == static_cast<int64_t>(std::nearbyint(800 / x)));
+    for (const Dim dim : {scaled, root, ratio})
+      CHECK((dim.lowest() <= evaluate(dim).lowest() && evaluate(dim).highest() <= dim.highest()));
   }
 }
 

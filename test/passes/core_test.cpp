@@ -99,7 +99,7 @@ TEST_CASE_METHOD(Image, "pool_early averages before a pointwise convolution") {
     return after({opr::pooling(opr::conv_bias(operands, param), average)}, {pool_early});
   };
   SECTION("with its bias") {
-    CHECK(pooled() == "Pooling ConvBias");
+    CHECK(pooled() == "Elemwise Pooling ConvBias");
   }
   SECTION("unless the two do not commute") {
     switch (GENERATE(range(0, 7))) {

@@ -3,6 +3,7 @@
 #include "opr/elemwise.h"
 #include "opr/layout.h"
 #include "opr/matmul.h"
+#include "opr/movement.h"
 #include "opr/normalization.h"
 #include "opr/reduce.h"
 #include "runtime/widen_float16.h"
@@ -59,6 +60,45 @@ TEST_CASE("the float16 pass narrows what is safe, and the CPU widens it again") 
       CHECK((node->output().dtype() != DType::Float16 || node->is<opr::Cast>()));
     for (const GraphPtr& each : {narrow, wide}) CHECK(relative_error(f.run(each)[0], f.run(graph)[0]) < 1e-2);
   }
+}
+
+TEST_CASE("what saturates stays float32 on its way to a logarithm or a division") {
+  using opr::log, opr::sigmoid, opr::softmax;
+  Var (*const function)(Var) = GENERATE(values<Var (*)(Var)>({
+      [](Var x) { return log(softmax(x)); },
+      [](Var x) { return log(sigmoid(x)); },
+      [](Var x) { return log(1 - sigmoid(x * 0.5)); },
+      [](Var x) { return log(1 - opr::tanh(x * 0.25)); },
+      [](Var x) { return log(opr::clip(softmax(x), 0, 1) + 1e-12); },
+      [](Var x) { return log(opr::transpose(opr::reshape(softmax(x), {2, 2}), {1, 0})); },
+      [](Var x) { return log(opr::sum(opr::slice_axis(softmax(x), 1, 1, 2), {1})); },
+      [](Var x) {
+        const Tensor groups = Tensor::of<float>({4, 2}, {1, 0, 0, 1, 0, 1, 1, 0});
+        return log(opr::matmul(softmax(x), opr::constant(x.graph(), groups)));
+      },
+      [](Var x) { return 1 / sigmoid(x); },
+      [](Var x) { return sigmoid(x) / softmax(x); },
+      [](Var x) { return opr::elemwise(ElemwiseMode::Power, {softmax(x), -0.5}); },
+      [](Var x) { return log(opr::elemwise(ElemwiseMode::Softplus, {x})); },
+  }));
+  Fixture f;
+  const Var logits = opr::matmul(f.input_of(Tensor::of<float>({1, 2}, {1, 1})),
+                                 f.constant(Tensor::of<float>({2, 4}, {12, -9, 0, 3, 6, -13, -20, 1})));
+  const GraphPtr graph = f.finish({function(logits)});
+  for (const bool run_passes : {false, true}) {
+    const GraphPtr narrow = compiler::optimize(graph, {.precision = "fp16", .run_passes = run_passes});
+    INFO(widths_of(*narrow));
+    CHECK(relative_error(f.run(narrow)[0], f.run(graph)[0]) < 1e-5);
+  }
+}
+
+TEST_CASE("a gate or a softmax within a network stays float16 before a later logarithm") {
+  Fixture f;
+  const Var x = product(f);
+  const Var hidden = opr::matmul(x * opr::sigmoid(x * 1.702), f.weight({8, 8}));
+  const GraphPtr graph = f.finish({opr::log(opr::softmax(hidden))});
+  CHECK(widths_of(*compiler::optimize(graph, {.precision = "fp16"})) ==
+        "Cast:16 MatMul:16 FusedElemwise:16 MatMul:16 Cast:32 Softmax:32 Elemwise:32");
 }
 
 TEST_CASE("a row that is wholly masked keeps its value in float16") {

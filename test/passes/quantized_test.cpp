@@ -44,6 +44,15 @@ Var convolved(Fixture& f, Var x, int64_t channels = 8) {
                         {.pad_mode = schema::PadMode::SameUpper});
 }
 
+Var with_huge_bias(Fixture& f) {
+  const Var large = f.constant(Tensor::of<float>({3}, {0x1.fffp18F, 1, -1e9F}));
+  return apply<opr::MatMul>({}, {fed(f, {3, 90}), weight(f, {90, 3}, 1), large});
+}
+
+Var with_fine_bias(Fixture& f) {
+  return opr::matmul(fed(f, {3, 9}), weight(f, {9, 4}, 1)) + bias(f, {4}) * 0x1p-8;
+}
+
 TEST_CASE("operators between Dequantize and Quantize run on integers", "[passes]") {
   check_rewrites({
       {"a residual block",
@@ -78,12 +87,18 @@ TEST_CASE("operators between Dequantize and Quantize run on integers", "[passes]
              opr::pooling(fed(f, {1, 4, 6, 6}), {.mode = schema::PoolingMode::Average, .window = {2, 2}}))};
        },
        "Transpose QuantizedPooling Transpose Dequantize"},
-      {"a bias that fills 32 bits",
-       [](Fixture& f) {
-         const Var large = f.constant(Tensor::of<float>({3}, {0x1.fffp18F, 1, -1e9F}));
-         return Vars{opr::matmul(fed(f, {3, 90}), weight(f, {90, 3}, 1)) + large};
-       },
-       "QuantizedMatMul"},
+      {"a bias that fills 32 bits", [](Fixture& f) { return Vars{on_levels(with_huge_bias(f), 0x1p13F)}; },
+       "QuantizedMatMul Dequantize"},
+      {"which costs no weight its last bits where the result stays float",
+       [](Fixture& f) { return Vars{with_huge_bias(f)}; }, "QuantizedMatMul Add"},
+      {"a bias between the steps of the sum is rounded before a far coarser Quantize",
+       [](Fixture& f) { return Vars{on_levels(opr::relu(with_fine_bias(f)), 1)}; },
+       "QuantizedMatMul Dequantize"},
+      {"but not before one that is as fine",
+       [](Fixture& f) { return Vars{on_levels(with_fine_bias(f), 0x1p-12F)}; },
+       "QuantizedMatMul Add Quantize Dequantize"},
+      {"nor where the result stays float", [](Fixture& f) { return Vars{with_fine_bias(f)}; },
+       "QuantizedMatMul Add"},
       {"a bias between the coarse steps of small weights stays exact",
        [](Fixture& f) {
          const Var w = opr::dequantize(opr::with_levels(f.constant(f.random({Int8, {9, 4}}, -1, 2)), {1, 0}));

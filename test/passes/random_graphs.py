@@ -4,6 +4,7 @@ import math
 import random
 
 import numpy as np
+from recorded_graph import RecordedGraph, evaluated
 
 import graven
 from graven import ops
@@ -16,11 +17,14 @@ def size(shape):
 
 
 class RandomGraph:
-    """Every step is continuous in its operands, so rounding cannot flip a choice."""
+    """Every step is continuous in its operands, so rounding cannot flip a choice.
 
-    def __init__(self, seed, dtype):
+    `extreme_share` of its inputs and constants hold NaN, infinities, zeros, or sizes from 1e-30 to 1e30.
+    """
+
+    def __init__(self, seed, dtype, extreme_share=0):
         self.random, self.numbers, self.dtype = random.Random(seed), np.random.default_rng(seed), dtype
-        self.graph, self.inputs = graven.Graph(), {}
+        self.graph, self.inputs, self.extreme_share = RecordedGraph(), {}, extreme_share
         shape = [
             self.pick("batch", 1, 2),
             *(self.pick(1, 2, 3, 4, 6, 8) for _ in range(self.pick(1, 2, 2, 3, 3, 3))),
@@ -38,11 +42,7 @@ class RandomGraph:
             self.graph.output(f"y{index}", var)
 
     def feeds(self, batch):
-        shapes = {
-            name: [e if isinstance(e, int) else eval(str(e), {"batch": batch}) for e in x.shape]
-            for name, x in self.inputs.items()
-        }
-        return {name: self.array(shape) for name, shape in shapes.items()}
+        return {name: self.array(evaluated(x.shape, batch)) for name, x in self.inputs.items()}
 
     def pick(self, *options):
         return self.random.choice(options)
@@ -54,7 +54,16 @@ class RandomGraph:
         return [self.pick(*options) for _ in range(count)]
 
     def array(self, shape, scale=1.0):
-        return np.array(self.numbers.uniform(-scale, scale, [fixed(extent) for extent in shape]), self.dtype)
+        values = np.array(self.numbers.uniform(-scale, scale, [fixed(extent) for extent in shape]))
+        if self.extreme_share and self.numbers.random() < self.extreme_share:
+            self.make_extreme(values.reshape(-1))
+        return values.astype(self.dtype)
+
+    def make_extreme(self, values):
+        size = 10 ** self.numbers.uniform(-30, 30)
+        factor = self.numbers.choice([np.nan, np.inf, np.inf, 0, size, size, size])
+        count = self.numbers.choice([1, 1, 2, values.size])
+        values[self.numbers.permutation(values.size)[:count]] *= factor
 
     def input(self, shape):
         need(all(isinstance(extent, int) or str(extent) == "batch" for extent in shape))
@@ -128,6 +137,15 @@ def arithmetic(g, x):
             x / (2 + g.array(g.broadcast_shape(x))), ops.where(g.input(g.broadcast_shape(x)) > 0, *operands)
         )
     return g.pick(ops.add, ops.add, ops.subtract, ops.multiply, ops.max, ops.min)(*operands)
+
+
+@step(2)
+def scales_and_shifts(g, x):
+    y = g.pick(matmul, convolution, normalization)(g, x)
+    for _ in range(g.pick(1, 2, 3)):
+        shape = g.pick([], y.shape[-1:], [y.shape[1], *[1] * (y.ndim - 2)])
+        y = g.pick(ops.add, ops.subtract, ops.multiply, ops.multiply)(y, g.array(shape))
+    return y
 
 
 @step(3)

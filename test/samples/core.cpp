@@ -5,6 +5,7 @@
 #include "opr/normalization.h"
 #include "opr/pooling.h"
 #include "opr/reduce.h"
+#include "opr/shape_check.h"
 #include "test/support/samples.h"
 
 namespace graven::test {
@@ -47,6 +48,8 @@ const AddSamples kSamples{
       return f.graph->add<opr::DimValues>({.dtype = DType::Int32, .shape = {2}}, {}, {3, -4}).output();
     },
     [](Fixture& f) { return opr::reshape(f.input({2, 6}), {3, -1}); },
+    [](Fixture& f) { return f.graph->add<opr::CheckExact>({}, {}, {3, 3}).output(); },
+    [](Fixture& f) { return opr::check_shapes(*opr::transpose(f.input({2, 6}), {1, 0}).node); },
     [](Fixture& f) {
       return opr::truncate(f.input({4, 2}), f.input_of(Tensor::of<int64_t>({}, {3})), Dim::symbol("kept"));
     },

@@ -2,6 +2,7 @@
 #include <filesystem>
 #include <set>
 
+#include "graph/real_dim.h"
 #include "opr/source.h"
 #include "runtime/evaluate.h"
 #include "serialization/container.h"
@@ -64,12 +65,18 @@ TEST_CASE("the files of every format version give their results on the GPU", "[c
   check_golden_files_on("cuda");
 }
 
-TEST_CASE("every operator is in a golden file, with each input count") {
+// Each operator with each of its input counts.
+std::set<std::pair<std::string_view, size_t>> covered_operators() {
   std::set<std::pair<std::string_view, size_t>> covered;
   for (const fs::path& path : golden_files()) {
     const GraphPtr graph = serialization::load(path).graph;
     for (const Node* node : graph->live_nodes()) covered.emplace(node->type->name, node->inputs.size());
   }
+  return covered;
+}
+
+TEST_CASE("every operator is in a golden file, with each input count") {
+  const auto covered = covered_operators();
   for (const OperatorType* type : opr::OperatorTable::builtin().rows()) {
     for (size_t count : type->input_counts.listed()) {
       INFO(type->name << " with " << count << " inputs: run scripts/golden");
@@ -81,23 +88,29 @@ TEST_CASE("every operator is in a golden file, with each input count") {
 Var every_kind_of_dimension(Fixture& f) {
   const Dim n = Dim::symbol("n");
   const Var x = f.input_of(f.random({f.dtype, {7}}), Dims{n});
-  return opr::dim_values(x.graph(), {n + 1, n * n, floor_div(n, 2), min(n, 5), max(n, 9)}, {5});
+  const RealDim real = RealDim::from_integer(n);
+  const RealDim scaled = floor((real * 1.3).rounded_to(DType::Float32)) + round(sqrt(real));
+  const Dim truncated = max(min((scaled / 0.3).rounded_to(DType::Float16), 99), 2).to_integer();
+  return opr::dim_values(x.graph(), {n + 1, n * n, floor_div(n, 2), min(n, 5), max(n, 9), truncated}, {6});
 }
 
 // scripts/golden runs this.
-TEST_CASE("write the golden files of this format version", "[.write-golden]") {
+TEST_CASE("write the golden files that this format version lacks", "[.write-golden]") {
   const fs::path folder = kFolder / std::to_string(serialization::kFormatVersion);
-  std::map<std::string, int> counts;
   const auto write = [&](const std::string& name, Fixture& f, const Vars& outputs) {
+    const fs::path path = folder / (name + ".gvn");
+    if (fs::exists(path)) return;
     serialization::ModelFile file{f.finish(outputs)};
     store(file, "input", f.inputs);
     store(file, "output", f.run(file.graph));
-    serialization::save(file, folder / fmt::format("{}-{}.gvn", name, ++counts[name]));
+    serialization::save(file, path);
   };
+  const auto covered = covered_operators();
   for (const Sample& sample : samples()) {
     Fixture f;
     const Node& node = *sample(f).node;
-    write(std::string(node.type->name), f, node.outputs());
+    if (!covered.contains({node.type->name, node.inputs.size()}))
+      write(fmt::format("{}-{}", node.type->name, node.inputs.size()), f, node.outputs());
   }
 
   Fixture symbolic;

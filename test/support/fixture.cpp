@@ -2,12 +2,43 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "opr/source.h"
 #include "runtime/evaluate.h"
 
 namespace graven::test {
+namespace {
+
+// What nine in ten nonzero elements stay under. Unlike a norm, it ignores a few huge ones.
+double typical_size(const std::vector<double>& values) {
+  std::vector<double> sizes;
+  for (double value : values) {
+    if (std::isfinite(value) && value != 0) sizes.push_back(std::abs(value));
+  }
+  if (sizes.empty()) return 0;
+  const auto typical = sizes.begin() + std::ssize(sizes) * 9 / 10;
+  std::nth_element(sizes.begin(), typical, sizes.end());
+  return *typical;
+}
+
+// An element that cancels to nearly 0 keeps the rounding of a typical one.
+void check_each_element(const Tensor& actual, const Tensor& expected) {
+  constexpr double kWorstOverAverage = 4;
+  const double tolerance = kWorstOverAverage * tolerance_for(expected.dtype());
+  const std::vector<double> got = actual.to_vector<double>();
+  const std::vector<double> wanted = expected.to_vector<double>();
+  const double typical = typical_size(wanted);
+  for (size_t i = 0; i < got.size(); ++i) {
+    if (std::abs(got[i] - wanted[i]) > tolerance * std::max(std::abs(wanted[i]), typical)) {
+      FAIL_CHECK(fmt::format("element {} is {}, not {}; a typical one is {}", i, got[i], wanted[i], typical));
+      return;
+    }
+  }
+}
+
+}  // namespace
 
 Tensor Fixture::random(const TensorDesc& desc, double low, double high) {
   return Tensor::build(desc, [&](void* data) {
@@ -74,6 +105,8 @@ void check_close(const Tensors& actual, const Tensors& expected) {
   for (size_t output = 0; output < actual.size(); ++output) {
     INFO("output " << output << ": " << to_string(actual[output].desc()));
     CHECK(relative_error(actual[output], expected[output]) <= tolerance_for(expected[output].dtype()));
+    if (actual[output].desc() == expected[output].desc())
+      check_each_element(actual[output], expected[output]);
   }
 }
 

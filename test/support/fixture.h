@@ -46,6 +46,7 @@ class Fixture {
 double relative_error(const Tensor& actual, const Tensor& expected);
 // What rounding alone explains: 0 for integers.
 double tolerance_for(DType dtype);
+// Bounds the relative L2 error, and the error of each element.
 void check_close(const Tensors& actual, const Tensors& expected);
 
 // The operators that compute or view, in order, as "Transpose ConvBias Reshape".

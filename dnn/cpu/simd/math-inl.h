@@ -115,7 +115,9 @@ HWY_INLINE Vector gelu(Vector x) {
   const auto [near_one, whole] =
       exp2_in_range(polynomial(size, -1.0F, -1.15112184F, -0.45904152F, -0.0530276607F, 0.00782350197F,
                                -0.000689341064F, 2.38616265e-5F));
-  return hn::NegMulAdd(size * whole, near_one, at_least(x, splat(0)));
+  // Unlike a maximum, this is NaN for minus infinity, as x * Phi(x) is.
+  const Vector positive_part = hn::MulAdd(hn::Abs(x), splat(0.5F), x * splat(0.5F));
+  return hn::NegMulAdd(size * whole, near_one, positive_part);
 }
 
 HWY_INLINE Vector gelu_tanh(Vector x) {

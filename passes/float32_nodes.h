@@ -1,0 +1,13 @@
+#pragma once
+
+#include "graph/graph.h"
+
+namespace graven::passes {
+
+// A convolution, MatMul or Attention.
+bool is_product(const Node& node);
+
+// By node id: whether a later node needs more of its result than float16 keeps.
+std::vector<bool> find_float32_nodes(const Graph& graph);
+
+}  // namespace graven::passes
