@@ -3,6 +3,14 @@
 #include "schema/attention.h"
 
 namespace graven::dnn {
+namespace {
+
+float masking_bias(schema::AttentionMask mask) {
+  if (mask == schema::AttentionMask::Add) return NAN;
+  return mask == schema::AttentionMask::Select ? kSelectingBias : -INFINITY;
+}
+
+}  // namespace
 
 AttentionGeometry attention_geometry(const Problem& problem) {
   const auto& param = problem.param.as<schema::AttentionParam>();
@@ -32,7 +40,10 @@ AttentionGeometry attention_geometry(const Problem& problem) {
                       .out = {0, 0, out_strides[0], out_strides[out_head_axis], out_strides[row_axis]},
                       .has_bias = problem.inputs.size() % 2 == 0,
                       .scale = param.scale,
-                      .causal = param.causal};
+                      .causal = param.causal,
+                      .masking_bias = masking_bias(param.mask),
+                      .excludes_masked = param.mask == schema::AttentionMask::Exclude,
+                      .zeroes_nan_weights = param.zero_nan_weights};
   if (!g.has_bias) return g;
   Shape bias = problem.inputs.back().shape;
   bias.insert(bias.begin(), 4 - bias.size(), 1);

@@ -8,7 +8,7 @@ namespace graven::opr {
 // softmax(scale * q k^T + bias) v, per head, from (q, k, v, [bias]) or from (qkv, [bias]).
 // A packed qkv is (batch, sequence, 3, heads, size), and SequenceFirst. k and v may have fewer heads than q,
 // each serving a run of neighbouring ones. bias broadcasts to (batch, heads, queries, keys), and may be
-// float32 beside float16.
+// float32 beside float16. A key that `causal` hides is not read, nor is its value.
 struct Attention {
   using Param = schema::AttentionParam;
   static constexpr std::string_view name = "Attention";

@@ -1,12 +1,12 @@
 // Matches on the source graph, from the product with v backwards.
 #include <algorithm>
 
+#include "dnn/math/attention.h"
 #include "graph/rewriter.h"
 #include "opr/attention.h"
 #include "opr/elemwise.h"
 #include "opr/matmul.h"
 #include "opr/normalization.h"
-#include "opr/reduce.h"
 #include "passes/formula.h"
 #include "passes/passes.h"
 #include "passes/strided_view.h"
@@ -32,7 +32,7 @@ bool regroups_matrices(const Node& node) {
          product(node.dims) == product(node.inputs[0].shape());
 }
 
-// Adding a finite score to it changes nothing, so choosing it is the same as adding it.
+// Adding an ordinary bias to it changes nothing, so Attention can tell it from the others.
 bool hides_any_score(Var fill) {
   const double limit = fill.dtype() == DType::Float16 ? -INFINITY : -1e30;
   return scalar_of(fill).value_or(0) <= limit;
@@ -47,19 +47,6 @@ Var guarded_weights(const Rewriter& rewriter, Var var) {
       is_elemwise(inputs[0], IsNan) && inputs[0].node->inputs[0] == weights && scalar_of(inputs[1]) == 0;
   const bool is_private = rewriter.use_count(inputs[0]) == 1 && rewriter.use_count(weights) == 2;
   return guards && is_private && weights.type() == var.type() ? weights : Var();
-}
-
-bool is_surely_finite(Var bias) {
-  while (bias.node->is<opr::Reshape>()) bias = bias.node->inputs[0];
-  const auto is_finite = [](Var choice) { return std::isfinite(scalar_of(choice).value_or(NAN)); };
-  return is_elemwise(bias, Where) && is_finite(bias.node->inputs[1]) && is_finite(bias.node->inputs[2]);
-}
-
-// With the sequence first, as a projection after it wants. A NaN in q or k is passed on, as PyTorch does.
-Var zero_blind_queries(Var y, Var bias) {
-  const Axes swap{0, 2, 1, 3};
-  const Var blind = opr::elemwise(Equal, {opr::reduce(schema::ReduceMode::Max, bias, {3}, true), -INFINITY});
-  return opr::transpose(opr::where(opr::transpose(blind, swap), 0, opr::transpose(y, swap)), swap);
 }
 
 struct Scaled {
@@ -82,8 +69,9 @@ std::optional<Scaled> as_scaled(Var var) {
 struct Scores {
   const Node* product = nullptr;
   double scale = 1;
-  Vars biases;  // In the new graph, each with the rank of the scores that it met.
-  Dims heads;   // The batch and the head count, if the scores have these two axes anywhere.
+  Vars biases;                 // In the new graph, each with the rank of the scores that it met.
+  Dims heads;                  // The batch and the head count, if the scores have these two axes anywhere.
+  std::optional<double> fill;  // The highest score that a Where gives to masked keys.
 };
 
 class Matcher {
@@ -125,6 +113,7 @@ class Matcher {
       std::optional<Scores> scores = match_scores(scaled->var, depth);
       if (!scores) return std::nullopt;
       scores->scale *= scaled->factor;
+      if (scores->fill) *scores->fill *= scaled->factor;
       for (Var& bias : scores->biases) bias = bias * scaled->factor;
       return scores;
     }
@@ -138,6 +127,7 @@ class Matcher {
       if (!scores) continue;
       Var bias = rewriter_[other];
       if (chooses) {
+        scores->fill = std::max(scores->fill.value_or(-INFINITY), scalar_of(other).value_or(0));
         // The fill replaces the earlier biases too: two lowest floats would add up to minus infinity.
         Var kept = opr::scalar_like(bias, 0);
         for (Var earlier : std::exchange(scores->biases, {})) {
@@ -205,12 +195,14 @@ class Matcher {
       inputs.resize(4);
       inputs[3] = bias;
     }
-    if (!provably_less(0, heads[1])) return {};
+    if (!provably_less(0, heads[1]) || scores.fill.value_or(-INFINITY) > 2 * dnn::kSelectingBias) return {};
     const Graph::Scope scope(rewriter_.graph(), rewriter_.origin_with(std::array{scores.product, &softmax}));
     const double scale = scores.scale * q.factor * k.factor;
-    Var y = opr::attention(inputs, {.layout = schema::AttentionLayout::HeadsFirst, .scale = scale});
-    if (is_guarded && inputs.size() == 4 && !is_surely_finite(inputs[3]))
-      y = zero_blind_queries(y, inputs[3]);
+    const Var y = opr::attention(
+        inputs, {.layout = schema::AttentionLayout::HeadsFirst,
+                 .scale = scale,
+                 .mask = scores.fill ? schema::AttentionMask::Select : schema::AttentionMask::Add,
+                 .zero_nan_weights = is_guarded});
     return opr::reshape(y, result.output().shape());
   }
 

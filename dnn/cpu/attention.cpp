@@ -74,15 +74,14 @@ class TiledAttention final : public Kernel {
                           .out_stride = stride_});
     float of_row[kMostRows];  // Its largest logit, and then the sum of its weights.
     for (int64_t i = 0, query = queries.begin; query < queries.end; ++i, ++query) {
-      const float* bias = g_.has_bias ? call.in<float>(g_.bias.input) + g_.bias.at(n, head, query) : nullptr;
-      of_row[i] =
-          kernels_.logits_and_max(scores + i * stride_, g_.visible_keys(query), static_cast<float>(g_.scale),
-                                  bias, g_.bias_key_stride, scores + i * stride_);
+      of_row[i] = kernels_.logits_and_max(scores + i * stride_, g_.visible_keys(query),
+                                          static_cast<float>(g_.scale), bias_of(call, n, head, query),
+                                          g_.bias_key_stride, g_.masking_bias, scores + i * stride_);
     }
     for (int64_t i = 0; i < queries.size(); ++i) {
       float* row = scores + i * stride_;
       const int64_t visible = g_.visible_keys(queries.begin + i);
-      of_row[i] = kernels_.exponentials(row, visible, of_row[i], false, row);
+      of_row[i] = kernels_.exponentials(row, visible, of_row[i] == -INFINITY ? 0 : of_row[i], false, row);
       std::fill(row + visible, row + keys, 0.0F);
     }
     float* out = call.out<float>() + g_.out.at(n, head, queries.begin);
@@ -95,8 +94,31 @@ class TiledAttention final : public Kernel {
                           .panel_stride = value_gemm_.panel_size(),
                           .out = out,
                           .out_stride = g_.out.row});
-    for (int64_t i = 0; i < queries.size(); ++i)
-      kernels_.rescale(out + i * g_.out.row, g_.value_size, 1 / of_row[i], 0);
+    for (int64_t i = 0; i < queries.size(); ++i, out += g_.out.row) {
+      if (g_.hides_values() && std::isnan(kernels_.sum_of_row(out, g_.value_size)))
+        sum_read_values(call, n, head, queries.begin + i, scores + i * stride_, out);
+      if (g_.gives_zeros(of_row[i])) {
+        std::fill_n(out, g_.value_size, 0.0F);
+      } else {
+        kernels_.rescale(out, g_.value_size, 1 / of_row[i], 0);
+      }
+    }
+  }
+
+  const float* bias_of(const Call& call, int64_t n, int64_t head, int64_t query) const {
+    return g_.has_bias ? call.in<float>(g_.bias.input) + g_.bias.at(n, head, query) : nullptr;
+  }
+
+  // In the GEMM, a hidden value that is not finite makes a NaN even at a weight of zero.
+  void sum_read_values(const Call& call, int64_t n, int64_t head, int64_t query, const float* weights,
+                       float* out) const {
+    const float* bias = bias_of(call, n, head, query);
+    std::fill_n(out, g_.value_size, 0.0F);
+    for (int64_t key = 0; key < g_.visible_keys(query); ++key) {
+      if (bias != nullptr && g_.excludes(bias[key * g_.bias_key_stride])) continue;
+      const float* value = call.in<float>(g_.v.input) + g_.v.at(n, g_.key_head_of(head), key);
+      for (int64_t i = 0; i < g_.value_size; ++i) out[i] += weights[key] * value[i];
+    }
   }
 
   const simd::ReduceKernels& kernels_ = simd::reduce_kernels();

@@ -13,10 +13,6 @@ int64_t count_bands(const WindowGeometry& g) {
 
 }  // namespace
 
-bool DenseConvolution::can_use(Product product, const Problem& problem) {
-  return Gemm::supports(product, problem.constants[1], problem.inputs[1].shape.back());
-}
-
 DenseConvolution::DenseConvolution(const Problem& problem)
     : ConvolutionKernel(problem), is_rectified(problem.has_rectified_input), bands(count_bands(g)) {}
 

@@ -9,7 +9,6 @@ namespace graven::dnn::cpu {
 // groups are too narrow to fill a vector, several with zeros between their weights.
 class DenseConvolution : public ConvolutionKernel {
  protected:
-  static bool can_use(Product product, const Problem& problem);
   explicit DenseConvolution(const Problem& problem);
 
   // Packs what one tap multiplies some input channels of a band by, as rows of a panel. `index` counts
@@ -28,9 +27,7 @@ class DenseConvolution : public ConvolutionKernel {
       }
     };
     const std::string layout = fmt::format("filter {} {}", gemm.layout(), g.groups);
-    filter = {
-        problem,           1, layout, bands * gemm.packed_size(), bands * gemm.panel_count(), pack, workspace,
-        gemm.finish(bands)};
+    filter = {problem, 1, layout, bands * gemm.packed_size(), bands * gemm.panel_count(), pack, workspace};
   }
 
   // What is left of the direct method's work once it has skipped the lines that lie in the padding.

@@ -1,7 +1,7 @@
 // A convolution at stride s is one at stride 1 with a smaller window, once each block of s x s cells has been
 // folded into the channels of one cell. Winograd's method then applies.
-#include "dnn/cpu/convolution_kernel.h"
 #include "dnn/cpu/strided_copy.h"
+#include "dnn/cpu/tiled_convolution.h"
 
 namespace graven::dnn::cpu {
 namespace {
@@ -79,8 +79,7 @@ class FoldedConvolution final : public Kernel, Weights {
                g.height.out + filter_.folded_height - 1,
                g.width.out + filter_.folded_width - 1},
         filter_lines_(g.out_channels * filter_.folded_height),
-        image_lines_(g.batch * image_.folded_height),
-        inputs_(problem.inputs.size()) {
+        image_lines_(g.batch * image_.folded_height) {
     Problem folded = problem;
     folded.param =
         schema::ConvolutionParam{.format = schema::Format::NHWC,
@@ -88,10 +87,7 @@ class FoldedConvolution final : public Kernel, Weights {
     folded.inputs[0].shape = {g.batch, image_.folded_height, image_.folded_width, image_.cell_size()};
     folded.inputs[1].shape = {g.out_channels, filter_.folded_height, filter_.folded_width,
                               filter_.cell_size()};
-    for (const Algorithm& algorithm : winograd_algorithms()) {
-      if (inner_ && inner_->recommended()) break;
-      if (KernelPtr kernel = algorithm.create(folded)) inner_ = std::move(kernel);
-    }
+    inner_ = best_winograd(folded, problem);
     folded_image_ = workspace_.add<float>(folded.inputs[0].count());
     inner_workspace_ = workspace_.add<std::byte>(inner_ ? inner_->workspace_bytes() : 0);
   }
@@ -111,9 +107,7 @@ class FoldedConvolution final : public Kernel, Weights {
       for (int64_t line = lines.begin; line < lines.end; ++line)
         image_.fold_line(call.in<float>(0), line, folded);
     });
-    std::copy_n(call.inputs, inputs_.size(), inputs_.begin());
-    inputs_[0] = folded;
-    inner_->run({inputs_.data(), call.outputs, inner_workspace_.in(call), call.stream});
+    inner_->run_on({call.inputs, call.outputs, inner_workspace_.in(call), call.stream}, folded);
   }
 
  private:
@@ -130,8 +124,7 @@ class FoldedConvolution final : public Kernel, Weights {
 
   Folding filter_, image_;
   int64_t filter_lines_, image_lines_;
-  std::vector<const void*> inputs_;
-  KernelPtr inner_;
+  std::unique_ptr<TiledConvolution> inner_;
   Weights* outer_weights_ = nullptr;
   WorkspaceLayout workspace_;
   WorkspaceLayout::Part<float> folded_image_;

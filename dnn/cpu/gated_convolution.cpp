@@ -9,7 +9,7 @@
 namespace graven::dnn::cpu {
 namespace {
 
-// Whether it keeps weights between 1e-19 and 1e19 within the range of floats.
+// The product of two such numbers neither overflows nor underflows.
 bool is_moderate(float factor) {
   return factor == 0 || (std::abs(factor) > 0x1p-60F && std::abs(factor) < 0x1p60F);
 }
@@ -85,6 +85,9 @@ Fusion fuse_gated_convolution(std::span<const Problem> chain) {
   if (x[1] * x[2] < 16 * threads_of(product) * chain[1].outputs[0].shape[3] ||
       product.outputs[0].bytes() <= cache_sizes().level2)
     return {};
+  const Tensor& filter = chain[1].constants[1];
+  const auto* weights = reinterpret_cast<const float*>(filter.data());
+  if (!std::all_of(weights, weights + filter.count(), is_moderate)) return {};
   static constexpr Algorithm kAlgorithm{.op = "ConvBias", .name = "gated"};
   return {2, &kAlgorithm, std::make_unique<GatedConvolution>(gate, chain[1])};
 }

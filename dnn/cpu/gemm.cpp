@@ -16,7 +16,8 @@ constexpr int64_t kMostBlockRows = 240;
 constexpr int64_t kTasksPerThread = 4;
 // Fetching a panel of B takes as long as multiplying it by this many rows.
 constexpr int64_t kRowsPerFetch = 12;
-constexpr int64_t kPanelsPerSlice = 2;
+// The rowwise product goes through the depth in short chunks of its own.
+constexpr int64_t kMostRowwiseDepth = 256;
 constexpr int64_t kMostSlices = 16;
 
 }  // namespace
@@ -26,20 +27,14 @@ constexpr int64_t kMostSlices = 16;
 template <class T>
 BasicGemm<T>::BasicGemm(int64_t rows, int64_t columns, int64_t depth, int parallelism, Product product,
                         int64_t segments)
-    : rows_(rows),
-      columns_(columns),
-      depth_(depth),
-      panel_width_(product == Product::Paired ? simd::pairing_kernels()->panel_width
-                                              : kernels_->panel_width(columns)),
-      tile_rows_(product == Product::Paired ? simd::pairing_kernels()->tile_rows : simd::kTileRows) {
+    : rows_(rows), columns_(columns), depth_(depth), panel_width_(kernels_->panel_width(columns)) {
   const bool is_plain = product == Product::Plain;
   const int64_t budget = cache_sizes().level2 / int64_t{sizeof(T)} / 2;
   chunk_depth_ = ceil_div(depth, ceil_div(depth, kMostChunkBytes / int64_t{sizeof(T)}));
-  // The other products go through the depth in short chunks of their own.
-  const int64_t held_depth = is_plain ? chunk_depth_ : std::min(depth, simd::kMostPairedDepth);
-  const int64_t row_tiles = ceil_div(rows, tile_rows_);
+  const int64_t held_depth = is_plain ? chunk_depth_ : std::min(depth, kMostRowwiseDepth);
+  const int64_t row_tiles = ceil_div(rows, simd::kTileRows);
   const int64_t block_tiles =
-      std::clamp<int64_t>(budget / held_depth, tile_rows_, kMostBlockRows) / tile_rows_;
+      std::clamp<int64_t>(budget / held_depth, simd::kTileRows, kMostBlockRows) / simd::kTileRows;
   row_blocks_ = ceil_div(row_tiles, block_tiles);
   const int64_t block_rows = ceil_div(rows, row_blocks_);
   // The other products copy or mask the rows of each task, so they have fewer tasks, and wider ones.
@@ -50,20 +45,18 @@ BasicGemm<T>::BasicGemm(int64_t rows, int64_t columns, int64_t depth, int parall
                         std::max<int64_t>(rows, 16) * columns / ceil_div(kLeastTaskWork, depth));
   if (wanted > 1) share_out(wanted, parallelism, product);
   if (is_plain) return;
-  if (product == Product::Paired) pairing_.emplace(max_task_rows(), columns, depth);
-  if (product == Product::Rowwise) rowwise_.emplace(max_task_rows(), segments, depth / segments);
-  // Tasks that can share one copy are cheap, and let a thread that is ahead help the others.
-  if (parallelism > 1 && wanted >= parallelism && (!pairing_ || pairing_->copies_whole_rows())) {
-    const int64_t slice = pairing_ ? kPanelsPerSlice : Rowwise::kLeastPanels;
-    column_blocks_ *= std::clamp<int64_t>(panel_count() / column_blocks_ / slice, 1, kMostSlices);
-  }
+  rowwise_.emplace(max_task_rows(), segments, depth / segments);
+  // Tasks that can share one mask are cheap, and let a thread that is ahead help the others.
+  if (parallelism > 1 && wanted >= parallelism)
+    column_blocks_ *=
+        std::clamp<int64_t>(panel_count() / column_blocks_ / Rowwise::kLeastPanels, 1, kMostSlices);
 }
 
 // Cuts the blocks further, into about `wanted` tasks.
 template <class T>
 void BasicGemm<T>::share_out(int64_t wanted, int64_t threads, Product product) {
   const bool is_plain = product == Product::Plain;
-  const int64_t row_tiles = ceil_div(rows_, tile_rows_);
+  const int64_t row_tiles = ceil_div(rows_, simd::kTileRows);
   const bool busies_all = wanted >= threads;
   if (busies_all && rows_ >= std::min(depth_, columns_)) {
     // With rows of its own, a thread reads what it wrote in the node before. That costs it all of B.
@@ -93,7 +86,7 @@ int64_t BasicGemm<T>::quickest_row_blocks(int64_t threads) const {
     return columns * (ceil_div(rows_, blocks) + kRowsPerFetch);
   };
   int64_t best = 1;
-  for (int64_t blocks = 2; blocks <= std::min(threads, ceil_div(rows_, tile_rows_)); ++blocks) {
+  for (int64_t blocks = 2; blocks <= std::min(threads, ceil_div(rows_, simd::kTileRows)); ++blocks) {
     if (longest_share(blocks) < longest_share(best)) best = blocks;
   }
   return best;
@@ -119,18 +112,8 @@ void BasicGemm<T>::pack(const T* b, MatrixStrides strides, T* packed) const {
 }
 
 template <class T>
-PackedOperand::Finish BasicGemm<T>::finish(int64_t matrices) const {
-  if (!pairing_) return {};
-  const int64_t chunks = pairing_->chunk_count();
-  return {matrices * chunks, [pairing = *pairing_, chunks](int64_t index, void* packed) {
-            pairing.balance(static_cast<float*>(packed) + index / chunks * pairing.packed_size(),
-                            index % chunks);
-          }};
-}
-
-template <class T>
 Range BasicGemm<T>::rows_of(int64_t task) const {
-  return part_of(rows_, row_blocks_, task / column_blocks_, row_blocks_ == 1 ? 1 : tile_rows_);
+  return part_of(rows_, row_blocks_, task / column_blocks_, row_blocks_ == 1 ? 1 : simd::kTileRows);
 }
 
 template <class T>
@@ -149,14 +132,13 @@ void BasicGemm<T>::run(int64_t task, Block block) const {
   if (block.addend != nullptr) block.addend += offset;
   if (block.bias != nullptr) block.bias += columns.begin;
   const FlushDenormals flush;
-  multiply(block, packed);
+  multiply(block);
 }
 
 template <class T>
-void BasicGemm<T>::multiply(Block& block, const T* packed) const {
+void BasicGemm<T>::multiply(Block block) const {
   block.panel_width = panel_width_;
   if constexpr (std::is_same_v<T, float>) {
-    if (pairing_) return pairing_->multiply(block, packed);
     if (rowwise_ && rowwise_->multiply(block)) return;
   }
   if (depth_ <= chunk_depth_) return kernels_->multiply(block);

@@ -18,11 +18,26 @@ IndirectConvolution<T>::IndirectConvolution(const Problem& problem, Product prod
             by_lines ? 1 : static_cast<int>(ceil_div(threads, bands)), product, segments_) {
   pack_filter_for(problem, gemm_);
   scratch_ = workspace.add<T>(gemm_.scratch_size(), threads);
+  if (bands < g.groups) direct_.emplace(problem, workspace);
   if (is_pointwise_) return;
   zeros_.resize(run_taps_ * g.in_channels);
   const int64_t runs = gemm_.max_task_rows() * segments_;
   table_ = workspace.add<const T*>(runs, threads);
   patches_ = workspace.add<T>(run_taps_ > 1 ? runs * std::ssize(zeros_) : 0, threads);
+}
+
+template <class T>
+void IndirectConvolution<T>::run(const Call& call) {
+  run_tasks(call, nullptr);
+  if (!direct_) return;
+  // Times the zeros between the groups, an infinity or a NaN makes a NaN of every other group in its band.
+  direct_->compute_where(call, [&](int64_t pixel) {
+    const T* y = call.out<T>() + pixel * g.out_channels;
+    for (int64_t c = 0; c < g.out_channels; c += band_outputs) {
+      if (std::isnan(y[c]) || std::isnan(y[c + band_outputs - 1])) return true;
+    }
+    return false;
+  });
 }
 
 template <class T>
@@ -135,17 +150,14 @@ template class IndirectConvolution<float>;
 
 Product best_product(const Problem& problem, bool by_lines) {
   using Convolution = IndirectConvolution<float>;
-  for (const Product product : {Product::Rowwise, Product::Paired}) {
-    if (Convolution::supports(problem, product) && Convolution(problem, product, by_lines).recommended())
-      return product;
-  }
-  return Product::Plain;
+  const bool is_rowwise = Convolution::supports(problem, Product::Rowwise) &&
+                          Convolution(problem, Product::Rowwise, by_lines).recommended();
+  return is_rowwise ? Product::Rowwise : Product::Plain;
 }
 
 Algorithms convolution_algorithms() {
   return concatenate(
       {convolution_rows("gemm_rowwise", create_with<IndirectConvolution<float>, Product::Rowwise>),
-       convolution_rows("gemm_paired", create_with<IndirectConvolution<float>, Product::Paired>),
        convolution_rows("gemm", create_on_floats<IndirectConvolution>)});
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "dnn/cpu/dense_convolution.h"
+#include "dnn/cpu/direct_pixels.h"
 #include "dnn/cpu/last_prepared.h"
 
 namespace graven::dnn::cpu {
@@ -10,18 +11,16 @@ template <class T>
 class IndirectConvolution final : public DenseConvolution {
  public:
   static bool supports(const Problem& problem, Product product = Product::Plain) {
-    return ConvolutionKernel::supports(problem, dtype_of<T>()) && can_use(product, problem);
+    return ConvolutionKernel::supports(problem, dtype_of<T>()) && Gemm::supports(product);
   }
   // A kernel that works by lines is used through `compute_line` instead of `run`.
   explicit IndirectConvolution(const Problem& problem, Product product = Product::Plain,
                                bool by_lines = false);
 
   const BasicGemm<T>& gemm() const { return gemm_; }
-  // A paired product does not skip the padding.
-  bool recommended() const override {
-    return gemm_.is_recommended(threads, is_rectified) && (!gemm_.is_paired() || share_of_work() > 0.85);
-  }
-  void run(const Call& call) override { run_tasks(call, nullptr); }
+  bool recommended() const override { return gemm_.is_recommended(is_rectified); }
+  bool may_overwrite(size_t input) const override { return !direct_ && epilogue.is_addend(input); }
+  void run(const Call& call) override;
   // Gives the input cells of a task. `repeats` if they are those that this thread last asked for.
   using CellSource = FunctionRef<const T*(Range cells, int thread, bool repeats)>;
   // For a pointwise convolution, whose input 0 is then not read.
@@ -50,6 +49,7 @@ class IndirectConvolution final : public DenseConvolution {
   int64_t run_taps_;  // Neighbouring taps that are read as one run.
   int64_t segments_;
   BasicGemm<T> gemm_;
+  std::optional<DirectPixels<T>> direct_;  // Only where a band has several groups.
   std::vector<T> zeros_;
   LastPrepared last_rows_{threads};
   WorkspaceLayout::Part<const T*> table_;

@@ -18,7 +18,7 @@ class LeanWinograd final : public TiledConvolution {
     return g.groups == 1 && g.height.taps == 3 && g.width.taps == 3 && g.batch * g.out_cells() <= kMostCells;
   }
 
-  explicit LeanWinograd(const Problem& problem) : TiledConvolution(problem, simd::kLeanPoints) {
+  explicit LeanWinograd(const Problem& problem) : TiledConvolution(problem, simd::kLeanPoints, problem) {
     const auto pack = [this](const float* w, int64_t vector, float* packed) {
       const int64_t outputs = std::min(lanes, g.out_channels - vector * lanes);
       packed += vector * vector_filter_size_;
@@ -41,29 +41,30 @@ class LeanWinograd final : public TiledConvolution {
                        transforms_cost(point_count * groups_ * kLeanTiles));
   }
 
-  void run(const Call& call) override {
+ private:
+  void compute_tiles(const Call& call) override {
     ThreadPool& pool = pool_of(call.stream);
     const float* w = filter.get(call);
-    pool.for_ranges(groups_ * kLeanTiles, point_count * g.in_channels, [&](Range tiles, int) {
-      for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) transform_inputs(call, tile);
-    });
+    pool.for_ranges(tile_count, point_count * g.in_channels,
+                    [&](Range tiles, int) { transform_inputs(call, tiles); });
     pool.for_ranges(output_vectors_, groups_ * vector_filter_size_, [&](Range vectors, int thread) {
       for (int64_t vector = vectors.begin; vector < vectors.end; ++vector)
         compute_outputs(call, w + vector * vector_filter_size_, vector * lanes, products_.in(call, thread));
     });
   }
 
- private:
   static constexpr int64_t kMostCells = 128;
 
-  // The last tile also fills the rest of its group.
-  void transform_inputs(const Call& call, int64_t tile) const {
+  void transform_inputs(const Call& call, Range tiles) const {
     const FlushDenormals flush;
-    const int64_t source = std::min(tile, tile_count - 1);
-    for_each_tile({source, source + 1}, [&](int64_t, const Cell& corner) {
-      kernels.transform_input(inputs_at(call, corner).data(), g.in_channels,
-                              group_inputs(call, tile / kLeanTiles) + tile % kLeanTiles * lanes,
-                              kLeanTiles * lanes, point_count * kLeanTiles);
+    for_each_tile(tiles, [&](int64_t tile, const Cell& corner) {
+      // The last tile also fills the rest of its group.
+      const int64_t end = tile + 1 < tile_count ? tile + 1 : groups_ * kLeanTiles;
+      for (int64_t place = tile; place < end; ++place) {
+        transform_input(call, tile, corner,
+                        group_inputs(call, place / kLeanTiles) + place % kLeanTiles * lanes,
+                        kLeanTiles * lanes, point_count * kLeanTiles);
+      }
     });
   }
 
@@ -74,6 +75,7 @@ class LeanWinograd final : public TiledConvolution {
     for_each_tile({0, tile_count}, [&](int64_t tile, const Cell& corner) {
       if (tile % kLeanTiles == 0)
         multiply_(group_inputs(call, tile / kLeanTiles), w, input_vectors_, products);
+      if (!is_accurate(call, tile)) return;
       kernels.transform_output(products + tile % kLeanTiles * lanes, kLeanTiles * lanes,
                                std::min(lanes, g.out_channels - first), outputs_at(corner).data(),
                                from_first(epilogue.bias(call)), from_first(epilogue.addend(call)),

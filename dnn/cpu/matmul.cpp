@@ -23,8 +23,7 @@ template <class T>
 class PackedMatMul final : public Kernel {
  public:
   static bool supports(const Problem& problem, Product product = Product::Plain) {
-    return is_plain(problem, dtype_of<T>()) && Epilogue::supports(problem) &&
-           Gemm::supports(product, problem.constants[1], matmul_geometry(problem).depth);
+    return is_plain(problem, dtype_of<T>()) && Epilogue::supports(problem) && Gemm::supports(product);
   }
 
   explicit PackedMatMul(const Problem& problem, Product product = Product::Plain)
@@ -45,13 +44,12 @@ class PackedMatMul final : public Kernel {
           matrices * gemm_.packed_size(),
           matrices * gemm_.panel_count(),
           pack,
-          workspace_,
-          gemm_.finish(matrices)};
+          workspace_};
     scratch_ = workspace_.add<T>(gemm_.scratch_size(), threads_);
     if (g_.a.column != 1) a_rows_ = workspace_.add<T>(gemm_.max_task_rows() * g_.depth, threads_);
   }
 
-  bool recommended() const override { return gemm_.is_recommended(threads_, is_rectified_); }
+  bool recommended() const override { return gemm_.is_recommended(is_rectified_); }
   int64_t workspace_bytes() const override { return workspace_.bytes(); }
   bool may_overwrite(size_t input) const override { return epilogue_.is_addend(input); }
   void prepare(Weights& weights, Stream& stream) override { b_.prepare(weights, stream); }
@@ -103,7 +101,6 @@ class PackedMatMul final : public Kernel {
 
 Algorithms matmul_algorithms() {
   return {{"MatMul", "gemm_rowwise", create_with<PackedMatMul<float>, Product::Rowwise>},
-          {"MatMul", "gemm_paired", create_with<PackedMatMul<float>, Product::Paired>},
           {"MatMul", "gemm", create_on_floats<PackedMatMul>}};
 }
 

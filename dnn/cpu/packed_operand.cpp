@@ -6,7 +6,6 @@ const void* PackedOperand::pack(const void* source, void* packed, Stream& stream
   pool_of(stream).for_ranges(parts_, bytes_ / parts_ / 4, [&](Range range, int) {
     for (int64_t index = range.begin; index < range.end; ++index) pack_part_(source, index, packed);
   });
-  pool_of(stream).for_each(finish_.parts, [&](int64_t index, int) { finish_.run(index, packed); });
   return packed;
 }
 

@@ -10,23 +10,13 @@ namespace graven::dnn::cpu {
 // An operand that a kernel reads in a layout of its own: packed once if it is a constant, else on each run.
 class PackedOperand {
  public:
-  // A step on the result, in parts of its own, once all parts have been packed.
-  struct Finish {
-    int64_t parts;
-    std::function<void(int64_t index, void* packed)> run;
-  };
-
   PackedOperand() = default;
   // pack_part(const T* source, int64_t index, T* packed) packs one part; `packed` is the start of the whole,
   // which has `count` elements.
   template <class PackPart>
   PackedOperand(const Problem& problem, size_t input, std::string layout, int64_t count, int64_t parts,
-                PackPart pack_part, WorkspaceLayout& workspace, Finish finish = {})
-      : input_(input),
-        is_constant_(problem.is_constant(input)),
-        layout_(std::move(layout)),
-        parts_(parts),
-        finish_(std::move(finish)) {
+                PackPart pack_part, WorkspaceLayout& workspace)
+      : input_(input), is_constant_(problem.is_constant(input)), layout_(std::move(layout)), parts_(parts) {
     adopt(std::function(std::move(pack_part)), count);
     scratch_ = workspace.add<std::byte>(is_constant_ ? 0 : bytes_);
   }
@@ -53,7 +43,6 @@ class PackedOperand {
   std::string layout_;
   int64_t bytes_ = 0, parts_ = 0;
   std::function<void(const void* source, int64_t index, void* packed)> pack_part_;
-  Finish finish_{};
   WorkspaceLayout::Part<std::byte> scratch_;
   const void* packed_ = nullptr;
 };

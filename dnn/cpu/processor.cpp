@@ -99,10 +99,6 @@ std::string processor_name() {
   return colon == std::string::npos ? "unnamed processor" : line.substr(colon + 2);
 }
 
-bool has_separate_adders() {
-  return is_zen3_or_later();
-}
-
 bool loads_keep_up() {
   return is_zen3_or_later();
 }

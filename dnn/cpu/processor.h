@@ -16,9 +16,6 @@ const CacheSizes& cache_sizes();
 
 std::string processor_name();
 
-// Whether a core can add vectors while its multipliers are all busy, as AMD's can since Zen 3.
-bool has_separate_adders();
-
 // Whether a multiply-add is known to be nearly as fast with an operand in the cache as without.
 bool loads_keep_up();
 

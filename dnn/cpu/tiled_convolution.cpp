@@ -11,6 +11,12 @@ const simd::WinogradKernels* kernels_for(const WindowGeometry& g, int64_t points
   return simd::winograd_kernels(points, std::max(g.height.taps, g.width.taps), is_line ? 1 : 2);
 }
 
+// Folding fills a window up with zero weights, which do not count.
+int64_t whole_taps_of(const WindowGeometry& given) {
+  const auto [fewer, more] = std::minmax(given.height.taps, given.width.taps);
+  return (fewer == 1 ? more : fewer) / given.width.stride;
+}
+
 }  // namespace
 
 bool TiledConvolution::supports(const Problem& problem, int method_points) {
@@ -18,12 +24,22 @@ bool TiledConvolution::supports(const Problem& problem, int method_points) {
          kernels_for(convolution_geometry(problem), method_points) != nullptr;
 }
 
-TiledConvolution::TiledConvolution(const Problem& problem, int method_points)
+TiledConvolution::TiledConvolution(const Problem& problem, int method_points, const Problem& given)
     : DenseConvolution(problem),
       kernels(*kernels_for(g, method_points)),
       down(g.height, method_points),
       across(g.width, method_points),
+      direct_(given, workspace),
+      whole_taps_(whole_taps_of(convolution_geometry(given))),
+      is_accurate_(workspace.add<bool>(tile_count)),
       zeros_(g.in_channels) {
+  const auto weigh = [this](const float* w, int64_t group, float* scales) {
+    const int64_t rows = g.group_outputs() * g.taps();
+    simd::weigh_channels(w + group * rows * g.group_inputs(), rows, g.group_inputs(),
+                         scales + group * g.group_inputs());
+  };
+  channel_scales_ = {problem, 1,        fmt::format("channel scales {}", g.groups), g.in_channels, g.groups,
+                     weigh,   workspace};
   const auto fill = [&](CellOffsets& offsets, int64_t rows, int64_t columns, int64_t height, int64_t width,
                         int64_t channels) {
     // Such a tile never lies within the image, and its offsets could overflow.
@@ -35,11 +51,44 @@ TiledConvolution::TiledConvolution(const Problem& problem, int method_points)
   fill(output_offsets_, down.outputs, across.outputs, g.height.out, g.width.out, g.out_channels);
 }
 
-TiledConvolution::InputCells TiledConvolution::inputs_at(const Call& call, const Cell& corner) const {
+void TiledConvolution::prepare(Weights& weights, Stream& stream) {
+  channel_scales_.prepare(weights, stream);
+  filter.prepare(weights, stream);
+}
+
+void TiledConvolution::run_on(const Call& call, const float* image) {
+  image_ = image;
+  scales_ = channel_scales_.get(call);
+  compute_tiles(call);
+  if (std::ranges::all_of(std::span(is_accurate_.in(call), tile_count), std::identity())) return;
+  direct_.compute_where(call, [&](int64_t pixel) {
+    const Cell cell = g.out_cell(pixel);
+    const int64_t row = cell.n * down.count + down.tile_of(cell.y);
+    return !is_accurate(call, row * across.count + across.tile_of(cell.x));
+  });
+}
+
+void TiledConvolution::transform_input(const Call& call, int64_t tile, const Cell& corner, float* points,
+                                       int64_t point_stride, int64_t spread) const {
+  const InputCells pixels = inputs_at(corner);
+  kernels.transform_input(pixels.data(), g.in_channels, points, point_stride, spread);
+  simd::WinogradPatch patch{.pixels = pixels.data(),
+                            .channels = g.group_inputs(),
+                            .scales = scales_,
+                            .rows = down.outputs_inside(corner.y),
+                            .columns = across.outputs_inside(corner.x),
+                            .taps = whole_taps_};
+  if (across.points == 1) std::swap(patch.rows, patch.columns);
+  while (patch.first_channel < g.in_channels && kernels.is_accurate(patch))
+    patch.first_channel += patch.channels;
+  is_accurate_.in(call)[tile] = patch.first_channel == g.in_channels;
+}
+
+TiledConvolution::InputCells TiledConvolution::inputs_at(const Cell& corner) const {
   const int64_t top = g.height.source(corner.y, 0);
   const int64_t left = g.width.source(corner.x, 0);
   const auto address = [&](int64_t y, int64_t x) {
-    return call.in<float>(0) + ((corner.n * g.height.in + y) * g.width.in + x) * g.in_channels;
+    return image_ + ((corner.n * g.height.in + y) * g.width.in + x) * g.in_channels;
   };
   InputCells cells;
   if (top >= 0 && left >= 0 && g.height.source(corner.y, down.points - 1) < g.height.in &&
@@ -86,7 +135,9 @@ double TiledConvolution::products_cost(int64_t multiply_adds, int64_t weights) c
 
 double TiledConvolution::transforms_cost(int64_t points) const {
   constexpr double kTransformCost = 10;
-  return kTransformCost * static_cast<double>(g.in_channels + g.out_channels) * static_cast<double>(points);
+  const int64_t checked_apart = (g.groups - 1) * lanes;
+  return kTransformCost * static_cast<double>(g.in_channels + g.out_channels + checked_apart) *
+         static_cast<double>(points);
 }
 
 double TiledConvolution::estimated_cost(int method_points) const {
@@ -101,7 +152,7 @@ bool TiledConvolution::direct_method_skips_zeros() const {
   if (!is_rectified || !Rowwise::is_available()) return false;
   const Gemm direct(g.batch * g.out_cells(), band_outputs, g.taps() * band_inputs,
                     static_cast<int>(ceil_div(threads, bands)), Product::Rowwise, g.taps());
-  return direct.is_recommended(threads, true);
+  return direct.is_recommended(true);
 }
 
 bool TiledConvolution::is_cheapest(double cost) const {

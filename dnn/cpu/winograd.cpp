@@ -8,44 +8,39 @@ namespace {
 
 class WinogradConvolution final : public TiledConvolution {
  public:
-  template <int kPoints, Product kProduct>
+  template <int kPoints>
   static KernelPtr create(const Problem& problem) {
-    if (!supports(problem, kPoints) || !can_use(kProduct, problem)) return nullptr;
-    return std::make_unique<WinogradConvolution>(problem, kPoints, kProduct);
+    return create_for(problem, kPoints, problem);
+  }
+  static std::unique_ptr<TiledConvolution> create_for(const Problem& problem, int points,
+                                                      const Problem& given) {
+    return supports(problem, points) ? std::make_unique<WinogradConvolution>(problem, points, given)
+                                     : nullptr;
   }
 
-  WinogradConvolution(const Problem& problem, int method_points, Product product)
-      : TiledConvolution(problem, method_points),
+  WinogradConvolution(const Problem& problem, int method_points, const Problem& given)
+      : TiledConvolution(problem, method_points, given),
         method_points_(method_points),
-        gemm_(block_tiles_, band_outputs, band_inputs, 1, product) {
+        gemm_(block_tiles_, band_outputs, band_inputs, 1) {
     const std::string layout = fmt::format("winograd {} {} {}", method_points, gemm_.layout(), g.groups);
     const auto pack = [this](const float* w, int64_t panel, float* packed) { pack_panel(w, panel, packed); };
-    filter = {problem,
-              1,
-              layout,
-              point_count * point_floats(),
-              bands * gemm_.panel_count(),
-              pack,
-              workspace,
-              gemm_.finish(point_count * bands)};
-    scratch_ = workspace.add<float>(gemm_.scratch_size(), threads);
+    filter = {problem, 1, layout, point_count * point_floats(), bands * gemm_.panel_count(), pack, workspace};
     const int copies = shares_blocks() ? 1 : threads;
     inputs_ = workspace.add<float>(point_count * point_stride(g.in_channels), copies);
     products_ = workspace.add<float>(point_count * point_stride(g.out_channels), copies);
   }
 
-  bool recommended() const override {
-    return gemm_.is_recommended(threads) && is_cheapest(estimated_cost(method_points_));
-  }
+  bool recommended() const override { return is_cheapest(estimated_cost(method_points_)); }
 
-  void run(const Call& call) override {
+ private:
+  void compute_tiles(const Call& call) override {
     ThreadPool& pool = pool_of(call.stream);
     const float* w = filter.get(call);
     if (!shares_blocks()) {
       return pool.for_each(blocks_, [&](int64_t index, int thread) {
         const Block block = block_at(call, index, thread);
         transform_inputs(call, block, {0, block.tiles.size()});
-        multiply(w, block, {0, point_count}, scratch_.in(call, thread));
+        multiply(w, block, {0, point_count});
         transform_outputs(call, block, {0, block.tiles.size()});
       });
     }
@@ -54,14 +49,12 @@ class WinogradConvolution final : public TiledConvolution {
       const int64_t tiles = block.tiles.size();
       pool.for_ranges(tiles, point_count * g.in_channels,
                       [&](Range part, int) { transform_inputs(call, block, part); });
-      pool.for_ranges(point_count, point_floats(),
-                      [&](Range part, int thread) { multiply(w, block, part, scratch_.in(call, thread)); });
+      pool.for_ranges(point_count, point_floats(), [&](Range part, int) { multiply(w, block, part); });
       pool.for_ranges(tiles, point_count * g.out_channels,
                       [&](Range part, int) { transform_outputs(call, block, part); });
     }
   }
 
- private:
   // Tiles that go through the three steps together.
   struct Block {
     Range tiles;
@@ -126,12 +119,12 @@ class WinogradConvolution final : public TiledConvolution {
     const FlushDenormals flush;
     const int64_t stride = tile_stride(g.in_channels), between_points = point_stride(g.in_channels);
     for_each_tile(block.tiles_of(part), [&](int64_t tile, const Cell& corner) {
-      kernels.transform_input(inputs_at(call, corner).data(), g.in_channels,
-                              block.inputs + (tile - block.tiles.begin) * stride, between_points, 1);
+      transform_input(call, tile, corner, block.inputs + (tile - block.tiles.begin) * stride, between_points,
+                      1);
     });
   }
 
-  void multiply(const float* w, const Block& block, Range points, float* scratch) const {
+  void multiply(const float* w, const Block& block, Range points) const {
     const FlushDenormals flush;
     simd::GemmBlock product{.rows = block.tiles.size(),
                             .columns = band_outputs,
@@ -139,8 +132,7 @@ class WinogradConvolution final : public TiledConvolution {
                             .depth = band_inputs,
                             .panel_stride = gemm_.panel_size(),
                             .b_next = w + points.begin * point_floats(),
-                            .out_stride = tile_stride(g.out_channels),
-                            .scratch = scratch};
+                            .out_stride = tile_stride(g.out_channels)};
     const int64_t band_floats = gemm_.packed_size();
     const float* end = w + point_count * point_floats();
     const int64_t in_stride = point_stride(g.in_channels), out_stride = point_stride(g.out_channels);
@@ -159,6 +151,7 @@ class WinogradConvolution final : public TiledConvolution {
     const FlushDenormals flush;
     const int64_t stride = tile_stride(g.out_channels), between_points = point_stride(g.out_channels);
     for_each_tile(block.tiles_of(part), [&](int64_t tile, const Cell& corner) {
+      if (!is_accurate(call, tile)) return;
       kernels.transform_output(block.products + (tile - block.tiles.begin) * stride, between_points,
                                g.out_channels, outputs_at(corner).data(), epilogue.bias(call),
                                epilogue.addend(call), epilogue.activation(), call.out<float>());
@@ -168,22 +161,26 @@ class WinogradConvolution final : public TiledConvolution {
   const int method_points_;
   const int64_t blocks_ = choose_blocks(), block_tiles_ = tiles_of(0).size();
   Gemm gemm_;
-  WorkspaceLayout::Part<float> inputs_, products_, scratch_;
+  WorkspaceLayout::Part<float> inputs_, products_;
 };
-
-template <int kPoints>
-Algorithms rows_of(std::string_view paired_name, std::string_view name) {
-  return concatenate({convolution_rows(paired_name, WinogradConvolution::create<kPoints, Product::Paired>),
-                      convolution_rows(name, WinogradConvolution::create<kPoints, Product::Plain>)});
-}
 
 }  // namespace
 
+std::unique_ptr<TiledConvolution> best_winograd(const Problem& problem, const Problem& given) {
+  std::unique_ptr<TiledConvolution> best;
+  for (const int points : {8, 6, 5, 4}) {
+    if (best && best->recommended()) break;
+    if (auto kernel = WinogradConvolution::create_for(problem, points, given)) best = std::move(kernel);
+  }
+  return best;
+}
+
 // They are named by their points along an axis.
 Algorithms winograd_algorithms() {
-  return concatenate(
-      {rows_of<8>("winograd8_paired", "winograd8"), rows_of<6>("winograd6_paired", "winograd6"),
-       rows_of<5>("winograd5_paired", "winograd5"), rows_of<4>("winograd4_paired", "winograd4")});
+  return concatenate({convolution_rows("winograd8", WinogradConvolution::create<8>),
+                      convolution_rows("winograd6", WinogradConvolution::create<6>),
+                      convolution_rows("winograd5", WinogradConvolution::create<5>),
+                      convolution_rows("winograd4", WinogradConvolution::create<4>)});
 }
 
 }  // namespace graven::dnn::cpu

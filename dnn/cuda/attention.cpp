@@ -33,9 +33,16 @@ class AttentionKernel final : public Kernel {
   bool recommended() const override { return recommended_; }
 
   void run(const Call& call) override {
-    launch_(queue_of(call),
-            {dtype_, g_, call.inputs[g_.q.input], call.inputs[g_.k.input], call.inputs[g_.v.input],
-             g_.has_bias ? call.inputs[g_.bias.input] : nullptr, call.outputs[0], has_wide_bias_});
+    const Attention attention{dtype_,
+                              g_,
+                              call.inputs[g_.q.input],
+                              call.inputs[g_.k.input],
+                              call.inputs[g_.v.input],
+                              g_.has_bias ? call.inputs[g_.bias.input] : nullptr,
+                              call.outputs[0],
+                              has_wide_bias_};
+    launch_(queue_of(call), attention);
+    if (launch_ != run_row_attention && g_.hides_values()) repair_attention(queue_of(call), attention);
   }
 
  private:

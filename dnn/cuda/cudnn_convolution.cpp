@@ -159,6 +159,14 @@ bool needs_uneven_padding(const WindowGeometry& g) {
   });
 }
 
+// Some engines fill the tensor cores' tiles with several narrow groups, and zeros between their weights.
+bool may_merge_groups(const Convolution& c) {
+  constexpr int64_t kWidestMerged = 32;
+  const WindowGeometry& g = c.geometry;
+  return c.direction != Direction::BackwardFilter && g.groups > 1 &&
+         std::min(g.group_inputs(), g.group_outputs()) <= kWidestMerged;
+}
+
 enum class Kind : uint8_t { Fused, Plain, Atomic };
 
 template <Kind kKind, size_t kRank>
@@ -189,6 +197,7 @@ KernelPtr create(const Problem& problem) {
         const Convolution bound = with_addresses(c, call, epilogue.whole(call));
         const void* const addresses[] = {bound.x, bound.w, bound.y, bound.epilogue.bias, bound.epilogue.z};
         plan->run(stream_of(call.stream).cudnn(), ids, std::span(addresses, ids.size()), call.workspace);
+        if (may_merge_groups(c)) repair_convolution(queue_of(call), with_addresses(c, call));
         if (!kIsFused) epilogue.apply(call, bound.epilogue);
       },
       plan->workspace_bytes());

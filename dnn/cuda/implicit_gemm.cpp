@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "dnn/cuda/algorithms.h"
 #include "dnn/cuda/device.h"
@@ -55,6 +56,11 @@ struct Lowered {
               static_cast<int>(channels)};
   }
 
+  // Whether space-to-depth has added taps, with zeros for weights.
+  bool pads_window() const {
+    return repack &&
+           (given.height.taps % given.height.stride != 0 || given.width.taps % given.width.stride != 0);
+  }
   bool is_pointwise() const {
     return is_identity(geometry.height) && is_identity(geometry.width) &&
            cell_stride() == geometry.in_channels;
@@ -164,7 +170,7 @@ class GemmKernel final : public Kernel {
   }
   bool recommended() const override { return recommended_; }
   bool may_overwrite(size_t input) const override {
-    return input == lowered_.first_own_input + 3 && plan_.is_per_channel();
+    return input == lowered_.first_own_input + 3 && plan_.is_per_channel() && !lowered_.pads_window();
   }
 
   void prepare(Weights& weights, Stream& /*stream*/) override {
@@ -180,6 +186,11 @@ class GemmKernel final : public Kernel {
                                pack_tap(tap, step_size, static_cast<const Half*>(source),
                                         static_cast<Half*>(packed));
                            });
+    if (!lowered_.pads_window()) return;
+    const int64_t bytes = g.out_channels * g.filter_strides().sample * kHalfBytes;
+    plain_filter_ =
+        weights.pack(lowered_.first_own_input + 1, "", bytes,
+                     [&](const void* source, void* packed) { std::memcpy(packed, source, bytes); });
   }
 
   void run(const Call& whole) override {
@@ -202,6 +213,12 @@ class GemmKernel final : public Kernel {
       (tiling_.schedule == GemmSchedule::Blocks ? run_blocks : run_relay)(
           queue_of(call), {map, lowered_.is_pointwise(), g, tiling_, epilogue, has_constant_bias_, filter_,
                            call.outputs[0], gate});
+      if (!lowered_.pads_window()) return;
+      const void* const operands[] = {lowered_.repack->x, plain_filter_};
+      const Convolution given{DType::Float16, Direction::Forward, lowered_.given};
+      repair_convolution(queue_of(call),
+                         with_addresses(given, {operands, call.outputs, nullptr, call.stream}, epilogue),
+                         lowered_.repack->is_planar_float32);
     });
   }
 
@@ -231,7 +248,7 @@ class GemmKernel final : public Kernel {
   GemmTiling tiling_;
   bool recommended_, has_constant_bias_;
   MatrixStrides filter_strides_;
-  const void* filter_ = nullptr;
+  const void *filter_ = nullptr, *plain_filter_ = nullptr;
 };
 
 std::optional<Lowered> lower(const Problem& problem) {

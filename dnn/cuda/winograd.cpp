@@ -46,7 +46,8 @@ class Winograd final : public Kernel {
         shape_(product_shape(c, device_of(problem).hardware())),
         product_(*problem.device, shape_, {}),
         filter_{static_cast<int>(c.geometry.out_channels), static_cast<int>(c.geometry.in_channels),
-                c.flipped != (c.direction == Direction::BackwardData)} {
+                c.flipped != (c.direction == Direction::BackwardData),
+                c.direction == Direction::BackwardData} {
     const WindowGeometry g = as_forward(c);
     const auto narrow = [](int64_t value) { return static_cast<int>(value); };
     const auto tiled = [&](int64_t height, int64_t width, int64_t channels) {
@@ -65,7 +66,10 @@ class Winograd final : public Kernel {
   }
 
   bool is_possible() const { return product_.is_possible(); }
-  int64_t workspace_bytes() const override { return product_.workspace_bytes(); }
+  int64_t workspace_bytes() const override {
+    return flags_offset() + round_up(patches_.tiles, kAlignment) +
+           (pixel_count() + patches_.channels) * int64_t{sizeof(float)};
+  }
   // With few channels or tiles, the transforms cost more than the products save.
   bool recommended() const override {
     return std::min(filter_.outputs, filter_.inputs) >= 32 && tiles_.tiles >= 32 && product_.is_affordable();
@@ -75,22 +79,35 @@ class Winograd final : public Kernel {
   void run(const Call& call) override {
     const Queue& queue = queue_of(call);
     const auto [a, b, y] = product_.in_workspace(call);
+    const Patches patches = patches_of(call);
     if (convolution_.direction == Direction::BackwardFilter) {
       tiles_to_points(queue, tiles_, call.in<float>(1), a);
-      patches_to_points(queue, patches_, call.in<float>(0), b);
+      patches_to_points(queue, patches, filter_, b);
       product_.run(call, {a, b, y});
-      return points_to_filter(queue, filter_, y, parts(), call.out<float>());
+      return points_to_filter(queue, patches, filter_, call.in<float>(1), y, parts(), call.out<float>());
     }
-    const size_t image = convolution_.direction == Direction::Forward ? 0 : 1;
-    filter_to_points(queue, filter_, call.in<float>(1 - image), b);
-    patches_to_points(queue, patches_, call.in<float>(image), a);
+    filter_.w = call.in<float>(filter_.is_transposed ? 0 : 1);
+    filter_to_points(queue, filter_, b);
+    patches_to_points(queue, patches, filter_, a);
     product_.run(call, {a, b, y});
     plan_.around(call, [&, points = y](const Epilogue& epilogue) {
-      points_to_tiles(queue, tiles_, points, epilogue, call.out<float>());
+      points_to_tiles(queue, patches, filter_, tiles_, points, epilogue, call.out<float>());
     });
   }
 
  private:
+  int64_t pixel_count() const { return int64_t{patches_.batch} * patches_.height * patches_.width; }
+  int64_t flags_offset() const { return round_up(product_.workspace_bytes(), kAlignment); }
+
+  // In the workspace, the flags, energies and largest weights follow the GEMM's part.
+  Patches patches_of(const Call& call) const {
+    bool* flags = static_cast<bool*>(call.workspace) + flags_offset();
+    auto* energies = reinterpret_cast<float*>(flags + round_up(patches_.tiles, kAlignment));
+    return {
+        patches_, tiles_.height,           tiles_.width, call.in<float>(filter_.is_transposed ? 1 : 0), flags,
+        energies, energies + pixel_count()};
+  }
+
   int parts() const { return static_cast<int>(shape_.batch / kWinogradPoints); }
 
   Convolution convolution_;

@@ -74,7 +74,6 @@ TEST_CASE("Winograd convolution matches the reference", "[algorithms]") {
 
 TEST_CASE("Winograd convolution rounds little", "[algorithms]") {
   Fixture f;
-  // Weights of one sign are never paired, which has a noise of its own.
   const Var y = opr::convolution(f.input({1, 14, 14, 64}), f.weight({32, 3, 3, 64}, 0, 1),
                                  {.format = schema::Format::NHWC});
   const auto judge = [](const Tensors& actual, const Tensors& expected) {

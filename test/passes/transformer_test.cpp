@@ -128,9 +128,35 @@ TEST_CASE("a transformer layer comes out without copies") {
        "MatMul Attention MatMul"},
       masked("GPT-2", {0, 1, 2}, -3e38, "MatMul Attention"),
       guarded("a finite mask", -3e38, "Cast Where Attention Transpose"),
-      guarded("an infinite mask", -INFINITY, "Cast Where Attention Reduce Equal Transpose Where"),
+      guarded("an infinite mask", -INFINITY, "Cast Where Attention Transpose"),
       masked("k before q", {1, 0, 2}, -INFINITY, "MatMul Slice Slice Slice Attention"),
   });
+}
+
+TEST_CASE("fused attention hides or passes on a NaN in a masked key as the steps do") {
+  const auto with_nan_key = [](const std::string& name, auto weigh, const std::string& steps) {
+    const auto build = [=](Fixture& f) {
+      const Var k = f.input_of(Tensor::of<float>({1, 1, 3, 1}, {0.5, NAN, -1}));
+      const Var keep =
+          opr::cast(f.input_of(Tensor::of<uint8_t>({3, 3}, {1, 0, 1, 0, 0, 0, 1, 1, 0})), DType::Bool);
+      return Vars{matmul(weigh(f, keep, scores_of(f.input({1, 1, 3, 1}), k)), f.input({1, 1, 3, 2}))};
+    };
+    return RewriteCase{name, build, steps};
+  };
+  const auto chosen = [](double fill) {
+    return [=](Fixture&, Var keep, Var scores) { return opr::softmax(opr::where(keep, scores, fill)); };
+  };
+  const auto added = [](Fixture& f, Var keep, Var scores) {
+    return opr::softmax(scores + opr::where(keep, f.constant(Tensor::of<float>({}, {0})), -INFINITY));
+  };
+  const auto zeroed = [&](Fixture& f, Var keep, Var scores) {
+    const Var weights = added(f, keep, scores);
+    return opr::where(elemwise(IsNan, {weights}), 0, weights);
+  };
+  const std::string steps = "Cast Where Attention";
+  check_rewrites({with_nan_key("minus infinity", chosen(-INFINITY), steps),
+                  with_nan_key("the lowest float", chosen(-3.4e38), steps),
+                  with_nan_key("added", added, steps), with_nan_key("zeroed", zeroed, steps)});
 }
 
 TEST_CASE("only attention becomes Attention") {

@@ -120,6 +120,11 @@ TEST_CASE_METHOD(Separable, "a gate goes into the filter after it", "[algorithms
     CHECK(steps({opr::conv_bias({scaled, weight({outputs, 1, 1, 21}, 0, size < 1 ? 0.01 : 9)},
                                 {.format = schema::Format::NHWC})}) == "2");
   }
+  SECTION("not into weights that it could take out of range") {
+    const Var scaled = input({2, lines, 51, 21}, 0, 1e-15) * input({2, 1, 1, 21}, 1e10, 1e15);
+    CHECK(steps({opr::conv_bias({scaled, weight({outputs, 1, 1, 21}, 0, 1e30)},
+                                {.format = schema::Format::NHWC})}) == "2");
+  }
   SECTION("from the left, with a residual") {
     CHECK(steps({layer(gate * image, outputs, 1, {}, input({2, lines, 51, outputs}))}) == "2");
   }

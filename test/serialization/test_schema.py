@@ -25,5 +25,5 @@ def test_a_schema_only_grows(old):
         assert definitions([new])[name][: len(members)] == members
 
 
-def test_any_addition_raises_the_format_version():
+def test_the_golden_folder_has_the_current_schemas():
     assert definitions(ROOT.glob("schema/*.fbs")) == definitions(ROOT.glob(f"test/golden/{VERSION}/*.fbs"))

@@ -113,12 +113,13 @@ void normalize(const NormalizedRows& all) {
 }
 
 float logits_and_max(const float* x, int64_t count, float scale, const float* bias, int64_t bias_stride,
-                     float* y) {
+                     float masking_bias, float* y) {
   const bool per_key = bias != nullptr && bias_stride != 0;
   const Vector shared = splat(bias != nullptr ? *bias : 0);
   return hn::GetLane(largest_term(count, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
-    const Vector logit =
-        hn::MulAdd(access.load(x + i), splat(scale), per_key ? access.load(bias + i) : shared);
+    const Vector shift = per_key ? access.load(bias + i) : shared;
+    const Vector biased = hn::MulAdd(access.load(x + i), splat(scale), shift);
+    const Vector logit = hn::IfThenElse(shift <= splat(masking_bias), shift, biased);
     access.store(logit, y + i);
     return logit;
   }));

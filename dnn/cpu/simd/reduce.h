@@ -30,9 +30,10 @@ struct ReduceKernels {
   float (*sum_of_row)(const float* x, int64_t count);
   void (*normalize)(const NormalizedRows& rows);
   // The parts of y = softmax(scale * x + bias), to be run on several rows in turn: within one row, each would
-  // wait for the last. bias may be null, and its stride is 0 or 1. y may be x.
+  // wait for the last. bias may be null, and its stride is 0 or 1. A bias of at most `masking_bias` replaces
+  // its logit. y may be x.
   float (*logits_and_max)(const float* x, int64_t count, float scale, const float* bias, int64_t bias_stride,
-                          float* y);
+                          float masking_bias, float* y);
   // Gives the sum of exp(x - largest), and leaves those terms in y, or under `log` their exponents.
   float (*exponentials)(const float* x, int64_t count, float largest, bool log, float* y);
   // y = y * factor + shift

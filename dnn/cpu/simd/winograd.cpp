@@ -1,7 +1,10 @@
 #include "dnn/cpu/simd/winograd.h"
 
 #include <algorithm>
+#include <span>
 #include <utility>
+
+#include "dnn/math/winograd.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "dnn/cpu/simd/winograd.cpp"
@@ -193,6 +196,69 @@ void transform_output(const float* points, int64_t point_stride, int64_t channel
   }
 }
 
+bool is_all_zero(const WinogradPatch& patch, int pixels) {
+  auto is_zero = hn::FirstN(kFloats, kLanes);
+  for (int pixel = 0; pixel < pixels; ++pixel) {
+    for_each_vector(patch.channels, [&](int64_t c, auto access) GRAVEN_INLINE_LAMBDA {
+      is_zero = hn::And(is_zero, access.load(patch.pixels[pixel] + patch.first_channel + c) == splat(0));
+    });
+  }
+  return hn::AllTrue(kFloats, is_zero);
+}
+
+// A pixel's energy is the sum of its scaled channels' squares. Each lane sums some channels, and the lanes'
+// extremes add up to bounds on the true ones.
+template <int kPoints, int kAxes>
+bool is_accurate(const WinogradPatch& patch) {
+  constexpr int kRows = kAxes == 2 ? kPoints : 1;
+  const float* scales = patch.scales + patch.first_channel;
+  Vector energies[kRows][kPoints];
+  Vector largest = splat(0), total = splat(0);
+  for (int y = 0; y < kRows; ++y) {
+    const float* pixels[kPoints];
+    Vector row[kPoints];
+    GRAVEN_UNROLL
+    for (int x = 0; x < kPoints; ++x) {
+      pixels[x] = patch.pixels[y * kPoints + x] + patch.first_channel;
+      row[x] = splat(0);
+    }
+    for_each_vector(patch.channels, [&](int64_t c, auto access) GRAVEN_INLINE_LAMBDA {
+      const Vector scale = access.load(scales + c);
+      GRAVEN_UNROLL
+      for (int x = 0; x < kPoints; ++x) {
+        const Vector scaled = access.load(pixels[x] + c) * scale;
+        row[x] = hn::MulAdd(scaled, scaled, row[x]);
+      }
+    });
+    Vector row_largest = row[0], row_total = splat(0);
+    GRAVEN_UNROLL
+    for (int x = 0; x < kPoints; ++x) {
+      energies[y][x] = row[x];
+      row_largest = hn::Max(row_largest, row[x]);
+      row_total += row[x];
+    }
+    largest = hn::Max(largest, row_largest);
+    total += row_total;
+  }
+  const float energy = sum_of_lanes(total);
+  if (!std::isfinite(energy)) return false;
+  if (energy < math::kLeastWinogradEnergy) return is_all_zero(patch, kRows * kPoints);
+
+  Vector weakest = splat(INFINITY);
+  for (int64_t top = 0; top < patch.rows; ++top) {
+    for (int64_t y = top + 1; kAxes == 2 && y < top + patch.taps; ++y) {
+      GRAVEN_UNROLL
+      for (int x = 0; x < kPoints; ++x) energies[top][x] += energies[y][x];
+    }
+    for (int64_t left = 0; left < patch.columns; ++left) {
+      Vector window = energies[top][left];
+      for (int64_t x = left + 1; x < left + patch.taps; ++x) window += energies[top][x];
+      weakest = hn::Min(weakest, window);
+    }
+  }
+  return sum_of_lanes(largest) <= math::kMostWinogradEnergyRatio * sum_of_lanes(weakest);
+}
+
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
 // The row of points at one place, for one vector of input channels. `evaluate` gives a column of the filter
 // there. Each point takes the filter's value at its place, which is still to be divided.
@@ -287,11 +353,12 @@ struct Method {
 };
 
 template <int kPoints, int kTaps, int kAxes>
-constexpr Method kMethod{kPoints,
-                         kTaps,
-                         kAxes,
-                         {transform_filter<kPoints, kTaps, kAxes>, transform_input<kPoints, kAxes>,
-                          transform_output<kPoints, kPoints - kTaps + 1, kAxes>}};
+constexpr Method kMethod{
+    kPoints,
+    kTaps,
+    kAxes,
+    {transform_filter<kPoints, kTaps, kAxes>, transform_input<kPoints, kAxes>,
+     transform_output<kPoints, kPoints - kTaps + 1, kAxes>, is_accurate<kPoints, kAxes>}};
 
 }  // namespace
 
@@ -306,6 +373,15 @@ const WinogradKernels* find_winograd_kernels(int64_t points, int64_t taps, int a
   return nullptr;
 }
 
+void find_largest_weights(const float* w, int64_t rows, int64_t channels, float* largest) {
+  std::fill_n(largest, channels, 0.0F);
+  for (int64_t row = 0; row < rows; ++row, w += channels) {
+    for_each_vector(channels, [&](int64_t c, auto access) GRAVEN_INLINE_LAMBDA {
+      access.store(at_least(access.load(largest + c), hn::Abs(access.load(w + c))), largest + c);
+    });
+  }
+}
+
 LeanProducts find_lean_products() {
   return multiply_lean;
 }
@@ -318,6 +394,13 @@ namespace graven::dnn::cpu::simd {
 
 HWY_EXPORT(find_winograd_kernels);
 HWY_EXPORT(find_lean_products);
+HWY_EXPORT(find_largest_weights);
+
+void weigh_channels(const float* w, int64_t rows, int64_t channels, float* scales) {
+  HWY_DYNAMIC_DISPATCH(find_largest_weights)(w, rows, channels, scales);
+  const float largest = *std::max_element(scales, scales + channels);
+  for (float& scale : std::span(scales, channels)) scale = math::winograd_channel_scale(scale, largest);
+}
 
 LeanProducts lean_products() {
   return HWY_DYNAMIC_DISPATCH(find_lean_products)();

@@ -6,6 +6,15 @@
 
 namespace graven::dnn::cpu::simd {
 
+// The inputs of one tile, in the channels of one group.
+struct WinogradPatch {
+  const float* const* pixels;
+  int64_t first_channel, channels;
+  const float* scales;    // Of all channels; see weigh_channels.
+  int64_t rows, columns;  // Of the windows whose outputs lie in the image. A line has one row.
+  int64_t taps;           // Along each axis, how many of a window's first pixels it reads in full.
+};
+
 // The transforms of Winograd's method along one axis or two. Along each, a patch of `points` cells gives
 // points - taps + 1 outputs. They run along channels, and transformed values lie `point_stride` apart.
 struct WinogradKernels {
@@ -18,7 +27,13 @@ struct WinogradKernels {
   // `cells` holds the offset of each output cell in `out` and `addend`, or -1 beyond the image.
   void (*transform_output)(const float* points, int64_t point_stride, int64_t channels, const int64_t* cells,
                            const float* bias, const float* addend, const Activation& activation, float* out);
+  // The rounding error of each output grows with the largest pixel of the whole patch. This holds if that
+  // pixel is finite and not far larger than any window, so that each output is as good as a direct sum.
+  bool (*is_accurate)(const WinogradPatch& patch);
 };
+
+// How much each input channel counts, from `rows` rows of the weights of one group.
+void weigh_channels(const float* w, int64_t rows, int64_t channels, float* scales);
 
 inline constexpr int kMostWinogradPoints = 36;
 

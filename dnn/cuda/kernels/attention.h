@@ -19,6 +19,10 @@ struct Attention {
 // Any sizes and float type, a warp per query.
 void run_row_attention(const Queue& queue, const Attention& attention);
 
+// Tensor cores multiply hidden values by zero, which makes a NaN of one that is not finite. This computes
+// the rows that hold a NaN again.
+void repair_attention(const Queue& queue, const Attention& attention);
+
 // float16 on tensor cores.
 bool has_tiled_attention(DType dtype, const AttentionGeometry& geometry);
 void run_tiled_attention(const Queue& queue, const Attention& attention);

@@ -37,8 +37,8 @@ class AttentionSums {
     const auto add_bias = [&]<class T>(const T* bias) {
       bias += g.bias.at(n, head);
       adjust([&](float score, int query, int key) {
-        return score +
-               in_bits(bias[min(query, queries - 1) * g.bias.row + min(key, keys - 1) * g.bias_key_stride]);
+        const T stored = bias[min(query, queries - 1) * g.bias.row + min(key, keys - 1) * g.bias_key_stride];
+        return in_bits(stored) + (static_cast<float>(stored) <= g.masking_bias ? 0 : score);
       });
     };
     if (g.has_bias)
@@ -53,8 +53,19 @@ class AttentionSums {
     for (int half = 0; half < 2; ++half) weigh_row(scores, half, scale);
   }
 
-  // What makes a mean of the sums in the lane's upper or lower row.
-  __device__ float factor(int half) const { return quick_reciprocal(quad().sum(total_[half])); }
+  // Turns the sums into weighted means.
+  __device__ void finish(const AttentionGeometry& g) {
+    GRAVEN_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      const float total = quad().sum(total_[half]), factor = quick_reciprocal(total);
+      const bool gives_zeros = g.gives_zeros(total);
+      GRAVEN_UNROLL
+      for (int first = 2 * half; first < 2 * half + 2; ++first) {
+        GRAVEN_UNROLL
+        for (int i = first; i < kSize / 2; i += 4) sums[i] = gives_zeros ? 0 : sums[i] * factor;
+      }
+    }
+  }
 
  private:
   __device__ static float in_bits(__half bias) { return kLog2E * __half2float(bias); }

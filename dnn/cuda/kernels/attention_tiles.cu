@@ -113,15 +113,14 @@ __global__ void __launch_bounds__(kThreads, kSize > 64 ? 2 : 4)
     add_values(own.sums, scores, tile(slot + 1), keys - first);
   }
 
+  own.finish(g);
   GRAVEN_UNROLL
   for (int half = 0; half < 2; ++half) {
-    const float factor = own.factor(half);
     const int64_t row = g.out.at(n, head, query + half * 8) + lane_column;
     GRAVEN_UNROLL
     for (int i = 0; i < kSize / 8; ++i) {
       if (query + half * 8 < queries && i * 8 < g.value_size)
-        store<__half, 2>(a.y, row + i * 8,
-                         {own.sums[4 * i + 2 * half] * factor, own.sums[4 * i + 2 * half + 1] * factor});
+        store<__half, 2>(a.y, row + i * 8, {own.sums[4 * i + 2 * half], own.sums[4 * i + 2 * half + 1]});
     }
   }
 }

@@ -135,14 +135,13 @@ class Warp {
     pin(own.sums);
   }
 
-  __device__ void send_results(const AttentionSums<kSize>& own, const Job& job) const {
-    const float upper = own.factor(0), lower = own.factor(1);
+  __device__ void send_results(AttentionSums<kSize>& own, const Job& job) const {
+    own.finish(jobs_.a.geometry);
     await_stores();
     __syncwarp();
     GRAVEN_UNROLL
     for (int square = 0; square < kSquares; ++square)
-      store_matrices(square_in(shared_.results[index_], square),
-                     narrow_square(own.sums + 8 * square, upper, lower));
+      store_matrices(square_in(shared_.results[index_], square), narrow_square(own.sums + 8 * square));
     publish_to_copies();
     __syncwarp();
     if (!is_elected()) return;

@@ -11,35 +11,54 @@ __device__ int64_t filter_offset(const Convolution& c, int64_t output, int64_t i
   return output * ws.sample + input * ws.channel + (c.flipped ? c.geometry.taps() - 1 - tap : tap) * ws.cell;
 }
 
-// Computes y, or with kBackward x: a thread gathers N channels of one cell from the other image. N is above 1
-// only for a depthwise convolution, whose channels do not mix.
+// Computes y, or with kBackward x: N channels of one cell, gathered from the other image, which has these
+// strides and is stored as Image. N is above 1 only for a depthwise convolution, whose channels do not mix.
+template <class T, int N, bool kBackward, class Image = T>
+__device__ void gather_at(const Convolution& c, int64_t position, const ImageStrides& strides) {
+  const WindowGeometry& g = c.geometry;
+  const int64_t own_group = kBackward ? g.group_inputs() : g.group_outputs();
+  const int64_t other_group = kBackward ? g.group_outputs() : g.group_inputs();
+  const Element at = kBackward ? input_element(g, position) : output_element(g, position);
+  const int64_t group = at.channel / own_group;
+  const int64_t filter_step = g.filter_strides().sample;
+  Vector<Wide<T>, N> sum{};
+  walk_taps<kBackward>(g, at.cell, [&](int64_t tap, int64_t cell) {
+    const int64_t image =
+        at.cell.n * strides.sample + group * other_group * strides.channel + cell * strides.cell;
+    const int64_t filter = kBackward
+                               ? filter_offset(c, group * other_group, at.channel - group * own_group, tap)
+                               : filter_offset(c, at.channel, 0, tap);
+    const int64_t other_step = kBackward ? filter_step : g.filter_strides().channel;
+    for (int64_t other = 0; other < (N > 1 ? 1 : other_group); ++other) {
+      const auto stored = load_stored<Image, N>(kBackward ? c.y : c.x, image + other * strides.channel);
+      multiply_add(
+          sum, widen(generate<N>([&](int i) { return static_cast<T>(stored[i]); })),
+          generate<N>([&](int i) { return load<T>(c.w, filter + other * other_step + i * filter_step); }));
+    }
+  });
+  finish<T>(c.epilogue, kBackward ? c.x : c.y, position, at.channel, sum);
+}
+
 template <class T, int N, bool kBackward>
 void gather(const Queue& queue, const Convolution& c) {
-  const WindowGeometry& all = c.geometry;
-  const int64_t count = all.batch * (kBackward ? all.in_strides() : all.out_strides()).sample;
-  const int64_t own_group = kBackward ? all.group_inputs() : all.group_outputs();
-  const int64_t other_group = kBackward ? all.group_outputs() : all.group_inputs();
-  for_each(queue, count / N, [=] __device__(int64_t index) {
-    const WindowGeometry& g = c.geometry;
-    const Element at = kBackward ? input_element(g, index * N) : output_element(g, index * N);
-    const ImageStrides strides = kBackward ? g.out_strides() : g.in_strides();
-    const int64_t group = at.channel / own_group;
-    const int64_t filter_step = g.filter_strides().sample;
-    Vector<Wide<T>, N> sum{};
-    walk_taps<kBackward>(g, at.cell, [&](int64_t tap, int64_t cell) {
-      const int64_t image =
-          at.cell.n * strides.sample + group * other_group * strides.channel + cell * strides.cell;
-      const int64_t filter = kBackward
-                                 ? filter_offset(c, group * other_group, at.channel - group * own_group, tap)
-                                 : filter_offset(c, at.channel, 0, tap);
-      const int64_t other_step = kBackward ? filter_step : g.filter_strides().channel;
-      for (int64_t other = 0; other < (N > 1 ? 1 : other_group); ++other) {
-        multiply_add(
-            sum, load<T, N>(kBackward ? c.y : c.x, image + other * strides.channel),
-            generate<N>([&](int i) { return load<T>(c.w, filter + other * other_step + i * filter_step); }));
-      }
-    });
-    finish<T>(c.epilogue, kBackward ? c.x : c.y, index * N, at.channel, sum);
+  const WindowGeometry& g = c.geometry;
+  const int64_t count = g.batch * (kBackward ? g.in_strides() : g.out_strides()).sample;
+  const ImageStrides strides = kBackward ? g.out_strides() : g.in_strides();
+  for_each(queue, count / N,
+           [=] __device__(int64_t index) { gather_at<T, N, kBackward>(c, index * N, strides); });
+}
+
+// A thread looks at the first channel of one group of one pixel.
+template <class T, bool kBackward, class Image = T>
+void gather_where_nan(const Queue& queue, const Convolution& c, ImageStrides strides) {
+  const WindowGeometry& g = c.geometry;
+  const int64_t channels = kBackward ? g.group_inputs() : g.group_outputs();
+  const ImageStrides own = kBackward ? g.in_strides() : g.out_strides();
+  const int64_t step = own.channel;
+  for_each(queue, g.batch * own.sample / channels, [=] __device__(int64_t index) {
+    const int64_t first = step == 1 ? index * channels : index / step * step * channels + index % step;
+    if (!isnan(load<T>(kBackward ? c.x : c.y, first))) return;
+    for (int64_t i = 0; i < channels; ++i) gather_at<T, 1, kBackward, Image>(c, first + i * step, strides);
   });
 }
 
@@ -90,6 +109,16 @@ void convolve(const Queue& queue, const Convolution& c, int64_t independent_chan
 
 void run_direct(const Queue& queue, const Convolution& c) {
   convolve(queue, c, 1);
+}
+
+void repair_convolution(const Queue& queue, const Convolution& c, bool is_planar_float32) {
+  const WindowGeometry& g = c.geometry;
+  if (is_planar_float32)
+    return gather_where_nan<__half, false, float>(queue, c, {g.in_strides().sample, g.in_cells(), 1});
+  visit_float(c.dtype, [&]<class T>(T) {
+    if (c.direction == Direction::Forward) return gather_where_nan<T, false>(queue, c, g.in_strides());
+    gather_where_nan<T, true>(queue, c, g.out_strides());
+  });
 }
 
 void run_depthwise(const Queue& queue, const Convolution& c) {

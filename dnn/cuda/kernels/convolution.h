@@ -19,6 +19,10 @@ struct Convolution {
 
 // Any convolution, without a workspace.
 void run_direct(const Queue& queue, const Convolution& convolution);
+// After a method that fills its windows or groups up with zero weights, which make a NaN of a value that is
+// not finite. That spoils all channels of a group in some pixels, and this computes those again. Not for the
+// filter's gradient. With `is_planar_float32`, x is float32 and NCHW, beside float16 and NHWC.
+void repair_convolution(const Queue& queue, const Convolution& convolution, bool is_planar_float32 = false);
 // One filter per channel, of any size, stride, padding and dilation.
 void run_depthwise(const Queue& queue, const Convolution& convolution);
 

@@ -26,10 +26,9 @@ __device__ __forceinline__ Fragment load_matrices(uint32_t address) {
 }
 
 // The square of 16x16 sums from `sums` on, times a factor for each of the lane's two rows, as an operand.
-__device__ __forceinline__ Fragment narrow_square(const float* sums, float upper = 1, float lower = 1) {
+__device__ __forceinline__ Fragment narrow_square(const float* sums) {
   return generate<4>([&](int i) {
-    const float factor = i % 2 == 0 ? upper : lower;
-    const __half2 pair = __floats2half2_rn(sums[2 * i] * factor, sums[2 * i + 1] * factor);
+    const __half2 pair = __floats2half2_rn(sums[2 * i], sums[2 * i + 1]);
     return reinterpret_cast<const uint32_t&>(pair);
   });
 }
