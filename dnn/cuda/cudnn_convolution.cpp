@@ -183,21 +183,24 @@ KernelPtr create(const Problem& problem) {
   if (c.direction == Direction::BackwardFilter && needs_uneven_padding(c.geometry)) return nullptr;
   const CudaDevice& device = device_of(problem);
   const DeviceScope scope(device.ordinal());
+  const bool uses_tensor_cores = c.dtype != DType::Float32 || device.allows_tf32();
   const CudnnPlanPtr plan = device.cudnn_plans().find(
       fmt::format("{} {} {}", problem.key(), problem.outputs[0], static_cast<int>(kKind)),
       [&] { return OperationBuilder(c).build(kIsFused ? &epilogue : nullptr); },
-      {.allows_tensor_cores = c.dtype != DType::Float32 || device.allows_tf32(),
-       .reproducible = kKind != Kind::Atomic},
-      kRank);
+      {.allows_tensor_cores = uses_tensor_cores, .reproducible = kKind != Kind::Atomic}, kRank);
   if (!plan) return nullptr;
   std::vector<int64_t> ids{kX, kW, kY, kBias, kZ};
   ids.resize(kIsFused ? problem.inputs.size() + 1 : 3);
+  const bool ends_in_relu = kIsFused && epilogue.activation().kind == ActivationKind::Relu;
+  const bool loses_infinities =
+      uses_tensor_cores && !ends_in_relu && c.direction != Direction::BackwardFilter;
   return make_kernel(
       [=](const Call& call) {
         const Convolution bound = with_addresses(c, call, epilogue.whole(call));
         const void* const addresses[] = {bound.x, bound.w, bound.y, bound.epilogue.bias, bound.epilogue.z};
         plan->run(stream_of(call.stream).cudnn(), ids, std::span(addresses, ids.size()), call.workspace);
         if (may_merge_groups(c)) repair_convolution(queue_of(call), with_addresses(c, call));
+        if (loses_infinities) restore_infinities(queue_of(call), kIsFused ? bound : with_addresses(c, call));
         if (!kIsFused) epilogue.apply(call, bound.epilogue);
       },
       plan->workspace_bytes());

@@ -77,11 +77,13 @@ TEST_CASE("a NaN, an infinity or a huge pixel stays within its windows and its g
     const Var dy = with_outliers(f, y_shape, outlier);
     check_algorithms(f, apply<opr::ConvolutionBackwardData>(c.param, {f.weight(c.w), dy, x}),
                      check_each_alone);
-    c.param.activation = {schema::ActivationKind::Relu, 0, 0};
     Shape bias(y_shape.size(), 1);
     bias.back() = c.w[0];
     const Vars inputs{x, f.weight(c.w), f.weight(bias), f.input(y_shape)};
-    check_algorithms(f, opr::conv_bias(inputs, c.param), check_each_alone);
+    for (const auto kind : {schema::ActivationKind::Identity, schema::ActivationKind::Relu}) {
+      c.param.activation = {kind, 0, 0};
+      check_algorithms(f, opr::conv_bias(inputs, c.param), check_each_alone);
+    }
   }
 }
 

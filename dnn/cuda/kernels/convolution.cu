@@ -62,6 +62,48 @@ void gather_where_nan(const Queue& queue, const Convolution& c, ImageStrides str
   });
 }
 
+// A team looks at one pixel, N channels at a time.
+template <class T, int N, bool kBackward>
+void gather_where_zero(const Queue& queue, const Convolution& c) {
+  const WindowGeometry& g = c.geometry;
+  const ImageStrides own = kBackward ? g.in_strides() : g.out_strides();
+  const ImageStrides other = kBackward ? g.out_strides() : g.in_strides();
+  const int64_t channels = kBackward ? g.in_channels : g.out_channels;
+  const int64_t other_channels = kBackward ? g.out_channels : g.in_channels;
+  const int64_t cells = own.sample / channels;
+  const Adjacent adjacent = g.channels_last ? Adjacent::Elements : Adjacent::Lines;
+  for_each_line(
+      queue, g.batch * cells, channels / N, adjacent, [=] __device__(const Team& team, int64_t line) {
+        const void* result = kBackward ? c.x : c.y;
+        const void* source = kBackward ? c.y : c.x;
+        const int64_t first = line / cells * own.sample + line % cells * own.cell;
+        float zeros = 0;
+        for (int64_t k = team.member * N; k < channels; k += team.size * N) {
+          const auto values = load<T, N>(result, first + k * own.channel);
+          zeros += sum_of(generate<N>([&](int i) { return values[i] == 0 ? 1.F : 0.F; }));
+        }
+        float infinities = 0;
+        const auto count = [&](const void* data, int64_t start, int64_t length, int64_t stride) {
+          for (int64_t k = team.member; data != nullptr && k < length; k += team.size)
+            infinities += isinf(load<T>(data, start + k * stride)) ? 1 : 0;
+        };
+        if (team.sum(zeros) > 0) {
+          const Cell at =
+              (kBackward ? input_element(c.geometry, first) : output_element(c.geometry, first)).cell;
+          walk_taps<kBackward>(c.geometry, at, [&](int64_t, int64_t cell) {
+            count(source, at.n * other.sample + cell * other.cell, other_channels, other.channel);
+          });
+          count(c.epilogue.bias, 0, channels, 1);
+          count(c.epilogue.z, first, channels, own.channel);
+        }
+        if (team.sum(infinities) == 0 || team.is_spare) return;
+        for (int64_t k = team.member; k < channels; k += team.size) {
+          const int64_t position = first + k * own.channel;
+          if (load<T>(result, position) == 0) gather_at<T, 1, kBackward>(c, position, other);
+        }
+      });
+}
+
 // Computes w: a team sums over all output cells for one tap of N filters.
 template <class T, int N>
 void correlate(const Queue& queue, const Convolution& c) {
@@ -118,6 +160,15 @@ void repair_convolution(const Queue& queue, const Convolution& c, bool is_planar
   visit_float(c.dtype, [&]<class T>(T) {
     if (c.direction == Direction::Forward) return gather_where_nan<T, false>(queue, c, g.in_strides());
     gather_where_nan<T, true>(queue, c, g.out_strides());
+  });
+}
+
+void restore_infinities(const Queue& queue, const Convolution& c) {
+  const WindowGeometry& g = c.geometry;
+  const bool is_forward = c.direction == Direction::Forward;
+  const int64_t adjacent_channels = !g.channels_last ? 1 : is_forward ? g.out_channels : g.in_channels;
+  visit_float_lanes(c.dtype, adjacent_channels, [&]<class T, int N>(T, Lanes<N>) {
+    is_forward ? gather_where_zero<T, N, false>(queue, c) : gather_where_zero<T, N, true>(queue, c);
   });
 }
 
