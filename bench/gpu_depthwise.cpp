@@ -4,9 +4,9 @@
 #include <cstdio>
 
 #include "dnn/cost.h"
-#include "runtime/algorithm_choice.h"
 #include "runtime/ceilings.h"
-#include "runtime/timing.h"
+#include "runtime/planning/algorithm_choice.h"
+#include "runtime/planning/timing.h"
 #include "runtime/weight_cache.h"
 #include "schema/convolution.h"
 #include "schema/tensor.h"

@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "cli/values.h"
 #include "dnn/cost.h"
-#include "lite/open.h"
+#include "loader/open.h"
 
 namespace graven::cli {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "base/log.h"
 #include "compiler/npy.h"
-#include "lite/open.h"
-#include "runtime/timing.h"
+#include "loader/open.h"
+#include "runtime/planning/timing.h"
 
 namespace graven::cli {
 namespace {

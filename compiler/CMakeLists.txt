@@ -1,1 +1,1 @@
-graven_library(compiler USES graven_open graven_importer graven_passes graven_serialization graven_runtime)
+graven_library(compiler USES graven_loader graven_importer graven_passes graven_serialization graven_runtime)

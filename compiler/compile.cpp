@@ -6,7 +6,7 @@
 #include "base/protected_inputs.h"
 #include "opr/quantization.h"
 #include "passes/passes.h"
-#include "runtime/schedule.h"
+#include "runtime/planning/schedule.h"
 #include "serialization/model_file.h"
 
 namespace graven::compiler {

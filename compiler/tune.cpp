@@ -1,7 +1,7 @@
 #include "compiler/tune.h"
 
 #include "graph/rewriter.h"
-#include "lite/open.h"
+#include "loader/open.h"
 #include "runtime/context.h"
 
 namespace graven::compiler {

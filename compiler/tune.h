@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/plan.h"
+#include "runtime/planning/plan.h"
 #include "serialization/model_file.h"
 
 namespace graven::compiler {

@@ -1,14 +1,16 @@
-graven_library(dnn USES graven_base FOLDERS portable reference cpu cpu/simd)
+set(cpu_folders cpu cpu/simd cpu/loops cpu/gemm cpu/conv cpu/quantized cpu/attention cpu/ops cpu/fused)
+graven_library(dnn USES graven_base FOLDERS portable reference ${cpu_folders})
 target_link_libraries(graven_dnn PRIVATE PkgConfig::hwy ${CMAKE_DL_LIBS})
 
-file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp portable/host.cpp)
+# Vector code is compiled once for each instruction set.
+file(GLOB simd_sources CONFIGURE_DEPENDS cpu/simd/*.cpp cpu/*/*_simd.cpp)
+graven_simd_sources(${simd_sources})
+
+file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS cpu/*.cpp portable/host.cpp)
+list(REMOVE_ITEM cpu_sources ${simd_sources})
 # GCC crashes on a header that was precompiled at another level.
 set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
-
-set_source_files_properties(cpu/pooling_gradient.cpp PROPERTIES COMPILE_OPTIONS -O3)
-
-file(GLOB simd_sources CONFIGURE_DEPENDS cpu/simd/*.cpp)
-graven_simd_sources(${simd_sources})
+set_source_files_properties(cpu/ops/pooling_gradient.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 if(GRAVEN_SANITIZE)
   set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS -O1)

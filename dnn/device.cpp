@@ -3,9 +3,9 @@
 #include <sys/sysinfo.h>
 
 #include "base/cgroup.h"
-#include "dnn/cpu/algorithms.h"
 #include "dnn/cpu/host_device.h"
 #include "dnn/cpu/processor.h"
+#include "dnn/cpu/table.h"
 #include "dnn/plugin.h"
 #include "dnn/reference/algorithms.h"
 

@@ -5,11 +5,11 @@
 #include <filesystem>
 #include <fstream>
 
-#include "dnn/cpu/algorithms.h"
 #include "dnn/cpu/host_device.h"
+#include "dnn/cpu/table.h"
 #include "dnn/reference/algorithms.h"
-#include "lite/open.h"
-#include "runtime/timing.h"
+#include "loader/open.h"
+#include "runtime/planning/timing.h"
 #include "schema/regions.h"
 #include "schema/sampling.h"
 

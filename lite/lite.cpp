@@ -5,7 +5,7 @@
 #include <deque>
 #include <stdexcept>
 
-#include "lite/open.h"
+#include "loader/open.h"
 #include "runtime/context.h"
 
 using namespace graven;

@@ -1,5 +1,5 @@
 #include "base/fork_guard.h"
-#include "lite/open.h"
+#include "loader/open.h"
 #include "python/bindings.h"
 #include "runtime/context.h"
 #include "serialization/model_file.h"

@@ -1,1 +1,1 @@
-graven_library(runtime USES graven_opr graven_dnn)
+graven_library(runtime USES graven_opr graven_dnn FOLDERS planning)

@@ -1,8 +1,8 @@
 #include "runtime/ceilings.h"
 
 #include "dnn/cost.h"
-#include "runtime/algorithm_choice.h"
-#include "runtime/timing.h"
+#include "runtime/planning/algorithm_choice.h"
+#include "runtime/planning/timing.h"
 #include "schema/matmul.h"
 
 namespace graven::runtime {

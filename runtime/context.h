@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "runtime/plan.h"
+#include "runtime/planning/plan.h"
 #include "runtime/state_store.h"
 
 namespace graven::runtime {

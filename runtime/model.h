@@ -5,8 +5,8 @@
 
 #include "dnn/device.h"
 #include "graph/graph.h"
-#include "runtime/algorithm_choice.h"
-#include "runtime/schedule.h"
+#include "runtime/planning/algorithm_choice.h"
+#include "runtime/planning/schedule.h"
 #include "runtime/weight_cache.h"
 
 namespace graven::runtime {

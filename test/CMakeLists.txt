@@ -18,7 +18,7 @@ endfunction()
 
 graven_test_program(graven_tests FILES */*.cpp USES graven_compiler graven_training graven_lite)
 # The part that is worth a build of its own, for another processor or for ThreadSanitizer.
-graven_test_program(graven_kernel_tests USES graven_open graven_passes
+graven_test_program(graven_kernel_tests USES graven_loader graven_passes
   FILES dnn/*.cpp opr/table_test.cpp runtime/threads_test.cpp samples/*.cpp support/algorithms.cpp
         support/fixture.cpp support/gpu.cpp support/isolate.cpp support/samples.cpp)
 set_target_properties(graven_kernel_tests PROPERTIES EXCLUDE_FROM_ALL ON)

@@ -3,11 +3,11 @@
 #include <chrono>
 #include <cstring>
 
-#include "dnn/cpu/gated_convolution.h"
-#include "dnn/cpu/pointwise_chain.h"
+#include "dnn/cpu/fused/gated.h"
+#include "dnn/cpu/fused/pointwise.h"
+#include "dnn/cpu/fused/separable.h"
+#include "dnn/cpu/gemm/tiles_simd.h"
 #include "dnn/cpu/processor.h"
-#include "dnn/cpu/separable_chain.h"
-#include "dnn/cpu/simd/gemm.h"
 
 namespace graven::dnn::cpu {
 

@@ -33,10 +33,11 @@ if(GRAVEN_WERROR)
   list(APPEND nvcc_flags -Werror=all-warnings)
 endif()
 
-file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cu)
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)
 foreach(kernel IN LISTS kernels)
-  cmake_path(GET kernel FILENAME name)
-  set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
+  cmake_path(RELATIVE_PATH kernel OUTPUT_VARIABLE name)
+  string(REPLACE / - flat_name ${name})
+  set(object ${CMAKE_CURRENT_BINARY_DIR}/${flat_name}.o)
   add_custom_command(
     OUTPUT ${object}
     COMMAND ${CMAKE_CUDA_COMPILER_LAUNCHER} ${nvcc} ${nvcc_flags} -MD -MF ${object}.d -c ${kernel} -o ${object}
@@ -47,7 +48,7 @@ foreach(kernel IN LISTS kernels)
   list(APPEND objects ${object})
 endforeach()
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(graven_cuda MODULE EXCLUDE_FROM_ALL ${sources} ${objects})
 add_dependencies(graven_cuda graven_schema)
 target_include_directories(graven_cuda SYSTEM PRIVATE ${include_folders})

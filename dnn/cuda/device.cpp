@@ -1,9 +1,9 @@
 #include "dnn/cuda/device.h"
 
-#include "dnn/cuda/algorithms.h"
-#include "dnn/cuda/cublas.h"
-#include "dnn/cuda/cudnn_plans.h"
+#include "dnn/cuda/libraries/cublas.h"
+#include "dnn/cuda/libraries/cudnn_plans.h"
 #include "dnn/cuda/stream.h"
+#include "dnn/cuda/table.h"
 
 namespace graven::dnn::cuda {
 namespace {

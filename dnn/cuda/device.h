@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dnn/cuda/kernels/queue.h"
+#include "dnn/cuda/queue.h"
 #include "dnn/device.h"
 
 namespace graven::dnn::cuda {

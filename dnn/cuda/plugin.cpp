@@ -1,7 +1,7 @@
 #include "dnn/plugin.h"
 
-#include "dnn/cuda/algorithms.h"
 #include "dnn/cuda/device.h"
+#include "dnn/cuda/table.h"
 
 namespace graven::dnn::cuda {
 namespace {

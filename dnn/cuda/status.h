@@ -2,7 +2,7 @@
 
 #include <new>
 
-#include "dnn/cuda/kernels/queue.h"
+#include "dnn/cuda/queue.h"
 
 namespace graven::dnn::cuda {
 

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "dnn/cuda/cudnn.h"
+#include "dnn/cuda/libraries/cudnn.h"
 #include "dnn/cuda/status.h"
 #include "dnn/device.h"
 

@@ -1,6 +1,6 @@
 #include "schema/correlation.h"
 
-#include "dnn/portable/recipe.h"
+#include "dnn/portable/launch_list.h"
 
 namespace graven::dnn::portable {
 namespace {

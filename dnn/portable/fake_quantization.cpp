@@ -1,7 +1,7 @@
 #include "schema/fake_quantization.h"
 
 #include "dnn/geometry.h"
-#include "dnn/portable/recipe.h"
+#include "dnn/portable/launch_list.h"
 
 namespace graven::dnn::portable {
 namespace {

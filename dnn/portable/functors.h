@@ -18,7 +18,7 @@
 #include "dnn/portable/rnn.h"
 #include "dnn/portable/sampling.h"
 #include "dnn/portable/selection.h"
-#include "dnn/portable/state_product.h"
+#include "dnn/portable/state_gemm.h"
 
 namespace graven::dnn::portable {
 

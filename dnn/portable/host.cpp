@@ -1,7 +1,7 @@
 #include "dnn/portable/host.h"
 
 #include "dnn/cpu/host_device.h"
-#include "dnn/portable/recipe.h"
+#include "dnn/portable/launch_list.h"
 
 namespace graven::dnn::portable {
 namespace {

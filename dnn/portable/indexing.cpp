@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "dnn/geometry.h"
-#include "dnn/portable/recipe.h"
+#include "dnn/portable/launch_list.h"
 #include "schema/tensor.h"
 
 namespace graven::dnn::portable {

@@ -1,5 +1,5 @@
 #include "dnn/geometry.h"
-#include "dnn/portable/recipe.h"
+#include "dnn/portable/launch_list.h"
 
 namespace graven::dnn::portable {
 namespace {

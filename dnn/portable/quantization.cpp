@@ -1,7 +1,7 @@
 #include "schema/quantization.h"
 
 #include "dnn/geometry.h"
-#include "dnn/portable/recipe.h"
+#include "dnn/portable/launch_list.h"
 #include "dnn/quantized_geometry.h"
 
 namespace graven::dnn::portable {

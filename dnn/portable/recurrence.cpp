@@ -1,4 +1,4 @@
-#include "dnn/portable/recipe.h"
+#include "dnn/portable/launch_list.h"
 
 namespace graven::dnn::portable {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <ranges>
 
-#include "dnn/portable/recipe.h"
+#include "dnn/portable/launch_list.h"
 
 namespace graven::dnn::portable {
 namespace {

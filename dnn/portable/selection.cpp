@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "dnn/geometry.h"
-#include "dnn/portable/recipe.h"
+#include "dnn/portable/launch_list.h"
 
 namespace graven::dnn::portable {
 namespace {

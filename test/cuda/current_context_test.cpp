@@ -2,7 +2,7 @@
 
 #include <future>
 
-#include "lite/open.h"
+#include "loader/open.h"
 #include "opr/convolution.h"
 #include "opr/indexing.h"
 #include "opr/matmul.h"

@@ -10,7 +10,7 @@
 #include "opr/normalization.h"
 #include "opr/pooling.h"
 #include "opr/reduce.h"
-#include "runtime/schedule.h"
+#include "runtime/planning/schedule.h"
 #include "test/support/algorithms.h"
 #include "test/support/fixture.h"
 #include "test/support/gpu.h"

@@ -4,7 +4,7 @@
 
 #include "compiler/compile.h"
 #include "compiler/tune.h"
-#include "lite/open.h"
+#include "loader/open.h"
 #include "opr/convolution.h"
 #include "opr/elemwise.h"
 #include "opr/indexing.h"

@@ -1,5 +1,5 @@
 #include "opr/convolution.h"
-#include "dnn/cpu/simd/winograd.h"
+#include "dnn/cpu/conv/winograd_simd.h"
 
 #include "test/support/algorithms.h"
 

@@ -1,3 +1,4 @@
+import re
 import subprocess
 
 from harness import BUILD
@@ -16,7 +17,8 @@ def test_lite_is_under_3_mb(tmp_path):
 
 def test_lite_holds_no_compiler():
     symbols = output_of("nm", "--demangle", LIBRARY) + output_of("readelf", "--dynamic", LIBRARY)
-    for part in ("graven::passes", "graven::importer", "protobuf", "libcudart", "libcudnn"):
+    assert not re.search("graven::passes::(?!load_time)", symbols)
+    for part in ("graven::importer", "protobuf", "libcudart", "libcudnn"):
         assert part not in symbols
 
 

@@ -1,6 +1,6 @@
 #include "opr/table.h"
 
-#include "runtime/schedule.h"
+#include "runtime/planning/schedule.h"
 #include "serialization/model_file.h"
 #include "test/support/algorithms.h"
 #include "test/support/samples.h"

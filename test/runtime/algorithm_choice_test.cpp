@@ -1,4 +1,4 @@
-#include "runtime/algorithm_choice.h"
+#include "runtime/planning/algorithm_choice.h"
 
 #include "dnn/cpu/host_device.h"
 #include "schema/tensor.h"

@@ -6,7 +6,7 @@
 #include "opr/matmul.h"
 #include "opr/reduce.h"
 #include "passes/pipeline.h"
-#include "runtime/arena_planner.h"
+#include "runtime/planning/arena_planner.h"
 #include "test/support/allocations.h"
 #include "test/support/samples.h"
 

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <thread>
 
-#include "lite/open.h"
+#include "loader/open.h"
 #include "opr/elemwise.h"
 #include "opr/matmul.h"
 #include "opr/source.h"

@@ -1,4 +1,4 @@
-#include "lite/open.h"
+#include "loader/open.h"
 #include "opr/elemwise.h"
 #include "opr/matmul.h"
 #include "opr/movement.h"
@@ -6,8 +6,8 @@
 #include "opr/sampling.h"
 #include "opr/source.h"
 #include "opr/state.h"
-#include "runtime/arena_planner.h"
 #include "runtime/evaluate.h"
+#include "runtime/planning/arena_planner.h"
 #include "test/support/fixture.h"
 
 namespace graven::test {

@@ -1,4 +1,4 @@
-#include "runtime/step_order.h"
+#include "runtime/planning/step_order.h"
 
 #include <random>
 

@@ -1,7 +1,7 @@
 #include <latch>
 #include <thread>
 
-#include "lite/open.h"
+#include "loader/open.h"
 #include "opr/convolution.h"
 #include "opr/elemwise.h"
 #include "opr/matmul.h"

@@ -1,4 +1,4 @@
-#include "lite/open.h"
+#include "loader/open.h"
 #include "opr/elemwise.h"
 #include "opr/reduce.h"
 #include "opr/source.h"

@@ -2,7 +2,7 @@
 
 #include "opr/elemwise.h"
 #include "passes/pipeline.h"
-#include "runtime/schedule.h"
+#include "runtime/planning/schedule.h"
 
 namespace graven::test {
 

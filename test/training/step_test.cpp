@@ -1,7 +1,7 @@
 #include "training/step.h"
 
 #include "compiler/compile.h"
-#include "lite/open.h"
+#include "loader/open.h"
 #include "opr/convolution.h"
 #include "opr/matmul.h"
 #include "opr/pooling.h"

@@ -4,7 +4,7 @@
 // graven::graven. docs/compatibility.md says what stays the same in later releases.
 #include "compiler/compile.h"
 #include "graph/rewriter.h"
-#include "lite/open.h"
+#include "loader/open.h"
 #include "opr/attention.h"
 #include "opr/builders.h"
 #include "opr/convolution.h"

@@ -1,0 +1,140 @@
+// A convolution at stride s is one at stride 1 with a smaller window, once each block of s x s cells has been
+// folded into the channels of one cell. Winograd's method then applies.
+#include "dnn/cpu/conv/winograd_tiles.h"
+#include "dnn/cpu/loops/strided_copy.h"
+
+namespace graven::dnn::cpu {
+namespace {
+
+// An image or a filter.
+struct Folding {
+  int64_t stride;
+  int64_t height, width, channels;
+  int64_t top, left;  // Of padding.
+  int64_t folded_height, folded_width;
+
+  int64_t cell_size() const { return stride * stride * channels; }
+  int64_t line_size() const { return folded_width * cell_size(); }
+
+  // Fills one line of folded cells, counted over all images.
+  void fold_line(const float* images, int64_t line, float* folded) const {
+    folded += line * line_size();
+    std::fill_n(folded, line_size(), 0.0F);
+    constexpr int64_t kSize = sizeof(float);
+    const int64_t run = stride * channels;
+    // The folded cells that reach into no padding.
+    const int64_t inner = std::min(ceil_div(left, stride), folded_width);
+    const Range whole{inner, std::clamp((width + left) / stride, inner, folded_width)};
+    for (int64_t i = 0; i < stride; ++i) {
+      const int64_t y = line % folded_height * stride + i - top;
+      if (y < 0 || y >= height) continue;
+      const float* row = images + (line / folded_height * height + y) * width * channels;
+      const auto copy_clipped = [&](int64_t x) {
+        const int64_t first = (x * stride - left) * channels;
+        const int64_t begin = std::max<int64_t>(first, 0);
+        const int64_t end = std::min(first + run, width * channels);
+        if (begin < end)
+          std::copy(row + begin, row + end, folded + x * cell_size() + i * run + (begin - first));
+      };
+      for (int64_t x = 0; x < whole.begin; ++x) copy_clipped(x);
+      for (int64_t x = whole.end; x < folded_width; ++x) copy_clipped(x);
+      if (whole.size() == 0) continue;
+      copy_rows(reinterpret_cast<const std::byte*>(row + (whole.begin * stride - left) * channels),
+                run * kSize, reinterpret_cast<std::byte*>(folded + whole.begin * cell_size() + i * run),
+                cell_size() * kSize, whole.size(), run * kSize);
+    }
+  }
+};
+
+class FoldedConvolution final : public Kernel, Weights {
+ public:
+  static KernelPtr create(const Problem& problem) {
+    if (!ConvolutionKernel::supports(problem) || problem.inputs[0].rank() != 4 || !problem.is_constant(1))
+      return nullptr;
+    const WindowGeometry g = convolution_geometry(problem);
+    const auto fits = [&](const WindowAxis& axis) {
+      return axis.stride == g.width.stride && axis.dilation == 1 && axis.stride > 1 &&
+             axis.taps > 2 * axis.stride;
+    };
+    if (g.groups > 1 || !fits(g.height) || !fits(g.width)) return nullptr;
+    auto kernel = std::make_unique<FoldedConvolution>(problem, g);
+    return kernel->inner_ ? std::move(kernel) : nullptr;
+  }
+
+  FoldedConvolution(const Problem& problem, const WindowGeometry& g)
+      : filter_{g.width.stride,
+                g.height.taps,
+                g.width.taps,
+                g.in_channels,
+                0,
+                0,
+                ceil_div(g.height.taps, g.width.stride),
+                ceil_div(g.width.taps, g.width.stride)},
+        image_{g.width.stride,
+               g.height.in,
+               g.width.in,
+               g.in_channels,
+               -g.height.source(0, 0),
+               -g.width.source(0, 0),
+               g.height.out + filter_.folded_height - 1,
+               g.width.out + filter_.folded_width - 1},
+        filter_lines_(g.out_channels * filter_.folded_height),
+        image_lines_(g.batch * image_.folded_height) {
+    Problem folded = problem;
+    folded.param =
+        schema::ConvolutionParam{.format = schema::Format::NHWC,
+                                 .activation = problem.param.as<schema::ConvolutionParam>().activation};
+    folded.inputs[0].shape = {g.batch, image_.folded_height, image_.folded_width, image_.cell_size()};
+    folded.inputs[1].shape = {g.out_channels, filter_.folded_height, filter_.folded_width,
+                              filter_.cell_size()};
+    inner_ = best_winograd(folded, problem);
+    folded_image_ = workspace_.add<float>(folded.inputs[0].count());
+    inner_workspace_ = workspace_.add<std::byte>(inner_ ? inner_->workspace_bytes() : 0);
+  }
+
+  int64_t workspace_bytes() const override { return workspace_.bytes(); }
+  bool recommended() const override { return inner_->recommended(); }
+  bool may_overwrite(size_t input) const override { return inner_->may_overwrite(input); }
+
+  void prepare(Weights& weights, Stream& stream) override {
+    outer_weights_ = &weights;
+    inner_->prepare(*this, stream);
+  }
+
+  void run(const Call& call) override {
+    float* folded = folded_image_.in(call);
+    pool_of(call.stream).for_ranges(image_lines_, image_.line_size(), [&](Range lines, int) {
+      for (int64_t line = lines.begin; line < lines.end; ++line)
+        image_.fold_line(call.in<float>(0), line, folded);
+    });
+    inner_->run_on({call.inputs, call.outputs, inner_workspace_.in(call), call.stream}, folded);
+  }
+
+ private:
+  const void* pack(size_t input, std::string_view layout, int64_t bytes, Packer packer) override {
+    const auto fold_and_pack = [&](const void* source, void* packed) {
+      std::vector<float> folded(filter_lines_ * filter_.line_size());
+      for (int64_t line = 0; line < filter_lines_; ++line)
+        filter_.fold_line(static_cast<const float*>(source), line, folded.data());
+      packer(folded.data(), packed);
+    };
+    return outer_weights_->pack(input, fmt::format("folded {} {}", filter_.stride, layout), bytes,
+                                fold_and_pack);
+  }
+
+  Folding filter_, image_;
+  int64_t filter_lines_, image_lines_;
+  std::unique_ptr<TiledConvolution> inner_;
+  Weights* outer_weights_ = nullptr;
+  WorkspaceLayout workspace_;
+  WorkspaceLayout::Part<float> folded_image_;
+  WorkspaceLayout::Part<std::byte> inner_workspace_;
+};
+
+}  // namespace
+
+Algorithms folded_convolution_algorithms() {
+  return convolution_rows("winograd_folded", FoldedConvolution::create);
+}
+
+}  // namespace graven::dnn::cpu

@@ -1,0 +1,167 @@
+#include "dnn/cpu/conv/winograd_tiles.h"
+
+namespace graven::dnn::cpu {
+namespace {
+
+// Null unless the window is a square or a line that has a method with so many points.
+const simd::WinogradKernels* kernels_for(const WindowGeometry& g, int64_t points) {
+  const bool is_line = g.height.taps == 1 || g.width.taps == 1;
+  if (g.height.stride != 1 || g.width.stride != 1 || (!is_line && g.height.taps != g.width.taps))
+    return nullptr;
+  return simd::winograd_kernels(points, std::max(g.height.taps, g.width.taps), is_line ? 1 : 2);
+}
+
+// Folding fills a window up with zero weights, which do not count.
+int64_t whole_taps_of(const WindowGeometry& given) {
+  const auto [fewer, more] = std::minmax(given.height.taps, given.width.taps);
+  return (fewer == 1 ? more : fewer) / given.width.stride;
+}
+
+}  // namespace
+
+bool TiledConvolution::supports(const Problem& problem, int method_points) {
+  return ConvolutionKernel::supports(problem) && problem.inputs[0].rank() <= 4 &&
+         kernels_for(convolution_geometry(problem), method_points) != nullptr;
+}
+
+TiledConvolution::TiledConvolution(const Problem& problem, int method_points, const Problem& given)
+    : DenseConvolution(problem),
+      kernels(*kernels_for(g, method_points)),
+      down(g.height, method_points),
+      across(g.width, method_points),
+      direct_(given, workspace),
+      whole_taps_(whole_taps_of(convolution_geometry(given))),
+      is_accurate_(workspace.add<bool>(tile_count)),
+      zeros_(g.in_channels) {
+  const auto weigh = [this](const float* w, int64_t group, float* scales) {
+    const int64_t rows = g.group_outputs() * g.taps();
+    simd::weigh_channels(w + group * rows * g.group_inputs(), rows, g.group_inputs(),
+                         scales + group * g.group_inputs());
+  };
+  channel_scales_ = {problem, 1,        fmt::format("channel scales {}", g.groups), g.in_channels, g.groups,
+                     weigh,   workspace};
+  const auto fill = [&](CellOffsets& offsets, int64_t rows, int64_t columns, int64_t height, int64_t width,
+                        int64_t channels) {
+    // Such a tile never lies within the image, and its offsets could overflow.
+    if (g.height.dilation * (rows - 1) >= height) return;
+    for (int64_t i = 0; i < rows * columns; ++i)
+      offsets[i] = (i / columns * g.height.dilation * width + i % columns * g.width.dilation) * channels;
+  };
+  fill(input_offsets_, down.points, across.points, g.height.in, g.width.in, g.in_channels);
+  fill(output_offsets_, down.outputs, across.outputs, g.height.out, g.width.out, g.out_channels);
+}
+
+void TiledConvolution::prepare(Weights& weights, Stream& stream) {
+  channel_scales_.prepare(weights, stream);
+  filter.prepare(weights, stream);
+}
+
+void TiledConvolution::run_on(const Call& call, const float* image) {
+  image_ = image;
+  scales_ = channel_scales_.get(call);
+  compute_tiles(call);
+  if (std::ranges::all_of(std::span(is_accurate_.in(call), tile_count), std::identity())) return;
+  direct_.compute_where(call, [&](int64_t pixel) {
+    const Cell cell = g.out_cell(pixel);
+    const int64_t row = cell.n * down.count + down.tile_of(cell.y);
+    return !is_accurate(call, row * across.count + across.tile_of(cell.x));
+  });
+}
+
+void TiledConvolution::transform_input(const Call& call, int64_t tile, const Cell& corner, float* points,
+                                       int64_t point_stride, int64_t spread) const {
+  const InputCells pixels = inputs_at(corner);
+  kernels.transform_input(pixels.data(), g.in_channels, points, point_stride, spread);
+  simd::WinogradPatch patch{.pixels = pixels.data(),
+                            .channels = g.group_inputs(),
+                            .scales = scales_,
+                            .rows = down.outputs_inside(corner.y),
+                            .columns = across.outputs_inside(corner.x),
+                            .taps = whole_taps_};
+  if (across.points == 1) std::swap(patch.rows, patch.columns);
+  while (patch.first_channel < g.in_channels && kernels.is_accurate(patch))
+    patch.first_channel += patch.channels;
+  is_accurate_.in(call)[tile] = patch.first_channel == g.in_channels;
+}
+
+TiledConvolution::InputCells TiledConvolution::inputs_at(const Cell& corner) const {
+  const int64_t top = g.height.source(corner.y, 0);
+  const int64_t left = g.width.source(corner.x, 0);
+  const auto address = [&](int64_t y, int64_t x) {
+    return image_ + ((corner.n * g.height.in + y) * g.width.in + x) * g.in_channels;
+  };
+  InputCells cells;
+  if (top >= 0 && left >= 0 && g.height.source(corner.y, down.points - 1) < g.height.in &&
+      g.width.source(corner.x, across.points - 1) < g.width.in) {
+    const float* first = address(top, left);
+    for (size_t i = 0; i < cells.size(); ++i) cells[i] = first + input_offsets_[i];
+    return cells;
+  }
+  const float** cell = cells.data();
+  for (int64_t i = 0, y = top; i < down.points; ++i, y += g.height.dilation) {
+    for (int64_t j = 0, x = left; j < across.points; ++j, x += g.width.dilation)
+      *cell++ = g.height.inside(y) && g.width.inside(x) ? address(y, x) : zeros_.data();
+  }
+  return cells;
+}
+
+TiledConvolution::CellOffsets TiledConvolution::outputs_at(const Cell& corner) const {
+  const auto offset = [&](int64_t y, int64_t x) {
+    return ((corner.n * g.height.out + y) * g.width.out + x) * g.out_channels;
+  };
+  const int64_t bottom = corner.y + down.period - g.height.dilation;
+  const int64_t right = corner.x + across.period - g.width.dilation;
+  CellOffsets cells;
+  if (bottom < g.height.out && right < g.width.out) {
+    const int64_t first = offset(corner.y, corner.x);
+    for (size_t i = 0; i < cells.size(); ++i) cells[i] = first + output_offsets_[i];
+    return cells;
+  }
+  int64_t* cell = cells.data();
+  for (int64_t y = corner.y; y <= bottom; y += g.height.dilation) {
+    for (int64_t x = corner.x; x <= right; x += g.width.dilation)
+      *cell++ = y < g.height.out && x < g.width.out ? offset(y, x) : -1;
+  }
+  return cells;
+}
+
+// The arguments are for one input and one output channel. With few tiles, the time to fetch a larger filter
+// from memory outweighs the multiplications saved.
+double TiledConvolution::products_cost(int64_t multiply_adds, int64_t weights) const {
+  constexpr int64_t kWeightFetchCost = 14;
+  return static_cast<double>(band_inputs * g.out_channels) *
+         static_cast<double>(multiply_adds + kWeightFetchCost * weights);
+}
+
+double TiledConvolution::transforms_cost(int64_t points) const {
+  constexpr double kTransformCost = 10;
+  const int64_t checked_apart = (g.groups - 1) * lanes;
+  return kTransformCost * static_cast<double>(g.in_channels + g.out_channels + checked_apart) *
+         static_cast<double>(points);
+}
+
+double TiledConvolution::estimated_cost(int method_points) const {
+  const AxisTiling rows(g.height, method_points);
+  const AxisTiling columns(g.width, method_points);
+  const int64_t points = rows.points * columns.points;
+  const int64_t all_points = points * g.batch * rows.count * columns.count;
+  return products_cost(all_points, points) + transforms_cost(all_points);
+}
+
+bool TiledConvolution::direct_method_skips_zeros() const {
+  if (!is_rectified || !Rowwise::is_available()) return false;
+  const Gemm direct(g.batch * g.out_cells(), band_outputs, g.taps() * band_inputs,
+                    static_cast<int>(ceil_div(threads, bands)), Product::Rowwise, g.taps());
+  return direct.is_recommended(true);
+}
+
+bool TiledConvolution::is_cheapest(double cost) const {
+  const auto is_cheaper = [&](int points) { return kernels_for(g, points) && estimated_cost(points) < cost; };
+  const int64_t cells = g.batch * g.out_cells();
+  // What skipping the zeros of a ReLU leaves of the direct method's time.
+  const double left = direct_method_skips_zeros() ? 0.8 : 1;
+  return std::ranges::none_of(std::array{4, 5, 6, 8}, is_cheaper) &&
+         cost <= products_cost(g.taps() * cells, g.taps()) * share_of_work() * left;
+}
+
+}  // namespace graven::dnn::cpu

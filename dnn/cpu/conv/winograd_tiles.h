@@ -1,0 +1,102 @@
+#pragma once
+
+#include <array>
+
+#include "dnn/cpu/conv/dense_convolution.h"
+#include "dnn/cpu/conv/direct_pixels.h"
+#include "dnn/cpu/conv/winograd_simd.h"
+
+namespace graven::dnn::cpu {
+
+// How tiles cover one axis. Under a dilation, those of each phase take turns.
+struct AxisTiling {
+  AxisTiling(const WindowAxis& window, int64_t method_points)
+      : axis(window),
+        points(axis.taps == 1 ? 1 : method_points),
+        outputs(points - axis.taps + 1),
+        period(outputs * axis.dilation),
+        count(axis.out / period * axis.dilation + std::min(axis.dilation, axis.out % period)) {}
+
+  int64_t first_cell(int64_t tile) const {
+    return axis.dilation == 1 ? tile * period : tile / axis.dilation * period + tile % axis.dilation;
+  }
+  int64_t tile_of(int64_t cell) const { return cell / period * axis.dilation + cell % axis.dilation; }
+  // How many outputs of the tile that starts at this cell lie in the image.
+  int64_t outputs_inside(int64_t first) const {
+    return first + period <= axis.out ? outputs : ceil_div(axis.out - first, axis.dilation);
+  }
+
+  WindowAxis axis;
+  int64_t points, outputs, period, count;
+};
+
+// What the variants of Winograd's method share: where their tiles lie, which of those must be computed
+// directly, and which variant is cheapest.
+class TiledConvolution : public DenseConvolution {
+ public:
+  void prepare(Weights& weights, Stream& stream) override;
+  void run(const Call& call) override { run_on(call, call.in<float>(0)); }
+  // The tiles read `image`, and the direct method input 0.
+  void run_on(const Call& call, const float* image);
+
+ protected:
+  static bool supports(const Problem& problem, int method_points);
+  // `given` is the problem itself, or the strided one that was folded into it.
+  TiledConvolution(const Problem& problem, int method_points, const Problem& given);
+
+  // Must leave the outputs of a tile alone unless it `is_accurate`.
+  virtual void compute_tiles(const Call& call) = 0;
+  // Also finds whether the tile is accurate.
+  void transform_input(const Call& call, int64_t tile, const Cell& corner, float* points,
+                       int64_t point_stride, int64_t spread) const;
+  bool is_accurate(const Call& call, int64_t tile) const { return is_accurate_.in(call)[tile]; }
+
+  // Calls visit(tile, its first output cell). It counts along, since dividing would cost as much as a
+  // transform.
+  template <class Visit>
+  void for_each_tile(Range tiles, Visit visit) const {
+    int64_t column = tiles.begin % across.count;
+    int64_t row = tiles.begin / across.count % down.count;
+    int64_t sample = tiles.begin / across.count / down.count;
+    for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
+      visit(tile, Cell{.n = sample, .y = down.first_cell(row), .x = across.first_cell(column)});
+      if (++column == across.count) column = 0, ++row;
+      if (row == down.count) row = 0, ++sample;
+    }
+  }
+  // The cells of a tile, as its transforms take them.
+  using InputCells = std::array<const float*, simd::kMostWinogradPoints>;
+  using CellOffsets = std::array<int64_t, simd::kMostWinogradPoints>;
+  CellOffsets outputs_at(const Cell& corner) const;
+
+  // Costs are in units of one multiply-add.
+  double products_cost(int64_t multiply_adds, int64_t weights) const;
+  double transforms_cost(int64_t points) const;
+  // Of the method with so many points and a transformed filter.
+  double estimated_cost(int method_points) const;
+  // Whether neither such a method nor the direct one costs less.
+  bool is_cheapest(double cost) const;
+
+  const simd::WinogradKernels& kernels;
+  const int64_t lanes = simd::gemm_kernels().lanes;
+  const AxisTiling down, across;
+  const int64_t point_count = down.points * across.points, tile_count = g.batch * down.count * across.count;
+
+ private:
+  InputCells inputs_at(const Cell& corner) const;
+  bool direct_method_skips_zeros() const;
+
+  DirectPixels<float> direct_;
+  int64_t whole_taps_;
+  PackedOperand channel_scales_;
+  WorkspaceLayout::Part<bool> is_accurate_;
+  const float *image_ = nullptr, *scales_ = nullptr;  // Of this run.
+  std::vector<float> zeros_;
+  // Of the cells of a tile that meets no border, from its first.
+  CellOffsets input_offsets_{}, output_offsets_{};
+};
+
+// The rule's choice among the variants with a transformed filter, or null.
+std::unique_ptr<TiledConvolution> best_winograd(const Problem& problem, const Problem& given);
+
+}  // namespace graven::dnn::cpu

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <utility>
+
+#include "dnn/cpu/conv/convolution_kernel.h"
+#include "dnn/cpu/processor.h"
+
+namespace graven::dnn::cpu {
+
+// What a fused step can take in: a convolution over images whose filter is a constant.
+inline bool is_image_convolution(const Problem& problem) {
+  return (problem.op == "ConvBias" || problem.op == "Convolution") && ConvolutionKernel::supports(problem) &&
+         problem.inputs[0].rank() == 4 && problem.is_constant(1);
+}
+
+// Whether each output cell reads just the input cell at the same place, and all its channels.
+inline bool is_pointwise_convolution(const Problem& problem) {
+  if (!is_image_convolution(problem)) return false;
+  const WindowGeometry g = convolution_geometry(problem);
+  return g.groups == 1 && is_pointwise(g);
+}
+
+// One whose filter stays in the cache from line to line, and is too shallow for Winograd to pay.
+inline bool can_run_by_lines(const Problem& problem) {
+  // Shorter lines would leave the register tiles of the matrix product partly empty.
+  constexpr int64_t kShortestLine = 24;
+  if (!is_image_convolution(problem) || problem.inputs[1].bytes() > cache_sizes().level2 / 4) return false;
+  const WindowGeometry g = convolution_geometry(problem);
+  return g.groups == 1 && g.width.out >= kShortestLine && (g.taps() == 1 || g.in_channels <= 4);
+}
+
+// One kernel of a fused step, with its share of the inputs and the workspace.
+template <class K>
+class ChainMember final : Weights {
+ public:
+  template <class... Args>
+  ChainMember(const Problem& problem, size_t& next_input, WorkspaceLayout& workspace, Args... args)
+      : kernel(problem, args...),
+        first_input_(std::exchange(next_input, next_input + problem.inputs.size())),
+        workspace_(workspace.add<std::byte>(kernel.workspace_bytes())) {}
+
+  void prepare(Weights& weights, Stream& stream) {
+    chain_weights_ = &weights;
+    kernel.prepare(*this, stream);
+  }
+  Call share_of(const Call& call) const {
+    return {call.inputs + first_input_, call.outputs, workspace_.in(call), call.stream};
+  }
+
+  K kernel;
+
+ private:
+  const void* pack(size_t input, std::string_view layout, int64_t bytes, Packer packer) override {
+    return chain_weights_->pack(first_input_ + input, layout, bytes, packer);
+  }
+
+  size_t first_input_;
+  WorkspaceLayout::Part<std::byte> workspace_;
+  Weights* chain_weights_ = nullptr;
+};
+
+}  // namespace graven::dnn::cpu

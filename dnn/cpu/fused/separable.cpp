@@ -1,0 +1,182 @@
+#include "dnn/cpu/fused/separable.h"
+
+#include <optional>
+
+#include "dnn/cpu/conv/depthwise.h"
+#include "dnn/cpu/conv/indirect_convolution.h"
+#include "dnn/cpu/fused/member.h"
+#include "dnn/cpu/fused/stem_member.h"
+#include "dnn/cpu/processor.h"
+#include "dnn/cpu/simd/reduce.h"
+#include "schema/reduce.h"
+
+namespace graven::dnn::cpu {
+namespace {
+
+bool is_worth_skipping(const TensorDesc& link) {
+  return link.bytes() > cache_sizes().level2 / 2;
+}
+
+class SeparableChain final : public Kernel {
+ public:
+  // `before` holds no problem, a convolution, or a transposition and a stem. Means are output 1.
+  SeparableChain(std::span<const Problem> before, const Problem& middle, const Problem* after,
+                 bool gives_means = false)
+      : g_(convolution_geometry(middle)),
+        gives_means_(gives_means),
+        threads_(threads_of(middle)),
+        out_line_floats_(g_.width.out * (after != nullptr ? *after : middle).outputs[0].shape.back()) {
+    size_t next_input = 0;
+    if (before.size() == 2) stem_.emplace(before[1], next_input, workspace_);
+    if (before.size() == 1)
+      before_.emplace(before[0], next_input, workspace_, best_product(before[0], true), /*by_lines=*/true);
+    middle_.emplace(middle, next_input, workspace_);
+    if (after != nullptr)
+      after_.emplace(*after, next_input, workspace_, best_product(*after, true), /*by_lines=*/true);
+    ring_ = workspace_.add<float>(before.empty() ? 0 : held_lines_ * in_line_floats_, threads_);
+    band_ = workspace_.add<float>(after_ ? band_height_ * g_.width.out * g_.out_channels : 0, threads_);
+    line_sums_ = workspace_.add<float>(gives_means ? g_.batch * g_.height.out * g_.out_channels : 0);
+  }
+
+  int64_t workspace_bytes() const override { return workspace_.bytes(); }
+
+  void prepare(Weights& weights, Stream& stream) override {
+    if (stem_) stem_->prepare(weights, stream);
+    if (before_) before_->prepare(weights, stream);
+    middle_->prepare(weights, stream);
+    if (after_) after_->prepare(weights, stream);
+  }
+
+  void run(const Call& call) override {
+    std::ranges::fill(progress_, Progress());
+    const int64_t lines = g_.batch * g_.height.out;
+    // Neighbouring parts usually fall to one thread, which then carries its ring on.
+    const int64_t parts = threads_ == 1 ? 1 : std::min<int64_t>(lines, 8 * int64_t{threads_});
+    pool_of(call.stream).for_each(parts, [&](int64_t part, int thread) {
+      const FlushDenormals flush;
+      middle_->kernel.for_each_band(part_of(lines, parts, part), band_height_,
+                                    [&](Range band) { compute_band(call, thread, band); });
+    });
+    for (int64_t n = 0; gives_means_ && n < g_.batch; ++n) {
+      add_cells(line_sums_.in(call) + n * g_.height.out * g_.out_channels, g_.height.out,
+                1 / static_cast<float>(g_.out_cells()), call.out<float>(1) + n * g_.out_channels);
+    }
+  }
+
+ private:
+  struct alignas(128) Progress {
+    int64_t next_line = -1;  // Of the output. The ring suits a band from this line alone.
+    int64_t lines_made = 0;  // Of the input image.
+  };
+
+  // As tall as leaves its input and its result a small part of the second-level cache.
+  int64_t choose_band_height() const {
+    const int64_t line_floats = g_.height.stride * in_line_floats_ + g_.width.out * g_.out_channels;
+    return std::clamp<int64_t>(cache_sizes().level2 / 4 / int64_t{sizeof(float)} / line_floats, 1,
+                               DepthwiseConvolution::kMostLines);
+  }
+
+  void make_input_line(const Call& call, int thread, int64_t line, float* out) {
+    if (before_) return before_->kernel.compute_line(before_->share_of(call), thread, line, nullptr, out);
+    stem_->use(call, [&](const Stem& stem, const Call& own) { stem.compute_line(own, thread, line, out); });
+  }
+
+  DepthwiseConvolution::Lines fill_ring(const Call& call, int thread, Range band) {
+    const int64_t y = band.begin % g_.height.out;
+    Progress& progress = progress_[thread];
+    if (std::exchange(progress.next_line, band.end) != band.begin || y == 0) progress.lines_made = 0;
+    float* ring = ring_.in(call, thread);
+    const int64_t end = std::min(g_.height.source(y + band.size() - 1, g_.height.taps - 1) + 1, g_.height.in);
+    int64_t& next = progress.lines_made;
+    for (next = std::max(next, g_.height.source(y, 0)); next < end; ++next) {
+      make_input_line(call, thread, band.begin / g_.height.out * g_.height.in + next,
+                      ring + next % held_lines_ * in_line_floats_);
+    }
+    return {ring, held_lines_};
+  }
+
+  void add_cells(const float* first, int64_t count, float scale, float* sum) const {
+    reductions_.sum_of_cells({first, 1, 0, count, g_.out_channels, g_.out_channels}, scale, sum);
+  }
+
+  void compute_band(const Call& call, int thread, Range band) {
+    const Call own = middle_->share_of(call);
+    const DepthwiseConvolution& depthwise = middle_->kernel;
+    const auto input = before_ || stem_ ? fill_ring(call, thread, band) : depthwise.image_of(own, band.begin);
+    float* out = call.out<float>() + band.begin * out_line_floats_;
+    float* filtered = after_ ? band_.in(call, thread) : out;
+    depthwise.compute_lines(own, thread, depthwise.packed_filter(own), band, input, filtered);
+    for (int64_t i = 0; gives_means_ && i < band.size(); ++i)
+      add_cells(out + i * out_line_floats_, g_.width.out, 1,
+                line_sums_.in(call) + (band.begin + i) * g_.out_channels);
+    for (int64_t i = 0; after_ && i < band.size(); ++i) {
+      after_->kernel.compute_line(after_->share_of(call), thread, band.begin + i,
+                                  filtered + i * g_.width.out * g_.out_channels, out + i * out_line_floats_);
+    }
+  }
+
+  const simd::ReduceKernels& reductions_ = simd::reduce_kernels();
+  const WindowGeometry g_;
+  const bool gives_means_;
+  const int threads_;
+  const int64_t out_line_floats_, in_line_floats_ = g_.width.in * g_.in_channels;
+  const int64_t band_height_ = choose_band_height();
+  const int64_t held_lines_ =
+      g_.height.source(band_height_ - 1, g_.height.taps - 1) - g_.height.source(0, 0) + 1;
+  WorkspaceLayout workspace_;
+  std::optional<StemMember> stem_;
+  std::optional<ChainMember<IndirectConvolution<float>>> before_, after_;
+  std::optional<ChainMember<DepthwiseConvolution>> middle_;
+  WorkspaceLayout::Part<float> ring_, band_, line_sums_;
+  std::vector<Progress> progress_ = std::vector<Progress>(threads_);
+};
+
+constexpr Algorithm kSeparable{.op = "ConvBias", .name = "separable"};
+
+// How many problems can make the lines of a depthwise convolution after them, and gain by it.
+size_t count_before(std::span<const Problem> chain) {
+  if (Stem::opens(chain)) return is_worth_skipping(chain[1].outputs[0]) ? 2 : 0;
+  return can_run_by_lines(chain[0]) && is_worth_skipping(chain[0].outputs[0]) ? 1 : 0;
+}
+
+bool is_depthwise(const Problem& problem) {
+  return is_image_convolution(problem) && DepthwiseConvolution::supports(problem) &&
+         DepthwiseConvolution(problem).recommended();
+}
+
+bool averages_cells(const Problem& problem) {
+  if (problem.op != "Reduce") return false;
+  const auto& param = problem.param.as<schema::ReduceParam>();
+  return param.mode == schema::ReduceMode::Mean && param.axes == Axes{1, 2};
+}
+
+Fusion fuse_around_depthwise(std::span<const Problem> chain) {
+  const size_t before = count_before(chain);
+  const std::span<const Problem> rest = chain.subspan(before);
+  if (rest.empty() || !is_depthwise(rest[0])) return {};
+  const bool has_after = rest.size() > 1 && can_run_by_lines(rest[1]) && is_pointwise_convolution(rest[1]) &&
+                         (before > 0 || is_worth_skipping(rest[0].outputs[0]));
+  if (before == 0 && !has_after) return {};
+  return {before + (has_after ? 2 : 1), &kSeparable,
+          std::make_unique<SeparableChain>(chain.first(before), rest[0], has_after ? &rest[1] : nullptr)};
+}
+
+}  // namespace
+
+Fusion fuse_separable_chain(std::span<const Problem> chain) {
+  Fusion whole = fuse_around_depthwise(chain);
+  if (whole.kernel || !Stem::opens(chain)) return whole;
+  static constexpr Algorithm kAlgorithm{.op = "ConvBias", .name = "stem"};
+  return {2, &kAlgorithm, std::make_unique<LoneStem>(chain[1])};
+}
+
+Fusion fuse_averaged_depthwise(std::span<const Problem> chain, size_t depthwise) {
+  const Problem& middle = chain[depthwise];
+  if (!averages_cells(chain[depthwise + 1]) || !is_depthwise(middle) || count_before(chain) != depthwise ||
+      !is_worth_skipping(middle.outputs[0]))
+    return {};
+  return {depthwise + 2, &kSeparable,
+          std::make_unique<SeparableChain>(chain.first(depthwise), middle, nullptr, /*gives_means=*/true)};
+}
+
+}  // namespace graven::dnn::cpu

@@ -1,0 +1,231 @@
+// Quantised convolutions and matrix products. A task gathers the windows of a block of output cells as the
+// rows of a matrix, and multiplies them with one panel of weights after another.
+#include <algorithm>
+#include <cstring>
+
+#include "dnn/cpu/gemm/tiles_simd.h"
+#include "dnn/cpu/packed_operand.h"
+#include "dnn/cpu/processor.h"
+#include "dnn/cpu/quantized/gemm_simd.h"
+#include "dnn/cpu/quantized/requantizer.h"
+#include "dnn/cpu/table.h"
+#include "dnn/geometry.h"
+
+namespace graven::dnn::cpu {
+namespace {
+
+// The sums of this many rows stay in the first-level cache.
+constexpr int64_t kMostBlockRows = 96;
+constexpr int64_t kGatheredRows = 12;
+constexpr int64_t kShortRun = 32;
+constexpr int64_t kLeastTaskWork = 1 << 18;
+
+// Groups too narrow for a vector are taken as one band, with zeros between them.
+int64_t groups_per_band(const WindowGeometry& g, int64_t lanes) {
+  int64_t count = std::clamp<int64_t>(lanes / g.group_outputs(), 1, g.groups);
+  while (g.groups % count != 0) --count;
+  return count;
+}
+
+void advance(const WindowGeometry& g, Cell& cell) {
+  if (++cell.x < g.width.out) return;
+  cell = g.out_cell(((cell.n * g.depth.out + cell.z) * g.height.out + cell.y + 1) * g.width.out);
+}
+
+class QuantizedGemm final : public Kernel {
+ public:
+  QuantizedGemm(const Problem& problem, const simd::IntegerGemmKernels& kernels)
+      : linear_(linear_geometry(problem)), requantizer_(problem), kernels_(kernels) {
+    const int threads = threads_of(problem);
+    cut_into_tasks(threads);
+    const auto& strides = linear_.w_strides;
+    const std::string layout =
+        fmt::format("integer gemm {} {} {} {} {} {}", kernels.per_word, kernels.panel_width, g_.groups,
+                    linear_.flipped, strides.output, strides.channel);
+    const int64_t parts = linear_.filters * bands_ * panels_;
+    const auto pack = [this](const int8_t* w, int64_t index, int32_t* packed) {
+      pack_panel(w, index, packed + index * panel_words_);
+    };
+    filter_ = {problem, kWeightInput, layout, parts * panel_words_, parts, pack, workspace_};
+    const int64_t block_rows = ceil_div(rows_, row_blocks_) + simd::kTileRows;
+    gathered_ = workspace_.add<uint8_t>(kGatheredRows * row_bytes_ + kShortRun, threads);
+    a_ = workspace_.add<int32_t>(block_rows * words_, threads);
+    sums_ = workspace_.add<int32_t>(block_rows * kernels.panel_width, threads);
+  }
+
+  int64_t workspace_bytes() const override { return workspace_.bytes(); }
+  bool may_overwrite(size_t input) const override { return requantizer_.may_overwrite(input); }
+  void prepare(Weights& weights, Stream& stream) override { filter_.prepare(weights, stream); }
+
+  void run(const Call& call) override {
+    const auto* packed = filter_.get<int32_t>(call);
+    pool_of(call.stream).for_each(task_count(), [&](int64_t task, int thread) {
+      run_task(call, packed, task, thread);
+    });
+  }
+
+ private:
+  int64_t task_count() const { return products_ * row_blocks_ * bands_ * column_blocks_; }
+
+  void cut_into_tasks(int threads) {
+    const int64_t fitting = cache_sizes().level2 / 2 / (words_ * int64_t{sizeof(int32_t)});
+    row_blocks_ = ceil_div(rows_, std::clamp<int64_t>(fitting, simd::kTileRows, kMostBlockRows));
+    const int64_t work = products_ * std::max<int64_t>(rows_, 16) * g_.out_channels * row_bytes_;
+    const int64_t wanted = threads == 1 ? 1 : std::min(int64_t{4} * threads, work / kLeastTaskWork);
+    while (task_count() < wanted) {
+      const bool can_cut_rows = rows_ / row_blocks_ >= 4 * int64_t{simd::kTileRows};
+      if (!can_cut_rows && column_blocks_ == panels_) break;
+      const bool has_more_rows = rows_ / row_blocks_ > band_outputs_ / column_blocks_;
+      ++(column_blocks_ == panels_ || (can_cut_rows && has_more_rows) ? row_blocks_ : column_blocks_);
+    }
+  }
+
+  // The sum of each column follows its words.
+  void pack_panel(const int8_t* w, int64_t index, int32_t* panel) const {
+    const int64_t width = kernels_.panel_width;
+    const int64_t first = index % panels_ * width;
+    const int64_t band = index / panels_ % bands_;
+    const int64_t bits = 32 / kernels_.per_word;
+    const int word_shift = std::countr_zero(static_cast<uint64_t>(kernels_.per_word));
+    const int64_t inputs = g_.group_inputs();
+    std::fill_n(panel, panel_words_, 0);
+    for (int64_t column = 0; column < std::min(width, band_outputs_ - first); ++column) {
+      const int64_t first_input = (first + column) / g_.group_outputs() * inputs;
+      uint32_t sum = 0;
+      for (int64_t tap = 0; tap < g_.taps(); ++tap) {
+        const int8_t* value =
+            w + linear_.weight_at(index / panels_ / bands_, band * band_outputs_ + first + column, tap);
+        const int64_t begin = tap * band_inputs_ + first_input;
+        for (int64_t k = begin; k < begin + inputs; ++k, value += linear_.w_strides.channel) {
+          const auto extended = static_cast<uint32_t>(int32_t{*value});
+          const uint32_t field = (extended & ((1U << bits) - 1)) << (k & (kernels_.per_word - 1)) * bits;
+          panel[(k >> word_shift) * width + column] |= static_cast<int32_t>(field);
+          sum += extended;
+        }
+      }
+      panel[words_ * width + column] = static_cast<int32_t>(sum);
+    }
+  }
+
+  // `image` is the band's first channel in the cell's sample.
+  void gather_window(const uint8_t* image, const Cell& cell, uint8_t* row) const {
+    const Range planes = taps_inside(g_.depth, cell.z);
+    const Range lines = taps_inside(g_.height, cell.y);
+    const Range taps = taps_inside(g_.width, cell.x);
+    if (planes.size() * lines.size() * taps.size() < g_.taps())
+      std::memset(row, requantizer_.steps.x.zero_point, row_bytes_);
+    const int64_t run = bands_ == 1 && g_.width.dilation == 1 ? taps.size() : 1;
+    for (int64_t a = planes.begin; a < planes.end; ++a) {
+      for (int64_t b = lines.begin; b < lines.end; ++b) {
+        const int64_t line = g_.depth.source(cell.z, a) * g_.height.in + g_.height.source(cell.y, b);
+        for (int64_t c = taps.begin; c < taps.end; c += run) {
+          std::memcpy(row + ((a * g_.height.taps + b) * g_.width.taps + c) * band_inputs_,
+                      image + (line * g_.width.in + g_.width.source(cell.x, c)) * g_.in_channels,
+                      run * band_inputs_);
+        }
+      }
+    }
+  }
+
+  // With few channels, as in a network's stem, each line of a window is copied as one vector. False at a
+  // border.
+  bool gather_inner_window(const uint8_t* image, const Cell& cell, uint8_t* row) const {
+    const int64_t top = g_.height.source(cell.y, 0);
+    const int64_t left = g_.width.source(cell.x, 0);
+    // The last line is left out, since a vector may end beyond its run.
+    if (!has_short_runs_ || top < 0 || left < 0 ||
+        g_.height.source(cell.y, g_.height.taps - 1) + 1 >= g_.height.in ||
+        left + g_.width.taps > g_.width.in) {
+      return false;
+    }
+    const int64_t run = g_.width.taps * g_.in_channels;
+    const int64_t step = g_.height.dilation * g_.width.in * g_.in_channels;
+    const uint8_t* from = image + (top * g_.width.in + left) * g_.in_channels;
+    for (int64_t lines = g_.height.taps; lines > 0; --lines, from += step, row += run)
+      std::memcpy(row, from, kShortRun);
+    return true;
+  }
+
+  void load_rows(const uint8_t* x, Range rows, uint8_t* gathered, int32_t* a) const {
+    const uint8_t flip = requantizer_.x_flip();
+    if (is_identity(g_.depth) && is_identity(g_.height) && is_identity(g_.width) && bands_ == 1 &&
+        row_bytes_ == g_.in_channels)
+      return kernels_.load(x + rows.begin * row_bytes_, rows.size() * row_bytes_, flip, a);
+    Cell cell = g_.out_cell(rows.begin);
+    for (int64_t done = 0; done < rows.size(); done += kGatheredRows) {
+      const int64_t count = std::min(kGatheredRows, rows.size() - done);
+      for (uint8_t* row = gathered; row != gathered + count * row_bytes_;
+           row += row_bytes_, advance(g_, cell)) {
+        const uint8_t* image = x + cell.n * g_.in_cells() * g_.in_channels;
+        if (!gather_inner_window(image, cell, row)) gather_window(image, cell, row);
+      }
+      kernels_.load(gathered, count * row_bytes_, flip, a + done * words_);
+    }
+  }
+
+  void run_task(const Call& call, const int32_t* packed, int64_t task, int thread) const {
+    const Range panels = part_of(panels_, column_blocks_, task % column_blocks_);
+    const int64_t band = task / column_blocks_ % bands_;
+    const int64_t block = task / column_blocks_ / bands_;
+    const Range rows =
+        part_of(rows_, row_blocks_, block % row_blocks_, row_blocks_ == 1 ? 1 : simd::kTileRows);
+    const int64_t product = block / row_blocks_;
+    if (rows.size() == 0) return;
+    const uint8_t* x = call.in<uint8_t>(0) + linear_.x_sample(product) * g_.in_cells() * g_.in_channels;
+    load_rows(x + band * band_inputs_, rows, gathered_.in(call, thread), a_.in(call, thread));
+
+    const int64_t width = kernels_.panel_width;
+    const int32_t* filter = packed + (linear_.filter_of(product) * bands_ + band) * panels_ * panel_words_;
+    for (int64_t index = panels.begin; index < panels.end; ++index) {
+      const int32_t* panel = filter + index * panel_words_;
+      const int64_t columns = std::min(width, band_outputs_ - index * width);
+      const int64_t channel = band * band_outputs_ + index * width;
+      int32_t* sums = sums_.in(call, thread);
+      kernels_.multiply({a_.in(call, thread), rows.size(), words_, panel,
+                         index + 1 < panels_ ? panel + panel_words_ : filter, columns, sums});
+      requantizer_.finish_products(call, {sums, width, rows.size(), columns}, panel + words_ * width,
+                                   product * rows_ + rows.begin, channel);
+    }
+  }
+
+  const LinearGeometry linear_;
+  const WindowGeometry& g_ = linear_.g;
+  const Requantizer requantizer_;
+  const simd::IntegerGemmKernels& kernels_;
+  // With one filter, the whole batch is one product.
+  const int64_t products_ = linear_.filters == 1 ? 1 : g_.batch;
+  const int64_t rows_ = g_.batch / products_ * g_.out_cells();
+  const int64_t bands_ = g_.groups / groups_per_band(g_, kernels_.lanes);
+  const int64_t band_inputs_ = g_.in_channels / bands_, band_outputs_ = g_.out_channels / bands_;
+  const int64_t words_ = ceil_div(g_.taps() * band_inputs_, kernels_.per_word);
+  const int64_t row_bytes_ = words_ * kernels_.per_word;
+  const int64_t panels_ = ceil_div(band_outputs_, kernels_.panel_width);
+  const int64_t panel_words_ = (words_ + 1) * kernels_.panel_width;
+  const bool has_short_runs_ = bands_ == 1 && is_planar(g_) && g_.width.dilation == 1 &&
+                               g_.width.taps * g_.in_channels <= kShortRun &&
+                               g_.width.in * g_.in_channels >= kShortRun;
+  int64_t row_blocks_ = 1, column_blocks_ = 1;
+  WorkspaceLayout workspace_;
+  PackedOperand filter_;
+  WorkspaceLayout::Part<uint8_t> gathered_;
+  WorkspaceLayout::Part<int32_t> a_, sums_;
+};
+
+template <bool kWithVnni>
+KernelPtr create(const Problem& problem) {
+  const simd::IntegerGemmKernels* kernels = simd::integer_gemm_kernels(kWithVnni);
+  if (kernels == nullptr || problem.inputs[0].count() == 0 || !linear_geometry(problem).g.channels_last)
+    return nullptr;
+  return std::make_unique<QuantizedGemm>(problem, *kernels);
+}
+
+}  // namespace
+
+Algorithms quantized_gemm_algorithms() {
+  Algorithms rows;
+  for (const char* op : {"QuantizedBatchConvBias", "QuantizedConvBias", "QuantizedMatMul"})
+    rows.insert(rows.end(), {{op, "vnni", create<true>}, {op, "gemm", create<false>}});
+  return rows;
+}
+
+}  // namespace graven::dnn::cpu

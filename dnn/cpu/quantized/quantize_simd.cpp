@@ -1,0 +1,245 @@
+#include "dnn/cpu/quantized/quantize_simd.h"
+
+#include <algorithm>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "dnn/cpu/quantized/quantize_simd.cpp"
+#include <hwy/foreach_target.h>
+
+#include "dnn/cpu/quantized/bytes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace graven::dnn::cpu::simd::HWY_NAMESPACE {
+namespace {
+
+using schema::DType;
+
+// Adding this rounds a small float to a whole number, which then stands in its lowest bits.
+constexpr float kRounder = 0x1.8p23F;
+
+// math::Grid, in every lane.
+struct VectorGrid {
+  HWY_INLINE explicit VectorGrid(const math::Grid& grid)
+      : scale(splat(grid.scale)),
+        inverse(splat(grid.inverse)),
+        low(splat(grid.low)),
+        high(splat(grid.high)),
+        zero_point(integers(grid.zero_point)) {}
+
+  // NaN becomes `low`.
+  HWY_INLINE Vector raised(Vector steps) const {
+    return kIsX86Vector ? hn::Max(steps, low) : hn::IfThenElse(steps > low, steps, low);
+  }
+  HWY_INLINE Vector nearest_plus_rounder(Vector steps) const {
+    return hn::Min(raised(steps), high) + splat(kRounder);
+  }
+  // Right in its low byte.
+  HWY_INLINE Integers level(Vector plus_rounder) const {
+    return hn::BitCast(kIntegers, plus_rounder) + zero_point;
+  }
+
+  Vector scale, inverse, low, high;
+  Integers zero_point;
+};
+
+void quantize(const float* x, int64_t count, const math::Grid& grid, uint8_t* y) {
+  const VectorGrid levels(grid);
+  for_each_vector(count, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
+    store_bytes(access, levels.level(levels.nearest_plus_rounder(access.load(x + i) / levels.scale)), y + i);
+  });
+}
+
+// A vector of columns in a few rows. Each step is taken for all rows before the next, since one row's chain
+// of dependent instructions is too long for the processor to see past.
+template <int kRows, class Access>
+struct Rows {
+  // step(value, where its sum lay, its offset in y)
+  template <class Step>
+  HWY_INLINE void each(Step step) {
+    GRAVEN_UNROLL
+    for (int r = 0; r < kRows; ++r) step(values[r], sums + r * sum_stride, at + r * stride);
+  }
+  template <class Function>
+  HWY_INLINE void map(Function function) {
+    GRAVEN_UNROLL
+    for (Vector& value : values) value = function(value);
+  }
+
+  HWY_INLINE void to_nearest_plus_rounder(const VectorGrid& grid) {
+    map([&](Vector value) GRAVEN_INLINE_LAMBDA { return value * grid.inverse; });
+    map([&](Vector steps) GRAVEN_INLINE_LAMBDA { return grid.nearest_plus_rounder(steps); });
+  }
+
+  Access access;
+  int32_t* sums;
+  int64_t sum_stride, at, stride;
+  Vector values[kRows];
+};
+
+// Calls visit(rows, scale), the values being the bits of the whole int32 sums. Going down the columns keeps
+// their constants in registers.
+template <class Visit>
+HWY_INLINE void for_each_sum(const math::Requantization& steps, const SumBlock block, Visit visit) {
+  constexpr int kTogether = 4;
+  for_each_vector(block.columns, [&]<class Access>(int64_t c, Access access) GRAVEN_INLINE_LAMBDA {
+    Vector scale = splat(block.scale);
+    Integers missing = integers(0);
+    if (block.weight_sums != nullptr) {
+      scale = scale * access.load(block.weight_scales + c);
+      missing = load_integers(access, block.bias + c) -
+                integers(unsigned_zero_point(steps.x)) * load_integers(access, block.weight_sums + c);
+    }
+    int64_t row = 0;
+    const auto take = [&]<int kRows>() GRAVEN_INLINE_LAMBDA {
+      for (; row + kRows <= block.rows; row += kRows) {
+        Rows<kRows, Access> rows{access, block.sums + row * block.sum_stride + c, block.sum_stride,
+                                 row * block.stride + c, block.stride};
+        rows.each([&](Vector& value, const int32_t* sum, int64_t) GRAVEN_INLINE_LAMBDA {
+          value = hn::BitCast(kFloats, hn::LoadU(kIntegers, sum) + missing);
+        });
+        visit(rows, scale);
+      }
+    };
+    if constexpr (std::is_same_v<Access, Whole>) take.template operator()<kTogether>();
+    take.template operator()<1>();
+  });
+}
+
+// Calls visit(rows), the values being the arguments of the activation.
+template <class Visit>
+HWY_INLINE void for_each_value(const math::Requantization steps, const SumBlock block, Visit visit) {
+  const VectorGrid rounded(steps.rounded);
+  const Vector z_scale = splat(steps.z.scale);
+  const Integers z_flip = integers(flip_for(steps.z_dtype));
+  const Integers z_zero = integers(unsigned_zero_point(steps.z));
+  for_each_sum(steps, block, [&](auto& rows, Vector scale) GRAVEN_INLINE_LAMBDA {
+    rows.map([&](Vector sum) GRAVEN_INLINE_LAMBDA {
+      return hn::ConvertTo(kFloats, hn::BitCast(kIntegers, sum)) * scale;
+    });
+    if (steps.is_rounded) {
+      rows.to_nearest_plus_rounder(rounded);
+      rows.map([&](Vector level) GRAVEN_INLINE_LAMBDA { return (level - splat(kRounder)) * rounded.scale; });
+    }
+    if (block.z != nullptr && steps.z_dtype == DType::Float32) {
+      rows.each([&](Vector& value, int32_t*, int64_t at) GRAVEN_INLINE_LAMBDA {
+        value += rows.access.load(static_cast<const float*>(block.z) + at);
+      });
+    } else if (block.z != nullptr) {
+      rows.each([&](Vector& value, int32_t*, int64_t at) GRAVEN_INLINE_LAMBDA {
+        const Integers z = load_bytes(rows.access, static_cast<const uint8_t*>(block.z) + at);
+        value += hn::ConvertTo(kFloats, hn::Xor(z, z_flip) - z_zero) * z_scale;
+      });
+    }
+    visit(rows);
+  });
+}
+
+template <class AnyRows>
+HWY_INLINE void store_floats(AnyRows& rows, void* y) {
+  rows.each([&](Vector value, int32_t*, int64_t at)
+                GRAVEN_INLINE_LAMBDA { rows.access.store(value, static_cast<float*>(y) + at); });
+}
+
+template <int kRows, class Access>
+HWY_INLINE void store_levels(Rows<kRows, Access>& rows, const VectorGrid& grid, void* y) {
+  rows.to_nearest_plus_rounder(grid);
+  Integers levels[kRows];
+  GRAVEN_UNROLL
+  for (int r = 0; r < kRows; ++r) levels[r] = grid.level(rows.values[r]);
+  store_rows_of_bytes(rows.access, levels, static_cast<uint8_t*>(y) + rows.at, rows.stride);
+}
+
+// The usual case, in which no value is NaN. The clamp of the activation then only narrows the range of
+// levels.
+void clamp_to_levels(const math::Requantization& steps, const Activation& activation, const SumBlock& block) {
+  VectorGrid levels(steps.y);
+  const Vector low = levels.nearest_plus_rounder(splat(activation.low) * levels.inverse);
+  levels.high = levels.nearest_plus_rounder(splat(activation.high) * levels.inverse) - splat(kRounder);
+  levels.low = low - splat(kRounder);
+  for_each_value(steps, block,
+                 [&, y = block.y](auto& rows) GRAVEN_INLINE_LAMBDA { store_levels(rows, levels, y); });
+}
+
+// The values wait where the sums lay while the activation goes over them.
+void activate_in_place(const math::Requantization& steps, const Activation& activation,
+                       const SumBlock& block) {
+  const Vector low = splat(activation.low);
+  const Vector high = splat(activation.high);
+  for_each_value(steps, block, [&](auto& rows) GRAVEN_INLINE_LAMBDA {
+    rows.each([&](Vector value, int32_t* sum, int64_t) GRAVEN_INLINE_LAMBDA {
+      hn::StoreU(hn::BitCast(kIntegers, clamp(value, low, high)), kIntegers, sum);
+    });
+  });
+  auto* values = reinterpret_cast<float*>(block.sums);
+  if (block.columns == block.sum_stride) return activation.finish(values, block.rows * block.columns);
+  for (int64_t row = 0; row < block.rows; ++row)
+    activation.finish(values + row * block.sum_stride, block.columns);
+}
+
+void requantize(const math::Requantization& steps, const Activation& activation, const SumBlock& block) {
+  const bool gives_bytes = steps.y_dtype != DType::Float32 && steps.y_dtype != DType::Int32;
+  if (gives_bytes && activation.function == nullptr &&
+      (block.z == nullptr || steps.z_dtype != DType::Float32))
+    return clamp_to_levels(steps, activation, block);
+
+  SumBlock results = block;
+  if (steps.y_dtype != DType::Int32) {
+    activate_in_place(steps, activation, block);
+    results.weight_sums = nullptr;
+  }
+  const VectorGrid levels(steps.y);
+  for_each_sum(steps, results, [&, y = block.y](auto& rows, Vector) GRAVEN_INLINE_LAMBDA {
+    gives_bytes ? store_levels(rows, levels, y) : store_floats(rows, y);
+  });
+}
+
+void copy_flipped(const uint8_t* __restrict from, int64_t count, uint8_t flip, uint8_t* __restrict to) {
+  for (int64_t i = 0; i < count; ++i) to[i] = from[i] ^ flip;
+}
+
+void sum_of_cells(const ByteCells& arguments, int32_t start, int32_t* sums) {
+  const ByteCells x = arguments;
+  for_each_vector(x.channels, [&](int64_t c, auto access) GRAVEN_INLINE_LAMBDA {
+    Integers sum = integers(start);
+    for (int64_t i = 0; i < x.count; ++i)
+      sum += hn::Xor(load_bytes(access, x.cells[i] + c), integers(x.flip));
+    hn::StoreU(sum, kIntegers, sums + c);
+  });
+}
+
+void max_of_cells(const ByteCells& arguments, uint8_t* y) {
+  const ByteCells x = arguments;
+  const auto across = [&](auto d, int64_t c) GRAVEN_INLINE_LAMBDA {
+    const auto flip = hn::Set(d, x.flip);
+    const auto lanes = static_cast<int64_t>(hn::MaxLanes(d));
+    for (; c + lanes <= x.channels; c += lanes) {
+      auto most = hn::Zero(d);
+      for (int64_t i = 0; i < x.count; ++i) most = hn::Max(most, hn::Xor(hn::LoadU(d, x.cells[i] + c), flip));
+      hn::StoreU(hn::Xor(most, flip), d, y + c);
+    }
+    return c;
+  };
+  across(hn::CappedTag<uint8_t, 1>(), across(kBytes, across(hn::ScalableTag<uint8_t>(), 0)));
+}
+
+}  // namespace
+
+const LevelKernels* find_level_kernels() {
+  static const LevelKernels kernels{quantize, requantize, copy_flipped, sum_of_cells, max_of_cells};
+  return &kernels;
+}
+
+}  // namespace graven::dnn::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace graven::dnn::cpu::simd {
+
+HWY_EXPORT(find_level_kernels);
+
+const LevelKernels& level_kernels() {
+  return *HWY_DYNAMIC_DISPATCH(find_level_kernels)();
+}
+
+}  // namespace graven::dnn::cpu::simd
+#endif

@@ -1,0 +1,30 @@
+#include "dnn/cpu/quantized/requantizer.h"
+
+#include "dnn/cpu/simd/elemwise.h"
+#include "schema/quantization.h"
+
+namespace graven::dnn::cpu {
+
+Requantizer::Requantizer(const Problem& problem)
+    : steps(requantization_of(problem)),
+      activation_(simd::make_activation(problem.param.as<schema::QuantizedParam>().activation)),
+      channels_(problem.outputs[0].rank() > 0 ? problem.outputs[0].shape.back() : 1) {}
+
+void Requantizer::finish_products(const Call& call, simd::SumBlock block, const int32_t* weight_sums,
+                                  int64_t cell, int64_t channel) const {
+  block.scale = steps.x.scale;
+  block.weight_sums = weight_sums;
+  block.weight_scales = call.in<float>(kWeightScaleInput) + channel;
+  block.bias = call.in<int32_t>(kBiasInput) + channel;
+  block.stride = channels_;
+  finish(call, block, cell * channels_ + channel);
+}
+
+void Requantizer::finish(const Call& call, simd::SumBlock block, int64_t offset) const {
+  const auto bytes_before = [&](DType dtype) { return is_byte(dtype) ? offset : offset * 4; };
+  if (steps.z_input > 0) block.z = call.in<std::byte>(steps.z_input) + bytes_before(steps.z_dtype);
+  block.y = call.out<std::byte>() + bytes_before(steps.y_dtype);
+  kernels.requantize(steps, activation_, block);
+}
+
+}  // namespace graven::dnn::cpu

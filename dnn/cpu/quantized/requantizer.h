@@ -1,0 +1,35 @@
+#pragma once
+
+#include "dnn/cpu/quantized/quantize_simd.h"
+#include "dnn/quantized_geometry.h"
+
+namespace graven::dnn::cpu {
+
+// The last step of each quantised kernel: from sums to the output.
+class Requantizer {
+ public:
+  explicit Requantizer(const Problem& problem);
+
+  // Writes the block from element `offset` of the output on.
+  void finish(const Call& call, simd::SumBlock block, int64_t offset) const;
+  // For sums of flipped bytes times weights. The rows are output cells, counted over the batch.
+  void finish_products(const Call& call, simd::SumBlock block, const int32_t* weight_sums, int64_t cell,
+                       int64_t channel) const;
+
+  uint8_t x_flip() const { return simd::flip_for(steps.x_dtype); }
+  // The zero point of x after the flip.
+  uint8_t x_zero() const { return simd::unsigned_zero_point(steps.x); }
+  // Each element of the addend is read just before that of the output is written.
+  bool may_overwrite(size_t input) const {
+    return input > 0 && input == steps.z_input && steps.z_dtype == steps.y_dtype;
+  }
+
+  const math::Requantization steps;
+  const simd::LevelKernels& kernels = simd::level_kernels();
+
+ private:
+  const simd::Activation activation_;
+  const int64_t channels_;
+};
+
+}  // namespace graven::dnn::cpu

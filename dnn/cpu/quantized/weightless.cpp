@@ -1,0 +1,144 @@
+// The operators on 8-bit tensors that have no weights.
+#include <algorithm>
+
+#include "dnn/cpu/host_device.h"
+#include "dnn/cpu/quantized/requantizer.h"
+#include "dnn/cpu/table.h"
+#include "dnn/geometry.h"
+#include "schema/quantization.h"
+
+namespace graven::dnn::cpu {
+namespace {
+
+bool is_per_tensor(const Problem& problem) {
+  return problem.inputs[1].count() == 1 && problem.inputs[2].count() == 1;
+}
+
+math::Grid given_grid(const Call& call, DType dtype) {
+  const bool is_signed = dtype == DType::Int8;
+  return math::Grid::of(*call.in<float>(1), is_signed ? int{*call.in<int8_t>(2)} : int{*call.in<uint8_t>(2)},
+                        is_signed);
+}
+
+// Calls finish(block, offset) for blocks of x minus its zero point.
+template <class Finish>
+void for_each_block(const Call& call, int64_t count, const math::Grid& grid, DType dtype,
+                    const simd::LevelKernels& kernels, Finish finish) {
+  constexpr int64_t kColumns = 64;
+  constexpr int64_t kRows = 32;
+  pool_of(call.stream).for_ranges(count, 1, [&](Range range, int) {
+    alignas(64) int32_t sums[kRows * kColumns];
+    for (int64_t at = range.begin; at < range.end;) {
+      const int64_t columns = std::min(kColumns, range.end - at);
+      const int64_t rows = std::min(kRows, (range.end - at) / columns);
+      const uint8_t* x = call.in<uint8_t>(0) + at;
+      kernels.sum_of_cells({&x, 1, rows * columns, simd::flip_for(dtype)}, -simd::unsigned_zero_point(grid),
+                           sums);
+      finish({.sums = sums,
+              .sum_stride = columns,
+              .rows = rows,
+              .columns = columns,
+              .scale = grid.scale,
+              .stride = columns},
+             at);
+      at += rows * columns;
+    }
+  });
+}
+
+KernelPtr quantize(const Problem& problem) {
+  if (!is_per_tensor(problem)) return nullptr;
+  return make_kernel([y = problem.outputs[0], &kernels = simd::level_kernels()](const Call& call) {
+    pool_of(call.stream).for_ranges(y.count(), 1, [&](Range range, int) {
+      kernels.quantize(call.in<float>(0) + range.begin, range.size(), given_grid(call, y.dtype),
+                       call.out<uint8_t>() + range.begin);
+    });
+  });
+}
+
+KernelPtr dequantize(const Problem& problem) {
+  if (!is_per_tensor(problem)) return nullptr;
+  return make_kernel([x = problem.inputs[0], &kernels = simd::level_kernels()](const Call& call) {
+    const math::Requantization steps{.y_dtype = DType::Float32};
+    for_each_block(call, x.count(), given_grid(call, x.dtype), x.dtype, kernels,
+                   [&](simd::SumBlock block, int64_t at) {
+                     block.y = call.out<float>() + at;
+                     kernels.requantize(steps, {}, block);
+                   });
+  });
+}
+
+KernelPtr add(const Problem& problem) {
+  return make_kernel([count = problem.outputs[0].count(), last = Requantizer(problem)](const Call& call) {
+    for_each_block(call, count, last.steps.x, last.steps.x_dtype, last.kernels,
+                   [&](const simd::SumBlock& block, int64_t at) { last.finish(call, block, at); });
+  });
+}
+
+// Calls combine(call, cells of the window, index of the output cell, room for its sums) for each output cell.
+template <class Combine>
+KernelPtr over_windows(const Problem& problem, const WindowGeometry& g, Combine combine) {
+  if (!g.channels_last || !every_window_meets_image(g)) return nullptr;
+  WorkspaceLayout workspace;
+  const auto table = workspace.add<const uint8_t*>(std::min(g.taps(), g.in_cells()), threads_of(problem));
+  const auto sums = workspace.add<int32_t>(g.in_channels + simd::kMostLanes, threads_of(problem));
+  const auto run = [=, flip = simd::flip_for(problem.inputs[0].dtype)](const Call& call) {
+    pool_of(call.stream)
+        .for_ranges(
+            g.batch * g.out_cells(), g.taps() * (g.in_channels / 16 + 4), [&](Range range, int thread) {
+              const uint8_t** cells = table.in(call, thread);
+              for (int64_t index = range.begin; index < range.end; ++index) {
+                const Cell cell = g.out_cell(index);
+                const uint8_t* image = call.in<uint8_t>(0) + cell.n * g.in_cells() * g.in_channels;
+                int64_t count = 0;
+                g.for_each_tap(
+                    cell, [&](int64_t, int64_t source) { cells[count++] = image + source * g.in_channels; });
+                combine(call, {cells, count, g.in_channels, flip}, index, sums.in(call, thread));
+              }
+            });
+  };
+  return make_kernel(run, workspace.bytes());
+}
+
+KernelPtr average_pooling(const Problem& problem) {
+  const WindowGeometry g = quantized_pooling_geometry(problem);
+  const bool counts_padding =
+      problem.param.as<schema::QuantizedParam>().pooling->mode == schema::PoolingMode::Average;
+  return over_windows(problem, g,
+                      [=, last = Requantizer(problem)](const Call& call, const simd::ByteCells& x,
+                                                       int64_t index, int32_t* sums) {
+                        last.kernels.sum_of_cells(x, static_cast<int32_t>(-x.count * last.x_zero()), sums);
+                        const auto divisor =
+                            static_cast<float>(counts_padding ? g.padded_taps(g.out_cell(index)) : x.count);
+                        last.finish(call,
+                                    {.sums = sums,
+                                     .sum_stride = x.channels,
+                                     .rows = 1,
+                                     .columns = x.channels,
+                                     .scale = last.steps.x.scale / divisor},
+                                    index * x.channels);
+                      });
+}
+
+KernelPtr max_pooling(const Problem& problem) {
+  if (!is_byte(problem.inputs[0].dtype) ||
+      problem.param.as<schema::PoolingParam>().mode != schema::PoolingMode::Max)
+    return nullptr;
+  return over_windows(problem, pooling_geometry(problem),
+                      [&kernels = simd::level_kernels()](const Call& call, const simd::ByteCells& x,
+                                                         int64_t index, int32_t*) {
+                        kernels.max_of_cells(x, call.out<uint8_t>() + index * x.channels);
+                      });
+}
+
+}  // namespace
+
+Algorithms quantized_row_algorithms() {
+  return {{"Dequantize", "vector", dequantize},
+          {"Pooling", "bytes", max_pooling},
+          {"Quantize", "vector", quantize},
+          {"QuantizedAdd", "vector", add},
+          {"QuantizedPooling", "vector", average_pooling}};
+}
+
+}  // namespace graven::dnn::cpu

@@ -1,0 +1,101 @@
+#include "dnn/cuda/common/linear.h"
+
+#include <algorithm>
+
+#include "dnn/cuda/stream.h"
+#include "schema/convolution.h"
+#include "schema/matmul.h"
+
+namespace graven::dnn::cuda {
+namespace {
+
+Direction direction_of(const Problem& problem) {
+  if (problem.op == "ConvolutionBackwardData") return Direction::BackwardData;
+  return problem.op == "ConvolutionBackwardFilter" ? Direction::BackwardFilter : Direction::Forward;
+}
+
+}  // namespace
+
+EpiloguePlan::EpiloguePlan(const Problem& problem)
+    : pass_{problem.outputs[0].dtype, problem.outputs[0].count()} {
+  if (direction_of(problem) != Direction::Forward) return;
+  const bool is_matmul = problem.op == "MatMul";
+  const schema::Activation& activation = is_matmul ? problem.param.as<schema::MatMulParam>().activation
+                                                   : problem.param.as<schema::ConvolutionParam>().activation;
+  pass_.epilogue.activation = {activation.kind(), activation.alpha(), activation.beta()};
+  has_bias_ = problem.inputs.size() > 2;
+  has_z_ = problem.inputs.size() > 3;
+  if (!has_bias_) return;
+  const Shape& y = problem.outputs[0].shape;
+  Shape bias = problem.inputs[2].shape;
+  bias.insert(bias.begin(), y.size() - bias.size(), 1);
+  pass_.bias_at = broadcast_indexer(bias, y);
+  const size_t channel =
+      is_matmul ? y.size() - 1 : channel_axis(problem.param.as<schema::ConvolutionParam>().format, y.size());
+  is_per_channel_ = bias[channel] == y[channel] && element_count(bias) == y[channel];
+}
+
+Epilogue EpiloguePlan::whole(const Call& call) const {
+  return {has_bias_ ? call.inputs[2] : nullptr, has_z_ ? call.inputs[3] : nullptr, activation()};
+}
+
+void EpiloguePlan::apply(const Call& call, const Epilogue& part) const {
+  if (part.bias == nullptr && part.z == nullptr && part.activation.kind == schema::ActivationKind::Identity)
+    return;
+  run(queue_of(call), EpiloguePass{pass_.dtype, pass_.count, pass_.bias_at, part, call.outputs[0]});
+}
+
+Convolution describe_convolution(const Problem& problem) {
+  return {
+      .dtype = problem.outputs[0].dtype,
+      .direction = direction_of(problem),
+      .geometry = convolution_geometry(problem),
+      .flipped = problem.param.as<schema::ConvolutionParam>().mode == schema::ConvolutionMode::Convolution};
+}
+
+Convolution with_addresses(Convolution c, const Call& call, const Epilogue& epilogue) {
+  void* first = const_cast<void*>(call.inputs[0]);
+  void* second = const_cast<void*>(call.inputs[1]);
+  void* result = call.outputs[0];
+  std::tie(c.x, c.w, c.y) = c.direction == Direction::Forward        ? std::tuple(first, second, result)
+                            : c.direction == Direction::BackwardData ? std::tuple(result, first, second)
+                                                                     : std::tuple(first, result, second);
+  c.epilogue = epilogue;
+  return c;
+}
+
+bool is_depthwise(const WindowGeometry& g) {
+  return g.groups == g.in_channels && g.groups == g.out_channels;
+}
+
+bool has_empty_input(const Problem& problem) {
+  return std::ranges::any_of(problem.inputs, [](const TensorDesc& desc) { return desc.count() == 0; });
+}
+
+std::optional<MatMulGeometry> as_product(const Problem& problem) {
+  const Indexer only_matrix = make_indexer({}, {});
+  if (problem.op == "MatMul") {
+    MatMulGeometry g = matmul_geometry(problem);
+    if (g.b_matrix.is_scalar() && g.a_matrix.is_contiguous() && g.a.column == 1 && g.a.row == g.depth) {
+      g.rows *= std::exchange(g.batch, 1);
+      g.a_matrix = g.b_matrix = only_matrix;
+    }
+    return g;
+  }
+  const WindowGeometry g = convolution_geometry(problem);
+  if (!g.channels_last || g.groups != 1 || !is_identity(g.depth) || !is_identity(g.height) ||
+      !is_identity(g.width))
+    return std::nullopt;
+  return MatMulGeometry{1,           g.batch * g.out_cells(), g.out_channels,    g.in_channels, only_matrix,
+                        only_matrix, {g.in_channels, 1},      {1, g.in_channels}};
+}
+
+bool is_tiny(const MatMulGeometry& g) {
+  const int64_t results = g.batch * g.rows * g.columns;
+  const bool reads_along_depth = g.a.column == 1 && g.b.row == 1;
+  return static_cast<double>(results) * static_cast<double>(g.depth) <= 1 << 22 &&
+         (g.depth <= 64 || reads_along_depth) &&
+         g.batch * g.rows <= (g.depth % 8 == 0 && g.columns % 8 == 0 ? 4 : 256);
+}
+
+}  // namespace graven::dnn::cuda

@@ -1,0 +1,86 @@
+#include "dnn/cuda/common/tensor_map.h"
+
+#include "base/error.h"
+#include "dnn/cuda/gemm/sm90/kernels.h"
+
+namespace graven::dnn::cuda {
+namespace {
+
+constexpr int64_t kElementBytes = 2;
+
+// The plug-in does not link the driver, so that it loads, and can explain itself, where there is none.
+template <class Function>
+Function* driver_function(const char* name) {
+  constexpr unsigned kSinceVersion = 12000;
+  void* function = nullptr;
+  check(cudaGetDriverEntryPointByVersion(name, &function, kSinceVersion, cudaEnableDefault, nullptr),
+        "looking for a function");
+  require(function != nullptr, "the NVIDIA driver lacks {}", name);
+  return reinterpret_cast<Function*>(function);
+}
+
+auto* tiled_encoder() {
+  static auto* const function = driver_function<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
+  return function;
+}
+
+template <class Encode, class... Args>
+CUtensorMap encode(Encode function, cuuint32_t rank, const void* x, Args... args) {
+  CUtensorMap map{};
+  const CUresult status = function(&map, CU_TENSOR_MAP_DATA_TYPE_FLOAT16, rank, const_cast<void*>(x), args...,
+                                   CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                                   CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  require(status == CUDA_SUCCESS, "CUDA failed while describing a tensor: error {}",
+          static_cast<int>(status));
+  return map;
+}
+
+template <class T, class... Values>
+std::array<T, sizeof...(Values)> list(Values... values) {
+  return {static_cast<T>(values)...};
+}
+
+// From the image's last cell to the corner of the last window.
+int64_t last_corner(const WindowAxis& axis) {
+  return axis.source(axis.out - 1, 0) + 1 - axis.in;
+}
+
+}  // namespace
+
+CUtensorMap map_rows(const void* x, int64_t cells, int64_t channels, int rows) {
+  return encode(tiled_encoder(), 2, x, list<cuuint64_t>(channels, cells).data(),
+                list<cuuint64_t>(channels * kElementBytes).data(),
+                list<cuuint32_t>(kGemmDepthStep, rows).data(), list<cuuint32_t>(1, 1).data());
+}
+
+CUtensorMap map_heads(const void* x, const HeadRows& strides, const std::array<int64_t, 4>& extents,
+                      int rows) {
+  const auto [batch, heads, length, size] = extents;
+  return encode(tiled_encoder(), 4, static_cast<const char*>(x) + strides.start * kElementBytes,
+                list<cuuint64_t>(size, length, heads, batch).data(),
+                list<cuuint64_t>(strides.row * kElementBytes, strides.head * kElementBytes,
+                                 strides.sample * kElementBytes)
+                    .data(),
+                list<cuuint32_t>(kGemmDepthStep, rows, 1, 1).data(), list<cuuint32_t>(1, 1, 1, 1).data());
+}
+
+bool can_map_windows(const WindowGeometry& g) {
+  const auto fits = [](const WindowAxis& axis) {
+    return axis.stride <= 8 && axis.pad_begin < 128 && std::abs(last_corner(axis)) < 128 &&
+           (axis.taps - 1) * axis.dilation < 128;
+  };
+  return fits(g.height) && fits(g.width);
+}
+
+CUtensorMap map_windows(const void* x, const WindowGeometry& g, int64_t cell_stride, int64_t row_stride,
+                        int rows) {
+  static auto* const function = driver_function<decltype(cuTensorMapEncodeIm2col)>("cuTensorMapEncodeIm2col");
+  const int64_t row_bytes = row_stride * kElementBytes;
+  return encode(function, 4, x, list<cuuint64_t>(g.in_channels, g.width.in, g.height.in, g.batch).data(),
+                list<cuuint64_t>(cell_stride * kElementBytes, row_bytes, g.height.in * row_bytes).data(),
+                list<int>(-g.width.pad_begin, -g.height.pad_begin).data(),
+                list<int>(last_corner(g.width), last_corner(g.height)).data(), kGemmDepthStep, rows,
+                list<cuuint32_t>(1, g.width.stride, g.height.stride, 1).data());
+}
+
+}  // namespace graven::dnn::cuda

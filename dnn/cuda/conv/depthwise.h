@@ -1,0 +1,37 @@
+#pragma once
+
+#include "dnn/cuda/common/convolution.h"
+
+// Forward, 2-D, NHWC depthwise convolutions of 3x3, 5x5 or 7x7 taps and equal strides of 1 or 2, without z.
+namespace graven::dnn::cuda {
+
+bool is_common_depthwise(const WindowGeometry& geometry);
+
+// The outputs that a thread keeps in registers.
+enum class DepthwiseTile { Small, Medium };
+
+// In float16 or float32. w is float32 and holds the channels last.
+void run_depthwise_tiles(const Queue& queue, const Convolution& convolution, DepthwiseTile tile);
+
+// The others take float16, channels in multiples of 8 and a constant bias.
+
+// How a sample's results are cut up among threads.
+struct DepthwiseStrips {
+  static constexpr int kColumns = 7;
+
+  int across, down, rows;
+
+  DepthwiseStrips(const WindowGeometry& geometry, const Hardware& hardware);
+
+  int count() const { return across * down; }
+  int most_cells() const { return rows * kColumns; }
+};
+
+// Not for 5x5 taps at stride 1. w is as for tiles. Unless `shares` is null, it gets an image with a cell for
+// each strip: the sum of its results over most_cells().
+void run_depthwise_strips(const Queue& queue, const Convolution& convolution, void* shares);
+
+// For 5x5 taps at stride 1, not flipped, on tensor cores.
+void run_depthwise_products(const Queue& queue, const Convolution& convolution);
+
+}  // namespace graven::dnn::cuda

@@ -1,0 +1,60 @@
+// Convolutions and products by their definitions: for what no library takes, and for what is too small for
+// one.
+#include "dnn/cuda/gemm/dot.h"
+#include "dnn/cuda/common/linear.h"
+#include "dnn/cuda/stream.h"
+#include "dnn/cuda/table.h"
+
+namespace graven::dnn::cuda {
+namespace {
+
+KernelPtr dot_products(const Problem& problem) {
+  const std::optional<MatMulGeometry> g = as_product(problem);
+  if (!g) return nullptr;
+  DotProducts products{problem.outputs[0].dtype,
+                       g->batch,
+                       g->rows,
+                       g->columns,
+                       g->depth,
+                       {nullptr, g->a_matrix, g->a.row, g->a.column},
+                       {nullptr, g->b_matrix, g->b.column, g->b.row}};
+  return make_kernel([products, plan = EpiloguePlan(problem)](const Call& call) mutable {
+    products.a.data = call.inputs[0];
+    products.b.data = call.inputs[1];
+    products.y = call.outputs[0];
+    plan.around(call, [&](const Epilogue& epilogue) {
+      products.epilogue = epilogue;
+      run(queue_of(call), products);
+    });
+  });
+}
+
+KernelPtr tiny_product(const Problem& problem) {
+  const std::optional<MatMulGeometry> g = as_product(problem);
+  return g && is_tiny(*g) ? dot_products(problem) : nullptr;
+}
+
+KernelPtr other_product(const Problem& problem) {
+  return is_tiny(as_product(problem).value()) ? nullptr : dot_products(problem);
+}
+
+KernelPtr direct_convolution(const Problem& problem) {
+  return make_kernel([c = describe_convolution(problem), plan = EpiloguePlan(problem)](const Call& call) {
+    plan.around(call, [&](const Epilogue& epilogue) {
+      run_direct(queue_of(call), with_addresses(c, call, epilogue));
+    });
+  });
+}
+
+}  // namespace
+
+Algorithms direct_algorithms() {
+  return concatenate({
+      for_operators({"Convolution", "ConvBias", "MatMul"}, {{.name = "dot", .create = tiny_product}}),
+      for_operators({"Convolution", "ConvBias", "ConvolutionBackwardData", "ConvolutionBackwardFilter"},
+                    {{.name = "direct", .create = direct_convolution, .naive = true}}),
+      {{.op = "MatMul", .name = "direct", .create = other_product, .naive = true}},
+  });
+}
+
+}  // namespace graven::dnn::cuda

@@ -1,0 +1,116 @@
+// A block has a multiprocessor and all its shared memory. Two teams of four warps take its tiles in turn, so
+// that one multiplies while the other finishes its results. The blocks of a cluster take tiles side by side.
+#include "dnn/cuda/gemm/sm90/tiles.cuh"
+
+namespace graven::dnn::cuda {
+namespace {
+
+using T = Tile<128, 128>;
+
+constexpr int kTeams = 2, kThreads = kTeams * kMultipliers + 32, kStages = 7;
+
+struct Relay : Gemm {
+  Divisor across;
+  int turns;  // Of all clusters together.
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+template <int kSharers>
+struct Place {
+  int row, column;
+
+  __device__ Place(const Relay& g, int turn) {
+    column = (g.across.take(turn) * kSharers + blockIdx.z) * T::kColumns;
+    row = place_from(g.first_row, turn * T::kRows);
+  }
+};
+
+template <int kSharers>
+__device__ void fill_stages(const Relay& g, Ring<T> ring) {
+  for (int turn = blockIdx.x; turn < g.turns; turn += gridDim.x) {
+    const Place<kSharers> place(g, turn);
+    const int own_row = blockIdx.z * T::kRows / kSharers;
+    const Corner at(g, place.row + own_row);
+    // A block beyond the last column only keeps its partner company.
+    const int column = place.column < g.columns ? place.column : 0;
+    Tap tap(g, 0);
+    for (int step = 0; step < g.steps; ++step, tap.advance(g), ring.advance()) {
+      const Barrier full = ring.full(ring.stage);
+      ring.await_room();
+      if (is_elected()) {
+        full.arrive_expecting(T::kStageBytes);
+        kSharers == 1
+            ? tap.copy(g, at, ring.windows(), full)
+            : copy_rows_to_pair(ring.windows() + own_row * kRowBytes, g.x, tap.channel(), at.row, full);
+        copy_bytes(ring.filters(), g.filters(step, column), T::kFilterBytes, full);
+      }
+    }
+  }
+}
+
+// A team must not run ahead of the other, since a stage's barrier tells only neighbouring laps apart.
+__device__ __forceinline__ void await_baton(int team) {
+  asm volatile("bar.sync %0, %1;" ::"r"(1 + team), "n"(kTeams * kMultipliers) : "memory");
+}
+
+__device__ __forceinline__ void pass_baton(int team) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(1 + team), "n"(kTeams * kMultipliers) : "memory");
+}
+
+template <int kSharers>
+__device__ void multiply_stages(const Relay& g, Ring<T> ring, int team) {
+  const auto skip_tile = [&] {
+    ring.lap += (ring.stage + g.steps) / kStages;
+    ring.stage = (ring.stage + g.steps) % kStages;
+  };
+  const auto release = [](Barrier empty) {
+    if (const int lane = threadIdx.x % 32; lane < kSharers)
+      kSharers == 1 ? empty.arrive() : empty.arrive_in(lane);
+  };
+  if (team == 1) skip_tile();
+  for (int turn = blockIdx.x + team * gridDim.x; turn < g.turns; turn += kTeams * gridDim.x, skip_tile()) {
+    const Place<kSharers> place(g, turn);
+    Results<T> results(g, place.column);
+    results.start(place.row);
+    if (turn != blockIdx.x) await_baton(team);
+    const auto start = [&](auto& sums, int step) {
+      start_products(sums, ring.windows(), ring.filters());
+      if (step + 1 == g.steps && turn + gridDim.x < g.turns) pass_baton(1 - team);
+    };
+    results.multiply<1>(ring, g.steps, start, release);
+    results.finish();
+  }
+}
+
+#endif
+
+template <int kSharers>
+__global__ void __launch_bounds__(kThreads, 1) relay_gemm_kernel(const __grid_constant__ Relay g) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  extern __shared__ __align__(kSwizzleRows * kRowBytes) char shared[];
+  const Ring<T> ring{shared_address(shared), kStages};
+  const int team = __shfl_sync(~0U, threadIdx.x / kMultipliers, 0);
+  if (threadIdx.x == 0) prefetch(g.x);
+  if (team == kTeams) ring.reset(kWarps * kSharers);
+  kSharers > 1 ? synchronize_cluster() : __syncthreads();
+  await_inputs();
+  team == kTeams ? fill_stages<kSharers>(g, ring) : multiply_stages<kSharers>(g, ring, team);
+  // A block's barriers must last as long as its partner arrives at them.
+  if (kSharers > 1) synchronize_cluster();
+#endif
+}
+
+}  // namespace
+
+void run_relay(const Queue& queue, const ImplicitGemm& p) {
+  const Gemm g(queue, p);
+  const int sharers = p.tiling.sharers(), across = blocks_for(g.columns, T::kColumns * sharers);
+  const int turns = across * blocks_for(g.rows, T::kRows);
+  const dim3 blocks(std::clamp(queue.hardware.multiprocessors / sharers, 1, turns), 1, sharers);
+  launch(queue, sharers == 1 ? relay_gemm_kernel<1> : relay_gemm_kernel<2>,
+         {blocks, kThreads, kStages * T::kStageBytes + kBarrierBytes, blocks.z},
+         Relay{g, Divisor(across), turns});
+}
+
+}  // namespace graven::dnn::cuda

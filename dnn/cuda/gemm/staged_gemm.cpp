@@ -1,0 +1,67 @@
+#include "dnn/cuda/gemm/staged_gemm.h"
+
+#include <algorithm>
+
+#include "dnn/cuda/common/linear.h"
+#include "dnn/cuda/table.h"
+#include "schema/matmul.h"
+
+namespace graven::dnn::cuda {
+
+bool can_be_staged(const Problem& problem, const Convolution& c) {
+  const WindowGeometry& g = c.geometry;
+  const auto fits_ints = [](const WindowAxis& axis) {
+    return std::max({axis.in + axis.pad_begin + axis.pad_end, axis.stride, axis.dilation}) < 1 << 15;
+  };
+  return c.dtype == DType::Float32 && !device_of(problem).allows_tf32() && g.channels_last && g.groups == 1 &&
+         is_planar(g) && !has_empty_input(problem) && fits_ints(g.height) && fits_ints(g.width) &&
+         g.batch * std::max(g.in_strides().sample, g.out_strides().sample) < 1 << 30;
+}
+
+int64_t parts_of_depth(const ProductShape& shape, const Hardware& hardware) {
+  constexpr int64_t kTileSide = 64, kTilesPerMultiprocessor = 8, kLeastDepth = 256;
+  const int64_t tiles = shape.batch * ceil_div(shape.rows, kTileSide) * ceil_div(shape.columns, kTileSide);
+  return std::max<int64_t>(
+      1, std::min(kTilesPerMultiprocessor * hardware.multiprocessors / tiles, shape.depth / kLeastDepth));
+}
+
+StagedProduct::StagedProduct(const Device& device, const ProductShape& shape, Staged staged) {
+  constexpr int64_t kAlignment = 256;
+  const auto matrices = [&](int64_t rows, int64_t columns, bool transposed) {
+    return TensorDesc{DType::Float32,
+                      {shape.batch, transposed ? columns : rows, transposed ? rows : columns}};
+  };
+  const TensorDesc a = matrices(shape.rows, shape.depth, shape.transpose_a);
+  const TensorDesc b = matrices(shape.depth, shape.columns, shape.transpose_b);
+  const TensorDesc y = matrices(shape.rows, shape.columns, false);
+  b_ = staged.a ? round_up(a.bytes(), kAlignment) : 0;
+  y_ = b_ + (staged.b ? round_up(b.bytes(), kAlignment) : 0);
+  rest_ = y_ + (staged.y ? round_up(y.bytes(), kAlignment) : 0);
+  if (std::max({a.count(), b.count(), y.count()}) > INT32_MAX) return;
+  kernel_ = cublas_product(
+      {.op = "MatMul",
+       .param = schema::MatMulParam{.transpose_a = shape.transpose_a, .transpose_b = shape.transpose_b},
+       .inputs = {a, b},
+       .outputs = {y},
+       .constants = Tensors(2),
+       .device = &device});
+}
+
+bool StagedProduct::is_affordable() const {
+  return rest_ <= int64_t{1} << 30;
+}
+
+StagedProduct::Operands StagedProduct::in_workspace(const Call& call) const {
+  const auto at = [&](int64_t offset) {
+    return reinterpret_cast<float*>(static_cast<std::byte*>(call.workspace) + offset);
+  };
+  return {at(0), at(b_), at(y_)};
+}
+
+void StagedProduct::run(const Call& call, const Operands& operands) const {
+  const void* const inputs[] = {operands.a, operands.b};
+  void* const outputs[] = {operands.y};
+  kernel_->run({inputs, outputs, static_cast<std::byte*>(call.workspace) + rest_, call.stream});
+}
+
+}  // namespace graven::dnn::cuda

@@ -1,0 +1,196 @@
+// cuBLAS is column-major, so it computes the transpose of our result: y' = b' a'.
+#include "dnn/cuda/libraries/cublas.h"
+
+#include <numeric>
+
+#include "base/log.h"
+#include "dnn/cuda/common/linear.h"
+#include "dnn/cuda/device.h"
+#include "dnn/cuda/stream.h"
+#include "dnn/cuda/table.h"
+
+namespace graven::dnn::cuda {
+namespace {
+
+constexpr int64_t kWorkspaceLimit = 32 << 20, kWorkspaceAlignment = 256;
+
+void check(cublasStatus_t status, const char* action) {
+  if (status != CUBLAS_STATUS_SUCCESS)
+    fail("cuBLAS failed while {}: {}", action, cublasLtGetStatusString(status));
+}
+
+// Owns the object that `create` writes to its first argument.
+template <class Object, class Create, class... Args>
+std::shared_ptr<Object> make(cublasStatus_t (*destroy)(Object*), Create create, Args... args) {
+  Object* object = nullptr;
+  check(create(&object, args...), "creating an object");
+  return {object, [destroy, ordinal = current_device()](Object* made) {
+            const DeviceScope scope(ordinal, std::nothrow);
+            if (destroy(made) != CUBLAS_STATUS_SUCCESS)
+              log::warning("cuBLAS failed while releasing an object");
+          }};
+}
+
+template <class Object, class Attribute, class Value>
+void set(cublasStatus_t (*setter)(Object*, Attribute, const void*, size_t),
+         const std::shared_ptr<Object>& object, Attribute attribute, const Value& value) {
+  check(setter(object.get(), attribute, static_cast<const void*>(&value), sizeof(Value)),
+        "setting an attribute");
+}
+
+cudaDataType_t type_of(DType dtype) {
+  return dtype == DType::Float16 ? CUDA_R_16F : dtype == DType::Float32 ? CUDA_R_32F : CUDA_R_64F;
+}
+
+class CublasProduct final : public Kernel {
+ public:
+  CublasProduct(const Problem& problem, const MatMulGeometry& g)
+      : device_(device_of(problem)),
+        dtype_(problem.outputs[0].dtype),
+        plan_(problem),
+        is_convolution_(problem.op != "MatMul") {
+    const bool is_double = dtype_ == DType::Float64;
+    const bool in_tf32 = dtype_ == DType::Float32 && device_.allows_tf32();
+    product_ = make(cublasLtMatmulDescDestroy, cublasLtMatmulDescCreate,
+                    is_double ? CUBLAS_COMPUTE_64F
+                    : in_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
+                              : CUBLAS_COMPUTE_32F,
+                    is_double ? CUDA_R_64F : CUDA_R_32F);
+    const bool a_is_transposed = g.a.column != 1 || g.a.row != g.depth;
+    const bool b_is_transposed = g.b.column != 1 || g.b.row != g.columns;
+    set_product(CUBLASLT_MATMUL_DESC_TRANSA, b_is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+    set_product(CUBLASLT_MATMUL_DESC_TRANSB, a_is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+    a_ = layout(g.batch, g.rows, g.depth, a_is_transposed, g.a_matrix.strides[0]);
+    b_ = layout(g.batch, g.depth, g.columns, b_is_transposed, g.b_matrix.strides[0]);
+    y_ = layout(g.batch, g.rows, g.columns, false, 1);
+    // Its ReLU does not promise to pass NaN on, and its GELU is the tanh form.
+    fuses_bias_ = plan_.has_bias() && plan_.is_per_channel() && !is_double;
+    fuses_activation_ = fuses_bias_ && dtype_ == DType::Float16 &&
+                        plan_.activation().kind == schema::ActivationKind::GeluTanh;
+    if (fuses_bias_)
+      set_product(CUBLASLT_MATMUL_DESC_EPILOGUE,
+                  fuses_activation_ ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_BIAS);
+  }
+
+  // Takes the algorithm at this place in the library's ranking. False if there are not that many.
+  bool choose(int rank) {
+    const DeviceScope scope(device_.ordinal());
+    const auto preference = make(cublasLtMatmulPreferenceDestroy, cublasLtMatmulPreferenceCreate);
+    const auto prefer = [&](auto attribute, auto value) {
+      set(cublasLtMatmulPreferenceSetAttribute, preference, attribute, value);
+    };
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kWorkspaceLimit});
+    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    for (auto operand :
+         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+          CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
+      prefer(operand, static_cast<uint32_t>(alignment_));
+    }
+    // The search reads the bias's alignment off its address, and nothing behind it.
+    if (fuses_bias_) set_product(CUBLASLT_MATMUL_DESC_BIAS_POINTER, uintptr_t{kVectorBytes});
+    std::vector<cublasLtMatmulHeuristicResult_t> ranking(rank + 1);
+    int found = 0;
+    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+        device_.cublas().handle(), product_.get(), b_.get(), a_.get(), y_.get(), y_.get(), preference.get(),
+        rank + 1, ranking.data(), &found);
+    if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status, "ranking its algorithms");
+    chosen_ = ranking.back();
+    return found > rank && chosen_.state == CUBLAS_STATUS_SUCCESS;
+  }
+
+  int64_t workspace_bytes() const override {
+    return chosen_.workspaceSize == 0 ? 0 : static_cast<int64_t>(chosen_.workspaceSize) + kWorkspaceAlignment;
+  }
+  // cuDNN fuses a convolution's ReLU.
+  bool recommended() const override {
+    return !is_convolution_ || plan_.activation().kind != schema::ActivationKind::Relu;
+  }
+  bool may_overwrite(size_t input) const override { return input == 3; }
+
+  void run(const Call& call) override {
+    const Epilogue epilogue = plan_.whole(call);
+    if (fuses_bias_) set_product(CUBLASLT_MATMUL_DESC_BIAS_POINTER, epilogue.bias);
+    const auto factor = [&](bool is_one) -> const void* {
+      static constexpr float kFloats[] = {0, 1};
+      static constexpr double kDoubles[] = {0, 1};
+      return dtype_ == DType::Float64 ? static_cast<const void*>(&kDoubles[is_one ? 1 : 0])
+                                      : &kFloats[is_one ? 1 : 0];
+    };
+    void* y = call.outputs[0];
+    void* workspace = static_cast<std::byte*>(call.workspace) +
+                      -reinterpret_cast<uintptr_t>(call.workspace) % kWorkspaceAlignment;
+    check(cublasLtMatmul(device_.cublas().handle(), product_.get(), factor(true), call.inputs[1], b_.get(),
+                         call.inputs[0], a_.get(), factor(plan_.has_z()), plan_.has_z() ? epilogue.z : y,
+                         y_.get(), y, y_.get(), &chosen_.algo, workspace, chosen_.workspaceSize,
+                         queue_of(call).stream),
+          "multiplying");
+    plan_.apply(call, {fuses_bias_ ? nullptr : epilogue.bias, nullptr,
+                       fuses_activation_ ? Activation() : epilogue.activation});
+  }
+
+ private:
+  using Layout = std::shared_ptr<cublasLtMatrixLayoutOpaque_t>;
+
+  void set_product(cublasLtMatmulDescAttributes_t attribute, const auto& value) {
+    set(cublasLtMatmulDescSetAttribute, product_, attribute, value);
+  }
+
+  Layout layout(int64_t batch, int64_t rows, int64_t columns, bool is_transposed, int64_t matrix_stride) {
+    if (is_transposed) std::swap(rows, columns);
+    Layout result = make(cublasLtMatrixLayoutDestroy, cublasLtMatrixLayoutCreate, type_of(dtype_), columns,
+                         rows, columns);
+    if (batch == 1) return result;
+    set(cublasLtMatrixLayoutSetAttribute, result, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+        static_cast<int32_t>(batch));
+    set(cublasLtMatrixLayoutSetAttribute, result, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+        matrix_stride * rows * columns);
+    alignment_ = std::gcd(alignment_, rows * columns * size_of(dtype_));
+    return result;
+  }
+
+  const CudaDevice& device_;
+  DType dtype_;
+  EpiloguePlan plan_;
+  bool is_convolution_, fuses_bias_ = false, fuses_activation_ = false;
+  int64_t alignment_ = kVectorBytes;
+  std::shared_ptr<cublasLtMatmulDescOpaque_t> product_;
+  Layout a_, b_, y_;
+  cublasLtMatmulHeuristicResult_t chosen_{};
+};
+
+KernelPtr ranked(const Problem& problem, int rank) {
+  const std::optional<MatMulGeometry> g = as_product(problem);
+  if (!g || !is_float(problem.outputs[0].dtype) || has_empty_input(problem) || g->a_matrix.rank > 1 ||
+      g->b_matrix.rank > 1 || std::max({g->batch, g->rows, g->columns, g->depth}) > INT32_MAX) {
+    return nullptr;
+  }
+  auto kernel = std::make_unique<CublasProduct>(problem, *g);
+  return kernel->choose(rank) ? std::move(kernel) : nullptr;
+}
+
+template <int kRank>
+KernelPtr create(const Problem& problem) {
+  const std::optional<MatMulGeometry> g = as_product(problem);
+  return g && !is_tiny(*g) ? ranked(problem, kRank) : nullptr;
+}
+
+}  // namespace
+
+cublasLtHandle_t Cublas::handle() {
+  const std::lock_guard lock(mutex_);
+  if (!handle_) handle_ = make(cublasLtDestroy, cublasLtCreate);
+  return handle_.get();
+}
+
+KernelPtr cublas_product(const Problem& problem) {
+  return ranked(problem, 0);
+}
+
+Algorithms cublas_algorithms() {
+  return for_operators({"MatMul", "Convolution", "ConvBias"}, {{.name = "cublas", .create = create<0>},
+                                                               {.name = "cublas_2", .create = create<1>},
+                                                               {.name = "cublas_3", .create = create<2>},
+                                                               {.name = "cublas_4", .create = create<3>}});
+}
+
+}  // namespace graven::dnn::cuda

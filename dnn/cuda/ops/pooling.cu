@@ -1,0 +1,100 @@
+#include "dnn/cuda/common/divisor.cuh"
+#include "dnn/cuda/common/values.cuh"
+#include "dnn/cuda/common/window.cuh"
+#include "dnn/cuda/launch.cuh"
+#include "dnn/cuda/ops/pooling.h"
+#include "dnn/math/elemwise.h"
+
+namespace graven::dnn::cuda {
+namespace {
+
+using schema::PoolingMode;
+
+// A window that stands still, over the cells that one output cell covers.
+__device__ WindowAxis adaptive_window(const WindowAxis& axis, int64_t cell) {
+  const int64_t begin = cell * axis.in / axis.out;
+  const int64_t end = ((cell + 1) * axis.in + axis.out - 1) / axis.out;
+  return {.in = axis.in, .out = axis.out, .taps = end - begin, .stride = 0, .pad_begin = -begin};
+}
+
+template <class T, int N>
+void pool(const Queue& queue, const Pooling& p) {
+  const int64_t count = p.geometry.batch * p.geometry.out_cells() * p.geometry.out_channels;
+  for_each(queue, count / N, [p] __device__(int64_t index) {
+    WindowGeometry g = p.geometry;
+    const Element at = output_element(g, index * N);
+    if (p.is_adaptive) {
+      g.depth = adaptive_window(g.depth, at.cell.z);
+      g.height = adaptive_window(g.height, at.cell.y);
+      g.width = adaptive_window(g.width, at.cell.x);
+    }
+    const ImageStrides xs = g.in_strides();
+    const int64_t start = at.cell.n * xs.sample + at.channel * xs.channel;
+    int64_t taps = 0;
+    if (p.mode == PoolingMode::Max) {
+      auto largest = splat<N>(static_cast<Wide<T>>(std::is_integral_v<T> ? INT64_MIN : -INFINITY));
+      walk_taps(g, at.cell, [&](int64_t, int64_t source) {
+        const auto value = load<T, N>(p.x, start + source * xs.cell);
+        largest = generate<N>([&](int i) { return math::maximum(largest[i], value[i]); });
+      });
+      return store<T>(p.y, index * N, largest);
+    }
+    using Sum = std::conditional_t<std::is_integral_v<T>, double, Wide<T>>;
+    Vector<Sum, N> sum{};
+    walk_taps(g, at.cell, [&](int64_t, int64_t source) {
+      const auto value = load<T, N>(p.x, start + source * xs.cell);
+      sum += generate<N>([&](int i) { return static_cast<Sum>(value[i]); });
+      ++taps;
+    });
+    const auto divisor = static_cast<Sum>(p.mode == PoolingMode::Average ? g.padded_taps(at.cell) : taps);
+    store<T>(
+        p.y, index * N, generate<N>([&](int i) {
+          return static_cast<Wide<T>>(std::is_integral_v<T> ? round(sum[i] / divisor) : sum[i] / divisor);
+        }));
+  });
+}
+
+// The usual maximum of a network. A tap in the padding reads the nearest cell instead, which is in the window
+// too.
+template <int kTaps>
+void pool_halves(const Queue& queue, const Pooling& p) {
+  constexpr int kPairs = kLanes<__half2>;
+  const WindowGeometry& all = p.geometry;
+  const Divisor chunks(all.in_channels / kLanes<__half>), across(all.width.out), down(all.height.out);
+  for_each(queue, all.batch * all.out_cells() * chunks.value, [=] __device__(int64_t index) {
+    const WindowGeometry& g = p.geometry;
+    const int height = g.height.in, width = g.width.in;
+    int n = static_cast<int>(index);
+    const int chunk = chunks.take(n), left = g.width.source(across.take(n), 0),
+              top = g.height.source(down.take(n), 0);
+    auto largest = splat<kPairs>(__float2half2_rn(-INFINITY));
+    GRAVEN_UNROLL
+    for (int tap = 0; tap < kTaps * kTaps; ++tap) {
+      const int row = std::clamp(top + tap / kTaps, 0, height - 1),
+                column = std::clamp(left + tap % kTaps, 0, width - 1);
+      const auto value = load_stored<__half2, kPairs>(
+          p.x, (((n * height + row) * width + column) * chunks.value + chunk) * kPairs);
+      largest = generate<kPairs>([&](int i) { return __hmax2_nan(largest[i], value[i]); });
+    }
+    static_cast<uint4*>(p.y)[index] = reinterpret_cast<const uint4&>(largest);
+  });
+}
+
+bool has_usual_window(const Pooling& p, int64_t taps) {
+  const WindowGeometry& g = p.geometry;
+  const auto fits = [&](const WindowAxis& axis) { return axis.taps == taps && axis.dilation == 1; };
+  return p.dtype == DType::Float16 && p.mode == PoolingMode::Max && !p.is_adaptive && g.channels_last &&
+         g.in_channels % kLanes<__half> == 0 && g.depth.in == 1 && g.depth.out == 1 && fits(g.height) &&
+         fits(g.width) && g.batch * std::max(g.in_cells(), g.out_cells()) * g.in_channels <= INT32_MAX;
+}
+
+}  // namespace
+
+void run(const Queue& queue, const Pooling& p) {
+  if (has_usual_window(p, 2)) return pool_halves<2>(queue, p);
+  if (has_usual_window(p, 3)) return pool_halves<3>(queue, p);
+  visit_any_lanes(p.dtype, p.geometry.channels_last ? p.geometry.in_channels : 1,
+                  [&]<class T, int N>(T, Lanes<N>) { pool<T, N>(queue, p); });
+}
+
+}  // namespace graven::dnn::cuda

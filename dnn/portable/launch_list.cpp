@@ -1,0 +1,71 @@
+#include "dnn/portable/launch_list.h"
+
+#include <algorithm>
+
+namespace graven::dnn::portable {
+
+const Rows& rows() {
+  static const Rows table = [] {
+    Rows all;
+    for (const Rows& family : {
+             convolution_rows(),
+             correlation_rows(),
+             fake_quantization_rows(),
+             indexing_rows(),
+             movement_rows(),
+             neighborhood_rows(),
+             normalization_rows(),
+             pooling_rows(),
+             quantization_rows(),
+             recurrence_rows(),
+             region_rows(),
+             rnn_rows(),
+             sampling_rows(),
+             selection_rows(),
+         }) {
+      all.insert(all.end(), family.begin(), family.end());
+    }
+    return all;
+  }();
+  return table;
+}
+
+Recipe recipe_for(const Problem& problem) {
+  const auto row = std::ranges::find(rows(), problem.op, &Row::op);
+  require(row != rows().end(), "{} has no portable kernel", problem.op);
+  return row->recipe(problem);
+}
+
+Algorithms algorithms(std::string_view name, KernelPtr (*create)(const Problem&)) {
+  Algorithms result;
+  for (const Row& row : rows())
+    result.push_back({.op = row.op, .name = name, .create = create, .naive = row.naive});
+  return result;
+}
+
+bool needs_double(const Problem& problem) {
+  const auto is_double = [](const TensorDesc& desc) { return desc.dtype == DType::Float64; };
+  return std::ranges::any_of(problem.inputs, is_double) || std::ranges::any_of(problem.outputs, is_double);
+}
+
+Operands describe_operands(const Problem& problem) {
+  require(problem.inputs.size() <= Operands::kMaxInputs && problem.outputs.size() <= Operands::kMaxOutputs,
+          "{} has too many operands for a portable kernel", problem.op);
+  const auto describe = [](const TensorDesc& desc) {
+    return Operand{nullptr, desc.dtype, static_cast<int>(size_of(desc.dtype)), is_float(desc.dtype)};
+  };
+  Operands operands;
+  std::ranges::transform(problem.inputs, operands.inputs, describe);
+  std::ranges::transform(problem.outputs, operands.outputs, describe);
+  return operands;
+}
+
+void bind(Operands& operands, const Call& call) {
+  for (int i = 0; i < Operands::kMaxInputs && operands.inputs[i].element_bytes > 0; ++i)
+    operands.inputs[i].data = const_cast<void*>(call.inputs[i]);
+  for (int i = 0; i < Operands::kMaxOutputs && operands.outputs[i].element_bytes > 0; ++i)
+    operands.outputs[i].data = call.outputs[i];
+  operands.workspace = call.workspace;
+}
+
+}  // namespace graven::dnn::portable

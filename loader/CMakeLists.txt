@@ -1,0 +1,1 @@
+graven_library(loader USES graven_serialization graven_load_time_passes)

@@ -1,0 +1,103 @@
+#include "runtime/planning/schedule.h"
+
+#include <algorithm>
+
+namespace graven::runtime {
+namespace {
+
+constexpr size_t kNever = SIZE_MAX;
+
+// The extents of inputs are evaluated on each run, term by term.
+constexpr int kMaxInputTerms = 256;
+
+bool has_few_terms(Dim dim, int& allowed) {
+  if (--allowed < 0) return false;
+  if (dim.is_constant() || dim.kind() == Dim::Kind::Symbol) return true;
+  return has_few_terms(dim.left(), allowed) && has_few_terms(dim.right(), allowed);
+}
+
+}  // namespace
+
+bool is_view(const Node& node) {
+  return node.type->role == Role::View || node.type->role == Role::Update ||
+         node.type->role == Role::BindsSymbol;
+}
+
+bool computes(const Node& node) {
+  return node.type->role == Role::Pure || node.type->role == Role::Impure;
+}
+
+Schedule::Schedule(const Graph& graph) : results_(graph.outputs()), facts_(graph.var_count()) {
+  require(!graph.outputs().empty(), "the graph has no outputs");
+  bind_input_symbols(graph);
+  for (const Node* node : graph.live_nodes()) add(*node);
+  for (size_t index = 0; index < results_.size(); ++index) {
+    const Facts& shown = facts_[results_[index].var.id()];
+    Facts& owner = facts_[shown.storage.id()];
+    owner.last_reader = kNever;
+    if (shown.is_whole && computes(*shown.storage.node) && !owner.output) owner.output = index;
+  }
+}
+
+size_t Schedule::state_of(size_t result) const {
+  return std::ranges::lower_bound(states_, results_[result].var.node->inputs[1].id(), {}, &Var::id) -
+         states_.begin();
+}
+
+bool Schedule::bind(Dim symbol) {
+  if (!bound_.insert(symbol).second) return false;
+  require(symbols_.size() < kMaxSymbols, "the graph exceeds the limit of {} symbolic dimensions",
+          kMaxSymbols);
+  symbols_.push_back(symbol);
+  return true;
+}
+
+void Schedule::bind_input_symbols(const Graph& graph) {
+  for (Var input : graph.inputs()) {
+    for (Dim dim : input.shape()) {
+      int allowed = kMaxInputTerms;
+      require(has_few_terms(dim, allowed), "an extent of input '{}' is too complex", input.node->name());
+      if (dim.kind() == Dim::Kind::Symbol) bind(dim);
+    }
+  }
+}
+
+void Schedule::add(const Node& node) {
+  if (node.type->role == Role::BindsSymbol) {
+    const Dim symbol = node.dims[0];
+    require(symbol.kind() == Dim::Kind::Symbol && bind(symbol), "{} must bind a new symbol, not '{}'",
+            describe(node), symbol);
+    stages_.emplace_back();
+  }
+  for (Dim symbol : symbols_in(node.dims)) {
+    if (!bound_.contains(symbol))
+      fail("{} uses the dimension '{}', which no input has", describe(node), symbol);
+  }
+  stages_.back().push_back(&node);
+  if (node.type->role == Role::State) states_.push_back(node.output());
+  if (node.type->role == Role::Update) {
+    const Var state = node.inputs[1];
+    require(!std::exchange(facts_[state.id()].is_updated, true), "{} is updated twice",
+            describe(*state.node));
+    results_.push_back({std::string(state.node->name()), node.output()});
+  }
+
+  const size_t stage = stages_.size() - 1;
+  for (Var input : node.inputs) {
+    Facts& owner = facts_[storage(input).id()];
+    if (owner.stage != stage) {
+      owner.last_reader = kNever;
+    } else if (computes(node)) {
+      owner.last_reader = node.id;
+    }
+  }
+  for (Var output : node.outputs())
+    facts_[output.id()] = {.storage = output, .stage = stage, .last_reader = node.id};
+  if (is_view(node)) {
+    const Facts& viewed = facts_[node.inputs[0].id()];
+    facts_[node.output().id()].storage = viewed.storage;
+    facts_[node.output().id()].is_whole = viewed.is_whole && node.type->role != Role::BindsSymbol;
+  }
+}
+
+}  // namespace graven::runtime
