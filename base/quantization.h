@@ -9,12 +9,12 @@ constexpr bool is_byte(DType dtype) {
   return dtype == DType::Int8 || dtype == DType::UInt8;
 }
 
-constexpr int lowest_level(DType dtype) {
+constexpr int lowest_quantized(DType dtype) {
   return dtype == DType::Int8 ? -128 : 0;
 }
 
-constexpr int highest_level(DType dtype) {
-  return lowest_level(dtype) + 255;
+constexpr int highest_quantized(DType dtype) {
+  return lowest_quantized(dtype) + 255;
 }
 
 }  // namespace graven

@@ -56,11 +56,11 @@ dnn::Problem problem_of(const Layer& layer, bool whole, const dnn::Device& devic
 
 // Moves as many bytes as the layer, and so shows what a call of that size costs.
 dnn::Problem copy_like(const dnn::Problem& layer) {
-  const TensorDesc cells{DType::Float16, {(layer.inputs[0].count() + layer.outputs[0].count()) / 2}};
+  const TensorDesc pixels{DType::Float16, {(layer.inputs[0].count() + layer.outputs[0].count()) / 2}};
   return {.op = "Transpose",
           .param = schema::TransposeParam{.permutation = {0}},
-          .inputs = {cells},
-          .outputs = {cells},
+          .inputs = {pixels},
+          .outputs = {pixels},
           .constants = {Tensor()},
           .device = layer.device};
 }

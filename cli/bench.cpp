@@ -73,22 +73,21 @@ class Floors {
     const dnn::Cost cost = cost_of(step);
     const DType dtype = step.problem.outputs[0].dtype;
     const double for_bytes = cost.bytes / copy_rate_;
-    const double for_flops = cost.flops > 0 && is_float(dtype) ? cost.flops / product_rate(dtype) : 0;
+    const double for_flops = cost.flops > 0 && is_float(dtype) ? cost.flops / gemm_rate(dtype) : 0;
     return {{"floor_ms", std::max(for_flops, for_bytes) * 1e3},
             {"bound", for_flops > for_bytes ? "compute" : "memory"}};
   }
 
  private:
-  double product_rate(DType dtype) {
-    if (!product_rates_.contains(dtype))
-      product_rates_[dtype] = runtime::product_rate(dtype, device_, stream_);
-    return product_rates_[dtype];
+  double gemm_rate(DType dtype) {
+    if (!gemm_rates_.contains(dtype)) gemm_rates_[dtype] = runtime::gemm_rate(dtype, device_, stream_);
+    return gemm_rates_[dtype];
   }
 
   const dnn::Device& device_;
   dnn::Stream& stream_;
   double copy_rate_;
-  std::map<DType, double> product_rates_;
+  std::map<DType, double> gemm_rates_;
 };
 
 Json describe_step(const runtime::Step& step, double ms) {

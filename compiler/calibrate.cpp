@@ -21,12 +21,12 @@ constexpr size_t kAddend = 3;
 
 using Nodes = std::vector<const Node*>;
 // By the id of the variable.
-using LevelsOf = std::map<size_t, schema::Quantization>;
+using Quantizations = std::map<size_t, schema::Quantization>;
 // The id of its variable, and its axis of channels.
 using Weight = std::pair<size_t, size_t>;
 
 struct Rounding {
-  LevelsOf levels;
+  Quantizations quantizations;
   std::map<Weight, Tensor> least_scales;  // One for all readers of a weight, so that it is stored once.
 };
 
@@ -94,8 +94,8 @@ std::span<const float> floats_of(const runtime::Context::View& view) {
 }
 
 // Drops the nodes whose operand has no range.
-LevelsOf measure_levels(const Graph& graph, Nodes& nodes, const Calibration& calibration,
-                        FunctionRef<void()> advance) {
+Quantizations measure_quantizations(const Graph& graph, Nodes& nodes, const Calibration& calibration,
+                                    FunctionRef<void()> advance) {
   std::map<size_t, ValueRange> ranges;
   std::vector<ValueRange*> range_of_output;
   const GraphPtr exposed = with_probes(graph, nodes, [&](Rewriter& rewriter, const Node& node, const Vars&) {
@@ -114,19 +114,19 @@ LevelsOf measure_levels(const Graph& graph, Nodes& nodes, const Calibration& cal
     advance();
   });
 
-  LevelsOf levels;
+  Quantizations quantizations;
   for (const auto& [id, range] : ranges) {
-    if (const auto found = range.levels()) levels[id] = *found;
+    if (const auto found = range.quantization()) quantizations[id] = *found;
   }
   std::erase_if(nodes, [&](const Node* node) {
     const size_t x = node->inputs[0].id();
-    if (levels.contains(x)) return false;
+    if (quantizations.contains(x)) return false;
     log::warning(
         fmt::format("{} stays in float32, since its input is {}", describe(*node),
                     ranges.at(x).is_finite() ? "zero on every sample" : "not finite on some sample"));
     return true;
   });
-  return levels;
+  return quantizations;
 }
 
 Weight weight_of(const Node& node) {
@@ -134,7 +134,7 @@ Weight weight_of(const Node& node) {
 }
 
 // In a channel that has all but died, the bias must still fit in 32 bits.
-std::map<Weight, Tensor> least_weight_scales(const Nodes& nodes, const LevelsOf& levels) {
+std::map<Weight, Tensor> least_weight_scales(const Nodes& nodes, const Quantizations& quantizations) {
   std::map<Weight, Tensor> least;
   for (const Node* node : nodes) {
     const auto [result_axis, channel_axis] = *passes::channel_axes(*node);
@@ -146,7 +146,7 @@ std::map<Weight, Tensor> least_weight_scales(const Nodes& nodes, const LevelsOf&
     if (!bias || !bias.constant() || !passes::is_per_channel(bias, node->output().type(), result_axis))
       continue;
     const std::vector<double> terms = bias.constant().to_vector<double>();
-    const double range = levels.at(node->inputs[0].id()).scale() * 0x1p28;
+    const double range = quantizations.at(node->inputs[0].id()).scale() * 0x1p28;
     std::vector<float> scales;
     for (const double scale : so_far.to_vector<double>())
       scales.push_back(
@@ -168,14 +168,14 @@ Var rounded_weight(Var w, size_t channel_axis, const Tensor& least_scales) {
 }
 
 // The node on operands that have been through Quantize and Dequantize.
-Var on_levels(const Node& node, Vars inputs, const Rounding& rounding) {
+Var fake_quantized(const Node& node, Vars inputs, const Rounding& rounding) {
   const Weight weight = weight_of(node);
   inputs[1] = rounded_weight(inputs[1], weight.second, rounding.least_scales.at(weight));
   const Vars operands = quantized_operands(node);
   for (size_t index = 0; index < operands.size(); ++index) {
     Var& input = inputs[index == 0 ? 0 : kAddend];
-    const auto found = rounding.levels.find(operands[index].id());
-    if (found != rounding.levels.end()) input = opr::dequantize(opr::quantize(input, found->second));
+    const auto found = rounding.quantizations.find(operands[index].id());
+    if (found != rounding.quantizations.end()) input = opr::dequantize(opr::quantize(input, found->second));
   }
   return inputs[0].graph().shallow_copy(node, inputs).output();
 }
@@ -190,7 +190,7 @@ std::vector<NodeLoss> measure_losses(const Graph& graph, const Nodes& nodes, con
       with_probes(graph, nodes, [&](Rewriter& rewriter, const Node& node, const Vars& inputs) {
         const Var exact = rewriter.graph().shallow_copy(node, inputs).output();
         const auto energy = [](Var x) { return opr::sum(x * x, all_axes(x.rank())); };
-        return Vars{energy(on_levels(node, inputs, rounding) - exact), energy(exact)};
+        return Vars{energy(fake_quantized(node, inputs, rounding) - exact), energy(exact)};
       });
   std::vector<double> energies(2 * nodes.size());
   run_on(lowered(*compared), samples, [&](const runtime::Context& context) {
@@ -227,11 +227,11 @@ GraphPtr calibrate(const Graph& graph, const Calibration& calibration) {
   Nodes nodes = choose_nodes(graph, calibration.keep_float);
   if (nodes.empty())
     log::warning("calibration finds no convolution or MatMul with constant float32 weights to quantise");
-  const LevelsOf levels = measure_levels(graph, nodes, calibration, advance);
-  const Rounding rounding{levels, least_weight_scales(nodes, levels)};
+  const Quantizations quantizations = measure_quantizations(graph, nodes, calibration, advance);
+  const Rounding rounding{quantizations, least_weight_scales(nodes, quantizations)};
   if (calibration.report) calibration.report(measure_losses(graph, nodes, rounding, probed, advance));
   return lowered(*rewrite(graph, [&](Rewriter&, const Node& node, const Vars& inputs) -> Replacement {
-    return std::ranges::binary_search(nodes, node.id, {}, &Node::id) ? on_levels(node, inputs, rounding)
+    return std::ranges::binary_search(nodes, node.id, {}, &Node::id) ? fake_quantized(node, inputs, rounding)
                                                                      : Var();
   }));
 }

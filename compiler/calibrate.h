@@ -14,7 +14,7 @@ struct NodeLoss {
 
 struct Calibration {
   std::optional<Samples> samples;
-  double percentile = 100;              // Of each tensor's values that its levels span; 100 is min-max.
+  double percentile = 100;  // Of each tensor's values that its quantised values span; 100 is min-max.
   std::vector<std::string> keep_float;  // Names of nodes.
   std::function<void(int64_t done, int64_t total)> progress;
   std::function<void(const std::vector<NodeLoss>& worst_first)> report;

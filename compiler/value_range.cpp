@@ -45,7 +45,7 @@ float ValueRange::extent(bool below_zero) const {
   return 0;
 }
 
-std::optional<schema::Quantization> ValueRange::levels() const {
+std::optional<schema::Quantization> ValueRange::quantization() const {
   double below = extent(true);
   double width = below + extent(false);
   // Where nearly all values are zero, the few others are all that matters.

@@ -16,8 +16,8 @@ class ValueRange {
 
   void add(std::span<const float> values);
   bool is_finite() const { return is_finite_; }
-  // The int8 levels that span the range and zero. Empty if there is nothing but zero.
-  std::optional<schema::Quantization> levels() const;
+  // The int8 quantisation that spans the range and zero. Empty if there is nothing but zero.
+  std::optional<schema::Quantization> quantization() const;
 
  private:
   float extent(bool below_zero) const;

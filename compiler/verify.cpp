@@ -46,9 +46,9 @@ Values sorted(Values values) {
 Values with_channels_last(const Values& values, const Shape& shape) {
   Values moved(values.size());
   const int64_t channels = shape[1];
-  const int64_t cells = std::ssize(values) / std::max<int64_t>(1, shape[0] * channels);
+  const int64_t pixels = std::ssize(values) / std::max<int64_t>(1, shape[0] * channels);
   for (int64_t i = 0; i < std::ssize(values); ++i)
-    moved[(i / cells / channels * cells + i % cells) * channels + i / cells % channels] = values[i];
+    moved[(i / pixels / channels * pixels + i % pixels) * channels + i / pixels % channels] = values[i];
   return moved;
 }
 

@@ -8,7 +8,7 @@ namespace graven::dnn {
 namespace {
 
 int64_t multiply_adds_per_output(const Problem& problem) {
-  if (problem.op == "MatMul") return matmul_geometry(problem).depth;
+  if (problem.op == "MatMul") return matmul_geometry(problem).k;
   if (problem.op == "Convolution" || problem.op == "ConvBias") {
     const WindowGeometry g = convolution_geometry(problem);
     return g.taps() * g.group_inputs();

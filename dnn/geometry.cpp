@@ -115,8 +115,8 @@ WindowGeometry pooling_geometry(const Problem& problem) {
 
 bool every_window_meets_image(const WindowGeometry& g) {
   for (const WindowAxis& axis : {g.depth, g.height, g.width}) {
-    for (int64_t cell = 0; cell < axis.out; ++cell) {
-      if (taps_inside(axis, cell).size() == 0) return false;
+    for (int64_t pixel = 0; pixel < axis.out; ++pixel) {
+      if (taps_inside(axis, pixel).size() == 0) return false;
     }
   }
   return true;
@@ -127,7 +127,7 @@ bool fits_in_ints(const WindowGeometry& g) {
   for (const WindowAxis& axis : {g.depth, g.height, g.width})
     padded *=
         static_cast<double>(std::max(axis.in, axis.source(axis.out - 1, axis.taps - 1) + 1) + axis.pad_begin);
-  return padded <= INT32_MAX && g.batch * g.out_cells() * g.out_channels <= INT32_MAX;
+  return padded <= INT32_MAX && g.batch * g.out_pixels() * g.out_channels <= INT32_MAX;
 }
 
 MatMulGeometry matmul_geometry(const Problem& problem) {
@@ -140,9 +140,9 @@ MatMulGeometry matmul_geometry(const Problem& problem) {
     return transposed ? MatrixStrides{1, shape.back()} : MatrixStrides{shape.back(), 1};
   };
   return {.batch = element_count(batch_of(y)),
-          .rows = y.end()[-2],
-          .columns = y.back(),
-          .depth = a.end()[param.transpose_a ? -2 : -1],
+          .m = y.end()[-2],
+          .n = y.back(),
+          .k = a.end()[param.transpose_a ? -2 : -1],
           .a_matrix = broadcast_indexer(batch_of(a), batch_of(y)),
           .b_matrix = broadcast_indexer(batch_of(b), batch_of(y)),
           .a = strides_of(a, param.transpose_a),

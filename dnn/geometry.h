@@ -39,7 +39,7 @@ ConvolutionShapes convolution_shapes(const Problem& problem);
 WindowGeometry convolution_geometry(const Problem& problem);
 WindowGeometry pooling_geometry(const Problem& problem);
 
-// Whether each output cell reads just the input cell at its own place.
+// Whether each output pixel reads just the input pixel at its own place.
 inline bool is_identity(const WindowAxis& axis) {
   return axis.taps == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.in == axis.out;
 }
@@ -47,9 +47,9 @@ inline bool is_identity(const WindowAxis& axis) {
 inline bool is_planar(const WindowGeometry& g) {
   return is_identity(g.depth) && g.depth.in == 1;
 }
-// The taps of an output cell that read the image and not its padding.
-inline Range taps_inside(const WindowAxis& axis, int64_t cell) {
-  return {axis.taps_below(cell, 0), axis.taps_below(cell, axis.in)};
+// The taps of an output pixel that read the image and not its padding.
+inline Range taps_inside(const WindowAxis& axis, int64_t pixel) {
+  return {axis.taps_below(pixel, 0), axis.taps_below(pixel, axis.in)};
 }
 bool every_window_meets_image(const WindowGeometry& g);
 // Whether an int can count the elements of the result, and those of the image with its padding.
@@ -60,7 +60,7 @@ struct MatrixStrides {
 };
 
 struct MatMulGeometry {
-  int64_t batch, rows, columns, depth;
+  int64_t batch, m, n, k;
   Indexer a_matrix, b_matrix;  // From a position in the batch, which matrix of the operand.
   MatrixStrides a, b;          // Of the operands as multiplied, after any transposition.
 };

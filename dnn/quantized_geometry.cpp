@@ -13,22 +13,23 @@ Problem with_param(Problem problem, Param param) {
 }
 
 LinearGeometry product_geometry(const Problem& problem) {
-  const MatMulGeometry m = matmul_geometry(problem);
+  const MatMulGeometry gemm = matmul_geometry(problem);
   const Shape& w = problem.inputs[kWeightInput].shape;
-  return {.g = {.batch = m.batch,
-                .in_channels = m.depth,
-                .out_channels = m.columns,
-                .width = {m.rows, m.rows},
+  return {.g = {.batch = gemm.batch,
+                .in_channels = gemm.k,
+                .out_channels = gemm.n,
+                .width = {gemm.m, gemm.m},
                 .channels_last = true},
-          .x_sample = m.a_matrix,
-          .filter_of = m.b_matrix,
+          .x_sample = gemm.a_matrix,
+          .filter_of = gemm.b_matrix,
           .filters = element_count(Shape(w.begin(), w.end() - 2)),
-          .w_strides = {m.depth * m.columns, m.b.column, m.b.row, 0}};
+          .w_strides = {gemm.k * gemm.n, gemm.b.column, gemm.b.row, 0}};
 }
 
-math::Grid grid_of(schema::Quantization levels, DType dtype) {
-  return is_byte(dtype) ? math::Grid::of(levels.scale(), levels.zero_point(), dtype == DType::Int8)
-                        : math::Grid();
+math::Grid grid_of(schema::Quantization quantization, DType dtype) {
+  return is_byte(dtype)
+             ? math::Grid::of(quantization.scale(), quantization.zero_point(), dtype == DType::Int8)
+             : math::Grid();
 }
 
 }  // namespace
@@ -51,7 +52,7 @@ LinearGeometry linear_geometry(const Problem& problem) {
           .x_sample = make_indexer({g.batch}, {1}),
           .filter_of = make_indexer({g.batch}, {is_per_sample ? 1 : 0}),
           .filters = is_per_sample ? g.batch : 1,
-          .w_strides = {g.out_channels * strides.sample, strides.sample, strides.channel, strides.cell}};
+          .w_strides = {g.out_channels * strides.sample, strides.sample, strides.channel, strides.pixel}};
 }
 
 WindowGeometry quantized_pooling_geometry(const Problem& problem) {

@@ -90,8 +90,8 @@ Dim window_positions(const Window& window, size_t axis, Dim extent, Dim taps, bo
   const Dim span = (taps - 1) * window.dilation(axis) + 1;
   const Dim padded = extent + window.pad_begin(axis) + window.pad_end(axis);
   const Dim slack = padded - span + (ceil_mode ? stride - 1 : 0);
-  require(!provably_less(slack, 0), "its window spans {} cells, but spatial axis {} has only {} with padding",
-          span, axis, padded);
+  require(!provably_less(slack, 0),
+          "its window spans {} pixels, but spatial axis {} has only {} with padding", span, axis, padded);
   const Dim positions = floor_div(slack, stride) + 1;
   // Rounding up must not add a window that starts beyond the image.
   return ceil_mode ? min(positions, ceil_div(extent + window.pad_begin(axis), Dim(stride))) : positions;

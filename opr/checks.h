@@ -22,7 +22,7 @@ Dim unify(Dim a, Dim b);
 // NumPy's rule.
 Dims broadcast(const Dims& a, const Dims& b);
 
-// How many positions a window of `taps` cells takes along a spatial axis.
+// How many positions a window of `taps` pixels takes along a spatial axis.
 Dim window_positions(const Window& window, size_t axis, Dim extent, Dim taps, bool ceil_mode = false);
 
 // The values of an input that has to be an integer constant.

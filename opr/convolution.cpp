@@ -41,10 +41,10 @@ TensorType unconvolved(const schema::ConvolutionParam& param, const TensorType& 
   for (size_t spatial = 0; spatial < x.rank() - 2; ++spatial) {
     const size_t axis = first_spatial_axis(param.format) + spatial;
     const Dim span = (w.shape[axis] - 1) * window.dilation(spatial) + 1;
-    const Dim last_cell = window.pad_mode == PadMode::Explicit
-                              ? span - window.pad_begin(spatial) - window.pad_end(spatial)
-                              : window.stride(spatial);
-    x.shape[axis] = (dy.shape[axis] - 1) * window.stride(spatial) + last_cell;
+    const Dim last_pixel = window.pad_mode == PadMode::Explicit
+                               ? span - window.pad_begin(spatial) - window.pad_end(spatial)
+                               : window.stride(spatial);
+    x.shape[axis] = (dy.shape[axis] - 1) * window.stride(spatial) + last_pixel;
   }
   return x;
 }

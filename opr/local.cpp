@@ -6,7 +6,7 @@
 namespace graven::opr {
 namespace {
 
-// Unless they are shared, there is a filter for every cell.
+// Unless they are shared, there is a filter for every pixel.
 TensorTypes locally_convolved(schema::ConvolutionParam param, Operands in, bool shared) {
   require_rank(in[0], 4, 4, "the input");
   require(param.format == Format::NCHW, "it takes NCHW only");
@@ -19,9 +19,9 @@ TensorTypes locally_convolved(schema::ConvolutionParam param, Operands in, bool 
   const TensorType y = Convolution::infer(param, in)[0];
   for (size_t axis = 0; axis < 2; ++axis) {
     const Dim filters = w[1 + axis];
-    const Dim cells = y.shape[2 + axis];
-    require(filters != 0 && may_equal(shared ? floor_div(cells, filters) * filters : filters, cells),
-            "its weight has {} filters for {} cells", filters, cells);
+    const Dim pixels = y.shape[2 + axis];
+    require(filters != 0 && may_equal(shared ? floor_div(pixels, filters) * filters : filters, pixels),
+            "its weight has {} filters for {} pixels", filters, pixels);
   }
   return {y};
 }

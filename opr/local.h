@@ -3,7 +3,7 @@
 #include "graph/graph.h"
 #include "schema/convolution.h"
 
-// Convolutions in NCHW whose filter depends on the cell of the output. Groups come from the shape of w.
+// Convolutions in NCHW whose filter depends on the pixel of the output. Groups come from the shape of w.
 namespace graven::opr {
 
 // From (x, w), with w as (OH, OW, C, FH, FW, OC).

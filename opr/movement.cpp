@@ -24,9 +24,9 @@ TensorTypes Slice::infer(const Param& param, const Operands& in) {
     require(step != 0 && step >= -kMaxElements && step <= kMaxElements, "it has the step {}", step);
     const Dim size = in.dims[rank + axis];
     if (!provably_less(0, size)) continue;
-    for (Dim cell : {in.dims[axis], in.dims[axis] + (size - 1) * step}) {
-      require(!provably_less(cell, 0) && !provably_at_most(in[0].shape[axis], cell),
-              "it reads cell {} along axis {} of {}", cell, axis, in[0]);
+    for (Dim element : {in.dims[axis], in.dims[axis] + (size - 1) * step}) {
+      require(!provably_less(element, 0) && !provably_at_most(in[0].shape[axis], element),
+              "it reads element {} along axis {} of {}", element, axis, in[0]);
     }
   }
   return {{in[0].dtype, {in.dims.end() - std::ssize(param.steps), in.dims.end()}}};
@@ -47,7 +47,7 @@ TensorTypes Pad::infer(const Param& param, const Operands& in) {
     const Dim after = in.dims[y.rank() + axis];
     require(!provably_less(before, 0) && !provably_less(after, 0), "its amounts {} are negative", in.dims);
     require(param.mode == schema::BorderMode::Constant || y.shape[axis] != 0 || may_equal(before + after, 0),
-            "axis {} of {} has no cell to repeat", axis, in[0]);
+            "axis {} of {} has no element to repeat", axis, in[0]);
     y.shape[axis] = y.shape[axis] + before + after;
   }
   return {y};

@@ -7,7 +7,7 @@
 // Operators that cut, repeat or extend a tensor by amounts that are known from shapes alone.
 namespace graven::opr {
 
-// Its dims are the first cell along each axis, then the shape of the result.
+// Its dims are the first element along each axis, then the shape of the result.
 struct Slice {
   using Param = schema::SliceParam;
   static constexpr std::string_view name = "Slice";
@@ -23,8 +23,8 @@ struct Broadcast {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
-// From (x, value), a scalar that only the Constant mode uses. Its dims are the cells to add before each axis,
-// then those to add after each; none is negative.
+// From (x, value), a scalar that only the Constant mode uses. Its dims are the elements to add before each
+// axis, then those to add after each; none is negative.
 struct Pad {
   using Param = schema::PadParam;
   static constexpr std::string_view name = "Pad";

@@ -4,7 +4,7 @@
 #include "schema/neighborhood.h"
 #include "schema/pooling.h"
 
-// Operators on the neighbours of each cell.
+// Operators on the neighbours of each pixel.
 namespace graven::opr {
 
 // x / (k + alpha * the sum of squares over n neighbouring channels) ^ beta. An even n reaches further up.
@@ -15,7 +15,7 @@ struct LRN {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
-// From (N, C, cells...) to (N, C, window positions..., taps...), over 1 to 3 spatial axes.
+// From (N, C, pixels...) to (N, C, window positions..., taps...), over 1 to 3 spatial axes.
 struct Images2Neibs {
   using Param = schema::PatchesParam;
   static constexpr std::string_view name = "Images2Neibs";
@@ -31,7 +31,7 @@ struct SlidingWindowTranspose {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
-// For each maximum of a Pooling, the int64 position in x of the first cell that has it.
+// For each maximum of a Pooling, the int64 position in x of the first pixel that has it.
 struct PoolingIndices {
   using Param = schema::PoolingParam;
   static constexpr std::string_view name = "PoolingIndices";
@@ -63,7 +63,7 @@ struct SlidingWindowTransposeBackward {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
-// From an integer mask (H, W): 1 for each position of the window that meets a cell that is not 0.
+// From an integer mask (H, W): 1 for each position of the window that meets a pixel that is not 0.
 struct MaskPropagate {
   using Param = schema::PatchesParam;
   static constexpr std::string_view name = "MaskPropagate";

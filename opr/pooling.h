@@ -13,7 +13,7 @@ struct Pooling {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
-// From (x, out_shape), a constant. Output cell i of O covers cells floor(i*H/O) up to ceil((i+1)*H/O).
+// From (x, out_shape), a constant. Output pixel i of O covers pixels floor(i*H/O) up to ceil((i+1)*H/O).
 struct AdaptivePooling {
   using Param = schema::AdaptivePoolingParam;
   static constexpr std::string_view name = "AdaptivePooling";
@@ -21,7 +21,7 @@ struct AdaptivePooling {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
-// dx from (x, y, dy). A tied maximum sends its gradient to the first cell.
+// dx from (x, y, dy). A tied maximum sends its gradient to the first pixel.
 struct PoolingBackward {
   using Param = schema::PoolingParam;
   static constexpr std::string_view name = "PoolingBackward";

@@ -19,11 +19,11 @@ void require_byte(DType dtype, std::string_view what) {
   require(is_byte(dtype), "{} is {}, expected int8 or uint8", what, dtype);
 }
 
-void require_levels(schema::Quantization levels, DType dtype, std::string_view what) {
+void require_valid_quantization(schema::Quantization quantization, DType dtype, std::string_view what) {
   require_byte(dtype, what);
-  require(is_valid(levels, dtype),
+  require(is_valid(quantization, dtype),
           "{} has scale {} and zero point {}, but needs a positive scale and a {} zero point", what,
-          levels.scale(), levels.zero_point(), dtype);
+          quantization.scale(), quantization.zero_point(), dtype);
 }
 
 void check_scale_and_zero_point(const Operands& in) {
@@ -46,17 +46,18 @@ Dims shape_of_sum(const QuantizedParam& param, const std::unique_ptr<typename Op
 }
 
 TensorTypes requantized(const QuantizedParam& param, const Operands& in, const Dims& shape, size_t z_input) {
-  require_levels(param.x, in[0].dtype, "x");
+  require_valid_quantization(param.x, in[0].dtype, "x");
   const bool has_z = z_input < in.size();
-  if (param.rounded.scale() != 0) require_levels(param.rounded, DType::Int8, "the rounded sum");
+  if (param.rounded.scale() != 0) require_valid_quantization(param.rounded, DType::Int8, "the rounded sum");
   if (has_z) require_shape(in[z_input], shape, "z");
-  if (has_z && in[z_input].dtype != DType::Float32) require_levels(param.z, in[z_input].dtype, "z");
+  if (has_z && in[z_input].dtype != DType::Float32)
+    require_valid_quantization(param.z, in[z_input].dtype, "z");
   if (param.dtype == DType::Int32) {
     require(!has_z && param.rounded.scale() == 0,
             "an int32 result is the sum itself, and takes no further step");
     require_no_activation(param.activation);
   } else if (param.dtype != DType::Float32) {
-    require_levels(param.y, param.dtype, "y");
+    require_valid_quantization(param.y, param.dtype, "y");
   }
   return {{param.dtype, shape}};
 }
@@ -122,22 +123,24 @@ QuantizedTensor quantize(Var x, Var scale, Var zero_point) {
   return {apply<Quantize>({}, {x, scale, zero_point}), scale, zero_point};
 }
 
-QuantizedTensor quantize(Var x, schema::Quantization levels, DType dtype) {
-  return quantize(x, scalar(x, DType::Float32, levels.scale()), scalar(x, dtype, levels.zero_point()));
+QuantizedTensor quantize(Var x, schema::Quantization quantization, DType dtype) {
+  return quantize(x, scalar(x, DType::Float32, quantization.scale()),
+                  scalar(x, dtype, quantization.zero_point()));
 }
 
-QuantizedTensor with_levels(Var integers, schema::Quantization levels) {
-  return {integers, scalar(integers, DType::Float32, levels.scale()),
-          scalar(integers, integers.dtype(), levels.zero_point())};
+QuantizedTensor with_levels(Var integers, schema::Quantization quantization) {
+  return {integers, scalar(integers, DType::Float32, quantization.scale()),
+          scalar(integers, integers.dtype(), quantization.zero_point())};
 }
 
 Var dequantize(const QuantizedTensor& x) {
   return apply<Dequantize>({}, {x.integers, x.scale, x.zero_point});
 }
 
-bool is_valid(schema::Quantization levels, DType dtype) {
-  return is_byte(dtype) && levels.scale() > 0 && std::isnormal(levels.scale()) &&
-         levels.zero_point() >= lowest_level(dtype) && levels.zero_point() <= highest_level(dtype);
+bool is_valid(schema::Quantization quantization, DType dtype) {
+  return is_byte(dtype) && quantization.scale() > 0 && std::isnormal(quantization.scale()) &&
+         quantization.zero_point() >= lowest_quantized(dtype) &&
+         quantization.zero_point() <= highest_quantized(dtype);
 }
 
 }  // namespace graven::opr

@@ -6,7 +6,7 @@
 #include "schema/tensor.h"
 
 // Operators on 8-bit tensors, signed or not. Halves round to even, results saturate, and NaN becomes the
-// lowest level. schema/quantization.fbs gives the steps that the Quantized ones share.
+// lowest value. schema/quantization.fbs gives the steps that the Quantized ones share.
 namespace graven::opr {
 
 // round(x / scale) + zero point, from (x, scale, zero point). Both broadcast to x, and the zero point gives
@@ -52,7 +52,8 @@ struct QuantizedMatMul {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
-// From (x, [z]), of one shape. The sum is x - its zero point, so without z this moves x to other levels.
+// From (x, [z]), of one shape. The sum is x - its zero point, so without z this moves x to another scale and
+// zero point.
 struct QuantizedAdd {
   using Param = schema::QuantizedParam;
   static constexpr std::string_view name = "QuantizedAdd";
@@ -76,8 +77,8 @@ struct QuantizedTensor {
 };
 
 QuantizedTensor quantize(Var x, Var scale, Var zero_point);
-QuantizedTensor quantize(Var x, schema::Quantization levels, DType dtype = DType::Int8);
-QuantizedTensor with_levels(Var integers, schema::Quantization levels);
+QuantizedTensor quantize(Var x, schema::Quantization quantization, DType dtype = DType::Int8);
+QuantizedTensor with_levels(Var integers, schema::Quantization quantization);
 Var dequantize(const QuantizedTensor& x);
 
 // For the param that a QuantizedParam holds.
@@ -86,7 +87,7 @@ std::unique_ptr<P> boxed(P param) {
   return std::make_unique<P>(std::move(param));
 }
 
-// Whether these are levels that a Quantized operator takes for a tensor of that type.
-bool is_valid(schema::Quantization levels, DType dtype);
+// Whether this is a quantisation that a Quantized operator takes for a tensor of that type.
+bool is_valid(schema::Quantization quantization, DType dtype);
 
 }  // namespace graven::opr

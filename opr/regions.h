@@ -7,8 +7,8 @@
 // Pooling over boxes in an NCHW image. Each row of rois is (sample, x0, y0, x1, y1), and gets no gradient.
 namespace graven::opr {
 
-// From (x, rois, out_shape), a constant. Pools whole cells, and gives y and, in the Max mode, the int32 cell
-// that won, or -1.
+// From (x, rois, out_shape), a constant. Pools whole pixels, and gives y and, in the Max mode, the int32
+// pixel that won, or -1.
 struct ROIPooling {
   using Param = schema::ROIPoolingParam;
   static constexpr std::string_view name = "ROIPooling";

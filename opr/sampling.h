@@ -4,7 +4,7 @@
 #include "schema/convolution.h"
 #include "schema/sampling.h"
 
-// Operators that read between the cells of their input.
+// Operators that read between the pixels of their input.
 namespace graven::opr {
 
 // Along one axis. Its one dim is the new extent.
@@ -15,7 +15,7 @@ struct Resize {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
-// From (x, grid), over 1 to 3 spatial axes in NCHW. grid is (N, cells of y..., axes), and holds coordinates
+// From (x, grid), over 1 to 3 spatial axes in NCHW. grid is (N, pixels of y..., axes), and holds coordinates
 // from -1 to 1, that of the last axis first.
 struct GridSample {
   using Param = schema::GridSampleParam;

@@ -1,4 +1,4 @@
-// Products always run in float16. Operators that keep values in range follow when their inputs are float16
+// GEMMs always run in float16. Operators that keep values in range follow when their inputs are float16
 // already, and all others, with what depends on them alone, stay float32: coordinates, masks, sums, powers.
 #include <algorithm>
 #include <map>
@@ -113,7 +113,7 @@ class Narrower {
     };
     const bool follows = is_among(kFollowers, node) && std::ranges::any_of(inputs, is_narrow) &&
                          std::ranges::all_of(inputs, is_ready) && !may_overflow(node);
-    if (!follows && !(is_product(node) && is_float32(inputs[0]))) return false;
+    if (!follows && !(is_gemm(node) && is_float32(inputs[0]))) return false;
     for (size_t index = 0; index < inputs.size() - (has_mask(node) ? 1 : 0); ++index) {
       const Var input = inputs[index];
       const bool is_bias = index >= 2 && (!follows || node.is<opr::LayerNorm>());

@@ -31,11 +31,11 @@ bool has_step(const Node& node, std::initializer_list<ElemwiseMode> modes) {
                              [&](const auto& step) { return std::ranges::count(modes, step.mode()) > 0; });
 }
 
-// What computes an angle, back to the nearest product. float16 keeps no fraction of a large one.
+// What computes an angle, back to the nearest GEMM. float16 keeps no fraction of a large one.
 std::vector<bool> find_angles(const Graph& graph) {
   std::vector<bool> is_angle(graph.nodes().size());
   for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
-    const bool passes_angle_on = is_angle[node->id] && !is_product(*node);
+    const bool passes_angle_on = is_angle[node->id] && !is_gemm(*node);
     if (!passes_angle_on && !has_step(*node, {Sin, Cos, Tan})) continue;
     for (Var input : node->inputs) is_angle[input.node->id] = true;
   }
@@ -83,7 +83,7 @@ Share share_of(const Node& node, const std::vector<Share>& shares) {
   }
   if (most == Share::None || node.is<opr::LayerNorm>()) return Share::None;
   // A product of probabilities is a mixture of them. One of gated features is a new layer.
-  if (is_product(node)) return most == Share::All && node.is<opr::MatMul>() ? Share::Some : Share::None;
+  if (is_gemm(node)) return most == Share::All && node.is<opr::MatMul>() ? Share::Some : Share::None;
   return least == Share::All ? Share::All : Share::Some;
 }
 
@@ -94,8 +94,8 @@ std::vector<bool> find_magnified(const Graph& graph) {
   std::vector<bool> is_magnified(shares.size());
   for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
     is_magnified[node->id] = shares[node->id] != Share::None && (is_magnified[node->id] || magnifies(*node));
-    // A Sigmoid that ends a product does not make that product's operands matter more.
-    if (!is_magnified[node->id] || (is_product(*node) && saturates(*node))) continue;
+    // A Sigmoid that ends a GEMM does not make that GEMM's operands matter more.
+    if (!is_magnified[node->id] || (is_gemm(*node) && saturates(*node))) continue;
     for (Var input : node->inputs) is_magnified[input.node->id] = true;
   }
   return is_magnified;
@@ -103,7 +103,7 @@ std::vector<bool> find_magnified(const Graph& graph) {
 
 }  // namespace
 
-bool is_product(const Node& node) {
+bool is_gemm(const Node& node) {
   constexpr std::string_view kProducts[] = {"Attention", "ConvBias", "Convolution", "ConvolutionBackwardData",
                                             "MatMul"};
   return std::ranges::count(kProducts, node.type->name) > 0;

@@ -5,7 +5,7 @@
 namespace graven::passes {
 
 // A convolution, MatMul or Attention.
-bool is_product(const Node& node);
+bool is_gemm(const Node& node);
 
 // By node id: whether a later node needs more of its result than float16 keeps.
 std::vector<bool> find_float32_nodes(const Graph& graph);

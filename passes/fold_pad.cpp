@@ -30,7 +30,7 @@ bool absorb(P& param, const Node& pad) {
   return true;
 }
 
-// The zeros are cells of the image, so they take part in a maximum and count in an average.
+// The zeros are pixels of the image, so they take part in a maximum and count in an average.
 bool absorb_into_average(opr::Pooling::Param& param, const Node& pad) {
   const auto is_zero = [](int64_t amount) { return amount == 0; };
   const bool has_padding =

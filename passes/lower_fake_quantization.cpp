@@ -14,11 +14,11 @@ namespace {
 // The 8-bit type that holds these levels and zero points.
 std::optional<DType> type_for(const schema::LevelsParam& levels, const std::vector<double>& zero_points) {
   for (const DType dtype : {DType::Int8, DType::UInt8}) {
-    const auto is_level = [&](double x) {
-      return x == std::rint(x) && x >= lowest_level(dtype) && x <= highest_level(dtype);
+    const auto is_quantized_value = [&](double x) {
+      return x == std::rint(x) && x >= lowest_quantized(dtype) && x <= highest_quantized(dtype);
     };
-    if (levels.qmin >= lowest_level(dtype) && levels.qmax <= highest_level(dtype) &&
-        std::ranges::all_of(zero_points, is_level))
+    if (levels.qmin >= lowest_quantized(dtype) && levels.qmax <= highest_quantized(dtype) &&
+        std::ranges::all_of(zero_points, is_quantized_value))
       return dtype;
   }
   return std::nullopt;

@@ -25,7 +25,7 @@ using schema::QuantizedParam;
 // How many moves a Quantize is carried across.
 constexpr int kMostMoves = 8;
 
-// Whether each element of the result is one of an input, which stays the same one on any levels.
+// Whether each element of the result is one of an input, which stays the same one under any quantisation.
 bool only_moves(const Node& node) {
   const auto* pooling = node.as<opr::Pooling>();
   return node.is<opr::Reshape>() || node.is<opr::Transpose>() || node.is<opr::Slice>() ||
@@ -34,32 +34,33 @@ bool only_moves(const Node& node) {
 
 // The node on the integers behind its first `moved` inputs.
 Var move_integers(const Node& node, Vars inputs, size_t moved) {
-  const std::optional<Levels> first = levels_behind(inputs[0]);
+  const std::optional<QuantizedVar> first = integers_behind(inputs[0]);
   for (Var& input : std::span(inputs).first(moved)) {
-    const std::optional<Levels> x = levels_behind(input);
-    if (!first || !x || !are_same(x->levels, first->levels) || x->integers.dtype() != first->integers.dtype())
+    const std::optional<QuantizedVar> x = integers_behind(input);
+    if (!first || !x || !are_same(x->quantization, first->quantization) ||
+        x->integers.dtype() != first->integers.dtype())
       return {};
     input = x->integers;
   }
   const Var result = inputs[0].graph().shallow_copy(node, inputs).output();
-  return opr::dequantize(opr::with_levels(result, first->levels));
+  return opr::dequantize(opr::with_levels(result, first->quantization));
 }
 
-// A variable of the source graph on these levels.
-Var quantized(Rewriter& rewriter, Var source, schema::Quantization levels, DType dtype,
+// A variable of the source graph with this quantisation.
+Var quantized(Rewriter& rewriter, Var source, schema::Quantization quantization, DType dtype,
               int moves = 0) {  // NOLINT(misc-no-recursion)
   const Var value = rewriter[source];
-  const std::optional<Levels> x = levels_behind(value);
-  if (x && are_same(x->levels, levels) && x->integers.dtype() == dtype) return x->integers;
+  const std::optional<QuantizedVar> x = integers_behind(value);
+  if (x && are_same(x->quantization, quantization) && x->integers.dtype() == dtype) return x->integers;
   if (std::optional<QuantizedNode> maker = QuantizedNode::making(rewriter, source)) {
-    maker->quantize(levels, dtype);
+    maker->quantize(quantization, dtype);
     return maker->build(rewriter);
   }
   if (!only_moves(*source.node) || rewriter.use_count(source) != 1 || moves == kMostMoves)
-    return opr::quantize(value, levels, dtype).integers;
+    return opr::quantize(value, quantization, dtype).integers;
   Vars inputs;
   for (Var input : source.node->inputs)
-    inputs.push_back(quantized(rewriter, input, levels, dtype, moves + 1));
+    inputs.push_back(quantized(rewriter, input, quantization, dtype, moves + 1));
   return rewriter.graph().shallow_copy(*source.node, inputs).output();
 }
 
@@ -94,15 +95,15 @@ Vars fed_weights(const Vars& inputs, const Linear& linear, const std::vector<dou
   const Dims& shape = inputs[1].shape();
   const Dim depth =
       linear.param.matmul ? inputs[0].shape().back() : product(Dims(shape.begin() + 1, shape.end()));
-  const std::optional<Levels> w = levels_behind(inputs[1]);
-  if (!w || w->integers.dtype() != DType::Int8 || w->levels.zero_point() != 0 ||
+  const std::optional<QuantizedVar> w = integers_behind(inputs[1]);
+  if (!w || w->integers.dtype() != DType::Int8 || w->quantization.zero_point() != 0 ||
       !provably_less(depth, kSafeDepth) || std::ranges::any_of(bias, [](double term) { return term != 0; })) {
     return {};
   }
   const auto filled = [&](DType dtype, double value) {
     return opr::filled(inputs[1].graph(), dtype, value, {std::ssize(bias)});
   };
-  return {w->integers, filled(DType::Float32, w->levels.scale()), filled(DType::Int32, 0)};
+  return {w->integers, filled(DType::Float32, w->quantization.scale()), filled(DType::Int32, 0)};
 }
 
 // Whether an error in an input is passed on no larger.
@@ -121,8 +122,8 @@ double allowed_error(const Rewriter& rewriter, Var source) {
     if (rewriter.use_count(source) != 1 || rewriter.readers(source).empty()) break;
     const Node& reader = *rewriter.readers(source)[0];
     if (reader.is<opr::Quantize>()) {
-      const std::optional<schema::Quantization> levels = constant_levels(reader.inputs);
-      return levels ? levels->scale() * kShareOfStep : 0;
+      const std::optional<schema::Quantization> quantization = constant_quantization(reader.inputs);
+      return quantization ? quantization->scale() * kShareOfStep : 0;
     }
     if (!keeps_errors_small(reader)) break;
     source = reader.output();
@@ -135,19 +136,20 @@ using IntegersOf = std::unordered_map<size_t, Tensor>;
 
 Var lower_linear(Rewriter& rewriter, runtime::Evaluator& evaluator, IntegersOf& integers_of, const Node& node,
                  const Vars& inputs, Linear linear, double bias_error) {
-  const std::optional<Levels> x = levels_behind(inputs[0]);
+  const std::optional<QuantizedVar> x = integers_behind(inputs[0]);
   const TensorType& y = node.output().type();
   if (!x || !y.shape[linear.axes.result].is_constant()) return {};
-  linear.param.x = x->levels;
-  const std::optional<WeightLevels> levels = weight_levels(evaluator, node.inputs[1], linear.axes.weight);
+  linear.param.x = x->quantization;
+  const std::optional<QuantizedWeights> stored =
+      quantized_weights(evaluator, node.inputs[1], linear.axes.weight);
   const int64_t channels = y.shape[linear.axes.result].value();
-  if (!levels && channels > opr::kMostFilled) return {};  // No stored weights vouch for that many.
+  if (!stored && channels > opr::kMostFilled) return {};  // No stored weights vouch for that many.
   const auto sum_with = [&](const std::vector<double>& bias) -> std::optional<QuantizedNode> {
     Vars operands;
     if (!node.inputs[1].node->foldable) {
       operands = fed_weights(inputs, linear, bias);
     } else if (const auto w =
-                   levels ? with_bias(*levels, bias, x->levels.scale(), bias_error) : std::nullopt) {
+                   stored ? with_bias(*stored, bias, x->quantization.scale(), bias_error) : std::nullopt) {
       Tensor& integers = integers_of[node.inputs[1].id()];
       if (integers != w->values) integers = w->values;  // Or a shared weight would be stored for each reader.
       for (const Tensor& value : {integers, w->scales, w->bias})
@@ -178,10 +180,10 @@ Var lower_linear(Rewriter& rewriter, runtime::Evaluator& evaluator, IntegersOf& 
 }
 
 Var lower_average(Rewriter& rewriter, const schema::PoolingParam& pooling, Var input) {
-  const std::optional<Levels> x = levels_behind(input);
+  const std::optional<QuantizedVar> x = integers_behind(input);
   if (!x || element_count(pooling.window) > INT32_MAX / 255) return {};
   QuantizedParam param;
-  param.x = x->levels;
+  param.x = x->quantization;
   param.pooling = opr::boxed(pooling);
   return QuantizedNode(kOperatorType<opr::QuantizedPooling>, std::move(param), {x->integers}).build(rewriter);
 }
@@ -240,8 +242,8 @@ GraphPtr lower(const Graph& graph, bool rounds_every_bias) {
       rewrite(graph, [&](Rewriter& rewriter, const Node& node, const Vars& inputs) -> Replacement {
         if (inputs.empty() || node.foldable) return {};
         if (node.is<opr::Quantize>()) {
-          const std::optional<schema::Quantization> levels = constant_levels(inputs);
-          return levels ? quantized(rewriter, node.inputs[0], *levels, inputs[2].dtype()) : Var();
+          const std::optional<schema::Quantization> quantization = constant_quantization(inputs);
+          return quantization ? quantized(rewriter, node.inputs[0], *quantization, inputs[2].dtype()) : Var();
         }
         if (node.output().dtype() != DType::Float32) return {};
         if (only_moves(node)) return move_integers(node, inputs, inputs.size());

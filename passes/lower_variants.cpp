@@ -32,7 +32,7 @@ Vars per_sample(const Node& node, const Vars& inputs) {
   return {opr::spell_out_batch_conv_bias(node.param.as<ConvolutionParam>(), inputs)};
 }
 
-// One matrix product for each group and block of cells. `y` is the shape of the result.
+// One GEMM for each group and block of pixels. `y` is the shape of the result.
 Var locally_convolved(const ConvolutionParam& param, Var x, Var w, const Dims& y) {
   const Dims f = opr::with_rank(w, 7).shape();
   const Dim taps = f[4] * f[5];

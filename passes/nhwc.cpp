@@ -109,19 +109,19 @@ Vars follow_reduce(const Node& node, const Vars& inputs) {
   return {opr::reshape(opr::transpose(kept, moved), node.output().shape())};
 }
 
-// A reshape that ends a shuffle of the channels: in NHWC, that moves elements only within each cell.
+// A reshape that ends a shuffle of the channels: in NHWC, that moves elements only within each pixel.
 Vars follow_shuffle(const Node& node, const Vars& inputs) {
   const size_t rank = node.output().rank();
   if (rank < 3) return {};
-  const Var cells = opr::transpose(merged_reshape(inputs[0], node.dims), to_channels_last(rank));
-  const StridedView view = StridedView::of_whole(cells);
+  const Var pixels = opr::transpose(merged_reshape(inputs[0], node.dims), to_channels_last(rank));
+  const StridedView view = StridedView::of_whole(pixels);
   const auto permutation = view.as_permutation();
   if (!permutation || std::ranges::is_sorted(permutation->order)) return {};
   const auto outer = std::ssize(permutation->order) - std::ssize(view.factors_of(rank - 1));
   if (outer == 0 || !std::ranges::equal(std::span(permutation->order).first(outer), all_axes(outer)))
     return {};
   return {
-      opr::transpose(as_one_transpose(view.source(), *permutation, cells.shape()), to_channels_first(rank))};
+      opr::transpose(as_one_transpose(view.source(), *permutation, pixels.shape()), to_channels_first(rank))};
 }
 
 // Such a node is left in NCHW, since its input is quicker to transpose than the larger output.

@@ -28,7 +28,7 @@ bool averages_image_alone(const opr::Pooling::Param& param) {
   return param.mode != schema::PoolingMode::Max && has_no_padding(param) && !param.ceil_mode;
 }
 
-// Whether the node is the same affine map of the channels of each cell.
+// Whether the node is the same affine map of the channels of each pixel.
 bool is_pointwise(const Node& node, schema::Format format) {
   if (!node.is<opr::Convolution>() && !node.is<opr::ConvBias>()) return false;
   const auto& param = node.param.as<schema::ConvolutionParam>();

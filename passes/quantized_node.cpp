@@ -20,17 +20,18 @@ std::optional<std::pair<double, double>> as_clamp(const schema::Activation& acti
 
 }  // namespace
 
-std::optional<schema::Quantization> constant_levels(const Vars& inputs) {
+std::optional<schema::Quantization> constant_quantization(const Vars& inputs) {
   const std::optional<double> scale = scalar_of(inputs[1]);
   const std::optional<double> zero_point = scalar_of(inputs[2]);
   if (!scale || !zero_point) return std::nullopt;
-  const schema::Quantization levels(static_cast<float>(*scale), static_cast<int32_t>(*zero_point));
-  return opr::is_valid(levels, inputs[2].dtype()) ? std::optional(levels) : std::nullopt;
+  const schema::Quantization quantization(static_cast<float>(*scale), static_cast<int32_t>(*zero_point));
+  return opr::is_valid(quantization, inputs[2].dtype()) ? std::optional(quantization) : std::nullopt;
 }
 
-std::optional<Levels> levels_behind(Var value) {
-  const auto levels = value.node->is<opr::Dequantize>() ? constant_levels(value.node->inputs) : std::nullopt;
-  return levels ? std::optional(Levels{value.node->inputs[0], *levels}) : std::nullopt;
+std::optional<QuantizedVar> integers_behind(Var value) {
+  const auto quantization =
+      value.node->is<opr::Dequantize>() ? constant_quantization(value.node->inputs) : std::nullopt;
+  return quantization ? std::optional(QuantizedVar{value.node->inputs[0], *quantization}) : std::nullopt;
 }
 
 QuantizedNode::QuantizedNode(const OperatorType& type, QuantizedParam param, Vars inputs, Origin origin)
@@ -46,20 +47,20 @@ std::optional<QuantizedNode> QuantizedNode::making(const Rewriter& rewriter, Var
   };
   const Var value = rewriter[source];
   if (value.dtype() != DType::Float32) return std::nullopt;
-  const std::optional<Levels> x = levels_behind(value);
+  const std::optional<QuantizedVar> x = integers_behind(value);
   if (!x) return copy_of(source);
 
-  // The levels that an operator gave its sum can be a step within it.
+  // The quantisation that an operator gave its sum can be a step within it.
   if (rewriter.use_count(source) == 1 && source.node->is<opr::Dequantize>()) {
     std::optional<QuantizedNode> maker = copy_of(source.node->inputs[0]);
-    if (maker && maker->is_bare_sum() && are_same(maker->param_.y, x->levels)) {
-      const int shift = lowest_level(DType::Int8) - lowest_level(x->integers.dtype());
-      maker->param_.rounded = {x->levels.scale(), x->levels.zero_point() + shift};
+    if (maker && maker->is_bare_sum() && are_same(maker->param_.y, x->quantization)) {
+      const int shift = lowest_quantized(DType::Int8) - lowest_quantized(x->integers.dtype());
+      maker->param_.rounded = {x->quantization.scale(), x->quantization.zero_point() + shift};
       return maker;
     }
   }
   QuantizedParam param;
-  param.x = x->levels;
+  param.x = x->quantization;
   QuantizedNode fresh(kOperatorType<opr::QuantizedAdd>, param, {x->integers});
   fresh.is_new_ = true;
   return fresh;
@@ -77,8 +78,8 @@ bool QuantizedNode::scale(Var factor_per_channel) {
 
 bool QuantizedNode::add(Var addend) {
   if (has_addend() || param_.activation.kind() != ActivationKind::Identity) return false;
-  const std::optional<Levels> z = levels_behind(addend);
-  if (z) param_.z = z->levels;
+  const std::optional<QuantizedVar> z = integers_behind(addend);
+  if (z) param_.z = z->quantization;
   inputs_.push_back(z ? z->integers : addend);
   return true;
 }
@@ -97,8 +98,8 @@ bool QuantizedNode::activate(const schema::Activation& activation) {
   return true;
 }
 
-void QuantizedNode::quantize(schema::Quantization levels, DType dtype) {
-  param_.y = levels;
+void QuantizedNode::quantize(schema::Quantization quantization, DType dtype) {
+  param_.y = quantization;
   param_.dtype = dtype;
 }
 

@@ -8,9 +8,9 @@
 namespace graven::passes {
 
 // Integers with one constant scale and zero point.
-struct Levels {
+struct QuantizedVar {
   Var integers;
-  schema::Quantization levels;
+  schema::Quantization quantization;
 };
 
 inline bool are_same(schema::Quantization a, schema::Quantization b) {
@@ -18,9 +18,9 @@ inline bool are_same(schema::Quantization a, schema::Quantization b) {
 }
 
 // Of the inputs of a Quantize or Dequantize.
-std::optional<schema::Quantization> constant_levels(const Vars& inputs);
+std::optional<schema::Quantization> constant_quantization(const Vars& inputs);
 // What `value` dequantises, if it does.
-std::optional<Levels> levels_behind(Var value);
+std::optional<QuantizedVar> integers_behind(Var value);
 
 // A copy of a quantised operator with a float32 result, into which the node after it can be moved.
 class QuantizedNode {
@@ -38,7 +38,7 @@ class QuantizedNode {
   bool add(Var addend);
   bool activate(const schema::Activation& activation);
 
-  void quantize(schema::Quantization levels, DType dtype);
+  void quantize(schema::Quantization quantization, DType dtype);
   Var build(Rewriter& rewriter);
 
  private:

@@ -58,7 +58,8 @@ double coarsen(std::vector<int8_t>& integers, const dnn::AxisSplit& split, int64
 
 }  // namespace
 
-std::optional<WeightLevels> weight_levels(runtime::Evaluator& evaluator, Var weight, size_t channel_axis) {
+std::optional<QuantizedWeights> quantized_weights(runtime::Evaluator& evaluator, Var weight,
+                                                  size_t channel_axis) {
   int budget = kMostNodes;
   const std::optional<Evaluated> found = evaluate(evaluator, weight, budget);
   if (!found || !found->is_quantized || found->value.count() == 0) return std::nullopt;
@@ -74,17 +75,18 @@ std::optional<WeightLevels> weight_levels(runtime::Evaluator& evaluator, Var wei
     const float scale = scales[channel] = step[channel * split.inner];
     for (const float* end = value + split.inner; value != end; ++value) {
       const float steps = *value / scale;
-      const float level = std::rint(steps);
-      if (!(std::abs(steps - level) <= 1e-6F * std::abs(level)) || level < -128 || level > 127)
+      const float quantized_value = std::rint(steps);
+      if (!(std::abs(steps - quantized_value) <= 1e-6F * std::abs(quantized_value)) ||
+          quantized_value < -128 || quantized_value > 127)
         return std::nullopt;
-      integers.push_back(static_cast<int8_t>(level));
-      largest_sums[channel] += 255 * std::abs(level);
+      integers.push_back(static_cast<int8_t>(quantized_value));
+      largest_sums[channel] += 255 * std::abs(quantized_value);
     }
   }
-  return WeightLevels{found->value.shape(), split, std::move(integers), scales, largest_sums};
+  return QuantizedWeights{found->value.shape(), split, std::move(integers), scales, largest_sums};
 }
 
-std::optional<IntegerWeights> with_bias(WeightLevels w, const std::vector<double>& bias, float x_scale,
+std::optional<IntegerWeights> with_bias(QuantizedWeights w, const std::vector<double>& bias, float x_scale,
                                         double allowed_error) {
   std::vector<int32_t> offsets;
   for (int64_t channel = 0; channel < w.channels.extent; ++channel) {

@@ -37,13 +37,13 @@ std::optional<Cut> cut_made_by(const Node& node) {
   return cut;
 }
 
-bool mixes_cells_along(const Node& node, int64_t axis) {
+bool mixes_elements_along(const Node& node, int64_t axis) {
   if (const auto* param = node.as<opr::LayerNorm>()) return -axis <= param->normalized_axes;
   if (const auto* param = node.as<opr::MatMul>()) return param->transpose_a || node.inputs[1].rank() != 2;
   return !node.is<opr::Elemwise>();
 }
 
-// Whether every cell along the cut's axis reads all of this input.
+// Whether every element along the cut's axis reads all of this input.
 bool is_shared(const Node& node, size_t input, const Cut& cut) {
   return (node.is<opr::MatMul>() && input == 1) || cut.extent_in(node.inputs[input]) == 1;
 }
@@ -53,7 +53,7 @@ bool can_compute_alone(const Node& node, const Cut& cut) {
   for (size_t input = 0; input < node.inputs.size(); ++input) {
     if (!is_shared(node, input, cut) && cut.extent_in(node.inputs[input]) != extent) return false;
   }
-  return extent != 1 && !mixes_cells_along(node, cut.axis);
+  return extent != 1 && !mixes_elements_along(node, cut.axis);
 }
 
 // By node: the cut of its first output that is all its readers want, if it can compute that alone.

@@ -18,7 +18,7 @@ double copy_rate(const dnn::Device& device, dnn::Stream& stream) {
   return 2 * static_cast<double>(desc.bytes()) / best;
 }
 
-double product_rate(DType dtype, const dnn::Device& device, dnn::Stream& stream) {
+double gemm_rate(DType dtype, const dnn::Device& device, dnn::Stream& stream) {
   const TensorDesc matrix{dtype, {4096, 4096}};
   const dnn::Problem problem{.op = "MatMul",
                              .param = schema::MatMulParam{.transpose_b = true},

@@ -50,7 +50,7 @@ KernelPtr create_on_floats(const Problem& problem) {
                                                     : create_if_supported<K<float>>(problem);
 }
 
-// Algorithm::create for the variant of a kernel whose matrix products are not plain.
+// Algorithm::create for the variant of a kernel whose GEMMs are not plain.
 template <class K, Product kProduct>
 KernelPtr create_with(const Problem& problem) {
   return K::supports(problem, kProduct) ? std::make_unique<K>(problem, kProduct) : nullptr;

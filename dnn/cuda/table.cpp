@@ -4,12 +4,12 @@ namespace graven::dnn::cuda {
 
 const Algorithms& algorithms() noexcept {
   static const Algorithms table = concatenate({
-      // Our own products come first: asking a library whether it takes a problem is slow.
+      // Our own GEMMs come first: asking a library whether it takes a problem is slow.
       depthwise_algorithms(),
       implicit_gemm_algorithms(),
       cublas_algorithms(),
       winograd_algorithms(),
-      unfolded_algorithms(),
+      im2col_algorithms(),
       cudnn_algorithms(),
       direct_algorithms(),
       attention_algorithms(),

@@ -20,11 +20,11 @@ Algorithms portable_algorithms();
 Algorithms quantized_gemm_algorithms();
 Algorithms quantized_row_algorithms();
 Algorithms reduction_algorithms();
-Algorithms unfolded_algorithms();
+Algorithms im2col_algorithms();
 Algorithms winograd_algorithms();
 
 // cuBLAS's first choice for a MatMul, or null.
-KernelPtr cublas_product(const Problem& problem);
+KernelPtr cublas_gemm(const Problem& problem);
 // If the rule would choose depthwise_strips, such a kernel that leaves its shares in the workspace; else
 // null.
 KernelPtr depthwise_with_shares(const Problem& problem);

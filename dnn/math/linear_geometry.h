@@ -5,7 +5,7 @@
 
 namespace graven::dnn {
 
-// A quantised convolution or matrix product. The rows of a matrix are the cells of a line, under one tap.
+// A quantised convolution or GEMM. The rows of a matrix are the pixels of a line, under one tap.
 struct LinearGeometry {
   WindowGeometry g;
   bool flipped = false;

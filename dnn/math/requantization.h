@@ -20,7 +20,7 @@ GRAVEN_HOST_DEVICE inline float rounded_product(float a, float b) {
 #endif
 }
 
-// The 256 levels of an int8 or uint8 tensor.
+// The 256 values of an int8 or uint8 tensor.
 struct Grid {
   float scale = 1, inverse = 1;
   int32_t zero_point = 0;
@@ -31,7 +31,7 @@ struct Grid {
     return {scale, 1 / scale, zero_point, low, low + 255};
   }
 
-  // The nearest level to a number of steps; the lowest for NaN.
+  // The nearest quantised value to a number of steps; the lowest for NaN.
   GRAVEN_HOST_DEVICE float nearest(float steps) const {
     return std::nearbyint(std::fmin(std::fmax(steps, low), high));
   }

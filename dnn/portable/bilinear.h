@@ -2,20 +2,20 @@
 
 #include "dnn/portable/resize.h"
 
-// Reading an image between its cells.
+// Reading an image between its pixels.
 namespace graven::dnn::portable {
 
-// The cells around a position along one axis, with their weights and the slopes of those. Cells that read 0
+// The pixels around a position along one axis, with their weights and the slopes of those. Pixels that read 0
 // are left out.
 template <class Real>
 struct AxisSample {
   int count = 0;
-  int64_t cells[4];
+  int64_t pixels[4];
   Real weights[4], slopes[4];
 
   AxisSample() = default;
 
-  // `on_centers`: whether a reflection turns at the centres of the outer cells, and not at their edges.
+  // `on_centers`: whether a reflection turns at the centres of the outer pixels, and not at their edges.
   GRAVEN_HOST_DEVICE AxisSample(Real at, int64_t extent, schema::SampleBorder border,
                                 schema::Interpolation interpolation = schema::Interpolation::Linear,
                                 bool on_centers = false) {
@@ -28,12 +28,12 @@ struct AxisSample {
                                                                       : 4;
     const Real base = taps == 1 ? std::nearbyint(at) : std::floor(at);
     for (int step = -(taps - 1) / 2; step <= taps / 2; ++step) {
-      const int64_t cell = resolve(static_cast<int64_t>(base) + step, extent, border, on_centers);
-      if (cell < 0) continue;
+      const int64_t pixel = resolve(static_cast<int64_t>(base) + step, extent, border, on_centers);
+      if (pixel < 0) continue;
       const Real d = std::fabs(at - base - Real(step));
       const Real cubic_slope =
           d <= 1 ? (3 * (kCubic + 2) * d - 2 * (kCubic + 3)) * d : kCubic * ((3 * d - 10) * d + 8);
-      cells[count] = cell;
+      pixels[count] = pixel;
       slopes[count] = (step > 0 ? -1 : 1) * (taps == 4 ? cubic_slope : Real(1 - taps));
       weights[count++] = taps == 1 ? 1 : filter_weight(interpolation, d, kCubic);
     }
@@ -46,13 +46,13 @@ struct AxisSample {
     return result;
   }
 
-  GRAVEN_HOST_DEVICE static int64_t resolve(int64_t cell, int64_t extent, schema::SampleBorder border,
+  GRAVEN_HOST_DEVICE static int64_t resolve(int64_t pixel, int64_t extent, schema::SampleBorder border,
                                             bool on_centers) {
-    if (cell >= 0 && cell < extent) return cell;
+    if (pixel >= 0 && pixel < extent) return pixel;
     if (border == schema::SampleBorder::Zero) return -1;
-    if (border == schema::SampleBorder::Clamp || extent == 1) return cell < 0 ? 0 : extent - 1;
+    if (border == schema::SampleBorder::Clamp || extent == 1) return pixel < 0 ? 0 : extent - 1;
     const int64_t period = on_centers ? 2 * extent - 2 : 2 * extent;
-    const int64_t phase = (cell % period + period) % period;
+    const int64_t phase = (pixel % period + period) % period;
     return phase < extent ? phase : period - phase - (on_centers ? 0 : 1);
   }
 };
@@ -68,7 +68,7 @@ struct PlaneSample {
   GRAVEN_HOST_DEVICE void for_each_corner(Visit visit) const {
     for (int a = 0; a < row.count; ++a) {
       for (int b = 0; b < column.count; ++b)
-        visit(row.cells[a] * width + column.cells[b], row.weights[a] * column.weights[b]);
+        visit(row.pixels[a] * width + column.pixels[b], row.weights[a] * column.weights[b]);
     }
   }
 

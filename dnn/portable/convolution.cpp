@@ -15,7 +15,7 @@ Filters ordinary(const Param& param, const ConvolutionShapes& shapes) {
           param.as<schema::ConvolutionParam>().mode == schema::ConvolutionMode::Convolution,
           g.height.out,
           g.width.out,
-          {0, 0, g.group_outputs() * ws.sample, ws.sample, ws.channel, ws.cell}};
+          {0, 0, g.group_outputs() * ws.sample, ws.sample, ws.channel, ws.pixel}};
 }
 
 Filters per_sample(const Param& param, const ConvolutionShapes& shapes) {
@@ -38,7 +38,7 @@ Filters local(const Param& param, const ConvolutionShapes& shapes) {
 }
 
 template <Layout kLayout, bool kMasked = false>
-Recipe forward(const Problem& problem) {
+LaunchList forward(const Problem& problem) {
   const TensorDesc& y = problem.outputs[0];
   Convolution functor{.filters = kLayout(problem.param, convolution_shapes(problem)),
                       .is_masked = kMasked,
@@ -49,14 +49,14 @@ Recipe forward(const Problem& problem) {
 }
 
 template <Layout kLayout>
-Recipe backward_data(const Problem& problem) {
+LaunchList backward_data(const Problem& problem) {
   const TensorDesc& dx = problem.outputs[0];
   const Filters filters = kLayout(problem.param, convolution_shapes(problem));
   return {{{ConvolutionBackwardData{filters}, dx.count(), 4 * filters.g.taps() * filters.g.group_outputs()}}};
 }
 
 template <Layout kLayout>
-Recipe backward_filter(const Problem& problem) {
+LaunchList backward_filter(const Problem& problem) {
   const TensorDesc& dw = problem.outputs[0];
   const Filters filters = kLayout(problem.param, convolution_shapes(problem));
   return {{{ConvolutionBackwardFilter{filters}, dw.count(),

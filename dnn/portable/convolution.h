@@ -7,7 +7,7 @@
 // Every kind of convolution, with its two gradients. Each item is one element of the output.
 namespace graven::dnn::portable {
 
-// Where the weights of a convolution lie. The cells of y are cut into blocks, each with a filter of its own;
+// Where the weights of a convolution lie. The pixels of y are cut into blocks, each with a filter of its own;
 // an ordinary convolution has one block.
 struct Filters {
   WindowGeometry g;
@@ -19,11 +19,11 @@ struct Filters {
 
   GRAVEN_HOST_DEVICE int64_t blocks_across() const { return g.width.out / block_width; }
 
-  // The weight of channel 0 and output 0 of a group. `cell` counts the cells of y within a sample.
-  GRAVEN_HOST_DEVICE int64_t at(int64_t sample, int64_t cell, int64_t group, int64_t tap) const {
+  // The weight of channel 0 and output 0 of a group. `pixel` counts the pixels of y within a sample.
+  GRAVEN_HOST_DEVICE int64_t at(int64_t sample, int64_t pixel, int64_t group, int64_t tap) const {
     const int64_t block = strides.block == 0 ? 0
-                                             : cell / g.width.out / block_height * blocks_across() +
-                                                   cell % g.width.out / block_width;
+                                             : pixel / g.width.out / block_height * blocks_across() +
+                                                   pixel % g.width.out / block_width;
     return sample * strides.sample + block * strides.block + group * strides.group +
            (flipped ? g.taps() - 1 - tap : tap) * strides.tap;
   }
@@ -39,15 +39,15 @@ struct Convolution {
   template <class Io>
   GRAVEN_HOST_DEVICE void operator()(const Io& io, int64_t item) const {
     const WindowGeometry& g = filters.g;
-    const ImageIndex y = image_index(g, g.out_channels, g.out_cells(), item);
-    if (is_masked && io.integer(2, y.cell) == 0) return io.store(0, item, 0);
+    const ImageIndex y = image_index(g, g.out_channels, g.out_pixels(), item);
+    if (is_masked && io.integer(2, y.pixel) == 0) return io.store(0, item, 0);
     const int64_t group = y.channel / g.group_outputs();
     const ImageStrides xs = g.in_strides();
     typename Io::Real sum = 0;
-    g.for_each_tap(g.out_cell(y.cell), [&](int64_t tap, int64_t cell) {
-      const int64_t x = offset_of(xs, {y.sample, group * g.group_inputs(), cell});
+    g.for_each_tap(g.out_pixel(y.pixel), [&](int64_t tap, int64_t pixel) {
+      const int64_t x = offset_of(xs, {y.sample, group * g.group_inputs(), pixel});
       const int64_t w =
-          filters.at(y.sample, y.cell, group, tap) + y.channel % g.group_outputs() * filters.strides.output;
+          filters.at(y.sample, y.pixel, group, tap) + y.channel % g.group_outputs() * filters.strides.output;
       for (int64_t c = 0, count = g.group_inputs(); c < count; ++c)
         sum += io.load(0, x + c * xs.channel) * io.load(1, w + c * filters.strides.channel);
     });
@@ -63,14 +63,14 @@ struct ConvolutionBackwardData {
   template <class Io>
   GRAVEN_HOST_DEVICE void operator()(const Io& io, int64_t item) const {
     const WindowGeometry& g = filters.g;
-    const ImageIndex x = image_index(g, g.in_channels, g.in_cells(), item);
+    const ImageIndex x = image_index(g, g.in_channels, g.in_pixels(), item);
     const int64_t group = x.channel / g.group_inputs();
     const ImageStrides ys = g.out_strides();
     typename Io::Real sum = 0;
-    for_each_reader(g, x.cell, [&](int64_t tap, int64_t cell) {
-      const int64_t y = offset_of(ys, {x.sample, group * g.group_outputs(), cell});
+    for_each_reader(g, x.pixel, [&](int64_t tap, int64_t pixel) {
+      const int64_t y = offset_of(ys, {x.sample, group * g.group_outputs(), pixel});
       const int64_t w =
-          filters.at(x.sample, cell, group, tap) + x.channel % g.group_inputs() * filters.strides.channel;
+          filters.at(x.sample, pixel, group, tap) + x.channel % g.group_inputs() * filters.strides.channel;
       for (int64_t o = 0, count = g.group_outputs(); o < count; ++o)
         sum += io.load(0, w + o * filters.strides.output) * io.load(1, y + o * ys.channel);
     });
@@ -95,12 +95,12 @@ struct ConvolutionBackwardFilter {
     for (int64_t index = 0; index < g.depth.out * filters.block_height * filters.block_width; ++index) {
       const int64_t row =
           block / filters.blocks_across() * filters.block_height + index / filters.block_width;
-      const int64_t cell = row * g.width.out + block % filters.blocks_across() * filters.block_width +
-                           index % filters.block_width;
-      const int64_t source = source_of(g, g.out_cell(cell), tap);
+      const int64_t pixel = row * g.width.out + block % filters.blocks_across() * filters.block_width +
+                            index % filters.block_width;
+      const int64_t source = source_of(g, g.out_pixel(pixel), tap);
       for (int64_t n = 0; source >= 0 && n < g.batch; ++n)
         sum += io.load(0, offset_of(g.in_strides(), {n, channel, source})) *
-               io.load(1, offset_of(g.out_strides(), {n, output, cell}));
+               io.load(1, offset_of(g.out_strides(), {n, output, pixel}));
     }
     io.store(0, item, sum);
   }

@@ -24,13 +24,13 @@ CorrelationGeometry geometry_of(const Problem& problem, const Shape& y) {
           param.is_multiply};
 }
 
-Recipe forward(const Problem& problem) {
+LaunchList forward(const Problem& problem) {
   const CorrelationGeometry c = geometry_of(problem, problem.outputs[0].shape);
   return {{{Correlation{c}, problem.outputs[0].count(), 10 * c.g.taps() * c.g.in_channels}}};
 }
 
 template <bool kToB>
-Recipe backward(const Problem& problem) {
+LaunchList backward(const Problem& problem) {
   const CorrelationGeometry c = geometry_of(problem, problem.inputs[0].shape);
   return {{{CorrelationBackward{c, kToB}, problem.outputs[0].count(), 40 * c.g.taps() * c.shifts()}}};
 }

@@ -9,7 +9,7 @@ namespace {
 using enum FakeQuantization::Kind;
 
 template <FakeQuantization::Kind kKind, bool kBackward>
-Recipe recipe(const Problem& problem) {
+LaunchList list(const Problem& problem) {
   const auto& param = problem.param.as<schema::LevelsParam>();
   const TensorDesc& y = problem.outputs[0];
   FakeQuantization functor{kKind, kBackward, static_cast<double>(param.qmin),
@@ -24,9 +24,9 @@ Recipe recipe(const Problem& problem) {
 
 Rows fake_quantization_rows() {
   return {
-      {"FakeQuant", recipe<Fixed, false>}, {"FakeQuantBackward", recipe<Fixed, true>},
-      {"TQT", recipe<Threshold, false>},   {"TQTBackward", recipe<Threshold, true>},
-      {"LSQ", recipe<LearnedStep, false>}, {"LSQBackward", recipe<LearnedStep, true>},
+      {"FakeQuant", list<Fixed, false>}, {"FakeQuantBackward", list<Fixed, true>},
+      {"TQT", list<Threshold, false>},   {"TQTBackward", list<Threshold, true>},
+      {"LSQ", list<LearnedStep, false>}, {"LSQBackward", list<LearnedStep, true>},
   };
 }
 

@@ -30,7 +30,7 @@ using Functor =
                  Images2Neibs, Iota, LayerNormBackward, LRN, MaskPropagate, NonMaxSuppression, NonZero, Pad,
                  PoolingBackward, PoolingIndices, Quantize, QuantizedAdd, QuantizedLinear, QuantizedPooling,
                  Recurrence, RecurrenceBackward, RecurrentLayer, Resize, ResizeTaps, ROIAlign, ROIPooling,
-                 Scatter, ScatterElements, SlidingWindowTranspose, SoftmaxBackward, StateProduct, StridedCopy,
+                 Scatter, ScatterElements, SlidingWindowTranspose, SoftmaxBackward, StateGemm, StridedCopy,
                  TopK>;
 
 static_assert(std::is_trivially_copyable_v<Functor>);

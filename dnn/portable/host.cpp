@@ -46,17 +46,17 @@ void run_items(const Functor& any, const Operands& operands, Range items) {
 
 template <bool kIsReference>
 KernelPtr create(const Problem& problem) {
-  const Recipe recipe = recipe_for(problem);
+  const LaunchList list = launches_for(problem);
   return make_kernel(
-      [recipe, in_double = needs_double(problem),
+      [list, in_double = needs_double(problem),
        operands = describe_operands(problem)](const Call& call) mutable {
         bind(operands, call);
-        for (const Pass& pass : recipe.passes) {
-          kIsReference ? run_items<double>(pass.functor, operands, {0, pass.items})
-                       : run_pass(pass, operands, in_double, call.stream);
+        for (const Launch& launch : list.launches) {
+          kIsReference ? run_items<double>(launch.functor, operands, {0, launch.items})
+                       : run_launch(launch, operands, in_double, call.stream);
         }
       },
-      recipe.workspace_bytes);
+      list.workspace_bytes);
 }
 
 }  // namespace
@@ -71,10 +71,10 @@ Algorithms cpu_algorithms() {
   return algorithms("portable", create<false>);
 }
 
-void run_pass(const Pass& pass, const Operands& operands, bool in_double, Stream& stream) {
+void run_launch(const Launch& launch, const Operands& operands, bool in_double, Stream& stream) {
   const auto run = in_double ? run_items<double> : run_items<float>;
-  cpu::pool_of(stream).for_ranges(pass.items, pass.item_cost,
-                                  [&](Range items, int) { run(pass.functor, operands, items); });
+  cpu::pool_of(stream).for_ranges(launch.items, launch.item_cost,
+                                  [&](Range items, int) { run(launch.functor, operands, items); });
 }
 
 void refuse_index(int64_t index, int64_t extent) {

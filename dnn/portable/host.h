@@ -11,9 +11,9 @@ Algorithms reference_algorithms();
 Algorithms cpu_algorithms();
 
 struct Operands;
-struct Pass;
+struct Launch;
 // On the thread pool.
-void run_pass(const Pass& pass, const Operands& operands, bool in_double, Stream& stream);
+void run_launch(const Launch& launch, const Operands& operands, bool in_double, Stream& stream);
 
 [[noreturn]] void refuse_index(int64_t index, int64_t extent);
 

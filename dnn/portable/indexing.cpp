@@ -28,33 +28,33 @@ Elements elements_of(const Problem& problem, int64_t axis) {
   return {make_indexer(problem.inputs[1].shape, strides), x[axis], stride};
 }
 
-Pass copy_of_input(const Problem& problem) {
+Launch copy_of_input(const Problem& problem) {
   const int64_t count = problem.outputs[0].count();
   return {StridedCopy{make_indexer({count}, {1})}, count, 2};
 }
 
-Recipe gather(const Problem& problem) {
+LaunchList gather(const Problem& problem) {
   const Shape& x = problem.inputs[0].shape;
   const int64_t axis = normalize_axis(problem.param.as<schema::AxisParam>().axis, x.size());
   return {{{Gather{runs_of(x, axis, 1, problem.inputs[1].count(), true)}, problem.outputs[0].count(), 30}}};
 }
 
-Recipe gather_nd(const Problem& problem) {
+LaunchList gather_nd(const Problem& problem) {
   const Runs runs = runs_of_tuples(problem, problem.param.as<schema::GatherNDParam>().batch_axes);
   return {{{Gather{runs}, problem.outputs[0].count(), 30}}};
 }
 
-Recipe gather_elements(const Problem& problem) {
+LaunchList gather_elements(const Problem& problem) {
   const Elements elements = elements_of(problem, problem.param.as<schema::AxisParam>().axis);
   return {{{GatherElements{elements}, problem.outputs[0].count(), 30}}};
 }
 
-Recipe scatter_nd(const Problem& problem) {
+LaunchList scatter_nd(const Problem& problem) {
   const Scatter scatter{runs_of_tuples(problem, 0), problem.param.as<schema::ScatterParam>().mode};
   return {{copy_of_input(problem), {scatter, scatter.runs.run, 30 * scatter.runs.tuples}}};
 }
 
-Recipe scatter_elements(const Problem& problem) {
+LaunchList scatter_elements(const Problem& problem) {
   const auto& param = problem.param.as<schema::ScatterParam>();
   const AxisSplit indices = split_at(problem.inputs[1].shape, param.axis);
   const ScatterElements scatter{elements_of(problem, param.axis), indices, param.mode};

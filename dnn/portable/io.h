@@ -53,7 +53,7 @@ struct Io : Operands {
     using Wide = std::conditional_t<std::is_integral_v<T>, int64_t, Real>;
     backend.store(outputs[output], at, static_cast<Wide>(value));
   }
-  // What this item, or an earlier pass, stored.
+  // What this item, or an earlier launch, stored.
   template <class T = Real>
   GRAVEN_HOST_DEVICE T stored(int output, int64_t at) const {
     return backend.template load<T>(outputs[output], at);

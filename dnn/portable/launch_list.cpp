@@ -30,10 +30,10 @@ const Rows& rows() {
   return table;
 }
 
-Recipe recipe_for(const Problem& problem) {
+LaunchList launches_for(const Problem& problem) {
   const auto row = std::ranges::find(rows(), problem.op, &Row::op);
   require(row != rows().end(), "{} has no portable kernel", problem.op);
-  return row->recipe(problem);
+  return row->launches(problem);
 }
 
 Algorithms algorithms(std::string_view name, KernelPtr (*create)(const Problem&)) {

@@ -7,22 +7,22 @@
 // From problems to functors, on the host.
 namespace graven::dnn::portable {
 
-struct Pass {
+struct Launch {
   Functor functor;
   int64_t items;          // May be 0.
   int64_t item_cost = 8;  // Rough CPU cycles.
 };
 
-// Each pass sees what the earlier ones wrote.
-struct Recipe {
-  std::vector<Pass> passes;
+// Each launch sees what the earlier ones wrote.
+struct LaunchList {
+  std::vector<Launch> launches;
   int64_t workspace_bytes = 0;
   bool has_float_indices = false;  // Whether the run may refuse an index even though no input is an integer.
 };
 
 struct Row {
   std::string_view op;
-  Recipe (*recipe)(const Problem& problem);
+  LaunchList (*launches)(const Problem& problem);
   bool naive = false;  // Whether a kernel made for the device would be many times faster.
 };
 
@@ -46,9 +46,9 @@ Rows rnn_rows();
 Rows sampling_rows();
 Rows selection_rows();
 
-Recipe recipe_for(const Problem& problem);
+LaunchList launches_for(const Problem& problem);
 
-// The rows as algorithms of one back end, whose `create` launches the passes of recipe_for(problem).
+// The rows as algorithms of one back end, whose `create` runs launches_for(problem).
 Algorithms algorithms(std::string_view name, KernelPtr (*create)(const Problem&));
 
 // Whether Io::Real must be double rather than float.

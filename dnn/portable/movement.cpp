@@ -4,7 +4,7 @@
 namespace graven::dnn::portable {
 namespace {
 
-Recipe slice(const Problem& problem) {
+LaunchList slice(const Problem& problem) {
   const Shape& steps = problem.param.as<schema::SliceParam>().steps;
   const TensorDesc& y = problem.outputs[0];
   Shape strides = contiguous_strides(problem.inputs[0].shape);
@@ -16,17 +16,17 @@ Recipe slice(const Problem& problem) {
   return {{{StridedCopy{make_indexer(y.shape, strides, start)}, y.count()}}};
 }
 
-Recipe broadcast(const Problem& problem) {
+LaunchList broadcast(const Problem& problem) {
   const TensorDesc& y = problem.outputs[0];
   return {{{StridedCopy{broadcast_indexer(problem.inputs[0].shape, y.shape)}, y.count()}}};
 }
 
-Recipe iota(const Problem& problem) {
+LaunchList iota(const Problem& problem) {
   return {{{Iota{}, problem.outputs[0].count(), 1}}};
 }
 
 // Neighbouring axes without padding become one.
-Recipe pad(const Problem& problem) {
+LaunchList pad(const Problem& problem) {
   const TensorDesc& y = problem.outputs[0];
   Pad functor{.mode = problem.param.as<schema::PadParam>().mode, .rank = 0};
   for (size_t axis = 0; axis < y.rank(); ++axis) {

@@ -35,9 +35,9 @@ struct Iota {
 struct PaddedAxis {
   int64_t in, out, before;
 
-  // The input cell that an output cell shows, or -1 for the constant.
-  GRAVEN_HOST_DEVICE int64_t source(schema::BorderMode mode, int64_t cell) const {
-    const int64_t at = cell - before;
+  // The input element that an output element shows, or -1 for the constant.
+  GRAVEN_HOST_DEVICE int64_t source(schema::BorderMode mode, int64_t element) const {
+    const int64_t at = element - before;
     if (at >= 0 && at < in) return at;
     switch (mode) {
       case schema::BorderMode::Constant: return -1;
@@ -62,9 +62,9 @@ struct Pad {
     int64_t offset = 0;
     int64_t stride = 1;
     for (int axis = count - 1; axis >= 0; --axis) {
-      const int64_t cell = axes[axis].source(mode, position % axes[axis].out);
-      if (cell < 0) return -1;
-      offset += cell * stride;
+      const int64_t element = axes[axis].source(mode, position % axes[axis].out);
+      if (element < 0) return -1;
+      offset += element * stride;
       stride *= axes[axis].in;
       position /= axes[axis].out;
     }

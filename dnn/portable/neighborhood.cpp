@@ -7,7 +7,7 @@ namespace graven::dnn::portable {
 namespace {
 
 template <bool kBackward>
-Recipe lrn(const Problem& problem) {
+LaunchList lrn(const Problem& problem) {
   const auto& param = problem.param.as<schema::LRNParam>();
   const LRN functor{
       split_at(problem.inputs[0].shape, param.axis), param.n, param.k, param.alpha, param.beta, kBackward};
@@ -19,21 +19,21 @@ WindowGeometry patch_geometry(const Problem& problem, const Shape& image, const 
   return window_geometry(Window(param), Format::NCHW, image, patches, param.window);
 }
 
-Recipe images_to_neibs(const Problem& problem) {
+LaunchList images_to_neibs(const Problem& problem) {
   const TensorDesc& y = problem.outputs[0];
   return {{{Images2Neibs{patch_geometry(problem, problem.inputs[0].shape, y.shape)}, y.count(), 60}}};
 }
 
-Recipe sliding_window_transpose(const Problem& problem) {
+LaunchList sliding_window_transpose(const Problem& problem) {
   const TensorDesc& y = problem.outputs[0];
   const WindowGeometry g = patch_geometry(problem, y.shape, problem.inputs[0].shape);
   return {{{SlidingWindowTranspose{g}, y.count(), 20 * g.taps()}}};
 }
 
-Recipe mask_propagate(const Problem& problem) {
+LaunchList mask_propagate(const Problem& problem) {
   const auto image = [](const TensorDesc& mask) { return Shape{1, 1, mask.shape[0], mask.shape[1]}; };
   const WindowGeometry g = patch_geometry(problem, image(problem.inputs[0]), image(problem.outputs[0]));
-  return {{{MaskPropagate{g}, g.out_cells(), 60}}};
+  return {{{MaskPropagate{g}, g.out_pixels(), 60}}};
 }
 
 }  // namespace

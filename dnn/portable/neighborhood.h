@@ -46,9 +46,9 @@ struct Images2Neibs {
 
   template <class Io>
   GRAVEN_HOST_DEVICE void operator()(const Io& io, int64_t item) const {
-    const Cell cell = g.out_cell(item / g.taps());
-    const int64_t source = source_of(g, cell, item % g.taps());
-    source < 0 ? io.store(0, item, 0) : io.copy(0, item, 0, cell.n * g.in_cells() + source);
+    const Pixel pixel = g.out_pixel(item / g.taps());
+    const int64_t source = source_of(g, pixel, item % g.taps());
+    source < 0 ? io.store(0, item, 0) : io.copy(0, item, 0, pixel.n * g.in_pixels() + source);
   }
 };
 
@@ -58,8 +58,8 @@ struct SlidingWindowTranspose {
   template <class Io>
   GRAVEN_HOST_DEVICE void operator()(const Io& io, int64_t item) const {
     typename Io::Real sum = 0;
-    for_each_reader(g, item % g.in_cells(), [&](int64_t tap, int64_t cell) {
-      sum += io.load(0, (item / g.in_cells() * g.out_cells() + cell) * g.taps() + tap);
+    for_each_reader(g, item % g.in_pixels(), [&](int64_t tap, int64_t pixel) {
+      sum += io.load(0, (item / g.in_pixels() * g.out_pixels() + pixel) * g.taps() + tap);
     });
     io.store(0, item, sum);
   }
@@ -71,7 +71,8 @@ struct MaskPropagate {
   template <class Io>
   GRAVEN_HOST_DEVICE void operator()(const Io& io, int64_t item) const {
     bool any = false;
-    g.for_each_tap(g.out_cell(item), [&](int64_t, int64_t cell) { any = any || io.integer(0, cell) != 0; });
+    g.for_each_tap(g.out_pixel(item),
+                   [&](int64_t, int64_t pixel) { any = any || io.integer(0, pixel) != 0; });
     io.store(0, item, any);
   }
 };

@@ -6,13 +6,13 @@
 namespace graven::dnn::portable {
 namespace {
 
-Recipe softmax_backward(const Problem& problem) {
+LaunchList softmax_backward(const Problem& problem) {
   const auto& param = problem.param.as<schema::SoftmaxParam>();
   const AxisSplit y = split_at(problem.inputs[0].shape, param.axis);
   return {{{SoftmaxBackward{y, param.log}, y.lines(), 10 * y.extent}}};
 }
 
-Recipe batch_norm_backward(const Problem& problem) {
+LaunchList batch_norm_backward(const Problem& problem) {
   using enum BatchNormBackward::Phase;
   const TensorDesc& x = problem.inputs[0];
   const TensorDesc& gamma = problem.outputs[0];
@@ -30,7 +30,7 @@ Recipe batch_norm_backward(const Problem& problem) {
           2 * channels * parts * int64_t{sizeof(double)}};
 }
 
-Recipe layer_norm_backward(const Problem& problem) {
+LaunchList layer_norm_backward(const Problem& problem) {
   const auto& param = problem.param.as<schema::LayerNormParam>();
   const bool is_affine = problem.inputs.size() == 5;
   const int64_t rows = problem.inputs.back().count();

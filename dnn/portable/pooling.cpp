@@ -4,12 +4,12 @@
 namespace graven::dnn::portable {
 namespace {
 
-Recipe indices(const Problem& problem) {
+LaunchList indices(const Problem& problem) {
   const WindowGeometry g = pooling_geometry(problem);
   return {{{PoolingIndices{g}, problem.outputs[0].count(), 60 + 10 * g.taps()}}};
 }
 
-Recipe backward(const Problem& problem) {
+LaunchList backward(const Problem& problem) {
   const auto& param = problem.param.as<schema::PoolingParam>();
   const TensorDesc& x = problem.inputs[0];
   const WindowGeometry g =
@@ -17,7 +17,7 @@ Recipe backward(const Problem& problem) {
   return {{{PoolingBackward{g, param.mode, false}, x.count(), 60 + 20 * g.taps()}}};
 }
 
-Recipe adaptive_backward(const Problem& problem) {
+LaunchList adaptive_backward(const Problem& problem) {
   const auto& param = problem.param.as<schema::AdaptivePoolingParam>();
   const TensorDesc& x = problem.inputs[0];
   const TensorDesc& y = problem.inputs[2];

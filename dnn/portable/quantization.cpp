@@ -8,7 +8,7 @@ namespace graven::dnn::portable {
 namespace {
 
 template <bool kIsInverse>
-Recipe quantize(const Problem& problem) {
+LaunchList quantize(const Problem& problem) {
   const TensorDesc& y = problem.outputs[0];
   const Quantize functor{kIsInverse, problem.inputs[2].dtype == DType::Int8,
                          broadcast_indexer(problem.inputs[1].shape, y.shape),
@@ -16,17 +16,17 @@ Recipe quantize(const Problem& problem) {
   return {{{functor, y.count(), 40}}};
 }
 
-Recipe linear(const Problem& problem) {
+LaunchList linear(const Problem& problem) {
   const QuantizedLinear functor{linear_geometry(problem), requantization_of(problem)};
   const WindowGeometry& g = functor.linear.g;
   return {{{functor, problem.outputs[0].count(), 8 * g.taps() * g.group_inputs()}}};
 }
 
-Recipe add(const Problem& problem) {
+LaunchList add(const Problem& problem) {
   return {{{QuantizedAdd{requantization_of(problem)}, problem.outputs[0].count(), 40}}};
 }
 
-Recipe pooling(const Problem& problem) {
+LaunchList pooling(const Problem& problem) {
   const QuantizedPooling functor{
       quantized_pooling_geometry(problem),
       problem.param.as<schema::QuantizedParam>().pooling->mode == schema::PoolingMode::Average,

@@ -53,14 +53,14 @@ struct QuantizedLinear {
   template <class Io>
   GRAVEN_HOST_DEVICE void operator()(const Io& io, int64_t item) const {
     const WindowGeometry& g = linear.g;
-    const ImageIndex y = image_index(g, g.out_channels, g.out_cells(), item);
+    const ImageIndex y = image_index(g, g.out_channels, g.out_pixels(), item);
     const ImageStrides xs = g.in_strides();
     const int64_t sample = linear.x_sample(y.sample);
     const int64_t first_channel = y.channel / g.group_outputs() * g.group_inputs();
     const int64_t filter = linear.filter_of(y.sample);
     int64_t sum = io.integer(3, y.channel);
-    g.for_each_tap(g.out_cell(y.cell), [&](int64_t tap, int64_t cell) {
-      const int64_t x = offset_of(xs, {sample, first_channel, cell});
+    g.for_each_tap(g.out_pixel(y.pixel), [&](int64_t tap, int64_t pixel) {
+      const int64_t x = offset_of(xs, {sample, first_channel, pixel});
       const int64_t w = linear.weight_at(filter, y.channel, tap);
       for (int64_t c = 0, count = g.group_inputs(); c < count; ++c)
         sum += (io.integer(0, x + c * xs.channel) - steps.x.zero_point) *
@@ -86,12 +86,12 @@ struct QuantizedPooling {
 
   template <class Io>
   GRAVEN_HOST_DEVICE void operator()(const Io& io, int64_t item) const {
-    const ImageIndex y = image_index(g, g.out_channels, g.out_cells(), item);
-    const Cell place = g.out_cell(y.cell);
+    const ImageIndex y = image_index(g, g.out_channels, g.out_pixels(), item);
+    const Pixel place = g.out_pixel(y.pixel);
     int64_t sum = 0;
     int64_t count = 0;
-    g.for_each_tap(place, [&](int64_t /*tap*/, int64_t cell) {
-      sum += io.integer(0, offset_of(g.in_strides(), {y.sample, y.channel, cell})) - steps.x.zero_point;
+    g.for_each_tap(place, [&](int64_t /*tap*/, int64_t pixel) {
+      sum += io.integer(0, offset_of(g.in_strides(), {y.sample, y.channel, pixel})) - steps.x.zero_point;
       ++count;
     });
     if (counts_padding) count = g.padded_taps(place);

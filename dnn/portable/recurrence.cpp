@@ -3,11 +3,11 @@
 namespace graven::dnn::portable {
 namespace {
 
-Pass pass_of(const StateProduct& product) {
-  return {product, product.rows * product.columns, 4 * product.depth};
+Launch launch_of(const StateGemm& gemm_step) {
+  return {gemm_step, gemm_step.m * gemm_step.n, 4 * gemm_step.k};
 }
 
-Recipe recurrence(const Problem& problem) {
+LaunchList recurrence(const Problem& problem) {
   using Phase = Recurrence::Phase;
   const auto& param = problem.param.as<schema::RecurrenceParam>();
   const Shape& y = problem.outputs[0].shape;
@@ -23,21 +23,21 @@ Recipe recurrence(const Problem& problem) {
                .couple_forget = param.couple_forget,
                .has_extra = problem.inputs.size() == 5};
   const int64_t cells = r.batch * r.size;
-  Recipe recipe{.workspace_bytes = cells * Recurrence::PlaneCount * int64_t{sizeof(double)}};
+  LaunchList list{.workspace_bytes = cells * Recurrence::PlaneCount * int64_t{sizeof(double)}};
   const auto add = [&](Phase phase) {
     r.phase = phase;
-    recipe.passes.push_back({r, cells, 150});
+    list.launches.push_back({r, cells, 150});
   };
   const auto multiply = [&](Recurrence::Plane source, int64_t first_gate, int64_t gate_count) {
-    recipe.passes.push_back(pass_of({.rows = r.batch,
-                                     .columns = gate_count * r.size,
-                                     .depth = r.size,
-                                     .row_stride = Recurrence::PlaneCount * r.size,
-                                     .from = source * r.size,
-                                     .to = (Recurrence::Products + first_gate) * r.size,
-                                     .first_weight = first_gate * r.size * r.size,
-                                     .depth_stride = 1,
-                                     .column_stride = r.size}));
+    list.launches.push_back(launch_of({.m = r.batch,
+                                       .n = gate_count * r.size,
+                                       .k = r.size,
+                                       .row_stride = Recurrence::PlaneCount * r.size,
+                                       .from = source * r.size,
+                                       .to = (Recurrence::Products + first_gate) * r.size,
+                                       .first_weight = first_gate * r.size * r.size,
+                                       .k_stride = 1,
+                                       .n_stride = r.size}));
   };
   add(Phase::Start);
   for (int64_t count = 0; count < r.steps; ++count) {
@@ -51,10 +51,10 @@ Recipe recurrence(const Problem& problem) {
     }
     add(Phase::Update);
   }
-  return recipe;
+  return list;
 }
 
-Recipe recurrence_backward(const Problem& problem) {
+LaunchList recurrence_backward(const Problem& problem) {
   using Backward = RecurrenceBackward;
   using Phase = Backward::Phase;
   const auto& param = problem.param.as<schema::RecurrenceParam>();
@@ -66,21 +66,21 @@ Recipe recurrence_backward(const Problem& problem) {
              .gates = problem.outputs[0].shape[2] / dy[2],
              .slopes = problem.inputs[Backward::Slopes].shape[2] / dy[2]};
   const int64_t cells = r.batch * r.size;
-  Recipe recipe{.workspace_bytes = cells * Backward::PlaneCount * int64_t{sizeof(double)}};
+  LaunchList list{.workspace_bytes = cells * Backward::PlaneCount * int64_t{sizeof(double)}};
   const auto add = [&](Phase phase) {
     r.phase = phase;
-    recipe.passes.push_back({r, cells, 40});
+    list.launches.push_back({r, cells, 40});
   };
   const auto multiply = [&](int64_t first_gate, int64_t gate_count, Backward::Plane target) {
-    recipe.passes.push_back(pass_of({.rows = r.batch,
-                                     .columns = r.size,
-                                     .depth = gate_count * r.size,
-                                     .row_stride = Backward::PlaneCount * r.size,
-                                     .from = (Backward::Products + first_gate) * r.size,
-                                     .to = target * r.size,
-                                     .first_weight = first_gate * r.size * r.size,
-                                     .depth_stride = r.size,
-                                     .column_stride = 1}));
+    list.launches.push_back(launch_of({.m = r.batch,
+                                       .n = r.size,
+                                       .k = gate_count * r.size,
+                                       .row_stride = Backward::PlaneCount * r.size,
+                                       .from = (Backward::Products + first_gate) * r.size,
+                                       .to = target * r.size,
+                                       .first_weight = first_gate * r.size * r.size,
+                                       .k_stride = r.size,
+                                       .n_stride = 1}));
   };
   const bool resets_first = r.cell == schema::RecurrentCell::Gru;
   add(Phase::Start);
@@ -94,7 +94,7 @@ Recipe recurrence_backward(const Problem& problem) {
     multiply(0, resets_first ? 2 : r.gates, Backward::ViaWeights);
   }
   add(Phase::Finish);
-  return recipe;
+  return list;
 }
 
 }  // namespace

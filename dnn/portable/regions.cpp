@@ -13,14 +13,14 @@ Regions regions_of(const Problem& problem, std::optional<size_t> dy, int rois) {
 }
 
 template <class Pooling>
-Recipe over_bins(const Problem& problem, const Pooling& functor) {
+LaunchList over_bins(const Problem& problem, const Pooling& functor) {
   constexpr int64_t kBinCost = 200;
   const Regions& r = functor.r;
   const int64_t count = problem.outputs[0].count();
-  Recipe recipe{.passes = {{functor, count, kBinCost}}, .has_float_indices = true};
+  LaunchList list{.launches = {{functor, count, kBinCost}}, .has_float_indices = true};
   if (r.is_backward)
-    recipe.passes = {{Fill{}, count}, {functor, r.channels, kBinCost * r.boxes * r.height.out * r.width.out}};
-  return recipe;
+    list.launches = {{Fill{}, count}, {functor, r.channels, kBinCost * r.boxes * r.height.out * r.width.out}};
+  return list;
 }
 
 Regions regions_of(const Problem& problem, bool is_backward) {
@@ -28,7 +28,7 @@ Regions regions_of(const Problem& problem, bool is_backward) {
 }
 
 template <bool kBackward>
-Recipe roi_align(const Problem& problem) {
+LaunchList roi_align(const Problem& problem) {
   const auto& param = problem.param.as<schema::ROIAlignParam>();
   return over_bins(problem, ROIAlign{regions_of(problem, kBackward),
                                      param.mode,
@@ -40,14 +40,14 @@ Recipe roi_align(const Problem& problem) {
 }
 
 template <bool kBackward>
-Recipe roi_pooling(const Problem& problem) {
+LaunchList roi_pooling(const Problem& problem) {
   const auto& param = problem.param.as<schema::ROIPoolingParam>();
   return over_bins(problem, ROIPooling{regions_of(problem, kBackward),
                                        param.mode == schema::ROIPoolingMode::Max, param.scale});
 }
 
 template <bool kBackward>
-Recipe deformable_pooling(const Problem& problem) {
+LaunchList deformable_pooling(const Problem& problem) {
   const auto& param = problem.param.as<schema::DeformablePSROIPoolingParam>();
   DeformablePSROIPooling functor{kBackward ? regions_of(problem, 3, 1) : regions_of(problem, false),
                                  false,
@@ -56,12 +56,12 @@ Recipe deformable_pooling(const Problem& problem) {
                                  param.trans_std,
                                  param.part_size,
                                  param.sample_per_part};
-  Recipe recipe = over_bins(problem, functor);
+  LaunchList list = over_bins(problem, functor);
   functor.to_trans = true;
-  if (kBackward) recipe.passes.push_back({Fill{1}, problem.outputs[1].count()});
+  if (kBackward) list.launches.push_back({Fill{1}, problem.outputs[1].count()});
   if (kBackward && !param.no_trans)
-    recipe.passes.push_back({functor, functor.r.boxes, 1000 * functor.r.channels});
-  return recipe;
+    list.launches.push_back({functor, functor.r.boxes, 1000 * functor.r.channels});
+  return list;
 }
 
 }  // namespace

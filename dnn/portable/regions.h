@@ -138,7 +138,7 @@ struct ROIAlign {
 };
 
 struct ROIPooling {
-  struct Cells {
+  struct Pixels {
     int64_t begin, end;
   };
 
@@ -146,20 +146,20 @@ struct ROIPooling {
   bool is_max;
   double scale;
 
-  // In float32 whatever the tensors are, since rounding decides which cells belong to a bin.
+  // In float32 whatever the tensors are, since rounding decides which pixels belong to a bin.
   template <class Io>
-  GRAVEN_HOST_DEVICE Cells cells(const Io& io, const Regions::Bin& bin, int axis) const {
+  GRAVEN_HOST_DEVICE Pixels pixels(const Io& io, const Regions::Bin& bin, int axis) const {
     const Regions::Axis& along = axis == 0 ? r.width : r.height;
     const auto edge = [&](int which) {
       return std::round(static_cast<float>(r.corner(io, bin, which)) * static_cast<float>(scale));
     };
     const float size = math::maximum(edge(axis + 2) - edge(axis) + 1, 1.0F) / static_cast<float>(along.out);
-    const auto cell = static_cast<float>(axis == 0 ? bin.column : bin.row);
+    const auto pixel = static_cast<float>(axis == 0 ? bin.column : bin.row);
     const auto clipped = [&](double at) {
       return at > 0 ? static_cast<int64_t>(math::minimum(at, static_cast<double>(along.in))) : 0;
     };
-    return {clipped(edge(axis) + std::floor(cell * size)),
-            clipped(edge(axis) + std::ceil((cell + 1) * size))};
+    return {clipped(edge(axis) + std::floor(pixel * size)),
+            clipped(edge(axis) + std::ceil((pixel + 1) * size))};
   }
 
   template <class Io>
@@ -172,8 +172,8 @@ struct ROIPooling {
           io.add(0, bin.plane + winner, io.load(0, bin.at));
         return;
       }
-      const Cells rows = cells(io, bin, 1);
-      const Cells columns = cells(io, bin, 0);
+      const Pixels rows = pixels(io, bin, 1);
+      const Pixels columns = pixels(io, bin, 0);
       const auto count = Real((rows.end - rows.begin) * (columns.end - columns.begin));
       Real result = 0;
       int64_t winner = -1;
@@ -225,7 +225,7 @@ struct DeformablePSROIPooling {
         size / Real(samples), reach, at};
   }
 
-  // A sample on a whole cell has no slope.
+  // A sample on a whole pixel has no slope.
   template <class Real>
   GRAVEN_HOST_DEVICE static AxisSample<Real> sample(int64_t extent, const Span<Real>& in, int64_t index) {
     const Real at = in.start + Real(index) * in.step;

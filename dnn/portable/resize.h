@@ -6,7 +6,7 @@
 
 namespace graven::dnn::portable {
 
-// The weight of a cell at this distance from a sample.
+// The weight of a pixel at this distance from a sample.
 template <class T>
 GRAVEN_HOST_DEVICE T filter_weight(schema::Interpolation interpolation, T distance, T a) {
   const T d = std::fabs(distance);
@@ -16,11 +16,11 @@ GRAVEN_HOST_DEVICE T filter_weight(schema::Interpolation interpolation, T distan
 }
 
 struct ResizeTap {
-  int64_t cell;  // -1 if the output cell lies outside the input.
+  int64_t pixel;  // -1 if the output pixel lies outside the input.
   double weight;
 };
 
-// Each item is an output cell, whose taps go to the workspace. Positions are always computed in double.
+// Each item is an output pixel, whose taps go to the workspace. Positions are always computed in double.
 struct ResizeTaps {
   schema::Interpolation interpolation;
   schema::Alignment alignment;
@@ -33,27 +33,27 @@ struct ResizeTaps {
 
   GRAVEN_HOST_DEVICE double unscaled(double position) const {
     if (scale == 0) return position * static_cast<double>(in) / static_cast<double>(out);
-    // A scale such as 0.6 was rounded to float32, which must not push a position off a whole cell.
+    // A scale such as 0.6 was rounded to float32, which must not push a position off a whole pixel.
     return interpolation == schema::Interpolation::Nearest && in < (1 << 20)
                ? static_cast<float>(position / scale)
                : position / scale;
   }
 
-  GRAVEN_HOST_DEVICE double position(double cell) const {
+  GRAVEN_HOST_DEVICE double position(double pixel) const {
     using Alignment = schema::Alignment;
     const auto last_in = static_cast<double>(in - 1);
     const auto last_out = static_cast<double>(out - 1);
-    const double centered = unscaled(cell + 0.5) - 0.5;
+    const double centered = unscaled(pixel + 0.5) - 0.5;
     switch (alignment) {
       case Alignment::HalfPixel: return centered;
       case Alignment::HalfPixelSymmetric: return centered + (last_in + 1 - unscaled(last_out + 1)) / 2;
       case Alignment::PyTorchHalfPixel: return out == 1 ? 0 : centered;
-      case Alignment::Corners: return out == 1 ? 0 : cell * last_in / last_out;
-      case Alignment::Asymmetric: return unscaled(cell);
+      case Alignment::Corners: return out == 1 ? 0 : pixel * last_in / last_out;
+      case Alignment::Asymmetric: return unscaled(pixel);
       case Alignment::TensorFlowHalfPixel: return centered + 0.5;
       default:
         if (out == 1) return (crop_begin + crop_end) / 2 * last_in;
-        return crop_begin * last_in + cell * (crop_end - crop_begin) * last_in / last_out;
+        return crop_begin * last_in + pixel * (crop_end - crop_begin) * last_in / last_out;
     }
   }
 
@@ -66,10 +66,10 @@ struct ResizeTaps {
     }
   }
 
-  GRAVEN_HOST_DEVICE void compute(int64_t cell, ResizeTap* result) const {
+  GRAVEN_HOST_DEVICE void compute(int64_t pixel, ResizeTap* result) const {
     const auto last = static_cast<double>(in - 1);
     const auto clamped = [&](double at) { return static_cast<int64_t>(math::clip(at, 0.0, last)); };
-    const double at = position(static_cast<double>(cell));
+    const double at = position(static_cast<double>(pixel));
     if (alignment == schema::Alignment::Crop && !(at >= 0 && at <= last)) {
       result[0] = {-1, 0};
     } else if (interpolation == schema::Interpolation::Nearest) {
@@ -105,11 +105,11 @@ struct Resize {
     using Real = typename Io::Real;
     const ResizeTap* tap = io.template scratch<ResizeTap>() + item / x.inner % out * taps;
     const int64_t line = item / x.inner / out * x.extent * x.inner + item % x.inner;
-    if (tap->cell < 0) return io.store(0, item, extrapolation);
-    if (taps == 1) return io.copy(0, item, 0, line + tap->cell * x.inner);
+    if (tap->pixel < 0) return io.store(0, item, extrapolation);
+    if (taps == 1) return io.copy(0, item, 0, line + tap->pixel * x.inner);
     Real sum = 0;
     for (const ResizeTap* end = tap + taps; tap != end; ++tap) {
-      if (tap->weight != 0) sum += static_cast<Real>(tap->weight) * io.load(0, line + tap->cell * x.inner);
+      if (tap->weight != 0) sum += static_cast<Real>(tap->weight) * io.load(0, line + tap->pixel * x.inner);
     }
     io.store(0, item, sum);
   }

@@ -32,35 +32,35 @@ std::vector<RecurrentLayer> layers_of(const Problem& problem, bool is_lstm) {
   return layers;
 }
 
-Pass pass_of(RecurrentLayer layer, RecurrentLayer::Phase phase, int64_t items, int64_t products) {
+Launch launch_of(RecurrentLayer layer, RecurrentLayer::Phase phase, int64_t items, int64_t products) {
   layer.phase = phase;
   return {layer, items, 10 * products};
 }
 
 template <bool kIsLstm>
-Recipe forward(const Problem& problem) {
-  Recipe recipe;
+LaunchList forward(const Problem& problem) {
+  LaunchList list;
   for (RecurrentLayer r : layers_of(problem, kIsLstm)) {
     for (r.step = 0; r.step <= r.steps; ++r.step)
-      recipe.passes.push_back(pass_of(r, Step, r.batch * r.width(), r.direction_weights() / r.size));
+      list.launches.push_back(launch_of(r, Step, r.batch * r.width(), r.direction_weights() / r.size));
   }
-  return recipe;
+  return list;
 }
 
 template <bool kIsLstm>
-Recipe backward(const Problem& problem) {
+LaunchList backward(const Problem& problem) {
   const std::vector<RecurrentLayer> layers = layers_of(problem, kIsLstm);
-  Recipe recipe;
+  LaunchList list;
   for (RecurrentLayer r : std::views::reverse(layers)) {
     const int64_t moments = r.steps * r.batch;
     for (r.step = r.steps - 1; r.step >= -1; --r.step)
-      recipe.passes.push_back(pass_of(r, StepBack, r.batch * r.width(), r.rows()));
-    recipe.passes.push_back(pass_of(r, ToInput, moments * r.features, r.directions * r.rows()));
-    recipe.passes.push_back(pass_of(r, ToWeights, r.directions * r.direction_weights(), moments));
-    recipe.workspace_bytes =
+      list.launches.push_back(launch_of(r, StepBack, r.batch * r.width(), r.rows()));
+    list.launches.push_back(launch_of(r, ToInput, moments * r.features, r.directions * r.rows()));
+    list.launches.push_back(launch_of(r, ToWeights, r.directions * r.direction_weights(), moments));
+    list.workspace_bytes =
         (moments * r.directions * r.rows() + (moments + r.batch) * r.width()) * int64_t{sizeof(double)};
   }
-  return recipe;
+  return list;
 }
 
 }  // namespace

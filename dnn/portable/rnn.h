@@ -10,7 +10,7 @@ namespace graven::dnn::portable {
 // of this layer's gates, (T, B, directions, gates * Z), of its result, and of its memory.
 struct RecurrentLayer {
   enum class Phase {
-    Step,       // An item per (sample, direction, cell). The step after the last gives the final state.
+    Step,       // An item per (sample, direction, unit). The step after the last gives the final state.
     StepBack,   // Likewise, down to step -1, which gives the gradient of the initial state.
     ToInput,    // Per element of the layer's input.
     ToWeights,  // Per weight of the layer.
@@ -37,14 +37,14 @@ struct RecurrentLayer {
   }
 
   struct Place {
-    int64_t sample, direction, cell;
+    int64_t sample, direction, unit;
   };
 
   GRAVEN_HOST_DEVICE int64_t in_sequence(const Place& p, int64_t at) const {
-    return (time(p.direction, at) * batch + p.sample) * width() + p.direction * size + p.cell;
+    return (time(p.direction, at) * batch + p.sample) * width() + p.direction * size + p.unit;
   }
   GRAVEN_HOST_DEVICE int64_t in_state(const Place& p) const {
-    return ((layer * directions + p.direction) * batch + p.sample) * size + p.cell;
+    return ((layer * directions + p.direction) * batch + p.sample) * size + p.unit;
   }
   GRAVEN_HOST_DEVICE int64_t plane_start(int64_t of_layer, int plane) const {
     return (of_layer * (is_lstm ? 6 : 1) + plane) * steps * batch * width();
@@ -89,7 +89,7 @@ struct RecurrentLayer {
 
   template <class Io>
   GRAVEN_HOST_DEVICE auto gate_sum(const Io& io, const Place& p, int gate) const {
-    const int64_t row = gate * size + p.cell;
+    const int64_t row = gate * size + p.unit;
     const int64_t x = (time(p.direction, step) * batch + p.sample) * features;
     const int64_t bias = rows() * (features + size) + row;
     typename Io::Real sum =
@@ -141,7 +141,7 @@ struct RecurrentLayer {
     } else {
       const Real* later = gradients(step + 1);
       for (int64_t row = 0; row < rows(); ++row)
-        dh += later[row] * weight(io, p.direction, rows() * features + row * size + p.cell);
+        dh += later[row] * weight(io, p.direction, rows() * features + row * size + p.unit);
     }
     if (step < 0) {
       for (int s = 0; s < states(); ++s) io.store(1 + s, in_state(p), s == Hidden ? dh : dc);
@@ -149,7 +149,7 @@ struct RecurrentLayer {
     }
     dh +=
         layer == layers - 1 ? io.load(dy, in_sequence(p, step)) : result_gradients(io)[in_sequence(p, step)];
-    Real* dv = gradients(step) + p.cell;
+    Real* dv = gradients(step) + p.unit;
     if (!is_lstm) {
       const Real h = after(io, Hidden, p, step);
       const bool is_off = nonlinearity == schema::ActivationKind::Relu && !(h > 0);

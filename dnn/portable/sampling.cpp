@@ -10,7 +10,7 @@ namespace {
 
 using schema::Interpolation;
 
-Recipe resize(const Problem& problem) {
+LaunchList resize(const Problem& problem) {
   const auto& param = problem.param.as<schema::ResizeParam>();
   const AxisSplit x = split_at(problem.inputs[0].shape, param.axis);
   const int64_t out = problem.dims[0];
@@ -37,10 +37,10 @@ Recipe resize(const Problem& problem) {
       bytes};
 }
 
-Pass grid_pass(const Problem& problem, GridSample::Phase phase) {
+Launch grid_pass(const Problem& problem, GridSample::Phase phase) {
   const auto& param = problem.param.as<schema::GridSampleParam>();
   const Shape& x = problem.inputs[0].shape;
-  const int64_t cells = element_count(std::span(problem.inputs[1].shape).subspan(1, x.size() - 2));
+  const int64_t pixels = element_count(std::span(problem.inputs[1].shape).subspan(1, x.size() - 2));
   GridSample functor{phase,
                      param.interpolation,
                      param.border,
@@ -48,44 +48,44 @@ Pass grid_pass(const Problem& problem, GridSample::Phase phase) {
                      static_cast<int>(x.size() - 2),
                      {1, 1, 1},
                      x[1],
-                     cells};
+                     pixels};
   std::reverse_copy(x.begin() + 2, x.end(), functor.extents);
-  if (phase == GridSample::Phase::ToImage) return {functor, x[0] * x[1], 100 * cells};
-  return {functor, x[0] * cells, 60 + 20 * x[1]};
+  if (phase == GridSample::Phase::ToImage) return {functor, x[0] * x[1], 100 * pixels};
+  return {functor, x[0] * pixels, 60 + 20 * x[1]};
 }
 
-Recipe grid_sample(const Problem& problem) {
+LaunchList grid_sample(const Problem& problem) {
   return {{grid_pass(problem, GridSample::Phase::Forward)}};
 }
 
-Recipe grid_sample_backward(const Problem& problem) {
+LaunchList grid_sample_backward(const Problem& problem) {
   using enum GridSample::Phase;
   return {{{Fill{}, problem.outputs[0].count()}, grid_pass(problem, ToImage), grid_pass(problem, ToGrid)}};
 }
 
 template <DeformableConv::Phase... kPhases>
-Recipe deformable_convolution(const Problem& problem) {
+LaunchList deformable_convolution(const Problem& problem) {
   using enum DeformableConv::Phase;
   const Shape& x = problem.inputs[0].shape;
   const Shape& w = problem.inputs[1].shape;
   const Shape& mask = problem.inputs[3].shape;
   const WindowGeometry g = convolution_geometry(problem.param, x, w, {x[0], w[0], mask[2], mask[3]});
-  const int64_t columns = element_count(Shape{g.batch, g.out_cells(), g.in_channels, g.taps()});
-  Recipe recipe{.workspace_bytes = columns * int64_t{sizeof(double)}};
+  const int64_t columns = element_count(Shape{g.batch, g.out_pixels(), g.in_channels, g.taps()});
+  LaunchList list{.workspace_bytes = columns * int64_t{sizeof(double)}};
   for (DeformableConv::Phase phase : {kPhases...}) {
-    if (phase == ToImage) recipe.passes.push_back({Fill{}, problem.outputs[0].count()});
+    if (phase == ToImage) list.launches.push_back({Fill{}, problem.outputs[0].count()});
     const int64_t items = phase == Multiply || phase == ToFilter ? problem.outputs[0].count()
                           : phase == ToColumns                   ? columns
                           : phase == ToImage                     ? x[0] * x[1]
                                                                  : element_count(mask);
-    recipe.passes.push_back(
+    list.launches.push_back(
         {DeformableConv{{g, mask[1] / g.taps()}, phase}, items, 60 + 20 * columns / (items + 1)});
   }
-  return recipe;
+  return list;
 }
 
 // A CPU works out each position once for many channels; a GPU's threads take one channel each.
-Pass patches_pass(const Problem& problem, DeformablePatches::Phase phase) {
+Launch patches_pass(const Problem& problem, DeformablePatches::Phase phase) {
   using enum DeformablePatches::Phase;
   const Shape& x = problem.inputs[0].shape;
   const Shape& mask = problem.inputs[2].shape;
@@ -100,15 +100,15 @@ Pass patches_pass(const Problem& problem, DeformablePatches::Phase phase) {
   const DeformablePatches functor{deformation, phase, run};
   const int64_t runs = g.batch * g.in_channels / run;
   if (phase == ToOffsets) return {functor, element_count(mask), 100 + 8 * deformation.group_channels()};
-  if (phase == ToImage) return {functor, runs, g.out_cells() * g.taps() * (100 + 8 * run)};
-  return {functor, runs * g.out_cells() * g.taps(), 100 + 8 * run};
+  if (phase == ToImage) return {functor, runs, g.out_pixels() * g.taps() * (100 + 8 * run)};
+  return {functor, runs * g.out_pixels() * g.taps(), 100 + 8 * run};
 }
 
-Recipe deformable_patches(const Problem& problem) {
+LaunchList deformable_patches(const Problem& problem) {
   return {{patches_pass(problem, DeformablePatches::Phase::Sample)}};
 }
 
-Recipe deformable_patches_backward(const Problem& problem) {
+LaunchList deformable_patches_backward(const Problem& problem) {
   using enum DeformablePatches::Phase;
   return {{{Fill{}, problem.outputs[0].count()},
            patches_pass(problem, ToImage),

@@ -6,7 +6,7 @@
 namespace graven::dnn::portable {
 
 struct GridSample {
-  // The items are the cells of y, for Forward and ToGrid, or the images of x, a channel each.
+  // The items are the pixels of y, for Forward and ToGrid, or the images of x, a channel each.
   enum class Phase { Forward, ToImage, ToGrid };
 
   Phase phase;
@@ -15,7 +15,7 @@ struct GridSample {
   bool align_corners;
   int axes;
   int64_t extents[3];  // Width first; 1 for an absent axis.
-  int64_t channels, out_cells;
+  int64_t channels, out_pixels;
 
   template <class Real>
   struct Point {
@@ -23,16 +23,16 @@ struct GridSample {
   };
 
   template <class Real>
-  GRAVEN_HOST_DEVICE Real cells_per_unit(int axis) const {
+  GRAVEN_HOST_DEVICE Real pixels_per_unit(int axis) const {
     return Real(extents[axis] - (align_corners ? 1 : 0)) / 2;
   }
 
   template <class Io, class Real = typename Io::Real>
-  GRAVEN_HOST_DEVICE Point<Real> point(const Io& io, int64_t cell) const {
+  GRAVEN_HOST_DEVICE Point<Real> point(const Io& io, int64_t pixel) const {
     Point<Real> result;
     for (int axis = 0; axis < axes; ++axis) {
       const Real at =
-          (io.load(1, cell * axes + axis) + 1) * cells_per_unit<Real>(axis) - Real(align_corners ? 0 : 0.5);
+          (io.load(1, pixel * axes + axis) + 1) * pixels_per_unit<Real>(axis) - Real(align_corners ? 0 : 0.5);
       result.along[axis] = {at, extents[axis], border, interpolation, align_corners};
     }
     for (int axis = axes; axis < 3; ++axis)
@@ -45,7 +45,7 @@ struct GridSample {
   GRAVEN_HOST_DEVICE void for_each_plane(const Point<Real>& at, int64_t image, Visit visit) const {
     const PlaneSample<Real> sample{at.along[1], at.along[0], extents[0]};
     for (int z = 0; z < at.along[2].count; ++z)
-      visit(sample, (image * extents[2] + at.along[2].cells[z]) * extents[1] * extents[0],
+      visit(sample, (image * extents[2] + at.along[2].pixels[z]) * extents[1] * extents[0],
             at.along[2].weights[z]);
   }
 
@@ -62,9 +62,9 @@ struct GridSample {
   GRAVEN_HOST_DEVICE void operator()(const Io& io, int64_t item) const {
     using Real = typename Io::Real;
     if (phase == Phase::ToImage) {
-      for (int64_t cell = 0; cell < out_cells; ++cell) {
-        const Real dy = io.load(2, item * out_cells + cell);
-        for_each_plane(point(io, item / channels * out_cells + cell), item,
+      for (int64_t pixel = 0; pixel < out_pixels; ++pixel) {
+        const Real dy = io.load(2, item * out_pixels + pixel);
+        for_each_plane(point(io, item / channels * out_pixels + pixel), item,
                        [&](const PlaneSample<Real>& sample, int64_t plane, Real weight) {
                          sample.spread(io, plane, weight * dy);
                        });
@@ -72,11 +72,11 @@ struct GridSample {
       return;
     }
     const Point<Real> at = point(io, item);
-    const int64_t first = item / out_cells * channels;
-    const int64_t cell = item % out_cells;
+    const int64_t first = item / out_pixels * channels;
+    const int64_t pixel = item % out_pixels;
     if (phase == Phase::Forward) {
       for (int64_t image = first; image < first + channels; ++image)
-        io.store(0, image * out_cells + cell, read(io, at, image));
+        io.store(0, image * out_pixels + pixel, read(io, at, image));
       return;
     }
     for (int axis = 0; axis < axes; ++axis) {
@@ -84,8 +84,8 @@ struct GridSample {
       slope.along[axis] = at.along[axis].derivative();
       Real sum = 0;
       for (int64_t image = first; image < first + channels; ++image)
-        sum += read(io, slope, image) * io.load(2, image * out_cells + cell);
-      io.store(1, item * axes + axis, sum * cells_per_unit<Real>(axis));
+        sum += read(io, slope, image) * io.load(2, image * out_pixels + pixel);
+      io.store(1, item * axes + axis, sum * pixels_per_unit<Real>(axis));
     }
   }
 };

@@ -101,7 +101,7 @@ struct Cumulative {
   }
 };
 
-// Each item is a chunk of the input. A first pass counts in each chunk, and a second writes.
+// Each item is a chunk of the input. A first launch counts in each chunk, and a second writes.
 struct NonZero {
   bool counts;
   int64_t elements, chunks, chunk_size;

@@ -6,22 +6,22 @@
 
 namespace graven::dnn::portable {
 
-// The matrix product of one step of a recurrence: rows in the workspace times a part of the weights, to other
+// The GEMM of one step of a recurrence: rows in the workspace times a part of the weights, to other
 // places in those rows. Each item is one element of the result. A back end may run its own GEMM instead.
-struct StateProduct {
+struct StateGemm {
   static constexpr int kWeights = 1;  // The input.
 
-  int64_t rows, columns, depth;
+  int64_t m, n, k;
   int64_t row_stride, from, to;
-  int64_t first_weight, depth_stride, column_stride;
+  int64_t first_weight, k_stride, n_stride;
 
   template <class Io>
   GRAVEN_HOST_DEVICE void operator()(const Io& io, int64_t item) const {
-    auto* row = io.template scratch<typename Io::Real>() + item / columns * row_stride;
-    const int64_t weight = first_weight + item % columns * column_stride;
+    auto* row = io.template scratch<typename Io::Real>() + item / n * row_stride;
+    const int64_t weight = first_weight + item % n * n_stride;
     typename Io::Real sum = 0;
-    for (int64_t k = 0; k < depth; ++k) sum += row[from + k] * io.load(kWeights, weight + k * depth_stride);
-    row[to + item % columns] = sum;
+    for (int64_t i = 0; i < k; ++i) sum += row[from + i] * io.load(kWeights, weight + i * k_stride);
+    row[to + item % n] = sum;
   }
 };
 

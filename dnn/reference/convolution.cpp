@@ -16,19 +16,19 @@ KernelPtr convolution(const Problem& problem) {
     const ImageStrides xs = g.in_strides();
     const ImageStrides ws = g.filter_strides();
     const ImageStrides ys = g.out_strides();
-    for (int64_t index = 0; index < g.batch * g.out_cells(); ++index) {
-      const Cell cell = g.out_cell(index);
+    for (int64_t index = 0; index < g.batch * g.out_pixels(); ++index) {
+      const Pixel pixel = g.out_pixel(index);
       for (int64_t o = 0; o < g.out_channels; ++o) {
         const int64_t first_channel = o / g.group_outputs() * g.group_inputs();
         double sum = 0;
-        g.for_each_tap(cell, [&](int64_t tap, int64_t source) {
+        g.for_each_tap(pixel, [&](int64_t tap, int64_t source) {
           if (flipped) tap = g.taps() - 1 - tap;
           for (int64_t c = 0; c < g.group_inputs(); ++c) {
-            sum += x[cell.n * xs.sample + (first_channel + c) * xs.channel + source * xs.cell] *
-                   w[o * ws.sample + c * ws.channel + tap * ws.cell];
+            sum += x[pixel.n * xs.sample + (first_channel + c) * xs.channel + source * xs.pixel] *
+                   w[o * ws.sample + c * ws.channel + tap * ws.pixel];
           }
         });
-        epilogue.store(io, cell.n * ys.sample + o * ys.channel + index % g.out_cells() * ys.cell, sum);
+        epilogue.store(io, pixel.n * ys.sample + o * ys.channel + index % g.out_pixels() * ys.pixel, sum);
       }
     }
   });

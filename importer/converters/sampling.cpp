@@ -166,7 +166,7 @@ Vars grid_sample(NodeContext& node) {
   return {apply<opr::GridSample>(param, node.inputs())};
 }
 
-// theta times the homogeneous coordinates of every cell.
+// theta times the homogeneous coordinates of every pixel.
 Vars affine_grid(NodeContext& node) {
   const Var theta = node.input(0);
   const Dims size = node.extents(1);
@@ -185,10 +185,10 @@ Vars affine_grid(NodeContext& node) {
         opr::broadcast_to(centered / number(node.flag("align_corners") ? max(last, 1) : last + 1), shape));
   }
   coordinates.push_back(opr::broadcast_to(opr::scalar_like(theta, 1), shape));
-  const Var cells = opr::reshape(opr::concat(coordinates, -1), {product(shape), axes + 1});
+  const Var pixels = opr::reshape(opr::concat(coordinates, -1), {product(shape), axes + 1});
   shape.back() = axes;
   shape.insert(shape.begin(), size[0]);
-  return {opr::reshape(opr::matmul(cells, theta, {.transpose_b = true}), shape)};
+  return {opr::reshape(opr::matmul(pixels, theta, {.transpose_b = true}), shape)};
 }
 
 Vars roi_align(NodeContext& node) {

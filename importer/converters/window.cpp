@@ -45,7 +45,7 @@ Vars conv(NodeContext& node) {
   return {opr::conv_bias({x, node.input(1), opr::per_channel(node.input(2), x.rank())}, param)};
 }
 
-// Padding cuts cells off the result. Where it is negative, the result grows by cells that no tap reaches.
+// Padding cuts pixels off the result. Where it is negative, the result grows by pixels that no tap reaches.
 Vars conv_transpose(NodeContext& node) {
   const schema::ConvolutionParam given = convolution_param(node);
   const Var x = node.input(0);

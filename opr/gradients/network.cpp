@@ -70,8 +70,8 @@ Vars resized(const Node& node, const Vars& dy) {
   const Var x = node.inputs[0];
   const int64_t axis = normalize_axis(std::exchange(param.axis, 1), x.rank());
   param.extrapolation = 0;
-  const Var cells = iota(x.graph(), x.shape()[axis]);
-  const Var identity = cast(elemwise(ElemwiseMode::Equal, {unsqueeze(cells, {1}), cells}), x.dtype());
+  const Var elements = iota(x.graph(), x.shape()[axis]);
+  const Var identity = cast(elemwise(ElemwiseMode::Equal, {unsqueeze(elements, {1}), elements}), x.dtype());
   const Var matrix = apply<Resize>(param, {identity}, node.dims);
   const std::span<const Dim> shape = x.shape();
   const Dim outer = product(shape.first(axis));

@@ -134,7 +134,7 @@ TEST_CASE("Winograd and unfolded convolution match the reference in every direct
       {{2, 19, 8}, {8, 3, 8}, {}},
   };
   for (const Case& c : others)
-    CHECK(check_all_directions(c, DType::Float32, Format::NHWC).contains("unfolded"));
+    CHECK(check_all_directions(c, DType::Float32, Format::NHWC).contains("im2col"));
   CHECK(!check_all_directions({{2, 20, 16, 12}, {16, 1, 1, 12}, {}}, DType::Float32, Format::NHWC).empty());
 }
 
@@ -171,7 +171,7 @@ TEST_CASE("depthwise strips and products cover edges, bands and partial blocks",
   SKIP_WITHOUT_GPU();
   const int64_t taps = GENERATE(3, 5, 7);
   const int64_t stride = GENERATE(1, 2);
-  const std::string name = taps == 5 && stride == 1 ? "depthwise_products" : "depthwise_strips";
+  const std::string name = taps == 5 && stride == 1 ? "depthwise_mma" : "depthwise_strips";
   const auto check = [&](const Shape& x, opr::ConvBias::Param param) {
     param.strides = {stride, stride};
     param.groups = x[3];
@@ -192,7 +192,7 @@ TEST_CASE("depthwise products end every row, wherever the inputs end", "[cuda]")
       INFO(height << " rows, padded by " << top << " and " << bottom);
       const Case c{
           {9, height, 7, 40}, {40, 5, 5, 1}, {.pads_begin = {top, 2}, .pads_end = {bottom, 2}, .groups = 40}};
-      CHECK(check_forward(c, DType::Float16).contains("depthwise_products"));
+      CHECK(check_forward(c, DType::Float16).contains("depthwise_mma"));
     }
   }
 }
@@ -216,7 +216,7 @@ TEST_CASE("an infinite input of a depthwise convolution stays in its channel", "
     const opr::ConvBias::Param param{
         .pads_begin = {pad, pad}, .pads_end = {pad, pad}, .groups = 16, .format = Format::NHWC};
     CHECK(check_on_gpu(f, opr::convolution(x, f.weight({16, taps, taps, 1}), param))
-              .contains(taps == 3 ? "depthwise_strips" : "depthwise_products"));
+              .contains(taps == 3 ? "depthwise_strips" : "depthwise_mma"));
   }
 }
 
@@ -236,7 +236,7 @@ TEST_CASE("the implicit GEMM matches the reference with every tile", "[cuda]") {
   };
   for (const Case& c : cases) CHECK(check_forward(c, DType::Float16).contains("gemm_128x128"));
   const Case deep{{1, 9, 9, 136}, {40, 3, 3, 136}, {.pads_begin = {1, 1}, .pads_end = {1, 1}}};
-  CHECK(check_forward(deep, DType::Float16).contains("gemm_64x64_split"));
+  CHECK(check_forward(deep, DType::Float16).contains("gemm_64x64_split_k"));
 }
 
 TEST_CASE("a block of the implicit GEMM goes on to further tiles", "[cuda][large]") {
@@ -250,9 +250,9 @@ TEST_CASE("the teams of a relay take several tiles each, round the ring", "[cuda
   SKIP_WITHOUT_GPU();
   if (!has_warpgroups()) return;
   const auto [c, name] = GENERATE(table<Case, std::string>(
-      {{{{2, 130, 101, 72}, {8, 1, 1, 72}, {}}, "gemm_relay_paired"},
-       {{{1, 90, 81, 8}, {520, 1, 1, 8}, {}}, "gemm_relay_paired"},
-       {{{2, 160, 161, 8}, {8, 3, 3, 8}, {.pads_begin = {1, 1}, .pads_end = {1, 1}}}, "gemm_relay"}}));
+      {{{{2, 130, 101, 72}, {8, 1, 1, 72}, {}}, "gemm_ping_pong_multicast"},
+       {{{1, 90, 81, 8}, {520, 1, 1, 8}, {}}, "gemm_ping_pong_multicast"},
+       {{{2, 160, 161, 8}, {8, 3, 3, 8}, {.pads_begin = {1, 1}, .pads_end = {1, 1}}}, "gemm_ping_pong"}}));
   CHECK(check_forward(c, DType::Float16, Format::NHWC, ActivationKind::Gelu).contains(name));
 }
 
@@ -265,7 +265,7 @@ TEST_CASE("every activation fuses on the GPU", "[cuda]") {
                 .contains("depthwise_small"));
     }
     CHECK(check_forward({{1, 5, 6, 8}, {8, 5, 5, 1}, {.groups = 8}}, DType::Float16, Format::NHWC, kind)
-              .contains("depthwise_products"));
+              .contains("depthwise_mma"));
   }
 }
 
@@ -317,7 +317,7 @@ TEST_CASE("attention on the GPU spans several tiles", "[cuda]") {
         opr::attention({f.input({1, 4, 65, 128}), f.input({1, 2, 140, 128}), f.input({1, 2, 140, 72})},
                        {.layout = schema::AttentionLayout::HeadsFirst, .scale = 0.25, .causal = true})};
     for (Var output : outputs)
-      CHECK(check_on_gpu(f, output).contains(dtype == DType::Float16 ? "attention_tiles" : "attention_rows"));
+      CHECK(check_on_gpu(f, output).contains(dtype == DType::Float16 ? "flash_sm80" : "flash_rows"));
   }
 }
 
@@ -330,7 +330,7 @@ TEST_CASE("float16 attention on the GPU takes a float32 mask", "[cuda]") {
       static_cast<float*>(data)[i] = i < 135 ? -FLT_MAX : i % 3 == 0 ? -INFINITY : static_cast<float>(i % 5);
   }));
   CHECK(check_on_gpu(f, opr::attention({f.input({2, 70, 3, 2, 24}), mask}, {.scale = 1}))
-            .contains("attention_tiles"));
+            .contains("flash_sm80"));
 }
 
 TEST_CASE("a block of attention goes on to further jobs", "[cuda][large]") {
@@ -342,7 +342,7 @@ TEST_CASE("a block of attention goes on to further jobs", "[cuda][large]") {
       opr::attention({f.input({30, 140, 3, 10, 8})}, {.scale = 1, .causal = true}),
       opr::attention({f.input({70, 6, 2, 72}), f.input({70, 2, 400, 72}), f.input({70, 2, 400, 8})},
                      {.layout = schema::AttentionLayout::HeadsFirst, .scale = 0.25})};
-  for (Var output : outputs) CHECK(check_on_gpu(f, output).contains("attention_warpgroups"));
+  for (Var output : outputs) CHECK(check_on_gpu(f, output).contains("flash_sm90"));
 }
 
 TEST_CASE("attention on the GPU takes huge scores", "[cuda]") {
@@ -352,7 +352,7 @@ TEST_CASE("attention on the GPU takes huge scores", "[cuda]") {
                       f.input({1, 2, 70, 16})};
   CHECK(
       check_on_gpu(f, opr::attention(operands, {.layout = schema::AttentionLayout::HeadsFirst, .scale = 0.3}))
-          .contains("attention_tiles"));
+          .contains("flash_sm80"));
 }
 
 TEST_CASE("BatchNorm and its gradient on the GPU sum in parts, about a large mean", "[cuda]") {

@@ -24,7 +24,7 @@ TEST_CASE("BatchNorm in training and its gradient match the reference", "[algori
   CHECK(check_algorithms(f, apply<opr::BatchNormBackward>(param, operands)).contains("vector"));
 }
 
-TEST_CASE("the gradient of max pooling goes to the first of equal cells", "[algorithms]") {
+TEST_CASE("the gradient of max pooling goes to the first of equal pixels", "[algorithms]") {
   Fixture f;
   const std::vector<int64_t> tied = f.random({DType::Int64, {2, 7, 8, 37}}, -2, 2).to_vector<int64_t>();
   const Var x = f.input_of(Tensor::of({2, 7, 8, 37}, std::vector<float>(tied.begin(), tied.end())));

@@ -30,7 +30,7 @@ TEST_CASE("Convolution pads, strides, dilates and flips") {
         Values{21, 43, 5});
   CHECK(f.values_of(opr::convolution(x, w, {.strides = {2}, .pad_mode = schema::PadMode::SameLower})) ==
         Values{10, 32, 54});
-  CHECK_REFUSED(opr::convolution(x, w, {.dilations = {5}}), "spans 6 cells");
+  CHECK_REFUSED(opr::convolution(x, w, {.dilations = {5}}), "spans 6 pixels");
 }
 
 TEST_CASE("Pooling treats padding by its mode") {

@@ -18,10 +18,10 @@ namespace {
 using enum DType;
 
 Var fed(Fixture& f, const Shape& shape, DType dtype = Int8) {
-  return opr::dequantize(opr::with_levels(bytes(f, dtype, shape), {0x1p-5F, lowest_level(dtype) + 120}));
+  return opr::dequantize(opr::with_levels(bytes(f, dtype, shape), {0x1p-5F, lowest_quantized(dtype) + 120}));
 }
 
-Var on_levels(Var x, float scale = 0x1p-3F, int zero_point = 7, DType dtype = Int8) {
+Var fake_quantized(Var x, float scale = 0x1p-3F, int zero_point = 7, DType dtype = Int8) {
   return opr::dequantize(opr::quantize(x, {scale, zero_point}, dtype));
 }
 
@@ -30,7 +30,7 @@ Var weight(Fixture& f, const Shape& shape, size_t channel_axis = 0, DType dtype 
   along[channel_axis] = shape[channel_axis];
   std::vector<float> scales(shape[channel_axis]);
   for (size_t c = 0; c < scales.size(); ++c) scales[c] = std::ldexp(1.0F, -7 - static_cast<int>(c % 3));
-  const Tensor integers = f.random({dtype, shape}, lowest_level(dtype), highest_level(dtype) + 1);
+  const Tensor integers = f.random({dtype, shape}, lowest_quantized(dtype), highest_quantized(dtype) + 1);
   return opr::dequantize({f.constant(integers), f.constant(Tensor::of(along, scales)),
                           f.constant(Tensor::filled({dtype, {}}, zero_point))});
 }
@@ -58,14 +58,14 @@ TEST_CASE("operators between Dequantize and Quantize run on integers", "[passes]
       {"a residual block",
        [](Fixture& f) {
          const Var x = fed(f, {2, 8, 5, 6}, UInt8);
-         const Var inner = on_levels(opr::relu(convolved(f, x)), 0x1p-4F, -128);
-         return Vars{on_levels(opr::relu(on_levels(convolved(f, inner), 0.25F, 99, UInt8) + x))};
+         const Var inner = fake_quantized(opr::relu(convolved(f, x)), 0x1p-4F, -128);
+         return Vars{fake_quantized(opr::relu(fake_quantized(convolved(f, inner), 0.25F, 99, UInt8) + x))};
        },
        "Transpose QuantizedConvBias QuantizedConvBias Transpose Dequantize"},
       {"a result that is read twice is added by a node of its own",
        [](Fixture& f) {
-         const Var y = on_levels(opr::matmul(fed(f, {3, 9}), weight(f, {9, 4}, 1)));
-         return Vars{y, on_levels(y + fed(f, {3, 4}))};
+         const Var y = fake_quantized(opr::matmul(fed(f, {3, 9}), weight(f, {9, 4}, 1)));
+         return Vars{y, fake_quantized(y + fed(f, {3, 4}))};
        },
        "QuantizedMatMul Dequantize QuantizedAdd Dequantize"},
       {"a float result, and weights that were scaled and moved",
@@ -78,24 +78,25 @@ TEST_CASE("operators between Dequantize and Quantize run on integers", "[passes]
        [](Fixture& f) {
          const Var x = fed(f, {1, 4, 6, 6});
          const Var both = opr::concat({convolved(f, x), opr::relu(convolved(f, x, 3))}, 1);
-         return Vars{on_levels(opr::pooling(both, {.window = {2, 2}}))};
+         return Vars{fake_quantized(opr::pooling(both, {.window = {2, 2}}))};
        },
        "Transpose QuantizedConvBias QuantizedConvBias Concat Pooling Transpose Dequantize"},
       {"an average",
        [](Fixture& f) {
-         return Vars{on_levels(
+         return Vars{fake_quantized(
              opr::pooling(fed(f, {1, 4, 6, 6}), {.mode = schema::PoolingMode::Average, .window = {2, 2}}))};
        },
        "Transpose QuantizedPooling Transpose Dequantize"},
-      {"a bias that fills 32 bits", [](Fixture& f) { return Vars{on_levels(with_huge_bias(f), 0x1p13F)}; },
+      {"a bias that fills 32 bits",
+       [](Fixture& f) { return Vars{fake_quantized(with_huge_bias(f), 0x1p13F)}; },
        "QuantizedMatMul Dequantize"},
       {"which costs no weight its last bits where the result stays float",
        [](Fixture& f) { return Vars{with_huge_bias(f)}; }, "QuantizedMatMul Add"},
       {"a bias between the steps of the sum is rounded before a far coarser Quantize",
-       [](Fixture& f) { return Vars{on_levels(opr::relu(with_fine_bias(f)), 1)}; },
+       [](Fixture& f) { return Vars{fake_quantized(opr::relu(with_fine_bias(f)), 1)}; },
        "QuantizedMatMul Dequantize"},
       {"but not before one that is as fine",
-       [](Fixture& f) { return Vars{on_levels(with_fine_bias(f), 0x1p-12F)}; },
+       [](Fixture& f) { return Vars{fake_quantized(with_fine_bias(f), 0x1p-12F)}; },
        "QuantizedMatMul Add Quantize Dequantize"},
       {"nor where the result stays float", [](Fixture& f) { return Vars{with_fine_bias(f)}; },
        "QuantizedMatMul Add"},
@@ -148,7 +149,7 @@ TEST_CASE("what integers cannot express stays in floats", "[passes]") {
          return Vars{opr::matmul(fed(f, {1, 70000}), w)};
        },
        "Dequantize MatMul"},
-      {"parts on different levels",
+      {"parts on different scales",
        [](Fixture& f) { return Vars{opr::concat({fed(f, {3}), fed(f, {3}, UInt8)}, 0)}; },
        "Dequantize Dequantize Concat"},
   });

@@ -212,8 +212,8 @@ TEST_CASE("normalization is recognized over trailing axes") {
 
 TEST_CASE("images become tokens, and tokens images, without a transpose") {
   const auto patches = [](Fixture& f) {
-    const Var cells = reshape(opr::convolution(f.input({2, 3, 4, 4}), f.weight({5, 3, 2, 2})), {2, 5, 9});
-    return Vars{opr::concat({f.weight({2, 1, 5}), transpose(cells, {0, 2, 1})}, 1)};
+    const Var pixels = reshape(opr::convolution(f.input({2, 3, 4, 4}), f.weight({5, 3, 2, 2})), {2, 5, 9});
+    return Vars{opr::concat({f.weight({2, 1, 5}), transpose(pixels, {0, 2, 1})}, 1)};
   };
   const auto convnext = [](Fixture& f) {
     const Var x = opr::convolution(f.input({2, 3, 4, 4}), f.weight({5, 3, 2, 2}));

@@ -8,17 +8,17 @@ namespace graven::test {
 
 using opr::boxed;
 
-// An input that uses all levels.
+// An input that uses all quantised values.
 inline Var bytes(Fixture& f, DType dtype, const Shape& shape) {
-  return f.input_of(f.random({dtype, shape}, lowest_level(dtype), highest_level(dtype) + 1));
+  return f.input_of(f.random({dtype, shape}, lowest_quantized(dtype), highest_quantized(dtype) + 1));
 }
 
 // For a sum of `depth` products, or of none.
 inline schema::QuantizedParam steps_for(DType x, int64_t depth, DType y) {
   schema::QuantizedParam param;
-  param.x = {depth == 0 ? 0.02F : 0.02F / std::sqrt(static_cast<float>(depth)), lowest_level(x) + 101};
+  param.x = {depth == 0 ? 0.02F : 0.02F / std::sqrt(static_cast<float>(depth)), lowest_quantized(x) + 101};
   param.z = {0.011F, 77};
-  param.y = {0.017F, lowest_level(y) + 133};
+  param.y = {0.017F, lowest_quantized(y) + 133};
   param.dtype = y;
   return param;
 }

@@ -63,11 +63,11 @@ class TiledAttention final : public Kernel {
     float* scores = scores_.in(call, thread);
     const int64_t keys = g_.visible_keys(queries.end - 1);
     // The packed keys end in zeros, so the last vector can be whole.
-    score_gemm_.multiply({.rows = queries.size(),
-                          .columns = round_up(keys, simd::gemm_kernels().lanes),
+    score_gemm_.multiply({.m = queries.size(),
+                          .n = round_up(keys, simd::gemm_kernels().lanes),
                           .a = call.in<float>(g_.q.input) + g_.q.at(n, head, queries.begin),
                           .a_stride = g_.q.row,
-                          .depth = g_.size,
+                          .k = g_.size,
                           .b = keys_.in(call, thread),
                           .panel_stride = score_gemm_.panel_size(),
                           .out = scores,
@@ -85,11 +85,11 @@ class TiledAttention final : public Kernel {
       std::fill(row + visible, row + keys, 0.0F);
     }
     float* out = call.out<float>() + g_.out.at(n, head, queries.begin);
-    value_gemm_.multiply({.rows = queries.size(),
-                          .columns = g_.value_size,
+    value_gemm_.multiply({.m = queries.size(),
+                          .n = g_.value_size,
                           .a = scores,
                           .a_stride = stride_,
-                          .depth = keys,
+                          .k = keys,
                           .b = values_.in(call, thread),
                           .panel_stride = value_gemm_.panel_size(),
                           .out = out,

@@ -19,7 +19,7 @@ DenseConvolution::DenseConvolution(const Problem& problem)
 double DenseConvolution::share_of_work() const {
   double lines = 0;
   for (int64_t tap = 0; tap < g.height.taps; ++tap) {
-    // Its input lines, as the taps of a single cell.
+    // Its input lines, as the taps of a single pixel.
     const WindowAxis read{.in = g.height.in,
                           .taps = g.height.out,
                           .dilation = g.height.stride,

@@ -5,7 +5,7 @@
 
 namespace graven::dnn::cpu {
 
-// A convolution that is computed by matrix products, one per band of channels. A band is one group or, where
+// A convolution that is computed by GEMMs, one per band of channels. A band is one group or, where
 // groups are too narrow to fill a vector, several with zeros between their weights.
 class DenseConvolution : public ConvolutionKernel {
  protected:
@@ -17,7 +17,7 @@ class DenseConvolution : public ConvolutionKernel {
   void pack_tap(const T* w, const BasicGemm<T>& gemm, int64_t index, int64_t tap, Range inputs,
                 T* rows) const;
 
-  // Sets `filter` to the panels that this product reads, with the taps along its depth.
+  // Sets `filter` to the panels that this GEMM reads, with the taps along its depth.
   template <class T>
   void pack_filter_for(const Problem& problem, const BasicGemm<T>& gemm) {
     const auto pack = [this, &gemm](const T* w, int64_t panel, T* packed) {

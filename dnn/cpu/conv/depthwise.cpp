@@ -7,12 +7,12 @@
 
 namespace graven::dnn::cpu {
 
-using simd::kDepthwiseCells;
+using simd::kDepthwisePixels;
 
 namespace {
 
-// An image of few cells is shared among the threads by channels, in multiples of this many.
-constexpr int64_t kFewCells = 100, kChannelsPerShare = 64;
+// An image of few pixels is shared among the threads by channels, in multiples of this many.
+constexpr int64_t kFewPixels = 100, kChannelsPerShare = 64;
 
 }  // namespace
 
@@ -30,13 +30,13 @@ DepthwiseConvolution::DepthwiseConvolution(const Problem& problem)
   if (g.width.dilation == 1 || g.width.stride == 1)
     function_ = simd::depthwise_function(g.width.taps, g.width.stride, g.group_inputs());
   if (function_ != nullptr) {
-    piece_cells_ = (kDepthwiseCells - 1) * g.width.stride + g.width.taps;
-    cell_step_ = out_step_ = g.width.dilation;
+    piece_pixels_ = (kDepthwisePixels - 1) * g.width.stride + g.width.taps;
+    pixel_step_ = out_step_ = g.width.dilation;
   } else {
     function_ = simd::depthwise_function(1, 1, g.group_inputs());
     pieces_ = g.width.taps;
-    piece_cells_ = kDepthwiseCells;
-    cell_step_ = g.width.stride;
+    piece_pixels_ = kDepthwisePixels;
+    pixel_step_ = g.width.stride;
   }
   const int64_t members = g.group_inputs();
   const int64_t row_taps = g.width.taps / pieces_;
@@ -61,12 +61,12 @@ DepthwiseConvolution::DepthwiseConvolution(const Problem& problem)
 // Wider groups fill the GEMM's tiles, and gain from Winograd.
 bool DepthwiseConvolution::recommended() const {
   return g.group_inputs() == 1 ||
-         (g.group_inputs() <= lanes_ && g.taps() > 1 && 2 * g.width.out > kDepthwiseCells);
+         (g.group_inputs() <= lanes_ && g.taps() > 1 && 2 * g.width.out > kDepthwisePixels);
 }
 
 void DepthwiseConvolution::run(const Call& call) {
   const float* w = filter.get(call);
-  if (threads > 1 && g.batch * g.in_cells() <= kFewCells && g.in_channels >= threads * kChannelsPerShare)
+  if (threads > 1 && g.batch * g.in_pixels() <= kFewPixels && g.in_channels >= threads * kChannelsPerShare)
     return run_by_channels(call, w);
   const int64_t line_floats = g.width.out * g.out_channels;
   const int64_t lines = g.batch * g.height.out;
@@ -96,7 +96,7 @@ void DepthwiseConvolution::run_by_channels(const Call& call, const float* w) con
 }
 
 DepthwiseConvolution::Lines DepthwiseConvolution::image_of(const Call& call, int64_t line) const {
-  return {call.in<float>(0) + line / g.height.out * g.in_cells() * g.in_channels, g.height.in};
+  return {call.in<float>(0) + line / g.height.out * g.in_pixels() * g.in_channels, g.height.in};
 }
 
 void DepthwiseConvolution::compute(const Call& call, int thread, const float* w, Range lines, Range own,
@@ -118,28 +118,28 @@ void DepthwiseConvolution::compute(const Call& call, int thread, const float* w,
                            .line_count = lines.size(),
                            .pieces = piece_table_.in(call, thread),
                            .piece_count = pieces_,
-                           .cell_stride = cell_step_ * channels,
+                           .pixel_stride = pixel_step_ * channels,
                            .weights = w + own.begin * g.taps() * g.group_inputs(),
                            .weight_stride = g.taps() * g.group_inputs(),
                            .channels = own.size(),
                            .group_channels = g.group_inputs(),
                            .bias = bias != nullptr ? bias + own.begin : nullptr,
                            .out_line_stride = g.width.out * channels,
-                           .out_cell_stride = out_step_ * channels,
+                           .out_pixel_stride = out_step_ * channels,
                            .low = epilogue.activation().low,
                            .high = epilogue.activation().high};
   for (int64_t left = 0, right = 0; left < g.width.out; left = right) {
-    right = std::min(left + kDepthwiseCells * out_step_, g.width.out);
+    right = std::min(left + kDepthwisePixels * out_step_, g.width.out);
     if (exceeds_cache_ && input.count == g.height.in) fetch_ahead(input, {top, top + lines.size()}, right);
     for (int64_t x = left; x < std::min(left + out_step_, right); ++x) {
       describe_pieces(x, piece_table_.in(call, thread));
-      tile.cells = ceil_div(right - x, out_step_);
+      tile.pixels = ceil_div(right - x, out_step_);
       tile.addend =
           addend != nullptr ? addend + (lines.begin * g.width.out + x) * channels + own.begin : nullptr;
       tile.out = out + x * channels;
       function_(tile);
     }
-    const int64_t together = own.size() == channels ? right - left : 1;  // Cells that lie in one run.
+    const int64_t together = own.size() == channels ? right - left : 1;  // Pixels that lie in one run.
     for (int64_t y = 0; y < lines.size(); ++y) {
       for (int64_t x = left; x < right; x += together)
         epilogue.activation().finish(out + y * tile.out_line_stride + x * channels, together * own.size());
@@ -149,17 +149,17 @@ void DepthwiseConvolution::compute(const Call& call, int thread, const float* w,
 
 void DepthwiseConvolution::describe_pieces(int64_t x, simd::DepthwiseTile::Piece* pieces) const {
   for (int64_t piece = 0; piece < pieces_; ++piece) {
-    const WindowAxis cells{
-        .taps = piece_cells_, .dilation = cell_step_, .pad_begin = -g.width.source(x, piece)};
-    pieces[piece] = {cells.source(0, 0) * g.in_channels,
-                     (1U << cells.taps_below(0, g.width.in)) - (1U << cells.taps_below(0, 0))};
+    const WindowAxis pixels{
+        .taps = piece_pixels_, .dilation = pixel_step_, .pad_begin = -g.width.source(x, piece)};
+    pieces[piece] = {pixels.source(0, 0) * g.in_channels,
+                     (1U << pixels.taps_below(0, g.width.in)) - (1U << pixels.taps_below(0, 0))};
   }
 }
 
-// The processor does not foresee the cells of the next tile, since a tile reads them across, not along.
+// The processor does not foresee the pixels of the next tile, since a tile reads them across, not along.
 void DepthwiseConvolution::fetch_ahead(Lines input, Range lines, int64_t x) const {
   const int64_t begin = std::max<int64_t>(g.width.source(x, g.width.taps - 1), 0);
-  const int64_t end = std::min(begin + kDepthwiseCells * out_step_ * g.width.stride, g.width.in);
+  const int64_t end = std::min(begin + kDepthwisePixels * out_step_ * g.width.stride, g.width.in);
   // The lines that the band above did not read.
   const auto last_read_by = [&](int64_t y) { return g.height.source(y, g.height.taps - 1); };
   for (int64_t y = std::max<int64_t>(last_read_by(lines.begin - 1) + 1, 0);

@@ -20,7 +20,7 @@ class DepthwiseConvolution final : public ConvolutionKernel {
 
   bool recommended() const override;
   void run(const Call& call) override;
-  // Computes lines of output cells of one image, counted over the batch, on this thread.
+  // Computes lines of output pixels of one image, counted over the batch, on this thread.
   void compute_lines(const Call& call, int thread, const float* w, Range lines, Lines input,
                      float* out) const {
     compute(call, thread, w, lines, {0, g.in_channels}, input, out);
@@ -48,9 +48,10 @@ class DepthwiseConvolution final : public ConvolutionKernel {
   const bool exceeds_cache_;
   const int64_t lanes_;
   simd::DepthwiseFunction function_ = nullptr;
-  int64_t pieces_ = 1;                   // Of a filter row.
-  int64_t piece_cells_, cell_step_ = 1;  // How many input cells a piece reads, and how far apart.
-  int64_t out_step_ = 1;  // Between the cells of a tile. Under a dilation, those that share inputs lie apart.
+  int64_t pieces_ = 1;                     // Of a filter row.
+  int64_t piece_pixels_, pixel_step_ = 1;  // How many input pixels a piece reads, and how far apart.
+  int64_t out_step_ =
+      1;  // Between the pixels of a tile. Under a dilation, those that share inputs lie apart.
   WorkspaceLayout::Part<const float*> inputs_;
   WorkspaceLayout::Part<simd::DepthwiseTile::Piece> piece_table_;
 };

@@ -56,23 +56,23 @@ struct ShuffledChannel {
   hn::Vec<hn::RebindToSigned<Floats>> lanes;
 };
 
-using Sums = Vector[kDepthwiseCells];
+using Sums = Vector[kDepthwisePixels];
 
-// Each input is loaded once and goes to every output cell that reads it.
+// Each input is loaded once and goes to every output pixel that reads it.
 template <int kWidth, int kStride, bool kHasPadding, class Read>
-HWY_INLINE void add_piece(Sums& sums, const float* filter, const float* cell, int64_t cell_stride,
+HWY_INLINE void add_piece(Sums& sums, const float* filter, const float* pixel, int64_t pixel_stride,
                           uint32_t present, Read read) {
   Vector weights[kWidth];
   GRAVEN_UNROLL
   for (int tap = 0; tap < kWidth; ++tap) weights[tap] = hn::LoadU(kFloats, filter + tap * kLanes);
   GRAVEN_UNROLL
-  for (int input = 0; input < (kDepthwiseCells - 1) * kStride + kWidth; ++input) {
-    const float* from = step(cell, cell_stride);
+  for (int input = 0; input < (kDepthwisePixels - 1) * kStride + kWidth; ++input) {
+    const float* from = step(pixel, pixel_stride);
     if (kHasPadding && (present & (1U << input)) == 0) [[unlikely]]
       continue;
     const Vector x = read(from);
     GRAVEN_UNROLL
-    for (int i = 0; i < kDepthwiseCells; ++i) {
+    for (int i = 0; i < kDepthwisePixels; ++i) {
       const int tap = input - i * kStride;
       if (tap >= 0 && tap < kWidth) add_product(sums[i], x, weights[tap]);
     }
@@ -81,20 +81,20 @@ HWY_INLINE void add_piece(Sums& sums, const float* filter, const float* cell, in
 
 template <class Access>
 HWY_INLINE void store_line(const DepthwiseTile& tile, Sums& sums, int64_t offset, Access access) {
-  const auto for_each_cell = [&](auto* first, auto visit) GRAVEN_INLINE_LAMBDA {
+  const auto for_each_pixel = [&](auto* first, auto visit) GRAVEN_INLINE_LAMBDA {
     GRAVEN_UNROLL
-    for (int i = 0; i < kDepthwiseCells; ++i) {
-      if (i >= tile.cells) break;
-      visit(sums[i], step(first, tile.out_cell_stride));
+    for (int i = 0; i < kDepthwisePixels; ++i) {
+      if (i >= tile.pixels) break;
+      visit(sums[i], step(first, tile.out_pixel_stride));
     }
   };
   if (tile.addend != nullptr) {
-    for_each_cell(tile.addend + offset,
-                  [&](Vector& sum, const float* from) GRAVEN_INLINE_LAMBDA { sum += access.load(from); });
+    for_each_pixel(tile.addend + offset,
+                   [&](Vector& sum, const float* from) GRAVEN_INLINE_LAMBDA { sum += access.load(from); });
   }
   clamp_all(sums, tile.low, tile.high);
-  for_each_cell(tile.out + offset,
-                [&](Vector sum, float* to) GRAVEN_INLINE_LAMBDA { access.store(sum, to); });
+  for_each_pixel(tile.out + offset,
+                 [&](Vector sum, float* to) GRAVEN_INLINE_LAMBDA { access.store(sum, to); });
 }
 
 template <int kWidth, int kStride, class Channel, bool kHasPadding>
@@ -118,7 +118,7 @@ void convolve_tile(const DepthwiseTile& arguments) {
             const Channel channel(tile.group_channels, c, member);
             add_piece<kWidth, kStride, kHasPadding>(
                 sums, step(filter, kWidth * kLanes), line.inputs[row] + (piece.offset + channel.first),
-                tile.cell_stride, piece.present,
+                tile.pixel_stride, piece.present,
                 [&](const float* from) GRAVEN_INLINE_LAMBDA { return channel.read(from, access); });
           }
         }
@@ -130,7 +130,7 @@ void convolve_tile(const DepthwiseTile& arguments) {
 
 template <int kWidth, int kStride, class Channel>
 void convolve(const DepthwiseTile& tile) {
-  constexpr uint32_t kAll = (1U << ((kDepthwiseCells - 1) * kStride + kWidth)) - 1;
+  constexpr uint32_t kAll = (1U << ((kDepthwisePixels - 1) * kStride + kWidth)) - 1;
   if constexpr (kWidth > 1 && kLanes > 1) {
     if (tile.pieces[0].present == kAll) return convolve_tile<kWidth, kStride, Channel, false>(tile);
   }

@@ -17,7 +17,7 @@ DirectPixels<T>::DirectPixels(const Problem& problem, WorkspaceLayout& workspace
 
 template <class T>
 void DirectPixels<T>::compute_where(const Call& call, FunctionRef<bool(int64_t)> is_wanted) const {
-  pool_of(call.stream).for_ranges(g_.batch * g_.out_cells(), g_.out_channels, [&](Range range, int thread) {
+  pool_of(call.stream).for_ranges(g_.batch * g_.out_pixels(), g_.out_channels, [&](Range range, int thread) {
     const FlushDenormals flush;
     for (int64_t pixel = range.begin; pixel < range.end;) {
       int64_t pixels[kPixels];
@@ -38,11 +38,11 @@ void DirectPixels<T>::compute(const Call& call, int thread, std::span<const int6
   for (int64_t group = 0; group < g_.groups; ++group) {
     const int64_t first_output = group * g_.group_outputs();
     im2col(call.in<T>(0) + group * g_.group_inputs(), pixels, panels);
-    gemm_.multiply({.rows = g_.group_outputs(),
-                    .columns = std::ssize(pixels),
+    gemm_.multiply({.m = g_.group_outputs(),
+                    .n = std::ssize(pixels),
                     .a = w + first_output * k_,
                     .a_stride = k_,
-                    .depth = k_,
+                    .k = k_,
                     .b = panels,
                     .panel_stride = gemm_.panel_size(),
                     .out = sums + first_output * kPixels,
@@ -58,10 +58,10 @@ void DirectPixels<T>::im2col(const T* x, std::span<const int64_t> pixels, T* pan
   const int64_t channels = g_.group_inputs();
   std::fill_n(panels, gemm_.packed_size(), T{});
   for (int64_t i = 0; i < std::ssize(pixels); ++i) {
-    const Cell cell = g_.out_cell(pixels[i]);
+    const Pixel pixel = g_.out_pixel(pixels[i]);
     T* column = panels + gemm_.panel_offset(i / width) + i % width;
-    g_.for_each_tap(cell, [&](int64_t tap, int64_t source) {
-      const T* values = x + (cell.n * g_.in_cells() + source) * g_.in_channels;
+    g_.for_each_tap(pixel, [&](int64_t tap, int64_t source) {
+      const T* values = x + (pixel.n * g_.in_pixels() + source) * g_.in_channels;
       for (int64_t c = 0; c < channels; ++c) column[(tap * channels + c) * width] = values[c];
     });
   }

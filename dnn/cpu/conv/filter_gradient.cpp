@@ -1,4 +1,4 @@
-// ConvolutionBackwardFilter in NHWC. Each task owns some weights and sums over all cells of dy, a chunk at a
+// ConvolutionBackwardFilter in NHWC. Each task owns some weights and sums over all pixels of dy, a chunk at a
 // time, so the result does not depend on the threads.
 #include <algorithm>
 
@@ -14,27 +14,28 @@ namespace {
 constexpr int64_t kChunk = 240;
 
 Range chunk_of(const WindowGeometry& g, int64_t chunk) {
-  return {chunk * kChunk, std::min((chunk + 1) * kChunk, g.batch * g.out_cells())};
+  return {chunk * kChunk, std::min((chunk + 1) * kChunk, g.batch * g.out_pixels())};
 }
 
 // Calls visit(place in the range, the channels of x that the tap reads there, or null).
 template <class T, class Visit>
-void for_each_source(const WindowGeometry& g, const T* x, Range cells, int64_t tap, Visit visit) {
-  for (int64_t index = cells.begin; index < cells.end;) {
-    const Cell cell = g.out_cell(index);
-    const int64_t z = g.depth.source(cell.z, tap / g.width.taps / g.height.taps);
-    const int64_t y = g.height.source(cell.y, tap / g.width.taps % g.height.taps);
+void for_each_source(const WindowGeometry& g, const T* x, Range pixels, int64_t tap, Visit visit) {
+  for (int64_t index = pixels.begin; index < pixels.end;) {
+    const Pixel pixel = g.out_pixel(index);
+    const int64_t z = g.depth.source(pixel.z, tap / g.width.taps / g.height.taps);
+    const int64_t y = g.height.source(pixel.y, tap / g.width.taps % g.height.taps);
     const bool has_line = g.depth.inside(z) && g.height.inside(y);
-    const int64_t line = ((cell.n * g.depth.in + z) * g.height.in + y) * g.width.in;
-    const int64_t end = std::min(cells.end, index + g.width.out - cell.x);
-    for (int64_t at = g.width.source(cell.x, tap % g.width.taps); index < end; ++index, at += g.width.stride)
-      visit(index - cells.begin, has_line && g.width.inside(at) ? x + (line + at) * g.in_channels : nullptr);
+    const int64_t line = ((pixel.n * g.depth.in + z) * g.height.in + y) * g.width.in;
+    const int64_t end = std::min(pixels.end, index + g.width.out - pixel.x);
+    for (int64_t at = g.width.source(pixel.x, tap % g.width.taps); index < end; ++index, at += g.width.stride)
+      visit(index - pixels.begin, has_line && g.width.inside(at) ? x + (line + at) * g.in_channels : nullptr);
   }
 }
 
-// Packs these columns of a group's patches, (cells, taps * channels), as the right operand of a product.
+// Packs these columns of a group's patches, (pixels, taps * channels), as the right operand of a GEMM.
 template <class T>
-void pack_patches(const WindowGeometry& g, const T* x, Range cells, Range columns, int64_t width, T* panels) {
+void pack_patches(const WindowGeometry& g, const T* x, Range pixels, Range columns, int64_t width,
+                  T* panels) {
   const int64_t channels = g.group_inputs();
   if (columns.size() % width != 0)
     std::fill_n(panels + columns.size() / width * width * kChunk, width * kChunk, T{});
@@ -43,7 +44,7 @@ void pack_patches(const WindowGeometry& g, const T* x, Range cells, Range column
     const int64_t channel = column % channels;
     const int64_t run = std::min({columns.end - column, channels - channel, width - place % width});
     T* out = panels + place / width * width * kChunk + place % width;
-    for_each_source(g, x, cells, column / channels, [&](int64_t row, const T* source) {
+    for_each_source(g, x, pixels, column / channels, [&](int64_t row, const T* source) {
       source != nullptr ? std::copy_n(source + channel, run, out + row * width)
                         : std::fill_n(out + row * width, run, T{});
     });
@@ -57,7 +58,7 @@ KernelPtr multiply_patches(const Problem& problem) {
   if (!is_plain_convolution(problem, dtype_of<T>())) return nullptr;
   const WindowGeometry g = convolution_geometry(problem);
   const int64_t columns = g.taps() * g.group_inputs();
-  const int64_t chunks = ceil_div(g.batch * g.out_cells(), kChunk);
+  const int64_t chunks = ceil_div(g.batch * g.out_pixels(), kChunk);
   const BasicGemm<T> gemm(g.group_outputs(), columns, kChunk, 1);
   const int64_t width = gemm.panel_width();
   const int threads = threads_of(problem);
@@ -77,15 +78,15 @@ KernelPtr multiply_patches(const Problem& problem) {
       const Range own = part_of(columns, blocks, task % blocks, width);
       T* out = call.out<T>() + group * g.group_outputs() * columns + own.begin;
       for (int64_t chunk = 0; chunk < chunks; ++chunk) {
-        const Range cells = chunk_of(g, chunk);
-        pack_patches(g, call.in<T>(0) + group * g.group_inputs(), cells, own, width,
+        const Range pixels = chunk_of(g, chunk);
+        pack_patches(g, call.in<T>(0) + group * g.group_inputs(), pixels, own, width,
                      patches.in(call, thread));
         gemm.multiply(
-            {.rows = g.group_outputs(),
-             .columns = own.size(),
+            {.m = g.group_outputs(),
+             .n = own.size(),
              .a = transposed.in(call) + (chunk * g.out_channels + group * g.group_outputs()) * kChunk,
              .a_stride = kChunk,
-             .depth = cells.size(),
+             .k = pixels.size(),
              .b = patches.in(call, thread),
              .panel_stride = width * kChunk,
              .out = out,
@@ -114,7 +115,7 @@ KernelPtr depthwise(const Problem& problem) {
     pool_of(call.stream).for_each(g.taps(), [&](int64_t tap, int thread) {
       const float* sources[kChunk];
       const float* factors[kChunk];
-      for (int64_t chunk = 0; chunk * kChunk < g.batch * g.out_cells(); ++chunk) {
+      for (int64_t chunk = 0; chunk * kChunk < g.batch * g.out_pixels(); ++chunk) {
         int64_t terms = 0;
         for_each_source(g, call.in<float>(0), chunk_of(g, chunk), tap,
                         [&](int64_t place, const float* source) {

@@ -1,5 +1,5 @@
-// A convolution at stride s is one at stride 1 with a smaller window, once each block of s x s cells has been
-// folded into the channels of one cell. Winograd's method then applies.
+// A convolution at stride s is one at stride 1 with a smaller window, once each block of s x s pixels has
+// been folded into the channels of one pixel. Winograd's method then applies.
 #include "dnn/cpu/conv/winograd_tiles.h"
 #include "dnn/cpu/loops/strided_copy.h"
 
@@ -13,16 +13,16 @@ struct Folding {
   int64_t top, left;  // Of padding.
   int64_t folded_height, folded_width;
 
-  int64_t cell_size() const { return stride * stride * channels; }
-  int64_t line_size() const { return folded_width * cell_size(); }
+  int64_t pixel_size() const { return stride * stride * channels; }
+  int64_t line_size() const { return folded_width * pixel_size(); }
 
-  // Fills one line of folded cells, counted over all images.
+  // Fills one line of folded pixels, counted over all images.
   void fold_line(const float* images, int64_t line, float* folded) const {
     folded += line * line_size();
     std::fill_n(folded, line_size(), 0.0F);
     constexpr int64_t kSize = sizeof(float);
     const int64_t run = stride * channels;
-    // The folded cells that reach into no padding.
+    // The folded pixels that reach into no padding.
     const int64_t inner = std::min(ceil_div(left, stride), folded_width);
     const Range whole{inner, std::clamp((width + left) / stride, inner, folded_width)};
     for (int64_t i = 0; i < stride; ++i) {
@@ -34,14 +34,14 @@ struct Folding {
         const int64_t begin = std::max<int64_t>(first, 0);
         const int64_t end = std::min(first + run, width * channels);
         if (begin < end)
-          std::copy(row + begin, row + end, folded + x * cell_size() + i * run + (begin - first));
+          std::copy(row + begin, row + end, folded + x * pixel_size() + i * run + (begin - first));
       };
       for (int64_t x = 0; x < whole.begin; ++x) copy_clipped(x);
       for (int64_t x = whole.end; x < folded_width; ++x) copy_clipped(x);
       if (whole.size() == 0) continue;
       copy_rows(reinterpret_cast<const std::byte*>(row + (whole.begin * stride - left) * channels),
-                run * kSize, reinterpret_cast<std::byte*>(folded + whole.begin * cell_size() + i * run),
-                cell_size() * kSize, whole.size(), run * kSize);
+                run * kSize, reinterpret_cast<std::byte*>(folded + whole.begin * pixel_size() + i * run),
+                pixel_size() * kSize, whole.size(), run * kSize);
     }
   }
 };
@@ -84,9 +84,9 @@ class FoldedConvolution final : public Kernel, Weights {
     folded.param =
         schema::ConvolutionParam{.format = schema::Format::NHWC,
                                  .activation = problem.param.as<schema::ConvolutionParam>().activation};
-    folded.inputs[0].shape = {g.batch, image_.folded_height, image_.folded_width, image_.cell_size()};
+    folded.inputs[0].shape = {g.batch, image_.folded_height, image_.folded_width, image_.pixel_size()};
     folded.inputs[1].shape = {g.out_channels, filter_.folded_height, filter_.folded_width,
-                              filter_.cell_size()};
+                              filter_.pixel_size()};
     inner_ = best_winograd(folded, problem);
     folded_image_ = workspace_.add<float>(folded.inputs[0].count());
     inner_workspace_ = workspace_.add<std::byte>(inner_ ? inner_->workspace_bytes() : 0);

@@ -14,7 +14,7 @@ IndirectConvolution<T>::IndirectConvolution(const Problem& problem, Product prod
       is_pointwise_(is_pointwise(g)),
       run_taps_(bands == 1 && g.width.dilation == 1 && g.in_channels < kFewChannels ? g.width.taps : 1),
       segments_(g.taps() / run_taps_),
-      gemm_(by_lines ? g.width.out : g.batch * g.out_cells(), band_outputs, g.taps() * band_inputs,
+      gemm_(by_lines ? g.width.out : g.batch * g.out_pixels(), band_outputs, g.taps() * band_inputs,
             by_lines ? 1 : static_cast<int>(ceil_div(threads, bands)), product, segments_) {
   pack_filter_for(problem, gemm_);
   scratch_ = workspace.add<T>(gemm_.scratch_size(), threads);
@@ -41,7 +41,7 @@ void IndirectConvolution<T>::run(const Call& call) {
 }
 
 template <class T>
-void IndirectConvolution<T>::run_tasks(const Call& call, const CellSource* source) {
+void IndirectConvolution<T>::run_tasks(const Call& call, const PixelSource* source) {
   const Start start{0, call.in<T>(0), filter.get<T>(call), call.out<T>(), source};
   last_rows_.forget_all();
   pool_of(call.stream).for_each(gemm_.task_count() * bands, [&](int64_t index, int thread) {
@@ -52,15 +52,15 @@ void IndirectConvolution<T>::run_tasks(const Call& call, const CellSource* sourc
 template <class T>
 void IndirectConvolution<T>::compute_line(const Call& call, int thread, int64_t line, const T* input_line,
                                           T* out, const T* w) {
-  const int64_t cell = line * g.width.out;
+  const int64_t pixel = line * g.width.out;
   const T* x =
-      input_line != nullptr ? input_line : call.in<T>(0) + (is_pointwise_ ? cell * g.in_channels : 0);
+      input_line != nullptr ? input_line : call.in<T>(0) + (is_pointwise_ ? pixel * g.in_channels : 0);
   last_rows_.forget(thread);
   for (int64_t index = 0; index < gemm_.task_count() * bands; ++index)
-    run_task(call, thread, index, {cell, x, w != nullptr ? w : filter.get<T>(call), out});
+    run_task(call, thread, index, {pixel, x, w != nullptr ? w : filter.get<T>(call), out});
 }
 
-// Bands are innermost, so that they share a table and the cells that it points to.
+// Bands are innermost, so that they share a table and the pixels that it points to.
 template <class T>
 void IndirectConvolution<T>::run_task(const Call& call, int thread, int64_t index, const Start& start) {
   const int64_t task = index / bands;
@@ -72,23 +72,23 @@ void IndirectConvolution<T>::run_task(const Call& call, int thread, int64_t inde
   const T* addend = epilogue.addend<T>(call);
   simd::BasicGemmBlock<T> block{
       .segments = segments_,
-      .depth = run_taps_ * band_inputs,
+      .k = run_taps_ * band_inputs,
       .b = start.w + band * gemm_.packed_size(),
       .out = start.out + first_output,
       .out_stride = g.out_channels,
       .bias = bias != nullptr ? bias + first_output : nullptr,
-      .addend = addend != nullptr ? addend + start.cell * g.out_channels + first_output : nullptr,
+      .addend = addend != nullptr ? addend + start.pixel * g.out_channels + first_output : nullptr,
       .activation = epilogue.activation<T>(),
       .scratch = scratch_.in(call, thread),
       .repeats_a = repeats_rows && bands == 1};
   if (is_pointwise_) {
-    const T* cells = start.source != nullptr ? (*start.source)(rows, thread, repeats_rows)
-                                             : start.x + rows.begin * g.in_channels;
-    block.a = cells + band * band_inputs;
+    const T* pixels = start.source != nullptr ? (*start.source)(rows, thread, repeats_rows)
+                                              : start.x + rows.begin * g.in_channels;
+    block.a = pixels + band * band_inputs;
     block.a_stride = g.in_channels;
   } else {
     if (!repeats_rows) {
-      fill_table(start.x, {start.cell + rows.begin, start.cell + rows.end}, table_.in(call, thread),
+      fill_table(start.x, {start.pixel + rows.begin, start.pixel + rows.end}, table_.in(call, thread),
                  patches_.in(call, thread));
     }
     block.a_runs = table_.in(call, thread);
@@ -103,17 +103,17 @@ template <class T>
 void IndirectConvolution<T>::fill_table(const T* x, Range rows, const T** table, T* patches) const {
   // One stretch of an output row at a time.
   for (int64_t row = rows.begin; row < rows.end;) {
-    const Cell cell = g.out_cell(row);
-    const int64_t count = std::min(rows.end - row, g.width.out - cell.x);
+    const Pixel pixel = g.out_pixel(row);
+    const int64_t count = std::min(rows.end - row, g.width.out - pixel.x);
     const T** runs = table + (row - rows.begin);
     for (int64_t a = 0; a < g.depth.taps; ++a) {
       for (int64_t b = 0; b < g.height.taps; ++b) {
-        const int64_t z = g.depth.source(cell.z, a);
-        const int64_t y = g.height.source(cell.y, b);
-        const int64_t line = ((cell.n * g.depth.in + z) * g.height.in + y) * g.width.in * g.in_channels;
+        const int64_t z = g.depth.source(pixel.z, a);
+        const int64_t y = g.height.source(pixel.y, b);
+        const int64_t line = ((pixel.n * g.depth.in + z) * g.height.in + y) * g.width.in * g.in_channels;
         for (int64_t c = 0; c < g.width.taps; c += run_taps_, runs += rows.size()) {
           if (g.depth.inside(z) && g.height.inside(y)) {
-            fill_stretch(x + line, g.width.source(cell.x, c), count, runs, patches);
+            fill_stretch(x + line, g.width.source(pixel.x, c), count, runs, patches);
           } else {
             std::fill_n(runs, count, zeros_.data());
           }

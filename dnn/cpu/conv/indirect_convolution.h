@@ -6,7 +6,7 @@
 
 namespace graven::dnn::cpu {
 
-// Convolution as a matrix product whose rows are read in place, through a table of addresses.
+// Convolution as a GEMM whose rows are read in place, through a table of addresses.
 template <class T>
 class IndirectConvolution final : public DenseConvolution {
  public:
@@ -21,26 +21,27 @@ class IndirectConvolution final : public DenseConvolution {
   bool recommended() const override { return gemm_.is_recommended(is_rectified); }
   bool may_overwrite(size_t input) const override { return !direct_ && epilogue.is_addend(input); }
   void run(const Call& call) override;
-  // Gives the input cells of a task. `repeats` if they are those that this thread last asked for.
-  using CellSource = FunctionRef<const T*(Range cells, int thread, bool repeats)>;
+  // Gives the input pixels of a task. `repeats` if they are those that this thread last asked for.
+  using PixelSource = FunctionRef<const T*(Range pixels, int thread, bool repeats)>;
   // For a pointwise convolution, whose input 0 is then not read.
-  void run_on(const Call& call, CellSource source) { run_tasks(call, &source); }
-  // Computes one line of output cells, counted over the batch, on this thread. The filter must be a constant.
-  // A pointwise convolution may be given its input line in place of input 0. `w` replaces the packed filter.
+  void run_on(const Call& call, PixelSource source) { run_tasks(call, &source); }
+  // Computes one line of output pixels, counted over the batch, on this thread. The filter must be a
+  // constant. A pointwise convolution may be given its input line in place of input 0. `w` replaces the
+  // packed filter.
   void compute_line(const Call& call, int thread, int64_t line, const T* input_line, T* out,
                     const T* w = nullptr);
 
  private:
-  // Where one product starts.
+  // Where one GEMM starts.
   struct Start {
-    int64_t cell;
-    const T* x;  // At that cell if pointwise, else the whole input.
+    int64_t pixel;
+    const T* x;  // At that pixel if pointwise, else the whole input.
     const T* w;
     T* out;
-    const CellSource* source = nullptr;  // In place of x.
+    const PixelSource* source = nullptr;  // In place of x.
   };
 
-  void run_tasks(const Call& call, const CellSource* source);
+  void run_tasks(const Call& call, const PixelSource* source);
   void run_task(const Call& call, int thread, int64_t index, const Start& start);
   void fill_table(const T* x, Range rows, const T** table, T* patches) const;
   void fill_stretch(const T* line, int64_t left, int64_t count, const T** runs, T*& patches) const;

@@ -15,7 +15,8 @@ class LeanWinograd final : public TiledConvolution {
     if (simd::lean_products() == nullptr || !TiledConvolution::supports(problem, simd::kLeanPoints))
       return false;
     const WindowGeometry g = convolution_geometry(problem);
-    return g.groups == 1 && g.height.taps == 3 && g.width.taps == 3 && g.batch * g.out_cells() <= kMostCells;
+    return g.groups == 1 && g.height.taps == 3 && g.width.taps == 3 &&
+           g.batch * g.out_pixels() <= kMostPixels;
   }
 
   explicit LeanWinograd(const Problem& problem) : TiledConvolution(problem, simd::kLeanPoints, problem) {
@@ -37,7 +38,7 @@ class LeanWinograd final : public TiledConvolution {
 
   bool recommended() const override {
     constexpr int64_t kFilterTransformCost = 120;
-    return is_cheapest(products_cost(groups_ * (point_count * kLeanTiles + kFilterTransformCost), g.taps()) +
+    return is_cheapest(gemm_cost(groups_ * (point_count * kLeanTiles + kFilterTransformCost), g.taps()) +
                        transforms_cost(point_count * groups_ * kLeanTiles));
   }
 
@@ -53,11 +54,11 @@ class LeanWinograd final : public TiledConvolution {
     });
   }
 
-  static constexpr int64_t kMostCells = 128;
+  static constexpr int64_t kMostPixels = 128;
 
   void transform_inputs(const Call& call, Range tiles) const {
     const FlushDenormals flush;
-    for_each_tile(tiles, [&](int64_t tile, const Cell& corner) {
+    for_each_tile(tiles, [&](int64_t tile, const Pixel& corner) {
       // The last tile also fills the rest of its group.
       const int64_t end = tile + 1 < tile_count ? tile + 1 : groups_ * kLeanTiles;
       for (int64_t place = tile; place < end; ++place) {
@@ -72,7 +73,7 @@ class LeanWinograd final : public TiledConvolution {
   void compute_outputs(const Call& call, const float* w, int64_t first, float* products) const {
     const FlushDenormals flush;
     const auto from_first = [&](const float* values) { return values != nullptr ? values + first : nullptr; };
-    for_each_tile({0, tile_count}, [&](int64_t tile, const Cell& corner) {
+    for_each_tile({0, tile_count}, [&](int64_t tile, const Pixel& corner) {
       if (tile % kLeanTiles == 0)
         multiply_(group_inputs(call, tile / kLeanTiles), w, input_vectors_, products);
       if (!is_accurate(call, tile)) return;

@@ -38,13 +38,13 @@ void Stem::run(const Call& call) {
 
 void Stem::compute_line(const Call& call, int thread, int64_t line, float* out) const {
   float* rows = rows_.in(call, thread);
-  copy_window_rows(call.in<float>(0) + line / g.height.out * g.in_cells() * g.in_channels,
+  copy_window_rows(call.in<float>(0) + line / g.height.out * g.in_pixels() * g.in_channels,
                    line % g.height.out, rows);
   const float* addend = epilogue.addend(call);
-  function_({.rows = g.width.out,
-             .columns = g.out_channels,
+  function_({.m = g.width.out,
+             .n = g.out_channels,
              .a = rows,
-             .depth = std::ssize(offsets_),
+             .k = std::ssize(offsets_),
              .b = packed_filter(call),
              .panel_stride = gemm_.panel_size(),
              .panel_width = gemm_.panel_width(),

@@ -14,7 +14,7 @@ class Stem final : public DenseConvolution {
 
   // Input 0 holds the planes.
   void run(const Call& call) override;
-  // Computes one line of output cells, counted over the batch, on this thread.
+  // Computes one line of output pixels, counted over the batch, on this thread.
   void compute_line(const Call& call, int thread, int64_t line, float* out) const;
 
  private:
@@ -23,7 +23,7 @@ class Stem final : public DenseConvolution {
   const simd::StemFunction function_ = simd::stem_function(g.width.stride);
   const Gemm gemm_{g.width.out, g.out_channels, g.taps() * g.in_channels, 1};
   const int64_t row_size_ = g.width.source(g.width.out - 1, g.width.taps - 1) + g.width.pad_begin + 1;
-  Shape offsets_;  // In the copied rows, of each weight's input for the first cell.
+  Shape offsets_;  // In the copied rows, of each weight's input for the first pixel.
   WorkspaceLayout::Part<float> rows_;
 };
 

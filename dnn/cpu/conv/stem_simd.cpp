@@ -17,8 +17,8 @@ template <int kStride, int kVectors>
 void multiply_columns(const GemmBlock& block, const int64_t* offsets, const float* panel, int64_t column,
                       size_t last_lanes) {
   const int64_t width = panel_width_of<kVectors>(block);
-  for (int64_t next = 0; next < block.rows; next += kRows) {
-    const int64_t row = std::min(next, block.rows - kRows);  // The last tile overlaps the one before.
+  for (int64_t next = 0; next < block.m; next += kRows) {
+    const int64_t row = std::min(next, block.m - kRows);  // The last tile overlaps the one before.
     const int64_t first = row * block.out_stride + column;
     Strip<float> strip{.last_lanes = last_lanes,
                        .addend = block.addend != nullptr ? block.addend + first : nullptr,
@@ -28,7 +28,7 @@ void multiply_columns(const GemmBlock& block, const int64_t* offsets, const floa
     tile.start_from(block.bias != nullptr ? block.bias + column : kNoBias<float>, last_lanes);
     const float* rows = block.a + row * kStride;
     const float* b = panel;
-    for (int64_t k = 0, depth = block.depth; k < depth; ++k) {
+    for (int64_t k = 0, depth = block.k; k < depth; ++k) {
       const float* a = rows;
       step(a, offsets[k]);
       tile.add_outer_product([a](int r) GRAVEN_INLINE_LAMBDA { return a[r * kStride]; }, step(b, width));
@@ -40,8 +40,8 @@ void multiply_columns(const GemmBlock& block, const int64_t* offsets, const floa
 template <int kStride>
 void multiply(const GemmBlock& block, const int64_t* offsets) {
   const float* panel = block.b;
-  for (int64_t first = 0; first < block.columns; first += block.panel_width, panel += block.panel_stride) {
-    const int64_t end = std::min(first + block.panel_width, block.columns);
+  for (int64_t first = 0; first < block.n; first += block.panel_width, panel += block.panel_stride) {
+    const int64_t end = std::min(first + block.panel_width, block.n);
     for (int64_t column = first; column < end; column += 2 * kLanes) {
       const int64_t width = std::min(2 * kLanes, end - column);
       const auto function = width > kLanes ? multiply_columns<kStride, 2> : multiply_columns<kStride, 1>;

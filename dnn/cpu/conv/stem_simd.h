@@ -9,7 +9,7 @@ namespace graven::dnn::cpu::simd {
 // A block must have this many rows.
 inline constexpr int64_t kLeastStemRows = 14;
 
-// A matrix product whose A has element (row, k) at a[offsets[k] + row * stride]. The addend must not be
+// A GEMM whose A has element (row, k) at a[offsets[k] + row * stride]. The addend must not be
 // `out`.
 using StemFunction = void (*)(const GemmBlock& block, const int64_t* offsets);
 

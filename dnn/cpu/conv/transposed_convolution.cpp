@@ -1,4 +1,4 @@
-// ConvolutionBackwardData in NHWC. The cells of the result that are whole strides apart form a phase. They
+// ConvolutionBackwardData in NHWC. The pixels of the result that are whole strides apart form a phase. They
 // are all read by the same taps, so each phase is an ordinary convolution of dy, and no product is spent on
 // zeros.
 #include <algorithm>
@@ -11,8 +11,8 @@
 namespace graven::dnn::cpu {
 namespace {
 
-// The cells first, first + stride, ... of one axis. Tap `index` reads the i-th of them from cell i + `shift`
-// of dy.
+// The pixels first, first + stride, ... of one axis. Tap `index` reads the i-th of them from pixel i +
+// `shift` of dy.
 struct AxisPhase {
   struct Tap {
     int64_t index, shift;
@@ -48,44 +48,45 @@ class Phase {
   }
 
   const Shape& taps() const { return taps_; }
-  int64_t cells() const { return counts_.n * counts_.z * counts_.y * counts_.x; }
+  int64_t pixels() const { return counts_.n * counts_.z * counts_.y * counts_.x; }
 
-  // Calls visit(place in the range, cell of the phase).
+  // Calls visit(place in the range, pixel of the phase).
   template <class Visit>
-  void for_each_cell(Range range, Visit visit) const {
+  void for_each_pixel(Range range, Visit visit) const {
     for (int64_t index = range.begin; index < range.end;) {
       const int64_t row = index / counts_.x;
-      Cell cell{row / counts_.y / counts_.z, row / counts_.y % counts_.z, row % counts_.y, index % counts_.x};
-      for (; cell.x < counts_.x && index < range.end; ++cell.x, ++index) visit(index - range.begin, cell);
+      Pixel pixel{row / counts_.y / counts_.z, row / counts_.y % counts_.z, row % counts_.y,
+                  index % counts_.x};
+      for (; pixel.x < counts_.x && index < range.end; ++pixel.x, ++index) visit(index - range.begin, pixel);
     }
   }
 
-  // Where the cell's channels start in the result.
-  int64_t target(const Cell& cell) const {
-    const int64_t plane = cell.n * g_.depth.in + first_.z + cell.z * g_.depth.stride;
-    const int64_t row = plane * g_.height.in + first_.y + cell.y * g_.height.stride;
-    return (row * g_.width.in + first_.x + cell.x * g_.width.stride) * g_.in_channels;
+  // Where the pixel's channels start in the result.
+  int64_t target(const Pixel& pixel) const {
+    const int64_t plane = pixel.n * g_.depth.in + first_.z + pixel.z * g_.depth.stride;
+    const int64_t row = plane * g_.height.in + first_.y + pixel.y * g_.height.stride;
+    return (row * g_.width.in + first_.x + pixel.x * g_.width.stride) * g_.in_channels;
   }
 
-  // The channels of dy that reach the cell through the phase's i-th tap, or null.
+  // The channels of dy that reach the pixel through the phase's i-th tap, or null.
   template <class T>
-  const T* source(const T* dy, const Cell& cell, size_t i) const {
-    const int64_t z = cell.z + shifts_[i].z;
-    const int64_t y = cell.y + shifts_[i].y;
-    const int64_t x = cell.x + shifts_[i].x;
+  const T* source(const T* dy, const Pixel& pixel, size_t i) const {
+    const int64_t z = pixel.z + shifts_[i].z;
+    const int64_t y = pixel.y + shifts_[i].y;
+    const int64_t x = pixel.x + shifts_[i].x;
     if (z < 0 || z >= g_.depth.out || y < 0 || y >= g_.height.out || x < 0 || x >= g_.width.out)
       return nullptr;
-    return dy + (((cell.n * g_.depth.out + z) * g_.height.out + y) * g_.width.out + x) * g_.out_channels;
+    return dy + (((pixel.n * g_.depth.out + z) * g_.height.out + y) * g_.width.out + x) * g_.out_channels;
   }
 
  private:
   const WindowGeometry& g_;
-  Cell first_, counts_;
+  Pixel first_, counts_;
   Shape taps_;
-  std::vector<Cell> shifts_;
+  std::vector<Pixel> shifts_;
 };
 
-// A task is a block of the cells of one phase.
+// A task is a block of the pixels of one phase.
 class PhasedKernel : public Kernel {
  public:
   int64_t workspace_bytes() const override { return workspace.bytes(); }
@@ -93,14 +94,14 @@ class PhasedKernel : public Kernel {
 
   void run(const Call& call) override {
     const void* w = filter.get<void>(call);
-    // The first phase has the most cells. Phases are innermost, so that neighbouring tasks read the same
-    // cells.
-    const int64_t blocks = ceil_div(phases[0].cells(), block_cells);
+    // The first phase has the most pixels. Phases are innermost, so that neighbouring tasks read the same
+    // pixels.
+    const int64_t blocks = ceil_div(phases[0].pixels(), block_pixels);
     pool_of(call.stream).for_each(blocks * std::ssize(phases), [&](int64_t task, int thread) {
       const size_t phase = task % phases.size();
-      const int64_t begin = task / std::ssize(phases) * block_cells;
-      const Range cells{begin, std::min(begin + block_cells, phases[phase].cells())};
-      if (cells.size() > 0) run_block(call, w, phase, cells, thread);
+      const int64_t begin = task / std::ssize(phases) * block_pixels;
+      const Range pixels{begin, std::min(begin + block_pixels, phases[phase].pixels())};
+      if (pixels.size() > 0) run_block(call, w, phase, pixels, thread);
     });
   }
 
@@ -113,16 +114,16 @@ class PhasedKernel : public Kernel {
       }
     }
     const int64_t blocks = ceil_div(threads == 1 ? 1 : 4 * threads, std::ssize(phases));
-    block_cells = round_up(ceil_div(phases[0].cells(), std::max(blocks, ceil_div(phases[0].cells(), 144))),
-                           simd::kTileRows);
+    block_pixels = round_up(ceil_div(phases[0].pixels(), std::max(blocks, ceil_div(phases[0].pixels(), 144))),
+                            simd::kTileRows);
   }
 
-  virtual void run_block(const Call& call, const void* w, size_t phase, Range cells, int thread) const = 0;
+  virtual void run_block(const Call& call, const void* w, size_t phase, Range pixels, int thread) const = 0;
 
   const WindowGeometry g;
   const int threads;
   std::vector<Phase> phases;
-  int64_t block_cells;
+  int64_t block_pixels;
   WorkspaceLayout workspace;
   PackedOperand filter;
 };
@@ -134,7 +135,7 @@ class PhasedGemm final : public PhasedKernel {
 
   explicit PhasedGemm(const Problem& problem)
       : PhasedKernel(problem),
-        gemm_(block_cells, g.group_inputs(), g.taps() * g.group_outputs(), 1),
+        gemm_(block_pixels, g.group_inputs(), g.taps() * g.group_outputs(), 1),
         one_tap_(1, g.group_inputs(), g.group_outputs(), 1),
         zeros_(g.out_channels) {
     // A panel holds the taps of each phase in turn.
@@ -160,39 +161,40 @@ class PhasedGemm final : public PhasedKernel {
               panels,
               pack,
               workspace};
-    table_ = workspace.add<const T*>(block_cells * g.taps(), threads);
-    results_ = workspace.add<T>(phases.size() > 1 ? block_cells * g.in_channels : 0, threads);
+    table_ = workspace.add<const T*>(block_pixels * g.taps(), threads);
+    results_ = workspace.add<T>(phases.size() > 1 ? block_pixels * g.in_channels : 0, threads);
   }
 
  private:
-  void run_block(const Call& call, const void* packed, size_t index, Range cells, int thread) const override {
+  void run_block(const Call& call, const void* packed, size_t index, Range pixels,
+                 int thread) const override {
     const T* w = static_cast<const T*>(packed);
     const Phase& phase = phases[index];
     const T** table = table_.in(call, thread);
-    phase.for_each_cell(cells, [&](int64_t place, const Cell& cell) {
+    phase.for_each_pixel(pixels, [&](int64_t place, const Pixel& pixel) {
       for (size_t tap = 0; tap < phase.taps().size(); ++tap) {
-        const T* source = phase.source(call.in<T>(1), cell, tap);
-        table[tap * cells.size() + place] = source != nullptr ? source : zeros_.data();
+        const T* source = phase.source(call.in<T>(1), pixel, tap);
+        table[tap * pixels.size() + place] = source != nullptr ? source : zeros_.data();
       }
     });
-    T* results = phases.size() > 1 ? results_.in(call, thread) : call.out<T>() + cells.begin * g.in_channels;
-    if (phase.taps().empty()) std::fill_n(results, cells.size() * g.in_channels, T{});
+    T* results = phases.size() > 1 ? results_.in(call, thread) : call.out<T>() + pixels.begin * g.in_channels;
+    if (phase.taps().empty()) std::fill_n(results, pixels.size() * g.in_channels, T{});
     for (int64_t group = 0; group < g.groups && !phase.taps().empty(); ++group) {
-      gemm_.multiply({.rows = cells.size(),
-                      .columns = g.group_inputs(),
+      gemm_.multiply({.m = pixels.size(),
+                      .n = g.group_inputs(),
                       .a_runs = table,
-                      .a_stride = cells.size(),
+                      .a_stride = pixels.size(),
                       .a_offset = group * g.group_outputs(),
                       .segments = std::ssize(phase.taps()),
-                      .depth = g.group_outputs(),
+                      .k = g.group_outputs(),
                       .b = w + group * gemm_.packed_size() + first_taps_[index] * one_tap_.panel_size(),
                       .panel_stride = gemm_.panel_size(),
                       .out = results + group * g.group_inputs(),
                       .out_stride = g.in_channels});
     }
     if (phases.size() == 1) return;
-    phase.for_each_cell(cells, [&](int64_t place, const Cell& cell) {
-      std::copy_n(results + place * g.in_channels, g.in_channels, call.out<T>() + phase.target(cell));
+    phase.for_each_pixel(pixels, [&](int64_t place, const Pixel& pixel) {
+      std::copy_n(results + place * g.in_channels, g.in_channels, call.out<T>() + phase.target(pixel));
     });
   }
 
@@ -220,18 +222,19 @@ class PhasedDepthwise final : public PhasedKernel {
   }
 
  private:
-  void run_block(const Call& call, const void* packed, size_t index, Range cells, int thread) const override {
+  void run_block(const Call& call, const void* packed, size_t index, Range pixels,
+                 int thread) const override {
     const auto* w = static_cast<const float*>(packed);
     const Phase& phase = phases[index];
     const float** sources = rows_.in(call, thread);
     const float** factors = sources + g.taps();
-    phase.for_each_cell(cells, [&](int64_t, const Cell& cell) {
+    phase.for_each_pixel(pixels, [&](int64_t, const Pixel& pixel) {
       int64_t terms = 0;
       for (size_t tap = 0; tap < phase.taps().size(); ++tap) {
-        sources[terms] = phase.source(call.in<float>(1), cell, tap);
+        sources[terms] = phase.source(call.in<float>(1), pixel, tap);
         if (sources[terms] != nullptr) factors[terms++] = w + phase.taps()[tap] * g.groups;
       }
-      sums_.products(sources, factors, terms, call.out<float>() + phase.target(cell), g.groups);
+      sums_.products(sources, factors, terms, call.out<float>() + phase.target(pixel), g.groups);
     });
   }
 

@@ -1,4 +1,4 @@
-// Convolution at stride 1 as a matrix product for each point of a transformed patch, which gives a tile of
+// Convolution at stride 1 as a GEMM for each point of a transformed patch, which gives a tile of
 // outputs.
 #include "dnn/cpu/conv/winograd_tiles.h"
 #include "dnn/cpu/processor.h"
@@ -118,7 +118,7 @@ class WinogradConvolution final : public TiledConvolution {
   void transform_inputs(const Call& call, const Block& block, Range part) const {
     const FlushDenormals flush;
     const int64_t stride = tile_stride(g.in_channels), between_points = point_stride(g.in_channels);
-    for_each_tile(block.tiles_of(part), [&](int64_t tile, const Cell& corner) {
+    for_each_tile(block.tiles_of(part), [&](int64_t tile, const Pixel& corner) {
       transform_input(call, tile, corner, block.inputs + (tile - block.tiles.begin) * stride, between_points,
                       1);
     });
@@ -126,10 +126,10 @@ class WinogradConvolution final : public TiledConvolution {
 
   void multiply(const float* w, const Block& block, Range points) const {
     const FlushDenormals flush;
-    simd::GemmBlock product{.rows = block.tiles.size(),
-                            .columns = band_outputs,
+    simd::GemmBlock product{.m = block.tiles.size(),
+                            .n = band_outputs,
                             .a_stride = tile_stride(g.in_channels),
-                            .depth = band_inputs,
+                            .k = band_inputs,
                             .panel_stride = gemm_.panel_size(),
                             .b_next = w + points.begin * point_floats(),
                             .out_stride = tile_stride(g.out_channels)};
@@ -150,7 +150,7 @@ class WinogradConvolution final : public TiledConvolution {
   void transform_outputs(const Call& call, const Block& block, Range part) const {
     const FlushDenormals flush;
     const int64_t stride = tile_stride(g.out_channels), between_points = point_stride(g.out_channels);
-    for_each_tile(block.tiles_of(part), [&](int64_t tile, const Cell& corner) {
+    for_each_tile(block.tiles_of(part), [&](int64_t tile, const Pixel& corner) {
       if (!is_accurate(call, tile)) return;
       kernels.transform_output(block.products + (tile - block.tiles.begin) * stride, between_points,
                                g.out_channels, outputs_at(corner).data(), epilogue.bias(call),

@@ -126,7 +126,7 @@ struct OutputTransform {
   }
 };
 
-// With two axes, down the columns and then along the rows. Cells are numbered row by row.
+// With two axes, down the columns and then along the rows. Pixels are numbered row by row.
 template <class Transform, int kIn, int kOut, int kAxes, class Load, class Store>
 HWY_INLINE void transform(Load load, Store store) {
   constexpr int kRows = kAxes == 2 ? kOut : 1;
@@ -165,18 +165,18 @@ void transform_filter(const float* taps, int64_t count, float* points, int64_t p
 }
 
 template <int kPoints, int kAxes>
-void transform_input(const float* const* cells, int64_t channels, float* points, int64_t point_stride,
+void transform_input(const float* const* pixels, int64_t channels, float* points, int64_t point_stride,
                      int64_t spread) {
   for_each_vector(channels, [&](int64_t c, auto access) GRAVEN_INLINE_LAMBDA {
     float* point = points + c * spread;
     transform<InputTransform, kPoints, kPoints, kAxes>(
-        [&](int cell) GRAVEN_INLINE_LAMBDA { return access.load(cells[cell] + c); },
+        [&](int pixel) GRAVEN_INLINE_LAMBDA { return access.load(pixels[pixel] + c); },
         [&](int, Vector x) GRAVEN_INLINE_LAMBDA { hn::StoreU(x, kFloats, step(point, point_stride)); });
   });
 }
 
 template <int kPoints, int kOutputs, int kAxes>
-void transform_output(const float* points, int64_t point_stride, int64_t channels, const int64_t* cells,
+void transform_output(const float* points, int64_t point_stride, int64_t channels, const int64_t* pixels,
                       const float* bias, const float* addend, const Activation& activation, float* out) {
   const Vector low = splat(activation.low);
   const Vector high = splat(activation.high);
@@ -184,15 +184,15 @@ void transform_output(const float* points, int64_t point_stride, int64_t channel
     const Vector shift = bias != nullptr ? access.load(bias + c) : splat(0);
     transform<OutputTransform, kPoints, kOutputs, kAxes>(
         [&](int point) GRAVEN_INLINE_LAMBDA { return access.load(points + point * point_stride + c); },
-        [&](int cell, Vector x) GRAVEN_INLINE_LAMBDA {
-          if (cells[cell] < 0) return;
-          if (addend != nullptr) x += access.load(addend + cells[cell] + c);
-          access.store(clamp(x + shift, low, high), out + cells[cell] + c);
+        [&](int pixel, Vector x) GRAVEN_INLINE_LAMBDA {
+          if (pixels[pixel] < 0) return;
+          if (addend != nullptr) x += access.load(addend + pixels[pixel] + c);
+          access.store(clamp(x + shift, low, high), out + pixels[pixel] + c);
         });
   });
-  for (int cell = 0; activation.function != nullptr && cell < (kAxes == 2 ? kOutputs : 1) * kOutputs;
-       ++cell) {
-    if (cells[cell] >= 0) activation.finish(out + cells[cell], channels);
+  for (int pixel = 0; activation.function != nullptr && pixel < (kAxes == 2 ? kOutputs : 1) * kOutputs;
+       ++pixel) {
+    if (pixels[pixel] >= 0) activation.finish(out + pixels[pixel], channels);
   }
 }
 
@@ -269,10 +269,9 @@ HWY_INLINE void add_lean_row(int row, const float* inputs, const float* filter, 
   constexpr int64_t kFetched = kRow / kLanes;  // Per input channel, of the inputs and of the filter alike.
   static_assert(kFetched * kLeanPoints == 9 * kLanes);
   Vector sums[kLeanPoints][kLeanTiles];
-  float* cell = products + row * kRow;
-  for_each_in(sums, [&](Vector& sum) GRAVEN_INLINE_LAMBDA {
-    sum = hn::LoadU(kFloats, std::exchange(cell, cell + kLanes));
-  });
+  float* at = products + row * kRow;
+  for_each_in(sums, [&](Vector& sum)
+                        GRAVEN_INLINE_LAMBDA { sum = hn::LoadU(kFloats, std::exchange(at, at + kLanes)); });
   inputs += row * kRow;
   const float* next_inputs = inputs + kRow;
   for (const float* end = inputs + kLanes; inputs != end; step(inputs, 1), step(filter, 9 * kLanes)) {
@@ -303,10 +302,9 @@ HWY_INLINE void add_lean_row(int row, const float* inputs, const float* filter, 
       add(point + 1, plus_times(even, g[1], -place));
     }
   }
-  cell = products + row * kRow;
-  for_each_in(sums, [&](Vector sum) GRAVEN_INLINE_LAMBDA {
-    hn::StoreU(sum, kFloats, std::exchange(cell, cell + kLanes));
-  });
+  at = products + row * kRow;
+  for_each_in(sums, [&](Vector sum)
+                        GRAVEN_INLINE_LAMBDA { hn::StoreU(sum, kFloats, std::exchange(at, at + kLanes)); });
 }
 
 void multiply_lean(const float* inputs, const float* filter, int64_t input_vectors, float* products) {

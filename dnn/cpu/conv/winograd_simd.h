@@ -15,17 +15,17 @@ struct WinogradPatch {
   int64_t taps;           // Along each axis, how many of a window's first pixels it reads in full.
 };
 
-// The transforms of Winograd's method along one axis or two. Along each, a patch of `points` cells gives
+// The transforms of Winograd's method along one axis or two. Along each, a patch of `points` pixels gives
 // points - taps + 1 outputs. They run along channels, and transformed values lie `point_stride` apart.
 struct WinogradKernels {
   // `taps` has a row of `count` floats for each.
   void (*transform_filter)(const float* taps, int64_t count, float* points, int64_t point_stride);
-  // `cells` holds the address of each cell of the patch. It writes whole vectors, so it may pass the last
+  // `pixels` holds the address of each pixel of the patch. It writes whole vectors, so it may pass the last
   // channel. They start `spread` vectors apart.
-  void (*transform_input)(const float* const* cells, int64_t channels, float* points, int64_t point_stride,
+  void (*transform_input)(const float* const* pixels, int64_t channels, float* points, int64_t point_stride,
                           int64_t spread);
-  // `cells` holds the offset of each output cell in `out` and `addend`, or -1 beyond the image.
-  void (*transform_output)(const float* points, int64_t point_stride, int64_t channels, const int64_t* cells,
+  // `pixels` holds the offset of each output pixel in `out` and `addend`, or -1 beyond the image.
+  void (*transform_output)(const float* points, int64_t point_stride, int64_t channels, const int64_t* pixels,
                            const float* bias, const float* addend, const Activation& activation, float* out);
   // The rounding error of each output grows with the largest pixel of the whole patch. This holds if that
   // pixel is finite and not far larger than any window, so that each output is as good as a direct sum.

@@ -40,7 +40,7 @@ TiledConvolution::TiledConvolution(const Problem& problem, int method_points, co
   };
   channel_scales_ = {problem, 1,        fmt::format("channel scales {}", g.groups), g.in_channels, g.groups,
                      weigh,   workspace};
-  const auto fill = [&](CellOffsets& offsets, int64_t rows, int64_t columns, int64_t height, int64_t width,
+  const auto fill = [&](PixelOffsets& offsets, int64_t rows, int64_t columns, int64_t height, int64_t width,
                         int64_t channels) {
     // Such a tile never lies within the image, and its offsets could overflow.
     if (g.height.dilation * (rows - 1) >= height) return;
@@ -61,16 +61,16 @@ void TiledConvolution::run_on(const Call& call, const float* image) {
   scales_ = channel_scales_.get(call);
   compute_tiles(call);
   if (std::ranges::all_of(std::span(is_accurate_.in(call), tile_count), std::identity())) return;
-  direct_.compute_where(call, [&](int64_t pixel) {
-    const Cell cell = g.out_cell(pixel);
-    const int64_t row = cell.n * down.count + down.tile_of(cell.y);
-    return !is_accurate(call, row * across.count + across.tile_of(cell.x));
+  direct_.compute_where(call, [&](int64_t index) {
+    const Pixel pixel = g.out_pixel(index);
+    const int64_t row = pixel.n * down.count + down.tile_of(pixel.y);
+    return !is_accurate(call, row * across.count + across.tile_of(pixel.x));
   });
 }
 
-void TiledConvolution::transform_input(const Call& call, int64_t tile, const Cell& corner, float* points,
+void TiledConvolution::transform_input(const Call& call, int64_t tile, const Pixel& corner, float* points,
                                        int64_t point_stride, int64_t spread) const {
-  const InputCells pixels = inputs_at(corner);
+  const InputPixels pixels = inputs_at(corner);
   kernels.transform_input(pixels.data(), g.in_channels, points, point_stride, spread);
   simd::WinogradPatch patch{.pixels = pixels.data(),
                             .channels = g.group_inputs(),
@@ -84,50 +84,50 @@ void TiledConvolution::transform_input(const Call& call, int64_t tile, const Cel
   is_accurate_.in(call)[tile] = patch.first_channel == g.in_channels;
 }
 
-TiledConvolution::InputCells TiledConvolution::inputs_at(const Cell& corner) const {
+TiledConvolution::InputPixels TiledConvolution::inputs_at(const Pixel& corner) const {
   const int64_t top = g.height.source(corner.y, 0);
   const int64_t left = g.width.source(corner.x, 0);
   const auto address = [&](int64_t y, int64_t x) {
     return image_ + ((corner.n * g.height.in + y) * g.width.in + x) * g.in_channels;
   };
-  InputCells cells;
+  InputPixels pixels;
   if (top >= 0 && left >= 0 && g.height.source(corner.y, down.points - 1) < g.height.in &&
       g.width.source(corner.x, across.points - 1) < g.width.in) {
     const float* first = address(top, left);
-    for (size_t i = 0; i < cells.size(); ++i) cells[i] = first + input_offsets_[i];
-    return cells;
+    for (size_t i = 0; i < pixels.size(); ++i) pixels[i] = first + input_offsets_[i];
+    return pixels;
   }
-  const float** cell = cells.data();
+  const float** pixel = pixels.data();
   for (int64_t i = 0, y = top; i < down.points; ++i, y += g.height.dilation) {
     for (int64_t j = 0, x = left; j < across.points; ++j, x += g.width.dilation)
-      *cell++ = g.height.inside(y) && g.width.inside(x) ? address(y, x) : zeros_.data();
+      *pixel++ = g.height.inside(y) && g.width.inside(x) ? address(y, x) : zeros_.data();
   }
-  return cells;
+  return pixels;
 }
 
-TiledConvolution::CellOffsets TiledConvolution::outputs_at(const Cell& corner) const {
+TiledConvolution::PixelOffsets TiledConvolution::outputs_at(const Pixel& corner) const {
   const auto offset = [&](int64_t y, int64_t x) {
     return ((corner.n * g.height.out + y) * g.width.out + x) * g.out_channels;
   };
   const int64_t bottom = corner.y + down.period - g.height.dilation;
   const int64_t right = corner.x + across.period - g.width.dilation;
-  CellOffsets cells;
+  PixelOffsets pixels;
   if (bottom < g.height.out && right < g.width.out) {
     const int64_t first = offset(corner.y, corner.x);
-    for (size_t i = 0; i < cells.size(); ++i) cells[i] = first + output_offsets_[i];
-    return cells;
+    for (size_t i = 0; i < pixels.size(); ++i) pixels[i] = first + output_offsets_[i];
+    return pixels;
   }
-  int64_t* cell = cells.data();
+  int64_t* pixel = pixels.data();
   for (int64_t y = corner.y; y <= bottom; y += g.height.dilation) {
     for (int64_t x = corner.x; x <= right; x += g.width.dilation)
-      *cell++ = y < g.height.out && x < g.width.out ? offset(y, x) : -1;
+      *pixel++ = y < g.height.out && x < g.width.out ? offset(y, x) : -1;
   }
-  return cells;
+  return pixels;
 }
 
 // The arguments are for one input and one output channel. With few tiles, the time to fetch a larger filter
 // from memory outweighs the multiplications saved.
-double TiledConvolution::products_cost(int64_t multiply_adds, int64_t weights) const {
+double TiledConvolution::gemm_cost(int64_t multiply_adds, int64_t weights) const {
   constexpr int64_t kWeightFetchCost = 14;
   return static_cast<double>(band_inputs * g.out_channels) *
          static_cast<double>(multiply_adds + kWeightFetchCost * weights);
@@ -145,23 +145,23 @@ double TiledConvolution::estimated_cost(int method_points) const {
   const AxisTiling columns(g.width, method_points);
   const int64_t points = rows.points * columns.points;
   const int64_t all_points = points * g.batch * rows.count * columns.count;
-  return products_cost(all_points, points) + transforms_cost(all_points);
+  return gemm_cost(all_points, points) + transforms_cost(all_points);
 }
 
 bool TiledConvolution::direct_method_skips_zeros() const {
   if (!is_rectified || !Rowwise::is_available()) return false;
-  const Gemm direct(g.batch * g.out_cells(), band_outputs, g.taps() * band_inputs,
+  const Gemm direct(g.batch * g.out_pixels(), band_outputs, g.taps() * band_inputs,
                     static_cast<int>(ceil_div(threads, bands)), Product::Rowwise, g.taps());
   return direct.is_recommended(true);
 }
 
 bool TiledConvolution::is_cheapest(double cost) const {
   const auto is_cheaper = [&](int points) { return kernels_for(g, points) && estimated_cost(points) < cost; };
-  const int64_t cells = g.batch * g.out_cells();
+  const int64_t pixels = g.batch * g.out_pixels();
   // What skipping the zeros of a ReLU leaves of the direct method's time.
   const double left = direct_method_skips_zeros() ? 0.8 : 1;
   return std::ranges::none_of(std::array{4, 5, 6, 8}, is_cheaper) &&
-         cost <= products_cost(g.taps() * cells, g.taps()) * share_of_work() * left;
+         cost <= gemm_cost(g.taps() * pixels, g.taps()) * share_of_work() * left;
 }
 
 }  // namespace graven::dnn::cpu

@@ -17,11 +17,11 @@ struct AxisTiling {
         period(outputs * axis.dilation),
         count(axis.out / period * axis.dilation + std::min(axis.dilation, axis.out % period)) {}
 
-  int64_t first_cell(int64_t tile) const {
+  int64_t first_pixel(int64_t tile) const {
     return axis.dilation == 1 ? tile * period : tile / axis.dilation * period + tile % axis.dilation;
   }
-  int64_t tile_of(int64_t cell) const { return cell / period * axis.dilation + cell % axis.dilation; }
-  // How many outputs of the tile that starts at this cell lie in the image.
+  int64_t tile_of(int64_t pixel) const { return pixel / period * axis.dilation + pixel % axis.dilation; }
+  // How many outputs of the tile that starts at this pixel lie in the image.
   int64_t outputs_inside(int64_t first) const {
     return first + period <= axis.out ? outputs : ceil_div(axis.out - first, axis.dilation);
   }
@@ -47,11 +47,11 @@ class TiledConvolution : public DenseConvolution {
   // Must leave the outputs of a tile alone unless it `is_accurate`.
   virtual void compute_tiles(const Call& call) = 0;
   // Also finds whether the tile is accurate.
-  void transform_input(const Call& call, int64_t tile, const Cell& corner, float* points,
+  void transform_input(const Call& call, int64_t tile, const Pixel& corner, float* points,
                        int64_t point_stride, int64_t spread) const;
   bool is_accurate(const Call& call, int64_t tile) const { return is_accurate_.in(call)[tile]; }
 
-  // Calls visit(tile, its first output cell). It counts along, since dividing would cost as much as a
+  // Calls visit(tile, its first output pixel). It counts along, since dividing would cost as much as a
   // transform.
   template <class Visit>
   void for_each_tile(Range tiles, Visit visit) const {
@@ -59,18 +59,18 @@ class TiledConvolution : public DenseConvolution {
     int64_t row = tiles.begin / across.count % down.count;
     int64_t sample = tiles.begin / across.count / down.count;
     for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
-      visit(tile, Cell{.n = sample, .y = down.first_cell(row), .x = across.first_cell(column)});
+      visit(tile, Pixel{.n = sample, .y = down.first_pixel(row), .x = across.first_pixel(column)});
       if (++column == across.count) column = 0, ++row;
       if (row == down.count) row = 0, ++sample;
     }
   }
-  // The cells of a tile, as its transforms take them.
-  using InputCells = std::array<const float*, simd::kMostWinogradPoints>;
-  using CellOffsets = std::array<int64_t, simd::kMostWinogradPoints>;
-  CellOffsets outputs_at(const Cell& corner) const;
+  // The pixels of a tile, as its transforms take them.
+  using InputPixels = std::array<const float*, simd::kMostWinogradPoints>;
+  using PixelOffsets = std::array<int64_t, simd::kMostWinogradPoints>;
+  PixelOffsets outputs_at(const Pixel& corner) const;
 
   // Costs are in units of one multiply-add.
-  double products_cost(int64_t multiply_adds, int64_t weights) const;
+  double gemm_cost(int64_t multiply_adds, int64_t weights) const;
   double transforms_cost(int64_t points) const;
   // Of the method with so many points and a transformed filter.
   double estimated_cost(int method_points) const;
@@ -83,7 +83,7 @@ class TiledConvolution : public DenseConvolution {
   const int64_t point_count = down.points * across.points, tile_count = g.batch * down.count * across.count;
 
  private:
-  InputCells inputs_at(const Cell& corner) const;
+  InputPixels inputs_at(const Pixel& corner) const;
   bool direct_method_skips_zeros() const;
 
   DirectPixels<float> direct_;
@@ -92,8 +92,8 @@ class TiledConvolution : public DenseConvolution {
   WorkspaceLayout::Part<bool> is_accurate_;
   const float *image_ = nullptr, *scales_ = nullptr;  // Of this run.
   std::vector<float> zeros_;
-  // Of the cells of a tile that meets no border, from its first.
-  CellOffsets input_offsets_{}, output_offsets_{};
+  // Of the pixels of a tile that meets no border, from its first.
+  PixelOffsets input_offsets_{}, output_offsets_{};
 };
 
 // The rule's choice among the variants with a transformed filter, or null.

@@ -44,8 +44,8 @@ class GatedConvolution final : public Kernel {
           convolution_.kernel.compute_line(own, thread, line, x, out, w);
         } else {
           float* scaled = scaled_line_.in(call, thread);
-          for (int64_t cell = 0; cell < in_line; cell += g_.in_channels)
-            std::transform(gate, gate + g_.in_channels, x + cell, scaled + cell, std::multiplies());
+          for (int64_t pixel = 0; pixel < in_line; pixel += g_.in_channels)
+            std::transform(gate, gate + g_.in_channels, x + pixel, scaled + pixel, std::multiplies());
           convolution_.kernel.compute_line(own, thread, line, scaled, out);
         }
       }

@@ -13,7 +13,7 @@ inline bool is_image_convolution(const Problem& problem) {
          problem.inputs[0].rank() == 4 && problem.is_constant(1);
 }
 
-// Whether each output cell reads just the input cell at the same place, and all its channels.
+// Whether each output pixel reads just the input pixel at the same place, and all its channels.
 inline bool is_pointwise_convolution(const Problem& problem) {
   if (!is_image_convolution(problem)) return false;
   const WindowGeometry g = convolution_geometry(problem);
@@ -22,7 +22,7 @@ inline bool is_pointwise_convolution(const Problem& problem) {
 
 // One whose filter stays in the cache from line to line, and is too shallow for Winograd to pay.
 inline bool can_run_by_lines(const Problem& problem) {
-  // Shorter lines would leave the register tiles of the matrix product partly empty.
+  // Shorter lines would leave the register tiles of the GEMM partly empty.
   constexpr int64_t kShortestLine = 24;
   if (!is_image_convolution(problem) || problem.inputs[1].bytes() > cache_sizes().level2 / 4) return false;
   const WindowGeometry g = convolution_geometry(problem);

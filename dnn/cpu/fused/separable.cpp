@@ -58,8 +58,8 @@ class SeparableChain final : public Kernel {
                                     [&](Range band) { compute_band(call, thread, band); });
     });
     for (int64_t n = 0; gives_means_ && n < g_.batch; ++n) {
-      add_cells(line_sums_.in(call) + n * g_.height.out * g_.out_channels, g_.height.out,
-                1 / static_cast<float>(g_.out_cells()), call.out<float>(1) + n * g_.out_channels);
+      add_pixels(line_sums_.in(call) + n * g_.height.out * g_.out_channels, g_.height.out,
+                 1 / static_cast<float>(g_.out_pixels()), call.out<float>(1) + n * g_.out_channels);
     }
   }
 
@@ -95,8 +95,8 @@ class SeparableChain final : public Kernel {
     return {ring, held_lines_};
   }
 
-  void add_cells(const float* first, int64_t count, float scale, float* sum) const {
-    reductions_.sum_of_cells({first, 1, 0, count, g_.out_channels, g_.out_channels}, scale, sum);
+  void add_pixels(const float* first, int64_t count, float scale, float* sum) const {
+    reductions_.sum_of_pixels({first, 1, 0, count, g_.out_channels, g_.out_channels}, scale, sum);
   }
 
   void compute_band(const Call& call, int thread, Range band) {
@@ -107,8 +107,8 @@ class SeparableChain final : public Kernel {
     float* filtered = after_ ? band_.in(call, thread) : out;
     depthwise.compute_lines(own, thread, depthwise.packed_filter(own), band, input, filtered);
     for (int64_t i = 0; gives_means_ && i < band.size(); ++i)
-      add_cells(out + i * out_line_floats_, g_.width.out, 1,
-                line_sums_.in(call) + (band.begin + i) * g_.out_channels);
+      add_pixels(out + i * out_line_floats_, g_.width.out, 1,
+                 line_sums_.in(call) + (band.begin + i) * g_.out_channels);
     for (int64_t i = 0; after_ && i < band.size(); ++i) {
       after_->kernel.compute_line(after_->share_of(call), thread, band.begin + i,
                                   filtered + i * g_.width.out * g_.out_channels, out + i * out_line_floats_);
@@ -144,7 +144,7 @@ bool is_depthwise(const Problem& problem) {
          DepthwiseConvolution(problem).recommended();
 }
 
-bool averages_cells(const Problem& problem) {
+bool averages_pixels(const Problem& problem) {
   if (problem.op != "Reduce") return false;
   const auto& param = problem.param.as<schema::ReduceParam>();
   return param.mode == schema::ReduceMode::Mean && param.axes == Axes{1, 2};
@@ -172,7 +172,7 @@ Fusion fuse_separable_chain(std::span<const Problem> chain) {
 
 Fusion fuse_averaged_depthwise(std::span<const Problem> chain, size_t depthwise) {
   const Problem& middle = chain[depthwise];
-  if (!averages_cells(chain[depthwise + 1]) || !is_depthwise(middle) || count_before(chain) != depthwise ||
+  if (!averages_pixels(chain[depthwise + 1]) || !is_depthwise(middle) || count_before(chain) != depthwise ||
       !is_worth_skipping(middle.outputs[0]))
     return {};
   return {depthwise + 2, &kSeparable,

@@ -121,8 +121,8 @@ void BasicGemm<T>::run(int64_t task, Block block) const {
   const Range rows = rows_of(task);
   const Range columns = part_of(columns_, column_blocks_, task % column_blocks_, panel_width());
   const int64_t offset = rows.begin * block.out_stride + columns.begin;
-  block.rows = rows.size();
-  block.columns = columns.size();
+  block.m = rows.size();
+  block.n = columns.size();
   block.panel_stride = panel_size();
   const T* packed = block.b;
   const auto panel_at = [&](int64_t column) { return packed + column / panel_width() * block.panel_stride; };
@@ -144,21 +144,21 @@ void BasicGemm<T>::multiply(Block block) const {
   if (depth_ <= chunk_depth_) return kernels_->multiply(block);
 
   // A chunk is several whole segments, or a part of one.
-  const int64_t segment_step = std::max<int64_t>(1, chunk_depth_ / block.depth);
-  const int64_t depth_step = ceil_div(block.depth, ceil_div(block.depth, chunk_depth_));
+  const int64_t segment_step = std::max<int64_t>(1, chunk_depth_ / block.k);
+  const int64_t depth_step = ceil_div(block.k, ceil_div(block.k, chunk_depth_));
   Block chunk = block;
   for (int64_t segment = 0; segment < block.segments; segment += segment_step) {
-    for (int64_t k = 0; k < block.depth; k += depth_step) {
+    for (int64_t k = 0; k < block.k; k += depth_step) {
       chunk.segments = std::min(segment_step, block.segments - segment);
-      chunk.depth = std::min(depth_step, block.depth - k);
+      chunk.k = std::min(depth_step, block.k - k);
       if (block.a_runs != nullptr) {
         chunk.a_runs = block.a_runs + segment * block.a_stride;
         chunk.a_offset = block.a_offset + k;
       } else {
         chunk.a = block.a + k;
       }
-      const T* following = chunk.b + chunk.segments * chunk.depth * panel_width();
-      const bool is_last = following == block.b + block.segments * block.depth * panel_width();
+      const T* following = chunk.b + chunk.segments * chunk.k * panel_width();
+      const bool is_last = following == block.b + block.segments * block.k * panel_width();
       chunk.b_next = is_last ? block.b_next : following;
       chunk.activation = is_last ? block.activation : simd::BasicActivation<T>{};
       kernels_->multiply(chunk);

@@ -10,7 +10,7 @@
 
 namespace graven::dnn::cpu {
 
-// A matrix product of a given size: how its right operand is packed, and how it is cut into tasks.
+// A GEMM of a given size: how its right operand is packed, and how it is cut into tasks.
 template <class T>
 class BasicGemm {
  public:

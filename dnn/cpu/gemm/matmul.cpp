@@ -10,10 +10,10 @@
 namespace graven::dnn::cpu {
 namespace {
 
-// With one b for the whole batch, the matrices of a are the rows of a single product.
+// With one b for the whole batch, the matrices of a are the rows of a single GEMM.
 MatMulGeometry with_batch_as_rows(MatMulGeometry g) {
-  if (g.b_matrix.is_scalar() && g.a.column == 1 && g.a.row == g.depth) {
-    g.rows *= std::exchange(g.batch, 1);
+  if (g.b_matrix.is_scalar() && g.a.column == 1 && g.a.row == g.k) {
+    g.m *= std::exchange(g.batch, 1);
     g.a_matrix = g.b_matrix;
   }
   return g;
@@ -30,9 +30,9 @@ class PackedMatMul final : public Kernel {
       : threads_(threads_of(problem)),
         is_rectified_(problem.has_rectified_input),
         g_(with_batch_as_rows(matmul_geometry(problem))),
-        gemm_(g_.rows, g_.columns, g_.depth, static_cast<int>(ceil_div(threads_, g_.batch)), product),
+        gemm_(g_.m, g_.n, g_.k, static_cast<int>(ceil_div(threads_, g_.batch)), product),
         epilogue_(problem, problem.param.as<schema::MatMulParam>().activation) {
-    const int64_t matrix_size = g_.depth * g_.columns;
+    const int64_t matrix_size = g_.k * g_.n;
     const int64_t matrices = problem.inputs[1].count() / matrix_size;
     const auto pack = [this, matrix_size](const T* b, int64_t panel, T* packed) {
       gemm_.pack_panel(b + panel / gemm_.panel_count() * matrix_size, g_.b, panel % gemm_.panel_count(),
@@ -46,7 +46,7 @@ class PackedMatMul final : public Kernel {
           pack,
           workspace_};
     scratch_ = workspace_.add<T>(gemm_.scratch_size(), threads_);
-    if (g_.a.column != 1) a_rows_ = workspace_.add<T>(gemm_.max_task_rows() * g_.depth, threads_);
+    if (g_.a.column != 1) a_rows_ = workspace_.add<T>(gemm_.max_task_rows() * g_.k, threads_);
   }
 
   bool recommended() const override { return gemm_.is_recommended(is_rectified_); }
@@ -62,21 +62,20 @@ class PackedMatMul final : public Kernel {
       const int64_t matrix = index / gemm_.task_count();
       const int64_t task = index % gemm_.task_count();
       const Range rows = gemm_.rows_of(task);
-      const T* a = call.in<T>(0) + g_.a_matrix(matrix) * g_.rows * g_.depth + rows.begin * g_.a.row;
-      const bool repeats_a = last_rows_.repeats(thread, matrix * g_.rows + rows.begin);
+      const T* a = call.in<T>(0) + g_.a_matrix(matrix) * g_.m * g_.k + rows.begin * g_.a.row;
+      const bool repeats_a = last_rows_.repeats(thread, matrix * g_.m + rows.begin);
       if (g_.a.column != 1) {
         if (!repeats_a)
-          simd::transpose_function<T>()(a, g_.a.column, a_rows_.in(call, thread), g_.depth, g_.depth,
-                                        rows.size());
+          simd::transpose_function<T>()(a, g_.a.column, a_rows_.in(call, thread), g_.k, g_.k, rows.size());
         a = a_rows_.in(call, thread);
       }
-      const int64_t out_offset = matrix * g_.rows * g_.columns;
+      const int64_t out_offset = matrix * g_.m * g_.n;
       gemm_.run(task, {.a = a,
-                       .a_stride = g_.depth,
-                       .depth = g_.depth,
+                       .a_stride = g_.k,
+                       .k = g_.k,
                        .b = b + g_.b_matrix(matrix) * gemm_.packed_size(),
                        .out = call.out<T>() + out_offset,
-                       .out_stride = g_.columns,
+                       .out_stride = g_.n,
                        .bias = epilogue_.bias<T>(call),
                        .addend = addend != nullptr ? addend + out_offset : nullptr,
                        .activation = epilogue_.activation<T>(),

@@ -4,7 +4,7 @@
 
 namespace graven::dnn::cpu {
 
-// How a matrix product is computed: in register tiles, or as rowwise.h describes.
+// How a GEMM is computed: in register tiles, or as rowwise.h describes.
 enum class Product : uint8_t { Plain, Rowwise };
 
 }  // namespace graven::dnn::cpu

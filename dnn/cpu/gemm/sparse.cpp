@@ -50,8 +50,8 @@ bool Rowwise::mask_zeros(const simd::GemmBlock& block, simd::MaskedTerms* rows) 
   int64_t kept = 0, seen = 0;
   for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
     const simd::Terms terms = terms_of(chunk);
-    kept += kernels_->mask_terms(block, terms, rows + chunk * block.rows);
-    seen += block.rows * terms.count;
+    kept += kernels_->mask_terms(block, terms, rows + chunk * block.m);
+    seen += block.m * terms.count;
     if (!is_thin() && 8 * (chunk + 1) >= chunks_ &&
         static_cast<double>(kept) > kMostDensity * static_cast<double>(seen))
       return false;
@@ -62,20 +62,20 @@ bool Rowwise::mask_zeros(const simd::GemmBlock& block, simd::MaskedTerms* rows) 
 bool Rowwise::multiply(const simd::GemmBlock& block) const {
   auto* rows = reinterpret_cast<simd::MaskedTerms*>(block.scratch + rows_ * kernels_->most_columns);
   // The kernel fetches the values of the entry after a row, so this one needs an address too.
-  simd::MaskedTerms& verdict = rows[block.rows * chunks_];
+  simd::MaskedTerms& verdict = rows[block.m * chunks_];
   if (!block.repeats_a) verdict = {block.scratch, mask_zeros(block, rows) ? 1U : 0U};
   if (verdict.mask == 0) return false;
   const auto panel_at = [&](int64_t column) {
-    return column < block.columns ? block.b + column / block.panel_width * block.panel_stride : block.b_next;
+    return column < block.n ? block.b + column / block.panel_width * block.panel_stride : block.b_next;
   };
-  const int64_t parts = ceil_div(block.columns, kernels_->most_columns);
+  const int64_t parts = ceil_div(block.n, kernels_->most_columns);
   for (int64_t part = 0; part < parts; ++part) {
-    const Range columns = part_of(block.columns, parts, part, block.panel_width);
+    const Range columns = part_of(block.n, parts, part, block.panel_width);
     multiply_columns(block,
-                     {.rows = rows,
+                     {.m = rows,
                       .skips_zeros = !is_thin(),
                       .column = columns.begin,
-                      .columns = columns.size(),
+                      .n = columns.size(),
                       .b = panel_at(columns.begin),
                       .sums = block.scratch},
                      panel_at(columns.end));
@@ -95,7 +95,7 @@ void Rowwise::multiply_columns(const simd::GemmBlock& block, simd::RowwisePass p
     if (pass.skips_zeros) pass.b_next = pass.is_last ? next : following;
     kernels_->multiply(block, pass);
     pass.b = following;
-    pass.rows += block.rows;
+    pass.m += block.m;
   }
 }
 

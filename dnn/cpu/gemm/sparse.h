@@ -4,7 +4,7 @@
 
 namespace graven::dnn::cpu {
 
-// A matrix product that takes one row of A at a time, across several panels of B. That gains in two ways:
+// A GEMM that takes one row of A at a time, across several panels of B. That gains in two ways:
 //
 // - It skips the zeros of each row, which after a ReLU are half its terms or more.
 // - With only a row or two, the time goes to fetching B, and memory serves several streams faster than one.

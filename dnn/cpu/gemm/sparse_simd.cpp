@@ -38,8 +38,8 @@ HWY_INLINE void fetch_terms(const float* a) {
 int64_t mask_terms(const GemmBlock& block, Terms terms, MaskedTerms* rows) {
   constexpr int64_t kRowsAhead = 8;
   int64_t count = 0;
-  for (int64_t row = 0; row < block.rows; ++row) {
-    fetch_terms(start_of(block, std::min(row + kRowsAhead, block.rows - 1), terms));
+  for (int64_t row = 0; row < block.m; ++row) {
+    fetch_terms(start_of(block, std::min(row + kRowsAhead, block.m - 1), terms));
     const float* a = start_of(block, row, terms);
     uint64_t mask = 0;
     const auto mask_vector = [&](int64_t k, auto access) GRAVEN_INLINE_LAMBDA {
@@ -114,20 +114,20 @@ HWY_NOINLINE void multiply_rows(const GemmBlock& block, const RowwisePass& pass)
   const uint64_t all = ~uint64_t{0} >> (kMostMaskedTerms - pass.terms);
   const uint64_t forced = pass.skips_zeros && panels.are_finite(all) ? 0 : all;
   HWY_ALIGN float bias[kWidth] = {};
-  if (pass.is_first && block.bias != nullptr) std::copy_n(block.bias + pass.column, pass.columns, bias);
+  if (pass.is_first && block.bias != nullptr) std::copy_n(block.bias + pass.column, pass.n, bias);
   const float* start = pass.is_first ? bias : pass.sums;
   const int64_t start_stride = pass.is_first ? 0 : kWidth;
   float* sums = pass.sums;
-  Strip<float> strip{.last_lanes = last_lanes_of<float>(pass.columns),
+  Strip<float> strip{.last_lanes = last_lanes_of<float>(pass.n),
                      .addend = block.addend != nullptr ? block.addend + pass.column : nullptr,
                      .out = block.out + pass.column};
   // How far B has been fetched, in floats of each panel.
   int64_t fetched = 0;
   const int64_t to_fetch = pass.b_next != nullptr ? pass.terms * kPanelWidth : 0;
-  const int64_t fetch_step = (pass.terms + block.rows - 1) / block.rows * kPanelWidth;
+  const int64_t fetch_step = (pass.terms + block.m - 1) / block.m * kPanelWidth;
   const int64_t to_next = pass.b_next != nullptr ? pass.b_next - pass.b : 0;
 
-  for (const MaskedTerms *row = pass.rows, *end = row + block.rows; row != end; ++row) {
+  for (const MaskedTerms *row = pass.m, *end = row + block.m; row != end; ++row) {
     Tile<float, 1, kVectors> tile;
     tile.start_from(step(start, start_stride), kLanes);
     fetch_terms(row[1].values);
@@ -150,7 +150,7 @@ void multiply(const GemmBlock& block, const RowwisePass& pass) {
   static constexpr auto kFunctions = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
     return std::array{&multiply_rows<kIndex / 2 + 1, (kIndex % 2 == 1)>...};
   }(std::make_integer_sequence<int, 2 * kMostVectors>());
-  kFunctions[(pass.columns - 1) / kLanes * 2 + (pass.is_last ? 1 : 0)](block, pass);
+  kFunctions[(pass.n - 1) / kLanes * 2 + (pass.is_last ? 1 : 0)](block, pass);
 }
 
 }  // namespace

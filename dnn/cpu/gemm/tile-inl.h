@@ -1,4 +1,4 @@
-// What the matrix products share. Highway includes this once per target.
+// What the GEMMs share. Highway includes this once per target.
 #if defined(GRAVEN_SIMD_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef GRAVEN_SIMD_TILE_INL_H
 #undef GRAVEN_SIMD_TILE_INL_H
@@ -96,12 +96,12 @@ template <class T, int kRows, int kVectors>
 struct Tile {
   VectorOf<T> sums[kRows][kVectors];
 
-  // Starts to fetch the cells that `finish` will need.
+  // Starts to fetch the elements that `finish` will need.
   static HWY_INLINE void fetch_results(const Strip<T>& strip, int64_t stride) {
-    const T* cells = strip.addend != nullptr ? strip.addend : strip.out;
+    const T* elements = strip.addend != nullptr ? strip.addend : strip.out;
     GRAVEN_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      const T* row = step(cells, stride);
+      const T* row = step(elements, stride);
       GRAVEN_UNROLL
       for (int64_t i = 0; i < kVectors * kLanesOf<T>; i += kLineElements<T>) __builtin_prefetch(row + i);
     }

@@ -67,7 +67,7 @@ struct Panel {
 
 template <class T, int kRows, int kVectors, bool kIndirect, bool kFetches>
 HWY_NOINLINE void multiply_tiles(const BasicGemmBlock<T>& block, Panel<T>& panel) {
-  const int64_t depth = block.depth;
+  const int64_t depth = block.k;
   const int64_t a_stride = block.a_stride;
   const int64_t width = panel_width_of<kVectors>(block);
   const int64_t out_stride = block.out_stride;
@@ -123,15 +123,15 @@ void multiply(const BasicGemmBlock<T>& block) {
       tile_functions<T, false, false>(kShapes), tile_functions<T, false, true>(kShapes),
       tile_functions<T, true, false>(kShapes), tile_functions<T, true, true>(kShapes)};
   const int64_t panel_width = panel_width_of<1>(block);
-  const bool fetches = block.segments * block.depth * panel_width * int64_t{sizeof(T)} > kMostHeldBytes;
+  const bool fetches = block.segments * block.k * panel_width * int64_t{sizeof(T)} > kMostHeldBytes;
   const auto& functions = kFunctions[(block.a_runs != nullptr ? 2 : 0) + (fetches ? 1 : 0)];
-  const Tiling<kTileRows> tiling(block.rows);
+  const Tiling<kTileRows> tiling(block.m);
   auto ahead = Lookahead<T>::spread(nullptr, kUnroll<T> * panel_width, tiling.count);
 
   const T* b = block.b;
-  for (int64_t column = 0; column < block.columns; column += panel_width, b += block.panel_stride) {
-    const int64_t width = std::min(panel_width, block.columns - column);
-    ahead.next = column + width < block.columns ? b + block.panel_stride : block.b_next;
+  for (int64_t column = 0; column < block.n; column += panel_width, b += block.panel_stride) {
+    const int64_t width = std::min(panel_width, block.n - column);
+    ahead.next = column + width < block.n ? b + block.panel_stride : block.b_next;
     Panel<T> panel{.b = b,
                    .bias = block.bias != nullptr ? block.bias + column : kNoBias<T>,
                    .strip = {.last_lanes = last_lanes_of<T>(width),

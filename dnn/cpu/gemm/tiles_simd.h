@@ -12,17 +12,17 @@ inline constexpr int kTileRows = 6;
 // out = activation(A B + bias + addend), for one block that fits the caches.
 template <class T>
 struct BasicGemmBlock {
-  int64_t rows, columns;
+  int64_t m, n;
 
-  // A row of A is `segments` runs of `depth` elements. Run s of row r starts at
+  // A row of A is `segments` runs of `k` elements. Run s of row r starts at
   // a_runs[s * a_stride + r] + a_offset or, without a table, at a + r * a_stride.
   const T* a = nullptr;
   const T* const* a_runs = nullptr;
   const T* zeros = nullptr;  // The entry of the table for runs that may be skipped.
   int64_t a_stride, a_offset = 0;
-  int64_t segments = 1, depth;
+  int64_t segments = 1, k;
 
-  // B is packed in panels, zero-filled at the right: panel[k * panel_width + column].
+  // B is packed in panels, zero-filled at the right: panel[row * panel_width + column].
   const T* b;
   int64_t panel_stride, panel_width;
   const T* b_next = nullptr;  // The panel that will be needed after this block; it is fetched meanwhile.
@@ -38,9 +38,9 @@ struct BasicGemmBlock {
 
   // The part of the activation that is not a clamp.
   void finish() const {
-    if (out_stride == columns) return activation.finish(out, rows * columns);
-    for (int64_t row = 0; activation.function != nullptr && row < rows; ++row)
-      activation.finish(out + row * out_stride, columns);
+    if (out_stride == n) return activation.finish(out, m * n);
+    for (int64_t row = 0; activation.function != nullptr && row < m; ++row)
+      activation.finish(out + row * out_stride, n);
   }
   const T* run_of(int64_t row, int64_t segment) const {
     return a_runs != nullptr ? a_runs[segment * a_stride + row] + a_offset : a + row * a_stride;

@@ -21,24 +21,24 @@ class ChannelsLastNorm : public Kernel {
 
   explicit ChannelsLastNorm(const Problem& problem)
       : channels(problem.inputs[0].shape.back()),
-        cells(problem.inputs[0].count() / channels),
+        pixels(problem.inputs[0].count() / channels),
         scratch(workspace_.add<float>(2 * channels)),
-        blocks_(ceil_div(cells, kBlockCells)),
+        blocks_(ceil_div(pixels, kBlockPixels)),
         partial_(workspace_.add<float>(blocks_ * channels)) {}
 
   int64_t workspace_bytes() const override { return workspace_.bytes(); }
 
  private:
-  static constexpr int64_t kBlockCells = 128;
+  static constexpr int64_t kBlockPixels = 128;
   WorkspaceLayout workspace_;
 
  protected:
-  // Calls work(offset, cells, sums of the block) for each block.
+  // Calls work(offset, pixels, sums of the block) for each block.
   template <class Work>
   void for_each_block(const Call& call, Work work) const {
-    pool_of(call.stream).for_ranges(blocks_, kBlockCells * channels / 4, [&](Range blocks, int) {
+    pool_of(call.stream).for_ranges(blocks_, kBlockPixels * channels / 4, [&](Range blocks, int) {
       for (int64_t block = blocks.begin; block < blocks.end; ++block) {
-        work(block * kBlockCells * channels, std::min(kBlockCells, cells - block * kBlockCells),
+        work(block * kBlockPixels * channels, std::min(kBlockPixels, pixels - block * kBlockPixels),
              partial_.in(call) + block * channels);
       }
     });
@@ -46,7 +46,7 @@ class ChannelsLastNorm : public Kernel {
 
   void sum(const Call& call, const float* x, float scale, float* out) const {
     for_each_block(call, [&](int64_t offset, int64_t count, float* sums) {
-      simd::reduce_kernels().sum_of_cells({x + offset, 1, 0, count, channels, channels}, 1, sums);
+      simd::reduce_kernels().sum_of_pixels({x + offset, 1, 0, count, channels, channels}, 1, sums);
     });
     add_blocks(call, scale, out);
   }
@@ -63,12 +63,12 @@ class ChannelsLastNorm : public Kernel {
   }
 
   const simd::ChannelKernels& kernels = simd::channel_kernels();
-  const int64_t channels, cells;
+  const int64_t channels, pixels;
   const WorkspaceLayout::Part<float> scratch;
 
  private:
   void add_blocks(const Call& call, float scale, float* out) const {
-    simd::reduce_kernels().sum_of_cells({partial_.in(call), 1, 0, blocks_, channels, channels}, scale, out);
+    simd::reduce_kernels().sum_of_pixels({partial_.in(call), 1, 0, blocks_, channels, channels}, scale, out);
   }
 
   const int64_t blocks_;
@@ -88,7 +88,7 @@ class Forward final : public ChannelsLastNorm {
     float* inverse_deviation = call.out<float>(outputs_ - 1);
     float* squares = scratch.in(call);
     float* scale = squares + channels;
-    const auto count = static_cast<double>(cells);
+    const auto count = static_cast<double>(pixels);
     sum(call, x, static_cast<float>(1 / count), mean);
     sum_products(call, x, mean, x, mean, squares);
     for (int64_t c = 0; c < channels; ++c) {
@@ -98,8 +98,8 @@ class Forward final : public ChannelsLastNorm {
       call.out<float>(1)[c] = blend(call.in<float>(3)[c], mean[c]);
       call.out<float>(2)[c] = blend(call.in<float>(4)[c], squares[c] / (count - 1));
     }
-    for_each_block(call, [&](int64_t offset, int64_t block_cells, float*) {
-      kernels.combine({x + offset, channels, mean}, scale, nullptr, nullptr, call.in<float>(2), block_cells,
+    for_each_block(call, [&](int64_t offset, int64_t block_pixels, float*) {
+      kernels.combine({x + offset, channels, mean}, scale, nullptr, nullptr, call.in<float>(2), block_pixels,
                       channels, call.out<float>() + offset);
     });
   }
@@ -131,12 +131,12 @@ class Backward final : public ChannelsLastNorm {
       const float inverse_deviation = call.in<float>(3)[c];
       dgamma[c] *= inverse_deviation;
       dy_scale_[c] = call.in<float>(4)[c] * inverse_deviation;
-      x_scale[c] = -dy_scale_[c] * inverse_deviation * dgamma[c] / static_cast<float>(cells);
-      shift[c] = -dy_scale_[c] * dbeta[c] / static_cast<float>(cells);
+      x_scale[c] = -dy_scale_[c] * inverse_deviation * dgamma[c] / static_cast<float>(pixels);
+      shift[c] = -dy_scale_[c] * dbeta[c] / static_cast<float>(pixels);
     }
-    for_each_block(call, [&](int64_t offset, int64_t block_cells, float*) {
+    for_each_block(call, [&](int64_t offset, int64_t block_pixels, float*) {
       kernels.combine({x + offset, channels, mean}, x_scale, dy + offset, dy_scale_.data(), shift,
-                      block_cells, channels, call.out<float>(2) + offset);
+                      block_pixels, channels, call.out<float>(2) + offset);
     });
   }
 

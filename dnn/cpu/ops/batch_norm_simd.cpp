@@ -11,19 +11,19 @@ namespace graven::dnn::cpu::simd::HWY_NAMESPACE {
 namespace {
 
 template <class Access>
-HWY_INLINE Vector centre_of(const CentredCells& cells, int64_t channel, Access access) {
-  return cells.centre != nullptr ? access.load(cells.centre + channel) : splat(0);
+HWY_INLINE Vector centre_of(const CentredPixels& pixels, int64_t channel, Access access) {
+  return pixels.centre != nullptr ? access.load(pixels.centre + channel) : splat(0);
 }
 
-void add_products(const CentredCells& a, const CentredCells& b, int64_t cells, int64_t channels,
+void add_products(const CentredPixels& a, const CentredPixels& b, int64_t pixels, int64_t channels,
                   float* sums) {
   for_each_vector(channels, [&](int64_t c, auto access) GRAVEN_INLINE_LAMBDA {
     const Vector a_centre = centre_of(a, c, access);
     const Vector b_centre = centre_of(b, c, access);
     Vector chains[2] = {splat(0), splat(0)};
-    for (int64_t cell = 0; cell < cells; ++cell) {
-      const Vector sum = hn::MulAdd(access.load(a.first + cell * a.stride + c) - a_centre,
-                                    access.load(b.first + cell * b.stride + c) - b_centre, chains[0]);
+    for (int64_t pixel = 0; pixel < pixels; ++pixel) {
+      const Vector sum = hn::MulAdd(access.load(a.first + pixel * a.stride + c) - a_centre,
+                                    access.load(b.first + pixel * b.stride + c) - b_centre, chains[0]);
       chains[0] = chains[1];
       chains[1] = sum;
     }
@@ -31,15 +31,15 @@ void add_products(const CentredCells& a, const CentredCells& b, int64_t cells, i
   });
 }
 
-void combine(const CentredCells& a, const float* a_scale, const float* b, const float* b_scale,
-             const float* shift, int64_t cells, int64_t channels, float* out) {
-  for (int64_t cell = 0; cell < cells; ++cell) {
+void combine(const CentredPixels& a, const float* a_scale, const float* b, const float* b_scale,
+             const float* shift, int64_t pixels, int64_t channels, float* out) {
+  for (int64_t pixel = 0; pixel < pixels; ++pixel) {
     for_each_vector(channels, [&](int64_t c, auto access) GRAVEN_INLINE_LAMBDA {
-      const Vector centred = access.load(a.first + cell * a.stride + c) - centre_of(a, c, access);
+      const Vector centred = access.load(a.first + pixel * a.stride + c) - centre_of(a, c, access);
       Vector result = hn::MulAdd(centred, access.load(a_scale + c), access.load(shift + c));
       if (b != nullptr)
-        result = hn::MulAdd(access.load(b + cell * channels + c), access.load(b_scale + c), result);
-      access.store(result, out + cell * channels + c);
+        result = hn::MulAdd(access.load(b + pixel * channels + c), access.load(b_scale + c), result);
+      access.store(result, out + pixel * channels + c);
     });
   }
 }

@@ -12,7 +12,7 @@ namespace {
 
 template <class Functor>
 Functor functor_for(const Problem& problem) {
-  return std::get<Functor>(portable::recipe_for(problem).passes.back().functor);
+  return std::get<Functor>(portable::launches_for(problem).passes.back().functor);
 }
 
 KernelPtr strided(const Problem& problem) {
@@ -69,7 +69,7 @@ KernelPtr gather_runs(const Problem& problem) {
   });
 }
 
-// A line follows the last padded axis, and its cells are runs of the axes after that.
+// A line follows the last padded axis, and its elements are runs of the axes after that.
 template <class T>
 KernelPtr pad_lines(const portable::Pad& pad, int64_t count) {
   const bool ends_unpadded = pad.rank > 1 && pad.axes[pad.rank - 1].in == pad.axes[pad.rank - 1].out;
@@ -89,10 +89,10 @@ KernelPtr pad_lines(const portable::Pad& pad, int64_t count) {
         const T* in = call.in<T>(0) + source * axis.in * run;
         std::copy_n(in, axis.in * run, out + axis.before * run);
         for (const Range border : {Range{0, axis.before}, Range{axis.before + axis.in, axis.out}}) {
-          for (int64_t cell = border.begin; cell < border.end; ++cell) {
-            const int64_t from = axis.source(pad.mode, cell);
-            from < 0 ? std::fill_n(out + cell * run, run, fill)
-                     : std::copy_n(in + from * run, run, out + cell * run);
+          for (int64_t element = border.begin; element < border.end; ++element) {
+            const int64_t from = axis.source(pad.mode, element);
+            from < 0 ? std::fill_n(out + element * run, run, fill)
+                     : std::copy_n(in + from * run, run, out + element * run);
           }
         }
       }

@@ -1,4 +1,4 @@
-// Pooling and Reduce: both combine a grid of cells, channel by channel.
+// Pooling and Reduce: both combine a grid of pixels, channel by channel.
 #include "schema/pooling.h"
 
 #include "dnn/cpu/host_device.h"
@@ -24,29 +24,29 @@ KernelPtr pooling(const Problem& problem) {
     const int64_t row_cost = g.width.out * channels * g.taps() / 8;
     pool_of(call.stream).for_ranges(g.batch * g.depth.out * g.height.out, row_cost, [&](Range rows, int) {
       for (int64_t row = rows.begin; row < rows.end; ++row) {
-        Cell cell = g.out_cell(row * g.width.out);
-        const Range down = taps_inside(g.height, cell.y);
-        const Range deep = taps_inside(g.depth, cell.z);
-        const int64_t front = cell.n * g.depth.in + g.depth.source(cell.z, deep.begin);
+        Pixel pixel = g.out_pixel(row * g.width.out);
+        const Range down = taps_inside(g.height, pixel.y);
+        const Range deep = taps_inside(g.depth, pixel.z);
+        const int64_t front = pixel.n * g.depth.in + g.depth.source(pixel.z, deep.begin);
         const float* top =
-            call.in<float>(0) + (front * g.height.in + g.height.source(cell.y, down.begin)) * line;
+            call.in<float>(0) + (front * g.height.in + g.height.source(pixel.y, down.begin)) * line;
         float* out = call.out<float>() + row * g.width.out * channels;
-        for (; cell.x < g.width.out; ++cell.x, out += channels) {
-          const Range across = taps_inside(g.width, cell.x);
-          const simd::CellGrid grid{top + g.width.source(cell.x, across.begin) * channels,
-                                    down.size(),
-                                    g.height.dilation * line,
-                                    across.size(),
-                                    g.width.dilation * channels,
-                                    channels,
-                                    deep.size(),
-                                    g.depth.dilation * g.height.in * line};
+        for (; pixel.x < g.width.out; ++pixel.x, out += channels) {
+          const Range across = taps_inside(g.width, pixel.x);
+          const simd::PixelGrid grid{top + g.width.source(pixel.x, across.begin) * channels,
+                                     down.size(),
+                                     g.height.dilation * line,
+                                     across.size(),
+                                     g.width.dilation * channels,
+                                     channels,
+                                     deep.size(),
+                                     g.depth.dilation * g.height.in * line};
           if (mode == PoolingMode::Max) {
-            kernels.max_of_cells(grid, out);
+            kernels.max_of_pixels(grid, out);
           } else {
-            const int64_t count = mode == PoolingMode::Average ? g.padded_taps(cell)
+            const int64_t count = mode == PoolingMode::Average ? g.padded_taps(pixel)
                                                                : deep.size() * down.size() * across.size();
-            kernels.sum_of_cells(grid, 1 / static_cast<float>(count), out);
+            kernels.sum_of_pixels(grid, 1 / static_cast<float>(count), out);
           }
         }
       }
@@ -78,8 +78,8 @@ KernelPtr reduce_columns(const AxisSplit& split, bool is_max, float scale, int t
   const int64_t bands = count_bands(split, threads);
   const auto combine = [=, &kernels = simd::reduce_kernels()](const float* first, int64_t rows,
                                                               int64_t columns, float factor, float* out) {
-    const simd::CellGrid grid{first, 1, 0, rows, split.inner, columns};
-    is_max ? kernels.max_of_cells(grid, out) : kernels.sum_of_cells(grid, factor, out);
+    const simd::PixelGrid grid{first, 1, 0, rows, split.inner, columns};
+    is_max ? kernels.max_of_pixels(grid, out) : kernels.sum_of_pixels(grid, factor, out);
   };
   const auto run = [=](const Call& call) {
     float* partial = bands > 1 ? static_cast<float*>(call.workspace) : call.out<float>();

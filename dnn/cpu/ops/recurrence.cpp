@@ -74,10 +74,10 @@ class PackedRecurrence final : public Kernel {
     const float* w = weights_.get(call);
     for (int64_t count = 0; count < steps_; ++count) {
       const int64_t step = param_.reverse ? steps_ - 1 - count : count;
-      const int64_t cells = batch_ * size_;
+      const int64_t units = batch_ * size_;
       advance(call, w, step);
       if (param_.cell == Lstm)
-        std::copy_n(call.out<float>(1) + cells, cells, call.out<float>(2) + step * cells);
+        std::copy_n(call.out<float>(1) + units, units, call.out<float>(2) + step * units);
     }
   }
 
@@ -88,7 +88,7 @@ class PackedRecurrence final : public Kernel {
   }
 
   void multiply(const Call& call, const Gemm& gemm, simd::GemmBlock block) const {
-    block.a_stride = block.depth = size_;
+    block.a_stride = block.k = size_;
     block.out_stride = columns_;
     pool_of(call.stream).for_each(gemm.task_count(), [&](int64_t task, int) {
       simd::GemmBlock part = block;
@@ -167,7 +167,7 @@ class PackedRecurrence final : public Kernel {
   DType length_type_;
   bool has_bias_;
   Gemm main_;
-  Gemm proposal_;  // A GRU's candidate is a product of its own.
+  Gemm proposal_;  // A GRU's candidate is a GEMM of its own.
   simd::Activation gate_, candidate_, output_;
   simd::RowFunction times_ = simd::row_function(schema::ElemwiseMode::Multiply);
   simd::RowFunction plus_ = simd::row_function(schema::ElemwiseMode::Add);

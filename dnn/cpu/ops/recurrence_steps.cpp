@@ -1,4 +1,4 @@
-// The portable steps of a recurrence, in either direction, with their matrix products on the GEMM.
+// The portable steps of a recurrence, in either direction, with their GEMMs on the GEMM.
 #include <map>
 
 #include "dnn/cpu/gemm/gemm.h"
@@ -10,7 +10,7 @@
 namespace graven::dnn::cpu {
 namespace {
 
-using portable::StateProduct;
+using portable::StateGemm;
 
 template <class T>
 class RecurrenceSteps final : public Kernel {
@@ -18,12 +18,12 @@ class RecurrenceSteps final : public Kernel {
   static bool supports(const Problem& problem) { return problem.outputs[0].dtype == dtype_of<T>(); }
 
   explicit RecurrenceSteps(const Problem& problem)
-      : recipe_(portable::recipe_for(problem)), operands_(portable::describe_operands(problem)) {
-    workspace_.add<std::byte>(recipe_.workspace_bytes);
-    for (const portable::Pass& pass : recipe_.passes) {
-      const auto* product = std::get_if<StateProduct>(&pass.functor);
-      if (product != nullptr && !factors_.contains(product->first_weight))
-        factors_.emplace(product->first_weight, factor_of(problem, *product));
+      : list_(portable::launches_for(problem)), operands_(portable::describe_operands(problem)) {
+    workspace_.add<std::byte>(list_.workspace_bytes);
+    for (const portable::Launch& launch : list_.launches) {
+      const auto* gemm_step = std::get_if<StateGemm>(&launch.functor);
+      if (gemm_step != nullptr && !factors_.contains(gemm_step->first_weight))
+        factors_.emplace(gemm_step->first_weight, factor_of(problem, *gemm_step));
     }
   }
 
@@ -36,10 +36,10 @@ class RecurrenceSteps final : public Kernel {
   void run(const Call& call) override {
     portable::bind(operands_, call);
     for (auto& [first, factor] : factors_) factor.packed = factor.weights.template get<T>(call);
-    for (const portable::Pass& pass : recipe_.passes) {
-      const auto* product = std::get_if<StateProduct>(&pass.functor);
-      product != nullptr ? multiply(call, *product)
-                         : portable::run_pass(pass, operands_, std::is_same_v<T, double>, call.stream);
+    for (const portable::Launch& launch : list_.launches) {
+      const auto* gemm_step = std::get_if<StateGemm>(&launch.functor);
+      gemm_step != nullptr ? multiply(call, *gemm_step)
+                           : portable::run_launch(launch, operands_, std::is_same_v<T, double>, call.stream);
     }
   }
 
@@ -51,33 +51,32 @@ class RecurrenceSteps final : public Kernel {
     const T* packed = nullptr;
   };
 
-  Factor factor_of(const Problem& problem, const StateProduct& p) {
-    const BasicGemm<T> gemm(p.rows, p.columns, p.depth, threads_of(problem));
+  Factor factor_of(const Problem& problem, const StateGemm& p) {
+    const BasicGemm<T> gemm(p.m, p.n, p.k, threads_of(problem));
     const auto pack = [gemm, p](const T* w, int64_t panel, T* packed) {
-      gemm.pack_panel(w + p.first_weight, {p.depth_stride, p.column_stride}, panel,
+      gemm.pack_panel(w + p.first_weight, {p.k_stride, p.n_stride}, panel,
                       packed + panel * gemm.panel_size());
     };
-    const std::string layout = fmt::format("state panels {} {} {} {} {}", gemm.panel_width(), p.first_weight,
-                                           p.columns, p.depth, p.column_stride);
-    return {
-        gemm,
-        {problem, StateProduct::kWeights, layout, gemm.packed_size(), gemm.panel_count(), pack, workspace_}};
+    const std::string layout =
+        fmt::format("state panels {} {} {} {} {}", gemm.panel_width(), p.first_weight, p.n, p.k, p.n_stride);
+    return {gemm,
+            {problem, StateGemm::kWeights, layout, gemm.packed_size(), gemm.panel_count(), pack, workspace_}};
   }
 
-  void multiply(const Call& call, const StateProduct& p) const {
+  void multiply(const Call& call, const StateGemm& p) const {
     const Factor& factor = factors_.at(p.first_weight);
     T* rows = static_cast<T*>(call.workspace);
     pool_of(call.stream).for_each(factor.gemm.task_count(), [&](int64_t task, int) {
       factor.gemm.run(task, {.a = rows + factor.gemm.rows_of(task).begin * p.row_stride + p.from,
                              .a_stride = p.row_stride,
-                             .depth = p.depth,
+                             .k = p.k,
                              .b = factor.packed,
                              .out = rows + p.to,
                              .out_stride = p.row_stride});
     });
   }
 
-  portable::Recipe recipe_;
+  portable::LaunchList list_;
   portable::Operands operands_;
   WorkspaceLayout workspace_;
   std::map<int64_t, Factor> factors_;  // By first weight.

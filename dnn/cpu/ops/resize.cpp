@@ -1,4 +1,4 @@
-// Each output cell along the axis is a weighted sum of whole runs of the axes behind it.
+// Each output pixel along the axis is a weighted sum of whole runs of the axes behind it.
 #include <algorithm>
 
 #include "dnn/cpu/host_device.h"
@@ -14,11 +14,11 @@ class ResizeByRuns final : public Kernel {
   static bool supports(const Problem& problem) { return is_plain_float32(problem); }
 
   explicit ResizeByRuns(const Problem& problem) {
-    const portable::Recipe recipe = portable::recipe_for(problem);
-    table_ = std::get<portable::ResizeTaps>(recipe.passes.front().functor);
-    g_ = std::get<portable::Resize>(recipe.passes.back().functor);
+    const portable::LaunchList list = portable::launches_for(problem);
+    table_ = std::get<portable::ResizeTaps>(list.passes.front().functor);
+    g_ = std::get<portable::Resize>(list.passes.back().functor);
     // The scale of an antialiased window sets its taps, however small the tensors are.
-    problem.device->budget().require_within_limit(recipe.workspace_bytes, "its table of taps");
+    problem.device->budget().require_within_limit(list.workspace_bytes, "its table of taps");
     rows_ = workspace_.add<const float*>(g_.taps, threads_of(problem));
   }
 
@@ -27,8 +27,8 @@ class ResizeByRuns final : public Kernel {
   void prepare(Weights&, Stream&) override {
     std::vector<portable::ResizeTap> taps(g_.taps);
     starts_ = {0};
-    for (int64_t cell = 0; cell < g_.out; ++cell) {
-      table_.compute(cell, taps.data());
+    for (int64_t pixel = 0; pixel < g_.out; ++pixel) {
+      table_.compute(pixel, taps.data());
       for (const auto& [source, weight] : taps) {
         if (source < 0) break;
         if (weight == 0) continue;
@@ -44,29 +44,29 @@ class ResizeByRuns final : public Kernel {
     pool_of(call.stream).for_ranges(g_.x.outer * g_.out, 4 + run * g_.taps / 4, [&](Range range, int thread) {
       while (range.begin < range.end) {
         const int64_t first = range.begin % g_.out;
-        const Range cells{first, std::min(g_.out, first + range.size())};
+        const Range pixels{first, std::min(g_.out, first + range.size())};
         const int64_t line = range.begin / g_.out;
         const float* x = call.in<float>(0) + line * g_.x.extent * run;
         float* out = call.out<float>() + line * g_.out * run;
         if (run == 1) {
-          blend_cells(x, cells, out);
+          blend_pixels(x, pixels, out);
         } else {
-          for (int64_t cell = cells.begin; cell < cells.end; ++cell)
-            blend(x, {starts_[cell], starts_[cell + 1]}, rows_.in(call, thread), out + cell * run);
+          for (int64_t pixel = pixels.begin; pixel < pixels.end; ++pixel)
+            blend(x, {starts_[pixel], starts_[pixel + 1]}, rows_.in(call, thread), out + pixel * run);
         }
-        range.begin += cells.size();
+        range.begin += pixels.size();
       }
     });
   }
 
  private:
-  void blend_cells(const float* x, Range cells, float* out) const {
+  void blend_pixels(const float* x, Range pixels, float* out) const {
     const auto outside = static_cast<float>(g_.extrapolation);
-    for (int64_t cell = cells.begin, tap = starts_[cell]; cell < cells.end; ++cell) {
-      const int64_t end = starts_[cell + 1];
+    for (int64_t pixel = pixels.begin, tap = starts_[pixel]; pixel < pixels.end; ++pixel) {
+      const int64_t end = starts_[pixel + 1];
       float sum = tap < end ? -0.0F : outside;
       for (; tap < end; ++tap) sum += weights_[tap] * x[offsets_[tap]];
-      out[cell] = sum;
+      out[pixel] = sum;
     }
   }
 
@@ -84,7 +84,7 @@ class ResizeByRuns final : public Kernel {
 
   portable::ResizeTaps table_{};
   portable::Resize g_{};
-  // The taps of output cell i are those from starts_[i] up to starts_[i + 1].
+  // The taps of output pixel i are those from starts_[i] up to starts_[i + 1].
   Shape starts_, offsets_;
   std::vector<float> weights_;
   simd::RowSums sums_ = simd::row_sums();

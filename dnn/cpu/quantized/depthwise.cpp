@@ -13,12 +13,12 @@ namespace {
 
 using simd::kSumColumns;
 
-// The sums of about this many cells stay in the first-level cache.
-constexpr int64_t kStepCells = 112;
+// The sums of about this many pixels stay in the first-level cache.
+constexpr int64_t kStepPixels = 112;
 
-// How many input cells this many output cells span.
-int64_t span_of(const WindowAxis& axis, int64_t cells) {
-  return (cells - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1;
+// How many input pixels this many output pixels span.
+int64_t span_of(const WindowAxis& axis, int64_t pixels) {
+  return (pixels - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1;
 }
 
 class QuantizedDepthwise final : public Kernel {
@@ -54,7 +54,7 @@ class QuantizedDepthwise final : public Kernel {
     filter_ = {problem, kWeightInput, layout, chunks * chunk_floats_, chunks, pack, workspace_};
     const int64_t band_lines = span_of(g_.height, ceil_div(g_.height.out, bands_));
     padded_ = workspace_.add<uint8_t>(band_lines * line_bytes_ + simd::kMostLanes, threads);
-    sums_ = workspace_.add<int32_t>((step_lines_ * g_.width.out + simd::kByteCells) * kSumColumns, threads);
+    sums_ = workspace_.add<int32_t>((step_lines_ * g_.width.out + simd::kBytePixels) * kSumColumns, threads);
   }
 
   int64_t workspace_bytes() const override { return workspace_.bytes(); }
@@ -66,7 +66,7 @@ class QuantizedDepthwise final : public Kernel {
     pool_of(call.stream).for_each(g_.batch * bands_, [&](int64_t task, int thread) {
       const Range lines = part_of(g_.height.out, bands_, task % bands_);
       uint8_t* padded = padded_.in(call, thread);
-      copy_lines(call.in<uint8_t>(0) + task / bands_ * g_.in_cells() * g_.in_channels, lines, padded);
+      copy_lines(call.in<uint8_t>(0) + task / bands_ * g_.in_pixels() * g_.in_channels, lines, padded);
       for (int64_t line = lines.begin; line < lines.end; line += step_lines_) {
         compute(call, packed, padded + (line - lines.begin) * g_.height.stride * line_bytes_,
                 task / bands_ * g_.height.out + line, std::min(step_lines_, lines.end - line),
@@ -119,8 +119,8 @@ class QuantizedDepthwise final : public Kernel {
   const LinearGeometry linear_;
   const WindowGeometry& g_ = linear_.g;
   const Requantizer requantizer_;
-  const int64_t line_bytes_ = span_of(g_.width, round_up(g_.width.out, simd::kByteCells)) * g_.in_channels;
-  const int64_t step_lines_ = std::max<int64_t>(kStepCells / g_.width.out, 1);
+  const int64_t line_bytes_ = span_of(g_.width, round_up(g_.width.out, simd::kBytePixels)) * g_.in_channels;
+  const int64_t step_lines_ = std::max<int64_t>(kStepPixels / g_.width.out, 1);
   const int64_t chunk_floats_ = (g_.taps() + 1) * kSumColumns;
   simd::DepthwiseSums function_ = nullptr;
   Shape runs_;

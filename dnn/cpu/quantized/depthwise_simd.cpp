@@ -22,8 +22,8 @@ HWY_INLINE Integers whole_numbers(Vector x) {
 }
 
 template <int kWidth, int kStride>
-HWY_INLINE void sum_cells(const DepthwiseLines& task, const uint8_t* x, const float* weights, int32_t* out) {
-  Vector sums[kByteCells];
+HWY_INLINE void sum_pixels(const DepthwiseLines& task, const uint8_t* x, const float* weights, int32_t* out) {
+  Vector sums[kBytePixels];
   GRAVEN_UNROLL
   for (Vector& sum : sums) sum = splat(0);
   for (int64_t run = 0; run < task.run_count; ++run) {
@@ -32,29 +32,29 @@ HWY_INLINE void sum_cells(const DepthwiseLines& task, const uint8_t* x, const fl
     for (Vector& tap : taps) tap = hn::LoadU(kFloats, step(weights, kSumColumns));
     const uint8_t* next = x + task.runs[run];
     GRAVEN_UNROLL
-    for (int input = 0; input < (kByteCells - 1) * kStride + kWidth; ++input) {
+    for (int input = 0; input < (kBytePixels - 1) * kStride + kWidth; ++input) {
       const Vector value = hn::ConvertTo(kFloats, load_bytes(Whole{}, step(next, task.input_step)));
       GRAVEN_UNROLL
       for (int tap = input % kStride; tap < kWidth; tap += kStride) {
-        const int cell = (input - tap) / kStride;
-        if (cell >= 0 && cell < kByteCells) add_product(sums[cell], value, taps[tap]);
+        const int pixel = (input - tap) / kStride;
+        if (pixel >= 0 && pixel < kBytePixels) add_product(sums[pixel], value, taps[tap]);
       }
     }
   }
   GRAVEN_UNROLL
-  for (int cell = 0; cell < kByteCells; ++cell)
-    hn::StoreU(whole_numbers(sums[cell]), kIntegers, out + cell * kSumColumns);
+  for (int pixel = 0; pixel < kBytePixels; ++pixel)
+    hn::StoreU(whole_numbers(sums[pixel]), kIntegers, out + pixel * kSumColumns);
 }
 
 template <int kWidth, int kStride>
 void sum_lines(const DepthwiseLines& arguments) {
   const DepthwiseLines task = arguments;
   for (int64_t line = 0; line < task.lines; ++line) {
-    for (int64_t cell = 0; cell < task.width; cell += kByteCells) {
-      const uint8_t* x = task.x + line * task.line_step + cell * kStride * task.input_step;
-      int32_t* out = task.sums + (line * task.width + cell) * kSumColumns;
+    for (int64_t pixel = 0; pixel < task.width; pixel += kBytePixels) {
+      const uint8_t* x = task.x + line * task.line_step + pixel * kStride * task.input_step;
+      int32_t* out = task.sums + (line * task.width + pixel) * kSumColumns;
       for (int64_t c = 0; c < task.channels; c += kLanes)
-        sum_cells<kWidth, kStride>(task, x + c, task.weights + c, out + c);
+        sum_pixels<kWidth, kStride>(task, x + c, task.weights + c, out + c);
     }
   }
 }

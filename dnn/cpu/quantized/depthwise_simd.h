@@ -4,8 +4,8 @@
 
 namespace graven::dnn::cpu::simd {
 
-// Neighbouring output cells computed at once. A line is read and written up to a multiple of this.
-inline constexpr int kByteCells = 7;
+// Neighbouring output pixels computed at once. A line is read and written up to a multiple of this.
+inline constexpr int kBytePixels = 7;
 // The sums are taken in float32, which holds this many products of bytes exactly.
 inline constexpr int64_t kMostExactTaps = 512;
 
@@ -18,7 +18,7 @@ struct DepthwiseLines {
   int64_t line_step;   // Between the inputs of two output lines.
   int64_t lines, width, channels;
   const float* weights;  // For each tap, a row like those of `sums`.
-  int32_t* sums;         // For each cell, a row of kSumColumns.
+  int32_t* sums;         // For each pixel, a row of kSumColumns.
 };
 
 inline constexpr int64_t kSumColumns = 32;

@@ -1,4 +1,4 @@
-// Quantised convolutions and matrix products. A task gathers the windows of a block of output cells as the
+// Quantised convolutions and GEMMs. A task gathers the windows of a block of output pixels as the
 // rows of a matrix, and multiplies them with one panel of weights after another.
 #include <algorithm>
 #include <cstring>
@@ -27,9 +27,9 @@ int64_t groups_per_band(const WindowGeometry& g, int64_t lanes) {
   return count;
 }
 
-void advance(const WindowGeometry& g, Cell& cell) {
-  if (++cell.x < g.width.out) return;
-  cell = g.out_cell(((cell.n * g.depth.out + cell.z) * g.height.out + cell.y + 1) * g.width.out);
+void advance(const WindowGeometry& g, Pixel& pixel) {
+  if (++pixel.x < g.width.out) return;
+  pixel = g.out_pixel(((pixel.n * g.depth.out + pixel.z) * g.height.out + pixel.y + 1) * g.width.out);
 }
 
 class QuantizedGemm final : public Kernel {
@@ -107,20 +107,20 @@ class QuantizedGemm final : public Kernel {
     }
   }
 
-  // `image` is the band's first channel in the cell's sample.
-  void gather_window(const uint8_t* image, const Cell& cell, uint8_t* row) const {
-    const Range planes = taps_inside(g_.depth, cell.z);
-    const Range lines = taps_inside(g_.height, cell.y);
-    const Range taps = taps_inside(g_.width, cell.x);
+  // `image` is the band's first channel in the pixel's sample.
+  void gather_window(const uint8_t* image, const Pixel& pixel, uint8_t* row) const {
+    const Range planes = taps_inside(g_.depth, pixel.z);
+    const Range lines = taps_inside(g_.height, pixel.y);
+    const Range taps = taps_inside(g_.width, pixel.x);
     if (planes.size() * lines.size() * taps.size() < g_.taps())
       std::memset(row, requantizer_.steps.x.zero_point, row_bytes_);
     const int64_t run = bands_ == 1 && g_.width.dilation == 1 ? taps.size() : 1;
     for (int64_t a = planes.begin; a < planes.end; ++a) {
       for (int64_t b = lines.begin; b < lines.end; ++b) {
-        const int64_t line = g_.depth.source(cell.z, a) * g_.height.in + g_.height.source(cell.y, b);
+        const int64_t line = g_.depth.source(pixel.z, a) * g_.height.in + g_.height.source(pixel.y, b);
         for (int64_t c = taps.begin; c < taps.end; c += run) {
           std::memcpy(row + ((a * g_.height.taps + b) * g_.width.taps + c) * band_inputs_,
-                      image + (line * g_.width.in + g_.width.source(cell.x, c)) * g_.in_channels,
+                      image + (line * g_.width.in + g_.width.source(pixel.x, c)) * g_.in_channels,
                       run * band_inputs_);
         }
       }
@@ -129,12 +129,12 @@ class QuantizedGemm final : public Kernel {
 
   // With few channels, as in a network's stem, each line of a window is copied as one vector. False at a
   // border.
-  bool gather_inner_window(const uint8_t* image, const Cell& cell, uint8_t* row) const {
-    const int64_t top = g_.height.source(cell.y, 0);
-    const int64_t left = g_.width.source(cell.x, 0);
+  bool gather_inner_window(const uint8_t* image, const Pixel& pixel, uint8_t* row) const {
+    const int64_t top = g_.height.source(pixel.y, 0);
+    const int64_t left = g_.width.source(pixel.x, 0);
     // The last line is left out, since a vector may end beyond its run.
     if (!has_short_runs_ || top < 0 || left < 0 ||
-        g_.height.source(cell.y, g_.height.taps - 1) + 1 >= g_.height.in ||
+        g_.height.source(pixel.y, g_.height.taps - 1) + 1 >= g_.height.in ||
         left + g_.width.taps > g_.width.in) {
       return false;
     }
@@ -151,13 +151,13 @@ class QuantizedGemm final : public Kernel {
     if (is_identity(g_.depth) && is_identity(g_.height) && is_identity(g_.width) && bands_ == 1 &&
         row_bytes_ == g_.in_channels)
       return kernels_.load(x + rows.begin * row_bytes_, rows.size() * row_bytes_, flip, a);
-    Cell cell = g_.out_cell(rows.begin);
+    Pixel pixel = g_.out_pixel(rows.begin);
     for (int64_t done = 0; done < rows.size(); done += kGatheredRows) {
       const int64_t count = std::min(kGatheredRows, rows.size() - done);
       for (uint8_t* row = gathered; row != gathered + count * row_bytes_;
-           row += row_bytes_, advance(g_, cell)) {
-        const uint8_t* image = x + cell.n * g_.in_cells() * g_.in_channels;
-        if (!gather_inner_window(image, cell, row)) gather_window(image, cell, row);
+           row += row_bytes_, advance(g_, pixel)) {
+        const uint8_t* image = x + pixel.n * g_.in_pixels() * g_.in_channels;
+        if (!gather_inner_window(image, pixel, row)) gather_window(image, pixel, row);
       }
       kernels_.load(gathered, count * row_bytes_, flip, a + done * words_);
     }
@@ -171,7 +171,7 @@ class QuantizedGemm final : public Kernel {
         part_of(rows_, row_blocks_, block % row_blocks_, row_blocks_ == 1 ? 1 : simd::kTileRows);
     const int64_t product = block / row_blocks_;
     if (rows.size() == 0) return;
-    const uint8_t* x = call.in<uint8_t>(0) + linear_.x_sample(product) * g_.in_cells() * g_.in_channels;
+    const uint8_t* x = call.in<uint8_t>(0) + linear_.x_sample(product) * g_.in_pixels() * g_.in_channels;
     load_rows(x + band * band_inputs_, rows, gathered_.in(call, thread), a_.in(call, thread));
 
     const int64_t width = kernels_.panel_width;
@@ -192,9 +192,9 @@ class QuantizedGemm final : public Kernel {
   const WindowGeometry& g_ = linear_.g;
   const Requantizer requantizer_;
   const simd::IntegerGemmKernels& kernels_;
-  // With one filter, the whole batch is one product.
+  // With one filter, the whole batch is one GEMM.
   const int64_t products_ = linear_.filters == 1 ? 1 : g_.batch;
-  const int64_t rows_ = g_.batch / products_ * g_.out_cells();
+  const int64_t rows_ = g_.batch / products_ * g_.out_pixels();
   const int64_t bands_ = g_.groups / groups_per_band(g_, kernels_.lanes);
   const int64_t band_inputs_ = g_.in_channels / bands_, band_outputs_ = g_.out_channels / bands_;
   const int64_t words_ = ceil_div(g_.taps() * band_inputs_, kernels_.per_word);

@@ -34,7 +34,7 @@ struct VectorGrid {
     return hn::Min(raised(steps), high) + splat(kRounder);
   }
   // Right in its low byte.
-  HWY_INLINE Integers level(Vector plus_rounder) const {
+  HWY_INLINE Integers integers(Vector plus_rounder) const {
     return hn::BitCast(kIntegers, plus_rounder) + zero_point;
   }
 
@@ -43,9 +43,9 @@ struct VectorGrid {
 };
 
 void quantize(const float* x, int64_t count, const math::Grid& grid, uint8_t* y) {
-  const VectorGrid levels(grid);
+  const VectorGrid to(grid);
   for_each_vector(count, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
-    store_bytes(access, levels.level(levels.nearest_plus_rounder(access.load(x + i) / levels.scale)), y + i);
+    store_bytes(access, to.integers(to.nearest_plus_rounder(access.load(x + i) / to.scale)), y + i);
   });
 }
 
@@ -118,7 +118,7 @@ HWY_INLINE void for_each_value(const math::Requantization steps, const SumBlock 
     });
     if (steps.is_rounded) {
       rows.to_nearest_plus_rounder(rounded);
-      rows.map([&](Vector level) GRAVEN_INLINE_LAMBDA { return (level - splat(kRounder)) * rounded.scale; });
+      rows.map([&](Vector value) GRAVEN_INLINE_LAMBDA { return (value - splat(kRounder)) * rounded.scale; });
     }
     if (block.z != nullptr && steps.z_dtype == DType::Float32) {
       rows.each([&](Vector& value, int32_t*, int64_t at) GRAVEN_INLINE_LAMBDA {
@@ -141,23 +141,24 @@ HWY_INLINE void store_floats(AnyRows& rows, void* y) {
 }
 
 template <int kRows, class Access>
-HWY_INLINE void store_levels(Rows<kRows, Access>& rows, const VectorGrid& grid, void* y) {
+HWY_INLINE void store_quantized(Rows<kRows, Access>& rows, const VectorGrid& grid, void* y) {
   rows.to_nearest_plus_rounder(grid);
-  Integers levels[kRows];
+  Integers quantized[kRows];
   GRAVEN_UNROLL
-  for (int r = 0; r < kRows; ++r) levels[r] = grid.level(rows.values[r]);
-  store_rows_of_bytes(rows.access, levels, static_cast<uint8_t*>(y) + rows.at, rows.stride);
+  for (int r = 0; r < kRows; ++r) quantized[r] = grid.integers(rows.values[r]);
+  store_rows_of_bytes(rows.access, quantized, static_cast<uint8_t*>(y) + rows.at, rows.stride);
 }
 
 // The usual case, in which no value is NaN. The clamp of the activation then only narrows the range of
-// levels.
-void clamp_to_levels(const math::Requantization& steps, const Activation& activation, const SumBlock& block) {
-  VectorGrid levels(steps.y);
-  const Vector low = levels.nearest_plus_rounder(splat(activation.low) * levels.inverse);
-  levels.high = levels.nearest_plus_rounder(splat(activation.high) * levels.inverse) - splat(kRounder);
-  levels.low = low - splat(kRounder);
+// quantised values.
+void clamp_and_quantize(const math::Requantization& steps, const Activation& activation,
+                        const SumBlock& block) {
+  VectorGrid to(steps.y);
+  const Vector low = to.nearest_plus_rounder(splat(activation.low) * to.inverse);
+  to.high = to.nearest_plus_rounder(splat(activation.high) * to.inverse) - splat(kRounder);
+  to.low = low - splat(kRounder);
   for_each_value(steps, block,
-                 [&, y = block.y](auto& rows) GRAVEN_INLINE_LAMBDA { store_levels(rows, levels, y); });
+                 [&, y = block.y](auto& rows) GRAVEN_INLINE_LAMBDA { store_quantized(rows, to, y); });
 }
 
 // The values wait where the sums lay while the activation goes over them.
@@ -180,16 +181,16 @@ void requantize(const math::Requantization& steps, const Activation& activation,
   const bool gives_bytes = steps.y_dtype != DType::Float32 && steps.y_dtype != DType::Int32;
   if (gives_bytes && activation.function == nullptr &&
       (block.z == nullptr || steps.z_dtype != DType::Float32))
-    return clamp_to_levels(steps, activation, block);
+    return clamp_and_quantize(steps, activation, block);
 
   SumBlock results = block;
   if (steps.y_dtype != DType::Int32) {
     activate_in_place(steps, activation, block);
     results.weight_sums = nullptr;
   }
-  const VectorGrid levels(steps.y);
+  const VectorGrid to(steps.y);
   for_each_sum(steps, results, [&, y = block.y](auto& rows, Vector) GRAVEN_INLINE_LAMBDA {
-    gives_bytes ? store_levels(rows, levels, y) : store_floats(rows, y);
+    gives_bytes ? store_quantized(rows, to, y) : store_floats(rows, y);
   });
 }
 
@@ -197,24 +198,25 @@ void copy_flipped(const uint8_t* __restrict from, int64_t count, uint8_t flip, u
   for (int64_t i = 0; i < count; ++i) to[i] = from[i] ^ flip;
 }
 
-void sum_of_cells(const ByteCells& arguments, int32_t start, int32_t* sums) {
-  const ByteCells x = arguments;
+void sum_of_pixels(const BytePixels& arguments, int32_t start, int32_t* sums) {
+  const BytePixels x = arguments;
   for_each_vector(x.channels, [&](int64_t c, auto access) GRAVEN_INLINE_LAMBDA {
     Integers sum = integers(start);
     for (int64_t i = 0; i < x.count; ++i)
-      sum += hn::Xor(load_bytes(access, x.cells[i] + c), integers(x.flip));
+      sum += hn::Xor(load_bytes(access, x.pixels[i] + c), integers(x.flip));
     hn::StoreU(sum, kIntegers, sums + c);
   });
 }
 
-void max_of_cells(const ByteCells& arguments, uint8_t* y) {
-  const ByteCells x = arguments;
+void max_of_pixels(const BytePixels& arguments, uint8_t* y) {
+  const BytePixels x = arguments;
   const auto across = [&](auto d, int64_t c) GRAVEN_INLINE_LAMBDA {
     const auto flip = hn::Set(d, x.flip);
     const auto lanes = static_cast<int64_t>(hn::MaxLanes(d));
     for (; c + lanes <= x.channels; c += lanes) {
       auto most = hn::Zero(d);
-      for (int64_t i = 0; i < x.count; ++i) most = hn::Max(most, hn::Xor(hn::LoadU(d, x.cells[i] + c), flip));
+      for (int64_t i = 0; i < x.count; ++i)
+        most = hn::Max(most, hn::Xor(hn::LoadU(d, x.pixels[i] + c), flip));
       hn::StoreU(hn::Xor(most, flip), d, y + c);
     }
     return c;
@@ -224,8 +226,8 @@ void max_of_cells(const ByteCells& arguments, uint8_t* y) {
 
 }  // namespace
 
-const LevelKernels* find_level_kernels() {
-  static const LevelKernels kernels{quantize, requantize, copy_flipped, sum_of_cells, max_of_cells};
+const QuantizeKernels* find_quantize_kernels() {
+  static const QuantizeKernels kernels{quantize, requantize, copy_flipped, sum_of_pixels, max_of_pixels};
   return &kernels;
 }
 
@@ -235,10 +237,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace graven::dnn::cpu::simd {
 
-HWY_EXPORT(find_level_kernels);
+HWY_EXPORT(find_quantize_kernels);
 
-const LevelKernels& level_kernels() {
-  return *HWY_DYNAMIC_DISPATCH(find_level_kernels)();
+const QuantizeKernels& quantize_kernels() {
+  return *HWY_DYNAMIC_DISPATCH(find_quantize_kernels)();
 }
 
 }  // namespace graven::dnn::cpu::simd

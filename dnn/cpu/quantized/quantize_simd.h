@@ -38,21 +38,21 @@ struct SumBlock {
 };
 
 // Rows of `channels` bytes, to be combined channel by channel.
-struct ByteCells {
-  const uint8_t* const* cells;
+struct BytePixels {
+  const uint8_t* const* pixels;
   int64_t count, channels;
   uint8_t flip;
 };
 
-struct LevelKernels {
+struct QuantizeKernels {
   void (*quantize)(const float* x, int64_t count, const math::Grid& grid, uint8_t* y);
   // `activation` stands for that of `steps`.
   void (*requantize)(const math::Requantization& steps, const Activation& activation, const SumBlock& block);
   void (*copy_flipped)(const uint8_t* from, int64_t count, uint8_t flip, uint8_t* to);
-  void (*sum_of_cells)(const ByteCells& cells, int32_t start, int32_t* sums);
-  void (*max_of_cells)(const ByteCells& cells, uint8_t* y);
+  void (*sum_of_pixels)(const BytePixels& pixels, int32_t start, int32_t* sums);
+  void (*max_of_pixels)(const BytePixels& pixels, uint8_t* y);
 };
 
-const LevelKernels& level_kernels();
+const QuantizeKernels& quantize_kernels();
 
 }  // namespace graven::dnn::cpu::simd

@@ -11,13 +11,13 @@ Requantizer::Requantizer(const Problem& problem)
       channels_(problem.outputs[0].rank() > 0 ? problem.outputs[0].shape.back() : 1) {}
 
 void Requantizer::finish_products(const Call& call, simd::SumBlock block, const int32_t* weight_sums,
-                                  int64_t cell, int64_t channel) const {
+                                  int64_t pixel, int64_t channel) const {
   block.scale = steps.x.scale;
   block.weight_sums = weight_sums;
   block.weight_scales = call.in<float>(kWeightScaleInput) + channel;
   block.bias = call.in<int32_t>(kBiasInput) + channel;
   block.stride = channels_;
-  finish(call, block, cell * channels_ + channel);
+  finish(call, block, pixel * channels_ + channel);
 }
 
 void Requantizer::finish(const Call& call, simd::SumBlock block, int64_t offset) const {

@@ -12,8 +12,8 @@ class Requantizer {
 
   // Writes the block from element `offset` of the output on.
   void finish(const Call& call, simd::SumBlock block, int64_t offset) const;
-  // For sums of flipped bytes times weights. The rows are output cells, counted over the batch.
-  void finish_products(const Call& call, simd::SumBlock block, const int32_t* weight_sums, int64_t cell,
+  // For sums of flipped bytes times weights. The rows are output pixels, counted over the batch.
+  void finish_products(const Call& call, simd::SumBlock block, const int32_t* weight_sums, int64_t pixel,
                        int64_t channel) const;
 
   uint8_t x_flip() const { return simd::flip_for(steps.x_dtype); }
@@ -25,7 +25,7 @@ class Requantizer {
   }
 
   const math::Requantization steps;
-  const simd::LevelKernels& kernels = simd::level_kernels();
+  const simd::QuantizeKernels& kernels = simd::quantize_kernels();
 
  private:
   const simd::Activation activation_;

@@ -23,7 +23,7 @@ math::Grid given_grid(const Call& call, DType dtype) {
 // Calls finish(block, offset) for blocks of x minus its zero point.
 template <class Finish>
 void for_each_block(const Call& call, int64_t count, const math::Grid& grid, DType dtype,
-                    const simd::LevelKernels& kernels, Finish finish) {
+                    const simd::QuantizeKernels& kernels, Finish finish) {
   constexpr int64_t kColumns = 64;
   constexpr int64_t kRows = 32;
   pool_of(call.stream).for_ranges(count, 1, [&](Range range, int) {
@@ -32,8 +32,8 @@ void for_each_block(const Call& call, int64_t count, const math::Grid& grid, DTy
       const int64_t columns = std::min(kColumns, range.end - at);
       const int64_t rows = std::min(kRows, (range.end - at) / columns);
       const uint8_t* x = call.in<uint8_t>(0) + at;
-      kernels.sum_of_cells({&x, 1, rows * columns, simd::flip_for(dtype)}, -simd::unsigned_zero_point(grid),
-                           sums);
+      kernels.sum_of_pixels({&x, 1, rows * columns, simd::flip_for(dtype)}, -simd::unsigned_zero_point(grid),
+                            sums);
       finish({.sums = sums,
               .sum_stride = columns,
               .rows = rows,
@@ -48,7 +48,7 @@ void for_each_block(const Call& call, int64_t count, const math::Grid& grid, DTy
 
 KernelPtr quantize(const Problem& problem) {
   if (!is_per_tensor(problem)) return nullptr;
-  return make_kernel([y = problem.outputs[0], &kernels = simd::level_kernels()](const Call& call) {
+  return make_kernel([y = problem.outputs[0], &kernels = simd::quantize_kernels()](const Call& call) {
     pool_of(call.stream).for_ranges(y.count(), 1, [&](Range range, int) {
       kernels.quantize(call.in<float>(0) + range.begin, range.size(), given_grid(call, y.dtype),
                        call.out<uint8_t>() + range.begin);
@@ -58,7 +58,7 @@ KernelPtr quantize(const Problem& problem) {
 
 KernelPtr dequantize(const Problem& problem) {
   if (!is_per_tensor(problem)) return nullptr;
-  return make_kernel([x = problem.inputs[0], &kernels = simd::level_kernels()](const Call& call) {
+  return make_kernel([x = problem.inputs[0], &kernels = simd::quantize_kernels()](const Call& call) {
     const math::Requantization steps{.y_dtype = DType::Float32};
     for_each_block(call, x.count(), given_grid(call, x.dtype), x.dtype, kernels,
                    [&](simd::SumBlock block, int64_t at) {
@@ -75,27 +75,29 @@ KernelPtr add(const Problem& problem) {
   });
 }
 
-// Calls combine(call, cells of the window, index of the output cell, room for its sums) for each output cell.
+// Calls combine(call, pixels of the window, index of the output pixel, room for its sums) for each output
+// pixel.
 template <class Combine>
 KernelPtr over_windows(const Problem& problem, const WindowGeometry& g, Combine combine) {
   if (!g.channels_last || !every_window_meets_image(g)) return nullptr;
   WorkspaceLayout workspace;
-  const auto table = workspace.add<const uint8_t*>(std::min(g.taps(), g.in_cells()), threads_of(problem));
+  const auto table = workspace.add<const uint8_t*>(std::min(g.taps(), g.in_pixels()), threads_of(problem));
   const auto sums = workspace.add<int32_t>(g.in_channels + simd::kMostLanes, threads_of(problem));
   const auto run = [=, flip = simd::flip_for(problem.inputs[0].dtype)](const Call& call) {
     pool_of(call.stream)
-        .for_ranges(
-            g.batch * g.out_cells(), g.taps() * (g.in_channels / 16 + 4), [&](Range range, int thread) {
-              const uint8_t** cells = table.in(call, thread);
-              for (int64_t index = range.begin; index < range.end; ++index) {
-                const Cell cell = g.out_cell(index);
-                const uint8_t* image = call.in<uint8_t>(0) + cell.n * g.in_cells() * g.in_channels;
-                int64_t count = 0;
-                g.for_each_tap(
-                    cell, [&](int64_t, int64_t source) { cells[count++] = image + source * g.in_channels; });
-                combine(call, {cells, count, g.in_channels, flip}, index, sums.in(call, thread));
-              }
-            });
+        .for_ranges(g.batch * g.out_pixels(), g.taps() * (g.in_channels / 16 + 4),
+                    [&](Range range, int thread) {
+                      const uint8_t** pixels = table.in(call, thread);
+                      for (int64_t index = range.begin; index < range.end; ++index) {
+                        const Pixel pixel = g.out_pixel(index);
+                        const uint8_t* image = call.in<uint8_t>(0) + pixel.n * g.in_pixels() * g.in_channels;
+                        int64_t count = 0;
+                        g.for_each_tap(pixel, [&](int64_t, int64_t source) {
+                          pixels[count++] = image + source * g.in_channels;
+                        });
+                        combine(call, {pixels, count, g.in_channels, flip}, index, sums.in(call, thread));
+                      }
+                    });
   };
   return make_kernel(run, workspace.bytes());
 }
@@ -105,11 +107,11 @@ KernelPtr average_pooling(const Problem& problem) {
   const bool counts_padding =
       problem.param.as<schema::QuantizedParam>().pooling->mode == schema::PoolingMode::Average;
   return over_windows(problem, g,
-                      [=, last = Requantizer(problem)](const Call& call, const simd::ByteCells& x,
+                      [=, last = Requantizer(problem)](const Call& call, const simd::BytePixels& x,
                                                        int64_t index, int32_t* sums) {
-                        last.kernels.sum_of_cells(x, static_cast<int32_t>(-x.count * last.x_zero()), sums);
+                        last.kernels.sum_of_pixels(x, static_cast<int32_t>(-x.count * last.x_zero()), sums);
                         const auto divisor =
-                            static_cast<float>(counts_padding ? g.padded_taps(g.out_cell(index)) : x.count);
+                            static_cast<float>(counts_padding ? g.padded_taps(g.out_pixel(index)) : x.count);
                         last.finish(call,
                                     {.sums = sums,
                                      .sum_stride = x.channels,
@@ -125,9 +127,9 @@ KernelPtr max_pooling(const Problem& problem) {
       problem.param.as<schema::PoolingParam>().mode != schema::PoolingMode::Max)
     return nullptr;
   return over_windows(problem, pooling_geometry(problem),
-                      [&kernels = simd::level_kernels()](const Call& call, const simd::ByteCells& x,
-                                                         int64_t index, int32_t*) {
-                        kernels.max_of_cells(x, call.out<uint8_t>() + index * x.channels);
+                      [&kernels = simd::quantize_kernels()](const Call& call, const simd::BytePixels& x,
+                                                            int64_t index, int32_t*) {
+                        kernels.max_of_pixels(x, call.out<uint8_t>() + index * x.channels);
                       });
 }
 

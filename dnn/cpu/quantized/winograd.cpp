@@ -1,4 +1,4 @@
-// Quantised 3x3 convolution with 16 products for every 2x2 cells, in place of 36. Without VNNI products take
+// Quantised 3x3 convolution with 16 products for every 2x2 pixels, in place of 36. Without VNNI products take
 // 16-bit values anyway, and those hold the transformed bytes exactly.
 #include <algorithm>
 #include <array>
@@ -107,19 +107,19 @@ class QuantizedWinograd final : public Kernel {
   }
 
   void transform_input(const Call& call, const Block& block, int thread) const {
-    const uint8_t* image = call.in<uint8_t>(0) + block.sample * g_.in_cells() * g_.in_channels;
+    const uint8_t* image = call.in<uint8_t>(0) + block.sample * g_.in_pixels() * g_.in_channels;
     int32_t* points = points_.in(call, thread);
     for (int64_t down = block.down.begin; down < block.down.end; ++down) {
       for (int64_t across = block.across.begin; across < block.across.end; ++across, points += words_) {
-        std::array<const uint8_t*, kIntegerPoints> cells{};
+        std::array<const uint8_t*, kIntegerPoints> pixels{};
         for (int i = 0; i < kIntegerPoints; ++i) {
           const int64_t y = g_.height.source(2 * down, i / 4);
           const int64_t x = g_.width.source(2 * across, i % 4);
-          cells[i] = g_.height.inside(y) && g_.width.inside(x)
-                         ? image + (y * g_.width.in + x) * g_.in_channels
-                         : padding_.data();
+          pixels[i] = g_.height.inside(y) && g_.width.inside(x)
+                          ? image + (y * g_.width.in + x) * g_.in_channels
+                          : padding_.data();
         }
-        transforms_.transform_input(cells.data(), g_.in_channels, requantizer_.x_flip(),
+        transforms_.transform_input(pixels.data(), g_.in_channels, requantizer_.x_flip(),
                                     reinterpret_cast<int16_t*>(points), 2 * point_stride_);
       }
     }
@@ -142,11 +142,11 @@ class QuantizedWinograd final : public Kernel {
     for (int64_t down = block.down.begin; down < block.down.end; ++down, products += across * width_) {
       transforms_.transform_output(products, product_stride_, across, width_, sums, 2 * across * width_);
       for (int64_t y = 2 * down; y < std::min(2 * down + 2, g_.height.out); ++y) {
-        const int64_t cell = (block.sample * g_.height.out + y) * g_.width.out + left;
+        const int64_t pixel = (block.sample * g_.height.out + y) * g_.width.out + left;
         requantizer_.finish_products(
             call,
             {sums + y % 2 * 2 * across * width_, width_, std::min(2 * across, g_.width.out - left), columns},
-            panel, cell, index * width_);
+            panel, pixel, index * width_);
       }
     }
   }

@@ -11,20 +11,20 @@ namespace graven::dnn::cpu::simd::HWY_NAMESPACE {
 namespace {
 
 // Point `index` of the four along one axis.
-template <class Cell>
-HWY_INLINE auto input_point(int index, Cell cell) {
-  return index == 0   ? cell(0) - cell(2)
-         : index == 1 ? cell(1) + cell(2)
-         : index == 2 ? cell(2) - cell(1)
-                      : cell(1) - cell(3);
+template <class Pixel>
+HWY_INLINE auto input_point(int index, Pixel pixel) {
+  return index == 0   ? pixel(0) - pixel(2)
+         : index == 1 ? pixel(1) + pixel(2)
+         : index == 2 ? pixel(2) - pixel(1)
+                      : pixel(1) - pixel(3);
 }
 
 template <class Point>
-HWY_INLINE Integers output_cell(int index, Point point) {
+HWY_INLINE Integers output_pixel(int index, Point point) {
   return index == 0 ? point(0) + point(1) + point(2) : point(1) - point(2) - point(3);
 }
 
-void transform_input(const uint8_t* const* cells, int64_t channels, uint8_t flip, int16_t* points,
+void transform_input(const uint8_t* const* pixels, int64_t channels, uint8_t flip, int16_t* points,
                      int64_t stride) {
   const hn::CappedTag<int16_t, kTransformedChannels> d;
   const hn::Rebind<uint8_t, decltype(d)> bytes;
@@ -32,7 +32,7 @@ void transform_input(const uint8_t* const* cells, int64_t channels, uint8_t flip
     hn::Vec<decltype(d)> tile[4][4];
     GRAVEN_UNROLL
     for (int i = 0; i < kIntegerPoints; ++i)
-      tile[i / 4][i % 4] = hn::PromoteTo(d, hn::Xor(hn::LoadU(bytes, cells[i] + c), hn::Set(bytes, flip)));
+      tile[i / 4][i % 4] = hn::PromoteTo(d, hn::Xor(hn::LoadU(bytes, pixels[i] + c), hn::Set(bytes, flip)));
     int16_t* to = points + c;
     GRAVEN_UNROLL
     for (int i = 0; i < kIntegerPoints; ++i) {
@@ -57,13 +57,13 @@ void transform_output(const int32_t* points, int64_t stride, int64_t tiles, int6
         for (Integers& point : row) point = hn::LoadU(kIntegers, step(from, stride));
         GRAVEN_UNROLL
         for (int x = 0; x < 2; ++x)
-          half[x] = output_cell(x, [&](int i) GRAVEN_INLINE_LAMBDA { return row[i]; });
+          half[x] = output_pixel(x, [&](int i) GRAVEN_INLINE_LAMBDA { return row[i]; });
       }
       GRAVEN_UNROLL
-      for (int cell = 0; cell < 4; ++cell) {
+      for (int pixel = 0; pixel < 4; ++pixel) {
         const Integers sum =
-            output_cell(cell / 2, [&](int i) GRAVEN_INLINE_LAMBDA { return halves[i][cell % 2]; });
-        hn::StoreU(hn::ShiftRight<2>(sum), kIntegers, sums + cell / 2 * line_stride + cell % 2 * width + c);
+            output_pixel(pixel / 2, [&](int i) GRAVEN_INLINE_LAMBDA { return halves[i][pixel % 2]; });
+        hn::StoreU(hn::ShiftRight<2>(sum), kIntegers, sums + pixel / 2 * line_stride + pixel % 2 * width + c);
       }
     }
   }

@@ -17,12 +17,13 @@ namespace {
 constexpr int64_t kPieceTerms = 256;
 
 template <bool kIsMax, int kVectors, class Access>
-HWY_INLINE void combine_cells(const CellGrid& grid, int64_t channel, Access access, float scale, float* out) {
+HWY_INLINE void combine_pixels(const PixelGrid& grid, int64_t channel, Access access, float scale,
+                               float* out) {
   Vector totals[kVectors];
   GRAVEN_UNROLL
   for (Vector& total : totals) total = splat(kIsMax ? -INFINITY : 0);
   for (int64_t plane = 0, row = 0; plane < grid.planes;) {
-    const float* cell = grid.first + plane * grid.plane_stride + row * grid.row_stride + channel;
+    const float* pixel = grid.first + plane * grid.plane_stride + row * grid.row_stride + channel;
     if (++row == grid.rows) row = 0, ++plane;
     for (int64_t column = 0; column < grid.columns;) {
       Vector pieces[kVectors];
@@ -31,11 +32,11 @@ HWY_INLINE void combine_cells(const CellGrid& grid, int64_t channel, Access acce
       for (const int64_t end = std::min(grid.columns, column + kPieceTerms); column < end; ++column) {
         GRAVEN_UNROLL
         for (int v = 0; v < kVectors; ++v) {
-          const Vector x = access.load(cell + v * kLanes);
+          const Vector x = access.load(pixel + v * kLanes);
           if (kIsMax) totals[v] = maximum(totals[v], x);
           pieces[v] += x;
         }
-        cell += grid.column_stride;
+        pixel += grid.column_stride;
       }
       GRAVEN_UNROLL
       for (int v = 0; v < kVectors && !kIsMax; ++v) totals[v] += pieces[v];
@@ -46,16 +47,16 @@ HWY_INLINE void combine_cells(const CellGrid& grid, int64_t channel, Access acce
 }
 
 template <bool kIsMax>
-void combine_channels(const CellGrid& grid, float scale, float* out) {
+void combine_channels(const PixelGrid& grid, float scale, float* out) {
   int64_t done = 0;
   for (; done + 4 * kLanes <= grid.channels; done += 4 * kLanes)
-    combine_cells<kIsMax, 4>(grid, done, Whole{}, scale, out);
+    combine_pixels<kIsMax, 4>(grid, done, Whole{}, scale, out);
   for_each_vector(grid.channels - done, [&](int64_t c, auto access) GRAVEN_INLINE_LAMBDA {
-    combine_cells<kIsMax, 1>(grid, done + c, access, scale, out);
+    combine_pixels<kIsMax, 1>(grid, done + c, access, scale, out);
   });
 }
 
-void max_of_cells(const CellGrid& grid, float* out) {
+void max_of_pixels(const PixelGrid& grid, float* out) {
   combine_channels<true>(grid, 1, out);
 }
 
@@ -149,8 +150,8 @@ float largest(const float* x, int64_t count) {
 }  // namespace
 
 const ReduceKernels* find_reduce_kernels() {
-  static constexpr ReduceKernels kKernels{max_of_cells, combine_channels<false>, max_of_row,   sum_of_row,
-                                          normalize,    logits_and_max,          exponentials, rescale,
+  static constexpr ReduceKernels kKernels{max_of_pixels, combine_channels<false>, max_of_row,   sum_of_row,
+                                          normalize,     logits_and_max,          exponentials, rescale,
                                           largest};
   return &kKernels;
 }

@@ -4,8 +4,8 @@
 
 namespace graven::dnn::cpu::simd {
 
-// A non-empty grid of cells, each a run of `channels` floats, to be combined channel by channel.
-struct CellGrid {
+// A non-empty grid of pixels, each a run of `channels` floats, to be combined channel by channel.
+struct PixelGrid {
   const float* first;
   int64_t rows, row_stride;
   int64_t columns, column_stride;
@@ -24,8 +24,8 @@ struct NormalizedRows {
 };
 
 struct ReduceKernels {
-  void (*max_of_cells)(const CellGrid& grid, float* out);
-  void (*sum_of_cells)(const CellGrid& grid, float scale, float* out);
+  void (*max_of_pixels)(const PixelGrid& grid, float* out);
+  void (*sum_of_pixels)(const PixelGrid& grid, float scale, float* out);
   float (*max_of_row)(const float* x, int64_t count);
   float (*sum_of_row)(const float* x, int64_t count);
   void (*normalize)(const NormalizedRows& rows);

@@ -14,8 +14,8 @@ namespace graven::dnn::cpu::simd::HWY_NAMESPACE {
 namespace {
 
 template <class T>
-HWY_INLINE void transpose_cells(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t rows,
-                                int64_t columns) {
+HWY_INLINE void transpose_pixels(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t rows,
+                                 int64_t columns) {
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t column = 0; column < columns; ++column) {
       std::memcpy(to + column * to_stride + row, from + row * from_stride + column, sizeof(T));
@@ -56,7 +56,7 @@ HWY_INLINE void transpose_strip(D d, const T* from, int64_t from_stride, T* to, 
     return;
   }
 #endif
-  transpose_cells(from, from_stride, to, to_stride, hn::MaxLanes(d), 4);
+  transpose_pixels(from, from_stride, to, to_stride, hn::MaxLanes(d), 4);
 }
 
 // Of at least four columns, and of rows that fill a D. The last strip each way overlaps the one before.
@@ -95,7 +95,7 @@ void transpose(const T* from, int64_t from_stride, T* to, int64_t to_stride, int
     }
     return;
   }
-  if (columns < 4 || rows < 4) return transpose_cells(from, from_stride, to, to_stride, rows, columns);
+  if (columns < 4 || rows < 4) return transpose_pixels(from, from_stride, to, to_stride, rows, columns);
   if (rows >= kLanesOf<T>) return transpose_strips(kTag<T>, from, from_stride, to, to_stride, rows, columns);
   transpose_strips(hn::CappedTag<T, 4>(), from, from_stride, to, to_stride, rows, columns);
 }

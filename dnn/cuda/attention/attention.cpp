@@ -74,9 +74,9 @@ KernelPtr rows(const Problem& problem) {
 }  // namespace
 
 Algorithms attention_algorithms() {
-  return {{"Attention", "attention_warpgroups", warpgroups},
-          {"Attention", "attention_tiles", tiles},
-          {"Attention", "attention_rows", rows}};
+  return {{"Attention", "flash_sm90", warpgroups},
+          {"Attention", "flash_sm80", tiles},
+          {"Attention", "flash_rows", rows}};
 }
 
 }  // namespace graven::dnn::cuda

@@ -27,7 +27,7 @@ void repair_attention(const Queue& queue, const Attention& attention);
 bool has_tiled_attention(DType dtype, const AttentionGeometry& geometry);
 void run_tiled_attention(const Queue& queue, const Attention& attention);
 
-// The same problems on Hopper's warpgroups. The copy engine moves so many rows of a head at a time.
+// The same problems on Hopper's warpgroups. TMA moves so many rows of a head at a time.
 struct AttentionMaps {
   static constexpr int kQueries = 16, kKeys = 64;
 

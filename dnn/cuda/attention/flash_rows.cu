@@ -32,9 +32,9 @@ void attend(const Queue& queue, const Attention& a, bool only_nan_rows) {
   const int64_t warps = a.geometry.batch * a.geometry.heads * a.geometry.queries * parts;
   for_each(queue, warps * kWarp, [a, parts, only_nan_rows] __device__(int64_t thread) {
     const AttentionGeometry& g = a.geometry;
-    const Team warp{kWarp, 1, static_cast<int>(thread % kWarp)};
+    const ThreadGroup warp{kWarp, 1, static_cast<int>(thread % kWarp)};
     const int64_t row = thread / kWarp / parts,
-                  column = thread / kWarp % parts * kWarp * kValuesPerLane + warp.member;
+                  column = thread / kWarp % parts * kWarp * kValuesPerLane + warp.rank;
     const int64_t query = row % g.queries, head = row / g.queries % g.heads, n = row / g.queries / g.heads;
     const int64_t keys = g.visible_keys(query), values = g.v.at(n, g.key_head_of(head)) + column;
     const int64_t results = g.out.at(n, head, query) + column;
@@ -46,7 +46,7 @@ void attend(const Queue& queue, const Attention& a, bool only_nan_rows) {
     }
     W largest = -INFINITY, total = 0, sums[kValuesPerLane] = {};
     for (int64_t first = 0; first < keys; first += kWarp) {
-      const int64_t own_key = first + warp.member;
+      const int64_t own_key = first + warp.rank;
       const W bias = own_key < keys ? bias_of<T>(a, n, head, query, own_key) : -INFINITY;
       const bool is_masked = own_key >= keys || bias <= g.masking_bias;
       const W score = is_masked ? bias : score_of<T, N>(a, n, head, query, own_key) + bias;

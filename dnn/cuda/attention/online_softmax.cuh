@@ -76,7 +76,7 @@ class AttentionSums {
   }
 
   // The four lanes that share a row.
-  __device__ static Team quad() { return {4, 1}; }
+  __device__ static ThreadGroup quad() { return {4, 1}; }
 
   template <int N>
   __device__ void weigh_row(float (&scores)[N], int half, float scale) {

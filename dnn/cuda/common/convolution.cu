@@ -8,10 +8,10 @@ namespace {
 
 __device__ int64_t filter_offset(const Convolution& c, int64_t output, int64_t input, int64_t tap) {
   const ImageStrides ws = c.geometry.filter_strides();
-  return output * ws.sample + input * ws.channel + (c.flipped ? c.geometry.taps() - 1 - tap : tap) * ws.cell;
+  return output * ws.sample + input * ws.channel + (c.flipped ? c.geometry.taps() - 1 - tap : tap) * ws.pixel;
 }
 
-// Computes y, or with kBackward x: N channels of one cell, gathered from the other image, which has these
+// Computes y, or with kBackward x: N channels of one pixel, gathered from the other image, which has these
 // strides and is stored as Image. N is above 1 only for a depthwise convolution, whose channels do not mix.
 template <class T, int N, bool kBackward, class Image = T>
 __device__ void gather_at(const Convolution& c, int64_t position, const ImageStrides& strides) {
@@ -22,9 +22,9 @@ __device__ void gather_at(const Convolution& c, int64_t position, const ImageStr
   const int64_t group = at.channel / own_group;
   const int64_t filter_step = g.filter_strides().sample;
   Vector<Wide<T>, N> sum{};
-  walk_taps<kBackward>(g, at.cell, [&](int64_t tap, int64_t cell) {
+  walk_taps<kBackward>(g, at.pixel, [&](int64_t tap, int64_t pixel) {
     const int64_t image =
-        at.cell.n * strides.sample + group * other_group * strides.channel + cell * strides.cell;
+        at.pixel.n * strides.sample + group * other_group * strides.channel + pixel * strides.pixel;
     const int64_t filter = kBackward
                                ? filter_offset(c, group * other_group, at.channel - group * own_group, tap)
                                : filter_offset(c, at.channel, 0, tap);
@@ -62,7 +62,7 @@ void gather_where_nan(const Queue& queue, const Convolution& c, ImageStrides str
   });
 }
 
-// A team looks at one pixel, N channels at a time.
+// A thread group looks at one pixel, N channels at a time.
 template <class T, int N, bool kBackward>
 void gather_where_zero(const Queue& queue, const Convolution& c) {
   const WindowGeometry& g = c.geometry;
@@ -70,69 +70,70 @@ void gather_where_zero(const Queue& queue, const Convolution& c) {
   const ImageStrides other = kBackward ? g.out_strides() : g.in_strides();
   const int64_t channels = kBackward ? g.in_channels : g.out_channels;
   const int64_t other_channels = kBackward ? g.out_channels : g.in_channels;
-  const int64_t cells = own.sample / channels;
+  const int64_t pixels = own.sample / channels;
   const Adjacent adjacent = g.channels_last ? Adjacent::Elements : Adjacent::Lines;
   for_each_line(
-      queue, g.batch * cells, channels / N, adjacent, [=] __device__(const Team& team, int64_t line) {
+      queue, g.batch * pixels, channels / N, adjacent,
+      [=] __device__(const ThreadGroup& threads, int64_t line) {
         const void* result = kBackward ? c.x : c.y;
         const void* source = kBackward ? c.y : c.x;
-        const int64_t first = line / cells * own.sample + line % cells * own.cell;
+        const int64_t first = line / pixels * own.sample + line % pixels * own.pixel;
         float zeros = 0;
-        for (int64_t k = team.member * N; k < channels; k += team.size * N) {
+        for (int64_t k = threads.rank * N; k < channels; k += threads.size * N) {
           const auto values = load<T, N>(result, first + k * own.channel);
           zeros += sum_of(generate<N>([&](int i) { return values[i] == 0 ? 1.F : 0.F; }));
         }
         float infinities = 0;
         const auto count = [&](const void* data, int64_t start, int64_t length, int64_t stride) {
-          for (int64_t k = team.member; data != nullptr && k < length; k += team.size)
+          for (int64_t k = threads.rank; data != nullptr && k < length; k += threads.size)
             infinities += isinf(load<T>(data, start + k * stride)) ? 1 : 0;
         };
-        if (team.sum(zeros) > 0) {
-          const Cell at =
-              (kBackward ? input_element(c.geometry, first) : output_element(c.geometry, first)).cell;
-          walk_taps<kBackward>(c.geometry, at, [&](int64_t, int64_t cell) {
-            count(source, at.n * other.sample + cell * other.cell, other_channels, other.channel);
+        if (threads.sum(zeros) > 0) {
+          const Pixel at =
+              (kBackward ? input_element(c.geometry, first) : output_element(c.geometry, first)).pixel;
+          walk_taps<kBackward>(c.geometry, at, [&](int64_t, int64_t pixel) {
+            count(source, at.n * other.sample + pixel * other.pixel, other_channels, other.channel);
           });
           count(c.epilogue.bias, 0, channels, 1);
           count(c.epilogue.z, first, channels, own.channel);
         }
-        if (team.sum(infinities) == 0 || team.is_spare) return;
-        for (int64_t k = team.member; k < channels; k += team.size) {
+        if (threads.sum(infinities) == 0 || threads.is_spare) return;
+        for (int64_t k = threads.rank; k < channels; k += threads.size) {
           const int64_t position = first + k * own.channel;
           if (load<T>(result, position) == 0) gather_at<T, 1, kBackward>(c, position, other);
         }
       });
 }
 
-// Computes w: a team sums over all output cells for one tap of N filters.
+// Computes w: a thread group sums over all output pixels for one tap of N filters.
 template <class T, int N>
 void correlate(const Queue& queue, const Convolution& c) {
   const int64_t filters = c.geometry.out_channels / N;
-  const int64_t cells = c.geometry.batch * c.geometry.out_cells();
+  const int64_t pixels = c.geometry.batch * c.geometry.out_pixels();
   const int64_t lines = filters * c.geometry.group_inputs() * c.geometry.taps();
   const Adjacent adjacent = c.geometry.channels_last ? Adjacent::Lines : Adjacent::Elements;
-  for_each_line(queue, lines, cells, adjacent, [=] __device__(const Team& team, int64_t line) {
+  for_each_line(queue, lines, pixels, adjacent, [=] __device__(const ThreadGroup& threads, int64_t line) {
     const WindowGeometry& g = c.geometry;
     const ImageStrides xs = g.in_strides(), ys = g.out_strides();
     const int64_t output = line % filters * N, tap = line / filters % g.taps(),
                   input = line / filters / g.taps();
     const int64_t channel = output / g.group_outputs() * g.group_inputs() + input;
-    const Cell taps = element_at(tap, true, 1, g.depth.taps, g.height.taps, g.width.taps).cell;
+    const Pixel taps = element_at(tap, true, 1, g.depth.taps, g.height.taps, g.width.taps).pixel;
     Vector<Wide<T>, N> sum{};
-    for (int64_t index = team.member; index < cells; index += team.size) {
-      const Cell cell = element_at(index, true, 1, g.depth.out, g.height.out, g.width.out).cell;
-      const int64_t z = across_tap<false>(g.depth, cell.z, taps.z);
-      const int64_t y = across_tap<false>(g.height, cell.y, taps.y);
-      const int64_t x = across_tap<false>(g.width, cell.x, taps.x);
+    for (int64_t index = threads.rank; index < pixels; index += threads.size) {
+      const Pixel pixel = element_at(index, true, 1, g.depth.out, g.height.out, g.width.out).pixel;
+      const int64_t z = across_tap<false>(g.depth, pixel.z, taps.z);
+      const int64_t y = across_tap<false>(g.height, pixel.y, taps.y);
+      const int64_t x = across_tap<false>(g.width, pixel.x, taps.x);
       if (z < 0 || y < 0 || x < 0) continue;
-      const int64_t source = (z * g.height.in + y) * g.width.in + x, own = index - cell.n * g.out_cells();
-      multiply_add(sum, load<T, N>(c.x, cell.n * xs.sample + channel * xs.channel + source * xs.cell),
-                   load<T, N>(c.y, cell.n * ys.sample + output * ys.channel + own * ys.cell));
+      const int64_t source = (z * g.height.in + y) * g.width.in + x, own = index - pixel.n * g.out_pixels();
+      multiply_add(sum, load<T, N>(c.x, pixel.n * xs.sample + channel * xs.channel + source * xs.pixel),
+                   load<T, N>(c.y, pixel.n * ys.sample + output * ys.channel + own * ys.pixel));
     }
-    sum = team.combine(sum, Plus{});
+    sum = threads.combine(sum, Plus{});
     GRAVEN_UNROLL
     for (int i = 0; i < N; ++i) {
-      if (team.leads()) store<T>(c.w, filter_offset(c, output + i, input, tap), sum[i]);
+      if (threads.leads()) store<T>(c.w, filter_offset(c, output + i, input, tap), sum[i]);
     }
   });
 }
@@ -156,7 +157,7 @@ void run_direct(const Queue& queue, const Convolution& c) {
 void repair_convolution(const Queue& queue, const Convolution& c, bool is_planar_float32) {
   const WindowGeometry& g = c.geometry;
   if (is_planar_float32)
-    return gather_where_nan<__half, false, float>(queue, c, {g.in_strides().sample, g.in_cells(), 1});
+    return gather_where_nan<__half, false, float>(queue, c, {g.in_strides().sample, g.in_pixels(), 1});
   visit_float(c.dtype, [&]<class T>(T) {
     if (c.direction == Direction::Forward) return gather_where_nan<T, false>(queue, c, g.in_strides());
     gather_where_nan<T, true>(queue, c, g.out_strides());

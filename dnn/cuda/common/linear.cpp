@@ -72,12 +72,12 @@ bool has_empty_input(const Problem& problem) {
   return std::ranges::any_of(problem.inputs, [](const TensorDesc& desc) { return desc.count() == 0; });
 }
 
-std::optional<MatMulGeometry> as_product(const Problem& problem) {
+std::optional<MatMulGeometry> as_gemm(const Problem& problem) {
   const Indexer only_matrix = make_indexer({}, {});
   if (problem.op == "MatMul") {
     MatMulGeometry g = matmul_geometry(problem);
-    if (g.b_matrix.is_scalar() && g.a_matrix.is_contiguous() && g.a.column == 1 && g.a.row == g.depth) {
-      g.rows *= std::exchange(g.batch, 1);
+    if (g.b_matrix.is_scalar() && g.a_matrix.is_contiguous() && g.a.column == 1 && g.a.row == g.k) {
+      g.m *= std::exchange(g.batch, 1);
       g.a_matrix = g.b_matrix = only_matrix;
     }
     return g;
@@ -86,16 +86,15 @@ std::optional<MatMulGeometry> as_product(const Problem& problem) {
   if (!g.channels_last || g.groups != 1 || !is_identity(g.depth) || !is_identity(g.height) ||
       !is_identity(g.width))
     return std::nullopt;
-  return MatMulGeometry{1,           g.batch * g.out_cells(), g.out_channels,    g.in_channels, only_matrix,
-                        only_matrix, {g.in_channels, 1},      {1, g.in_channels}};
+  return MatMulGeometry{1,           g.batch * g.out_pixels(), g.out_channels,    g.in_channels, only_matrix,
+                        only_matrix, {g.in_channels, 1},       {1, g.in_channels}};
 }
 
 bool is_tiny(const MatMulGeometry& g) {
-  const int64_t results = g.batch * g.rows * g.columns;
-  const bool reads_along_depth = g.a.column == 1 && g.b.row == 1;
-  return static_cast<double>(results) * static_cast<double>(g.depth) <= 1 << 22 &&
-         (g.depth <= 64 || reads_along_depth) &&
-         g.batch * g.rows <= (g.depth % 8 == 0 && g.columns % 8 == 0 ? 4 : 256);
+  const int64_t results = g.batch * g.m * g.n;
+  const bool reads_along_k = g.a.column == 1 && g.b.row == 1;
+  return static_cast<double>(results) * static_cast<double>(g.k) <= 1 << 22 && (g.k <= 64 || reads_along_k) &&
+         g.batch * g.m <= (g.k % 8 == 0 && g.n % 8 == 0 ? 4 : 256);
 }
 
 }  // namespace graven::dnn::cuda

@@ -5,7 +5,7 @@
 #include "dnn/cuda/common/convolution.h"
 #include "dnn/geometry.h"
 
-// What the algorithms for convolutions and matrix products share.
+// What the algorithms for convolutions and GEMMs share.
 namespace graven::dnn::cuda {
 
 // The activation, bias and z of a problem whose optional inputs 2 and 3 are those.
@@ -16,7 +16,7 @@ class EpiloguePlan {
   const Activation& activation() const { return pass_.epilogue.activation; }
   bool has_bias() const { return has_bias_; }
   bool has_z() const { return has_z_; }
-  // Whether any bias has one value per channel, or per column of a product. Our kernels then apply it all
+  // Whether any bias has one value per channel, or per column of a GEMM. Our kernels then apply it all
   // themselves.
   bool is_per_channel() const { return is_per_channel_; }
 
@@ -44,8 +44,8 @@ bool is_depthwise(const WindowGeometry& geometry);
 bool has_empty_input(const Problem& problem);
 
 // Of a MatMul, or of an NHWC convolution that is one. A batch with one b is folded into the rows.
-std::optional<MatMulGeometry> as_product(const Problem& problem);
-// Whether a product is so small that a launch is all that it costs.
+std::optional<MatMulGeometry> as_gemm(const Problem& problem);
+// Whether a GEMM is so small that a launch is all that it costs.
 bool is_tiny(const MatMulGeometry& product);
 
 }  // namespace graven::dnn::cuda

@@ -40,17 +40,17 @@ std::array<T, sizeof...(Values)> list(Values... values) {
   return {static_cast<T>(values)...};
 }
 
-// From the image's last cell to the corner of the last window.
+// From the image's last pixel to the corner of the last window.
 int64_t last_corner(const WindowAxis& axis) {
   return axis.source(axis.out - 1, 0) + 1 - axis.in;
 }
 
 }  // namespace
 
-CUtensorMap map_rows(const void* x, int64_t cells, int64_t channels, int rows) {
-  return encode(tiled_encoder(), 2, x, list<cuuint64_t>(channels, cells).data(),
-                list<cuuint64_t>(channels * kElementBytes).data(),
-                list<cuuint32_t>(kGemmDepthStep, rows).data(), list<cuuint32_t>(1, 1).data());
+CUtensorMap map_rows(const void* x, int64_t pixels, int64_t channels, int rows) {
+  return encode(tiled_encoder(), 2, x, list<cuuint64_t>(channels, pixels).data(),
+                list<cuuint64_t>(channels * kElementBytes).data(), list<cuuint32_t>(kGemmStepK, rows).data(),
+                list<cuuint32_t>(1, 1).data());
 }
 
 CUtensorMap map_heads(const void* x, const HeadRows& strides, const std::array<int64_t, 4>& extents,
@@ -61,7 +61,7 @@ CUtensorMap map_heads(const void* x, const HeadRows& strides, const std::array<i
                 list<cuuint64_t>(strides.row * kElementBytes, strides.head * kElementBytes,
                                  strides.sample * kElementBytes)
                     .data(),
-                list<cuuint32_t>(kGemmDepthStep, rows, 1, 1).data(), list<cuuint32_t>(1, 1, 1, 1).data());
+                list<cuuint32_t>(kGemmStepK, rows, 1, 1).data(), list<cuuint32_t>(1, 1, 1, 1).data());
 }
 
 bool can_map_windows(const WindowGeometry& g) {
@@ -72,14 +72,14 @@ bool can_map_windows(const WindowGeometry& g) {
   return fits(g.height) && fits(g.width);
 }
 
-CUtensorMap map_windows(const void* x, const WindowGeometry& g, int64_t cell_stride, int64_t row_stride,
+CUtensorMap map_windows(const void* x, const WindowGeometry& g, int64_t pixel_stride, int64_t row_stride,
                         int rows) {
   static auto* const function = driver_function<decltype(cuTensorMapEncodeIm2col)>("cuTensorMapEncodeIm2col");
   const int64_t row_bytes = row_stride * kElementBytes;
   return encode(function, 4, x, list<cuuint64_t>(g.in_channels, g.width.in, g.height.in, g.batch).data(),
-                list<cuuint64_t>(cell_stride * kElementBytes, row_bytes, g.height.in * row_bytes).data(),
+                list<cuuint64_t>(pixel_stride * kElementBytes, row_bytes, g.height.in * row_bytes).data(),
                 list<int>(-g.width.pad_begin, -g.height.pad_begin).data(),
-                list<int>(last_corner(g.width), last_corner(g.height)).data(), kGemmDepthStep, rows,
+                list<int>(last_corner(g.width), last_corner(g.height)).data(), kGemmStepK, rows,
                 list<cuuint32_t>(1, g.width.stride, g.height.stride, 1).data());
 }
 

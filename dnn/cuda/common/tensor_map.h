@@ -7,21 +7,21 @@
 #include "dnn/math/attention.h"
 #include "dnn/math/window.h"
 
-// How the copy engine finds a tile of a float16 NHWC image: cells of 64 channels, with zeros beyond
+// How TMA finds a tile of a float16 NHWC image: pixels of 64 channels, with zeros beyond
 // the image.
 namespace graven::dnn::cuda {
 
-// The cells in order.
-CUtensorMap map_rows(const void* x, int64_t cells, int64_t channels, int rows);
+// The pixels in order.
+CUtensorMap map_rows(const void* x, int64_t pixels, int64_t channels, int rows);
 
 // Rows of one head of an operand of attention, whose `extents` are its batch, heads, rows and their size.
 CUtensorMap map_heads(const void* x, const HeadRows& strides, const std::array<int64_t, 4>& extents,
                       int rows);
 
-// One tap of successive windows. The cells of a row of x are `cell_stride` elements apart, and so may
+// One tap of successive windows. The pixels of a row of x are `pixel_stride` elements apart, and so may
 // overlap.
 bool can_map_windows(const WindowGeometry& geometry);
-CUtensorMap map_windows(const void* x, const WindowGeometry& geometry, int64_t cell_stride,
+CUtensorMap map_windows(const void* x, const WindowGeometry& geometry, int64_t pixel_stride,
                         int64_t row_stride, int rows);
 
 }  // namespace graven::dnn::cuda

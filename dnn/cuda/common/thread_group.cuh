@@ -17,15 +17,15 @@ struct Plus {
 };
 
 // The threads of a block that share the work on one line of a tensor: a sum, a softmax, a norm.
-struct Team {
+struct ThreadGroup {
   int size;     // A power of two.
-  int spacing;  // Between the thread indices of two members.
-  int member;
+  int spacing;  // Between the thread indices of two ranks.
+  int rank;
   bool is_spare;  // It repeats the last line, only to keep the block's barriers whole, and writes nothing.
 
-  __device__ bool leads() const { return member == 0 && !is_spare; }
+  __device__ bool leads() const { return rank == 0 && !is_spare; }
 
-  // Gives every member the combination of all members' values, always in the same order.
+  // Gives every thread the combination of all threads' values, always in the same order.
   template <class T, int N, class Combine>
   __device__ Vector<T, N> combine(Vector<T, N> value, Combine with) const {
     const int span = size * spacing;
@@ -64,17 +64,17 @@ __global__ void __launch_bounds__(kBlockThreads)
   await_inputs();
   const int per_block = kBlockThreads / size;
   const int own = spacing > 1 ? threadIdx.x % spacing : threadIdx.x / size;
-  const int member = threadIdx.x / spacing % size;
+  const int rank = threadIdx.x / spacing % size;
   for (int64_t first = int64_t{blockIdx.x} * per_block; first < lines;
        first += int64_t{gridDim.x} * per_block) {
-    body(Team{size, spacing, member, first + own >= lines}, min(first + own, lines - 1));
+    body(ThreadGroup{size, spacing, rank, first + own >= lines}, min(first + own, lines - 1));
   }
 }
 
 // Which neighbours lie side by side in memory: the elements of one line, or the lines.
 enum class Adjacent { Elements, Lines };
 
-// Calls body(team, line) for each line; a line takes `length` steps.
+// Calls body(thread group, line) for each line; a line takes `length` steps.
 template <class Body>
 void for_each_line(const Queue& queue, int64_t lines, int64_t length, Adjacent adjacent, const Body& body) {
   const auto power_above = [](int64_t n) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(n)); };

@@ -4,8 +4,8 @@
 
 #include <cstdint>
 
-// Hopper's copy engine, and the barriers in shared memory that its copies report to. Addresses in shared
-// memory are 32-bit.
+// Hopper's Tensor Memory Accelerator (TMA), and the barriers in shared memory that its copies report to.
+// Addresses in shared memory are 32-bit.
 namespace graven::dnn::cuda {
 
 struct Barrier {
@@ -50,7 +50,7 @@ __device__ __forceinline__ bool is_elected() {
   return elected != 0;
 }
 
-// The copy engine then sees what this thread has written to shared memory.
+// TMA then sees what this thread has written to shared memory.
 __device__ __forceinline__ void publish_to_copies() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }

@@ -5,7 +5,7 @@
 namespace graven::dnn::cuda {
 
 struct Element {
-  Cell cell;
+  Pixel pixel;
   int64_t channel;
 };
 
@@ -20,11 +20,11 @@ __device__ inline Element element_at(int64_t position, bool channels_last, int64
   };
   Element element;
   if (channels_last) element.channel = take(channels);
-  element.cell.x = take(width);
-  element.cell.y = take(height);
-  element.cell.z = take(depth);
+  element.pixel.x = take(width);
+  element.pixel.y = take(height);
+  element.pixel.z = take(depth);
   if (!channels_last) element.channel = take(channels);
-  element.cell.n = position;
+  element.pixel.n = position;
   return element;
 }
 
@@ -36,34 +36,34 @@ __device__ inline Element input_element(const WindowGeometry& g, int64_t positio
   return element_at(position, g.channels_last, g.in_channels, g.depth.in, g.height.in, g.width.in);
 }
 
-// The cell on the other side of a tap, or -1: the input cell that an output cell reads, or with kBackward the
-// output cell that reads an input cell.
+// The pixel on the other side of a tap, or -1: the input pixel that an output pixel reads, or with kBackward
+// the output pixel that reads an input pixel.
 template <bool kBackward>
-__device__ inline int64_t across_tap(const WindowAxis& axis, int64_t cell, int64_t tap) {
+__device__ inline int64_t across_tap(const WindowAxis& axis, int64_t pixel, int64_t tap) {
   if constexpr (kBackward) {
-    const int64_t distance = cell - axis.source(0, tap);
+    const int64_t distance = pixel - axis.source(0, tap);
     if (distance < 0) return -1;
     const int64_t reader = axis.stride <= 2 ? distance >> (axis.stride - 1) : distance / axis.stride;
     return reader * axis.stride == distance && reader < axis.out ? reader : -1;
   } else {
-    const int64_t source = axis.source(cell, tap);
+    const int64_t source = axis.source(pixel, tap);
     return axis.inside(source) ? source : -1;
   }
 }
 
-// Calls visit(tap, cell) for each tap that has a cell on its other side. Unlike WindowGeometry::for_each_tap,
-// the forward walk divides nothing.
+// Calls visit(tap, pixel) for each tap that has a pixel on its other side. Unlike
+// WindowGeometry::for_each_tap, the forward walk divides nothing.
 template <bool kBackward = false, class Visit>
-__device__ __forceinline__ void walk_taps(const WindowGeometry& g, const Cell& cell, Visit visit) {
+__device__ __forceinline__ void walk_taps(const WindowGeometry& g, const Pixel& pixel, Visit visit) {
   const int64_t height = kBackward ? g.height.out : g.height.in;
   const int64_t width = kBackward ? g.width.out : g.width.in;
   for (int64_t a = 0; a < g.depth.taps; ++a) {
-    const int64_t z = across_tap<kBackward>(g.depth, cell.z, a);
+    const int64_t z = across_tap<kBackward>(g.depth, pixel.z, a);
     for (int64_t b = 0; z >= 0 && b < g.height.taps; ++b) {
-      const int64_t y = across_tap<kBackward>(g.height, cell.y, b);
+      const int64_t y = across_tap<kBackward>(g.height, pixel.y, b);
 #pragma unroll 1
       for (int64_t c = 0; y >= 0 && c < g.width.taps; ++c) {
-        const int64_t x = across_tap<kBackward>(g.width, cell.x, c);
+        const int64_t x = across_tap<kBackward>(g.width, pixel.x, c);
         if (x >= 0) visit((a * g.height.taps + b) * g.width.taps + c, (z * height + y) * width + x);
       }
     }

@@ -8,7 +8,7 @@
 namespace graven::dnn::cuda {
 namespace {
 
-enum class Method { SmallTiles, MediumTiles, Strips, Products };
+enum class Method { SmallTiles, MediumTiles, Strips, Mma };
 
 bool is_supported(const Problem& problem, Method method) {
   const Convolution c = describe_convolution(problem);
@@ -19,16 +19,16 @@ bool is_supported(const Problem& problem, Method method) {
     return false;
   }
   if (method == Method::SmallTiles || method == Method::MediumTiles) return true;
-  const bool suits_products = g.width.taps == 5 && g.width.stride == 1;
+  const bool suits_mma = g.width.taps == 5 && g.width.stride == 1;
   return c.dtype == DType::Float16 && g.groups * sizeof(Half) % kVectorBytes == 0 &&
          !has_empty_input(problem) && (!plan.has_bias() || problem.is_constant(2)) &&
-         (method == Method::Strips ? !suits_products : suits_products && !c.flipped);
+         (method == Method::Strips ? !suits_mma : suits_mma && !c.flipped);
 }
 
 Method method_by_rule(const Problem& problem) {
   const int64_t outputs = problem.outputs[0].count() / device_of(problem).hardware().multiprocessors;
   if (outputs < 1000) return Method::SmallTiles;
-  for (const Method method : {Method::Strips, Method::Products}) {
+  for (const Method method : {Method::Strips, Method::Mma}) {
     if (outputs >= 10000 && is_supported(problem, method)) return method;
   }
   return Method::MediumTiles;
@@ -47,7 +47,7 @@ class CommonDepthwise final : public Kernel {
   bool recommended() const override { return recommended_; }
 
   void prepare(Weights& weights, Stream& /*stream*/) override {
-    if (method_ == Method::Products) return;
+    if (method_ == Method::Mma) return;
     const int64_t channels = convolution_.geometry.groups;
     const int64_t taps = convolution_.geometry.taps();
     const bool flipped = convolution_.flipped;
@@ -70,7 +70,7 @@ class CommonDepthwise final : public Kernel {
       case Method::MediumTiles: return run_depthwise_tiles(queue, c, DepthwiseTile::Medium);
       case Method::Strips:
         return run_depthwise_strips(queue, c, shares_bytes_ > 0 ? call.workspace : nullptr);
-      case Method::Products: return run_depthwise_products(queue, c);
+      case Method::Mma: return run_depthwise_mma(queue, c);
     }
   }
 
@@ -114,7 +114,7 @@ Algorithms depthwise_algorithms() {
                     {{.name = "depthwise_small", .create = create<Method::SmallTiles>},
                      {.name = "depthwise_medium", .create = create<Method::MediumTiles>},
                      {.name = "depthwise_strips", .create = create<Method::Strips>},
-                     {.name = "depthwise_products", .create = create<Method::Products>}}),
+                     {.name = "depthwise_mma", .create = create<Method::Mma>}}),
       for_operators({"Convolution", "ConvBias", "ConvolutionBackwardData", "ConvolutionBackwardFilter"},
                     {{.name = "depthwise_any", .create = depthwise}}),
   });

@@ -24,14 +24,14 @@ struct DepthwiseStrips {
   DepthwiseStrips(const WindowGeometry& geometry, const Hardware& hardware);
 
   int count() const { return across * down; }
-  int most_cells() const { return rows * kColumns; }
+  int most_pixels() const { return rows * kColumns; }
 };
 
-// Not for 5x5 taps at stride 1. w is as for tiles. Unless `shares` is null, it gets an image with a cell for
-// each strip: the sum of its results over most_cells().
+// Not for 5x5 taps at stride 1. w is as for tiles. Unless `shares` is null, it gets an image with a pixel for
+// each strip: the sum of its results over most_pixels().
 void run_depthwise_strips(const Queue& queue, const Convolution& convolution, void* shares);
 
 // For 5x5 taps at stride 1, not flipped, on tensor cores.
-void run_depthwise_products(const Queue& queue, const Convolution& convolution);
+void run_depthwise_mma(const Queue& queue, const Convolution& convolution);
 
 }  // namespace graven::dnn::cuda

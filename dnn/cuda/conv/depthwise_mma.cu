@@ -37,10 +37,10 @@ struct Shared {
   Tile biases[kWarps][kPairs];
 };
 
-// A cell is a column of a quad in one of the strips. Swizzled, so that neither a cell's chunks nor a chunk's
-// cells meet in a bank.
-__device__ __forceinline__ int offset_of(int cell, int chunk) {
-  return (cell * kWarps + (chunk ^ cell / 2 % kWarps)) * kVectorBytes;
+// A pixel is a column of a quad in one of the strips. Swizzled, so that neither a pixel's chunks nor a
+// chunk's pixels meet in a bank.
+__device__ __forceinline__ int offset_of(int pixel, int chunk) {
+  return (pixel * kWarps + (chunk ^ pixel / 2 % kWarps)) * kVectorBytes;
 }
 
 // What a thread copies in and out. It computes other results.
@@ -96,13 +96,13 @@ class Sums {
 
   // Stores the row that is `late` rows below the oldest.
   template <class Activate>
-  __device__ void end_row(int late, char* cells, Activate activate) {
+  __device__ void end_row(int late, char* pixels, Activate activate) {
     const Tile* row = sums_[kTaps - 1 - late];
     GRAVEN_UNROLL
     for (int pair = 0; pair < kPairs; ++pair) probe_ += row[pair][0] * row[pair][2];
     GRAVEN_UNROLL
     for (int quad = 0; quad < kOutQuads; ++quad) {
-      store<__half>(cells + quad * S::kQuadBytes, 0,
+      store<__half>(pixels + quad * S::kQuadBytes, 0,
                     generate<kChunk>([&](int i) { return activate(row[i / 2][2 * quad + i % 2]); }));
     }
   }
@@ -140,7 +140,7 @@ __device__ __noinline__ void convolve_plainly(const Products& p) {
 }
 
 __global__ void __launch_bounds__(kThreads, kResidents)
-    depthwise_products_kernel(const __grid_constant__ Products p) {
+    depthwise_mma_kernel(const __grid_constant__ Products p) {
   __shared__ __align__(128) Shared shared;
   const Images& g = p.g;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
@@ -221,7 +221,7 @@ __global__ void __launch_bounds__(kThreads, kResidents)
 
 }  // namespace
 
-void run_depthwise_products(const Queue& queue, const Convolution& c) {
+void run_depthwise_mma(const Queue& queue, const Convolution& c) {
   constexpr int kLeastRows = 7;
   const WindowGeometry& g = c.geometry;
   const int slabs = blocks_for(g.groups, kWarps * kChunk), across = blocks_for(g.width.out, S::kColumns);
@@ -232,7 +232,7 @@ void run_depthwise_products(const Queue& queue, const Convolution& c) {
             down = blocks_for(g.height.out, rows);
   // A fuller chip is spread by the registers alone.
   const bool spreads = blocks * down <= (kResidents - 1) * queue.hardware.multiprocessors;
-  launch(queue, depthwise_products_kernel,
+  launch(queue, depthwise_mma_kernel,
          {.blocks = dim3(blocks * down), .threads = kThreads, .spreads = spreads},
          Products{Images(g), Divisor(slabs), Divisor(across), Divisor(down), static_cast<int>(g.batch), rows,
                   queue.turn_around() ? blocks * down - 1 : 0, c.epilogue, static_cast<const __half*>(c.x),

@@ -8,10 +8,10 @@ namespace graven::dnn::cuda {
 namespace {
 
 constexpr int kColumns = DepthwiseStrips::kColumns, kWarps = 4, kWarpChunks = 32 / kQuad;
-constexpr int kCellBytes = kWarpChunks * kVectorBytes;
+constexpr int kPixelBytes = kWarpChunks * kVectorBytes;
 
 template <int kTaps, int kStride>
-using Strip = Stencil<kTaps, kStride, kColumns, kStride == 1 ? 5 : 2, kQuad * kCellBytes>;
+using Strip = Stencil<kTaps, kStride, kColumns, kStride == 1 ? 5 : 2, kQuad * kPixelBytes>;
 
 using Pair = Vector<float, 2>;
 
@@ -50,11 +50,12 @@ class Sums {
       sums_[i / kColumns][i % kColumns] = i < kColumns ? bias_ : sums_[i / kColumns - 1][i % kColumns];
   }
 
-  __device__ void add(const char* cells, const Vector<Pair, S::kTaps * S::kTaps>& filter) {
+  __device__ void add(const char* pixels, const Vector<Pair, S::kTaps * S::kTaps>& filter) {
     GRAVEN_UNROLL
     for (int down = 0; down < S::kStride; ++down) {
-      const auto inputs = generate<S::kInColumns>(
-          [&](int column) { return load<__half, 2>(cells + down * S::kRowBytes + column * kCellBytes, 0); });
+      const auto inputs = generate<S::kInColumns>([&](int column) {
+        return load<__half, 2>(pixels + down * S::kRowBytes + column * kPixelBytes, 0);
+      });
       GRAVEN_UNROLL
       for (int age = S::kBegun - 1; age >= 0; --age) {
         const int tap_row = age * S::kStride + down;
@@ -86,15 +87,15 @@ __global__ void __launch_bounds__(32 * kWarps, S::kTaps == 3   ? 5
                                                : S::kTaps == 5 ? 3
                                                                : 2)
     depthwise_strips_kernel(const __grid_constant__ Strips s) {
-  extern __shared__ __align__(kCellBytes) char shared[];
+  extern __shared__ __align__(kPixelBytes) char shared[];
   const Images& g = s.g;
   const int lane = threadIdx.x % 32;
   int block = place_from(s.first_block, blockIdx.x);
   const int band_index = s.down.take(block);
   const Band<S> band(g, band_index, s.rows);
-  const char* cells = shared + threadIdx.x / 32 * S::kRingBytes;
+  const char* pixels = shared + threadIdx.x / 32 * S::kRingBytes;
   InputRing<S> ring(g, s.x, s.corner(block, lane % kWarpChunks), lane / kWarpChunks, band,
-                    cells + lane * kVectorBytes);
+                    pixels + lane * kVectorBytes);
   const StripCorner at = s.corner(block, lane / kQuad);
   const int channel = at.channel + lane % kQuad * 2, columns = at.exists ? g.out_width - at.left : 0;
   const auto filter = generate<S::kTaps * S::kTaps>(
@@ -125,7 +126,7 @@ __global__ void __launch_bounds__(32 * kWarps, S::kTaps == 3   ? 5
       __syncwarp();
       ring.request();
       sums.begin_row();
-      sums.add(cells + step + lane * sizeof(__half2), filter);
+      sums.add(pixels + step + lane * sizeof(__half2), filter);
       end_row();
     }
 #pragma unroll 1
@@ -169,7 +170,7 @@ void run_depthwise_strips(const Queue& queue, const Convolution& c, void* shares
                       Divisor(cut.down),
                       static_cast<int>(g.batch * cut.across * g.groups / kChunk),
                       cut.rows,
-                      1.F / cut.most_cells(),
+                      1.F / cut.most_pixels(),
                       c.epilogue,
                       static_cast<const __half*>(c.x),
                       static_cast<const float*>(c.w),

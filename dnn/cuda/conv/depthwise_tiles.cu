@@ -18,7 +18,7 @@ struct Tiling : Images {
   int count;
 };
 
-// A thread computes kRows x kColumns cells, and reads each input that they need once.
+// A thread computes kRows x kColumns pixels, and reads each input that they need once.
 template <class T, int kTaps, int kStride, int kRows, int kColumns>
 __global__ void __launch_bounds__(kThreads, kTaps == 3 ? 4 : 3)
     depthwise_kernel(Tiling t, Epilogue epilogue, const T* x, const float* __restrict__ w, T* y) {
@@ -39,7 +39,7 @@ __global__ void __launch_bounds__(kThreads, kTaps == 3 ? 4 : 3)
   const Values bias = epilogue.bias != nullptr ? load<T, kChannels>(epilogue.bias, channel) : Values{};
   Values sums[kRows][kColumns];
   GRAVEN_UNROLL
-  for (int cell = 0; cell < kRows * kColumns; ++cell) sums[cell / kColumns][cell % kColumns] = bias;
+  for (int pixel = 0; pixel < kRows * kColumns; ++pixel) sums[pixel / kColumns][pixel % kColumns] = bias;
 
   unsigned columns_inside = 0;
   GRAVEN_UNROLL
@@ -57,10 +57,10 @@ __global__ void __launch_bounds__(kThreads, kTaps == 3 ? 4 : 3)
       if ((inside & 1U << j) != 0) word = *reinterpret_cast<const decltype(word)*>(source);
       const Values input = load<T, kChannels>(&word, 0);
       GRAVEN_UNROLL
-      for (int cell = 0; cell < kRows * kColumns; ++cell) {
-        const int a = i - cell / kColumns * kStride, b = j - cell % kColumns * kStride;
+      for (int pixel = 0; pixel < kRows * kColumns; ++pixel) {
+        const int a = i - pixel / kColumns * kStride, b = j - pixel % kColumns * kStride;
         if (a >= 0 && a < kTaps && b >= 0 && b < kTaps)
-          multiply_add(sums[cell / kColumns][cell % kColumns], input, filter[a * kTaps + b]);
+          multiply_add(sums[pixel / kColumns][pixel % kColumns], input, filter[a * kTaps + b]);
       }
     }
   }
@@ -72,11 +72,11 @@ __global__ void __launch_bounds__(kThreads, kTaps == 3 ? 4 : 3)
                   }));
   y += t.output_at(n, top, left, channel);
   GRAVEN_UNROLL
-  for (int cell = 0; cell < kRows * kColumns; ++cell) {
-    const int i = cell / kColumns, j = cell % kColumns;
+  for (int pixel = 0; pixel < kRows * kColumns; ++pixel) {
+    const int i = pixel / kColumns, j = pixel % kColumns;
     if (top + i < t.out_height && left + j < t.out_width) {
       store<T>(advanced(advanced(y, i, t.out_width * t.channels), j, t.channels), 0,
-               generate<kChannels>([&](int lane) { return results[cell * kChannels + lane]; }));
+               generate<kChannels>([&](int lane) { return results[pixel * kChannels + lane]; }));
     }
   }
 }
@@ -113,7 +113,7 @@ bool is_common_depthwise(const WindowGeometry& g) {
   return g.channels_last && is_flat && g.groups % channels_for(3) == 0 && fits(g.height) && fits(g.width) &&
          (g.width.taps == 3 || g.width.taps == 5 || g.width.taps == 7) && g.width.stride <= 2 &&
          (g.height.in + 32) * (g.width.in + 32) * g.groups < kLimit && g.width.out * g.groups < kLimit &&
-         g.batch * g.out_cells() * g.groups < 2 * kLimit;
+         g.batch * g.out_pixels() * g.groups < 2 * kLimit;
 }
 
 void run_depthwise_tiles(const Queue& queue, const Convolution& c, DepthwiseTile tile) {

@@ -9,7 +9,7 @@ namespace {
 
 // A thread takes one place of a few windows in a row, so that several reads are under way at once.
 template <int N>
-void unfold_vectors(const Queue& queue, const WindowGeometry& g, const float* x, float* windows) {
+void im2col_vectors(const Queue& queue, const WindowGeometry& g, const float* x, float* windows) {
   constexpr int kWindows = 4;
   const Divisor chunks(g.in_channels / N), taps_across(g.width.taps), taps_down(g.height.taps),
       across(blocks_for(g.width.out, kWindows)), down(g.height.out);
@@ -39,9 +39,9 @@ void fold_vectors(const Queue& queue, const WindowGeometry& g, const float* wind
   for_each(queue, g.batch * g.in_strides().sample / N, [=] __device__(int64_t index) {
     const Element at = input_element(g, index * N);
     Vector<float, N> sum{};
-    walk_taps<true>(g, at.cell, [&](int64_t tap, int64_t reader) {
+    walk_taps<true>(g, at.pixel, [&](int64_t tap, int64_t reader) {
       sum += load<float, N>(
-          windows, ((at.cell.n * g.out_cells() + reader) * g.taps() + tap) * g.in_channels + at.channel);
+          windows, ((at.pixel.n * g.out_pixels() + reader) * g.taps() + tap) * g.in_channels + at.channel);
     });
     store<float>(dx, index * N, sum);
   });
@@ -49,11 +49,11 @@ void fold_vectors(const Queue& queue, const WindowGeometry& g, const float* wind
 
 }  // namespace
 
-void unfold(const Queue& queue, const WindowGeometry& g, const float* x, float* windows) {
-  visit_lanes<float>(g.in_channels, [&]<int N>(float, Lanes<N>) { unfold_vectors<N>(queue, g, x, windows); });
+void im2col(const Queue& queue, const WindowGeometry& g, const float* x, float* windows) {
+  visit_lanes<float>(g.in_channels, [&]<int N>(float, Lanes<N>) { im2col_vectors<N>(queue, g, x, windows); });
 }
 
-void fold(const Queue& queue, const WindowGeometry& g, const float* windows, float* dx) {
+void col2im(const Queue& queue, const WindowGeometry& g, const float* windows, float* dx) {
   visit_lanes<float>(g.in_channels, [&]<int N>(float, Lanes<N>) { fold_vectors<N>(queue, g, windows, dx); });
 }
 

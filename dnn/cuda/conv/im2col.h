@@ -2,11 +2,11 @@
 
 #include "dnn/cuda/common/convolution.h"
 
-// The windows of a 2-D, float32, NHWC convolution as the rows of a matrix: [output cells, taps * channels].
+// The windows of a 2-D, float32, NHWC convolution as the rows of a matrix: [output pixels, taps * channels].
 namespace graven::dnn::cuda {
 
-void unfold(const Queue& queue, const WindowGeometry& geometry, const float* x, float* windows);
-// The adjoint: each cell is the sum of its places in the windows.
-void fold(const Queue& queue, const WindowGeometry& geometry, const float* windows, float* dx);
+void im2col(const Queue& queue, const WindowGeometry& geometry, const float* x, float* windows);
+// The adjoint: each pixel is the sum of its places in the windows.
+void col2im(const Queue& queue, const WindowGeometry& geometry, const float* windows, float* dx);
 
 }  // namespace graven::dnn::cuda

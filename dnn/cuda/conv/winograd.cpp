@@ -1,4 +1,4 @@
-// A 3x3 convolution, or either of its gradients, as 36 products with a quarter of the multiplications.
+// A 3x3 convolution, or either of its gradients, as 36 GEMMs with a quarter of the multiplications.
 #include "dnn/cuda/conv/winograd.h"
 
 #include "dnn/cuda/common/linear.h"
@@ -25,16 +25,16 @@ int64_t tile_count(const WindowGeometry& g) {
   return g.batch * ceil_div(g.height.out, kWinogradTile) * ceil_div(g.width.out, kWinogradTile);
 }
 
-ProductShape product_shape(const Convolution& c, const Hardware& hardware) {
+GemmShape gemm_shape(const Convolution& c, const Hardware& hardware) {
   const WindowGeometry g = as_forward(c);
   if (c.direction != Direction::BackwardFilter) {
     return {kWinogradPoints, tile_count(g), g.out_channels,
             g.in_channels,   false,         c.direction == Direction::Forward};
   }
-  ProductShape shape{kWinogradPoints, g.out_channels, g.in_channels, tile_count(g), true, false};
-  const int64_t parts = parts_of_depth(shape, hardware);
+  GemmShape shape{kWinogradPoints, g.out_channels, g.in_channels, tile_count(g), true, false};
+  const int64_t parts = split_k_for(shape, hardware);
   shape.batch *= parts;
-  shape.depth = ceil_div(shape.depth, parts);
+  shape.k = ceil_div(shape.k, parts);
   return shape;
 }
 
@@ -43,8 +43,8 @@ class Winograd final : public Kernel {
   Winograd(const Problem& problem, const Convolution& c)
       : convolution_(c),
         plan_(problem),
-        shape_(product_shape(c, device_of(problem).hardware())),
-        product_(*problem.device, shape_, {}),
+        shape_(gemm_shape(c, device_of(problem).hardware())),
+        gemm_(*problem.device, shape_, {}),
         filter_{static_cast<int>(c.geometry.out_channels), static_cast<int>(c.geometry.in_channels),
                 c.flipped != (c.direction == Direction::BackwardData),
                 c.direction == Direction::BackwardData} {
@@ -65,31 +65,31 @@ class Winograd final : public Kernel {
     tiles_ = tiled(g.height.out, g.width.out, g.out_channels);
   }
 
-  bool is_possible() const { return product_.is_possible(); }
+  bool is_possible() const { return gemm_.is_possible(); }
   int64_t workspace_bytes() const override {
     return flags_offset() + round_up(patches_.tiles, kAlignment) +
            (pixel_count() + patches_.channels) * int64_t{sizeof(float)};
   }
   // With few channels or tiles, the transforms cost more than the products save.
   bool recommended() const override {
-    return std::min(filter_.outputs, filter_.inputs) >= 32 && tiles_.tiles >= 32 && product_.is_affordable();
+    return std::min(filter_.outputs, filter_.inputs) >= 32 && tiles_.tiles >= 32 && gemm_.is_affordable();
   }
   bool may_overwrite(size_t input) const override { return input == 3 && plan_.is_per_channel(); }
 
   void run(const Call& call) override {
     const Queue& queue = queue_of(call);
-    const auto [a, b, y] = product_.in_workspace(call);
+    const auto [a, b, y] = gemm_.in_workspace(call);
     const Patches patches = patches_of(call);
     if (convolution_.direction == Direction::BackwardFilter) {
       tiles_to_points(queue, tiles_, call.in<float>(1), a);
       patches_to_points(queue, patches, filter_, b);
-      product_.run(call, {a, b, y});
+      gemm_.run(call, {a, b, y});
       return points_to_filter(queue, patches, filter_, call.in<float>(1), y, parts(), call.out<float>());
     }
     filter_.w = call.in<float>(filter_.is_transposed ? 0 : 1);
     filter_to_points(queue, filter_, b);
     patches_to_points(queue, patches, filter_, a);
-    product_.run(call, {a, b, y});
+    gemm_.run(call, {a, b, y});
     plan_.around(call, [&, points = y](const Epilogue& epilogue) {
       points_to_tiles(queue, patches, filter_, tiles_, points, epilogue, call.out<float>());
     });
@@ -97,7 +97,7 @@ class Winograd final : public Kernel {
 
  private:
   int64_t pixel_count() const { return int64_t{patches_.batch} * patches_.height * patches_.width; }
-  int64_t flags_offset() const { return round_up(product_.workspace_bytes(), kAlignment); }
+  int64_t flags_offset() const { return round_up(gemm_.workspace_bytes(), kAlignment); }
 
   // In the workspace, the flags, energies and largest weights follow the GEMM's part.
   Patches patches_of(const Call& call) const {
@@ -112,8 +112,8 @@ class Winograd final : public Kernel {
 
   Convolution convolution_;
   EpiloguePlan plan_;
-  ProductShape shape_;
-  StagedProduct product_;
+  GemmShape shape_;
+  StagedGemm gemm_;
   WinogradFilter filter_;
   TiledImage patches_{}, tiles_{};
 };

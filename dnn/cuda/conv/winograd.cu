@@ -74,9 +74,9 @@ __device__ __forceinline__ Vector<float, kOut> times(const Matrix<kOut, kIn>& m,
 // m X m', with X from read(row, column) and the result to write(row, column, value).
 template <int kOut, int kIn, class Read, class Write>
 __device__ __forceinline__ void transform(const Matrix<kOut, kIn>& m, Read read, Write write) {
-  const auto cells = generate<kIn * kIn>([&](int i) { return read(i / kIn, i % kIn); });
-  const auto rows =
-      generate<kIn>([&](int row) { return times(m, [&](int column) { return cells[row * kIn + column]; }); });
+  const auto values = generate<kIn * kIn>([&](int i) { return read(i / kIn, i % kIn); });
+  const auto rows = generate<kIn>(
+      [&](int row) { return times(m, [&](int column) { return values[row * kIn + column]; }); });
   GRAVEN_UNROLL
   for (int column = 0; column < kOut; ++column) {
     const auto results = times(m, [&](int row) { return rows[row][column]; });
@@ -98,7 +98,7 @@ struct Square {
   __device__ int pixel(int row, int column) const {
     return (sample * image.height + top + row) * image.width + left + column;
   }
-  __device__ int cell(int row, int column) const { return pixel(row, column) * image.channels + channel; }
+  __device__ int offset(int row, int column) const { return pixel(row, column) * image.channels + channel; }
   __device__ int point(int row, int column) const {
     return (row * kPatch + column) * image.tiles * image.channels + index;
   }
@@ -117,9 +117,9 @@ void for_each_square(const Queue& queue, const TiledImage& image, const Body& bo
 
 template <int kSide>
 __device__ __forceinline__ void to_points(const Matrix<kPatch, kSide>& m, const Square& square,
-                                          const float* cells, float* points, bool as_zeros = false) {
+                                          const float* values, float* points, bool as_zeros = false) {
   transform(
-      m, [&](int i, int j) { return square.has(i, j) && !as_zeros ? cells[square.cell(i, j)] : 0.F; },
+      m, [&](int i, int j) { return square.has(i, j) && !as_zeros ? values[square.offset(i, j)] : 0.F; },
       [&](int i, int j, float value) { points[square.point(i, j)] = value; });
 }
 
@@ -141,33 +141,33 @@ void measure_pixels(const Queue& queue, const Patches& patches, const WinogradFi
   for_each_line(
       queue, filter.w != nullptr ? channels : 0, weights,
       filter.is_transposed ? Adjacent::Elements : Adjacent::Lines,
-      [=] __device__(const Team& team, int64_t channel) {
+      [=] __device__(const ThreadGroup& threads, int64_t channel) {
         float largest = 0;
-        for (int i = team.member; i < weights; i += team.size)
+        for (int i = threads.rank; i < weights; i += threads.size)
           largest =
               fmaxf(largest,
                     fabsf(filter.w[filter.is_transposed ? channel * weights + i : i * channels + channel]));
-        largest = team.largest(largest);
-        if (team.leads()) patches.largest_weights[channel] = largest;
+        largest = threads.largest(largest);
+        if (threads.leads()) patches.largest_weights[channel] = largest;
       });
   const int64_t pixels = int64_t{image.batch} * image.height * image.width;
   for_each_line(queue, pixels, blocks_for(channels, 4), Adjacent::Elements,
-                [=] __device__(const Team& team, int64_t pixel) {
+                [=] __device__(const ThreadGroup& threads, int64_t pixel) {
                   const auto weight_of = [&](int c) {
                     return filter.w != nullptr ? patches.largest_weights[c] : 1;
                   };
                   float largest = 0, energy = 0;
-                  for (int c = team.member; c < channels; c += team.size)
+                  for (int c = threads.rank; c < channels; c += threads.size)
                     largest = fmaxf(largest, weight_of(c));
-                  largest = team.largest(largest);
-                  for (int c = team.member; c < channels; c += team.size) {
+                  largest = threads.largest(largest);
+                  for (int c = threads.rank; c < channels; c += threads.size) {
                     const float x = patches.x[pixel * channels + c];
                     const float scaled = x * math::winograd_channel_scale(weight_of(c), largest);
                     // Only a pixel of zeros has no energy.
                     energy += scaled * scaled + (x != 0 ? FLT_MIN : 0);
                   }
-                  energy = team.sum(energy);
-                  if (team.leads()) patches.energies[pixel] = energy;
+                  energy = threads.sum(energy);
+                  if (threads.leads()) patches.energies[pixel] = energy;
                 });
 }
 
@@ -198,7 +198,7 @@ __device__ __forceinline__ bool is_accurate(const Patches& patches, const Square
 __device__ const float* window_pixel(const Patches& patches, int sample, int row, int column, int tap) {
   const TiledImage& image = patches.image;
   const Square window{image, 0, sample, row - image.pad_top, column - image.pad_left, 0};
-  return window.has(tap / kTaps, tap % kTaps) ? patches.x + window.cell(tap / kTaps, tap % kTaps) : nullptr;
+  return window.has(tap / kTaps, tap % kTaps) ? patches.x + window.offset(tap / kTaps, tap % kTaps) : nullptr;
 }
 
 __device__ __noinline__ float direct_output(const Patches& patches, const WinogradFilter& filter, int sample,
@@ -263,7 +263,7 @@ void points_to_tiles(const Queue& queue, const Patches& patches, const WinogradF
         if (!tile.has(row, column)) continue;
         const float sum =
             direct_output(patches, filter, tile.sample, tile.top + row, tile.left + column, tile.channel);
-        finish<float, 1>(epilogue, y, tile.cell(row, column), tile.channel, {sum});
+        finish<float, 1>(epilogue, y, tile.offset(row, column), tile.channel, {sum});
       }
       return;
     }
@@ -272,12 +272,12 @@ void points_to_tiles(const Queue& queue, const Patches& patches, const WinogradF
         kTransposedA, [&](int i, int j) { return points[tile.point(i, j)]; },
         [&](int i, int j, float sum) {
           const bool has_z = epilogue.z != nullptr && tile.has(i, j);
-          sums[i * kTile + j] = sum + bias + (has_z ? load<float>(epilogue.z, tile.cell(i, j)) : 0);
+          sums[i * kTile + j] = sum + bias + (has_z ? load<float>(epilogue.z, tile.offset(i, j)) : 0);
         });
     sums = activate<float>(epilogue.activation, sums);
     GRAVEN_UNROLL
     for (int i = 0; i < kTile * kTile; ++i) {
-      if (tile.has(i / kTile, i % kTile)) y[tile.cell(i / kTile, i % kTile)] = sums[i];
+      if (tile.has(i / kTile, i % kTile)) y[tile.offset(i / kTile, i % kTile)] = sums[i];
     }
   });
 }

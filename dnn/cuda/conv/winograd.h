@@ -2,7 +2,8 @@
 
 #include "dnn/cuda/common/epilogue.h"
 
-// The transforms of Winograd's F(4x4, 3x3) on float32 NHWC tensors. Each turns cells into 36 points, or back.
+// The transforms of Winograd's F(4x4, 3x3) on float32 NHWC tensors. Each turns pixels into 36 points, or
+// back.
 namespace graven::dnn::cuda {
 
 inline constexpr int kWinogradTaps = 3, kWinogradTile = 4, kWinogradPatch = 6;

@@ -11,7 +11,7 @@
 namespace graven::dnn::cuda {
 namespace {
 
-bool averages_cells(const Problem& problem) {
+bool averages_pixels(const Problem& problem) {
   if (problem.inputs.empty() || problem.inputs[0].rank() != 4 || problem.inputs[0].dtype != DType::Float16)
     return false;
   const Shape& x = problem.inputs[0].shape;
@@ -23,7 +23,7 @@ bool averages_cells(const Problem& problem) {
 }
 
 bool is_dense_layer(const Problem& problem, int64_t most_outputs) {
-  if ((problem.op != "ConvBias" && problem.op != "Convolution") || !as_product(problem) ||
+  if ((problem.op != "ConvBias" && problem.op != "Convolution") || !as_gemm(problem) ||
       has_empty_input(problem))
     return false;
   const EpiloguePlan plan(problem);
@@ -31,26 +31,26 @@ bool is_dense_layer(const Problem& problem, int64_t most_outputs) {
 }
 
 // Each sample has a few multiprocessors at most, and reads all the weights.
-bool is_gate(std::span<const Problem> chain, int64_t cells) {
+bool is_gate(std::span<const Problem> chain, int64_t pixels) {
   constexpr int64_t kMostElements = 1 << 20, kMostWeights = 1 << 18;
   const Shape& x = chain[0].inputs[0].shape;
   return device_of(chain[0]).hardware().has_clusters && is_dense_layer(chain[1], SqueezeExcite::kMaxHidden) &&
          is_dense_layer(chain[2], SqueezeExcite::kMaxChannels) && x[3] % 8 == 0 &&
-         x[3] <= SqueezeExcite::kMaxChannels && cells * x[3] <= kMostElements && x[0] <= INT32_MAX &&
+         x[3] <= SqueezeExcite::kMaxChannels && pixels * x[3] <= kMostElements && x[0] <= INT32_MAX &&
          chain[1].inputs[1].count() + chain[2].inputs[1].count() <= kMostWeights;
 }
 
-// Reads `cells` of each sample, each of which stands for `weight` of those that the mean is over.
+// Reads `pixels` of each sample, each of which stands for `weight` of those that the mean is over.
 class Gate {
  public:
-  Gate(std::span<const Problem> chain, int64_t cells, int64_t weight)
+  Gate(std::span<const Problem> chain, int64_t pixels, int64_t weight)
       : squeeze_(chain[1]),
         excite_(chain[2]),
         squeeze_input_(chain[0].inputs.size()),
         excite_input_(squeeze_input_ + chain[1].inputs.size()) {
     const Shape& x = chain[0].inputs[0].shape;
     gate_ = {.batch = static_cast<int>(x[0]),
-             .cells = static_cast<int>(cells),
+             .pixels = static_cast<int>(pixels),
              .channels = static_cast<int>(x[3]),
              .share = static_cast<float>(weight) / static_cast<float>(x[1] * x[2]),
              .squeeze = {static_cast<int>(chain[1].outputs[0].shape[3])},
@@ -98,17 +98,17 @@ class GatedDepthwise final : public Kernel {
 }  // namespace
 
 Fusion fuse_squeeze_excite(std::span<const Problem> chain) {
-  if (chain.size() < 3 || !averages_cells(chain[0])) return {};
-  const int64_t cells = chain[0].inputs[0].shape[1] * chain[0].inputs[0].shape[2];
-  if (!is_gate(chain, cells)) return {};
+  if (chain.size() < 3 || !averages_pixels(chain[0])) return {};
+  const int64_t pixels = chain[0].inputs[0].shape[1] * chain[0].inputs[0].shape[2];
+  if (!is_gate(chain, pixels)) return {};
   static constexpr Algorithm kAlgorithm{.op = "ConvBias", .name = "squeeze_excite"};
-  return {3, &kAlgorithm, make_kernel([gate = Gate(chain, cells, 1)](const Call& call) {
+  return {3, &kAlgorithm, make_kernel([gate = Gate(chain, pixels, 1)](const Call& call) {
             gate.run(call, call.inputs[0], call.outputs[0]);
           })};
 }
 
 Fusion fuse_depthwise_squeeze_excite(std::span<const Problem> chain) {
-  if (chain.size() < 4 || !averages_cells(chain[1])) return {};
+  if (chain.size() < 4 || !averages_pixels(chain[1])) return {};
   KernelPtr depthwise = depthwise_with_shares(chain[0]);
   if (!depthwise) return {};
   const DepthwiseStrips strips(convolution_geometry(chain[0]), device_of(chain[0]).hardware());
@@ -116,7 +116,7 @@ Fusion fuse_depthwise_squeeze_excite(std::span<const Problem> chain) {
   static constexpr Algorithm kAlgorithm{.op = "ConvBias", .name = "depthwise_squeeze_excite"};
   return {4, &kAlgorithm,
           std::make_unique<GatedDepthwise>(std::move(depthwise), chain[0].inputs.size(),
-                                           Gate(chain.subspan(1), strips.count(), strips.most_cells()))};
+                                           Gate(chain.subspan(1), strips.count(), strips.most_pixels()))};
 }
 
 }  // namespace graven::dnn::cuda

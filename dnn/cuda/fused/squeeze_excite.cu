@@ -1,4 +1,4 @@
-// A cluster takes one sample. Its blocks share out the cells, and then the outputs of each layer.
+// A cluster takes one sample. Its blocks share out the pixels, and then the outputs of each layer.
 #include "dnn/cuda/common/cluster.cuh"
 #include "dnn/cuda/common/epilogue.cuh"
 #include "dnn/cuda/common/thread_group.cuh"
@@ -11,23 +11,23 @@ constexpr int kThreads = SqueezeExcite::kMaxChannels / kChunk, kMaxBlocks = 8;
 
 #if __CUDA_ARCH__ >= 900
 
-// Leaves the sums over this block's cells at the start of `sums`.
-__device__ void sum_cells(const SqueezeExcite& p, float* sums) {
+// Leaves the sums over this block's pixels at the start of `sums`.
+__device__ void sum_pixels(const SqueezeExcite& p, float* sums) {
   constexpr int kBatch = 6;
   const int chunks = p.channels / kChunk, rows = kThreads / chunks, row = threadIdx.x / chunks;
   const int step = rows * gridDim.z;
-  const __half* x = static_cast<const __half*>(p.x) + int64_t{blockIdx.x} * p.cells * p.channels +
+  const __half* x = static_cast<const __half*>(p.x) + int64_t{blockIdx.x} * p.pixels * p.channels +
                     threadIdx.x % chunks * kChunk;
   Vector<float, kChunk> sum{};
   await_inputs();
 #pragma unroll 1
-  for (int cell = blockIdx.z * rows + row; cell < p.cells && row < rows; cell += kBatch * step) {
+  for (int pixel = blockIdx.z * rows + row; pixel < p.pixels && row < rows; pixel += kBatch * step) {
     const auto values = generate<kBatch>([&](int turn) {
-      return load_stored<__half, kChunk>(x, min(cell + turn * step, p.cells - 1) * p.channels);
+      return load_stored<__half, kChunk>(x, min(pixel + turn * step, p.pixels - 1) * p.channels);
     });
     GRAVEN_UNROLL
     for (int turn = 0; turn < kBatch; ++turn) {
-      if (cell + turn * step < p.cells) sum += widen(values[turn]);
+      if (pixel + turn * step < p.pixels) sum += widen(values[turn]);
     }
   }
   auto* partials = reinterpret_cast<Vector<float, kChunk>*>(sums);
@@ -43,16 +43,16 @@ __device__ void sum_cells(const SqueezeExcite& p, float* sums) {
   }
 }
 
-// Calls deliver(output, value, member) for this block's outputs, on all kTeam threads that computed each. The
-// first weights are on their way before await_values() makes the inputs ready.
-template <int kTeam, int N, class Await, class Deliver>
+// Calls deliver(output, value, rank) for this block's outputs, on all kGroupThreads threads that computed
+// each. The first weights are on their way before await_values() makes the inputs ready.
+template <int kGroupThreads, int N, class Await, class Deliver>
 __device__ void apply(const SqueezeExcite::Layer& layer, const float* inputs, int count, Await await_values,
                       Deliver deliver) {
-  constexpr int kBatch = 6, kStep = kTeam * N;
-  const Team team{kTeam, 1, static_cast<int>(threadIdx.x % kTeam)};
+  constexpr int kBatch = 6, kStep = kGroupThreads * N;
+  const ThreadGroup threads{kGroupThreads, 1, static_cast<int>(threadIdx.x % kGroupThreads)};
   const int share = (layer.outputs + gridDim.z - 1) / gridDim.z,
             end = min(layer.outputs, (blockIdx.z + 1) * share);
-  const int first_output = blockIdx.z * share + threadIdx.x / kTeam, first_input = team.member * N;
+  const int first_output = blockIdx.z * share + threadIdx.x / kGroupThreads, first_input = threads.rank * N;
   Vector<__half, N> weights[kBatch];
   __half bias{};
   const auto fetch = [&](int output, int input) {
@@ -65,8 +65,8 @@ __device__ void apply(const SqueezeExcite::Layer& layer, const float* inputs, in
   fetch(first_output, first_input);
   await_values();
   // A warp stays together, for its shuffles.
-  for (int output = first_output; output - static_cast<int>(threadIdx.x % kWarp / kTeam) < end;
-       output += kThreads / kTeam) {
+  for (int output = first_output; output - static_cast<int>(threadIdx.x % kWarp / kGroupThreads) < end;
+       output += kThreads / kGroupThreads) {
     Vector<float, N> sums{};
 #pragma unroll 1
     for (int input = first_input; input < count && output < end; input += kBatch * kStep) {
@@ -78,10 +78,10 @@ __device__ void apply(const SqueezeExcite::Layer& layer, const float* inputs, in
           multiply_add(sums, widen(weights[turn]), *reinterpret_cast<const Vector<float, N>*>(inputs + at));
       }
     }
-    // Member 0 has always fetched the bias of this output.
-    const float sum = team.sum(sum_of(sums) + (team.member == 0 ? static_cast<float>(bias) : 0));
+    // Rank 0 has always fetched the bias of this output.
+    const float sum = threads.sum(sum_of(sums) + (threads.rank == 0 ? static_cast<float>(bias) : 0));
     if (output < end)
-      deliver(output, activate<__half>(layer.epilogue.activation, splat<1>(sum))[0], team.member);
+      deliver(output, activate<__half>(layer.epilogue.activation, splat<1>(sum))[0], threads.rank);
   }
 }
 
@@ -104,19 +104,19 @@ __global__ void __launch_bounds__(kThreads, 2)
 #if __CUDA_ARCH__ >= 900
   __shared__ __align__(kVectorBytes) float sums[SqueezeExcite::kMaxChannels],
       means[SqueezeExcite::kMaxChannels], hidden[SqueezeExcite::kMaxHidden];
-  sum_cells(p, sums);
+  sum_pixels(p, sums);
   arrive_in_cluster();
   const auto await_means = [&] {
     await_cluster();
     join_means(p, sums, means);
   };
-  apply<kWarp, kChunk>(p.squeeze, means, p.channels, await_means, [&](int output, float value, int member) {
-    if (member < gridDim.z) *in_block(hidden + output, member) = value;
+  apply<kWarp, kChunk>(p.squeeze, means, p.channels, await_means, [&](int output, float value, int rank) {
+    if (rank < gridDim.z) *in_block(hidden + output, rank) = value;
   });
   arrive_in_cluster();
   const auto await_hidden = [] { await_cluster(); };
-  const auto write = [&](int output, float value, int member) {
-    if (member == 0) store<__half>(p.y, int64_t{blockIdx.x} * p.excite.outputs + output, value);
+  const auto write = [&](int output, float value, int rank) {
+    if (rank == 0) store<__half>(p.y, int64_t{blockIdx.x} * p.excite.outputs + output, value);
   };
   const int count = p.squeeze.outputs;
   count % 4 == 0 ? apply<2, 4>(p.excite, hidden, count, await_hidden, write)

@@ -14,8 +14,8 @@ struct SqueezeExcite {
     Epilogue epilogue;  // Without z.
   };
 
-  int batch, cells, channels;  // The channels are a multiple of 8.
-  float share;                 // What a cell counts for in the mean.
+  int batch, pixels, channels;  // The channels are a multiple of 8.
+  float share;                  // What a pixel counts for in the mean.
   Layer squeeze, excite;
   const void* x;
   void* y;

@@ -1,4 +1,4 @@
-// Convolutions and products by their definitions: for what no library takes, and for what is too small for
+// Convolutions and GEMMs by their definitions: for what no library takes, and for what is too small for
 // one.
 #include "dnn/cuda/gemm/dot.h"
 #include "dnn/cuda/common/linear.h"
@@ -9,13 +9,13 @@ namespace graven::dnn::cuda {
 namespace {
 
 KernelPtr dot_products(const Problem& problem) {
-  const std::optional<MatMulGeometry> g = as_product(problem);
+  const std::optional<MatMulGeometry> g = as_gemm(problem);
   if (!g) return nullptr;
   DotProducts products{problem.outputs[0].dtype,
                        g->batch,
-                       g->rows,
-                       g->columns,
-                       g->depth,
+                       g->m,
+                       g->n,
+                       g->k,
                        {nullptr, g->a_matrix, g->a.row, g->a.column},
                        {nullptr, g->b_matrix, g->b.column, g->b.row}};
   return make_kernel([products, plan = EpiloguePlan(problem)](const Call& call) mutable {
@@ -29,13 +29,13 @@ KernelPtr dot_products(const Problem& problem) {
   });
 }
 
-KernelPtr tiny_product(const Problem& problem) {
-  const std::optional<MatMulGeometry> g = as_product(problem);
+KernelPtr tiny_gemm(const Problem& problem) {
+  const std::optional<MatMulGeometry> g = as_gemm(problem);
   return g && is_tiny(*g) ? dot_products(problem) : nullptr;
 }
 
-KernelPtr other_product(const Problem& problem) {
-  return is_tiny(as_product(problem).value()) ? nullptr : dot_products(problem);
+KernelPtr other_gemm(const Problem& problem) {
+  return is_tiny(as_gemm(problem).value()) ? nullptr : dot_products(problem);
 }
 
 KernelPtr direct_convolution(const Problem& problem) {
@@ -50,10 +50,10 @@ KernelPtr direct_convolution(const Problem& problem) {
 
 Algorithms direct_algorithms() {
   return concatenate({
-      for_operators({"Convolution", "ConvBias", "MatMul"}, {{.name = "dot", .create = tiny_product}}),
+      for_operators({"Convolution", "ConvBias", "MatMul"}, {{.name = "dot", .create = tiny_gemm}}),
       for_operators({"Convolution", "ConvBias", "ConvolutionBackwardData", "ConvolutionBackwardFilter"},
                     {{.name = "direct", .create = direct_convolution, .naive = true}}),
-      {{.op = "MatMul", .name = "direct", .create = other_product, .naive = true}},
+      {{.op = "MatMul", .name = "direct", .create = other_gemm, .naive = true}},
   });
 }
 

@@ -4,16 +4,16 @@
 
 namespace graven::dnn::cuda {
 
-// A batch of matrix products of any type, an element of the result at a time.
+// A batch of GEMMs of any type, an element of the result at a time.
 struct DotProducts {
   struct Operand {
     const void* data;
     Indexer matrix;
-    int64_t outer_stride, depth_stride;
+    int64_t outer_stride, k_stride;
   };
 
   DType dtype;
-  int64_t batch, rows, columns, depth;
+  int64_t batch, m, n, k;
   Operand a, b;
   Epilogue epilogue;
   void* y;

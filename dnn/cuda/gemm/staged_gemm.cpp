@@ -18,27 +18,27 @@ bool can_be_staged(const Problem& problem, const Convolution& c) {
          g.batch * std::max(g.in_strides().sample, g.out_strides().sample) < 1 << 30;
 }
 
-int64_t parts_of_depth(const ProductShape& shape, const Hardware& hardware) {
-  constexpr int64_t kTileSide = 64, kTilesPerMultiprocessor = 8, kLeastDepth = 256;
-  const int64_t tiles = shape.batch * ceil_div(shape.rows, kTileSide) * ceil_div(shape.columns, kTileSide);
+int64_t split_k_for(const GemmShape& shape, const Hardware& hardware) {
+  constexpr int64_t kTileSide = 64, kTilesPerMultiprocessor = 8, kLeastK = 256;
+  const int64_t tiles = shape.batch * ceil_div(shape.m, kTileSide) * ceil_div(shape.n, kTileSide);
   return std::max<int64_t>(
-      1, std::min(kTilesPerMultiprocessor * hardware.multiprocessors / tiles, shape.depth / kLeastDepth));
+      1, std::min(kTilesPerMultiprocessor * hardware.multiprocessors / tiles, shape.k / kLeastK));
 }
 
-StagedProduct::StagedProduct(const Device& device, const ProductShape& shape, Staged staged) {
+StagedGemm::StagedGemm(const Device& device, const GemmShape& shape, Staged staged) {
   constexpr int64_t kAlignment = 256;
   const auto matrices = [&](int64_t rows, int64_t columns, bool transposed) {
     return TensorDesc{DType::Float32,
                       {shape.batch, transposed ? columns : rows, transposed ? rows : columns}};
   };
-  const TensorDesc a = matrices(shape.rows, shape.depth, shape.transpose_a);
-  const TensorDesc b = matrices(shape.depth, shape.columns, shape.transpose_b);
-  const TensorDesc y = matrices(shape.rows, shape.columns, false);
+  const TensorDesc a = matrices(shape.m, shape.k, shape.transpose_a);
+  const TensorDesc b = matrices(shape.k, shape.n, shape.transpose_b);
+  const TensorDesc y = matrices(shape.m, shape.n, false);
   b_ = staged.a ? round_up(a.bytes(), kAlignment) : 0;
   y_ = b_ + (staged.b ? round_up(b.bytes(), kAlignment) : 0);
   rest_ = y_ + (staged.y ? round_up(y.bytes(), kAlignment) : 0);
   if (std::max({a.count(), b.count(), y.count()}) > INT32_MAX) return;
-  kernel_ = cublas_product(
+  kernel_ = cublas_gemm(
       {.op = "MatMul",
        .param = schema::MatMulParam{.transpose_a = shape.transpose_a, .transpose_b = shape.transpose_b},
        .inputs = {a, b},
@@ -47,18 +47,18 @@ StagedProduct::StagedProduct(const Device& device, const ProductShape& shape, St
        .device = &device});
 }
 
-bool StagedProduct::is_affordable() const {
+bool StagedGemm::is_affordable() const {
   return rest_ <= int64_t{1} << 30;
 }
 
-StagedProduct::Operands StagedProduct::in_workspace(const Call& call) const {
+StagedGemm::Operands StagedGemm::in_workspace(const Call& call) const {
   const auto at = [&](int64_t offset) {
     return reinterpret_cast<float*>(static_cast<std::byte*>(call.workspace) + offset);
   };
   return {at(0), at(b_), at(y_)};
 }
 
-void StagedProduct::run(const Call& call, const Operands& operands) const {
+void StagedGemm::run(const Call& call, const Operands& operands) const {
   const void* const inputs[] = {operands.a, operands.b};
   void* const outputs[] = {operands.y};
   kernel_->run({inputs, outputs, static_cast<std::byte*>(call.workspace) + rest_, call.stream});

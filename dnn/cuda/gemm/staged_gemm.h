@@ -9,15 +9,15 @@ namespace graven::dnn::cuda {
 // 2-D, NHWC and without groups. With TF32, cuDNN's tensor cores are far ahead.
 bool can_be_staged(const Problem& problem, const Convolution& convolution);
 
-struct ProductShape {
-  int64_t batch, rows, columns, depth;
+struct GemmShape {
+  int64_t batch, m, n, k;
   bool transpose_a = false, transpose_b = false;
 };
 
 // A filter's gradient has few results of great depth. In so many parts, they fill the chip.
-int64_t parts_of_depth(const ProductShape& shape, const Hardware& hardware);
+int64_t split_k_for(const GemmShape& shape, const Hardware& hardware);
 
-class StagedProduct {
+class StagedGemm {
  public:
   // Which of the three matrices lie in the workspace.
   struct Staged {
@@ -27,7 +27,7 @@ class StagedProduct {
     float *a, *b, *y;
   };
 
-  StagedProduct(const Device& device, const ProductShape& shape, Staged staged);
+  StagedGemm(const Device& device, const GemmShape& shape, Staged staged);
 
   // False if cuBLAS does not take it, or if its elements cannot be counted in ints.
   bool is_possible() const { return kernel_ != nullptr; }

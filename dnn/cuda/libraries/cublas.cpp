@@ -42,34 +42,34 @@ cudaDataType_t type_of(DType dtype) {
   return dtype == DType::Float16 ? CUDA_R_16F : dtype == DType::Float32 ? CUDA_R_32F : CUDA_R_64F;
 }
 
-class CublasProduct final : public Kernel {
+class CublasGemm final : public Kernel {
  public:
-  CublasProduct(const Problem& problem, const MatMulGeometry& g)
+  CublasGemm(const Problem& problem, const MatMulGeometry& g)
       : device_(device_of(problem)),
         dtype_(problem.outputs[0].dtype),
         plan_(problem),
         is_convolution_(problem.op != "MatMul") {
     const bool is_double = dtype_ == DType::Float64;
     const bool in_tf32 = dtype_ == DType::Float32 && device_.allows_tf32();
-    product_ = make(cublasLtMatmulDescDestroy, cublasLtMatmulDescCreate,
-                    is_double ? CUBLAS_COMPUTE_64F
-                    : in_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
-                              : CUBLAS_COMPUTE_32F,
-                    is_double ? CUDA_R_64F : CUDA_R_32F);
-    const bool a_is_transposed = g.a.column != 1 || g.a.row != g.depth;
-    const bool b_is_transposed = g.b.column != 1 || g.b.row != g.columns;
-    set_product(CUBLASLT_MATMUL_DESC_TRANSA, b_is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
-    set_product(CUBLASLT_MATMUL_DESC_TRANSB, a_is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
-    a_ = layout(g.batch, g.rows, g.depth, a_is_transposed, g.a_matrix.strides[0]);
-    b_ = layout(g.batch, g.depth, g.columns, b_is_transposed, g.b_matrix.strides[0]);
-    y_ = layout(g.batch, g.rows, g.columns, false, 1);
+    gemm_ = make(cublasLtMatmulDescDestroy, cublasLtMatmulDescCreate,
+                 is_double ? CUBLAS_COMPUTE_64F
+                 : in_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
+                           : CUBLAS_COMPUTE_32F,
+                 is_double ? CUDA_R_64F : CUDA_R_32F);
+    const bool a_is_transposed = g.a.column != 1 || g.a.row != g.k;
+    const bool b_is_transposed = g.b.column != 1 || g.b.row != g.n;
+    set_gemm(CUBLASLT_MATMUL_DESC_TRANSA, b_is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+    set_gemm(CUBLASLT_MATMUL_DESC_TRANSB, a_is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+    a_ = layout(g.batch, g.m, g.k, a_is_transposed, g.a_matrix.strides[0]);
+    b_ = layout(g.batch, g.k, g.n, b_is_transposed, g.b_matrix.strides[0]);
+    y_ = layout(g.batch, g.m, g.n, false, 1);
     // Its ReLU does not promise to pass NaN on, and its GELU is the tanh form.
     fuses_bias_ = plan_.has_bias() && plan_.is_per_channel() && !is_double;
     fuses_activation_ = fuses_bias_ && dtype_ == DType::Float16 &&
                         plan_.activation().kind == schema::ActivationKind::GeluTanh;
     if (fuses_bias_)
-      set_product(CUBLASLT_MATMUL_DESC_EPILOGUE,
-                  fuses_activation_ ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_BIAS);
+      set_gemm(CUBLASLT_MATMUL_DESC_EPILOGUE,
+               fuses_activation_ ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_BIAS);
   }
 
   // Takes the algorithm at this place in the library's ranking. False if there are not that many.
@@ -87,12 +87,12 @@ class CublasProduct final : public Kernel {
       prefer(operand, static_cast<uint32_t>(alignment_));
     }
     // The search reads the bias's alignment off its address, and nothing behind it.
-    if (fuses_bias_) set_product(CUBLASLT_MATMUL_DESC_BIAS_POINTER, uintptr_t{kVectorBytes});
+    if (fuses_bias_) set_gemm(CUBLASLT_MATMUL_DESC_BIAS_POINTER, uintptr_t{kVectorBytes});
     std::vector<cublasLtMatmulHeuristicResult_t> ranking(rank + 1);
     int found = 0;
-    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
-        device_.cublas().handle(), product_.get(), b_.get(), a_.get(), y_.get(), y_.get(), preference.get(),
-        rank + 1, ranking.data(), &found);
+    const cublasStatus_t status =
+        cublasLtMatmulAlgoGetHeuristic(device_.cublas().handle(), gemm_.get(), b_.get(), a_.get(), y_.get(),
+                                       y_.get(), preference.get(), rank + 1, ranking.data(), &found);
     if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status, "ranking its algorithms");
     chosen_ = ranking.back();
     return found > rank && chosen_.state == CUBLAS_STATUS_SUCCESS;
@@ -109,7 +109,7 @@ class CublasProduct final : public Kernel {
 
   void run(const Call& call) override {
     const Epilogue epilogue = plan_.whole(call);
-    if (fuses_bias_) set_product(CUBLASLT_MATMUL_DESC_BIAS_POINTER, epilogue.bias);
+    if (fuses_bias_) set_gemm(CUBLASLT_MATMUL_DESC_BIAS_POINTER, epilogue.bias);
     const auto factor = [&](bool is_one) -> const void* {
       static constexpr float kFloats[] = {0, 1};
       static constexpr double kDoubles[] = {0, 1};
@@ -119,7 +119,7 @@ class CublasProduct final : public Kernel {
     void* y = call.outputs[0];
     void* workspace = static_cast<std::byte*>(call.workspace) +
                       -reinterpret_cast<uintptr_t>(call.workspace) % kWorkspaceAlignment;
-    check(cublasLtMatmul(device_.cublas().handle(), product_.get(), factor(true), call.inputs[1], b_.get(),
+    check(cublasLtMatmul(device_.cublas().handle(), gemm_.get(), factor(true), call.inputs[1], b_.get(),
                          call.inputs[0], a_.get(), factor(plan_.has_z()), plan_.has_z() ? epilogue.z : y,
                          y_.get(), y, y_.get(), &chosen_.algo, workspace, chosen_.workspaceSize,
                          queue_of(call).stream),
@@ -131,8 +131,8 @@ class CublasProduct final : public Kernel {
  private:
   using Layout = std::shared_ptr<cublasLtMatrixLayoutOpaque_t>;
 
-  void set_product(cublasLtMatmulDescAttributes_t attribute, const auto& value) {
-    set(cublasLtMatmulDescSetAttribute, product_, attribute, value);
+  void set_gemm(cublasLtMatmulDescAttributes_t attribute, const auto& value) {
+    set(cublasLtMatmulDescSetAttribute, gemm_, attribute, value);
   }
 
   Layout layout(int64_t batch, int64_t rows, int64_t columns, bool is_transposed, int64_t matrix_stride) {
@@ -153,24 +153,24 @@ class CublasProduct final : public Kernel {
   EpiloguePlan plan_;
   bool is_convolution_, fuses_bias_ = false, fuses_activation_ = false;
   int64_t alignment_ = kVectorBytes;
-  std::shared_ptr<cublasLtMatmulDescOpaque_t> product_;
+  std::shared_ptr<cublasLtMatmulDescOpaque_t> gemm_;
   Layout a_, b_, y_;
   cublasLtMatmulHeuristicResult_t chosen_{};
 };
 
 KernelPtr ranked(const Problem& problem, int rank) {
-  const std::optional<MatMulGeometry> g = as_product(problem);
+  const std::optional<MatMulGeometry> g = as_gemm(problem);
   if (!g || !is_float(problem.outputs[0].dtype) || has_empty_input(problem) || g->a_matrix.rank > 1 ||
-      g->b_matrix.rank > 1 || std::max({g->batch, g->rows, g->columns, g->depth}) > INT32_MAX) {
+      g->b_matrix.rank > 1 || std::max({g->batch, g->m, g->n, g->k}) > INT32_MAX) {
     return nullptr;
   }
-  auto kernel = std::make_unique<CublasProduct>(problem, *g);
+  auto kernel = std::make_unique<CublasGemm>(problem, *g);
   return kernel->choose(rank) ? std::move(kernel) : nullptr;
 }
 
 template <int kRank>
 KernelPtr create(const Problem& problem) {
-  const std::optional<MatMulGeometry> g = as_product(problem);
+  const std::optional<MatMulGeometry> g = as_gemm(problem);
   return g && !is_tiny(*g) ? ranked(problem, kRank) : nullptr;
 }
 
@@ -182,7 +182,7 @@ cublasLtHandle_t Cublas::handle() {
   return handle_.get();
 }
 
-KernelPtr cublas_product(const Problem& problem) {
+KernelPtr cublas_gemm(const Problem& problem) {
   return ranked(problem, 0);
 }
 

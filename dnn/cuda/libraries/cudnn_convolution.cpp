@@ -76,7 +76,7 @@ class OperationBuilder {
   Descriptor tensor(int64_t id, int64_t count, int64_t channels, Shape extents) const {
     const ImageStrides image = g_.strides(channels, element_count(extents));
     Shape strides = contiguous_strides(extents);
-    for (int64_t& stride : strides) stride *= image.cell;
+    for (int64_t& stride : strides) stride *= image.pixel;
     extents.insert(extents.begin(), {count, channels});
     strides.insert(strides.begin(), {image.sample, image.channel});
     const bool is_virtual = id >= kFirstVirtual;
@@ -178,7 +178,7 @@ KernelPtr create(const Problem& problem) {
   if (has_empty_input(problem) || (kIsFused && !can_fuse(c, epilogue)) ||
       (kRank > 0 && is_depthwise(c.geometry)))
     return nullptr;
-  if (c.direction == Direction::Forward && as_product(problem) && is_tiny(as_product(problem).value()))
+  if (c.direction == Direction::Forward && as_gemm(problem) && is_tiny(as_gemm(problem).value()))
     return nullptr;
   if (c.direction == Direction::BackwardFilter && needs_uneven_padding(c.geometry)) return nullptr;
   const CudaDevice& device = device_of(problem);

@@ -36,7 +36,7 @@ Wide<T> identity_of(ReduceMode mode) {
 
 // Combines value_at(i) from `begin` up to `end`.
 template <int N, class W, class ValueAt>
-__device__ Vector<W, N> reduce_range(const Team& team, ReduceMode mode, W identity, int64_t begin,
+__device__ Vector<W, N> reduce_range(const ThreadGroup& threads, ReduceMode mode, W identity, int64_t begin,
                                      int64_t end, ValueAt value_at) {
   Vector<W, N> total = splat<N>(identity);
   const Combine<W> combine{mode};
@@ -44,22 +44,22 @@ __device__ Vector<W, N> reduce_range(const Team& team, ReduceMode mode, W identi
     // Several reads at once, none of which waits for a test of the bound.
     constexpr int kBatch = 4;
 #pragma unroll 1
-    for (int64_t i = begin + team.member; i < end; i += kBatch * team.size) {
+    for (int64_t i = begin + threads.rank; i < end; i += kBatch * threads.size) {
       const auto values =
-          generate<kBatch>([&](int turn) { return value_at(min(i + turn * team.size, end - 1)); });
+          generate<kBatch>([&](int turn) { return value_at(min(i + turn * threads.size, end - 1)); });
       GRAVEN_UNROLL
       for (int turn = 0; turn < kBatch; ++turn) {
-        if (i + turn * team.size < end) total += values[turn];
+        if (i + turn * threads.size < end) total += values[turn];
       }
     }
-    return team.combine(total, Plus{});
+    return threads.combine(total, Plus{});
   }
 #pragma unroll 1
-  for (int64_t i = begin + team.member; i < end; i += team.size) {
+  for (int64_t i = begin + threads.rank; i < end; i += threads.size) {
     const Vector<W, N> value = value_at(i);
     total = generate<N>([&](int lane) { return combine(total[lane], value[lane]); });
   }
-  return team.combine(total, combine);
+  return threads.combine(total, combine);
 }
 
 template <class T, int N>
@@ -77,26 +77,28 @@ void reduce(const Queue& queue, const Reduction& r, Adjacent adjacent) {
   const int64_t lines = r.kept.count() / N;
   const int64_t count = r.reduced.count();
   const int64_t length = (count + r.parts - 1) / r.parts;
-  for_each_line(queue, lines * r.parts, length, adjacent, [=] __device__(const Team& team, int64_t index) {
-    const int64_t line = index % lines, begin = index / lines * length, start = r.kept(line * N);
-    const int64_t stride = r.reduced.strides[0];
-    const auto reduce_with = [&](auto offset_of) {
-      return reduce_range<N>(team, r.mode, identity, begin, min(begin + length, count),
-                             [&](int64_t i) { return load<T, N>(r.x, start + offset_of(i)); });
-    };
-    const Total total = r.reduced.rank == 1 ? reduce_with([&](int64_t i) { return i * stride; })
-                                            : reduce_with([&](int64_t i) { return r.reduced(i); });
-    if (!team.leads()) return;
-    r.parts == 1 ? store_result<T>(r, line, count, total)
-                 : void(static_cast<Total*>(r.workspace)[index] = total);
-  });
+  for_each_line(
+      queue, lines * r.parts, length, adjacent, [=] __device__(const ThreadGroup& threads, int64_t index) {
+        const int64_t line = index % lines, begin = index / lines * length, start = r.kept(line * N);
+        const int64_t stride = r.reduced.strides[0];
+        const auto reduce_with = [&](auto offset_of) {
+          return reduce_range<N>(threads, r.mode, identity, begin, min(begin + length, count),
+                                 [&](int64_t i) { return load<T, N>(r.x, start + offset_of(i)); });
+        };
+        const Total total = r.reduced.rank == 1 ? reduce_with([&](int64_t i) { return i * stride; })
+                                                : reduce_with([&](int64_t i) { return r.reduced(i); });
+        if (!threads.leads()) return;
+        r.parts == 1 ? store_result<T>(r, line, count, total)
+                     : void(static_cast<Total*>(r.workspace)[index] = total);
+      });
   if (r.parts == 1) return;
-  for_each_line(queue, lines, r.parts, Adjacent::Lines, [=] __device__(const Team& team, int64_t line) {
-    const Total total = reduce_range<N>(team, r.mode, identity, 0, r.parts, [&](int64_t part) {
-      return static_cast<const Total*>(r.workspace)[part * lines + line];
-    });
-    if (team.leads()) store_result<T>(r, line, count, total);
-  });
+  for_each_line(
+      queue, lines, r.parts, Adjacent::Lines, [=] __device__(const ThreadGroup& threads, int64_t line) {
+        const Total total = reduce_range<N>(threads, r.mode, identity, 0, r.parts, [&](int64_t part) {
+          return static_cast<const Total*>(r.workspace)[part * lines + line];
+        });
+        if (threads.leads()) store_result<T>(r, line, count, total);
+      });
 }
 
 }  // namespace

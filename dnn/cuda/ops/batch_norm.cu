@@ -38,50 +38,53 @@ void sum_parts(const Queue& queue, const Channels& g, const void* x, const void*
   const int64_t lines = g.kept.count() / N, count = g.reduced.count(),
                 length = (count + g.parts - 1) / g.parts;
   const Adjacent adjacent = is_channels_last(g) ? Adjacent::Lines : Adjacent::Elements;
-  for_each_line(queue, lines * g.parts, length, adjacent, [=] __device__(const Team& team, int64_t index) {
-    constexpr int kBatch = 4;
-    const int64_t channel = index % lines * N, start = g.kept(channel);
-    const int64_t begin = index / lines * length, end = min(begin + length, count);
-    const auto centres = generate<N>([&](int lane) { return centre(channel + lane); });
-    Vector<double, N> plain{}, products{};
+  for_each_line(
+      queue, lines * g.parts, length, adjacent, [=] __device__(const ThreadGroup& threads, int64_t index) {
+        constexpr int kBatch = 4;
+        const int64_t channel = index % lines * N, start = g.kept(channel);
+        const int64_t begin = index / lines * length, end = min(begin + length, count);
+        const auto centres = generate<N>([&](int lane) { return centre(channel + lane); });
+        Vector<double, N> plain{}, products{};
 #pragma unroll 1
-    for (int64_t i = begin + team.member; i < end; i += kBatch * team.size) {
-      Vector<T, N> xs[kBatch], dys[kBatch];
-      GRAVEN_UNROLL
-      for (int turn = 0; turn < kBatch; ++turn) {
-        const int64_t position = min(i + turn * team.size, end - 1);
-        const int64_t at = start + (N > 1 ? position * g.reduced.strides[0] : g.reduced(position));
-        xs[turn] = load_stored<T, N>(x, at);
-        if (kGradient) dys[turn] = load_stored<T, N>(dy, at);
-      }
-      GRAVEN_UNROLL
-      for (int turn = 0; turn < kBatch; ++turn) {
-        if (i + turn * team.size >= end) break;
-        const auto d = generate<N>([&](int lane) { return Wide<T>(xs[turn][lane]) - centres[lane]; });
-        const auto term =
-            generate<N>([&](int lane) { return kGradient ? Wide<T>(dys[turn][lane]) : d[lane]; });
-        plain += term;
-        multiply_add(products, term, d);
-      }
-    }
-    plain = team.combine(plain, Plus{});
-    products = team.combine(products, Plus{});
-    if (!team.leads()) return;
-    GRAVEN_UNROLL
-    for (int lane = 0; lane < N; ++lane) sums[index * N + lane] = {plain[lane], products[lane]};
-  });
+        for (int64_t i = begin + threads.rank; i < end; i += kBatch * threads.size) {
+          Vector<T, N> xs[kBatch], dys[kBatch];
+          GRAVEN_UNROLL
+          for (int turn = 0; turn < kBatch; ++turn) {
+            const int64_t position = min(i + turn * threads.size, end - 1);
+            const int64_t at = start + (N > 1 ? position * g.reduced.strides[0] : g.reduced(position));
+            xs[turn] = load_stored<T, N>(x, at);
+            if (kGradient) dys[turn] = load_stored<T, N>(dy, at);
+          }
+          GRAVEN_UNROLL
+          for (int turn = 0; turn < kBatch; ++turn) {
+            if (i + turn * threads.size >= end) break;
+            const auto d = generate<N>([&](int lane) { return Wide<T>(xs[turn][lane]) - centres[lane]; });
+            const auto term =
+                generate<N>([&](int lane) { return kGradient ? Wide<T>(dys[turn][lane]) : d[lane]; });
+            plain += term;
+            multiply_add(products, term, d);
+          }
+        }
+        plain = threads.combine(plain, Plus{});
+        products = threads.combine(products, Plus{});
+        if (!threads.leads()) return;
+        GRAVEN_UNROLL
+        for (int lane = 0; lane < N; ++lane) sums[index * N + lane] = {plain[lane], products[lane]};
+      });
 }
 
 // Calls finish(channel, its sums).
 template <class Finish>
 void join_parts(const Queue& queue, const Channels& g, const Sums* sums, Finish finish) {
   const int64_t channels = g.kept.count(), parts = g.parts;
-  for_each_line(queue, channels, parts, Adjacent::Lines, [=] __device__(const Team& team, int64_t c) {
-    Sums total{};
-    for (int64_t part = team.member; part < parts; part += team.size) total += sums[part * channels + c];
-    total = team.combine(total, Plus{});
-    if (team.leads()) finish(c, total);
-  });
+  for_each_line(queue, channels, parts, Adjacent::Lines,
+                [=] __device__(const ThreadGroup& threads, int64_t c) {
+                  Sums total{};
+                  for (int64_t part = threads.rank; part < parts; part += threads.size)
+                    total += sums[part * channels + c];
+                  total = threads.combine(total, Plus{});
+                  if (threads.leads()) finish(c, total);
+                });
 }
 
 // dy may be null.
@@ -153,7 +156,7 @@ void differentiate(const Queue& queue, const BatchNormBackward& n) {
   apply<T, N>(queue, n.channels.channel_at, formula, n.x, n.dy, n.dx);
 }
 
-// Vectors need the channels side by side, and their cells evenly spaced.
+// Vectors need the channels side by side, and their pixels evenly spaced.
 int64_t vector_extent(const Channels& g) {
   return is_channels_last(g) && g.reduced.rank == 1 ? g.kept.extents[g.kept.rank - 1] : 1;
 }

@@ -10,43 +10,43 @@ namespace {
 
 using schema::PoolingMode;
 
-// A window that stands still, over the cells that one output cell covers.
-__device__ WindowAxis adaptive_window(const WindowAxis& axis, int64_t cell) {
-  const int64_t begin = cell * axis.in / axis.out;
-  const int64_t end = ((cell + 1) * axis.in + axis.out - 1) / axis.out;
+// A window that stands still, over the pixels that one output pixel covers.
+__device__ WindowAxis adaptive_window(const WindowAxis& axis, int64_t pixel) {
+  const int64_t begin = pixel * axis.in / axis.out;
+  const int64_t end = ((pixel + 1) * axis.in + axis.out - 1) / axis.out;
   return {.in = axis.in, .out = axis.out, .taps = end - begin, .stride = 0, .pad_begin = -begin};
 }
 
 template <class T, int N>
 void pool(const Queue& queue, const Pooling& p) {
-  const int64_t count = p.geometry.batch * p.geometry.out_cells() * p.geometry.out_channels;
+  const int64_t count = p.geometry.batch * p.geometry.out_pixels() * p.geometry.out_channels;
   for_each(queue, count / N, [p] __device__(int64_t index) {
     WindowGeometry g = p.geometry;
     const Element at = output_element(g, index * N);
     if (p.is_adaptive) {
-      g.depth = adaptive_window(g.depth, at.cell.z);
-      g.height = adaptive_window(g.height, at.cell.y);
-      g.width = adaptive_window(g.width, at.cell.x);
+      g.depth = adaptive_window(g.depth, at.pixel.z);
+      g.height = adaptive_window(g.height, at.pixel.y);
+      g.width = adaptive_window(g.width, at.pixel.x);
     }
     const ImageStrides xs = g.in_strides();
-    const int64_t start = at.cell.n * xs.sample + at.channel * xs.channel;
+    const int64_t start = at.pixel.n * xs.sample + at.channel * xs.channel;
     int64_t taps = 0;
     if (p.mode == PoolingMode::Max) {
       auto largest = splat<N>(static_cast<Wide<T>>(std::is_integral_v<T> ? INT64_MIN : -INFINITY));
-      walk_taps(g, at.cell, [&](int64_t, int64_t source) {
-        const auto value = load<T, N>(p.x, start + source * xs.cell);
+      walk_taps(g, at.pixel, [&](int64_t, int64_t source) {
+        const auto value = load<T, N>(p.x, start + source * xs.pixel);
         largest = generate<N>([&](int i) { return math::maximum(largest[i], value[i]); });
       });
       return store<T>(p.y, index * N, largest);
     }
     using Sum = std::conditional_t<std::is_integral_v<T>, double, Wide<T>>;
     Vector<Sum, N> sum{};
-    walk_taps(g, at.cell, [&](int64_t, int64_t source) {
-      const auto value = load<T, N>(p.x, start + source * xs.cell);
+    walk_taps(g, at.pixel, [&](int64_t, int64_t source) {
+      const auto value = load<T, N>(p.x, start + source * xs.pixel);
       sum += generate<N>([&](int i) { return static_cast<Sum>(value[i]); });
       ++taps;
     });
-    const auto divisor = static_cast<Sum>(p.mode == PoolingMode::Average ? g.padded_taps(at.cell) : taps);
+    const auto divisor = static_cast<Sum>(p.mode == PoolingMode::Average ? g.padded_taps(at.pixel) : taps);
     store<T>(
         p.y, index * N, generate<N>([&](int i) {
           return static_cast<Wide<T>>(std::is_integral_v<T> ? round(sum[i] / divisor) : sum[i] / divisor);
@@ -54,14 +54,14 @@ void pool(const Queue& queue, const Pooling& p) {
   });
 }
 
-// The usual maximum of a network. A tap in the padding reads the nearest cell instead, which is in the window
-// too.
+// The usual maximum of a network. A tap in the padding reads the nearest pixel instead, which is in the
+// window too.
 template <int kTaps>
 void pool_halves(const Queue& queue, const Pooling& p) {
   constexpr int kPairs = kLanes<__half2>;
   const WindowGeometry& all = p.geometry;
   const Divisor chunks(all.in_channels / kLanes<__half>), across(all.width.out), down(all.height.out);
-  for_each(queue, all.batch * all.out_cells() * chunks.value, [=] __device__(int64_t index) {
+  for_each(queue, all.batch * all.out_pixels() * chunks.value, [=] __device__(int64_t index) {
     const WindowGeometry& g = p.geometry;
     const int height = g.height.in, width = g.width.in;
     int n = static_cast<int>(index);
@@ -85,7 +85,7 @@ bool has_usual_window(const Pooling& p, int64_t taps) {
   const auto fits = [&](const WindowAxis& axis) { return axis.taps == taps && axis.dilation == 1; };
   return p.dtype == DType::Float16 && p.mode == PoolingMode::Max && !p.is_adaptive && g.channels_last &&
          g.in_channels % kLanes<__half> == 0 && g.depth.in == 1 && g.depth.out == 1 && fits(g.height) &&
-         fits(g.width) && g.batch * std::max(g.in_cells(), g.out_cells()) * g.in_channels <= INT32_MAX;
+         fits(g.width) && g.batch * std::max(g.in_pixels(), g.out_pixels()) * g.in_channels <= INT32_MAX;
 }
 
 }  // namespace

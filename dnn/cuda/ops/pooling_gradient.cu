@@ -16,11 +16,11 @@ void find_winners(const Queue& queue, const PoolingBackward& p) {
     const WindowGeometry& g = p.geometry;
     const Element at = output_element(g, index * N);
     const ImageStrides xs = g.in_strides();
-    const int64_t start = at.cell.n * xs.sample + at.channel * xs.channel;
+    const int64_t start = at.pixel.n * xs.sample + at.channel * xs.channel;
     auto winners = splat<N>(kNone);
     Vector<Wide<T>, N> largest{};
-    walk_taps(g, at.cell, [&](int64_t tap, int64_t source) {
-      const auto values = load<T, N>(p.x, start + source * xs.cell);
+    walk_taps(g, at.pixel, [&](int64_t tap, int64_t source) {
+      const auto values = load<T, N>(p.x, start + source * xs.pixel);
       GRAVEN_UNROLL
       for (int i = 0; i < N; ++i) {
         if (winners[i] != kNone && (values[i] <= largest[i] || isnan(largest[i]))) continue;
@@ -32,13 +32,13 @@ void find_winners(const Queue& queue, const PoolingBackward& p) {
   });
 }
 
-__device__ int64_t averaged_taps(const WindowGeometry& g, PoolingMode mode, const Cell& cell) {
+__device__ int64_t averaged_taps(const WindowGeometry& g, PoolingMode mode, const Pixel& pixel) {
   const auto inside = [](const WindowAxis& axis, int64_t i) {
     return axis.taps_below(i, axis.in) - axis.taps_below(i, 0);
   };
   return mode == PoolingMode::Average
-             ? g.padded_taps(cell)
-             : inside(g.depth, cell.z) * inside(g.height, cell.y) * inside(g.width, cell.x);
+             ? g.padded_taps(pixel)
+             : inside(g.depth, pixel.z) * inside(g.height, pixel.y) * inside(g.width, pixel.x);
 }
 
 // Each element collects from the windows that hold it, so nothing is added twice at once.
@@ -48,16 +48,16 @@ void collect(const Queue& queue, const PoolingBackward& p) {
     const WindowGeometry& g = p.geometry;
     const Element at = input_element(g, index * N);
     const ImageStrides ys = g.out_strides();
-    const int64_t start = at.cell.n * ys.sample + at.channel * ys.channel;
+    const int64_t start = at.pixel.n * ys.sample + at.channel * ys.channel;
     Vector<Wide<T>, N> sum{};
-    walk_taps<true>(g, at.cell, [&](int64_t tap, int64_t reader) {
-      const int64_t position = start + reader * ys.cell;
+    walk_taps<true>(g, at.pixel, [&](int64_t tap, int64_t reader) {
+      const int64_t position = start + reader * ys.pixel;
       const auto dy = load<T, N>(p.dy, position);
       if (p.mode == PoolingMode::Max) {
         const auto winners = load_stored<uint8_t, N>(p.winners, position);
         sum += generate<N>([&](int i) { return winners[i] == static_cast<uint8_t>(tap) ? dy[i] : 0; });
       } else {
-        const auto taps = static_cast<Wide<T>>(averaged_taps(g, p.mode, g.out_cell(reader)));
+        const auto taps = static_cast<Wide<T>>(averaged_taps(g, p.mode, g.out_pixel(reader)));
         multiply_add(sum, dy, splat<N>(1 / taps));
       }
     });

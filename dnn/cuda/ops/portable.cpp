@@ -16,13 +16,13 @@ class PortableKernel final : public Kernel {
   static bool supports(const Problem& /*problem*/) { return true; }
 
   explicit PortableKernel(const Problem& problem)
-      : recipe_(portable::recipe_for(problem)),
+      : list_(portable::launches_for(problem)),
         operands_(portable::describe_operands(problem)),
         in_double_(portable::needs_double(problem)),
-        has_indices_(recipe_.has_float_indices ||
+        has_indices_(list_.has_float_indices ||
                      std::ranges::any_of(problem.inputs, is_integer, &TensorDesc::dtype)) {}
 
-  int64_t workspace_bytes() const override { return recipe_.workspace_bytes; }
+  int64_t workspace_bytes() const override { return list_.workspace_bytes; }
 
   void prepare(Weights& /*weights*/, Stream& stream) override {
     if (has_indices_) stream_of(stream).expect_faults();
@@ -30,21 +30,21 @@ class PortableKernel final : public Kernel {
 
   void run(const Call& call) override {
     portable::bind(operands_, call);
-    for (const portable::Pass& pass : recipe_.passes) {
-      const auto* copy = std::get_if<portable::StridedCopy>(&pass.functor);
-      if (copy != nullptr && copy->source.count() == pass.items) {
+    for (const portable::Launch& launch : list_.launches) {
+      const auto* copy = std::get_if<portable::StridedCopy>(&launch.functor);
+      if (copy != nullptr && copy->source.count() == launch.items) {
         // Our own copy moves whole vectors.
         cuda::run(queue_of(call),
                   StridedCopy{operands_.outputs[0].element_bytes, copy->source,
-                              make_indexer({pass.items}, {1}), call.inputs[0], call.outputs[0]});
+                              make_indexer({launch.items}, {1}), call.inputs[0], call.outputs[0]});
       } else {
-        cuda::run(queue_of(call), pass.functor, pass.items, operands_, in_double_);
+        cuda::run(queue_of(call), launch.functor, launch.items, operands_, in_double_);
       }
     }
   }
 
  private:
-  portable::Recipe recipe_;
+  portable::LaunchList list_;
   portable::Operands operands_;
   bool in_double_, has_indices_;
 };

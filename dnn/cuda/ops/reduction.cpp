@@ -44,7 +44,7 @@ template <bool kInParts>
 KernelPtr global_pooling(const Problem& problem) {
   const auto& param = problem.param.as<schema::AdaptivePoolingParam>();
   const TensorDesc& x = problem.inputs[0];
-  if (adaptive_geometry(problem).out_cells() != 1 || !is_float(x.dtype) || x.count() == 0) return nullptr;
+  if (adaptive_geometry(problem).out_pixels() != 1 || !is_float(x.dtype) || x.count() == 0) return nullptr;
   Axes axes = all_axes(x.rank());
   std::erase_if(axes, [&](size_t axis) { return axis == 0 || axis == channel_axis(param.format, x.rank()); });
   return reduce_axes<kInParts>(problem, param.mode == PoolingMode::Max ? ReduceMode::Max : ReduceMode::Mean,
@@ -56,9 +56,9 @@ KernelPtr pooling(const Problem& problem) {
   constexpr bool kIsAdaptive = std::is_same_v<P, schema::AdaptivePoolingParam>;
   const WindowGeometry g = kIsAdaptive ? adaptive_geometry(problem) : pooling_geometry(problem);
   const PoolingMode mode = problem.param.as<P>().mode;
-  const bool has_cells = kIsAdaptive ? g.in_cells() > 0 : every_window_meets_image(g);
+  const bool has_pixels = kIsAdaptive ? g.in_pixels() > 0 : every_window_meets_image(g);
   return make_kernel([=, dtype = problem.inputs[0].dtype](const Call& call) {
-    require(has_cells || mode == PoolingMode::Average, "a window lies wholly in the padding");
+    require(has_pixels || mode == PoolingMode::Average, "a window lies wholly in the padding");
     run(queue_of(call), Pooling{dtype, mode, g, kIsAdaptive, call.inputs[0], call.outputs[0]});
   });
 }

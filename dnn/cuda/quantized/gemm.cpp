@@ -12,7 +12,7 @@
 namespace graven::dnn::cuda {
 namespace {
 
-// The axis on an image that includes its padding, and has one cell for each `block` of the given ones.
+// The axis on an image that includes its padding, and has one pixel for each `block` of the given ones.
 WindowAxis in_blocks(const WindowAxis& axis, int64_t block) {
   WindowAxis result{.out = axis.out,
                     .taps = ceil_div(axis.taps, block),
@@ -34,8 +34,8 @@ int64_t widest_window(const WindowGeometry& g) {
   return widest;
 }
 
-// The kernel needs cells that are whole vectors. Other images are repacked first; where they have few
-// channels, as in a network's stem, all the cells that a stride spans become one.
+// The kernel needs pixels that are whole vectors. Other images are repacked first; where they have few
+// channels, as in a network's stem, all the pixels that a stride spans become one.
 class QuantizedGemm final : public Kernel {
  public:
   QuantizedGemm(const Problem& problem, IntegerTile tile)
@@ -129,7 +129,7 @@ class QuantizedGemm final : public Kernel {
   IntegerTile tile_by_rule() const {
     const WindowGeometry& g = gemm_.geometry;
     if (!hardware_.has_warpgroups) return IntegerTile::Warps128x64;
-    const int64_t tiles = ceil_div(g.batch * g.out_cells(), 128) * ceil_div(g.out_channels, kStripColumns);
+    const int64_t tiles = ceil_div(g.batch * g.out_pixels(), 128) * ceil_div(g.out_channels, kStripColumns);
     return tiles < int64_t{2} * hardware_.multiprocessors ? IntegerTile::Warpgroup64x64
                                                           : IntegerTile::Warpgroup128x64;
   }

@@ -1,4 +1,4 @@
-// A block makes one tile of y. Its threads gather the windows themselves, since the copy engine could only
+// A block makes one tile of y. Its threads gather the windows themselves, since TMA could only
 // pad with zeros, and the padding here is the zero point.
 #include "dnn/cuda/common/divisor.cuh"
 #include "dnn/cuda/common/shared_memory.cuh"
@@ -14,7 +14,7 @@ constexpr int kThreads = 128, kStages = 3, kChunksPerRow = kStepBytes / kVectorB
 
 struct Gemm : IntegerGemm {
   Divisor strips, out_width, out_height, chunks_per_tap, taps_across;
-  int rows, columns;            // Of one product.
+  int rows, columns;            // Of one GEMM.
   int down_bytes, right_bytes;  // From tap to tap.
   bool is_batched, gives_vectors;
   ByteSteps byte_steps;
@@ -29,7 +29,7 @@ struct Tile : Instructions {
   static constexpr int kSumPitch = kColumns + 4;
 };
 
-// The window of one row of the product.
+// The window of one row of the GEMM.
 struct alignas(8) Window {
   int corner;       // In x.
   uint32_t inside;  // A bit for each row of taps that is in the image, then one for each column.
@@ -68,7 +68,7 @@ class Block {
     x_ = static_cast<const char*>(g.x) + g.filter.first_channel(strip);
     w_ = g.w;
     if (g.is_batched) {
-      x_ += g.filter.given.x_sample(blockIdx.y) * g.geometry.in_cells() * g.filter.channels;
+      x_ += g.filter.given.x_sample(blockIdx.y) * g.geometry.in_pixels() * g.filter.channels;
       w_ += g.filter.given.filter_of(blockIdx.y) * g.filter.bytes();
     }
     if (threadIdx.x < T::kRows)
@@ -104,10 +104,10 @@ class Block {
         const auto values = generate<kVectorBytes>([&](int i) {
           return __fmul_rn(static_cast<float>(sum(down, across, i) + offsets[i]), scales[i]);
         });
-        const ByteVector levels = g_.byte_steps.finish(values, z_[down]);
+        const ByteVector quantized = g_.byte_steps.finish(values, z_[down]);
         if (exists(row(down), column(across)))
           static_cast<uint4*>(g_.y)[position(row(down), column(across)) / kVectorBytes] =
-              reinterpret_cast<const uint4&>(levels);
+              reinterpret_cast<const uint4&>(quantized);
       }
     }
   }
@@ -245,7 +245,7 @@ void launch_tiles(const Queue& queue, const IntegerGemm& p) {
   const WindowGeometry& g = p.geometry;
   const bool is_batched = p.filter.given.filters > 1;
   const unsigned products = is_batched ? g.batch : 1;
-  const int rows = g.batch / products * g.out_cells(), strips = blocks_for(g.out_channels, T::kColumns);
+  const int rows = g.batch / products * g.out_pixels(), strips = blocks_for(g.out_channels, T::kColumns);
   const bool gives_vectors = g.out_channels % kVectorBytes == 0 && ByteSteps::suffice(p.steps);
   const Gemm gemm{p,
                   Divisor(strips),

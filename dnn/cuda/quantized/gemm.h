@@ -6,15 +6,15 @@
 
 namespace graven::dnn::cuda {
 
-// The depth of a product goes in steps, and its columns in strips.
+// The depth of a GEMM goes in steps, and its columns in strips.
 inline constexpr int kStepBytes = 128, kStripColumns = 64, kMostTapsPerAxis = 16;
 
 // The weights as the tensor cores read them. For each filter: for each step, a swizzled row per column; then
 // the sum of each column. With groups, a strip reads the channels of its own groups alone.
 struct IntegerFilter {
   LinearGeometry given;
-  int block_height, block_width;  // So many cells of the given image are one cell for the kernel.
-  int channels;                   // Of such a cell.
+  int block_height, block_width;  // So many pixels of the given image are one pixel for the kernel.
+  int channels;                   // Of such a pixel.
   int window;                     // How many of them a strip reads.
   int taps_across, steps;
   int columns;  // Padded.
@@ -64,7 +64,7 @@ void pack(const Queue& queue, const IntegerFilter& filter, const int8_t* w, int8
 
 enum class IntegerTile { Warps128x64, Warpgroup128x128, Warpgroup128x64, Warpgroup64x64 };
 
-// A quantised, 2-D, NHWC convolution or a matrix product on tensor cores. The cells of x are whole vectors.
+// A quantised, 2-D, NHWC convolution or a GEMM on tensor cores. The pixels of x are whole vectors.
 struct IntegerGemm {
   WindowGeometry geometry;
   IntegerFilter filter;

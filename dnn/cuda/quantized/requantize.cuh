@@ -70,11 +70,11 @@ class ByteSteps {
       });
     }
     return generate<kVectorBytes / 4>([&](int word) {
-      const auto level = [&](int i) {
+      const auto quantized_value = [&](int i) {
         return __float_as_uint(nearest_plus_rounder(y_, values[4 * word + i])) + y_.zero_point;
       };
-      return __byte_perm(__byte_perm(level(0), level(1), 0x40), __byte_perm(level(2), level(3), 0x40),
-                         0x5410);
+      return __byte_perm(__byte_perm(quantized_value(0), quantized_value(1), 0x40),
+                         __byte_perm(quantized_value(2), quantized_value(3), 0x40), 0x5410);
     });
   }
 

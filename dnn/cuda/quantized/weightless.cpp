@@ -14,8 +14,8 @@ KernelPtr convert(const Problem& problem) {
   const int64_t count = problem.inputs[0].count();
   if (problem.inputs[1].count() != 1 || problem.inputs[2].count() != 1 || count % 4 != 0) return nullptr;
   return make_kernel([count, is_signed = problem.inputs[2].dtype == DType::Int8](const Call& call) {
-    run(queue_of(call), LevelConversion{kIsInverse, is_signed, count, call.inputs[0], call.in<float>(1),
-                                        call.in<uint8_t>(2), call.outputs[0]});
+    run(queue_of(call), QuantizeConversion{kIsInverse, is_signed, count, call.inputs[0], call.in<float>(1),
+                                           call.in<uint8_t>(2), call.outputs[0]});
   });
 }
 
@@ -25,7 +25,7 @@ KernelPtr add(const Problem& problem) {
   if (count % kVectorBytes != 0 || !can_add_vectors(steps)) return nullptr;
   return make_kernel([=](const Call& call) {
     run(queue_of(call),
-        LevelAddition{steps, count, call.inputs[0], call.inputs[steps.z_input], call.outputs[0]});
+        QuantizedAddition{steps, count, call.inputs[0], call.inputs[steps.z_input], call.outputs[0]});
   });
 }
 
@@ -39,7 +39,7 @@ KernelPtr max_pooling(const Problem& problem) {
       !every_window_meets_image(g))
     return nullptr;
   return make_kernel([g, is_signed = x.dtype == DType::Int8](const Call& call) {
-    run(queue_of(call), LevelMaximum{g, is_signed, call.inputs[0], call.outputs[0]});
+    run(queue_of(call), QuantizedMaxPooling{g, is_signed, call.inputs[0], call.outputs[0]});
   });
 }
 

@@ -12,7 +12,7 @@ __device__ int integer_of(uint8_t byte, bool is_signed) {
 
 }  // namespace
 
-void run(const Queue& queue, const LevelConversion& p) {
+void run(const Queue& queue, const QuantizeConversion& p) {
   constexpr int N = kLanes<float>;
   for_each(queue, p.count / N, [p] __device__(int64_t index) {
     const auto grid = math::Grid::of(*p.scale, integer_of(*p.zero_point, p.is_signed), p.is_signed);
@@ -32,21 +32,21 @@ bool can_add_vectors(const math::Requantization& steps) {
   return ByteSteps::suffice(steps);
 }
 
-void run(const Queue& queue, const LevelAddition& p) {
+void run(const Queue& queue, const QuantizedAddition& p) {
   for_each(queue, p.count / kVectorBytes, [p, last = ByteSteps(p.steps)] __device__(int64_t index) {
     const auto x = load_stored<uint8_t, kVectorBytes>(p.x, index * kVectorBytes);
     const auto values = generate<kVectorBytes>(
         [&](int i) { return p.steps.x.value_of(integer_of(x[i], p.steps.x_dtype == DType::Int8)); });
-    const ByteVector levels =
+    const ByteVector quantized =
         last.finish(values, last.has_z() ? load_stored<uint32_t, 4>(p.z, index * 4) : ByteVector{});
-    static_cast<uint4*>(p.y)[index] = reinterpret_cast<const uint4&>(levels);
+    static_cast<uint4*>(p.y)[index] = reinterpret_cast<const uint4&>(quantized);
   });
 }
 
-void run(const Queue& queue, const LevelMaximum& p) {
+void run(const Queue& queue, const QuantizedMaxPooling& p) {
   const WindowGeometry& all = p.geometry;
   const Divisor chunks(all.in_channels / kVectorBytes), across(all.width.out), down(all.height.out);
-  for_each(queue, all.batch * all.out_cells() * chunks.value, [=] __device__(int64_t index) {
+  for_each(queue, all.batch * all.out_pixels() * chunks.value, [=] __device__(int64_t index) {
     const WindowGeometry& g = p.geometry;
     const int height = g.height.in, width = g.width.in, taps_down = g.height.taps, taps_across = g.width.taps;
     const uint32_t flip = p.is_signed ? 0x80808080 : 0;

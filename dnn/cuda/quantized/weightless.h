@@ -8,7 +8,7 @@
 namespace graven::dnn::cuda {
 
 // Quantize, or Dequantize, with one scale and zero point.
-struct LevelConversion {
+struct QuantizeConversion {
   bool is_inverse, is_signed;
   int64_t count;
   const void* x;
@@ -17,9 +17,9 @@ struct LevelConversion {
   void* y;
 };
 
-void run(const Queue& queue, const LevelConversion& conversion);
+void run(const Queue& queue, const QuantizeConversion& conversion);
 
-struct LevelAddition {
+struct QuantizedAddition {
   math::Requantization steps;
   int64_t count;
   const void *x, *z;
@@ -27,16 +27,16 @@ struct LevelAddition {
 };
 
 bool can_add_vectors(const math::Requantization& steps);
-void run(const Queue& queue, const LevelAddition& addition);
+void run(const Queue& queue, const QuantizedAddition& addition);
 
 // In NHWC, over two axes, with fewer than 2^31 elements.
-struct LevelMaximum {
+struct QuantizedMaxPooling {
   WindowGeometry geometry;
   bool is_signed;
   const void* x;
   void* y;
 };
 
-void run(const Queue& queue, const LevelMaximum& pooling);
+void run(const Queue& queue, const QuantizedMaxPooling& pooling);
 
 }  // namespace graven::dnn::cuda

@@ -7,9 +7,9 @@ namespace {
 constexpr int kThreads = kMultipliers + 32;
 
 template <class T>
-constexpr int kResidents = T::kRows * T::kColumns > 8192  ? 2
-                           : T::kRows* T::kColumns > 4096 ? 3
-                                                          : 4;
+constexpr int kResidents = T::kM * T::kN > 8192  ? 2
+                           : T::kM* T::kN > 4096 ? 3
+                                                 : 4;
 
 struct Blocks : Gemm {
   Divisor strips;
@@ -21,15 +21,15 @@ struct Blocks : Gemm {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
 template <class T>
-constexpr bool kIsSmall = T::kRows == 64 && T::kColumns <= 64;
+constexpr bool kIsSmall = T::kM == 64 && T::kN <= 64;
 
 // What one block works on.
 template <class T>
 struct Walk {
   __device__ explicit Walk(const Blocks& g)
       : distance(blockIdx.x), first_step(blockIdx.z * g.steps_per_split) {
-    first_column = g.strips.take(distance) * T::kColumns;
-    distance *= T::kRows;
+    first_column = g.strips.take(distance) * T::kN;
+    distance *= T::kM;
     steps = max(0, min(g.steps_per_split, g.steps - first_step));
   }
 
@@ -54,13 +54,13 @@ __device__ void fill_stages(const Blocks& g, Walk<T> walk, Ring<T> ring) {
   const bool filters_stay = walk.steps > 0 && ring.stages % walk.steps == 0;
   const Tap first_tap(g, walk.first_step);
 
-  for (; walk.distance < g.rows; walk.distance += g.rows_per_round) {
+  for (; walk.distance < g.m; walk.distance += g.rows_per_round) {
     const Corner at(g, place_from(g.first_row, walk.distance));
     Tap tap = first_tap;
     for (int step = 0; step < walk.steps; ++step, tap.advance(g), ring.advance()) {
       const Barrier full = ring.full(ring.stage);
       ring.await_room();
-      // As late as can be: whatever follows the wait adds to the time of a small product.
+      // As late as can be: whatever follows the wait adds to the time of a small GEMM.
       if (ring.lap == 0 && ring.stage == 0) await_inputs();
       if (is_elected()) {
         if (ring.lap > 0 && filters_stay) {
@@ -83,7 +83,7 @@ class GatedProducts {
       : row_(threadIdx.x / 32 * 16 + threadIdx.x % 16),
         sample_(Corner(g, first_row + row_).sample - Corner(g, first_row).sample) {}
 
-  __device__ void start(float (&sums)[1][T::kColumns / 2], const Ring<T>& ring) const {
+  __device__ void start(float (&sums)[1][T::kN / 2], const Ring<T>& ring) const {
     auto squares = generate<kSquares>([&](int square) {
       const Fragment x = load_matrices<false>(ring.windows() + square_offset(row_, square));
       const Fragment gate = load_matrices<false>(ring.gates() + square_offset(sample_, square));
@@ -97,12 +97,12 @@ class GatedProducts {
     start_products([&] {
       GRAVEN_UNROLL
       for (int square = 0; square < kSquares; ++square)
-        multiply_tiles<T::kColumns>(sums[0], squares[square], tile_descriptor(ring.filters()) + 2 * square);
+        multiply_tiles<T::kN>(sums[0], squares[square], tile_descriptor(ring.filters()) + 2 * square);
     });
   }
 
  private:
-  static constexpr int kSquares = kGemmDepthStep / 16;
+  static constexpr int kSquares = kGemmStepK / 16;
 
   int row_, sample_;
 };
@@ -115,7 +115,7 @@ __device__ void multiply_stages(const Blocks& g, Walk<T> walk, Ring<T> ring, flo
   if (!g.has_constant_bias) await_inputs();
   Results<T> results(g, walk.first_column, blockIdx.z == 0);
   await_inputs();
-  for (; walk.distance < g.rows; walk.distance += g.rows_per_round) {
+  for (; walk.distance < g.m; walk.distance += g.rows_per_round) {
     const int row = place_from(g.first_row, walk.distance);
     results.start(row);
     if constexpr (T::kGated) {
@@ -163,39 +163,39 @@ __global__ void __launch_bounds__(kThreads, kResidents<T>)
 template <class T>
 void launch_tiles(const Queue& queue, const ImplicitGemm& p) {
   const Gemm g(queue, p);
-  const int strips = blocks_for(g.columns, T::kColumns), tiles_down = blocks_for(g.rows, T::kRows);
-  const int splits = p.tiling.splits, steps_per_split = blocks_for(g.steps, splits);
+  const int strips = blocks_for(g.n, T::kN), tiles_down = blocks_for(g.m, T::kM);
+  const int split_k = p.tiling.split_k, steps_per_split = blocks_for(g.steps, split_k);
   const int most_down = std::max(1, queue.hardware.multiprocessors * kResidents<T> / strips);
-  const int rounds = splits > 1 ? 1 : blocks_for(tiles_down, most_down),
+  const int rounds = split_k > 1 ? 1 : blocks_for(tiles_down, most_down),
             blocks_down = blocks_for(tiles_down, rounds);
 
   // Even a lone block leaves half of the memory to the next kernel, which can then start early.
   const int residents = std::clamp<int>(
-      blocks_for(blocks_down * strips * splits, queue.hardware.multiprocessors), 2, kResidents<T>);
+      blocks_for(blocks_down * strips * split_k, queue.hardware.multiprocessors), 2, kResidents<T>);
   const int other_bytes =
-      kBarrierBytes + (splits > 1 ? std::max(splits, kWarps) * 16 * T::kColumns * sizeof(float) : 0);
+      kBarrierBytes + (split_k > 1 ? std::max(split_k, kWarps) * 16 * T::kN * sizeof(float) : 0);
   const int room = (queue.hardware.shared_bytes / residents - 1024 - other_bytes) / T::kStageBytes;
   int stages = std::min({std::max(room, 2), kMaxStages, steps_per_split * rounds});
   if (stages > steps_per_split) stages -= stages % steps_per_split;
 
-  const dim3 blocks(blocks_down * strips, 1, splits);
+  const dim3 blocks(blocks_down * strips, 1, split_k);
   launch(queue, implicit_gemm_kernel<T>, {blocks, kThreads, stages * T::kStageBytes + other_bytes, blocks.z},
-         Blocks{g, Divisor(strips), blocks_down * T::kRows, steps_per_split, stages, p.has_constant_bias,
+         Blocks{g, Divisor(strips), blocks_down * T::kM, steps_per_split, stages, p.has_constant_bias,
                 p.gate.value_or(CUtensorMap{})});
 }
 
-template <int kRows, bool kGated = false>
-void choose_columns(const Queue& queue, const ImplicitGemm& gemm) {
-  if (gemm.tiling.columns == 32) return launch_tiles<Tile<kRows, 32, kGated>>(queue, gemm);
-  if (gemm.tiling.columns == 64) return launch_tiles<Tile<kRows, 64, kGated>>(queue, gemm);
-  launch_tiles<Tile<kRows, 128, kGated>>(queue, gemm);
+template <int kM, bool kGated = false>
+void choose_tile_n(const Queue& queue, const ImplicitGemm& gemm) {
+  if (gemm.tiling.n == 32) return launch_tiles<Tile<kM, 32, kGated>>(queue, gemm);
+  if (gemm.tiling.n == 64) return launch_tiles<Tile<kM, 64, kGated>>(queue, gemm);
+  launch_tiles<Tile<kM, 128, kGated>>(queue, gemm);
 }
 
 }  // namespace
 
 void run_blocks(const Queue& queue, const ImplicitGemm& gemm) {
-  if (gemm.gate) return choose_columns<kGatedRows, true>(queue, gemm);
-  (gemm.tiling.rows == 64 ? choose_columns<64> : choose_columns<128>)(queue, gemm);
+  if (gemm.gate) return choose_tile_n<kGatedTileM, true>(queue, gemm);
+  (gemm.tiling.m == 64 ? choose_tile_n<64> : choose_tile_n<128>)(queue, gemm);
 }
 
 }  // namespace graven::dnn::cuda

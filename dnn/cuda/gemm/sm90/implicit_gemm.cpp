@@ -17,7 +17,7 @@ namespace {
 
 constexpr int64_t kChunk = kVectorBytes / sizeof(Half);
 
-// A product is a convolution over one row of cells.
+// A GEMM is a convolution over one row of pixels.
 std::optional<WindowGeometry> geometry_of(const Problem& problem) {
   if (problem.op != "MatMul") {
     const Convolution c = describe_convolution(problem);
@@ -25,16 +25,14 @@ std::optional<WindowGeometry> geometry_of(const Problem& problem) {
         c.geometry.channels_last && c.geometry.groups == 1 && is_planar(c.geometry) && !c.flipped;
     return fits ? std::optional(c.geometry) : std::nullopt;
   }
-  const MatMulGeometry g = as_product(problem).value();
-  if (g.batch != 1 || g.a.column != 1 || g.a.row != g.depth) return std::nullopt;
-  return WindowGeometry{.in_channels = g.depth,
-                        .out_channels = g.columns,
-                        .width = {.in = g.rows, .out = g.rows},
-                        .channels_last = true};
+  const MatMulGeometry g = as_gemm(problem).value();
+  if (g.batch != 1 || g.a.column != 1 || g.a.row != g.k) return std::nullopt;
+  return WindowGeometry{
+      .in_channels = g.k, .out_channels = g.n, .width = {.in = g.m, .out = g.m}, .channels_last = true};
 }
 
-// A convolution as the kernel sees it. The copy engine needs channels in multiples of 8. Others, as in a
-// network's stem, go through space-to-depth, after which the taps of a row lie side by side and count as the
+// A convolution as the kernel sees it. TMA needs channels in multiples of 8. Others, as in a
+// network's stem, go through space-to-k, after which the taps of a row lie side by side and count as the
 // channels of one.
 struct Lowered {
   WindowGeometry given, geometry;
@@ -56,40 +54,40 @@ struct Lowered {
               static_cast<int>(channels)};
   }
 
-  // Whether space-to-depth has added taps, with zeros for weights.
+  // Whether space-to-k has added taps, with zeros for weights.
   bool pads_window() const {
     return repack &&
            (given.height.taps % given.height.stride != 0 || given.width.taps % given.width.stride != 0);
   }
   bool is_pointwise() const {
     return is_identity(geometry.height) && is_identity(geometry.width) &&
-           cell_stride() == geometry.in_channels;
+           pixel_stride() == geometry.in_channels;
   }
-  int64_t cell_stride() const { return repack ? repack->channels : geometry.in_channels; }
-  int64_t row_stride() const { return (repack ? repack->width : geometry.width.in) * cell_stride(); }
+  int64_t pixel_stride() const { return repack ? repack->channels : geometry.in_channels; }
+  int64_t row_stride() const { return (repack ? repack->width : geometry.width.in) * pixel_stride(); }
   int64_t image_count() const { return geometry.batch * geometry.height.in * row_stride(); }
-  int64_t steps_per_tap() const { return ceil_div(geometry.in_channels, kGemmDepthStep); }
+  int64_t steps_per_tap() const { return ceil_div(geometry.in_channels, kGemmStepK); }
   int64_t steps() const { return geometry.taps() * steps_per_tap(); }
-  int64_t tiles(int rows, int columns) const {
-    return ceil_div(given.batch * given.out_cells(), rows) * ceil_div(given.out_channels, columns);
+  int64_t tiles(int m, int n) const {
+    return ceil_div(given.batch * given.out_pixels(), m) * ceil_div(given.out_channels, n);
   }
 
-  // Where the channels of one of the given taps start in the depth of the product.
-  int64_t depth_of(int64_t tap) const {
-    if (!repack) return tap * steps_per_tap() * kGemmDepthStep;
+  // Where the channels of one of the given taps start along the K of the GEMM.
+  int64_t k_of(int64_t tap) const {
+    if (!repack) return tap * steps_per_tap() * kGemmStepK;
     const auto [down, row] = std::div(tap / given.width.taps, given.height.stride);
     const auto [across, column] = std::div(tap % given.width.taps, given.width.stride);
-    return down * steps_per_tap() * kGemmDepthStep + across * repack->channels +
+    return down * steps_per_tap() * kGemmStepK + across * repack->channels +
            (row * given.width.stride + column) * given.in_channels;
   }
 };
 
-// Cells, and the elements of a repacked image, are counted in ints.
+// Pixels, and the elements of a repacked image, are counted in ints.
 bool is_supported(const WindowGeometry& g) {
   constexpr int64_t kLimit = int64_t{1} << 30, kSmall = 1 << 10;
-  if (g.out_channels % kChunk != 0 || std::max(g.batch * g.out_cells(), g.out_channels * kSmall) > kLimit)
+  if (g.out_channels % kChunk != 0 || std::max(g.batch * g.out_pixels(), g.out_channels * kSmall) > kLimit)
     return false;
-  if (g.in_channels % kChunk == 0) return g.batch * g.in_cells() < kLimit && can_map_windows(g);
+  if (g.in_channels % kChunk == 0) return g.batch * g.in_pixels() < kLimit && can_map_windows(g);
   const auto is_plain = [&](const WindowAxis& axis) {
     return axis.dilation == 1 && axis.stride <= axis.taps && axis.taps < kSmall && axis.pad_begin < kSmall;
   };
@@ -100,24 +98,24 @@ bool is_supported(const WindowGeometry& g) {
 }
 
 // As many as leave each block two steps, and about a multiprocessor of its own.
-int most_splits(const Lowered& p, int rows, int columns, const Hardware& hardware) {
-  const int64_t most = std::min<int64_t>(
-      {kMaxGemmSplits, p.steps() / 2, hardware.multiprocessors * 5 / 4 / p.tiles(rows, columns)});
+int most_split_k(const Lowered& p, int m, int n, const Hardware& hardware) {
+  const int64_t most =
+      std::min<int64_t>({kMaxSplitK, p.steps() / 2, hardware.multiprocessors * 5 / 4 / p.tiles(m, n)});
   return static_cast<int>(std::bit_floor<uint64_t>(std::max<int64_t>(most, 1)));
 }
 
-// Small tiles while they do not fill the chip; beyond that, wider ones for deeper products.
+// Small tiles while they do not fill the chip; beyond that, wider ones for deeper GEMMs.
 GemmTiling blocks_by_rule(const Lowered& p, const EpiloguePlan& plan, const Hardware& hardware) {
   const int64_t columns = p.given.out_channels;
   const int64_t waves = p.tiles(64, 64) / hardware.multiprocessors;
   if (waves == 0 && p.tiles(64, 32) <= hardware.multiprocessors * 5 / 4) {
     if (p.steps() < 8) return {64, 32};
-    const int splits = most_splits(p, 64, 32, hardware);
-    return splits < 4 && p.steps() >= 16 ? GemmTiling{64, 64, most_splits(p, 64, 64, hardware)}
-                                         : GemmTiling{64, 32, splits};
+    const int split_k = most_split_k(p, 64, 32, hardware);
+    return split_k < 4 && p.steps() >= 16 ? GemmTiling{64, 64, most_split_k(p, 64, 64, hardware)}
+                                          : GemmTiling{64, 32, split_k};
   }
   if (columns <= 32) return {waves < 2 ? 64 : 128, 32};
-  // Taller tiles spare a deep product a second wave.
+  // Taller tiles spare a deep GEMM a second wave.
   if (waves == 1 && p.steps() >= 8 && p.tiles(128, 64) <= hardware.multiprocessors) return {128, 64};
   if (waves < 2 || plan.has_z()) return {64, 64};
   if (waves >= 16 && p.steps() >= 8 && columns >= 1024) return {128, 128};
@@ -125,7 +123,7 @@ GemmTiling blocks_by_rule(const Lowered& p, const EpiloguePlan& plan, const Hard
   return fills_wide && (p.steps() >= 4 || columns < 128) ? GemmTiling{64, 128} : GemmTiling{128, 64};
 }
 
-// The libraries' kernels are the better ones for deep, wide products whose epilogue they fuse.
+// The libraries' kernels are the better ones for deep, wide GEMMs whose epilogue they fuse.
 bool leaves_to_libraries(const Lowered& p, const EpiloguePlan& plan, const Hardware& hardware) {
   const auto kind = plan.activation().kind;
   const bool is_linear = kind == schema::ActivationKind::Identity;
@@ -136,20 +134,20 @@ bool leaves_to_libraries(const Lowered& p, const EpiloguePlan& plan, const Hardw
   return p.steps() >= (plan.has_z() ? 8 : 4) && p.tiles(128, 128) >= hardware.multiprocessors / 2;
 }
 
-// A relay needs deep products of wide tiles, and would wait for z with the tensor cores idle.
+// Ping-pong needs deep GEMMs of wide tiles, and would wait for z with the tensor cores idle.
 GemmTiling tiling_by_rule(const Lowered& p, const EpiloguePlan& plan, const Hardware& hardware) {
   const int64_t columns = p.given.out_channels, tiles = p.tiles(128, 128);
   const auto fills = [&](int64_t width) { return round_up(columns, width) * 7 <= columns * 8; };
   if (plan.has_z() || !fills(128)) return blocks_by_rule(p, plan, hardware);
   const bool fills_chip =
       2 * tiles >= hardware.multiprocessors && tiles * p.steps() / hardware.multiprocessors >= 20;
-  if (!p.is_pointwise() && p.steps() >= 16 && fills_chip) return {128, 128, 1, GemmSchedule::Relay};
+  if (!p.is_pointwise() && p.steps() >= 16 && fills_chip) return {128, 128, 1, GemmSchedule::PingPong};
   if (p.is_pointwise() && p.steps() >= 8 && tiles >= int64_t{2} * hardware.multiprocessors && fills(256))
-    return {128, 128, 1, GemmSchedule::PairedRelay};
+    return {128, 128, 1, GemmSchedule::MulticastPingPong};
   return blocks_by_rule(p, plan, hardware);
 }
 
-// Their larger tiles win back a plain product once it is so deep that finishing a tile hardly counts.
+// Their larger tiles win back a plain GEMM once it is so deep that finishing a tile hardly counts.
 bool beats_libraries(const Lowered& p, const GemmTiling& tiling) {
   return tiling.schedule != GemmSchedule::Blocks && (!p.is_pointwise() || p.steps() <= 16);
 }
@@ -175,7 +173,7 @@ class GemmKernel final : public Kernel {
 
   void prepare(Weights& weights, Stream& /*stream*/) override {
     const WindowGeometry& g = lowered_.given;
-    const int64_t step_size = round_up(g.out_channels, kMaxGemmColumns) * kGemmDepthStep;
+    const int64_t step_size = round_up(g.out_channels, kMaxTileN) * kGemmStepK;
     const std::string layout =
         fmt::format("gemm steps from {} in blocks of {}x{}", filter_strides_.row,
                     lowered_.repack ? g.height.stride : 0, lowered_.repack ? g.width.stride : 0);
@@ -204,13 +202,13 @@ class GemmKernel final : public Kernel {
     const WindowGeometry& g = lowered_.geometry;
     const CUtensorMap map =
         lowered_.is_pointwise()
-            ? map_rows(x, g.batch * g.in_cells(), g.in_channels, tiling_.rows / tiling_.sharers())
-            : map_windows(x, g, lowered_.cell_stride(), lowered_.row_stride(), tiling_.rows);
+            ? map_rows(x, g.batch * g.in_pixels(), g.in_channels, tiling_.m / tiling_.multicast_blocks())
+            : map_windows(x, g, lowered_.pixel_stride(), lowered_.row_stride(), tiling_.m);
     std::optional<CUtensorMap> gate;
     if (lowered_.gate_input)
       gate = map_rows(whole.inputs[*lowered_.gate_input], g.batch, g.in_channels, kGatedSamples);
     plan_.around(call, [&](const Epilogue& epilogue) {
-      (tiling_.schedule == GemmSchedule::Blocks ? run_blocks : run_relay)(
+      (tiling_.schedule == GemmSchedule::Blocks ? run_blocks : run_ping_pong)(
           queue_of(call), {map, lowered_.is_pointwise(), g, tiling_, epilogue, has_constant_bias_, filter_,
                            call.outputs[0], gate});
       if (!lowered_.pads_window()) return;
@@ -228,16 +226,16 @@ class GemmKernel final : public Kernel {
   // A step's worth of channels at a time, which keeps both sides in the cache whichever way the source lies.
   void pack_tap(int64_t tap, int64_t step_size, const Half* source, Half* packed) const {
     const int64_t channels = lowered_.given.in_channels;
-    const int64_t start = lowered_.depth_of(tap);
+    const int64_t start = lowered_.k_of(tap);
     const MatrixStrides strides = filter_strides_;
-    for (int64_t first = 0; first < channels; first += kGemmDepthStep) {
-      const int64_t end = std::min(first + kGemmDepthStep, channels);
+    for (int64_t first = 0; first < channels; first += kGemmStepK) {
+      const int64_t end = std::min(first + kGemmStepK, channels);
       for (int64_t filter = 0; filter < lowered_.given.out_channels; ++filter) {
         const Half* from = source + filter * strides.column + tap * channels * strides.row;
         const int64_t row = packed_position(filter, 0);
         for (int64_t c = first; c < end; ++c) {
-          const auto depth = static_cast<uint64_t>(start + c);
-          packed[depth / kGemmDepthStep * step_size + (row ^ depth % kGemmDepthStep)] = from[c * strides.row];
+          const auto k = static_cast<uint64_t>(start + c);
+          packed[k / kGemmStepK * step_size + (row ^ k % kGemmStepK)] = from[c * strides.row];
         }
       }
     }
@@ -260,17 +258,17 @@ std::optional<Lowered> lower(const Problem& problem) {
   return g && is_supported(*g) ? std::optional(Lowered(*g)) : std::nullopt;
 }
 
-template <int kRows, int kColumns, bool kSplit, GemmSchedule kSchedule = GemmSchedule::Blocks>
+template <int kM, int kN, bool kSplitK, GemmSchedule kSchedule = GemmSchedule::Blocks>
 KernelPtr create(const Problem& problem) {
   const std::optional<Lowered> supported = lower(problem);
   if (!supported) return nullptr;
   const Lowered& lowered = *supported;
   const Hardware& hardware = device_of(problem).hardware();
-  const GemmTiling tiling{kRows, kColumns, kSplit ? most_splits(lowered, kRows, kColumns, hardware) : 1,
-                          kSchedule};
-  if ((kSplit && tiling.splits == 1) || (tiling.sharers() > 1 && !lowered.is_pointwise())) return nullptr;
+  const GemmTiling tiling{kM, kN, kSplitK ? most_split_k(lowered, kM, kN, hardware) : 1, kSchedule};
+  if ((kSplitK && tiling.split_k == 1) || (tiling.multicast_blocks() > 1 && !lowered.is_pointwise()))
+    return nullptr;
   const GemmTiling ruled = tiling_by_rule(lowered, EpiloguePlan(problem), hardware);
-  const std::optional<MatMulGeometry> product = as_product(problem);
+  const std::optional<MatMulGeometry> product = as_gemm(problem);
   const bool recommended =
       ruled == tiling && !(product && is_tiny(*product)) &&
       (beats_libraries(lowered, tiling) || !leaves_to_libraries(lowered, EpiloguePlan(problem), hardware));
@@ -305,7 +303,7 @@ Fusion fuse_gated_convolution(std::span<const Problem> chain) {
   }
   const size_t gate = scaling.inputs[0].shape == x ? 1 : 0;
   if (scaling.inputs[1 - gate].shape != x || scaling.inputs[gate].shape != Shape{x[0], 1, 1, x[3]} ||
-      x[1] * x[2] * (kGatedSamples - 1) < kGatedRows - 1) {
+      x[1] * x[2] * (kGatedSamples - 1) < kGatedTileM - 1) {
     return {};
   }
   std::optional<Lowered> lowered = lower(chain[1]);
@@ -318,24 +316,24 @@ Fusion fuse_gated_convolution(std::span<const Problem> chain) {
   lowered->gate_input = gate;
   lowered->first_own_input = 2;
   GemmTiling tiling = blocks_by_rule(*lowered, plan, hardware);
-  tiling.rows = kGatedRows;
+  tiling.m = kGatedTileM;
   static constexpr Algorithm kAlgorithm{.op = "ConvBias", .name = "gated_gemm"};
   return {2, &kAlgorithm, std::make_unique<GemmKernel>(chain[1], *lowered, tiling, true)};
 }
 
 Algorithms implicit_gemm_algorithms() {
-  return for_operators(
-      {"Convolution", "ConvBias", "MatMul"},
-      {{.name = "gemm_128x128", .create = create<128, 128, false>},
-       {.name = "gemm_128x64", .create = create<128, 64, false>},
-       {.name = "gemm_128x32", .create = create<128, 32, false>},
-       {.name = "gemm_64x128", .create = create<64, 128, false>},
-       {.name = "gemm_64x64", .create = create<64, 64, false>},
-       {.name = "gemm_64x32", .create = create<64, 32, false>},
-       {.name = "gemm_64x64_split", .create = create<64, 64, true>},
-       {.name = "gemm_64x32_split", .create = create<64, 32, true>},
-       {.name = "gemm_relay", .create = create<128, 128, false, GemmSchedule::Relay>},
-       {.name = "gemm_relay_paired", .create = create<128, 128, false, GemmSchedule::PairedRelay>}});
+  return for_operators({"Convolution", "ConvBias", "MatMul"},
+                       {{.name = "gemm_128x128", .create = create<128, 128, false>},
+                        {.name = "gemm_128x64", .create = create<128, 64, false>},
+                        {.name = "gemm_128x32", .create = create<128, 32, false>},
+                        {.name = "gemm_64x128", .create = create<64, 128, false>},
+                        {.name = "gemm_64x64", .create = create<64, 64, false>},
+                        {.name = "gemm_64x32", .create = create<64, 32, false>},
+                        {.name = "gemm_64x64_split_k", .create = create<64, 64, true>},
+                        {.name = "gemm_64x32_split_k", .create = create<64, 32, true>},
+                        {.name = "gemm_ping_pong", .create = create<128, 128, false, GemmSchedule::PingPong>},
+                        {.name = "gemm_ping_pong_multicast",
+                         .create = create<128, 128, false, GemmSchedule::MulticastPingPong>}});
 }
 
 }  // namespace graven::dnn::cuda

@@ -9,54 +9,54 @@
 
 namespace graven::dnn::cuda {
 
-inline constexpr int kGemmDepthStep = 64, kMaxGemmColumns = 128, kMaxGemmSplits = 8;
+inline constexpr int kGemmStepK = 64, kMaxTileN = 128, kMaxSplitK = 8;
 // The rows of a gated tile belong to no more samples than this.
-inline constexpr int kGatedSamples = 8, kGatedRows = 64;
+inline constexpr int kGatedSamples = 8, kGatedTileM = 64;
 
 enum class GemmSchedule {
-  Blocks,       // Several to a multiprocessor.
-  Relay,        // One, whose two warpgroups take turns. Only for 128x128.
-  PairedRelay,  // Two such share their rows, and each copies half of them. Only for pointwise products.
+  Blocks,             // Several to a multiprocessor.
+  PingPong,           // One, whose two warpgroups take turns. Only for 128x128.
+  MulticastPingPong,  // Two such share their rows, and each copies half of them. Only for pointwise GEMMs.
 };
 
-// A block computes `rows` output cells of `columns` channels at a time.
+// A block computes `m` output pixels of `n` channels at a time.
 struct GemmTiling {
-  int rows, columns;  // 64 or 128; 32, 64 or 128.
-  int splits = 1;     // So many blocks share the depth of a tile. Only for 64 rows of up to 64 columns.
+  int m, n;         // 64 or 128; 32, 64 or 128.
+  int split_k = 1;  // So many blocks share the K of a tile. Only for tiles of 64x32 and 64x64.
   GemmSchedule schedule = GemmSchedule::Blocks;
 
   bool operator==(const GemmTiling&) const = default;
-  constexpr int sharers() const { return schedule == GemmSchedule::PairedRelay ? 2 : 1; }
+  constexpr int multicast_blocks() const { return schedule == GemmSchedule::MulticastPingPong ? 2 : 1; }
 };
 
-// A float16, 2-D, NHWC convolution without groups as a matrix product on Hopper's tensor cores. A step of its
-// depth is up to 64 channels of one tap. The output channels are a multiple of 8.
+// A float16, 2-D, NHWC convolution without groups as a GEMM on Hopper's tensor cores. A step of its
+// K is up to 64 channels of one tap. The output channels are a multiple of 8.
 struct ImplicitGemm {
-  CUtensorMap x;  // What a block copies of one step: rows of cells if `is_pointwise`, else windows.
+  CUtensorMap x;  // What a block copies of one step: rows of pixels if `is_pointwise`, else windows.
   bool is_pointwise;
   WindowGeometry geometry;
   GemmTiling tiling;
   Epilogue epilogue;
   bool has_constant_bias;
-  const void* w;  // For each step, the filters, padded to a multiple of kMaxGemmColumns; see packed_position.
+  const void* w;  // For each step, the filters, padded to a multiple of kMaxTileN; see packed_position.
   void* y;
   // A row of factors for each sample's channels of x, kGatedSamples at a time. Only for pointwise tiles of
-  // kGatedRows.
+  // kGatedTileM.
   std::optional<CUtensorMap> gate;
 };
 
 // Where a weight lies among the filters of its step. Rows are swizzled as in shared memory, and so ordered
 // that the columns which the tensor cores leave with one thread are 8 neighbouring channels.
-constexpr int64_t packed_position(int64_t filter, int64_t depth) {
+constexpr int64_t packed_position(int64_t filter, int64_t k) {
   const int64_t row = filter / 32 * 32 + filter % 8 / 2 * 8 + filter % 32 / 8 * 2 + filter % 2;
-  return row * kGemmDepthStep + (depth ^ row % 8 * 8);
+  return row * kGemmStepK + (k ^ row % 8 * 8);
 }
 
 void run_blocks(const Queue& queue, const ImplicitGemm& gemm);
-void run_relay(const Queue& queue, const ImplicitGemm& gemm);
+void run_ping_pong(const Queue& queue, const ImplicitGemm& gemm);
 
-// Makes one cell of each block of cells that a stride spans, padding included, and fills its channels up with
-// zeros.
+// Makes one pixel of each block of pixels that a stride spans, padding included, and fills its channels up
+// with zeros.
 struct SpaceToDepth {
   WindowGeometry from;  // The convolution as it is given.
   int height, width, channels;

@@ -1,4 +1,4 @@
-// A block has a multiprocessor and all its shared memory. Two teams of four warps take its tiles in turn, so
+// A block has a multiprocessor and all its shared memory. Two consumer warpgroups take its tiles in turn, so
 // that one multiplies while the other finishes its results. The blocks of a cluster take tiles side by side.
 #include "dnn/cuda/gemm/sm90/tiles.cuh"
 
@@ -7,9 +7,9 @@ namespace {
 
 using T = Tile<128, 128>;
 
-constexpr int kTeams = 2, kThreads = kTeams * kMultipliers + 32, kStages = 7;
+constexpr int kConsumers = 2, kThreads = kConsumers * kMultipliers + 32, kStages = 7;
 
-struct Relay : Gemm {
+struct PingPong : Gemm {
   Divisor across;
   int turns;  // Of all clusters together.
 };
@@ -20,20 +20,20 @@ template <int kSharers>
 struct Place {
   int row, column;
 
-  __device__ Place(const Relay& g, int turn) {
-    column = (g.across.take(turn) * kSharers + blockIdx.z) * T::kColumns;
-    row = place_from(g.first_row, turn * T::kRows);
+  __device__ Place(const PingPong& g, int turn) {
+    column = (g.across.take(turn) * kSharers + blockIdx.z) * T::kN;
+    row = place_from(g.first_row, turn * T::kM);
   }
 };
 
 template <int kSharers>
-__device__ void fill_stages(const Relay& g, Ring<T> ring) {
+__device__ void fill_stages(const PingPong& g, Ring<T> ring) {
   for (int turn = blockIdx.x; turn < g.turns; turn += gridDim.x) {
     const Place<kSharers> place(g, turn);
-    const int own_row = blockIdx.z * T::kRows / kSharers;
+    const int own_row = blockIdx.z * T::kM / kSharers;
     const Corner at(g, place.row + own_row);
     // A block beyond the last column only keeps its partner company.
-    const int column = place.column < g.columns ? place.column : 0;
+    const int column = place.column < g.n ? place.column : 0;
     Tap tap(g, 0);
     for (int step = 0; step < g.steps; ++step, tap.advance(g), ring.advance()) {
       const Barrier full = ring.full(ring.stage);
@@ -49,17 +49,17 @@ __device__ void fill_stages(const Relay& g, Ring<T> ring) {
   }
 }
 
-// A team must not run ahead of the other, since a stage's barrier tells only neighbouring laps apart.
-__device__ __forceinline__ void await_baton(int team) {
-  asm volatile("bar.sync %0, %1;" ::"r"(1 + team), "n"(kTeams * kMultipliers) : "memory");
+// A consumer must not run ahead of the other, since a stage's barrier tells only neighbouring laps apart.
+__device__ __forceinline__ void await_baton(int consumer) {
+  asm volatile("bar.sync %0, %1;" ::"r"(1 + consumer), "n"(kConsumers * kMultipliers) : "memory");
 }
 
-__device__ __forceinline__ void pass_baton(int team) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(1 + team), "n"(kTeams * kMultipliers) : "memory");
+__device__ __forceinline__ void pass_baton(int consumer) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(1 + consumer), "n"(kConsumers * kMultipliers) : "memory");
 }
 
 template <int kSharers>
-__device__ void multiply_stages(const Relay& g, Ring<T> ring, int team) {
+__device__ void multiply_stages(const PingPong& g, Ring<T> ring, int consumer) {
   const auto skip_tile = [&] {
     ring.lap += (ring.stage + g.steps) / kStages;
     ring.stage = (ring.stage + g.steps) % kStages;
@@ -68,15 +68,16 @@ __device__ void multiply_stages(const Relay& g, Ring<T> ring, int team) {
     if (const int lane = threadIdx.x % 32; lane < kSharers)
       kSharers == 1 ? empty.arrive() : empty.arrive_in(lane);
   };
-  if (team == 1) skip_tile();
-  for (int turn = blockIdx.x + team * gridDim.x; turn < g.turns; turn += kTeams * gridDim.x, skip_tile()) {
+  if (consumer == 1) skip_tile();
+  for (int turn = blockIdx.x + consumer * gridDim.x; turn < g.turns;
+       turn += kConsumers * gridDim.x, skip_tile()) {
     const Place<kSharers> place(g, turn);
     Results<T> results(g, place.column);
     results.start(place.row);
-    if (turn != blockIdx.x) await_baton(team);
+    if (turn != blockIdx.x) await_baton(consumer);
     const auto start = [&](auto& sums, int step) {
       start_products(sums, ring.windows(), ring.filters());
-      if (step + 1 == g.steps && turn + gridDim.x < g.turns) pass_baton(1 - team);
+      if (step + 1 == g.steps && turn + gridDim.x < g.turns) pass_baton(1 - consumer);
     };
     results.multiply<1>(ring, g.steps, start, release);
     results.finish();
@@ -86,16 +87,16 @@ __device__ void multiply_stages(const Relay& g, Ring<T> ring, int team) {
 #endif
 
 template <int kSharers>
-__global__ void __launch_bounds__(kThreads, 1) relay_gemm_kernel(const __grid_constant__ Relay g) {
+__global__ void __launch_bounds__(kThreads, 1) ping_pong_kernel(const __grid_constant__ PingPong g) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(kSwizzleRows * kRowBytes) char shared[];
   const Ring<T> ring{shared_address(shared), kStages};
-  const int team = __shfl_sync(~0U, threadIdx.x / kMultipliers, 0);
+  const int consumer = __shfl_sync(~0U, threadIdx.x / kMultipliers, 0);
   if (threadIdx.x == 0) prefetch(g.x);
-  if (team == kTeams) ring.reset(kWarps * kSharers);
+  if (consumer == kConsumers) ring.reset(kWarps * kSharers);
   kSharers > 1 ? synchronize_cluster() : __syncthreads();
   await_inputs();
-  team == kTeams ? fill_stages<kSharers>(g, ring) : multiply_stages<kSharers>(g, ring, team);
+  consumer == kConsumers ? fill_stages<kSharers>(g, ring) : multiply_stages<kSharers>(g, ring, consumer);
   // A block's barriers must last as long as its partner arrives at them.
   if (kSharers > 1) synchronize_cluster();
 #endif
@@ -103,14 +104,16 @@ __global__ void __launch_bounds__(kThreads, 1) relay_gemm_kernel(const __grid_co
 
 }  // namespace
 
-void run_relay(const Queue& queue, const ImplicitGemm& p) {
+void run_ping_pong(const Queue& queue, const ImplicitGemm& p) {
   const Gemm g(queue, p);
-  const int sharers = p.tiling.sharers(), across = blocks_for(g.columns, T::kColumns * sharers);
-  const int turns = across * blocks_for(g.rows, T::kRows);
-  const dim3 blocks(std::clamp(queue.hardware.multiprocessors / sharers, 1, turns), 1, sharers);
-  launch(queue, sharers == 1 ? relay_gemm_kernel<1> : relay_gemm_kernel<2>,
+  const int multicast_blocks = p.tiling.multicast_blocks(),
+            across = blocks_for(g.n, T::kN * multicast_blocks);
+  const int turns = across * blocks_for(g.m, T::kM);
+  const dim3 blocks(std::clamp(queue.hardware.multiprocessors / multicast_blocks, 1, turns), 1,
+                    multicast_blocks);
+  launch(queue, multicast_blocks == 1 ? ping_pong_kernel<1> : ping_pong_kernel<2>,
          {blocks, kThreads, kStages * T::kStageBytes + kBarrierBytes, blocks.z},
-         Relay{g, Divisor(across), turns});
+         PingPong{g, Divisor(across), turns});
 }
 
 }  // namespace graven::dnn::cuda

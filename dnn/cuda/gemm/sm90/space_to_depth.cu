@@ -14,8 +14,8 @@ void repack(const Queue& queue, const SpaceToDepth& p) {
   const Divisor channels(g.in_channels), block_width(g.width.stride);
   const int in_height = g.height.in, in_width = g.width.in, block_height = g.height.stride;
   const int pad_top = g.height.pad_begin, pad_left = g.width.pad_begin, sample_stride = g.in_strides().sample;
-  const int cell_stride = p.is_planar_float32 ? 1 : g.in_channels,
-            channel_stride = p.is_planar_float32 ? g.in_cells() : 1;
+  const int pixel_stride = p.is_planar_float32 ? 1 : g.in_channels,
+            channel_stride = p.is_planar_float32 ? g.in_pixels() : 1;
   const void* x = p.x;
   void* y = p.y;
   const Wide<From> padding = p.byte_padding.value_or(0);
@@ -30,7 +30,7 @@ void repack(const Queue& queue, const SpaceToDepth& p) {
                 const bool present = down < block_height && static_cast<unsigned>(row) < in_height &&
                                      static_cast<unsigned>(column) < in_width;
                 const int offset =
-                    n * sample_stride + (row * in_width + column) * cell_stride + channel * channel_stride;
+                    n * sample_stride + (row * in_width + column) * pixel_stride + channel * channel_stride;
                 if (++channel == channels.value) channel = 0, ++right;
                 if (right == block_width.value) right = 0, ++down;
                 return present ? load<From>(x, offset) : padding;

@@ -9,7 +9,7 @@
 #include "dnn/cuda/gemm/sm90/kernels.h"
 #include "dnn/cuda/launch.cuh"
 
-// What the schedules of the implicit GEMM share. One warp has the copy engine fill a ring of stages; four
+// What the schedules of the implicit GEMM share. One warp has TMA fill a ring of stages; four
 // warps multiply them, and finish the results straight from their registers.
 namespace graven::dnn::cuda {
 
@@ -18,9 +18,9 @@ inline constexpr int kMaxStages = 12, kBarrierBytes = 2 * kMaxStages * Barrier::
 
 template <int kRowCount, int kColumnCount, bool kHasGate = false>
 struct Tile {
-  static constexpr int kRows = kRowCount, kColumns = kColumnCount;
+  static constexpr int kM = kRowCount, kN = kColumnCount;
   static constexpr bool kGated = kHasGate;
-  static constexpr int kWindowBytes = kRows * kRowBytes, kFilterBytes = kColumns * kRowBytes;
+  static constexpr int kWindowBytes = kM * kRowBytes, kFilterBytes = kN * kRowBytes;
   static constexpr int kStageBytes = kWindowBytes + kFilterBytes + (kGated ? kGatedSamples * kRowBytes : 0);
 };
 
@@ -35,7 +35,7 @@ struct Gemm {
   CUtensorMap x;
   Divisor out_width, out_height, steps_per_tap, taps_across;
   Axis height, width;
-  int rows, columns, steps, step_bytes;
+  int m, n, steps, step_bytes;
   int first_row;  // Of the tile that the walk starts at.
   bool is_pointwise;
   Epilogue epilogue;
@@ -46,15 +46,15 @@ struct Gemm {
       : x(p.x),
         out_width(p.geometry.width.out),
         out_height(p.geometry.height.out),
-        steps_per_tap(blocks_for(p.geometry.in_channels, kGemmDepthStep)),
+        steps_per_tap(blocks_for(p.geometry.in_channels, kGemmStepK)),
         taps_across(p.geometry.width.taps),
         height(p.geometry.height),
         width(p.geometry.width),
-        rows(p.geometry.batch * p.geometry.out_cells()),
-        columns(p.geometry.out_channels),
+        m(p.geometry.batch * p.geometry.out_pixels()),
+        n(p.geometry.out_channels),
         steps(steps_per_tap.value * p.geometry.taps()),
-        step_bytes(blocks_for(columns, kMaxGemmColumns) * kMaxGemmColumns * kRowBytes),
-        first_row(queue.turn_around() ? (rows - 1) / p.tiling.rows * p.tiling.rows : 0),
+        step_bytes(blocks_for(n, kMaxTileN) * kMaxTileN * kRowBytes),
+        first_row(queue.turn_around() ? (m - 1) / p.tiling.m * p.tiling.m : 0),
         is_pointwise(p.is_pointwise),
         epilogue(p.epilogue),
         w(static_cast<const char*>(p.w)),
@@ -112,7 +112,7 @@ struct Corner {
   }
 };
 
-// What a step of the depth reads of each window.
+// What a step of K reads of each window.
 class Tap {
  public:
   __device__ Tap(const Gemm& g, int step) : down_(step) {
@@ -120,7 +120,7 @@ class Tap {
     right_ = g.taps_across.take(down_);
   }
 
-  __device__ int channel() const { return part_ * kGemmDepthStep; }
+  __device__ int channel() const { return part_ * kGemmStepK; }
 
   __device__ void copy(const Gemm& g, const Corner& at, uint32_t to, Barrier done) const {
     g.is_pointwise ? copy_rows(to, g.x, channel(), at.row, done)
@@ -145,7 +145,7 @@ class Results {
       : g_(g), column_(first_column + threadIdx.x % 4 * kChunk) {
     GRAVEN_UNROLL
     for (int across = 0; across < kAcross; ++across) {
-      const bool has_bias = g.epilogue.bias != nullptr && adds_bias && column_ + across * 32 < g.columns;
+      const bool has_bias = g.epilogue.bias != nullptr && adds_bias && column_ + across * 32 < g.n;
       bias_[across] = has_bias ? load_stored<__half, kChunk>(g.epilogue.bias, column_ + across * 32)
                                : Vector<__half, kChunk>{};
     }
@@ -181,7 +181,7 @@ class Results {
   // Each warp's rows go to one block of the cluster, which adds them up. False for the warps that gave theirs
   // away.
   __device__ bool join(float4* partials) {
-    constexpr int kQuads = T::kColumns / 8;
+    constexpr int kQuads = T::kN / 8;
     const int warp = threadIdx.x / 32, owner = warp & (gridDim.z - 1);
     float4* own = partials + (gridDim.z == 2 ? warp & 2 : 0) * kQuads * 32 + threadIdx.x % 32;
     await_cluster();
@@ -226,14 +226,14 @@ class Results {
   }
 
  private:
-  static constexpr int kAcross = T::kColumns / 32, kChunks = T::kRows / 32 * kAcross, kBatch = 4;
+  static constexpr int kAcross = T::kN / 32, kChunks = T::kM / 32 * kAcross, kBatch = 4;
 
   __device__ static int down(int chunk) { return chunk / kAcross / 2 * 64 + chunk / kAcross % 2 * 8; }
   __device__ bool exists(int chunk) const {
-    return row_ + down(chunk) < g_.rows && column_ + chunk % kAcross * 32 < g_.columns;
+    return row_ + down(chunk) < g_.m && column_ + chunk % kAcross * 32 < g_.n;
   }
   __device__ int64_t position(int chunk) const {
-    return int64_t{row_ + down(chunk)} * g_.columns + column_ + chunk % kAcross * 32;
+    return int64_t{row_ + down(chunk)} * g_.n + column_ + chunk % kAcross * 32;
   }
   __device__ float& sum(int chunk, int lane) {
     return sums_[chunk / kAcross / 2]
@@ -249,7 +249,7 @@ class Results {
   const Gemm& g_;
   int column_, row_;
   Vector<__half, kChunk> bias_[kAcross], z_[kBatch];
-  float sums_[T::kRows / 64][T::kColumns / 2];
+  float sums_[T::kM / 64][T::kN / 2];
 };
 
 #endif
