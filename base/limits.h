@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-// What a model may not exceed. docs/limits.md explains each.
+// What a model may not exceed. docs/safety.md explains each.
 namespace graven {
 
 inline constexpr size_t kMaxRank = 12;

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "dnn/cost.h"
 #include "runtime/ceilings.h"
+#include "runtime/cost.h"
 #include "runtime/planning/algorithm_choice.h"
 #include "runtime/planning/timing.h"
 #include "runtime/weight_cache.h"
@@ -75,7 +75,7 @@ class Row {
     const dnn::Device& device = *problem.device;
     std::vector<const void*> inputs = weights_.prepare(*kernel_, problem, stream);
     workspace_ = device.allocate(kernel_->workspace_bytes());
-    for (double bytes = 0; bytes < kLeastBytes; bytes += dnn::cost_of(problem).bytes) {
+    for (double bytes = 0; bytes < kLeastBytes; bytes += runtime::bytes_of(problem)) {
       calls_.emplace_back(runtime::sample_buffer(problem.inputs[0], device, stream),
                           device.allocate(problem.outputs[0].bytes()));
     }
@@ -121,7 +121,7 @@ void compare(const Layer& layer, double copy_rate, const dnn::Device& device, dn
   constexpr int kTurns = 9;
   const dnn::Problem whole = problem_of(layer, true, device);
   const dnn::Problem plain = problem_of(layer, false, device);
-  runtime::AlgorithmCache unused;
+  runtime::TuningRecords unused;
   runtime::Choice choice = runtime::choose_algorithm(whole, {}, unused, stream);
   Row ours(whole, std::move(choice.kernel), stream);
   Row cudnn(plain, named_kernel("cudnn", plain), stream);
@@ -136,7 +136,7 @@ void compare(const Layer& layer, double copy_rate, const dnn::Device& device, dn
              layer.side, layer.channels, layer.taps, layer.stride,
              layer.activation == kSilu ? "SiLU" : "ReLU6", choice.algorithm->name,
              ours.median_seconds() * 1e6, cudnn.median_seconds() * 1e6, copy.median_seconds() * 1e6,
-             100 * dnn::cost_of(whole).bytes / ours.median_seconds() / copy_rate);
+             100 * runtime::bytes_of(whole) / ours.median_seconds() / copy_rate);
 }
 
 }  // namespace

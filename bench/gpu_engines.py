@@ -52,37 +52,45 @@ class Tensor(ctypes.Structure):
     )
 
 
+class Context:
+    """Of the C API, on the GPU and PyTorch's current stream. Tensors stay where they are."""
+
+    def __init__(self, path: Path) -> None:
+        self._lite = ctypes.CDLL(str(ROOT / "build/lib/libgraven_lite.so"))
+        self._lite.graven_last_error.restype = ctypes.c_char_p
+        model, self._context = ctypes.c_void_p(), ctypes.c_void_p()
+        options = Options(ctypes.sizeof(Options), b"cuda")
+        self._check(self._lite.graven_model_load(bytes(path), ctypes.byref(options), ctypes.byref(model)))
+        self._check(self._lite.graven_context_create(model, ctypes.byref(self._context)))
+        stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
+        self._check(self._lite.graven_context_set_stream(self._context, stream))
+
+    def set_input(self, name: str, x: torch.Tensor) -> None:
+        shape = (ctypes.c_int64 * x.ndim)(*x.shape)
+        dtype = {torch.float32: 0, torch.int64: 6}[x.dtype]
+        tensor = Tensor(dtype, x.ndim, ctypes.addressof(shape), x.data_ptr())
+        self._check(self._lite.graven_context_set_input(self._context, name.encode(), ctypes.byref(tensor)))
+
+    def set_output(self, name: str, y: torch.Tensor) -> None:
+        buffer = ctypes.c_void_p(y.data_ptr()), ctypes.c_size_t(y.nbytes)
+        self._check(self._lite.graven_context_set_output_buffer(self._context, name.encode(), *buffer))
+
+    def run(self) -> None:
+        self._check(self._lite.graven_context_run(self._context))
+
+    def _check(self, status: int) -> None:
+        if status != 0:
+            raise RuntimeError(self._lite.graven_last_error().decode())
+
+
 def graven(path: Path, x: Any, like: Any) -> Run:  # noqa: ANN401
     """From float32 NCHW on the device, to a float32 tensor shaped as `like`."""
-    lite = ctypes.CDLL(str(ROOT / "build/lib/libgraven_lite.so"))
-    lite.graven_last_error.restype = ctypes.c_char_p
-
-    def check(status: int) -> None:
-        if status != 0:
-            raise RuntimeError(lite.graven_last_error().decode())
-
-    model, context, y = ctypes.c_void_p(), ctypes.c_void_p(), torch.empty_like(like)
-    shape = (ctypes.c_int64 * x.ndim)(*x.shape)
-    check(
-        lite.graven_model_load(
-            bytes(path), ctypes.byref(Options(ctypes.sizeof(Options), b"cuda")), ctypes.byref(model)
-        )
-    )
-    check(lite.graven_context_create(model, ctypes.byref(context)))
-    check(
-        lite.graven_context_set_input(
-            context, b"x", ctypes.byref(Tensor(0, x.ndim, ctypes.addressof(shape), x.data_ptr()))
-        )
-    )
-    check(
-        lite.graven_context_set_output_buffer(
-            context, b"y", ctypes.c_void_p(y.data_ptr()), ctypes.c_size_t(y.nbytes)
-        )
-    )
-    check(lite.graven_context_set_stream(context, ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)))
+    context, y = Context(path), torch.empty_like(like)
+    context.set_input("x", x)
+    context.set_output("y", y)
 
     def run() -> Any:  # noqa: ANN401
-        check(lite.graven_context_run(context))
+        context.run()
         return y
 
     return run

@@ -20,17 +20,24 @@ class Parser {
         command("compile", "Compile an ONNX model to a .gvn file", compile_command, "An .onnx file");
     compile.add_option("-o,--output", arguments_.output, "The .gvn file to write")->required();
     add_compile_flags(compile);
+    add_list(compile, "--metadata", arguments_.metadata, "KEY=TEXT", "Store a text with the model");
+
+    CLI::App& link = command("link", "Join .gvn files as the entry points of one", link_command, nullptr);
+    link.add_option("entry_points", arguments_.entry_points, "The first is the default")
+        ->type_name("NAME=FILE.gvn")
+        ->required();
+    link.add_option("-o,--output", arguments_.output, "The .gvn file to write")->required();
 
     CLI::App& run = command("run", "Run a model on .npy files", run_command);
     add_list(run, "-i,--input", arguments_.inputs, "NAME=FILE.npy", "The value of an input");
     run.add_option("-o,--output", arguments_.output, "The folder for output_0.npy, output_1.npy, ...")
         ->required();
     add_device(run);
-    add_map_file(run);
+    add_loading_flags(run);
 
     CLI::App& bench = command("bench", "Time a model on random inputs", bench_command);
     add_device(bench);
-    add_map_file(bench);
+    add_loading_flags(bench);
     add_shapes(bench, "The shape of an input; other variable extents are 1");
     bench.add_option("--seconds", arguments_.seconds, "How long to measure")->check(CLI::Range(0.0, 86400.0));
     bench.add_flag("--profile", arguments_.profile, "Also time each node");
@@ -40,7 +47,7 @@ class Parser {
     CLI::App& tune = command("tune", "Time the candidate algorithms and store the winners", tune_command);
     tune.add_option("-o,--output", arguments_.output, "The .gvn file to write")->required();
     add_device(tune);
-    add_map_file(tune);
+    add_loading_flags(tune);
     add_shapes(tune, "The shape of an input; other variable extents are 1");
 
     CLI::App& verify = command("verify", "Compare the optimised model with the reference loops",
@@ -56,7 +63,7 @@ class Parser {
 
     CLI::App& inspect = command("inspect", "Describe a model", inspect_command);
     add_device(inspect);
-    add_map_file(inspect);
+    add_loading_flags(inspect);
     add_shapes(inspect, "The shape of an input, for the FLOPs and the arena; other variable extents are 1");
     CLI::App& form = *inspect.add_option_group("Form", "Of the output; the default is a table");
     form.require_option(0, 1);
@@ -65,6 +72,11 @@ class Parser {
     form.add_flag("--html", arguments_.html, "Print a self-contained page with the graph");
 
     add_json(command("ops", "List the operators", ops_command, nullptr));
+
+    CLI::App& algorithms =
+        command("algorithms", "List a device's algorithms and fusion rules", algorithms_command, nullptr);
+    add_device(algorithms);
+    add_json(algorithms);
   }
 
   int run(std::vector<std::string> words) {
@@ -121,11 +133,15 @@ class Parser {
     app.add_option("--memory-limit", arguments_.memory_limit,
                    "Refuse to allocate more, as in 500MB or 1.5GiB")
         ->type_name("SIZE");
+    app.add_option("--disable-algorithm", arguments_.disabled_algorithms,
+                   "Leave an algorithm or a fusion rule out; may be repeated")
+        ->type_name("NAME");
   }
 
-  void add_map_file(CLI::App& app) {
+  void add_loading_flags(CLI::App& app) {
     app.add_flag("--map-file", arguments_.map_file,
                  "Share the model file's pages; nothing may write into it meanwhile");
+    app.add_option("--entry", arguments_.entry, "The entry point, if not the default one")->type_name("NAME");
   }
 
   void add_json(CLI::App& app) { app.add_flag("--json", arguments_.json, "Print JSON"); }

@@ -4,9 +4,9 @@
 #include "base/atomic_file.h"
 #include "cli/json.h"
 #include "cli/values.h"
-#include "dnn/cost.h"
 #include "runtime/ceilings.h"
 #include "runtime/context.h"
+#include "runtime/cost.h"
 
 namespace graven::cli {
 namespace {
@@ -49,18 +49,6 @@ std::vector<Buffer> bind_inputs(runtime::Context& context, const Tensors& inputs
   return buffers;
 }
 
-dnn::Cost cost_of(const runtime::Step& step) {
-  dnn::Cost cost{};
-  for (const dnn::Problem& part : step.parts) {
-    cost.flops += dnn::cost_of(part).flops;
-    cost.bytes += dnn::cost_of(part).bytes;
-    // The tensors between fused nodes are neither written nor read.
-    if (&part != &step.parts.back()) cost.bytes -= 2 * static_cast<double>(part.outputs[0].bytes());
-  }
-  if (step.kept) cost.bytes += static_cast<double>(step.problem.outputs[0].bytes());
-  return cost;
-}
-
 // The least time that a step could take on a GPU: for its FLOPs or for its bytes, whichever is longer.
 class Floors {
  public:
@@ -70,8 +58,8 @@ class Floors {
         copy_rate_(runtime::copy_rate(device_, stream_)) {}
 
   Json of(const runtime::Step& step) {
-    const dnn::Cost cost = cost_of(step);
-    const DType dtype = step.problem.outputs[0].dtype;
+    const runtime::Cost cost = cost_of(step);
+    const DType dtype = step.bound->problem.outputs[0].dtype;
     const double for_bytes = cost.bytes / copy_rate_;
     const double for_flops = cost.flops > 0 && is_float(dtype) ? cost.flops / gemm_rate(dtype) : 0;
     return {{"floor_ms", std::max(for_flops, for_bytes) * 1e3},
@@ -91,21 +79,21 @@ class Floors {
 };
 
 Json describe_step(const runtime::Step& step, double ms) {
-  const dnn::Cost cost = cost_of(step);
+  const runtime::Cost cost = cost_of(step);
   std::vector<std::string> names;
-  for (const Node* node : step.nodes) std::ranges::copy(node->origin.names, std::back_inserter(names));
-  return {
-      {"op", step.problem.op},
-      {"names", names},
-      {"algorithm", step.algorithm->name},
-      {"shapes",
-       fmt::format(
-           "{} -> {}",
-           join(std::span(step.problem.inputs).first(std::min<size_t>(2, step.problem.inputs.size())), " "),
-           step.problem.outputs[0])},
-      {"ms", ms},
-      {"gflops", cost.flops / ms / 1e6},
-      {"gbytes_per_s", cost.bytes / ms / 1e6}};
+  for (const Node* node : step.wiring->nodes)
+    std::ranges::copy(node->origin.names, std::back_inserter(names));
+  return {{"op", step.last_node().type->name},
+          {"names", names},
+          {"algorithm", step.bound->name},
+          {"shapes", fmt::format("{} -> {}",
+                                 join(std::span(step.bound->problem.inputs)
+                                          .first(std::min<size_t>(2, step.bound->problem.inputs.size())),
+                                      " "),
+                                 step.bound->problem.outputs[0])},
+          {"ms", ms},
+          {"gflops", cost.flops / ms / 1e6},
+          {"gbytes_per_s", cost.bytes / ms / 1e6}};
 }
 
 // Nodes are timed inside whole runs, so each meets the caches as it does in use.

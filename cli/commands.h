@@ -24,7 +24,9 @@ struct Arguments {
   bool tf32 = false;
   bool map_file = false;
   std::optional<std::string> memory_limit;
-  std::vector<std::string> inputs, shapes, frozen, disabled_passes;
+  std::vector<std::string> inputs, shapes, frozen, disabled_passes, disabled_algorithms, metadata,
+      entry_points;
+  std::optional<std::string> entry;
   std::string precision = "fp32";
   std::optional<std::string> calibrate;
   std::optional<double> percentile;
@@ -44,6 +46,8 @@ void bench_command(const Arguments& arguments);
 void tune_command(const Arguments& arguments);
 void inspect_command(const Arguments& arguments);
 void verify_command(const Arguments& arguments);
+void link_command(const Arguments& arguments);
+void algorithms_command(const Arguments& arguments);
 void ops_command(const Arguments& arguments);
 
 }  // namespace graven::cli

@@ -5,8 +5,20 @@
 namespace graven::cli {
 namespace {
 
+// --json has all of it.
+std::string shortened(const std::string& text) {
+  constexpr size_t kLongest = 100;
+  return text.size() <= kLongest ? text : fmt::format("({} bytes)", text.size());
+}
+
 void print_summary(const Json& summary) {
   std::vector<std::vector<std::string>> rows;
+  if (summary["entry_points"].size() > 1) {
+    for (const Json& name : summary["entry_points"])
+      rows.push_back({"entry point", name, rows.empty() ? "described below" : ""});
+  }
+  for (const auto& [key, value] : summary["metadata"].items())
+    rows.push_back({"metadata", key, shortened(value)});
   for (const char* kind : {"input", "output"}) {
     for (const Json& port : summary[kind + std::string("s")])
       rows.push_back({kind, port["name"], type_of(port)});

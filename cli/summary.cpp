@@ -2,8 +2,8 @@
 
 #include "base/log.h"
 #include "cli/values.h"
-#include "dnn/cost.h"
 #include "loader/open.h"
+#include "runtime/cost.h"
 
 namespace graven::cli {
 namespace {
@@ -16,14 +16,11 @@ struct Sizes {
 };
 
 double flops_of(const Node& node, Substitution& extents) {
-  const auto desc_of = [&](Var var) {
-    return TensorDesc{var.dtype(), to_shape(extents(var.shape())).value()};
-  };
   dnn::Problem problem{
       .op = node.type->name, .param = node.param, .dims = to_shape(extents(node.dims)).value()};
-  for (Var input : node.inputs) problem.inputs.push_back(desc_of(input));
-  for (Var output : node.outputs()) problem.outputs.push_back(desc_of(output));
-  return problem.outputs[0].count() > 0 ? dnn::cost_of(problem).flops : 0;
+  for (Var input : node.inputs) problem.inputs.push_back(runtime::desc_of(input, extents));
+  for (Var output : node.outputs()) problem.outputs.push_back(runtime::desc_of(output, extents));
+  return runtime::flops_of(*node.type, problem);
 }
 
 Sizes plan_sizes(const Graph& graph, const runtime::ModelPtr& model, const Arguments& arguments) {
@@ -118,7 +115,11 @@ Json summarize(const Arguments& arguments) {
     nodes.back()["flops"] = sizes->flops.at(node.id);
     flops += sizes->flops.at(node.id);
   }
+  Json entry_points = Json::array();
+  for (const serialization::EntryPoint& entry : file.entry_points()) entry_points.push_back(entry.name);
   return {{"file", arguments.model},
+          {"entry_points", entry_points},
+          {"metadata", file.metadata},
           {"inputs", inputs},
           {"outputs", outputs},
           {"operators", counts},

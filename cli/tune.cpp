@@ -8,15 +8,17 @@
 namespace graven::cli {
 
 void tune_command(const Arguments& arguments) {
-  const compiler::Tuner tuner(load_model(arguments), device_options(arguments));
+  const serialization::ModelFile file = load_file(arguments);
+  const compiler::Tuner tuner(file.starting_at(arguments.entry.value_or(file.name)),
+                              device_options(arguments));
   const runtime::Model& model = tuner.model();
   const int64_t total = std::ranges::count_if(model.graph().live_nodes(),
                                               [](const Node* node) { return runtime::computes(*node); });
   int64_t done = 0;
   const Tensors inputs = sample_inputs(model, arguments);
   tuner.time(inputs, [&](const Node&) { show_progress("tuning", ++done, total); });
-  serialization::save(tuner.result(inputs), arguments.output);
-  print_line(fmt::format("{}: {} records for {}", arguments.output, model.algorithm_cache().entries().size(),
+  serialization::save(tuner.result(inputs).starting_at(file.name), arguments.output);
+  print_line(fmt::format("{}: {} records for {}", arguments.output, model.tuning_records().entries().size(),
                          model.device().identity()));
 }
 

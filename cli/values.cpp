@@ -20,8 +20,7 @@ std::map<std::string, T> parse_assignments(const std::vector<std::string>& assig
                                            IsValue is_value, Parse parse) {
   std::map<std::string, T> values;
   for (const std::string& text : assignments) {
-    size_t split = text.find('=');
-    if (split == std::string::npos) throw UsageError(fmt::format("'{}' is not of the form {}", text, form));
+    size_t split = split_assignment(text, form).first.size();
     while (split != text.rfind('=') && !is_value(text.substr(split + 1))) split = text.find('=', split + 1);
     const std::string name = text.substr(0, split);
     if (values.contains(name)) throw UsageError(fmt::format("'{}' is given twice", name));
@@ -62,6 +61,12 @@ int64_t parse_size(const std::string& text) {
 
 }  // namespace
 
+std::pair<std::string, std::string> split_assignment(const std::string& text, std::string_view form) {
+  const size_t split = text.find('=');
+  if (split == std::string::npos) throw UsageError(fmt::format("'{}' is not of the form {}", text, form));
+  return {text.substr(0, split), text.substr(split + 1)};
+}
+
 std::map<std::string, Shape> parse_shapes(const std::vector<std::string>& assignments) {
   return parse_assignments<Shape>(
       assignments, "NAME=1x3x224x224", [](const std::string&) { return false; }, parse_shape);
@@ -86,17 +91,27 @@ compiler::CompileOptions compile_options(const Arguments& arguments) {
                                          ? std::optional(compiler::samples_in(*arguments.calibrate))
                                          : std::nullopt,
                           .percentile = arguments.percentile.value_or(100),
-                          .keep_float = arguments.keep_float}};
+                          .keep_float = arguments.keep_float},
+          .metadata = parse_assignments<std::string>(
+              arguments.metadata, "KEY=TEXT", [](const std::string&) { return true; }, std::identity())};
 }
 
 dnn::DeviceOptions device_options(const Arguments& arguments) {
-  return {arguments.device, arguments.threads, arguments.tf32,
-          arguments.memory_limit ? parse_size(*arguments.memory_limit) : 0};
+  return {.name = arguments.device,
+          .threads = arguments.threads,
+          .tf32 = arguments.tf32,
+          .memory_limit = arguments.memory_limit ? parse_size(*arguments.memory_limit) : 0,
+          .disabled = arguments.disabled_algorithms};
+}
+
+serialization::ModelFile load_file(const Arguments& arguments) {
+  return arguments.map_file ? serialization::load_mapped(arguments.model)
+                            : serialization::load(arguments.model);
 }
 
 serialization::ModelFile load_model(const Arguments& arguments) {
-  return arguments.map_file ? serialization::load_mapped(arguments.model)
-                            : serialization::load(arguments.model);
+  const serialization::ModelFile file = load_file(arguments);
+  return file.starting_at(arguments.entry.value_or(file.name));
 }
 
 runtime::ModelPtr open_model(const Arguments& arguments) {

@@ -51,7 +51,7 @@ GraphPtr optimize_and_save(GraphPtr graph, const std::string& output_path, const
   ProtectedInputs::require_none_is(output_path);  // Saving checks too, but only after all the work.
   graph = optimize(std::move(graph), options);
   const runtime::Schedule runnable(*graph);  // What could never run is refused now, not at load.
-  serialization::save({graph}, output_path);
+  serialization::save({.graph = graph, .metadata = options.metadata}, output_path);
   return graph;
 }
 
@@ -69,7 +69,10 @@ GraphPtr compile(const std::string& onnx_path, const std::string& output_path,
                  const CompileOptions& options) {
   const ProtectedInputs inputs({onnx_path});
   ProtectedInputs::require_none_is(output_path);
-  return optimize_and_save(importer::import_onnx(onnx_path, options.import), output_path, options);
+  importer::Imported imported = importer::import_with_metadata(onnx_path, options.import);
+  CompileOptions with_metadata = options;
+  with_metadata.metadata.merge(imported.metadata);
+  return optimize_and_save(std::move(imported.graph), output_path, with_metadata);
 }
 
 }  // namespace graven::compiler

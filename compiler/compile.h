@@ -17,6 +17,7 @@ struct CompileOptions {
   bool run_passes = true;
   Calibration calibration;  // For int8, unless the graph was trained with fake quantisation.
   passes::Observer observer;
+  std::map<std::string, std::string> metadata;  // Beside that of an ONNX model, which it overrides.
 };
 
 bool is_quantized(const Graph& graph);

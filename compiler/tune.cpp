@@ -8,7 +8,7 @@ namespace graven::compiler {
 namespace {
 
 // What a node demands, that it be reproducible or keep to a workspace limit, stays.
-serialization::ModelFile with_strategy(const serialization::ModelFile& file, Strategy strategy) {
+serialization::ModelFile with_strategy(serialization::ModelFile file, Strategy strategy) {
   const auto set_strategy = [&](Rewriter& rewriter, const Node& node, const Vars& inputs) -> Replacement {
     if (!runtime::computes(node)) return {};
     NodeSpec spec = static_cast<const NodeSpec&>(node);
@@ -16,7 +16,8 @@ serialization::ModelFile with_strategy(const serialization::ModelFile& file, Str
     spec.origin.policy.strategy = strategy | (node.origin.policy.strategy & Strategy::Reproducible);
     return rewriter.graph().add(std::move(spec)).outputs();
   };
-  return {rewrite(*file.graph, set_strategy), file.blobs};
+  file.graph = rewrite(*file.graph, set_strategy);
+  return file;
 }
 
 void plan_all(const runtime::ModelPtr& model, const Tensors& inputs, const runtime::Progress& progress = {}) {

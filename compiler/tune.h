@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/planning/plan.h"
+#include "runtime/planning/select_kernels.h"
 #include "serialization/model_file.h"
 
 namespace graven::compiler {

@@ -23,7 +23,7 @@ endif()
 file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS cpu/*.cpp cpu/*.h)
 graven_fingerprint(packer ${kernel_files})
 file(GLOB shared_with_plugin CONFIGURE_DEPENDS ../base/*.h ../schema/*.fbs
-     algorithm.h device.h memory_budget.h plugin.h)
+     algorithm.h device.h fusion.h kernel_table.h memory_budget.h plugin.h)
 graven_fingerprint(interface ${shared_with_plugin})
 set_source_files_properties(fingerprints.cpp PROPERTIES COMPILE_DEFINITIONS
   "GRAVEN_PACKER_FINGERPRINT=\"${packer}\";GRAVEN_PLUGIN_INTERFACE=\"${PROJECT_VERSION} ${interface}\"")

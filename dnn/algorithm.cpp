@@ -17,4 +17,12 @@ Algorithms concatenate(std::initializer_list<Algorithms> families) {
   return all;
 }
 
+Algorithms for_operators(std::initializer_list<std::string_view> operators, const Algorithms& rows) {
+  Algorithms all;
+  for (std::string_view op : operators) {
+    for (const Algorithm& row : rows) all.emplace_back(row).op = op;
+  }
+  return all;
+}
+
 }  // namespace graven::dnn

@@ -26,6 +26,16 @@ struct Problem {
   bool has_rectified_input = false;  // A hint that many elements of input 0 will be zero, as after a ReLU.
 
   bool is_constant(size_t input) const { return static_cast<bool>(constants[input]); }
+  // Whether its operator is one of these: keys from dnn/operators.h, or the structs of opr.
+  template <class... Ops>
+  bool is() const {
+    return ((op == Ops::name) || ...);
+  }
+  // The param if its operator is Op, else null.
+  template <class Op>
+  const typename Op::Param* as() const {
+    return is<Op>() ? &param.as<typename Op::Param>() : nullptr;
+  }
   // Equal for problems on which every algorithm behaves alike.
   std::string key() const;
 };
@@ -45,6 +55,8 @@ struct Call {
   T* out(size_t index = 0) const {
     return static_cast<T*>(outputs[index]);
   }
+  // As a later part of a fused step sees it.
+  Call from_input(size_t first) const { return {inputs + first, outputs, workspace, stream}; }
 };
 
 // How a kernel gets a constant input in a layout of its own.
@@ -64,8 +76,8 @@ class Kernel {
  public:
   virtual ~Kernel() = default;
   virtual int64_t workspace_bytes() const { return 0; }
-  // False if, by rule, a later algorithm of the table should be faster on this problem.
-  virtual bool recommended() const { return true; }
+  // What it holds itself, where that grows with its tensors.
+  virtual int64_t table_bytes() const { return 0; }
   // Whether output 0 may share memory with this input, when the two have the same size.
   virtual bool may_overwrite(size_t /*input*/) const { return false; }
   virtual void prepare(Weights& /*weights*/, Stream& /*stream*/) {}
@@ -81,12 +93,14 @@ struct Algorithm {
   KernelPtr (*create)(const Problem& problem);
   bool reproducible = true;
   bool naive = false;
+  bool is_callers = false;  // From DeviceOptions::algorithms, and so preferred to any other.
 };
 
-// The algorithms of one operator stand in order of preference.
 using Algorithms = std::vector<Algorithm>;
 
 Algorithms concatenate(std::initializer_list<Algorithms> families);
+// The rows once for each operator.
+Algorithms for_operators(std::initializer_list<std::string_view> operators, const Algorithms& rows);
 
 // A kernel with nothing to prepare, from a callable that takes the Call.
 template <class Run>

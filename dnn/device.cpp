@@ -24,15 +24,16 @@ void limit_to_machine(MemoryBudget& budget) {
 
 DevicePtr open_by_name(const DeviceOptions& options) {
   if (options.name == "cuda" || options.name.starts_with("cuda:")) return open_cuda_device(options);
-  if (options.name == "reference") {
-    return std::make_shared<cpu::HostDevice>("reference",
-                                             concatenate({options.algorithms, reference::algorithms()}), 1);
-  }
-  require(options.name == "cpu", "unknown device '{}'; there are cpu, cuda, cuda:N and reference",
-          options.name);
-  return std::make_shared<cpu::HostDevice>(
-      "cpu", concatenate({options.algorithms, cpu::algorithms(), reference::algorithms()}),
-      options.threads > 0 ? options.threads : cpu::usable_cores());
+  const bool is_reference = options.name == "reference";
+  require(is_reference || options.name == "cpu",
+          "unknown device '{}'; there are cpu, cuda, cuda:N and reference", options.name);
+  KernelTable kernels = is_reference ? KernelTable() : cpu::kernel_table();
+  Algorithms callers = options.algorithms;
+  for (Algorithm& algorithm : callers) algorithm.is_callers = true;
+  kernels.algorithms = concatenate({callers, kernels.algorithms, reference::algorithms()});
+  const int threads = is_reference ? 1 : options.threads > 0 ? options.threads : cpu::usable_cores();
+  return std::make_shared<cpu::HostDevice>(options.name, kernels.without(options.disabled),
+                                           cpu::find_profile(threads));
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "dnn/algorithm.h"
+#include "dnn/kernel_table.h"
 #include "dnn/memory_budget.h"
 
 namespace graven::dnn {
@@ -41,17 +41,10 @@ class Stream {
   virtual void hand_over() { synchronize(); }
 };
 
-// One kernel for the first `length` problems of a chain. It takes the inputs of all of them, in order, except
-// that the tensors between them have no address; it gives the outputs of the last.
-struct Fusion {
-  size_t length = 0;
-  const Algorithm* algorithm = nullptr;
-  KernelPtr kernel;
-};
-
 // Immutable but for its budget, and shared between threads.
 class Device {
  public:
+  explicit Device(KernelTable kernels) : kernels_(std::move(kernels)) {}
   virtual ~Device() = default;
   // Everything that timings depend on: hardware, library versions, thread count.
   virtual std::string identity() const = 0;
@@ -61,18 +54,15 @@ class Device {
   virtual bool reaches(const void* /*data*/) const { return true; }
   virtual Buffer allocate(int64_t bytes) const = 0;
   virtual std::unique_ptr<Stream> make_stream() const = 0;
-  virtual const Algorithms& algorithms() const = 0;
-  // Of two or more problems, where only input 0 of each reads the one before. No kernel if none would gain.
-  virtual Fusion fuse(std::span<const Problem> /*chain*/) const { return {}; }
-  // The same, where others read the result of chain[kept] too. The kernel goes beyond that problem, and gives
-  // its result before those of the last.
-  virtual Fusion fuse_keeping(std::span<const Problem> /*chain*/, size_t /*kept*/) const { return {}; }
 
+  const KernelTable& kernels() const { return kernels_; }
+  const Algorithms& algorithms() const { return kernels_.algorithms; }
   MemoryBudget& budget() const { return *budget_; }
   // The buffer counts against the budget for as long as it lives.
   Buffer allocate_within_budget(int64_t bytes, std::string_view what) const;
 
  private:
+  KernelTable kernels_;
   std::shared_ptr<MemoryBudget> budget_ = std::make_shared<MemoryBudget>();
 };
 
@@ -81,9 +71,10 @@ using DevicePtr = std::shared_ptr<const Device>;
 struct DeviceOptions {
   std::string name = "cpu";  // Or "cuda", "cuda:N", or "reference": the CPU with the plain loops alone.
   int threads = 0;           // 0: one per core that the process may use.
-  bool tf32 = false;         // Lets a GPU round the float32 operands of products to 10 bits of mantissa.
+  bool tf32 = false;         // Lets a GPU round the float32 operands of GEMMs to 10 bits of mantissa.
   int64_t memory_limit = 0;  // In bytes, for a model and all its contexts. 0: what the machine has.
   Algorithms algorithms;     // The caller's own, which run on the CPU and come before Graven's.
+  std::vector<std::string> disabled;  // Algorithms and fusion rules to leave out, by name.
 };
 
 // Changes with any edit to the CPU kernels, so that weights which another build has packed are never trusted.

@@ -93,12 +93,18 @@ WindowGeometry convolution_geometry(const Param& param, const Shape& x, const Sh
   return geometry;
 }
 
+// The variants, such as Convolution3D and Local, name their gradients as Convolution does.
+Direction direction_of(const Problem& problem) {
+  if (problem.op.ends_with("BackwardData")) return Direction::BackwardData;
+  return problem.op.ends_with("BackwardFilter") ? Direction::BackwardFilter : Direction::Forward;
+}
+
 ConvolutionShapes convolution_shapes(const Problem& problem) {
   const Shape& first = problem.inputs[0].shape;
   const Shape& second = problem.inputs[1].shape;
   const Shape& result = problem.outputs[0].shape;
-  if (problem.op.ends_with("BackwardData")) return {result, first, second};
-  if (problem.op.ends_with("BackwardFilter")) return {first, result, second};
+  if (direction_of(problem) == Direction::BackwardData) return {result, first, second};
+  if (direction_of(problem) == Direction::BackwardFilter) return {first, result, second};
   return {first, second, result};
 }
 
@@ -147,6 +153,14 @@ MatMulGeometry matmul_geometry(const Problem& problem) {
           .b_matrix = broadcast_indexer(batch_of(b), batch_of(y)),
           .a = strides_of(a, param.transpose_a),
           .b = strides_of(b, param.transpose_b)};
+}
+
+MatMulGeometry with_batch_as_rows(MatMulGeometry g) {
+  if (!g.b_matrix.is_scalar() || !g.a_matrix.is_contiguous() || g.a.column != 1 || g.a.row != g.k) return g;
+  g.m *= g.batch;
+  g.batch = 1;
+  g.a_matrix = g.b_matrix = make_indexer({}, {});
+  return g;
 }
 
 std::vector<schema::Instruction> elemwise_program(const Problem& problem) {

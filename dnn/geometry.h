@@ -4,6 +4,7 @@
 #include "dnn/algorithm.h"
 #include "dnn/math/indexer.h"
 #include "dnn/math/window.h"
+#include "dnn/operators.h"
 #include "dnn/range.h"
 #include "schema/elemwise.h"
 
@@ -31,7 +32,8 @@ WindowGeometry window_geometry(const Window& window, Format format, const Shape&
                                const Shape& taps);
 // For a param of type ConvolutionParam.
 WindowGeometry convolution_geometry(const Param& param, const Shape& x, const Shape& w, const Shape& y);
-// These two take a convolution in any direction.
+// These three take a convolution in any direction.
+Direction direction_of(const Problem& problem);
 struct ConvolutionShapes {
   Shape x, w, y;
 };
@@ -65,6 +67,8 @@ struct MatMulGeometry {
   MatrixStrides a, b;          // Of the operands as multiplied, after any transposition.
 };
 MatMulGeometry matmul_geometry(const Problem& problem);
+// With one b for the whole batch, the matrices of a are the rows of a single GEMM.
+MatMulGeometry with_batch_as_rows(MatMulGeometry g);
 
 // Of an Elemwise, as one instruction, or of a FusedElemwise.
 std::vector<schema::Instruction> elemwise_program(const Problem& problem);

@@ -70,7 +70,7 @@ int ordinal_of(std::string_view name) {
 DevicePtr open_cuda_device(const DeviceOptions& options) {
   const int ordinal = ordinal_of(options.name);
   std::string error;
-  DevicePtr device = plugin().open(ordinal, options.tf32, error);
+  DevicePtr device = plugin().open(ordinal, options, error);
   require(device != nullptr, "cannot use device '{}': {}", options.name, error);
   return device;
 }

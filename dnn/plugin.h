@@ -13,7 +13,7 @@ struct Plugin {
   const char* interface;  // First in every version, and read before anything else.
   const Algorithms& (*algorithms)() noexcept;
   // Null on failure, with the cause in `error`.
-  DevicePtr (*open)(int ordinal, bool tf32, std::string& error) noexcept;
+  DevicePtr (*open)(int ordinal, const DeviceOptions& options, std::string& error) noexcept;
 };
 
 // The plug-in's one symbol: extern "C" const Plugin* graven_cuda_plugin_1().

@@ -72,13 +72,15 @@ void run(runtime::Context& context, const Tensors& inputs) {
     context.share_output(index).storage()->fingerprint(context.output(index).desc.bytes());
 }
 
-// A file's tuning records can ask for any algorithm, so each must get its turn, recommended or not.
+// A file's tuning records can ask for any algorithm or fusion, so each must get its turn, preferred or not.
 runtime::ModelPtr open_on_few_algorithms(const serialization::ModelFile& file, int threads,
                                          std::mt19937_64& random) {
-  dnn::Algorithms few = dnn::cpu::algorithms();
-  std::erase_if(few, [&](const dnn::Algorithm&) { return random() % 3 != 0; });
-  const auto device = std::make_shared<dnn::cpu::HostDevice>(
-      "cpu", dnn::concatenate({few, dnn::reference::algorithms()}), threads);
+  dnn::KernelTable few = dnn::cpu::kernel_table();
+  std::erase_if(few.algorithms, [&](const dnn::Algorithm&) { return random() % 3 != 0; });
+  few.algorithms = dnn::concatenate({few.algorithms, dnn::reference::algorithms()});
+  for (dnn::FusionRule& rule : few.fusion_rules) rule.pays = nullptr;
+  const auto device =
+      std::make_shared<dnn::cpu::HostDevice>("cpu", std::move(few), dnn::cpu::find_profile(threads));
   device->budget().set_limit(kMemoryLimit, "the memory limit");
   return std::make_shared<runtime::Model>(file.graph, device);
 }

@@ -7,7 +7,9 @@
 
 #include "base/param.h"
 #include "base/tensor.h"
+#include "base/type_list.h"
 #include "graph/dim.h"
+#include "graph/traits.h"
 
 namespace graven {
 
@@ -82,28 +84,104 @@ class InputCounts {
 // As in "2, 3 or 4".
 std::string to_string(InputCounts counts);
 
+using TensorDescs = std::vector<TensorDesc>;
+
 struct OperatorType {
   std::string_view name;
   InputCounts input_counts;
   Role role;
+  Traits traits;
   TensorTypes (*infer)(const Param&, const Operands&);
   Param (*load_param)(std::string_view bytes);
+  // As a file holds it: without the fields that have their defaults, which an older reader may not know.
+  std::string (*dump_param)(const Param&);
+  const flatbuffers::TypeTable* (*param_fields)();
+  // Restates a node for images whose axes are now in this order, which is NHWC. False if it is in NHWC
+  // already.
+  bool (*to_channels_last)(Param& param, Dims& dims, const Axes& order);
+  // That its definition asks for, if it is a kind of GEMM.
+  double (*multiply_adds)(const Param&, const TensorDescs& inputs, const TensorDesc& output);
+  // Whether the last thing that it does is to turn negative results into zeros.
+  bool (*rectifies)(const Param&);
 };
 
-// One struct describes an operator: `name`, `Param`, `input_counts`, `infer`, and `role` unless it is Pure.
-// Everything else is derived from it here.
+// One struct describes an operator. It has `name`, `Param`, `input_counts` and `infer`; and where the
+// defaults do not suit, `role`, `traits`, `multiply_adds` and `rectifies`. Everything else is derived from it
+// here.
+template <class Op>
+struct Derived {
+  using P = typename Op::Param;
+
+  static constexpr Role role() {
+    if constexpr (requires { Op::role; }) return Op::role;
+    return Role::Pure;
+  }
+
+  static constexpr Traits traits() {
+    if constexpr (requires { Op::traits; }) return Op::traits;
+    return {};
+  }
+
+  static TensorTypes infer(const Param& param, const Operands& in) { return Op::infer(param.as<P>(), in); }
+
+  static bool to_channels_last([[maybe_unused]] Param& stored, [[maybe_unused]] Dims& dims,
+                               [[maybe_unused]] const Axes& order) {
+    if constexpr (traits().layout != LayoutTrait::Fixed) {
+      P param = stored.as<P>();
+      if constexpr (requires { Op::format_of(param); }) {
+        if (!become_nhwc(Op::format_of(param))) return false;
+      } else if constexpr (traits().layout == LayoutTrait::ChannelsLast) {
+        if (!become_nhwc(param.format)) return false;
+      } else if constexpr (requires { Op::permute_axes(param, dims, order); }) {
+        Op::permute_axes(param, dims, order);
+      } else if constexpr (requires { param.axis; }) {
+        param.axis = inverse_permutation(order)[normalize_axis(param.axis, order.size())];
+      }
+      stored = std::move(param);
+    }
+    return true;
+  }
+
+  static double multiply_adds([[maybe_unused]] const Param& param, [[maybe_unused]] const TensorDescs& in,
+                              [[maybe_unused]] const TensorDesc& out) {
+    if constexpr (requires { &Op::multiply_adds; }) return Op::multiply_adds(param.as<P>(), in, out);
+    return 0;
+  }
+
+  static bool rectifies([[maybe_unused]] const Param& param) {
+    if constexpr (requires { &Op::rectifies; }) return Op::rectifies(param.as<P>());
+    return false;
+  }
+
+ private:
+  template <class Format>
+  static bool become_nhwc(Format& format) {
+    return std::exchange(format, Format::NHWC) != Format::NHWC;
+  }
+};
+
+// FlatBuffers would also drop a -0.0 whose default is 0, so such a param keeps all its fields.
+template <ParamObject P>
+std::string without_defaults(const Param& param) {
+  flatbuffers::FlatBufferBuilder builder(256);
+  builder.Finish(P::TableType::Pack(builder, &param.as<P>()));
+  const std::string_view bytes(reinterpret_cast<const char*>(builder.GetBufferPointer()), builder.GetSize());
+  return std::string(Param::load<P>(bytes) == param ? bytes : param.bytes());
+}
+
 template <class Op>
 inline constexpr OperatorType kOperatorType = {
     .name = Op::name,
     .input_counts = Op::input_counts,
-    .role =
-        [] {
-          if constexpr (requires { Op::role; }) return Op::role;
-          return Role::Pure;
-        }(),
-    .infer = [](const Param& param,
-                const Operands& in) { return Op::infer(param.as<typename Op::Param>(), in); },
-    .load_param = &Param::load<typename Op::Param>,
+    .role = Derived<Op>::role(),
+    .traits = Derived<Op>::traits(),
+    .infer = Derived<Op>::infer,
+    .load_param = Param::load<typename Op::Param>,
+    .dump_param = without_defaults<typename Op::Param>,
+    .param_fields = Op::Param::TableType::MiniReflectTypeTable,
+    .to_channels_last = Derived<Op>::to_channels_last,
+    .multiply_adds = Derived<Op>::multiply_adds,
+    .rectifies = Derived<Op>::rectifies,
 };
 
 }  // namespace graven

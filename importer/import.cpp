@@ -115,6 +115,10 @@ std::set<std::string> trainable_weights(const OnnxGraph& graph) {
 }  // namespace
 
 GraphPtr import_onnx(const std::string& path, const Options& options) {
+  return import_with_metadata(path, options).graph;
+}
+
+Imported import_with_metadata(const std::string& path, const Options& options) {
   const ForkGuard guard;  // Protobuf and the converters fill their static tables on first use.
   const OnnxModel model = read_onnx(path);
   require(!model.graph.outputs.empty(), "'{}' has no outputs", path);
@@ -134,7 +138,7 @@ GraphPtr import_onnx(const std::string& path, const Options& options) {
   for (size_t index = 0; index < outputs->size(); ++index)
     import.graph->add_output(model.graph.outputs[index], (*outputs)[index]);
   keep_checks(*import.graph, import.read);
-  return import.graph;
+  return {import.graph, model.metadata};
 }
 
 Tensor narrowed_for_input(std::string_view name, DType declared, const Tensor& value) {

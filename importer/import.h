@@ -17,6 +17,12 @@ struct Options {
 // Refuses a model with one report of everything in it that cannot be imported.
 GraphPtr import_onnx(const std::string& path, const Options& options = {});
 
+struct Imported {
+  GraphPtr graph;
+  std::map<std::string, std::string> metadata;
+};
+Imported import_with_metadata(const std::string& path, const Options& options = {});
+
 // NumPy makes float64 unless it is told otherwise. For a float32 input that is converted, with a notice.
 Tensor narrowed_for_input(std::string_view name, DType declared, const Tensor& value);
 

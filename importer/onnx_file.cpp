@@ -62,6 +62,8 @@ class Reader {
       const std::string domain = is_standard(function.domain()) ? "" : function.domain();
       model.functions[{domain, function.name(), function.overload()}] = read_function(function, model.opset);
     }
+    for (const proto::StringStringEntryProto& entry : model_->metadata_props())
+      model.metadata[entry.key()] = entry.value();
     return model;
   }
 

@@ -59,6 +59,7 @@ struct OnnxModel {
   int64_t opset = 0;
   OnnxGraph graph;
   std::map<std::array<std::string, 3>, OnnxFunction> functions;  // By domain, name and overload.
+  std::map<std::string, std::string> metadata;
 };
 
 OnnxModel read_onnx(const std::string& path);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <deque>
+#include <sstream>
 #include <stdexcept>
 
 #include "loader/open.h"
@@ -12,8 +13,24 @@ using namespace graven;
 
 static_assert(GRAVEN_BOOL == static_cast<int>(DType::Bool) && DType::MAX == DType::Bool);
 
-struct graven_model {
+namespace {
+
+struct OpenFile {
   serialization::ModelFile file;
+  std::vector<serialization::EntryPoint> entry_points;
+  std::vector<runtime::ModelPtr> models;  // One for each of those.
+};
+
+}  // namespace
+
+struct graven_model {
+  graven_model(std::shared_ptr<const OpenFile> opened, size_t entry_point)
+      : source(std::move(opened)), model(source->models[entry_point]) {
+    for (Var input : model->graph().inputs()) inputs.push_back(describe(input.node->origin.names[0], input));
+    for (const auto& [name, var] : model->graph().outputs()) outputs.push_back(describe(name, var));
+  }
+
+  std::shared_ptr<const OpenFile> source;
   runtime::ModelPtr model;
   std::vector<graven_port> inputs, outputs;
   std::deque<Shape> shapes;
@@ -26,9 +43,11 @@ struct graven_model {
 };
 
 struct graven_context : runtime::Context {
-  explicit graven_context(const graven_model& owner) : Context(owner.model), file(owner.file) {}
+  explicit graven_context(const graven_model& owner) : Context(owner.model), source(owner.source) {}
+  graven_context(const graven_model& owner, const graven_context& sibling)
+      : Context(owner.model, sibling), source(owner.source) {}
 
-  serialization::ModelFile file;
+  std::shared_ptr<const OpenFile> source;
 };
 
 namespace {
@@ -80,26 +99,29 @@ graven_options known_options(const graven_options* theirs) {
   return options;
 }
 
+std::vector<std::string> split_at_commas(const char* text) {
+  std::vector<std::string> names;
+  std::istringstream stream(text != nullptr ? text : "");
+  for (std::string name; std::getline(stream >> std::ws, name, ',');) names.push_back(name);
+  return names;
+}
+
 dnn::DeviceOptions device_options(const graven_options* given_options) {
   const graven_options options = known_options(given_options);
   return {.name = options.device != nullptr ? options.device : "cpu",
           .threads = static_cast<int>(std::clamp<int64_t>(options.threads, INT32_MIN, INT32_MAX)),
           .tf32 = options.tf32 != 0,
-          .memory_limit = options.memory_limit};
+          .memory_limit = options.memory_limit,
+          .disabled = split_at_commas(options.disabled_algorithms)};
 }
 
 template <class Load>
 graven_status open_model(const graven_options* options, graven_model** result, Load load) {
   return guarded([&] {
     *given(result, "model") = nullptr;
-    auto model = std::make_unique<graven_model>();
-    model->file = load();
-    model->model = graven::open_model(model->file, device_options(options));
-    const Graph& graph = model->model->graph();
-    for (Var input : graph.inputs())
-      model->inputs.push_back(model->describe(input.node->origin.names[0], input));
-    for (const auto& [name, var] : graph.outputs()) model->outputs.push_back(model->describe(name, var));
-    *result = model.release();
+    const serialization::ModelFile file = load();
+    OpenFile opened{file, file.entry_points(), open_entry_points(file, device_options(options))};
+    *result = new graven_model(std::make_shared<const OpenFile>(std::move(opened)), 0);
   });
 }
 
@@ -142,6 +164,32 @@ void graven_model_free(graven_model* model) {
   delete model;
 }
 
+size_t graven_model_entry_point_count(const graven_model* model) {
+  return model != nullptr ? model->source->entry_points.size() : 0;
+}
+
+const char* graven_model_entry_point_name(const graven_model* model, size_t index) {
+  return index < graven_model_entry_point_count(model) ? model->source->entry_points[index].name.c_str()
+                                                       : nullptr;
+}
+
+graven_status graven_model_open_entry_point(const graven_model* model, const char* name,
+                                            graven_model** entry_point) {
+  return guarded([&] {
+    *given(entry_point, "entry_point") = nullptr;
+    const std::shared_ptr<const OpenFile>& source = given(model, "model")->source;
+    *entry_point = new graven_model(source, source->file.entry_point_index(given(name, "name")));
+  });
+}
+
+const char* graven_model_metadata(const graven_model* model, const char* key) {
+  if (model == nullptr || key == nullptr) return nullptr;
+  for (const auto& [stored_key, value] : model->source->file.metadata) {
+    if (stored_key == key) return value.c_str();
+  }
+  return nullptr;
+}
+
 size_t graven_model_input_count(const graven_model* model) {
   return model != nullptr ? model->inputs.size() : 0;
 }
@@ -162,6 +210,14 @@ graven_status graven_context_create(const graven_model* model, graven_context** 
   return guarded([&] {
     *given(context, "context") = nullptr;
     *context = new graven_context(*given(model, "model"));
+  });
+}
+
+graven_status graven_context_create_beside(const graven_model* model, const graven_context* sibling,
+                                           graven_context** context) {
+  return guarded([&] {
+    *given(context, "context") = nullptr;
+    *context = new graven_context(*given(model, "model"), *given(sibling, "sibling"));
   });
 }
 
@@ -208,6 +264,6 @@ graven_status graven_context_get_output(const graven_context* context, const cha
 graven_status graven_context_save(const graven_context* context, const char* path) {
   return guarded([&] {
     given(context, "context");
-    serialization::save(with_states_of(*context, context->file), given(path, "path"));
+    serialization::save(with_states_of(*context, context->source->file), given(path, "path"));
   });
 }

@@ -32,24 +32,39 @@ void load_packed_weights(const serialization::ModelFile& file, const runtime::Mo
 void load_tuning(const serialization::ModelFile& file, const runtime::Model& model) {
   for (const auto& [device, records] : tuning_records(file)) {
     if (device == model.device().identity()) {
-      for (const auto& [problem, algorithm] : records) model.algorithm_cache().insert(problem, algorithm);
+      for (const auto& [problem, algorithm] : records) model.tuning_records().insert(problem, algorithm);
     } else {
       log::info(fmt::format("ignoring the records of another device: {}", device));
     }
   }
 }
 
+// The first `count` entry points.
+std::vector<runtime::ModelPtr> open(const serialization::ModelFile& file, const dnn::DeviceOptions& options,
+                                    size_t count) {
+  const ForkGuard guard;
+  const dnn::DevicePtr device = dnn::open_device(options);
+  std::vector<GraphPtr> graphs;
+  for (const serialization::EntryPoint& entry : file.entry_points()) graphs.push_back(entry.graph);
+  const auto module = std::make_shared<const runtime::Module>(device, graphs);
+  graphs.resize(count);
+  if (options.name == "cpu") graphs = passes::load_time::widen_float16(std::move(graphs), *device);
+  std::vector<runtime::ModelPtr> models;
+  for (GraphPtr& graph : graphs) models.push_back(std::make_shared<runtime::Model>(std::move(graph), module));
+  load_tuning(file, *models[0]);
+  if (device->is_host()) load_packed_weights(file, *models[0]);
+  return models;
+}
+
 }  // namespace
 
 runtime::ModelPtr open_model(const serialization::ModelFile& file, const dnn::DeviceOptions& options) {
-  const ForkGuard guard;
-  const dnn::DevicePtr device = dnn::open_device(options);
-  const GraphPtr graph =
-      options.name == "cpu" ? passes::load_time::widen_float16(file.graph, *device) : file.graph;
-  auto model = std::make_shared<runtime::Model>(graph, device);
-  load_tuning(file, *model);
-  if (model->device().is_host()) load_packed_weights(file, *model);
-  return model;
+  return open(file, options, 1)[0];
+}
+
+std::vector<runtime::ModelPtr> open_entry_points(const serialization::ModelFile& file,
+                                                 const dnn::DeviceOptions& options) {
+  return open(file, options, 1 + file.other_entry_points.size());
 }
 
 std::map<std::string, std::map<std::string, std::string>> tuning_records(
@@ -73,21 +88,34 @@ int64_t packed_weight_bytes(const serialization::ModelFile& file) {
 
 void store_tuning(const runtime::Model& model, serialization::ModelFile& file) {
   std::string text;
-  for (const auto& [problem, algorithm] : model.algorithm_cache().entries())
+  for (const auto& [problem, algorithm] : model.tuning_records().entries())
     text += fmt::format("{}\n{}\n", problem, algorithm);
   file.blobs[std::string(kTuningPrefix) + model.device().identity()] =
       Tensor::copy_of({DType::UInt8, {std::ssize(text)}}, std::as_bytes(std::span(text)));
 }
 
 void store_packed_weights(const runtime::Model& model, serialization::ModelFile& file) {
-  std::erase_if(file.blobs, [](const auto& blob) { return blob.first.starts_with(kPackedPrefix); });
+  std::erase_if(file.blobs, [&](const auto& blob) {
+    const bool may_be_needed =
+        !file.other_entry_points.empty() && blob.first.starts_with(own_packed_prefix());
+    return blob.first.starts_with(kPackedPrefix) && !may_be_needed;
+  });
   for (const auto& [key, packed] : model.weights().packed_weights())
     file.blobs[own_packed_prefix() + key] = packed;
 }
 
 serialization::ModelFile with_states_of(const runtime::Context& context,
                                         const serialization::ModelFile& file) {
-  return {runtime::with_states(*file.graph, context.states()), file.blobs};
+  const Tensors all = context.states();
+  const auto update = [&](GraphPtr& graph) {
+    Tensors own;
+    for (size_t place : context.model().module().places_of_states(*graph)) own.push_back(all[place]);
+    graph = runtime::with_states(*graph, own);
+  };
+  serialization::ModelFile updated = file;
+  update(updated.graph);
+  for (auto& [name, graph] : updated.other_entry_points) update(graph);
+  return updated;
 }
 
 }  // namespace graven

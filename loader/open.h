@@ -5,8 +5,12 @@
 
 namespace graven {
 
-// A file, ready to run on a device, with the tuning records that it holds for that device.
+// A file's default entry point, ready to run on a device, with the tuning records that it holds for that
+// device.
 runtime::ModelPtr open_model(const serialization::ModelFile& file, const dnn::DeviceOptions& options);
+// All of them, in the order of ModelFile::entry_points. They share their weights.
+std::vector<runtime::ModelPtr> open_entry_points(const serialization::ModelFile& file,
+                                                 const dnn::DeviceOptions& options);
 
 // The winning algorithms, by device and problem.
 std::map<std::string, std::map<std::string, std::string>> tuning_records(
@@ -16,7 +20,8 @@ int64_t packed_weight_bytes(const serialization::ModelFile& file);
 // Puts what the model's timings have found into the file, for open_model.
 void store_tuning(const runtime::Model& model, serialization::ModelFile& file);
 
-// Replaces the file's pre-packed weights by those that the model has packed so far, on the CPU.
+// Replaces the file's pre-packed weights by those that the model has packed so far, on the CPU. Those that
+// another entry point may need stay.
 void store_packed_weights(const runtime::Model& model, serialization::ModelFile& file);
 
 // The file that the context's model was opened from, with the states that the context has reached.

@@ -45,6 +45,14 @@ TensorTypes Attention::infer(const Param& param, const Operands& in) {
   return {{in[0].dtype, heads_first({q[0], q[1], q[2], v[3]}, param.layout)}};
 }
 
+double Attention::multiply_adds(const Param& param, const TensorDescs& in, const TensorDesc& out) {
+  const Shape& k = in[in.size() > 2 ? 1 : 0].shape;
+  const int64_t keys = k[param.layout == AttentionLayout::SequenceFirst ? 1 : 2];
+  const int64_t queries = out.count() / out.shape.back();
+  return static_cast<double>(queries) * static_cast<double>(keys) *
+         static_cast<double>(k.back() + out.shape.back());
+}
+
 Var attention(const Vars& inputs, const Attention::Param& param) {
   return apply<Attention>(param, inputs);
 }

@@ -13,8 +13,12 @@ struct Attention {
   using Param = schema::AttentionParam;
   static constexpr std::string_view name = "Attention";
   static constexpr InputCounts input_counts{1, 2, 3, 4};
+  static constexpr Traits traits{.precision = PrecisionTrait::Gemm};
   static TensorTypes infer(const Param& param, const Operands& in);
+  static double multiply_adds(const Param& param, const TensorDescs& in, const TensorDesc& out);
 };
+
+using AttentionOperators = TypeList<Attention>;
 
 Var attention(const Vars& inputs, const Attention::Param& param);
 

@@ -1,6 +1,7 @@
 #include "opr/convolution.h"
 
 #include "opr/backward.h"
+#include "opr/trait_helpers.h"
 
 namespace graven::opr {
 namespace {
@@ -57,6 +58,10 @@ TensorTypes Convolution::infer(const Param& param, const Operands& in) {
   return {convolved(param, in[0], in[1])};
 }
 
+double Convolution::multiply_adds(const Param& /*param*/, const TensorDescs& in, const TensorDesc& out) {
+  return each_times_filter(out, in[1]);
+}
+
 TensorTypes ConvBias::infer(const Param& param, const Operands& in) {
   require_same_dtype(in);
   const TensorType y = convolved(param, in[0], in[1]);
@@ -68,6 +73,14 @@ TensorTypes ConvBias::infer(const Param& param, const Operands& in) {
   return {y};
 }
 
+bool ConvBias::rectifies(const Param& param) {
+  return is_rectifier(param.activation);
+}
+
+double ConvBias::multiply_adds(const Param& /*param*/, const TensorDescs& in, const TensorDesc& out) {
+  return each_times_filter(out, in[1]);
+}
+
 TensorTypes ConvolutionBackwardData::infer(const Param& param, const Operands& in) {
   require_same_dtype(in);
   require_no_activation(param.activation);
@@ -76,11 +89,21 @@ TensorTypes ConvolutionBackwardData::infer(const Param& param, const Operands& i
   return {x};
 }
 
+double ConvolutionBackwardData::multiply_adds(const Param& /*param*/, const TensorDescs& in,
+                                              const TensorDesc& /*out*/) {
+  return each_times_filter(in[1], in[0]);
+}
+
 TensorTypes ConvolutionBackwardFilter::infer(const Param& param, const Operands& in) {
   require_same_dtype(in);
   require_no_activation(param.activation);
   require_shape(in[1], convolved(param, in[0], in[2]).shape, "dy");
   return {in[2]};
+}
+
+double ConvolutionBackwardFilter::multiply_adds(const Param& /*param*/, const TensorDescs& in,
+                                                const TensorDesc& out) {
+  return each_times_filter(in[1], out);
 }
 
 TensorTypes Convolution3D::infer(const Param& param, const Operands& in) {

@@ -10,7 +10,9 @@ struct Convolution {
   using Param = schema::ConvolutionParam;
   static constexpr std::string_view name = "Convolution";
   static constexpr InputCounts input_counts{2};
+  static constexpr Traits traits{.layout = LayoutTrait::ChannelsLast, .precision = PrecisionTrait::Gemm};
   static TensorTypes infer(const Param& param, const Operands& in);
+  static double multiply_adds(const Param& param, const TensorDescs& in, const TensorDesc& out);
 };
 
 // activation(Convolution(x, w) + bias + z) from (x, w, [bias, [z]]). bias has the result's rank and
@@ -19,7 +21,10 @@ struct ConvBias {
   using Param = schema::ConvolutionParam;
   static constexpr std::string_view name = "ConvBias";
   static constexpr InputCounts input_counts{2, 3, 4};
+  static constexpr Traits traits{.layout = LayoutTrait::ChannelsLast, .precision = PrecisionTrait::Gemm};
   static TensorTypes infer(const Param& param, const Operands& in);
+  static double multiply_adds(const Param& param, const TensorDescs& in, const TensorDesc& out);
+  static bool rectifies(const Param& param);
 };
 
 // The gradient of Convolution to x, from (w, dy, [x]). x gives only its shape; without it the result is the
@@ -28,7 +33,9 @@ struct ConvolutionBackwardData {
   using Param = schema::ConvolutionParam;
   static constexpr std::string_view name = "ConvolutionBackwardData";
   static constexpr InputCounts input_counts{2, 3};
+  static constexpr Traits traits{.layout = LayoutTrait::ChannelsLast, .precision = PrecisionTrait::Gemm};
   static TensorTypes infer(const Param& param, const Operands& in);
+  static double multiply_adds(const Param& param, const TensorDescs& in, const TensorDesc& out);
 };
 
 // The gradient of Convolution to w, from (x, dy, w). w gives only its shape.
@@ -36,7 +43,9 @@ struct ConvolutionBackwardFilter {
   using Param = schema::ConvolutionParam;
   static constexpr std::string_view name = "ConvolutionBackwardFilter";
   static constexpr InputCounts input_counts{3};
+  static constexpr Traits traits{.layout = LayoutTrait::ChannelsLast};
   static TensorTypes infer(const Param& param, const Operands& in);
+  static double multiply_adds(const Param& param, const TensorDescs& in, const TensorDesc& out);
 };
 
 // Convolution over exactly three spatial axes.
@@ -78,6 +87,10 @@ struct MaskConvolution {
   static constexpr InputCounts input_counts{3};
   static TensorTypes infer(const Param& param, const Operands& in);
 };
+
+using ConvolutionOperators =
+    TypeList<Convolution, ConvBias, ConvolutionBackwardData, ConvolutionBackwardFilter, Convolution3D,
+             Convolution3DBackwardData, Convolution3DBackwardFilter, BatchConvBias, MaskConvolution>;
 
 Var convolution(Var x, Var w, const Convolution::Param& param = {});
 Var conv_bias(const Vars& inputs, const ConvBias::Param& param = {});

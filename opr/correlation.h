@@ -27,4 +27,6 @@ struct CorrelationBackwardData2 : CorrelationBackwardData1 {
   static constexpr std::string_view name = "CorrelationBackwardData2";
 };
 
+using CorrelationOperators = TypeList<Correlation, CorrelationBackwardData1, CorrelationBackwardData2>;
+
 }  // namespace graven::opr

@@ -48,6 +48,10 @@ TensorTypes Elemwise::infer(const Param& param, const Operands& in) {
   return {{result_dtype(param.mode, dtypes_of(in)), broadcast_all(in)}};
 }
 
+bool Elemwise::rectifies(const Param& param) {
+  return param.mode == ElemwiseMode::Relu;
+}
+
 TensorTypes FusedElemwise::infer(const Param& param, const Operands& in) {
   require(!param.program.empty(), "its program is empty");
   require(in.size() + param.program.size() <= kMaxProgramValues,
@@ -63,6 +67,10 @@ TensorTypes FusedElemwise::infer(const Param& param, const Operands& in) {
     values.push_back(result_dtype(instruction.mode(), operands));
   }
   return {{values.back(), broadcast_all(in)}};
+}
+
+bool FusedElemwise::rectifies(const Param& param) {
+  return param.program.back().mode() == ElemwiseMode::Relu;
 }
 
 Var elemwise(ElemwiseMode mode, const std::vector<Term>& terms) {

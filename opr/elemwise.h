@@ -13,7 +13,9 @@ struct Elemwise {
   using Param = schema::ElemwiseParam;
   static constexpr std::string_view name = "Elemwise";
   static constexpr InputCounts input_counts{1, 2, 3};
+  static constexpr Traits traits{.layout = LayoutTrait::Follows, .precision = PrecisionTrait::OfInputs};
   static TensorTypes infer(const Param& param, const Operands& in);
+  static bool rectifies(const Param& param);
 };
 
 // Several Elemwise steps in one pass over memory.
@@ -21,8 +23,12 @@ struct FusedElemwise {
   using Param = schema::FusedElemwiseParam;
   static constexpr std::string_view name = "FusedElemwise";
   static constexpr InputCounts input_counts = InputCounts::at_least(1);
+  static constexpr Traits traits{.layout = LayoutTrait::Follows, .precision = PrecisionTrait::OfInputs};
   static TensorTypes infer(const Param& param, const Operands& in);
+  static bool rectifies(const Param& param);
 };
+
+using ElemwiseOperators = TypeList<Elemwise, FusedElemwise>;
 
 // A variable, or a number that takes the dtype of the variables beside it.
 struct Term {

@@ -55,4 +55,6 @@ struct LSQBackward {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
+using FakeQuantizationOperators = TypeList<FakeQuant, FakeQuantBackward, TQT, TQTBackward, LSQ, LSQBackward>;
+
 }  // namespace graven::opr

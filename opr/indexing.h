@@ -13,6 +13,7 @@ struct Gather {
   using Param = schema::AxisParam;
   static constexpr std::string_view name = "Gather";
   static constexpr InputCounts input_counts{2};
+  static constexpr Traits traits{.precision = PrecisionTrait::OfInputs};
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
@@ -47,6 +48,8 @@ struct ScatterElements {
   static constexpr InputCounts input_counts{3};
   static TensorTypes infer(const Param& param, const Operands& in);
 };
+
+using IndexingOperators = TypeList<Gather, GatherND, GatherElements, ScatterND, ScatterElements>;
 
 Var gather(Var x, Var indices, int64_t axis = 0);
 Var gather_elements(Var x, Var indices, int64_t axis = 0);

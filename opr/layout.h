@@ -12,6 +12,7 @@ struct Reshape {
   static constexpr std::string_view name = "Reshape";
   static constexpr InputCounts input_counts{1};
   static constexpr Role role = Role::View;
+  static constexpr Traits traits{.precision = PrecisionTrait::OfInputs, .only_moves = true};
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
@@ -29,6 +30,7 @@ struct Transpose {
   using Param = schema::TransposeParam;
   static constexpr std::string_view name = "Transpose";
   static constexpr InputCounts input_counts{1};
+  static constexpr Traits traits{.precision = PrecisionTrait::OfInputs, .only_moves = true};
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
@@ -36,6 +38,8 @@ struct Concat {
   using Param = schema::AxisParam;
   static constexpr std::string_view name = "Concat";
   static constexpr InputCounts input_counts = InputCounts::at_least(1);
+  static constexpr Traits traits{
+      .layout = LayoutTrait::Follows, .precision = PrecisionTrait::OfInputs, .only_moves = true};
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
@@ -43,6 +47,7 @@ struct Cast {
   using Param = schema::TypedParam;
   static constexpr std::string_view name = "Cast";
   static constexpr InputCounts input_counts{1};
+  static constexpr Traits traits{.layout = LayoutTrait::Follows};
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
@@ -54,6 +59,8 @@ struct StopGradient {
   static constexpr Role role = Role::View;
   static TensorTypes infer(const Param& param, const Operands& in);
 };
+
+using LayoutOperators = TypeList<Reshape, Truncate, Transpose, Concat, Cast, StopGradient>;
 
 // These return x itself when there is nothing to do. One extent of a reshape may be -1, for "the rest".
 Var reshape(Var x, Dims shape);

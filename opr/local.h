@@ -79,4 +79,8 @@ struct LocalShareBackwardFilter {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
+using LocalOperators =
+    TypeList<Local, GroupLocal, LocalShare, LocalBackwardData, LocalBackwardFilter, GroupLocalBackwardData,
+             GroupLocalBackwardFilter, LocalShareBackwardData, LocalShareBackwardFilter>;
+
 }  // namespace graven::opr

@@ -1,6 +1,7 @@
 #include "opr/matmul.h"
 
 #include "opr/checks.h"
+#include "opr/trait_helpers.h"
 
 namespace graven::opr {
 
@@ -22,6 +23,15 @@ TensorTypes MatMul::infer(const Param& param, const Operands& in) {
   if (in.size() > 2) require_broadcasts_to(in[2], shape, "bias");
   if (in.size() > 3) require_shape(in[3], shape, "z");
   return {{in[0].dtype, shape}};
+}
+
+bool MatMul::rectifies(const Param& param) {
+  return is_rectifier(param.activation);
+}
+
+double MatMul::multiply_adds(const Param& param, const TensorDescs& in, const TensorDesc& out) {
+  const int64_t k = in[0].shape.end()[param.transpose_a ? -2 : -1];
+  return static_cast<double>(out.count()) * static_cast<double>(k);
 }
 
 Var matmul(Var a, Var b, const MatMul::Param& param) {

@@ -5,6 +5,7 @@
 #include "opr/checks.h"
 #include "opr/layout.h"
 #include "opr/source.h"
+#include "opr/trait_helpers.h"
 
 namespace graven::opr {
 namespace {
@@ -32,6 +33,11 @@ TensorTypes Slice::infer(const Param& param, const Operands& in) {
   return {{in[0].dtype, {in.dims.end() - std::ssize(param.steps), in.dims.end()}}};
 }
 
+void Slice::permute_axes(Param& param, Dims& dims, const Axes& order) {
+  param.steps = permuted(param.steps, order);
+  dims = permuted_pair(dims, order);
+}
+
 TensorTypes Broadcast::infer(const Param&, const Operands& in) {
   require_broadcasts_to(in[0], in.dims, "the input");
   return {{in[0].dtype, in.dims}};
@@ -51,6 +57,10 @@ TensorTypes Pad::infer(const Param& param, const Operands& in) {
     y.shape[axis] = y.shape[axis] + before + after;
   }
   return {y};
+}
+
+void Pad::permute_axes(Param& /*param*/, Dims& dims, const Axes& order) {
+  dims = permuted_pair(dims, order);
 }
 
 TensorTypes Iota::infer(const Param& param, const Operands& in) {

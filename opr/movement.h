@@ -12,7 +12,10 @@ struct Slice {
   using Param = schema::SliceParam;
   static constexpr std::string_view name = "Slice";
   static constexpr InputCounts input_counts{1};
+  static constexpr Traits traits{
+      .layout = LayoutTrait::Follows, .precision = PrecisionTrait::OfInputs, .only_moves = true};
   static TensorTypes infer(const Param& param, const Operands& in);
+  static void permute_axes(Param& param, Dims& dims, const Axes& order);
 };
 
 // Its dims are the shape of the result.
@@ -20,6 +23,7 @@ struct Broadcast {
   using Param = schema::EmptyParam;
   static constexpr std::string_view name = "Broadcast";
   static constexpr InputCounts input_counts{1};
+  static constexpr Traits traits{.precision = PrecisionTrait::OfInputs};
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
@@ -29,7 +33,9 @@ struct Pad {
   using Param = schema::PadParam;
   static constexpr std::string_view name = "Pad";
   static constexpr InputCounts input_counts{2};
+  static constexpr Traits traits{.layout = LayoutTrait::Follows, .precision = PrecisionTrait::OfInputs};
   static TensorTypes infer(const Param& param, const Operands& in);
+  static void permute_axes(Param& param, Dims& dims, const Axes& order);
 };
 
 // 0, 1, 2, ... Its one dim is the length.
@@ -39,6 +45,8 @@ struct Iota {
   static constexpr InputCounts input_counts{0};
   static TensorTypes infer(const Param& param, const Operands& in);
 };
+
+using MovementOperators = TypeList<Slice, Broadcast, Pad, Iota>;
 
 // These return x itself when there is nothing to do.
 Var slice(Var x, Dims starts, const Dims& sizes, Shape steps);

@@ -12,6 +12,7 @@ struct LRN {
   using Param = schema::LRNParam;
   static constexpr std::string_view name = "LRN";
   static constexpr InputCounts input_counts{1};
+  static constexpr Traits traits{.layout = LayoutTrait::Follows};
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
@@ -70,5 +71,8 @@ struct MaskPropagate {
   static constexpr InputCounts input_counts{1};
   static TensorTypes infer(const Param& param, const Operands& in);
 };
+
+using NeighborhoodOperators = TypeList<LRN, Images2Neibs, SlidingWindowTranspose, PoolingIndices, LRNBackward,
+                                       Images2NeibsBackward, SlidingWindowTransposeBackward, MaskPropagate>;
 
 }  // namespace graven::opr

@@ -12,6 +12,7 @@ struct BatchNorm {
   using Param = schema::BatchNormParam;
   static constexpr std::string_view name = "BatchNorm";
   static constexpr InputCounts input_counts{3, 5};
+  static constexpr Traits traits{.layout = LayoutTrait::Follows};
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
@@ -21,6 +22,7 @@ struct LayerNorm {
   using Param = schema::LayerNormParam;
   static constexpr std::string_view name = "LayerNorm";
   static constexpr InputCounts input_counts{1, 3};
+  static constexpr Traits traits{.precision = PrecisionTrait::OfInputs};
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
@@ -28,6 +30,7 @@ struct Softmax {
   using Param = schema::SoftmaxParam;
   static constexpr std::string_view name = "Softmax";
   static constexpr InputCounts input_counts{1};
+  static constexpr Traits traits{.layout = LayoutTrait::Follows, .precision = PrecisionTrait::OfInputs};
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
@@ -36,6 +39,7 @@ struct BatchNormBackward {
   using Param = schema::BatchNormParam;
   static constexpr std::string_view name = "BatchNormBackward";
   static constexpr InputCounts input_counts{6};
+  static constexpr Traits traits{.layout = LayoutTrait::Follows, .images = 5};
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
@@ -54,6 +58,9 @@ struct SoftmaxBackward {
   static constexpr InputCounts input_counts{2};
   static TensorTypes infer(const Param& param, const Operands& in);
 };
+
+using NormalizationOperators =
+    TypeList<BatchNorm, LayerNorm, Softmax, BatchNormBackward, LayerNormBackward, SoftmaxBackward>;
 
 // Inputs of rank 1 are taken as per channel, along axis 1.
 Vars batch_norm(Vars inputs, const BatchNorm::Param& param = {});

@@ -10,6 +10,7 @@ struct Pooling {
   using Param = schema::PoolingParam;
   static constexpr std::string_view name = "Pooling";
   static constexpr InputCounts input_counts{1};
+  static constexpr Traits traits{.layout = LayoutTrait::ChannelsLast, .precision = PrecisionTrait::OfInputs};
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
@@ -18,6 +19,8 @@ struct AdaptivePooling {
   using Param = schema::AdaptivePoolingParam;
   static constexpr std::string_view name = "AdaptivePooling";
   static constexpr InputCounts input_counts{2};
+  static constexpr Traits traits{
+      .layout = LayoutTrait::ChannelsLast, .images = 1, .precision = PrecisionTrait::OfInputs};
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
@@ -26,6 +29,7 @@ struct PoolingBackward {
   using Param = schema::PoolingParam;
   static constexpr std::string_view name = "PoolingBackward";
   static constexpr InputCounts input_counts{3};
+  static constexpr Traits traits{.layout = LayoutTrait::ChannelsLast};
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
@@ -36,6 +40,8 @@ struct AdaptivePoolingBackward {
   static constexpr InputCounts input_counts{4};
   static TensorTypes infer(const Param& param, const Operands& in);
 };
+
+using PoolingOperators = TypeList<Pooling, AdaptivePooling, PoolingBackward, AdaptivePoolingBackward>;
 
 Var pooling(Var x, const Pooling::Param& param);
 Var adaptive_pooling(Var x, const Shape& out_shape, const AdaptivePooling::Param& param = {});

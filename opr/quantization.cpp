@@ -5,6 +5,7 @@
 #include "opr/matmul.h"
 #include "opr/pooling.h"
 #include "opr/source.h"
+#include "opr/trait_helpers.h"
 
 namespace graven::opr {
 namespace {
@@ -97,14 +98,28 @@ TensorTypes QuantizedConvBias::infer(const Param& param, const Operands& in) {
   return convolved<Convolution>(param, in);
 }
 
+double QuantizedConvBias::multiply_adds(const Param& /*param*/, const TensorDescs& in,
+                                        const TensorDesc& out) {
+  return each_times_filter(out, in[1]);
+}
+
 TensorTypes QuantizedBatchConvBias::infer(const Param& param, const Operands& in) {
   return convolved<BatchConvBias>(param, in);
+}
+
+double QuantizedBatchConvBias::multiply_adds(const Param& /*param*/, const TensorDescs& in,
+                                             const TensorDesc& out) {
+  return each_times_filter(out, in[1], /*leading_axes=*/2);
 }
 
 TensorTypes QuantizedMatMul::infer(const Param& param, const Operands& in) {
   const Dims shape = shape_of_sum<MatMul>(param, param.matmul, in, 2);
   require(!param.matmul->transpose_a, "it cannot transpose x");
   return linear(param, in, shape, shape.back());
+}
+
+double QuantizedMatMul::multiply_adds(const Param& /*param*/, const TensorDescs& in, const TensorDesc& out) {
+  return static_cast<double>(out.count()) * static_cast<double>(in[0].shape.back());
 }
 
 TensorTypes QuantizedAdd::infer(const Param& param, const Operands& in) {

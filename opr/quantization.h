@@ -15,6 +15,7 @@ struct Quantize {
   using Param = schema::EmptyParam;
   static constexpr std::string_view name = "Quantize";
   static constexpr InputCounts input_counts{3};
+  static constexpr Traits traits{.layout = LayoutTrait::Follows};
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
@@ -23,6 +24,7 @@ struct Dequantize {
   using Param = schema::EmptyParam;
   static constexpr std::string_view name = "Dequantize";
   static constexpr InputCounts input_counts{3};
+  static constexpr Traits traits{.layout = LayoutTrait::Follows};
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
@@ -33,7 +35,10 @@ struct QuantizedConvBias {
   using Param = schema::QuantizedParam;
   static constexpr std::string_view name = "QuantizedConvBias";
   static constexpr InputCounts input_counts{4, 5};
+  static constexpr Traits traits{.layout = LayoutTrait::ChannelsLast, .images = 2, .residual = 4};
   static TensorTypes infer(const Param& param, const Operands& in);
+  static double multiply_adds(const Param& param, const TensorDescs& in, const TensorDesc& out);
+  static schema::Format& format_of(Param& param) { return param.convolution->format; }
 };
 
 // Likewise with a filter per sample, as in BatchConvBias.
@@ -42,6 +47,7 @@ struct QuantizedBatchConvBias {
   static constexpr std::string_view name = "QuantizedBatchConvBias";
   static constexpr InputCounts input_counts{4, 5};
   static TensorTypes infer(const Param& param, const Operands& in);
+  static double multiply_adds(const Param& param, const TensorDescs& in, const TensorDesc& out);
 };
 
 // Likewise for MatMul, whose columns are the channels. x cannot be transposed.
@@ -50,6 +56,7 @@ struct QuantizedMatMul {
   static constexpr std::string_view name = "QuantizedMatMul";
   static constexpr InputCounts input_counts{4, 5};
   static TensorTypes infer(const Param& param, const Operands& in);
+  static double multiply_adds(const Param& param, const TensorDescs& in, const TensorDesc& out);
 };
 
 // From (x, [z]), of one shape. The sum is x - its zero point, so without z this moves x to another scale and
@@ -58,6 +65,7 @@ struct QuantizedAdd {
   using Param = schema::QuantizedParam;
   static constexpr std::string_view name = "QuantizedAdd";
   static constexpr InputCounts input_counts{1, 2};
+  static constexpr Traits traits{.layout = LayoutTrait::Follows};
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
@@ -67,8 +75,13 @@ struct QuantizedPooling {
   using Param = schema::QuantizedParam;
   static constexpr std::string_view name = "QuantizedPooling";
   static constexpr InputCounts input_counts{1, 2};
+  static constexpr Traits traits{.layout = LayoutTrait::ChannelsLast};
   static TensorTypes infer(const Param& param, const Operands& in);
+  static schema::Format& format_of(Param& param) { return param.pooling->format; }
 };
+
+using QuantizationOperators = TypeList<Quantize, Dequantize, QuantizedConvBias, QuantizedBatchConvBias,
+                                       QuantizedMatMul, QuantizedAdd, QuantizedPooling>;
 
 // Integers with their meaning. The scale and the zero point broadcast to them: one per tensor, or per
 // channel.

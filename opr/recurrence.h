@@ -34,6 +34,8 @@ struct RecurrenceBackward {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
+using RecurrenceOperators = TypeList<Recurrence, RecurrenceBackward>;
+
 int64_t gate_count(schema::RecurrentCell cell);
 
 }  // namespace graven::opr

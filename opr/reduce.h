@@ -10,8 +10,11 @@ struct Reduce {
   using Param = schema::ReduceParam;
   static constexpr std::string_view name = "Reduce";
   static constexpr InputCounts input_counts{1};
+  static constexpr Traits traits{.precision = PrecisionTrait::OfInputs};
   static TensorTypes infer(const Param& param, const Operands& in);
 };
+
+using ReduceOperators = TypeList<Reduce>;
 
 // The axes may be negative and in any order.
 Var reduce(schema::ReduceMode mode, Var x, Axes axes, bool keep_dims = false);

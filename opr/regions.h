@@ -49,4 +49,7 @@ struct DeformablePSROIPoolingBackward {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
+using RegionsOperators = TypeList<ROIPooling, ROIPoolingBackward, ROIAlignBackward, DeformablePSROIPooling,
+                                  DeformablePSROIPoolingBackward>;
+
 }  // namespace graven::opr

@@ -40,4 +40,6 @@ struct LSTMBackward {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
+using RnnOperators = TypeList<RNN, RNNBackward, LSTM, LSTMBackward>;
+
 }  // namespace graven::opr

@@ -12,6 +12,7 @@ struct Resize {
   using Param = schema::ResizeParam;
   static constexpr std::string_view name = "Resize";
   static constexpr InputCounts input_counts{1};
+  static constexpr Traits traits{.layout = LayoutTrait::Follows, .precision = PrecisionTrait::OfInputs};
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
@@ -82,5 +83,9 @@ struct DeformableConvBackwardFilter {
   static constexpr InputCounts input_counts{5};
   static TensorTypes infer(const Param& param, const Operands& in);
 };
+
+using SamplingOperators =
+    TypeList<Resize, GridSample, ROIAlign, DeformableConv, DeformablePatches, DeformablePatchesBackward,
+             GridSampleBackward, DeformableConvBackwardData, DeformableConvBackwardFilter>;
 
 }  // namespace graven::opr

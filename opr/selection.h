@@ -42,6 +42,8 @@ struct NonMaxSuppression {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
+using SelectionOperators = TypeList<TopK, Cumulative, NonZero, NonMaxSuppression>;
+
 // Gives the values and the indices.
 Vars top_k(Var x, Dim count, int64_t axis = -1, bool largest = true);
 

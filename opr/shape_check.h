@@ -27,6 +27,8 @@ struct CheckExact {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
+using ShapeCheckOperators = TypeList<CheckShapes, CheckExact>;
+
 // Adds the check that stands for `node` to its graph.
 Var check_shapes(const Node& node);
 

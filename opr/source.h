@@ -31,6 +31,8 @@ struct DimValues {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
+using SourceOperators = TypeList<Input, Constant, DimValues>;
+
 Var input(Graph& graph, std::string name, DType dtype, Dims shape);
 Var constant(Graph& graph, Tensor value);
 // A rank-0 constant of the dtype and in the graph of `like`.

@@ -25,6 +25,8 @@ struct Update {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
+using StateOperators = TypeList<State, Update>;
+
 Var state(Graph& graph, std::string name, Tensor initial);
 Var update(Var state, Var value);
 

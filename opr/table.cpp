@@ -30,112 +30,23 @@
 namespace graven::opr {
 namespace {
 
+using Builtin =
+    Joined<AttentionOperators, ConvolutionOperators, CorrelationOperators, ElemwiseOperators,
+           FakeQuantizationOperators, IndexingOperators, LayoutOperators, LocalOperators, MatmulOperators,
+           MovementOperators, NeighborhoodOperators, NormalizationOperators, PoolingOperators,
+           QuantizationOperators, RecurrenceOperators, ReduceOperators, RegionsOperators, RnnOperators,
+           SamplingOperators, SelectionOperators, ShapeCheckOperators, SourceOperators, StateOperators>;
+
 // In alphabetical order.
-constexpr const OperatorType* kBuiltin[] = {
-    &kOperatorType<AdaptivePooling>,
-    &kOperatorType<AdaptivePoolingBackward>,
-    &kOperatorType<Attention>,
-    &kOperatorType<BatchConvBias>,
-    &kOperatorType<BatchNorm>,
-    &kOperatorType<BatchNormBackward>,
-    &kOperatorType<Broadcast>,
-    &kOperatorType<Cast>,
-    &kOperatorType<CheckExact>,
-    &kOperatorType<CheckShapes>,
-    &kOperatorType<Concat>,
-    &kOperatorType<Constant>,
-    &kOperatorType<ConvBias>,
-    &kOperatorType<Convolution>,
-    &kOperatorType<Convolution3D>,
-    &kOperatorType<Convolution3DBackwardData>,
-    &kOperatorType<Convolution3DBackwardFilter>,
-    &kOperatorType<ConvolutionBackwardData>,
-    &kOperatorType<ConvolutionBackwardFilter>,
-    &kOperatorType<Correlation>,
-    &kOperatorType<CorrelationBackwardData1>,
-    &kOperatorType<CorrelationBackwardData2>,
-    &kOperatorType<Cumulative>,
-    &kOperatorType<DeformableConv>,
-    &kOperatorType<DeformableConvBackwardData>,
-    &kOperatorType<DeformableConvBackwardFilter>,
-    &kOperatorType<DeformablePatches>,
-    &kOperatorType<DeformablePatchesBackward>,
-    &kOperatorType<DeformablePSROIPooling>,
-    &kOperatorType<DeformablePSROIPoolingBackward>,
-    &kOperatorType<Dequantize>,
-    &kOperatorType<DimValues>,
-    &kOperatorType<Elemwise>,
-    &kOperatorType<FakeQuant>,
-    &kOperatorType<FakeQuantBackward>,
-    &kOperatorType<FusedElemwise>,
-    &kOperatorType<Gather>,
-    &kOperatorType<GatherElements>,
-    &kOperatorType<GatherND>,
-    &kOperatorType<GridSample>,
-    &kOperatorType<GridSampleBackward>,
-    &kOperatorType<GroupLocal>,
-    &kOperatorType<GroupLocalBackwardData>,
-    &kOperatorType<GroupLocalBackwardFilter>,
-    &kOperatorType<Images2Neibs>,
-    &kOperatorType<Images2NeibsBackward>,
-    &kOperatorType<Input>,
-    &kOperatorType<Iota>,
-    &kOperatorType<LayerNorm>,
-    &kOperatorType<LayerNormBackward>,
-    &kOperatorType<Local>,
-    &kOperatorType<LocalBackwardData>,
-    &kOperatorType<LocalBackwardFilter>,
-    &kOperatorType<LocalShare>,
-    &kOperatorType<LocalShareBackwardData>,
-    &kOperatorType<LocalShareBackwardFilter>,
-    &kOperatorType<LRN>,
-    &kOperatorType<LRNBackward>,
-    &kOperatorType<LSQ>,
-    &kOperatorType<LSQBackward>,
-    &kOperatorType<LSTM>,
-    &kOperatorType<LSTMBackward>,
-    &kOperatorType<MaskConvolution>,
-    &kOperatorType<MaskPropagate>,
-    &kOperatorType<MatMul>,
-    &kOperatorType<NonMaxSuppression>,
-    &kOperatorType<NonZero>,
-    &kOperatorType<Pad>,
-    &kOperatorType<Pooling>,
-    &kOperatorType<PoolingBackward>,
-    &kOperatorType<PoolingIndices>,
-    &kOperatorType<Quantize>,
-    &kOperatorType<QuantizedAdd>,
-    &kOperatorType<QuantizedBatchConvBias>,
-    &kOperatorType<QuantizedConvBias>,
-    &kOperatorType<QuantizedMatMul>,
-    &kOperatorType<QuantizedPooling>,
-    &kOperatorType<Recurrence>,
-    &kOperatorType<RecurrenceBackward>,
-    &kOperatorType<Reduce>,
-    &kOperatorType<Reshape>,
-    &kOperatorType<Resize>,
-    &kOperatorType<RNN>,
-    &kOperatorType<RNNBackward>,
-    &kOperatorType<ROIAlign>,
-    &kOperatorType<ROIAlignBackward>,
-    &kOperatorType<ROIPooling>,
-    &kOperatorType<ROIPoolingBackward>,
-    &kOperatorType<ScatterElements>,
-    &kOperatorType<ScatterND>,
-    &kOperatorType<Slice>,
-    &kOperatorType<SlidingWindowTranspose>,
-    &kOperatorType<SlidingWindowTransposeBackward>,
-    &kOperatorType<Softmax>,
-    &kOperatorType<SoftmaxBackward>,
-    &kOperatorType<State>,
-    &kOperatorType<StopGradient>,
-    &kOperatorType<TopK>,
-    &kOperatorType<TQT>,
-    &kOperatorType<TQTBackward>,
-    &kOperatorType<Transpose>,
-    &kOperatorType<Truncate>,
-    &kOperatorType<Update>,
-};
+template <class... Ops>
+std::vector<const OperatorType*> types_of(TypeList<Ops...> /*list*/) {
+  std::vector<const OperatorType*> types{&kOperatorType<Ops>...};
+  const auto lower_case = [](unsigned char letter) { return std::tolower(letter); };
+  std::ranges::sort(types, [&](const OperatorType* a, const OperatorType* b) {
+    return std::ranges::lexicographical_compare(a->name, b->name, {}, lower_case, lower_case);
+  });
+  return types;
+}
 
 }  // namespace
 
@@ -143,7 +54,7 @@ const OperatorTable& OperatorTable::builtin() {
   const ForkGuard guard;
   static const OperatorTable table = [] {
     OperatorTable result;
-    for (const OperatorType* type : kBuiltin) result.add(*type);
+    for (const OperatorType* type : types_of(Builtin())) result.add(*type);
     return result;
   }();
   return table;

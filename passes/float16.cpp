@@ -10,6 +10,7 @@
 #include "opr/elemwise.h"
 #include "opr/layout.h"
 #include "opr/matmul.h"
+#include "opr/movement.h"
 #include "opr/normalization.h"
 #include "opr/reduce.h"
 #include "opr/source.h"
@@ -20,14 +21,6 @@ namespace graven::passes {
 namespace {
 
 constexpr double kLargest = 65504, kSmallestNormal = 0x1p-14;
-
-constexpr std::string_view kFollowers[] = {
-    "AdaptivePooling", "Broadcast", "Concat",  "Elemwise", "FusedElemwise", "Gather",  "LayerNorm", "Pad",
-    "Pooling",         "Reduce",    "Reshape", "Resize",   "Slice",         "Softmax", "Transpose"};
-
-bool is_among(std::span<const std::string_view> names, const Node& node) {
-  return std::ranges::count(names, node.type->name) > 0;
-}
 
 bool is_float32(Var var) {
   return var.dtype() == DType::Float32;
@@ -111,8 +104,9 @@ class Narrower {
     const auto is_ready = [&](Var input) {
       return !is_float32(input) || is_narrow(input) || is_weight(input);
     };
-    const bool follows = is_among(kFollowers, node) && std::ranges::any_of(inputs, is_narrow) &&
-                         std::ranges::all_of(inputs, is_ready) && !may_overflow(node);
+    const bool follows = node.type->traits.precision == PrecisionTrait::OfInputs &&
+                         std::ranges::any_of(inputs, is_narrow) && std::ranges::all_of(inputs, is_ready) &&
+                         !may_overflow(node);
     if (!follows && !(is_gemm(node) && is_float32(inputs[0]))) return false;
     for (size_t index = 0; index < inputs.size() - (has_mask(node) ? 1 : 0); ++index) {
       const Var input = inputs[index];
@@ -129,8 +123,7 @@ class Narrower {
 
   // A constant, perhaps under another shape or repeated.
   static const Tensor& weight_of(Var var) {
-    while (var.node->type->role == Role::View || var.node->type->name == "Broadcast")
-      var = var.node->inputs[0];
+    while (var.node->type->role == Role::View || var.node->is<opr::Broadcast>()) var = var.node->inputs[0];
     return var.constant();
   }
   static bool is_weight(Var var) { return static_cast<bool>(weight_of(var)); }

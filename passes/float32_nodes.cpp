@@ -104,9 +104,7 @@ std::vector<bool> find_magnified(const Graph& graph) {
 }  // namespace
 
 bool is_gemm(const Node& node) {
-  constexpr std::string_view kProducts[] = {"Attention", "ConvBias", "Convolution", "ConvolutionBackwardData",
-                                            "MatMul"};
-  return std::ranges::count(kProducts, node.type->name) > 0;
+  return node.type->traits.precision == PrecisionTrait::Gemm;
 }
 
 std::vector<bool> find_float32_nodes(const Graph& graph) {

@@ -28,8 +28,7 @@ constexpr int kMostMoves = 8;
 // Whether each element of the result is one of an input, which stays the same one under any quantisation.
 bool only_moves(const Node& node) {
   const auto* pooling = node.as<opr::Pooling>();
-  return node.is<opr::Reshape>() || node.is<opr::Transpose>() || node.is<opr::Slice>() ||
-         node.is<opr::Concat>() || (pooling != nullptr && pooling->mode == schema::PoolingMode::Max);
+  return node.type->traits.only_moves || (pooling != nullptr && pooling->mode == schema::PoolingMode::Max);
 }
 
 // The node on the integers behind its first `moved` inputs.

@@ -4,13 +4,6 @@
 
 #include "base/window.h"
 #include "graph/rewriter.h"
-#include "opr/convolution.h"
-#include "opr/elemwise.h"
-#include "opr/movement.h"
-#include "opr/neighborhood.h"
-#include "opr/normalization.h"
-#include "opr/pooling.h"
-#include "opr/quantization.h"
 #include "opr/reduce.h"
 #include "opr/sampling.h"
 #include "passes/passes.h"
@@ -35,70 +28,32 @@ bool comes_from_channels_last(Var x) {
   return param != nullptr && x.rank() >= 3 && param->permutation == to_channels_first(x.rank());
 }
 
-// The node in NHWC, with its first `images` inputs transposed. Scalars broadcast in any layout.
-Vars in_channels_last(const Node& node, Vars inputs, Param param, size_t images = SIZE_MAX) {
-  const size_t rank = node.output().rank();
-  for (Var& input : std::span(inputs).first(std::min(images, inputs.size()))) {
-    if (input.rank() > 0) input = merged_transpose(opr::with_rank(input, rank), to_channels_last(rank));
-  }
-  Graph& graph = inputs[0].graph();
-  Vars outputs =
-      graph.add({node.type, std::move(param), std::move(inputs), node.dims, {}, node.origin}).outputs();
-  for (Var& output : outputs) output = opr::transpose(output, to_channels_first(rank));
-  return outputs;
-}
-
-template <class P, size_t kImages>
-Vars change_format(const Node& node, const Vars& inputs) {
-  P param = node.param.as<P>();
-  if (std::exchange(param.format, Format::NHWC) == Format::NHWC) return {};
-  return in_channels_last(node, inputs, std::move(param), kImages);
-}
-
-Vars change_quantized_format(const Node& node, const Vars& given) {
-  Vars inputs = given;
-  auto param = node.param.as<schema::QuantizedParam>();
-  Format& format = param.convolution ? param.convolution->format : param.pooling->format;
-  if (std::exchange(format, Format::NHWC) == Format::NHWC) return {};
-  const bool has_weights = param.convolution != nullptr;
-  if (has_weights && inputs.size() > 4)
-    inputs[4] = merged_transpose(inputs[4], to_channels_last(inputs[4].rank()));
-  return in_channels_last(node, std::move(inputs), std::move(param), 2);
-}
-
-bool should_follow(const Node& node, const Vars& inputs) {
+bool is_fed_from_channels_last(const Node& node, const Vars& inputs) {
   return std::ranges::any_of(inputs, [&](Var input) {
     return comes_from_channels_last(input) && input.rank() == node.output().rank();
   });
 }
 
-// The inputs after the first few are not images.
-template <size_t kImages = SIZE_MAX>
-Vars follow(const Node& node, const Vars& inputs) {
-  return should_follow(node, inputs) ? in_channels_last(node, inputs, node.param, kImages) : Vars();
-}
-
-template <class P>
-Vars follow_with_axis(const Node& node, const Vars& inputs) {
-  if (!should_follow(node, inputs)) return {};
-  P param = node.param.as<P>();
+// The node in NHWC, between transposes, if its traits ask for that.
+Vars in_channels_last(const Node& node, Vars inputs) {
+  const Traits& traits = node.type->traits;
+  if (traits.layout == LayoutTrait::Fixed) return {};
+  if (traits.layout == LayoutTrait::Follows && !is_fed_from_channels_last(node, inputs)) return {};
   const size_t rank = node.output().rank();
-  param.axis = to_channels_first(rank)[normalize_axis(param.axis, rank)];
-  return in_channels_last(node, inputs, std::move(param));
-}
-
-// For an operator with two dims per axis, as two lists.
-template <class P>
-Vars follow_with_dims(const Node& node, const Vars& inputs) {
-  if (!should_follow(node, inputs)) return {};
-  const Axes order = to_channels_last(node.output().rank());
-  P param = node.param.as<P>();
-  if constexpr (requires { param.steps; }) param.steps = permuted(param.steps, order);
-  Axes both = order;
-  for (int64_t axis : order) both.push_back(std::ssize(order) + axis);
-  Node moved = node;
-  moved.dims = permuted(node.dims, both);
-  return in_channels_last(moved, inputs, std::move(param));
+  Param param = node.param;
+  Dims dims = node.dims;
+  if (!node.type->to_channels_last(param, dims, to_channels_last(rank))) return {};
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    // Scalars broadcast in any layout.
+    const bool is_image = (index < traits.images || index == traits.residual) && inputs[index].rank() > 0;
+    if (is_image)
+      inputs[index] = merged_transpose(opr::with_rank(inputs[index], rank), to_channels_last(rank));
+  }
+  Graph& graph = inputs[0].graph();
+  Vars outputs =
+      graph.add({node.type, std::move(param), std::move(inputs), std::move(dims), {}, node.origin}).outputs();
+  for (Var& output : outputs) output = opr::transpose(output, to_channels_first(rank));
+  return outputs;
 }
 
 Vars follow_reduce(const Node& node, const Vars& inputs) {
@@ -140,47 +95,15 @@ Vars merge_transposes(const Node& node, const Vars& inputs) {
   return {merge_across_reshape(merged_transpose(inputs[0], node.as<opr::Transpose>()->permutation))};
 }
 
-struct LayoutRule {
-  std::string_view op;
-  Vars (*apply)(const Node& node, const Vars& inputs);
-};
-
-constexpr LayoutRule kRules[] = {
-    {opr::AdaptivePooling::name, change_format<schema::AdaptivePoolingParam, 1>},
-    {opr::BatchNorm::name, follow<>},
-    {opr::BatchNormBackward::name, follow<5>},
-    {opr::Cast::name, follow<>},
-    {opr::Concat::name, follow_with_axis<schema::AxisParam>},
-    {opr::ConvBias::name, change_format<schema::ConvolutionParam, 4>},
-    {opr::Convolution::name, change_format<schema::ConvolutionParam, 2>},
-    {opr::ConvolutionBackwardData::name, change_format<schema::ConvolutionParam, 3>},
-    {opr::ConvolutionBackwardFilter::name, change_format<schema::ConvolutionParam, 3>},
-    {opr::Dequantize::name, follow<>},
-    {opr::Elemwise::name, follow<>},
-    {opr::FusedElemwise::name, follow<>},
-    {opr::LRN::name, follow_with_axis<schema::LRNParam>},
-    {opr::Pad::name, follow_with_dims<schema::PadParam>},
-    {opr::Pooling::name, change_format<schema::PoolingParam, 1>},
-    {opr::PoolingBackward::name, change_format<schema::PoolingParam, 3>},
-    {opr::Quantize::name, follow<>},
-    {opr::QuantizedAdd::name, follow<>},
-    {opr::QuantizedConvBias::name, change_quantized_format},
-    {opr::QuantizedPooling::name, change_quantized_format},
-    {opr::Reduce::name, follow_reduce},
-    {opr::Reshape::name, follow_shuffle},
-    {opr::Resize::name, follow_with_axis<schema::ResizeParam>},
-    {opr::Slice::name, follow_with_dims<schema::SliceParam>},
-    {opr::Softmax::name, follow_with_axis<schema::SoftmaxParam>},
-    {opr::Transpose::name, merge_transposes},
-};
-
 }  // namespace
 
 GraphPtr nhwc(const Graph& graph) {
   return rewrite(graph, [](Rewriter& rewriter, const Node& node, const Vars& inputs) -> Replacement {
     if (enlarges_for_output(rewriter, node)) return {};
-    const auto* rule = std::ranges::find(kRules, node.type->name, &LayoutRule::op);
-    return rule == std::end(kRules) ? Vars() : rule->apply(node, inputs);
+    if (node.is<opr::Reduce>()) return follow_reduce(node, inputs);
+    if (node.is<opr::Reshape>()) return follow_shuffle(node, inputs);
+    if (node.is<opr::Transpose>()) return merge_transposes(node, inputs);
+    return in_channels_last(node, inputs);
   });
 }
 

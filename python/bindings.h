@@ -30,6 +30,10 @@ class WithoutGil {
 // Paths and words come as bytes, since they need not be UTF-8.
 std::string to_text(const nb::bytes& bytes);
 std::vector<std::string> to_texts(const std::vector<nb::bytes>& list);
+// Names in a model need not be UTF-8 either.
+inline nb::object leniently_decoded(const char* text) {
+  return nb::bytes(text).attr("decode")("utf-8", "backslashreplace");
+}
 
 // From NumPy's name for it.
 DType dtype_named(const std::string& name);

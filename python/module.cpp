@@ -6,6 +6,7 @@
 #include "base/protected_inputs.h"
 #include "cli/commands.h"
 #include "compiler/compile.h"
+#include "compiler/link.h"
 #include "importer/converter.h"
 #include "opr/table.h"
 #include "passes/passes.h"
@@ -13,11 +14,6 @@
 
 namespace graven::python {
 namespace {
-
-// Names in a model need not be UTF-8 either.
-nb::object leniently_decoded(const char* text) {
-  return nb::bytes(text).attr("decode")("utf-8", "backslashreplace");
-}
 
 // From a folder, or a list of dicts.
 compiler::Samples to_samples(nb::handle given) {
@@ -37,13 +33,14 @@ compiler::Samples to_samples(nb::handle given) {
 nb::dict compile(nb::handle source, const std::vector<nb::bytes>& files_read, const nb::bytes& output,
                  std::string precision, std::map<std::string, Shape> shapes,
                  const std::map<std::string, Array>& frozen, std::vector<std::string> disabled_passes,
-                 bool run_passes, const nb::tuple& calibration) {
+                 bool run_passes, const nb::tuple& calibration, std::map<std::string, std::string> metadata) {
   const ProtectedInputs inputs(to_texts(files_read));
   std::vector<compiler::NodeLoss> losses;
   compiler::CompileOptions options{.import = {.shapes = std::move(shapes)},
                                    .precision = std::move(precision),
                                    .disabled_passes = std::move(disabled_passes),
-                                   .run_passes = run_passes};
+                                   .run_passes = run_passes,
+                                   .metadata = std::move(metadata)};
   if (!calibration[0].is_none()) options.calibration.samples = to_samples(calibration[0]);
   options.calibration.percentile = nb::cast<double>(calibration[1]);
   options.calibration.keep_float = nb::cast<std::vector<std::string>>(calibration[2]);
@@ -63,6 +60,16 @@ nb::dict compile(nb::handle source, const std::vector<nb::bytes>& files_read, co
   nb::dict errors;
   for (const auto& [node, error] : losses) errors[leniently_decoded(node.c_str())] = error;
   return errors;
+}
+
+void link_files(const std::vector<std::string>& names, const std::vector<nb::bytes>& paths,
+                const nb::bytes& output) {
+  std::vector<std::pair<std::string, std::string>> entry_points;
+  for (const std::string& name : names)
+    entry_points.emplace_back(name, to_text(paths.at(entry_points.size())));
+  const std::string output_path = to_text(output);
+  const WithoutGil others_may_run;
+  compiler::link(entry_points, output_path);
 }
 
 int run_command_line(const std::vector<nb::bytes>& arguments) {
@@ -131,5 +138,6 @@ NB_MODULE(_core, module) {  // NOLINT
   bind_model(module);
   bind_training(module);
   module.def("compile", compile);
+  module.def("link", link_files);
   module.def("run_command_line", run_command_line);
 }

@@ -1,6 +1,7 @@
 #include "runtime/ceilings.h"
 
-#include "dnn/cost.h"
+#include "opr/matmul.h"
+#include "runtime/cost.h"
 #include "runtime/planning/algorithm_choice.h"
 #include "runtime/planning/timing.h"
 #include "schema/matmul.h"
@@ -26,13 +27,13 @@ double gemm_rate(DType dtype, const dnn::Device& device, dnn::Stream& stream) {
                              .outputs = {matrix},
                              .constants = Tensors(2),
                              .device = &device};
-  AlgorithmCache unused;
+  TuningRecords unused;
   double seconds = 0;
   stream.enter([&] {
     const Choice choice = choose_algorithm(problem, {}, unused, stream);
     seconds = KernelTimer(problem, stream).time(*choice.kernel, INFINITY);
   });
-  return dnn::cost_of(problem).flops / seconds;
+  return flops_of(kOperatorType<opr::MatMul>, problem) / seconds;
 }
 
 }  // namespace graven::runtime

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <list>
 #include <span>
 #include <vector>
 
-#include "runtime/planning/plan.h"
+#include "runtime/frame.h"
 #include "runtime/state_store.h"
 
 namespace graven::runtime {
@@ -17,10 +16,12 @@ class Context {
     TensorDesc desc;
     const void* data = nullptr;
   };
-  // Called in place of each step; it must call `run_step`.
-  using Observer = FunctionRef<void(const Step& step, FunctionRef<void()> run_step)>;
+  using Observer = Frame::Observer;
 
   explicit Context(ModelPtr model, Progress progress = {});
+  // For another entry point of the same file. The two share their states and their stream, so they must not
+  // run at the same time.
+  Context(ModelPtr model, const Context& sibling);
 
   const Model& model() const { return *model_; }
   dnn::Stream& stream() { return *stream_; }
@@ -44,17 +45,12 @@ class Context {
   // The same, but valid for good: later runs leave it alone. It is copied only out of a far larger buffer.
   Tensor share_output(size_t index) const;
 
-  // Copies of the states as the last successful run left them, in the graph's order.
+  // Copies of the states as the last successful run left them, in the order of Module::states().
   Tensors states() const;
 
-  int64_t arena_bytes() const;
+  int64_t arena_bytes() const { return frame_.arena_bytes(); }
 
  private:
-  struct OwnedBuffer {
-    Buffer memory;
-    int64_t capacity = -1;
-    dnn::MemoryBudget::Claim claim;  // Apart from the memory, since a shared output is the caller's.
-  };
   struct InputSlot : View {
     bool is_set = false, is_reached = false;
     OwnedBuffer on_device;
@@ -65,40 +61,28 @@ class Context {
     bool is_reached = false;
     OwnedBuffer own, spare, on_host;
   };
-  struct StageState {
-    std::list<Plan> plans;     // The most recently used first.
-    WeightCache::Pin weights;  // Of the first plan, during a run.
-    OwnedBuffer arena;
-  };
 
+  void bind_states();
   void bind_input_symbols();
   void check_input_shapes() const;
-  void bind_data_symbol(const Node& binder);
-  Plan& enter_stage(size_t stage);
-  Plan& find_plan(size_t stage);
-  std::byte* reserve(OwnedBuffer& buffer, int64_t bytes, std::string_view what, bool on_host = false) const;
   const void* reachable_data(InputSlot& slot);
   void place_output(size_t index, const TensorDesc& desc);
   bool overlaps_input(const void* data, int64_t bytes) const;
-  void bind_steps(Plan& plan, std::byte* arena) const;
-  void run_step(Step& step);
-  void run_plan(Plan& plan);
-  void enter_stages(size_t count, FunctionRef<void(Plan&)> run_plan);
-  void try_stages(size_t count, FunctionRef<void(Plan&)> run_plan);
+  void enter_stages(size_t count, FunctionRef<void()> run_stage);
+  void try_stages(size_t count, FunctionRef<void()> run_stage);
   void release_memory();
-  void run_stages(FunctionRef<void(Plan&)> run_plan);
+  void run_stages(FunctionRef<void()> run_stage);
   void deliver_outputs();
   Tensor copy_to_host(const TensorDesc& desc, const void* data) const;
 
   ModelPtr model_;
-  Progress progress_;
-  std::unique_ptr<dnn::Stream> stream_;
-  StateStore states_;
-  std::vector<InputSlot> inputs_;
-  std::vector<OutputSlot> outputs_;  // One per result: the new value of a state is an output into the store.
-  std::vector<StageState> stages_;
-  Shape symbol_values_;
-  std::vector<void*> addresses_;  // By the id of the variable that owns the storage.
+  std::shared_ptr<dnn::Stream> stream_;
+  std::shared_ptr<const StateStore> states_;
+  Frame frame_;
+  std::vector<InputSlot> inputs_{model_->graph().inputs().size()};
+  // One per result: the new value of a state is an output into the store.
+  std::vector<OutputSlot> outputs_{model_->schedule().results().size()};
+  std::vector<dnn::Range> updated_states_;
   bool has_results_ = false;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/context.h"
+#include "runtime/planning/algorithm_choice.h"
 
 namespace graven::runtime {
 
@@ -42,7 +43,7 @@ Tensors Evaluator::run(const Node& node, const Tensors& inputs) {
 
   with_context([&] { return describe(node); },
                [&] {
-                 AlgorithmCache no_timings;
+                 TuningRecords no_timings;
                  const Choice choice = choose_algorithm(problem, {}, no_timings, *stream_);
                  WeightCache weights(*device_);
                  const std::vector<const void*> addresses =

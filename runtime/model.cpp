@@ -18,8 +18,14 @@ size_t index_by_name(const Ports& ports, NameOf name_of, std::string_view name, 
 
 }  // namespace
 
-Model::Model(GraphPtr graph, dnn::DevicePtr device)
-    : graph_(std::move(graph)), device_(std::move(device)), schedule_(*graph_), weights_(*device_) {}
+Model::Model(const GraphPtr& graph, dnn::DevicePtr device)
+    : Model(graph, std::make_shared<const Module>(std::move(device), std::vector{graph})) {}
+
+Model::Model(GraphPtr graph, ModulePtr module)
+    : graph_(std::move(graph)), module_(std::move(module)), schedule_(*graph_) {
+  for (size_t stage = 0; stage < schedule_.stages().size(); ++stage)
+    stage_graphs_.emplace_back(schedule_, stage, device().kernels().fusion_rules);
+}
 
 size_t Model::input_index(std::string_view name) const {
   return index_by_name(graph_->inputs(), [](Var input) { return input.node->name(); }, name, "input");

@@ -3,24 +3,25 @@
 #include <memory>
 #include <string_view>
 
-#include "dnn/device.h"
-#include "graph/graph.h"
-#include "runtime/planning/algorithm_choice.h"
-#include "runtime/planning/schedule.h"
-#include "runtime/weight_cache.h"
+#include "runtime/module.h"
+#include "runtime/planning/stage_graph.h"
 
 namespace graven::runtime {
 
 // A graph on a device. Any number of threads may share one, each through its own Context.
 class Model {
  public:
-  Model(GraphPtr graph, dnn::DevicePtr device);
+  Model(const GraphPtr& graph, dnn::DevicePtr device);
+  // One of the module's entry points.
+  Model(GraphPtr graph, ModulePtr module);
 
   const Graph& graph() const { return *graph_; }
-  const dnn::Device& device() const { return *device_; }
+  const dnn::Device& device() const { return module_->device(); }
+  const Module& module() const { return *module_; }
   const Schedule& schedule() const { return schedule_; }
-  WeightCache& weights() const { return weights_; }
-  AlgorithmCache& algorithm_cache() const { return algorithm_cache_; }
+  WeightCache& weights() const { return module_->weights(); }
+  TuningRecords& tuning_records() const { return module_->tuning_records(); }
+  const StageGraph& stage_graph(size_t stage) const { return stage_graphs_[stage]; }
 
   // These refuse an unknown name, and list the known ones.
   size_t input_index(std::string_view name) const;
@@ -28,10 +29,9 @@ class Model {
 
  private:
   GraphPtr graph_;
-  dnn::DevicePtr device_;
+  ModulePtr module_;
   Schedule schedule_;
-  mutable WeightCache weights_;
-  mutable AlgorithmCache algorithm_cache_;
+  std::vector<StageGraph> stage_graphs_;
 };
 
 using ModelPtr = std::shared_ptr<const Model>;

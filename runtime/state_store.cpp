@@ -4,28 +4,36 @@
 
 namespace graven::runtime {
 
-StateStore::StateStore(const Model& model, dnn::Stream& stream) {
+StateStore::StateStore(const Module& module, dnn::Stream& stream) {
   constexpr int64_t kStateAlignment = 256;
-  const Vars& states = model.schedule().states();
+  const std::vector<Module::State>& states = module.states();
   if (states.empty()) return;
-  for (Var state : states) {
-    offsets_.push_back(
-        std::exchange(bytes_, bytes_ + round_up(state.node->value.desc().bytes(), kStateAlignment)));
-  }
-  model.weights().make_room(2 * bytes_);
-  memory_ = model.device().allocate_within_budget(2 * bytes_, "the states");
+  for (const Module::State& state : states)
+    offsets_.push_back(offsets_.back() + round_up(state.initial.desc().bytes(), kStateAlignment));
+  module.weights().make_room(2 * offsets_.back());
+  memory_ = module.device().allocate_within_budget(2 * offsets_.back(), "the states");
   stream.enter([&] {
-    for (size_t index = 0; index < states.size(); ++index) {
-      const Tensor& initial = states[index].node->value;
-      for (void* copy : {current(index), next(index)})
-        stream.copy(copy, initial.data(), initial.desc().bytes());
-    }
+    for (size_t index = 0; index < states.size(); ++index)
+      stream.copy(current(index), states[index].initial.data(), states[index].initial.desc().bytes());
     stream.synchronize();
   });
 }
 
-void StateStore::commit(dnn::Stream& stream) const {
-  if (bytes_ > 0) stream.copy(memory_.get(), memory_.get() + bytes_, bytes_);
+std::vector<dnn::Range> StateStore::stretches_of(std::vector<size_t> states) const {
+  std::ranges::sort(states);
+  std::vector<dnn::Range> stretches;
+  for (size_t state : states) {
+    if (stretches.empty() || stretches.back().end != offsets_[state])
+      stretches.push_back({offsets_[state], 0});
+    stretches.back().end = offsets_[state + 1];
+  }
+  return stretches;
+}
+
+void StateStore::commit(const std::vector<dnn::Range>& stretches, dnn::Stream& stream) const {
+  for (const dnn::Range& stretch : stretches)
+    stream.copy(memory_.get() + stretch.begin, memory_.get() + offsets_.back() + stretch.begin,
+                stretch.size());
 }
 
 GraphPtr with_states(const Graph& graph, const Tensors& values) {

@@ -1,24 +1,25 @@
 #pragma once
 
-#include "runtime/model.h"
+#include "dnn/range.h"
+#include "runtime/module.h"
 
 namespace graven::runtime {
 
-// One context's copy of a model's states, in the device's memory. A run writes new values beside the current
-// ones, and one copy commits them all; no address ever moves.
+// One copy of a module's states, in the device's memory. A run writes new values beside the current ones, and
+// a few copies commit them all; no address ever moves. States go by their places in the module.
 class StateStore {
  public:
-  StateStore(const Model& model, dnn::Stream& stream);
+  StateStore(const Module& module, dnn::Stream& stream);
 
-  // By position in Schedule::states().
   void* current(size_t state) const { return memory_.get() + offsets_[state]; }
-  void* next(size_t state) const { return memory_.get() + bytes_ + offsets_[state]; }
+  void* next(size_t state) const { return memory_.get() + offsets_.back() + offsets_[state]; }
 
-  void commit(dnn::Stream& stream) const;
+  // The stretches of memory that these states take, for `commit`.
+  std::vector<dnn::Range> stretches_of(std::vector<size_t> states) const;
+  void commit(const std::vector<dnn::Range>& stretches, dnn::Stream& stream) const;
 
  private:
-  Shape offsets_;
-  int64_t bytes_ = 0;
+  Shape offsets_{0};  // The last is the size of all.
   Buffer memory_;
 };
 

@@ -49,7 +49,8 @@ class WeightCache::Collector::KernelWeights final : public dnn::Weights {
   const dnn::Problem& problem_;
 };
 
-std::vector<const void*> WeightCache::Collector::prepare(dnn::Kernel& kernel, const dnn::Problem& problem) {
+WeightCache::Prepared WeightCache::Collector::prepare(dnn::Kernel& kernel, const dnn::Problem& problem) {
+  const auto earlier_entries = std::ssize(entries_);
   KernelWeights weights(*this, problem);
   kernel.prepare(weights, stream_);
   std::vector<const void*> addresses(problem.inputs.size());
@@ -57,7 +58,17 @@ std::vector<const void*> WeightCache::Collector::prepare(dnn::Kernel& kernel, co
     if (problem.is_constant(input) && !weights.was_packed[input])
       addresses[input] = unpacked(problem.constants[input]);
   }
-  return addresses;
+  return {std::move(addresses), {entries_.begin() + earlier_entries, entries_.end()}};
+}
+
+bool WeightCache::Collector::reuse(const Prepared& prepared) {
+  const size_t earlier_entries = entries_.size();
+  for (const std::weak_ptr<const Entry>& entry : prepared.entries) {
+    if (entries_.emplace_back(entry.lock())) continue;
+    entries_.resize(earlier_entries);
+    return false;
+  }
+  return true;
 }
 
 const void* WeightCache::Collector::unpacked(const Tensor& weight) {
@@ -127,7 +138,7 @@ Buffer WeightCache::Collector::allocate(int64_t bytes) {
 std::vector<const void*> WeightCache::prepare(dnn::Kernel& kernel, const dnn::Problem& problem,
                                               dnn::Stream& stream) {
   Collector collector(*this, stream);
-  std::vector<const void*> addresses = collector.prepare(kernel, problem);
+  std::vector<const void*> addresses = collector.prepare(kernel, problem).addresses;
   Pin set = collector.finish();
   const std::lock_guard lock(mutex_);
   lasting_pins_.push_back(std::move(set));
@@ -137,6 +148,7 @@ std::vector<const void*> WeightCache::prepare(dnn::Kernel& kernel, const dnn::Pr
 // Most shapes share their layouts, and so their set.
 WeightCache::Pin WeightCache::add_set(Entries entries) {
   std::ranges::sort(entries);
+  entries.erase(std::unique(entries.begin(), entries.end()), entries.end());
   const std::lock_guard lock(mutex_);
   const auto known = std::ranges::find(sets_, entries, &Set::entries);
   if (known != sets_.end()) return pin(*known);

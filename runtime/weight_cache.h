@@ -25,14 +25,21 @@ class WeightCache {
   using Pin = std::shared_ptr<Set>;
   using Handle = std::weak_ptr<Set>;
 
+  // The weights of one kernel. It does not keep them alive.
+  struct Prepared {
+    std::vector<const void*>
+        addresses;  // Per input: of a constant that the kernel reads as it is, else null.
+    std::vector<std::weak_ptr<const Entry>> entries;
+  };
+
   // Gathers the set of one plan.
   class Collector {
    public:
     Collector(WeightCache& cache, dnn::Stream& stream) : cache_(cache), stream_(stream) {}
 
-    // Prepares the kernel. Per input, gives the address of a constant that the kernel reads as it is, else
-    // null.
-    std::vector<const void*> prepare(dnn::Kernel& kernel, const dnn::Problem& problem);
+    Prepared prepare(dnn::Kernel& kernel, const dnn::Problem& problem);
+    // For a kernel that an earlier plan has prepared. False if its weights have been dropped since.
+    [[nodiscard]] bool reuse(const Prepared& prepared);
     const void* unpacked(const Tensor& weight);
     Pin finish() { return cache_.add_set(std::move(entries_)); }
 

@@ -92,6 +92,13 @@ class SegmentStorage final : public Storage {
 
 SegmentRef ContainerWriter::add_segment(Bytes bytes) {
   const SegmentRef ref{segments_size_, bytes.size(), checksum(bytes)};
+  for (auto [known, end] = by_checksum_.equal_range(ref.checksum); known != end; ++known) {
+    const auto& [same, its_ref] = known->second;
+    if (same.size() == bytes.size() &&
+        (bytes.empty() || std::memcmp(same.data(), bytes.data(), bytes.size()) == 0))
+      return its_ref;
+  }
+  by_checksum_.insert({ref.checksum, {bytes, ref}});
   segments_.push_back(bytes);
   segments_size_ += round_up(std::ssize(bytes), kAlignment);
   return ref;

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include <map>
 #include "base/file.h"
 #include "base/fork_guard.h"
 #include "base/function_ref.h"
@@ -20,12 +21,13 @@ struct SegmentRef {
 
 class ContainerWriter {
  public:
-  // The bytes must stay valid until `write`.
+  // The bytes must stay valid until `write`. Equal ones share a segment.
   SegmentRef add_segment(Bytes bytes);
   void write(Bytes flatbuffer, FunctionRef<void(Bytes)> sink) const;
 
  private:
   std::vector<Bytes> segments_;
+  std::multimap<uint64_t, std::pair<Bytes, SegmentRef>> by_checksum_;
   uint64_t segments_size_ = 0;
 };
 

@@ -4,6 +4,7 @@
 #include "schema/model.h"
 #include "serialization/container.h"
 #include "serialization/model_file.h"
+#include "serialization/vocabulary.h"
 
 namespace graven::serialization {
 namespace {
@@ -40,27 +41,64 @@ std::map<std::string, Tensor> blobs_in_memory(const ModelFile& model) {
 class Dumper {
  public:
   void write(const ModelFile& model, FunctionRef<void(Bytes)> sink) {
-    std::vector<Offset<schema::Node>> nodes;
-    for (const Node& node : model.graph->nodes()) nodes.push_back(add_node(node));
-    std::vector<Offset<schema::Output>> outputs;
-    for (const Output& output : model.graph->outputs()) {
-      const schema::Var value = reference_to(output.var);
-      outputs.push_back(schema::CreateOutput(builder_, builder_.CreateString(output.name), &value));
+    require(!model.other_entry_points.contains(model.name), "two entry points are named '{}'", model.name);
+    const Lists first = add_graph(*model.graph);
+    std::vector<Offset<schema::Function>> functions;
+    std::vector<Offset<schema::EntryPoint>> entry_points{
+        schema::CreateEntryPoint(builder_, builder_.CreateString(model.name), 0)};
+    for (const auto& [name, graph] : model.other_entry_points) {
+      const Lists other = add_graph(*graph);
+      functions.push_back(schema::CreateFunctionDirect(builder_, &other.nodes, &other.outputs));
+      entry_points.push_back(
+          schema::CreateEntryPoint(builder_, builder_.CreateString(name), functions.size()));
     }
+    std::vector<Offset<schema::Property>> metadata;
+    for (const auto& [key, value] : model.metadata) {
+      const auto stored_key = builder_.CreateString(key);
+      metadata.push_back(schema::CreateProperty(builder_, stored_key, builder_.CreateString(value)));
+    }
+    std::vector<Offset<flatbuffers::String>> vocabulary;
+    for (const std::string& term : vocabulary_) vocabulary.push_back(builder_.CreateString(term));
     std::vector<Offset<schema::Blob>> blobs;
     const std::map<std::string, Tensor> blob_data = blobs_in_memory(model);
     for (const auto& [key, data] : blob_data) {
       const schema::Segment segment = add_segment(data);
       blobs.push_back(schema::CreateBlob(builder_, builder_.CreateString(key), &segment));
     }
-    builder_.Finish(schema::CreateModelDirect(builder_, &dims_, &nodes, &outputs, &blobs));
+    builder_.Finish(schema::CreateModelDirect(builder_, &dims_, &first.nodes, &first.outputs, &blobs,
+                                              &functions, &entry_points, &metadata, &vocabulary));
     container_.write(std::as_bytes(std::span(builder_.GetBufferPointer(), builder_.GetSize())), sink);
   }
 
  private:
+  struct Lists {
+    std::vector<Offset<schema::Node>> nodes;
+    std::vector<Offset<schema::Output>> outputs;
+  };
+
+  Lists add_graph(const Graph& graph) {
+    Lists lists;
+    for (const Node& node : graph.nodes()) lists.nodes.push_back(add_node(node));
+    for (const Output& output : graph.outputs()) {
+      const schema::Var value = reference_to(output.var);
+      lists.outputs.push_back(schema::CreateOutput(builder_, builder_.CreateString(output.name), &value));
+    }
+    return lists;
+  }
+
+  const std::string& stored_param(const Node& node) {
+    const auto [known, is_new] = params_.try_emplace({node.type, node.param.bytes()});
+    if (is_new) {
+      known->second = node.type->dump_param(node.param);
+      add_terms(*node.type, known->second, vocabulary_);
+    }
+    return known->second;
+  }
+
   uint32_t add_dim(Dim dim) {
     if (const auto found = dim_indices_.find(dim); found != dim_indices_.end()) return found->second;
     const auto kind = static_cast<schema::DimKind>(dim.kind());
+    vocabulary_.insert(term_for(dim.kind()));
     if (dim.is_constant()) {
       dims_.push_back(schema::CreateDim(builder_, kind, dim.value()));
     } else if (dim.kind() == Dim::Kind::Symbol) {
@@ -73,7 +111,7 @@ class Dumper {
     return dim_indices_[dim] = dims_.size() - 1;
   }
 
-  // Tensors that view one storage share a segment.
+  // Tensors that view one storage need not be read twice.
   schema::Segment add_segment(const Tensor& tensor) {
     const auto [entry, is_new] = segments_.try_emplace({tensor.storage().get(), tensor.desc().bytes()});
     if (is_new) entry->second = container_.add_segment(tensor.bytes());
@@ -82,6 +120,7 @@ class Dumper {
 
   Offset<schema::Tensor> add_tensor(const Tensor& tensor) {
     if (!tensor) return 0;
+    vocabulary_.insert(term_for(tensor.dtype()));
     const schema::Segment segment = add_segment(tensor);
     return schema::CreateTensorDirect(builder_, tensor.dtype(), &tensor.shape(), &segment);
   }
@@ -96,7 +135,7 @@ class Dumper {
       name_strings.push_back(builder_.CreateSharedString(name));
 
     const auto op = builder_.CreateSharedString(node.type->name.data(), node.type->name.size());
-    const std::string_view bytes = node.param.bytes();
+    const std::string_view bytes = stored_param(node);
     const auto param = builder_.CreateVector(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
     const auto policy = schema::CreateExecutionPolicy(builder_, &node.origin.policy);
     const auto inputs = builder_.CreateVectorOfStructs(input_references);
@@ -111,6 +150,8 @@ class Dumper {
   std::vector<Offset<schema::Dim>> dims_;
   std::unordered_map<Dim, uint32_t, DimHash> dim_indices_;
   std::map<std::pair<const Storage*, int64_t>, SegmentRef> segments_;
+  std::map<std::pair<const OperatorType*, std::string_view>, std::string> params_;
+  Vocabulary vocabulary_;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include "serialization/container.h"
 #include "serialization/maker.h"
 #include "serialization/model_file.h"
+#include "serialization/vocabulary.h"
 
 namespace graven::serialization {
 namespace {
@@ -10,12 +11,38 @@ SegmentRef reference_to(const schema::Segment& segment) {
   return {segment.offset(), segment.size(), segment.checksum()};
 }
 
+template <class T>
+using List = flatbuffers::Vector<flatbuffers::Offset<T>>;
+
+// An absent list is an empty one.
+template <class T>
+std::vector<const T*> items_of(const List<T>* list) {
+  std::vector<const T*> items;
+  for (uint32_t index = 0; list != nullptr && index < list->size(); ++index)
+    items.push_back(list->Get(index));
+  return items;
+}
+
+struct StoredFunction {
+  const List<schema::Node>* nodes;
+  const List<schema::Output>* outputs;
+};
+
+std::vector<StoredFunction> functions_of(const schema::Model& model) {
+  std::vector<StoredFunction> functions{{model.nodes(), model.outputs()}};
+  for (const schema::Function* function : items_of(model.functions()))
+    functions.push_back({function->nodes(), function->outputs()});
+  return functions;
+}
+
 // The segments of blobs come after that.
-uint64_t end_of_weights(const schema::Model& model) {
+uint64_t end_of_weights(const std::vector<StoredFunction>& functions) {
   uint64_t end = 0;
-  for (const schema::Node* node : *model.nodes()) {
-    if (const schema::Tensor* value = node->value())
-      end = std::max(end, value->data()->offset() + value->data()->size());
+  for (const StoredFunction& function : functions) {
+    for (const schema::Node* node : *function.nodes) {
+      if (const schema::Tensor* value = node->value())
+        end = std::max(end, value->data()->offset() + value->data()->size());
+    }
   }
   return end;
 }
@@ -33,14 +60,16 @@ class Loader {
     require(schema::VerifyModelBuffer(verifier), "its graph is malformed");
     const schema::Model& model = *schema::GetModel(data);
 
-    require(model.nodes()->size() <= kMaxNodes, "it exceeds the limit of {} nodes", kMaxNodes);
-    container_.take_weights(end_of_weights(model));
+    const std::vector<StoredFunction> functions = functions_of(model);
+    require_supported(model, functions);
+    container_.take_weights(end_of_weights(functions));
+
     for (const schema::Dim* dim : *model.dims()) dims_.push_back(read_dim(*dim));
-    for (const schema::Node* node : *model.nodes()) nodes_.push_back(&read_node(*node));
-    for (const schema::Output* output : *model.outputs()) {
-      graph_->add_output(read_text(output->name()), var_at(*output->value()));
-    }
-    ModelFile result{graph_};
+    std::vector<GraphPtr> graphs;
+    for (const StoredFunction& function : functions) graphs.push_back(read_function(function));
+    ModelFile result = with_entry_points(model, graphs);
+    for (const schema::Property* property : items_of(model.metadata()))
+      result.metadata[read_text(property->key())] = read_text(property->value());
     for (const schema::Blob* blob : *model.blobs()) {
       const TensorDesc desc{DType::UInt8, {static_cast<int64_t>(blob->data()->size())}};
       result.blobs[read_text(blob->key())] = {desc, blob_at(*blob->data())};
@@ -49,6 +78,52 @@ class Loader {
   }
 
  private:
+  void require_supported(const schema::Model& model, const std::vector<StoredFunction>& functions) {
+    size_t nodes = 0;
+    for (const StoredFunction& function : functions) nodes += function.nodes->size();
+    require(nodes <= kMaxNodes, "it exceeds the limit of {} nodes", kMaxNodes);
+    // An unknown operator is the better thing to name.
+    for (const StoredFunction& function : functions) {
+      for (const schema::Node* node : *function.nodes)
+        makers_.push_back(Maker::find(operators_, node->op()->string_view(), node->inputs()->size()));
+    }
+    for (const flatbuffers::String* term : items_of(model.vocabulary()))
+      require_known(read_text(term), operators_);
+  }
+
+  GraphPtr read_function(const StoredFunction& function) {
+    spend(sizeof(Graph));
+    graph_ = std::make_shared<Graph>();
+    nodes_.clear();
+    for (const schema::Node* node : *function.nodes)
+      nodes_.push_back(&read_node(*node, makers_[next_maker_++]));
+    for (const schema::Output* output : *function.outputs)
+      graph_->add_output(read_text(output->name()), var_at(*output->value()));
+    return graph_;
+  }
+
+  ModelFile with_entry_points(const schema::Model& model, const std::vector<GraphPtr>& graphs) {
+    const std::vector<const schema::EntryPoint*> entry_points = items_of(model.entry_points());
+    ModelFile file{graphs[0]};
+    std::vector<bool> is_entered(graphs.size());
+    for (size_t index = 0; index < entry_points.size(); ++index) {
+      std::string name = read_text(entry_points[index]->name());
+      const uint32_t function = entry_points[index]->function();
+      require(function < graphs.size() && !is_entered[function],
+              "entry point '{}' has no function of its own", name);
+      is_entered[function] = true;
+      if (index == 0) {
+        file.name = std::move(name);
+        file.graph = graphs[function];
+      } else {
+        const bool is_new =
+            name != file.name && file.other_entry_points.emplace(name, graphs[function]).second;
+        require(is_new, "two entry points are named '{}'", name);
+      }
+    }
+    return file;
+  }
+
   // Tables may share their parts, so a small file could otherwise unfold into any amount of memory.
   void spend(size_t bytes) {
     constexpr size_t kMostUnfolding = 256;
@@ -98,8 +173,7 @@ class Loader {
     return storage;
   }
 
-  const Node& read_node(const schema::Node& node) {
-    const Maker maker = Maker::find(operators_, node.op()->string_view(), node.inputs()->size());
+  const Node& read_node(const schema::Node& node, const Maker& maker) {
     spend(node.param()->size() + sizeof(Var) * node.inputs()->size() + sizeof(Dim) * node.dims()->size());
     NodeSpec spec;
     for (const schema::Var* input : *node.inputs()) spec.inputs.push_back(var_at(*input));
@@ -124,7 +198,9 @@ class Loader {
 
   Container& container_;
   const opr::OperatorTable& operators_;
-  std::shared_ptr<Graph> graph_ = std::make_shared<Graph>();
+  std::shared_ptr<Graph> graph_;  // Of the function that is being read.
+  std::vector<Maker> makers_;     // For the nodes of all functions, in order.
+  size_t next_maker_ = 0;
   size_t spent_ = 0;
   Dims dims_;
   std::vector<const Node*> nodes_;

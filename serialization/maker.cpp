@@ -1,4 +1,5 @@
 #include "serialization/maker.h"
+#include "serialization/vocabulary.h"
 
 namespace graven::serialization {
 
@@ -13,7 +14,11 @@ Maker Maker::find(const opr::OperatorTable& operators, std::string_view name, si
 
 const Node& Maker::make(Graph& graph, std::string_view param_bytes, NodeSpec spec) const {
   spec.type = &type_;
-  spec.param = with_context([&] { return describe(spec); }, [&] { return type_.load_param(param_bytes); });
+  with_context([&] { return describe(spec); },
+               [&] {
+                 spec.param = type_.load_param(param_bytes);
+                 require_known_fields(type_, param_bytes);
+               });
   return graph.add(std::move(spec));
 }
 

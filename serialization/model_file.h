@@ -9,11 +9,26 @@
 
 namespace graven::serialization {
 
-// What a .gvn file holds.
-struct ModelFile {
+struct EntryPoint {
+  std::string name;
   GraphPtr graph;
+};
+
+// What a .gvn file holds. Its entry points share equal weights, and states of the same name.
+struct ModelFile {
+  // The default one first.
+  std::vector<EntryPoint> entry_points() const;
+  // Among those. Refuses an unknown name, and lists the known ones.
+  size_t entry_point_index(std::string_view entry_point) const;
+  // The same file with another default.
+  ModelFile starting_at(std::string_view entry_point) const;
+
+  GraphPtr graph;  // Of the default entry point.
   // Disposable speed-ups as uint8 vectors, keyed by everything that they depend on.
   std::map<std::string, Tensor> blobs;
+  std::string name = "main";  // Of the default entry point.
+  std::map<std::string, GraphPtr> other_entry_points;
+  std::map<std::string, std::string> metadata;
 };
 
 // The same model always gives the same bytes. A failed save leaves `path` as it was.

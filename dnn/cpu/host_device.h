@@ -1,5 +1,6 @@
 #pragma once
 
+#include "dnn/cpu/profile.h"
 #include "dnn/cpu/thread_pool.h"
 #include "dnn/device.h"
 
@@ -18,30 +19,32 @@ class HostStream final : public Stream {
 
 class HostDevice final : public Device {
  public:
-  HostDevice(std::string name, Algorithms algorithms, int threads)
-      : name_(std::move(name)), algorithms_(std::move(algorithms)), threads_(threads) {}
+  HostDevice(std::string name, KernelTable kernels, CpuProfile profile)
+      : Device(std::move(kernels)), name_(std::move(name)), profile_(std::move(profile)) {}
 
   std::string identity() const override;
   bool is_host() const override { return true; }
   Buffer allocate(int64_t bytes) const override { return allocate_host(bytes); }
-  std::unique_ptr<Stream> make_stream() const override { return std::make_unique<HostStream>(threads_); }
-  const Algorithms& algorithms() const override { return algorithms_; }
-  Fusion fuse(std::span<const Problem> chain) const override;
-  Fusion fuse_keeping(std::span<const Problem> chain, size_t kept) const override;
-  int threads() const { return threads_; }
+  std::unique_ptr<Stream> make_stream() const override {
+    return std::make_unique<HostStream>(profile_.threads);
+  }
+  const CpuProfile& profile() const { return profile_; }
 
  private:
   std::string name_;
-  Algorithms algorithms_;
-  int threads_;
+  CpuProfile profile_;
 };
 
 inline ThreadPool& pool_of(Stream& stream) {
   return static_cast<HostStream&>(stream).pool;
 }
 
+inline const CpuProfile& profile_of(const Problem& problem) {
+  return static_cast<const HostDevice*>(problem.device)->profile();
+}
+
 inline int threads_of(const Problem& problem) {
-  return static_cast<const HostDevice*>(problem.device)->threads();
+  return profile_of(problem).threads;
 }
 
 // Hands out aligned, disjoint parts of a kernel's workspace.

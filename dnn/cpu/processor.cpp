@@ -63,16 +63,6 @@ uint64_t float_mode() {
 void set_float_mode(uint64_t) {}
 #endif
 
-bool is_zen3_or_later() {
-#if defined(__x86_64__)
-  // That instruction came with Zen 3.
-  static const bool answer = __builtin_cpu_is("amd") && __builtin_cpu_supports("vpclmulqdq");
-  return answer;
-#else
-  return false;
-#endif
-}
-
 }  // namespace
 
 int usable_cores() {
@@ -97,10 +87,6 @@ std::string processor_name() {
   const std::string line = line_of("/proc/cpuinfo", "model name");
   const size_t colon = line.find(": ");
   return colon == std::string::npos ? "unnamed processor" : line.substr(colon + 2);
-}
-
-bool loads_keep_up() {
-  return is_zen3_or_later();
 }
 
 void relax() {

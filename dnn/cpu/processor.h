@@ -16,9 +16,6 @@ const CacheSizes& cache_sizes();
 
 std::string processor_name();
 
-// Whether a multiply-add is known to be nearly as fast with an operand in the cache as without.
-bool loads_keep_up();
-
 // Tells the core that this thread is spinning.
 void relax();
 

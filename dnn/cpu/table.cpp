@@ -1,54 +1,62 @@
 #include "dnn/cpu/table.h"
-
-#include <algorithm>
-
-#include "dnn/portable/host.h"
-#include "schema/convolution.h"
+#include "dnn/cpu/attention/family.h"
+#include "dnn/cpu/conv/family.h"
+#include "dnn/cpu/fused/family.h"
+#include "dnn/cpu/gemm/family.h"
+#include "dnn/cpu/gemm/sparse.h"
+#include "dnn/cpu/loops/family.h"
+#include "dnn/cpu/ops/family.h"
+#include "dnn/cpu/processor.h"
+#include "dnn/cpu/quantized/family.h"
+#include "dnn/cpu/quantized/gemm_simd.h"
 
 namespace graven::dnn::cpu {
 
-Algorithms algorithms() {
-  return concatenate({
-      // The special convolutions come before the general one.
-      depthwise_algorithms(),
-      lean_winograd_algorithms(),
-      winograd_algorithms(),
-      folded_convolution_algorithms(),
-      convolution_algorithms(),
-      quantized_depthwise_algorithms(),
-      quantized_winograd_algorithms(),
-      quantized_gemm_algorithms(),
-      // So does the recurrence that has vector gates.
-      recurrence_algorithms(),
-      recurrence_step_algorithms(),
-      // The order of the rest does not matter.
-      attention_algorithms(),
-      batch_norm_algorithms(),
-      elemwise_algorithms(),
-      filter_gradient_algorithms(),
-      integer_elemwise_algorithms(),
-      layout_algorithms(),
-      matmul_algorithms(),
-      movement_algorithms(),
-      normalization_algorithms(),
-      pooling_algorithms(),
-      pooling_gradient_algorithms(),
-      quantized_row_algorithms(),
-      resize_algorithms(),
-      transposed_convolution_algorithms(),
-      portable::cpu_algorithms(),
-  });
+KernelTable kernel_table() {
+  return {.algorithms = concatenate({
+              elemwise_algorithms(),
+              integer_elemwise_algorithms(),
+
+              matmul_algorithms(),
+
+              convolution_algorithms(),
+              depthwise_algorithms(),
+              winograd_algorithms(),
+              lean_winograd_algorithms(),
+              folded_winograd_algorithms(),
+              transposed_convolution_algorithms(),
+              filter_gradient_algorithms(),
+
+              quantized_depthwise_algorithms(),
+              quantized_gemm_algorithms(),
+              quantized_winograd_algorithms(),
+              quantized_weightless_algorithms(),
+
+              attention_algorithms(),
+
+              batch_norm_algorithms(),
+              layout_algorithms(),
+              movement_algorithms(),
+              normalization_algorithms(),
+              pooling_algorithms(),
+              pooling_gradient_algorithms(),
+              recurrence_algorithms(),
+              recurrence_step_algorithms(),
+              resize_algorithms(),
+              portable_algorithms(),
+          }),
+          .selectors = {select_matmul, select_convolution, select_quantized},
+          .fusion_rules = fusion_rules()};
 }
 
-bool is_plain(const Problem& problem, DType dtype) {
-  const auto plain = [&](const TensorDesc& desc) { return desc.dtype == dtype && desc.count() > 0; };
-  return std::ranges::all_of(problem.inputs, plain) && std::ranges::all_of(problem.outputs, plain);
-}
-
-bool is_plain_convolution(const Problem& problem, DType dtype) {
-  const auto& param = problem.param.as<schema::ConvolutionParam>();
-  return is_plain(problem, dtype) && param.format == schema::Format::NHWC &&
-         param.mode == schema::ConvolutionMode::CrossCorrelation;
+CpuProfile find_profile(int threads) {
+  return {.name = processor_name(),
+          .instruction_set = simd::gemm_kernels().target,
+          .threads = threads,
+          .float_lanes = simd::gemm_kernels().lanes,
+          .l2_bytes = cache_sizes().level2,
+          .has_vnni = simd::integer_gemm_kernels(true) != nullptr,
+          .sparse_gemm_time = time_sparse_against_tiles()};
 }
 
 }  // namespace graven::dnn::cpu

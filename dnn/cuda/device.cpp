@@ -1,15 +1,11 @@
 #include "dnn/cuda/device.h"
 
-#include "dnn/cuda/libraries/cublas.h"
-#include "dnn/cuda/libraries/cudnn_plans.h"
 #include "dnn/cuda/stream.h"
-#include "dnn/cuda/table.h"
 
 namespace graven::dnn::cuda {
 namespace {
 
 constexpr int kOldestArchitecture = 80;
-constexpr size_t kOldestCudnn = 90000;
 
 void require_driver_and_device(int ordinal) {
   int driver = 0;
@@ -27,14 +23,8 @@ void require_driver_and_device(int ordinal) {
 
 }  // namespace
 
-CudaDevice::CudaDevice(int ordinal, bool tf32)
-    : ordinal_(ordinal),
-      tf32_(tf32),
-      cublas_(std::make_shared<Cublas>()),
-      cudnn_plans_(std::make_shared<CudnnPlans>()) {
-  const size_t cudnn = cudnnGetVersion();
-  require(cudnn >= kOldestCudnn, "cuDNN has version {}, but the plug-in needs {} or later", cudnn,
-          kOldestCudnn);
+CudaDevice::CudaDevice(int ordinal, bool tf32, KernelTable kernels, Libraries libraries)
+    : Device(std::move(kernels)), ordinal_(ordinal), tf32_(tf32), libraries_(std::move(libraries)) {
   require_driver_and_device(ordinal);
   const DeviceScope scope(ordinal);
   cudaDeviceProp gpu{};
@@ -43,14 +33,13 @@ CudaDevice::CudaDevice(int ordinal, bool tf32)
   const int architecture = gpu.major * 10 + gpu.minor;
   require(architecture >= kOldestArchitecture,
           "{} has compute capability {}.{}, but the plug-in needs 8.0 or later", name, gpu.major, gpu.minor);
-  const cudaError_t status = find_features(hardware_);
+  const cudaError_t status = find_features(profile_.hardware);
   require(status != cudaErrorNoKernelImageForDevice,
           "the plug-in has no code for {}; add {} to GRAVEN_CUDA_ARCHITECTURES", name, architecture);
   check(status, "loading the kernels");
-  hardware_.multiprocessors = gpu.multiProcessorCount;
-  hardware_.shared_bytes = static_cast<int>(gpu.sharedMemPerBlockOptin);
-  identity_ =
-      fmt::format("cuda: {}, cuDNN {}, cuBLAS {}{}", name, cudnn, cublasLtGetVersion(), tf32 ? ", TF32" : "");
+  profile_.hardware.multiprocessors = gpu.multiProcessorCount;
+  profile_.hardware.shared_bytes = static_cast<int>(gpu.sharedMemPerBlockOptin);
+  identity_ = fmt::format("cuda: {}, {}{}", name, libraries_.versions, tf32 ? ", TF32" : "");
 }
 
 bool CudaDevice::reaches(const void* data) const {
@@ -77,22 +66,7 @@ Buffer CudaDevice::allocate(int64_t bytes) const {
 }
 
 std::unique_ptr<Stream> CudaDevice::make_stream() const {
-  return std::make_unique<CudaStream>(ordinal_, hardware_);
-}
-
-Fusion CudaDevice::fuse(std::span<const Problem> chain) const {
-  for (const auto rule : {fuse_stem, fuse_squeeze_excite, fuse_gated_convolution, fuse_residual_norm}) {
-    if (Fusion fusion = rule(chain); fusion.kernel) return fusion;
-  }
-  return {};
-}
-
-Fusion CudaDevice::fuse_keeping(std::span<const Problem> chain, size_t kept) const {
-  return kept == 0 ? fuse_depthwise_squeeze_excite(chain) : Fusion();
-}
-
-const Algorithms& CudaDevice::algorithms() const {
-  return cuda::algorithms();
+  return std::make_unique<CudaStream>(ordinal_, profile_.hardware);
 }
 
 }  // namespace graven::dnn::cuda

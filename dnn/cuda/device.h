@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dnn/cuda/queue.h"
+#include "dnn/cuda/profile.h"
 #include "dnn/device.h"
 
 namespace graven::dnn::cuda {
@@ -8,37 +8,45 @@ namespace graven::dnn::cuda {
 class Cublas;
 class CudnnPlans;
 
+// What the libraries keep for each device.
+struct Libraries {
+  std::string versions;
+  std::shared_ptr<Cublas> cublas;
+  std::shared_ptr<CudnnPlans> cudnn_plans;
+};
+
 class CudaDevice final : public Device {
  public:
-  // Refuses a device, driver or cuDNN that cannot run our kernels.
-  CudaDevice(int ordinal, bool tf32);
+  // Refuses a device or driver that cannot run our kernels.
+  CudaDevice(int ordinal, bool tf32, KernelTable kernels, Libraries libraries);
 
   std::string identity() const override { return identity_; }
   bool is_host() const override { return false; }
   bool reaches(const void* data) const override;
   Buffer allocate(int64_t bytes) const override;
   std::unique_ptr<Stream> make_stream() const override;
-  const Algorithms& algorithms() const override;
-  Fusion fuse(std::span<const Problem> chain) const override;
-  Fusion fuse_keeping(std::span<const Problem> chain, size_t kept) const override;
 
   int ordinal() const { return ordinal_; }
   bool allows_tf32() const { return tf32_; }
-  const Hardware& hardware() const { return hardware_; }
-  Cublas& cublas() const { return *cublas_; }
-  CudnnPlans& cudnn_plans() const { return *cudnn_plans_; }
+  const Hardware& hardware() const { return profile_.hardware; }
+  const GpuProfile& profile() const { return profile_; }
+  Cublas& cublas() const { return *libraries_.cublas; }
+  CudnnPlans& cudnn_plans() const { return *libraries_.cudnn_plans; }
 
  private:
   int ordinal_;
   bool tf32_;
-  Hardware hardware_;
+  GpuProfile profile_;
   std::string identity_;
-  std::shared_ptr<Cublas> cublas_;
-  std::shared_ptr<CudnnPlans> cudnn_plans_;
+  Libraries libraries_;
 };
 
 inline const CudaDevice& device_of(const Problem& problem) {
   return *static_cast<const CudaDevice*>(problem.device);
+}
+
+inline const GpuProfile& profile_of(const Problem& problem) {
+  return device_of(problem).profile();
 }
 
 }  // namespace graven::dnn::cuda

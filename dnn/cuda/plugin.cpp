@@ -6,9 +6,14 @@
 namespace graven::dnn::cuda {
 namespace {
 
-DevicePtr open(int ordinal, bool tf32, std::string& error) noexcept {
+const Algorithms& algorithms() noexcept {
+  return kernel_table().algorithms;
+}
+
+DevicePtr open(int ordinal, const DeviceOptions& options, std::string& error) noexcept {
   try {
-    return std::make_shared<CudaDevice>(ordinal, tf32);
+    return std::make_shared<CudaDevice>(ordinal, options.tf32, kernel_table().without(options.disabled),
+                                        open_libraries());
   } catch (const std::exception& failure) {
     error = failure.what();
     return nullptr;

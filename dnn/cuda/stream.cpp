@@ -162,10 +162,7 @@ void CudaStream::hand_over() {
   if (queue_.stream == own_.get() || fault_) synchronize();
 }
 
-cudnnHandle_t CudaStream::cudnn() {
-  if (!cudnn_) cudnn_ = make_cudnn_handle();
-  check(cudnnSetStream(cudnn_.get(), queue_.stream), "selecting a stream");
-  // One handle must not serve two branches at once.
+std::shared_ptr<cudnnContext>& CudaStream::claim_cudnn_handle() {
   if (!piece_ends_.empty()) {
     if (const std::optional<size_t> earlier = std::exchange(cudnn_piece_, piece_ends_.size() - 1)) {
       Nodes awaited = frontier();
@@ -173,7 +170,7 @@ cudnnHandle_t CudaStream::cudnn() {
       set_frontier(std::move(awaited));
     }
   }
-  return cudnn_.get();
+  return cudnn_;
 }
 
 void CudaStream::expect_faults() {

@@ -2,9 +2,11 @@
 
 #include <optional>
 
-#include "dnn/cuda/libraries/cudnn.h"
+#include <vector>
 #include "dnn/cuda/status.h"
 #include "dnn/device.h"
+
+struct cudnnContext;
 
 namespace graven::dnn::cuda {
 
@@ -22,8 +24,9 @@ class CudaStream final : public Stream {
   void hand_over() override;
 
   const Queue& queue() const { return queue_; }
-  // Set to the queue's stream.
-  cudnnHandle_t cudnn();
+  // Empty until its first user makes it. In a recording, the piece that asks waits for the last one that did,
+  // since one handle must not serve two branches at once.
+  std::shared_ptr<cudnnContext>& claim_cudnn_handle();
   // From now on, kernels may report to the queue's `fault`.
   void expect_faults();
 
@@ -40,7 +43,7 @@ class CudaStream final : public Stream {
   std::unique_ptr<CUstream_st, Destroy<cudaStreamDestroy>> own_;
   std::unique_ptr<IndexFault, Destroy<cudaFreeHost>> fault_;
   Event start_, stop_;
-  CudnnHandle cudnn_;
+  std::shared_ptr<cudnnContext> cudnn_;
   // Of the capture under way: the last nodes of each piece, and the latest piece that has used cuDNN.
   std::vector<Nodes> piece_ends_;
   std::optional<size_t> cudnn_piece_;

@@ -1,35 +1,53 @@
 #include "dnn/cuda/table.h"
+#include "dnn/cuda/attention/family.h"
+#include "dnn/cuda/conv/family.h"
+#include "dnn/cuda/fused/family.h"
+#include "dnn/cuda/gemm/family.h"
+#include "dnn/cuda/libraries/cublas.h"
+#include "dnn/cuda/libraries/cudnn_plans.h"
+#include "dnn/cuda/libraries/family.h"
+#include "dnn/cuda/loops/family.h"
+#include "dnn/cuda/ops/family.h"
+#include "dnn/cuda/quantized/family.h"
 
 namespace graven::dnn::cuda {
 
-const Algorithms& algorithms() noexcept {
-  static const Algorithms table = concatenate({
-      // Our own GEMMs come first: asking a library whether it takes a problem is slow.
-      depthwise_algorithms(),
-      implicit_gemm_algorithms(),
-      cublas_algorithms(),
-      winograd_algorithms(),
-      im2col_algorithms(),
-      cudnn_algorithms(),
-      direct_algorithms(),
-      attention_algorithms(),
-      elemwise_algorithms(),
-      layout_algorithms(),
-      normalization_algorithms(),
-      quantized_gemm_algorithms(),
-      quantized_row_algorithms(),
-      reduction_algorithms(),
-      portable_algorithms(),
-  });
+const KernelTable& kernel_table() {
+  static const KernelTable table{
+      .algorithms = concatenate({
+          elemwise_algorithms(),
+
+          depthwise_algorithms(),
+          implicit_gemm_algorithms(),
+          cublas_algorithms(),
+          cudnn_algorithms(),
+          winograd_algorithms(),
+          im2col_algorithms(),
+          dot_algorithms(),
+          direct_algorithms(),
+
+          quantized_gemm_algorithms(),
+          quantized_weightless_algorithms(),
+
+          attention_algorithms(),
+
+          layout_algorithms(),
+          normalization_algorithms(),
+          reduction_algorithms(),
+          portable_algorithms(),
+      }),
+      .selectors = {select_matmul, select_convolution, select_quantized, select_attention},
+      .fusion_rules = fusion_rules()};
   return table;
 }
 
-Algorithms for_operators(std::initializer_list<std::string_view> operators, const Algorithms& rows) {
-  Algorithms all;
-  for (std::string_view op : operators) {
-    for (const Algorithm& row : rows) all.emplace_back(row).op = op;
-  }
-  return all;
+Libraries open_libraries() {
+  constexpr size_t kOldestCudnn = 90000;
+  const size_t cudnn = cudnnGetVersion();
+  require(cudnn >= kOldestCudnn, "cuDNN has version {}, but the plug-in needs {} or later", cudnn,
+          kOldestCudnn);
+  return {fmt::format("cuDNN {}, cuBLAS {}", cudnn, cublasLtGetVersion()), std::make_shared<Cublas>(),
+          std::make_shared<CudnnPlans>()};
 }
 
 }  // namespace graven::dnn::cuda

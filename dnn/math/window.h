@@ -6,6 +6,9 @@
 
 namespace graven::dnn {
 
+// Which of a convolution's three tensors is computed from the other two.
+enum class Direction : uint8_t { Forward, BackwardData, BackwardFilter };
+
 // A sliding window along one spatial axis.
 struct WindowAxis {
   int64_t in = 1, out = 1, taps = 1, stride = 1, dilation = 1, pad_begin = 0, pad_end = 0;

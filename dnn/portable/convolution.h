@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/type_list.h"
 #include "dnn/math/indexer.h"
 #include "dnn/math/window_adjoint.h"
 #include "dnn/portable/activation.h"
@@ -105,5 +106,7 @@ struct ConvolutionBackwardFilter {
     io.store(0, item, sum);
   }
 };
+
+using ConvolutionFunctors = TypeList<Convolution, ConvolutionBackwardData, ConvolutionBackwardFilter>;
 
 }  // namespace graven::dnn::portable

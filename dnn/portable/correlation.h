@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/type_list.h"
 #include "dnn/math/window_adjoint.h"
 
 // Each item is one element of the output.
@@ -72,5 +73,7 @@ struct CorrelationBackward {
     io.store(0, item, sum / Real(c.g.taps() * c.g.in_channels));
   }
 };
+
+using CorrelationFunctors = TypeList<Correlation, CorrelationBackward>;
 
 }  // namespace graven::dnn::portable

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/type_list.h"
 #include "dnn/math/window.h"
 #include "dnn/portable/bilinear.h"
 
@@ -217,5 +218,7 @@ struct DeformableConv : Deformation {
     }
   }
 };
+
+using DeformableFunctors = TypeList<DeformableConv, DeformablePatches>;
 
 }  // namespace graven::dnn::portable

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/type_list.h"
 #include "dnn/math/elemwise.h"
 #include "dnn/math/indexer.h"
 
@@ -35,5 +36,7 @@ struct FakeQuantization {
     io.store(1, item, dy * factor * (inside ? level - position : level));
   }
 };
+
+using FakeQuantizationFunctors = TypeList<FakeQuantization>;
 
 }  // namespace graven::dnn::portable

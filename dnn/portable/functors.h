@@ -24,14 +24,10 @@ namespace graven::dnn::portable {
 
 // Every portable kernel. A back end visits this with its one launcher.
 using Functor =
-    std::variant<BatchNormBackward, Convolution, ConvolutionBackwardData, ConvolutionBackwardFilter,
-                 Correlation, CorrelationBackward, Cumulative, DeformableConv, DeformablePatches,
-                 DeformablePSROIPooling, FakeQuantization, Fill, Gather, GatherElements, GridSample,
-                 Images2Neibs, Iota, LayerNormBackward, LRN, MaskPropagate, NonMaxSuppression, NonZero, Pad,
-                 PoolingBackward, PoolingIndices, Quantize, QuantizedAdd, QuantizedLinear, QuantizedPooling,
-                 Recurrence, RecurrenceBackward, RecurrentLayer, Resize, ResizeTaps, ROIAlign, ROIPooling,
-                 Scatter, ScatterElements, SlidingWindowTranspose, SoftmaxBackward, StateGemm, StridedCopy,
-                 TopK>;
+    Joined<ConvolutionFunctors, CorrelationFunctors, DeformableFunctors, FakeQuantizationFunctors,
+           IndexingFunctors, MovementFunctors, NeighborhoodFunctors, NormalizationFunctors, PoolingFunctors,
+           QuantizationFunctors, RecurrenceFunctors, RegionsFunctors, ResizeFunctors, RnnFunctors,
+           SamplingFunctors, SelectionFunctors, StateGemmFunctors>::As<std::variant>;
 
 static_assert(std::is_trivially_copyable_v<Functor>);
 

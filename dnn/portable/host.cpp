@@ -1,6 +1,5 @@
 #include "dnn/portable/host.h"
 
-#include "dnn/cpu/host_device.h"
 #include "dnn/portable/launch_list.h"
 
 namespace graven::dnn::portable {
@@ -35,7 +34,7 @@ struct Host {
 };
 
 template <class Real>
-void run_items(const Functor& any, const Operands& operands, Range items) {
+void run_items_in(const Functor& any, const Operands& operands, Range items) {
   const Io<Real, Host> io{operands};
   std::visit(
       [&](const auto& functor) {
@@ -44,37 +43,32 @@ void run_items(const Functor& any, const Operands& operands, Range items) {
       any);
 }
 
-template <bool kIsReference>
-KernelPtr create(const Problem& problem) {
-  const LaunchList list = launches_for(problem);
-  return make_kernel(
-      [list, in_double = needs_double(problem),
-       operands = describe_operands(problem)](const Call& call) mutable {
-        bind(operands, call);
-        for (const Launch& launch : list.launches) {
-          kIsReference ? run_items<double>(launch.functor, operands, {0, launch.items})
-                       : run_launch(launch, operands, in_double, call.stream);
-        }
-      },
-      list.workspace_bytes);
+KernelPtr create_reference(const Problem& problem) {
+  return create_on_host(problem, [](const Launch& launch, const Operands& operands, bool, Stream&) {
+    run_items(launch, operands, /*in_double=*/true, {0, launch.items});
+  });
 }
 
 }  // namespace
 
 Algorithms reference_algorithms() {
-  Algorithms all = algorithms("reference", create<true>);
+  Algorithms all = algorithms("reference", create_reference);
   for (Algorithm& algorithm : all) algorithm.naive = true;
   return all;
 }
 
-Algorithms cpu_algorithms() {
-  return algorithms("portable", create<false>);
+KernelPtr create_on_host(const Problem& problem, Launcher launcher) {
+  const LaunchList list = launches_for(problem);
+  const auto run = [list, launcher, in_double = needs_double(problem),
+                    operands = describe_operands(problem)](const Call& call) mutable {
+    bind(operands, call);
+    for (const Launch& launch : list.launches) launcher(launch, operands, in_double, call.stream);
+  };
+  return make_kernel(run, list.workspace_bytes);
 }
 
-void run_launch(const Launch& launch, const Operands& operands, bool in_double, Stream& stream) {
-  const auto run = in_double ? run_items<double> : run_items<float>;
-  cpu::pool_of(stream).for_ranges(launch.items, launch.item_cost,
-                                  [&](Range items, int) { run(launch.functor, operands, items); });
+void run_items(const Launch& launch, const Operands& operands, bool in_double, Range items) {
+  (in_double ? run_items_in<double> : run_items_in<float>)(launch.functor, operands, items);
 }
 
 void refuse_index(int64_t index, int64_t extent) {

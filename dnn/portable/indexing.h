@@ -2,6 +2,7 @@
 
 #include <type_traits>
 
+#include "base/type_list.h"
 #include "dnn/math/elemwise.h"
 #include "dnn/math/indexer.h"
 #include "schema/indexing.h"
@@ -115,5 +116,7 @@ struct ScatterElements {
     }
   }
 };
+
+using IndexingFunctors = TypeList<Gather, GatherElements, Scatter, ScatterElements>;
 
 }  // namespace graven::dnn::portable

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/type_list.h"
 #include "dnn/math/indexer.h"
 #include "schema/indexing.h"
 
@@ -77,5 +78,7 @@ struct Pad {
     from < 0 ? io.copy(0, item, 1, 0) : io.copy(0, item, 0, from);
   }
 };
+
+using MovementFunctors = TypeList<Fill, Iota, Pad, StridedCopy>;
 
 }  // namespace graven::dnn::portable

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/type_list.h"
 #include "dnn/math/indexer.h"
 #include "dnn/math/window_adjoint.h"
 
@@ -76,5 +77,7 @@ struct MaskPropagate {
     io.store(0, item, any);
   }
 };
+
+using NeighborhoodFunctors = TypeList<Images2Neibs, LRN, MaskPropagate, SlidingWindowTranspose>;
 
 }  // namespace graven::dnn::portable

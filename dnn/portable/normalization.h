@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/type_list.h"
 #include "dnn/math/indexer.h"
 
 namespace graven::dnn::portable {
@@ -106,5 +107,7 @@ struct LayerNormBackward {
     }
   }
 };
+
+using NormalizationFunctors = TypeList<BatchNormBackward, LayerNormBackward, SoftmaxBackward>;
 
 }  // namespace graven::dnn::portable

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/type_list.h"
 #include "dnn/math/window_adjoint.h"
 #include "schema/pooling.h"
 
@@ -84,5 +85,7 @@ struct PoolingBackward {
     });
   }
 };
+
+using PoolingFunctors = TypeList<PoolingBackward, PoolingIndices>;
 
 }  // namespace graven::dnn::portable

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/type_list.h"
 #include "dnn/math/linear_geometry.h"
 #include "dnn/math/requantization.h"
 #include "dnn/math/window_adjoint.h"
@@ -98,5 +99,7 @@ struct QuantizedPooling {
     store_sum(io, item, steps, sum, steps.x.scale / static_cast<float>(count));
   }
 };
+
+using QuantizationFunctors = TypeList<Quantize, QuantizedAdd, QuantizedLinear, QuantizedPooling>;
 
 }  // namespace graven::dnn::portable

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/type_list.h"
 #include "dnn/portable/activation.h"
 #include "schema/recurrence.h"
 
@@ -141,5 +142,7 @@ struct RecurrenceBackward {
     carried = gates == 3 ? slope(3) * dh : 0;
   }
 };
+
+using RecurrenceFunctors = TypeList<Recurrence, RecurrenceBackward>;
 
 }  // namespace graven::dnn::portable

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/type_list.h"
 #include "dnn/portable/bilinear.h"
 
 // Pooling over boxes. Forwards, each item is one element of y. Backwards, dx starts as zeros, and each item
@@ -273,5 +274,7 @@ struct DeformablePSROIPooling {
     for (int64_t at = item * bins; at < (item + 1) * bins; ++at) r.with_bin(io, at, visit);
   }
 };
+
+using RegionsFunctors = TypeList<DeformablePSROIPooling, ROIAlign, ROIPooling>;
 
 }  // namespace graven::dnn::portable

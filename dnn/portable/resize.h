@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/type_list.h"
 #include "dnn/math/elemwise.h"
 #include "dnn/math/indexer.h"
 #include "schema/sampling.h"
@@ -114,5 +115,7 @@ struct Resize {
     io.store(0, item, sum);
   }
 };
+
+using ResizeFunctors = TypeList<Resize, ResizeTaps>;
 
 }  // namespace graven::dnn::portable

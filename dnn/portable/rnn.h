@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/type_list.h"
 #include "dnn/math/elemwise.h"
 
 namespace graven::dnn::portable {
@@ -199,5 +200,7 @@ struct RecurrentLayer {
     io.store(1 + states(), first_weight + item, sum);
   }
 };
+
+using RnnFunctors = TypeList<RecurrentLayer>;
 
 }  // namespace graven::dnn::portable

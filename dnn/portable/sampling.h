@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/type_list.h"
 #include "dnn/portable/bilinear.h"
 
 // A gradient of x starts as zeros, and each item then adds to planes of its own.
@@ -89,5 +90,7 @@ struct GridSample {
     }
   }
 };
+
+using SamplingFunctors = TypeList<GridSample>;
 
 }  // namespace graven::dnn::portable

@@ -2,6 +2,7 @@
 
 #include <type_traits>
 
+#include "base/type_list.h"
 #include "dnn/math/elemwise.h"
 #include "dnn/math/indexer.h"
 
@@ -198,5 +199,7 @@ struct NonMaxSuppression {
     while (kept < slots) io.store(0, item * slots + kept++, -1);
   }
 };
+
+using SelectionFunctors = TypeList<Cumulative, NonMaxSuppression, NonZero, TopK>;
 
 }  // namespace graven::dnn::portable

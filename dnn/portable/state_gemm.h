@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "base/type_list.h"
 #include "dnn/math/host_device.h"
 
 namespace graven::dnn::portable {
@@ -24,5 +25,7 @@ struct StateGemm {
     row[to + item % n] = sum;
   }
 };
+
+using StateGemmFunctors = TypeList<StateGemm>;
 
 }  // namespace graven::dnn::portable

@@ -21,18 +21,21 @@ bool can_widen(const Node& node) {
          opr::OperatorTable::builtin().find(node.type->name) == node.type;
 }
 
-Tensor widened(const Tensor& value, const dnn::Device& host) {
+using WideWeights = std::map<std::pair<const Storage*, int64_t>, Tensor>;  // By storage and count.
+
+Tensor widened(const Tensor& value, const dnn::Device& host, WideWeights& known) {
+  Tensor& wide = known[{value.storage().get(), value.count()}];
+  if (wide) return wide.reshaped(value.shape());
   const TensorDesc desc{DType::Float32, value.shape()};
   const Buffer buffer = host.allocate_within_budget(desc.bytes(), "a float16 weight as float32");
   const auto* halves = reinterpret_cast<const Half*>(value.data());
   std::transform(halves, halves + value.count(), reinterpret_cast<float*>(buffer.get()),
                  convert<float, Half>);
-  return {desc, buffer};
+  wide = {desc, buffer};
+  return wide;
 }
 
-}  // namespace
-
-GraphPtr widen_float16(GraphPtr graph, const dnn::Device& host) {
+GraphPtr widen(GraphPtr graph, const dnn::Device& host, WideWeights& weights) {
   if (std::ranges::none_of(graph->nodes(), can_widen)) return graph;
   std::map<size_t, Var> wide;  // By the id of the float16 variable that each stands for.
   return rewrite(*graph, [&](Rewriter& rewriter, const Node& node, Vars inputs) -> Replacement {
@@ -41,7 +44,7 @@ GraphPtr widen_float16(GraphPtr graph, const dnn::Device& host) {
       if (!is_half(input)) continue;
       Var& known = wide[input.id()];
       if (!known) {
-        known = input.constant() ? opr::constant(rewriter.graph(), widened(input.constant(), host))
+        known = input.constant() ? opr::constant(rewriter.graph(), widened(input.constant(), host, weights))
                                  : opr::cast(input, DType::Float32);
       }
       input = known;
@@ -55,6 +58,15 @@ GraphPtr widen_float16(GraphPtr graph, const dnn::Device& host) {
     }
     return outputs;
   });
+}
+
+}  // namespace
+
+std::vector<GraphPtr> widen_float16(std::vector<GraphPtr> graphs, const dnn::Device& host) {
+  const std::vector<GraphPtr> originals = graphs;  // They keep the storages that `weights` names alive.
+  WideWeights weights;
+  for (GraphPtr& graph : graphs) graph = widen(graph, host, weights);
+  return graphs;
 }
 
 }  // namespace graven::passes::load_time

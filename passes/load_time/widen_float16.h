@@ -5,8 +5,8 @@
 
 namespace graven::passes::load_time {
 
-// The graph with its float16 arithmetic done in float32, which is what a CPU is fast at. Inputs and outputs
-// keep their types, and a Cast to float16 still rounds.
-GraphPtr widen_float16(GraphPtr graph, const dnn::Device& host);
+// The graphs with their float16 arithmetic done in float32, which is what a CPU is fast at. Inputs and
+// outputs keep their types, and a Cast to float16 still rounds. Weights that the graphs share stay shared.
+std::vector<GraphPtr> widen_float16(std::vector<GraphPtr> graphs, const dnn::Device& host);
 
 }  // namespace graven::passes::load_time

@@ -1,7 +1,7 @@
 """Compiles neural networks to .gvn files and runs them."""
 
 from . import ops, train
-from ._compile import compile
+from ._compile import compile, link
 from ._core import Dim, Error
 from ._core import version as __version__
 from ._graph import Graph, Var, grad
@@ -17,6 +17,7 @@ __all__ = [
     "__version__",
     "compile",
     "grad",
+    "link",
     "load",
     "ops",
     "train",

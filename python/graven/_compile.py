@@ -4,7 +4,7 @@ from typing import Any
 
 from . import _core
 from ._graph import Graph
-from ._values import Path, dense_array, encode_path, whole_number
+from ._values import Path, dense_array, encode_path, names_in, whole_number
 
 
 def _named_arrays(sample: object) -> dict[str, Any]:
@@ -18,10 +18,6 @@ def _samples(given: Path | Iterable[object] | None) -> bytes | list[dict[str, An
     if isinstance(given, Mapping):
         raise _core.Error("calibrate takes a folder, or samples in a list; this is one dict")
     return None if given is None else [_named_arrays(sample) for sample in given]
-
-
-def _names(given: Iterable[str]) -> list[str]:
-    return [given] if isinstance(given, str) else list(given)
 
 
 def _shape(name: str, given: Iterable[int] | int) -> list[int]:
@@ -41,12 +37,14 @@ def compile(
     calibrate: Path | Iterable[object] | None = None,
     percentile: float = 100,
     keep_float: Iterable[str] = (),
+    metadata: Mapping[str, str] | None = None,
 ) -> dict[str, float]:
     """Compiles an ONNX file or a Graph to a .gvn file. A failure leaves `output` as it was.
 
     `output` must not be one of the files that the model or its samples are read from.
 
     `shapes` fixes inputs or named extents of an ONNX model, and `freeze` turns inputs into constants.
+    `metadata` is stored beside that of the ONNX model, which it overrides.
 
     For the precision "int8", `calibrate` is a folder of .npy files, or samples that are each an array or a
     dict by input. The result gives the relative error of each node that was calibrated, the largest first.
@@ -58,7 +56,16 @@ def compile(
         precision,
         {name: _shape(name, shape) for name, shape in (shapes or {}).items()},
         {name: dense_array(value, f"input '{name}'") for name, value in (freeze or {}).items()},
-        _names(disable_passes),
+        names_in(disable_passes),
         passes,
-        (_samples(calibrate), float(percentile), _names(keep_float)),
+        (_samples(calibrate), float(percentile), names_in(keep_float)),
+        dict(metadata or {}),
     )
+
+
+def link(entry_points: Mapping[str, Path], output: Path) -> None:
+    """Joins .gvn files as the entry points of one, of which the first is the default.
+
+    Equal weights are stored once, and states of the same name become one.
+    """
+    _core.link(list(entry_points), [encode_path(path) for path in entry_points.values()], encode_path(output))

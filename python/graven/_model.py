@@ -1,5 +1,5 @@
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from . import _core
 from ._core import Dim, Error
-from ._values import Path, dense_array, encode_path, whole_number
+from ._values import Path, dense_array, encode_path, names_in, whole_number
 
 
 class Port(NamedTuple):
@@ -18,30 +18,47 @@ class Port(NamedTuple):
     shape: tuple[int | Dim, ...]
 
 
+class Placement(NamedTuple):
+    device: str
+    threads: int
+    tf32: bool
+    memory_limit: int
+    disabled_algorithms: list[str]
+
+
 class Model:
-    """A loaded .gvn file. Any number of threads may run it at once."""
+    """One entry point of a loaded .gvn file. Any number of threads may run it at once."""
 
     def __init__(
-        self,
-        source: Path | bytes,
-        device: str,
-        threads: int,
-        tf32: bool,
-        memory_limit: int,
-        map_file: bool = False,
+        self, source: Path | bytes, placement: Placement, map_file: bool = False, entry: int = 0
     ) -> None:
-        self._placement = device, threads, tf32, memory_limit
+        self._placement = placement
         self._files_read: list[bytes] = []
         if isinstance(source, bytes):
-            self._model = _core.Model.from_bytes(source, *self._placement)
+            self._model = _core.Model.from_bytes(source, placement)
         else:
-            self._model = _core.Model.from_file(encode_path(source), map_file, *self._placement)
+            self._model = _core.Model.from_file(encode_path(source), map_file, placement)
             self._files_read.append(os.path.realpath(encode_path(source)))
-        self.inputs = tuple(Port(name, np.dtype(dtype), shape) for name, dtype, shape in self._model.inputs())
+        self.entry_points = tuple(self._model.entry_points())
+        self.metadata = self._model.metadata()
+        self._enter(entry)
+
+    def _enter(self, entry: int) -> None:
+        self._entry = entry
+        self.inputs = tuple(
+            Port(name, np.dtype(dtype), shape) for name, dtype, shape in self._model.inputs(entry)
+        )
         self.outputs = tuple(
-            Port(name, np.dtype(dtype), shape) for name, dtype, shape in self._model.outputs()
+            Port(name, np.dtype(dtype), shape) for name, dtype, shape in self._model.outputs(entry)
         )
         self._input_names = {port.name for port in self.inputs}
+
+    def entry_point(self, name: str) -> "Model":
+        """Another entry point of the same file, which shares this one's weights and state."""
+        other = object.__new__(Model)
+        vars(other).update(vars(self))
+        other._enter(self._model.entry_point_index(name))
+        return other
 
     def run(self, inputs: Mapping[str, object]) -> dict[str, NDArray[Any]]:
         """The outputs by name, in the model's order. They are the caller's: later runs leave them alone."""
@@ -52,7 +69,8 @@ class Model:
                 f"the model takes the inputs {[port.name for port in self.inputs]}, not {list(inputs)}"
             )
         arrays = [dense_array(inputs[name], f"input '{name}'", dtype) for name, dtype, _ in self.inputs]
-        return {port.name: value for port, value in zip(self.outputs, self._model.run(arrays), strict=True)}
+        values = self._model.run(self._entry, arrays)
+        return {port.name: value for port, value in zip(self.outputs, values, strict=True)}
 
     def state(self) -> dict[str, NDArray[Any]]:
         """Copies of the tensors that last from run to run, such as a training step's weights."""
@@ -62,8 +80,8 @@ class Model:
         """Writes the model with the state that its runs have reached."""
         self._model.save(encode_path(path))
 
-    def __reduce__(self) -> tuple[type["Model"], tuple[bytes, str, int, bool, int]]:
-        return Model, (self._model.dump(), *self._placement)
+    def __reduce__(self) -> tuple[type["Model"], tuple[bytes, Placement, bool, int]]:
+        return Model, (self._model.dump(), self._placement, False, self._entry)
 
 
 def load(
@@ -74,20 +92,22 @@ def load(
     tf32: bool = False,
     memory_limit: int = 0,
     map_file: bool = False,
+    disable_algorithms: Iterable[str] = (),
 ) -> Model:
     """Loads a .gvn file, or its bytes. `threads` counts CPU threads per run; 0 means one per core.
 
-    `tf32` lets a GPU round the float32 operands of products. `memory_limit` bounds the bytes that the model
-    and its runs hold; 0 means what the machine has.
+    `tf32` lets a GPU round the float32 operands of GEMMs. `memory_limit` bounds the bytes that the model
+    and its runs hold; 0 means what the machine has. `disable_algorithms` names algorithms and fusion rules
+    to leave out.
 
     The model owns its weights. With `map_file` it shares the file's pages instead, and then nothing may write
     into the file while the model lives.
     """
-    return Model(
-        model,
+    placement = Placement(
         device,
         whole_number(threads, "threads", 32),
-        tf32,
+        bool(tf32),
         whole_number(memory_limit, "memory_limit"),
-        bool(map_file),
+        names_in(disable_algorithms),
     )
+    return Model(model, placement, bool(map_file))

@@ -1,6 +1,7 @@
 """From what callers pass to what the extension takes."""
 
 import os
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -58,3 +59,7 @@ def dense_array(value: object, what: str, dtype: DTypeLike | None = None) -> NDA
     if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
         return array
     return np.array(array, array.dtype.newbyteorder("="), order="C")
+
+
+def names_in(given: Iterable[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)

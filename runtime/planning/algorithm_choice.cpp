@@ -8,33 +8,27 @@
 namespace graven::runtime {
 namespace {
 
-// Empty if the algorithm cannot take the problem or the policy rules it out.
-Choice candidate(const dnn::Algorithm& algorithm, const dnn::Problem& problem,
-                 const ExecutionPolicy& policy) {
-  if (algorithm.op != problem.op || (has(policy, Strategy::Reproducible) && !algorithm.reproducible))
-    return {};
-  dnn::KernelPtr kernel = algorithm.create(problem);
-  const uint64_t limit = std::min<uint64_t>(policy.workspace_limit, kMaxBytes);
-  if (!kernel || static_cast<uint64_t>(kernel->workspace_bytes()) > limit) return {};
-  return {&algorithm, std::move(kernel)};
-}
-
-Choice by_name(const std::string& name, const dnn::Problem& problem, const ExecutionPolicy& policy) {
+template <class Predicate>
+Choice first_that(Predicate is_wanted, const dnn::Problem& problem, const ExecutionPolicy& policy) {
   for (const dnn::Algorithm& algorithm : problem.device->algorithms()) {
-    if (algorithm.op == problem.op && algorithm.name == name) return candidate(algorithm, problem, policy);
+    if (!is_wanted(algorithm)) continue;
+    if (Choice choice = candidate(algorithm, problem, policy); choice.kernel) return choice;
   }
   return {};
 }
 
+Choice by_name(const std::string& name, const dnn::Problem& problem, const ExecutionPolicy& policy) {
+  return first_that([&](const dnn::Algorithm& algorithm) { return algorithm.name == name; }, problem, policy);
+}
+
 Choice by_rule(const dnn::Problem& problem, const ExecutionPolicy& policy) {
-  Choice first;
-  for (const dnn::Algorithm& algorithm : problem.device->algorithms()) {
-    if (algorithm.naive && first.kernel) continue;
-    Choice choice = candidate(algorithm, problem, policy);
-    if (choice.kernel && choice.kernel->recommended()) return choice;
-    if (!first.kernel) first = std::move(choice);
+  Choice choice = first_that(std::mem_fn(&dnn::Algorithm::is_callers), problem, policy);
+  for (const std::string& name : problem.device->kernels().preference(problem)) {
+    if (!choice.kernel) choice = by_name(name, problem, policy);
   }
-  return first;
+  if (!choice.kernel) choice = first_that(std::not_fn(&dnn::Algorithm::naive), problem, policy);
+  if (!choice.kernel) choice = first_that(std::mem_fn(&dnn::Algorithm::naive), problem, policy);
+  return choice;
 }
 
 Choice by_timing(const dnn::Problem& problem, const ExecutionPolicy& policy, dnn::Stream& stream) {
@@ -63,41 +57,34 @@ Choice by_timing(const dnn::Problem& problem, const ExecutionPolicy& policy, dnn
   return fastest != nullptr ? candidate(*fastest, problem, policy) : by_rule(problem, policy);
 }
 
-Choice choose(const dnn::Problem& problem, const ExecutionPolicy& policy, AlgorithmCache& cache,
+Choice choose(const dnn::Problem& problem, const ExecutionPolicy& policy, TuningRecords& records,
               dnn::Stream& stream) {
   if (!has(policy, Strategy::Profile)) return by_rule(problem, policy);
-  const std::string key = fmt::format(
-      "{} {} {:x}", problem.key(), has(policy, Strategy::Reproducible) ? 'r' : '-', policy.workspace_limit);
-  if (const auto name = cache.find(key)) {
-    if (Choice cached = by_name(*name, problem, policy); cached.kernel) return cached;
+  const std::string key = TuningRecords::key_of(problem.key(), policy);
+  if (const auto name = records.find(key, policy)) {
+    if (Choice recorded = by_name(*name, problem, policy); recorded.kernel) return recorded;
   }
   if (has(policy, Strategy::Heuristic)) return by_rule(problem, policy);
   Choice timed = by_timing(problem, policy, stream);
-  if (timed.kernel) cache.insert(key, timed.algorithm->name);
+  if (timed.kernel) records.insert(key, timed.algorithm->name);
   return timed;
 }
 
 }  // namespace
 
-std::optional<std::string> AlgorithmCache::find(const std::string& key) const {
-  const std::lock_guard lock(mutex_);
-  const auto found = entries_.find(key);
-  return found == entries_.end() ? std::nullopt : std::optional(found->second);
+Choice candidate(const dnn::Algorithm& algorithm, const dnn::Problem& problem,
+                 const ExecutionPolicy& policy) {
+  if (algorithm.op != problem.op || (has(policy, Strategy::Reproducible) && !algorithm.reproducible))
+    return {};
+  dnn::KernelPtr kernel = algorithm.create(problem);
+  const uint64_t limit = std::min<uint64_t>(policy.workspace_limit, kMaxBytes);
+  if (!kernel || static_cast<uint64_t>(kernel->workspace_bytes()) > limit) return {};
+  return {&algorithm, std::move(kernel)};
 }
 
-void AlgorithmCache::insert(const std::string& key, std::string_view algorithm) {
-  const std::lock_guard lock(mutex_);
-  entries_[key] = algorithm;
-}
-
-std::map<std::string, std::string> AlgorithmCache::entries() const {
-  const std::lock_guard lock(mutex_);
-  return entries_;
-}
-
-Choice choose_algorithm(const dnn::Problem& problem, const ExecutionPolicy& policy, AlgorithmCache& cache,
+Choice choose_algorithm(const dnn::Problem& problem, const ExecutionPolicy& policy, TuningRecords& records,
                         dnn::Stream& stream) {
-  Choice choice = choose(problem, policy, cache, stream);
+  Choice choice = choose(problem, policy, records, stream);
   if (!choice.kernel) {
     require(std::ranges::count(problem.device->algorithms(), problem.op, &dnn::Algorithm::op) > 0,
             "this operator has no kernel on {}", problem.device->identity());

@@ -5,8 +5,6 @@
 namespace graven::runtime {
 namespace {
 
-constexpr size_t kNever = SIZE_MAX;
-
 // The extents of inputs are evaluated on each run, term by term.
 constexpr int kMaxInputTerms = 256;
 
@@ -34,7 +32,7 @@ Schedule::Schedule(const Graph& graph) : results_(graph.outputs()), facts_(graph
   for (size_t index = 0; index < results_.size(); ++index) {
     const Facts& shown = facts_[results_[index].var.id()];
     Facts& owner = facts_[shown.storage.id()];
-    owner.last_reader = kNever;
+    owner.outlives_stage = true;
     if (shown.is_whole && computes(*shown.storage.node) && !owner.output) owner.output = index;
   }
 }
@@ -85,14 +83,9 @@ void Schedule::add(const Node& node) {
   const size_t stage = stages_.size() - 1;
   for (Var input : node.inputs) {
     Facts& owner = facts_[storage(input).id()];
-    if (owner.stage != stage) {
-      owner.last_reader = kNever;
-    } else if (computes(node)) {
-      owner.last_reader = node.id;
-    }
+    if (owner.stage != stage) owner.outlives_stage = true;
   }
-  for (Var output : node.outputs())
-    facts_[output.id()] = {.storage = output, .stage = stage, .last_reader = node.id};
+  for (Var output : node.outputs()) facts_[output.id()] = {.storage = output, .stage = stage};
   if (is_view(node)) {
     const Facts& viewed = facts_[node.inputs[0].id()];
     facts_[node.output().id()].storage = viewed.storage;

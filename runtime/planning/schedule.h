@@ -31,18 +31,19 @@ class Schedule {
 
   // The variable that owns the bytes: itself, unless it is a view.
   Var storage(Var var) const { return facts_[var.id()].storage; }
-  // Whether no node after `node` reads the storage, in this stage or a later one, and no output shows it.
-  bool dies_at(Var storage, const Node& node) const { return facts_[storage.id()].last_reader == node.id; }
-  // The result whose buffer the storage is computed in.
-  std::optional<size_t> output_holding(Var storage) const { return facts_[storage.id()].output; }
+  // These two take the id of a storage.
+  // Whether a later stage reads it, or a result shows it.
+  bool outlives_stage(size_t storage) const { return facts_[storage].outlives_stage; }
+  // The result whose buffer it is computed in.
+  std::optional<size_t> output_holding(size_t storage) const { return facts_[storage].output; }
 
  private:
   struct Facts {
     Var storage;
     bool is_whole = true;  // Not a truncated view.
     bool is_updated = false;
+    bool outlives_stage = false;
     size_t stage = 0;
-    size_t last_reader = 0;
     std::optional<size_t> output;
   };
 

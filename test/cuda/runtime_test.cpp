@@ -13,6 +13,8 @@
 #include "opr/normalization.h"
 #include "opr/reduce.h"
 #include "runtime/context.h"
+#include "runtime/planning/order_steps.h"
+#include "test/support/algorithms.h"
 #include "test/support/allocations.h"
 #include "test/support/fixture.h"
 #include "test/support/gpu.h"
@@ -41,7 +43,7 @@ TEST_CASE("a recorded plan follows new values, shapes and threads", "[cuda]") {
   const auto model = std::make_shared<runtime::Model>(graph, gpu());
   Tensors inputs;
   Tensors expected;
-  for (int64_t batch : {1, 1, 5, 1, 5, 0, 9, 1}) {
+  for (int64_t batch : {1, 1, 1, 5, 1, 5, 5, 5, 0, 9, 1, 1, 1}) {
     inputs.push_back(f.inputs[0] = f.random({DType::Float32, {batch, 3, 20, 20}}));
     expected.push_back(f.run(graph)[0]);
   }
@@ -56,14 +58,14 @@ TEST_CASE("a recorded plan follows new values, shapes and threads", "[cuda]") {
   for (auto& thread : threads) check_close(thread.get(), expected);
 
   runtime::Context context(model);
-  outputs_of(context, inputs[0]);
+  for (int run = 0; run < 2; ++run) outputs_of(context, inputs[0]);
   CHECK(allocations_in([&] { context.run(); }) == 0);
 }
 
 std::string run_listing_fusions(runtime::Context& context) {
   std::vector<std::string_view> fused;
   context.run([&](const runtime::Step& step, FunctionRef<void()> run_step) {
-    if (step.nodes.size() > 1) fused.push_back(step.algorithm->name);
+    if (step.wiring->nodes.size() > 1) fused.push_back(step.bound->name);
     run_step();
   });
   return join(fused);
@@ -110,6 +112,10 @@ struct ChannelsLast : Fixture {
     for (size_t i = 0; i < inputs.size(); ++i) context.set_input(i, inputs[i]);
     const std::string fused = run_listing_fusions(context);
     if (has_warpgroups()) CHECK(fused == expected);
+    if (has_warpgroups() && !expected.empty()) {
+      const std::string first(expected.substr(0, expected.find(',')));
+      CHECK(check_algorithms(graph).contains(first));
+    }
     const Tensors results = run(graph);
     for (size_t i = 0; i < results.size(); ++i)
       CHECK(relative_error(context.share_output(i), results[i]) < tolerance_for(DType::Float16));
@@ -152,10 +158,11 @@ TEST_CASE("a residual and a LayerNorm fuse into one step", "[cuda]") {
   Fixture f(dtype);
   const Var sum = f.input({5, length}) + f.weight({5, length});
   const GraphPtr graph = f.finish({opr::layer_norm({sum, f.weight({length}), f.weight({length})})[0]});
+  CHECK(check_algorithms(graph).contains("residual_norm"));
   runtime::Context context(std::make_shared<runtime::Model>(graph, gpu()));
   context.set_input(0, f.inputs[0]);
   context.run([&](const runtime::Step& step, FunctionRef<void()> run_step) {
-    CHECK(step.algorithm->name == "residual_norm");
+    CHECK(step.bound->name == "residual_norm");
     run_step();
   });
   check_close({context.share_output(0)}, f.run(graph));
@@ -177,12 +184,11 @@ TEST_CASE("branches of a recorded plan run side by side, and meet again", "[cuda
     f.inputs[0] = f.random(f.inputs[0].desc());
     check_close(outputs_of(context, f.inputs[0]), f.run(graph));
   }
-  size_t meetings = 0;
-  context.run([&](const runtime::Step& step, FunctionRef<void()> run_step) {
-    meetings += step.after.size() > 1 ? 1 : 0;
-    run_step();
-  });
-  CHECK(meetings >= 20);
+  runtime::Planner planner(context.model(), 0, context.stream());
+  runtime::WeightCache::Pin weights;
+  const runtime::Plan& plan = planner.plan_for({}, weights, {});
+  const auto is_meeting = [](const std::vector<size_t>& awaited) { return awaited.size() > 1; };
+  CHECK(std::ranges::count_if(runtime::order_steps(plan.steps, *plan.layout), is_meeting) >= 20);
 }
 
 TEST_CASE("lite takes device pointers and the caller's stream", "[cuda]") {
@@ -245,7 +251,7 @@ TEST_CASE("a tuned file keeps its records, and runs anywhere") {
   const GraphPtr graph = small_network(f);
   const compiler::Tuner tuner({compiler::optimize(graph, {.precision = precision})}, device);
   tuner.time(f.inputs);
-  const auto records = tuner.model().algorithm_cache().entries();
+  const auto records = tuner.model().tuning_records().entries();
   CHECK(!records.empty());
   const serialization::ModelFile tuned = serialization::load(serialization::dump(tuner.result(f.inputs)));
   for (bool is_same_device : {true, false}) {
@@ -253,7 +259,7 @@ TEST_CASE("a tuned file keeps its records, and runs anywhere") {
     CHECK(relative_error(outputs_of(context, f.inputs[0])[0], f.run(graph)[0]) <
           (precision == "fp16" ? 2e-3 : 1e-5));
     outputs_of(context, f.random({DType::Float32, {1, 3, 20, 20}}));  // Other shapes start no search.
-    CHECK((context.model().algorithm_cache().entries() == (is_same_device ? records : decltype(records)())));
+    CHECK((context.model().tuning_records().entries() == (is_same_device ? records : decltype(records)())));
   }
 }
 

@@ -31,6 +31,15 @@ Tensor with_value(const Tensor& tensor, double value, Predicate is_replaced) {
   });
 }
 
+// None is near zero, so a window that holds a huge value has a huge result, and may err in proportion.
+Var weight_of(Fixture& f, const Shape& shape) {
+  const std::vector<double> values = f.random({f.dtype, shape}, -0.5, 0.5).to_vector<double>();
+  return f.constant(Tensor::build({f.dtype, shape}, [&](void* data) {
+    for (int64_t i = 0; i < std::ssize(values); ++i)
+      store_element(data, f.dtype, i, values[i] + std::copysign(0.25, values[i]));
+  }));
+}
+
 // So far apart that no window holds two, and at many places within a tile.
 Var with_outliers(Fixture& f, const Shape& shape, double value) {
   const int64_t width = shape.end()[-2], channels = shape.back();
@@ -69,17 +78,17 @@ TEST_CASE("a NaN, an infinity or a huge pixel stays within its windows and its g
     Fixture f(dtype);
     c.param.format = schema::Format::NHWC;
     const Var x = with_outliers(f, c.x, outlier);
-    const Var y = opr::convolution(x, f.weight(c.w), c.param);
+    const Var y = opr::convolution(x, weight_of(f, c.w), c.param);
     const bool ran = check_algorithms(f, y, check_each_alone).contains(c.algorithm);
     CHECK(ran == (dtype == DType::Float32));
 
     const Shape y_shape = to_shape(y.shape()).value();
     const Var dy = with_outliers(f, y_shape, outlier);
-    check_algorithms(f, apply<opr::ConvolutionBackwardData>(c.param, {f.weight(c.w), dy, x}),
+    check_algorithms(f, apply<opr::ConvolutionBackwardData>(c.param, {weight_of(f, c.w), dy, x}),
                      check_each_alone);
     Shape bias(y_shape.size(), 1);
     bias.back() = c.w[0];
-    const Vars inputs{x, f.weight(c.w), f.weight(bias), f.input(y_shape)};
+    const Vars inputs{x, weight_of(f, c.w), f.weight(bias), f.input(y_shape)};
     for (const auto kind : {schema::ActivationKind::Identity, schema::ActivationKind::Relu}) {
       c.param.activation = {kind, 0, 0};
       check_algorithms(f, opr::conv_bias(inputs, c.param), check_each_alone);

@@ -55,7 +55,7 @@ TEST_CASE("the float16 pass narrows what is safe, and the CPU widens it again") 
     const GraphPtr graph = f.finish({build(f)});
     const GraphPtr narrow = compiler::optimize(graph, {.precision = "fp16", .run_passes = false});
     CHECK(widths_of(*narrow) == widths);
-    const GraphPtr wide = passes::load_time::widen_float16(narrow, *dnn::open_device({}));
+    const GraphPtr wide = passes::load_time::widen_float16({narrow}, *dnn::open_device({}))[0];
     for (const Node* node : wide->live_nodes())
       CHECK((node->output().dtype() != DType::Float16 || node->is<opr::Cast>()));
     for (const GraphPtr& each : {narrow, wide}) CHECK(relative_error(f.run(each)[0], f.run(graph)[0]) < 1e-2);
@@ -113,7 +113,7 @@ TEST_CASE("widening keeps the rounding of a Cast") {
   Fixture f;
   const GraphPtr graph =
       f.finish({opr::cast(opr::relu(opr::cast(f.input({64}), DType::Float16)), DType::Float32)});
-  CHECK(f.run(passes::load_time::widen_float16(graph, *dnn::open_device({}))) == f.run(graph));
+  CHECK(f.run(passes::load_time::widen_float16({graph}, *dnn::open_device({}))[0]) == f.run(graph));
 }
 
 }  // namespace

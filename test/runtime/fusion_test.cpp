@@ -33,7 +33,7 @@ struct Separable : Fixture {
       for (size_t i = 0; i < inputs.size(); ++i) context.set_input(i, inputs[i]);
       std::string lengths;
       context.run([&](const runtime::Step& step, FunctionRef<void()> run_step) {
-        lengths += std::to_string(step.nodes.size());
+        lengths += std::to_string(step.wiring->nodes.size());
         run_step();
       });
       CHECK(allocations_in([&] { context.run(); }) == 0);
@@ -147,6 +147,51 @@ TEST_CASE_METHOD(Separable, "a stem reads the planes of its image", "[algorithms
   SECTION("unless its lines are short") {
     CHECK(steps({layer(planes({1, 3, 9, 13}), outputs, 3)}) == "11");
   }
+}
+
+TEST_CASE_METHOD(Separable, "every fusion rule matches its parts, also where it would not pay",
+                 "[algorithms]") {
+  const auto [height, width, channels] =
+      GENERATE(table<int64_t, int64_t, int64_t>({{1, 1, 2}, {9, 3, 19}, {4, 30, 32}}));
+  const Var image = input({2, height, width, channels});
+  const auto depthwise = [&, groups = channels](Var input) {
+    return layer(input, groups, 3, {.groups = groups});
+  };
+  const Var filtered = depthwise(layer(image, channels, 3));
+  const Var gate = opr::reduce(schema::ReduceMode::Mean, filtered, {1, 2}, true);
+  const Var joined = opr::concat({layer(filtered * gate, 5, 1), image}, 3);
+  const Var stem = layer(planes({2, 3, height, 20}), channels, 3);
+  const Vars outputs{layer(opr::relu(joined), 7, 1), layer(depthwise(stem), 3, 1)};
+  const std::set<std::string> ran = check_algorithms(finish(outputs));
+  for (const char* rule : {"separable", "stem", "gated", "pointwise"}) CHECK(ran.contains(rule));
+}
+
+TEST_CASE_METHOD(Separable, "nodes fuse across the steps of another branch", "[algorithms]") {
+  const Var wide = layer(x, 20, 1);
+  const Var branch = opr::relu(x);
+  SECTION("which then runs first") {
+    CHECK(steps({layer(layer(wide, 20, 3, {.groups = 20}), 2, 1, {}, branch)}) == "13");
+  }
+  SECTION("unless that needs a result which is not written yet") {
+    const Var filtered = layer(wide, 20, 3, {.groups = 20});
+    const Var early = opr::sigmoid(filtered);
+    CHECK(steps({early + opr::reduce(schema::ReduceMode::Mean, filtered, {1, 2}, true)}) == "2111");
+  }
+}
+
+TEST_CASE_METHOD(Separable, "a fusion rule or an algorithm is switched off by its name") {
+  const GraphPtr net = finish({layer(layer(x, 20, 1), 20, 3, {.groups = 20})});
+  const auto names_without = [&](const std::vector<std::string>& disabled) {
+    runtime::Context context(std::make_shared<runtime::Model>(net, dnn::open_device({.disabled = disabled})));
+    context.set_input(0, inputs[0]);
+    std::vector<std::string_view> names;
+    context.run([&](const runtime::Step& step, FunctionRef<void()>) { names.push_back(step.bound->name); });
+    return join(names);
+  };
+  CHECK(names_without({}) == "separable");
+  CHECK(names_without({"separable"}) == "gemm, depthwise");
+  CHECK(names_without({"separable", "depthwise"}).find("depthwise") == std::string::npos);
+  CHECK_REFUSED(names_without({"seperable"}), "no algorithm or fusion rule 'seperable'");
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "runtime/planning/step_order.h"
+#include "runtime/planning/order_steps.h"
 
 #include <random>
 

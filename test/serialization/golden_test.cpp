@@ -3,6 +3,7 @@
 #include <set>
 
 #include "graph/real_dim.h"
+#include "opr/elemwise.h"
 #include "opr/source.h"
 #include "runtime/evaluate.h"
 #include "serialization/container.h"
@@ -79,7 +80,7 @@ TEST_CASE("every operator is in a golden file, with each input count") {
   const auto covered = covered_operators();
   for (const OperatorType* type : opr::OperatorTable::builtin().rows()) {
     for (size_t count : type->input_counts.listed()) {
-      INFO(type->name << " with " << count << " inputs: run scripts/golden");
+      INFO(type->name << " with " << count << " inputs: run scripts/generate");
       CHECK(covered.contains({type->name, count}));
     }
   }
@@ -94,13 +95,27 @@ Var every_kind_of_dimension(Fixture& f) {
   return opr::dim_values(x.graph(), {n + 1, n * n, floor_div(n, 2), min(n, 5), max(n, 9), truncated}, {6});
 }
 
-// scripts/golden runs this.
+TEST_CASE("a module of format 2 keeps its entry points, its metadata and its shared weight") {
+  const serialization::ModelFile file = serialization::load(kFolder / "2/module.gvn");
+  CHECK(file.metadata.at("purpose") == "a golden file");
+  const auto weight_of = [](const Graph& graph) {
+    return std::ranges::find_if(graph.nodes(), &Node::is<opr::Constant>)->value.storage();
+  };
+  CHECK(weight_of(*file.graph) == weight_of(*file.other_entry_points.at("other")));
+}
+
+// scripts/generate runs this.
 TEST_CASE("write the golden files that this format version lacks", "[.write-golden]") {
   const fs::path folder = kFolder / std::to_string(serialization::kFormatVersion);
-  const auto write = [&](const std::string& name, Fixture& f, const Vars& outputs) {
+  const auto write = [&](const std::string& name, Fixture& f, const Vars& outputs,
+                         const GraphPtr& other = nullptr) {
     const fs::path path = folder / (name + ".gvn");
     if (fs::exists(path)) return;
     serialization::ModelFile file{f.finish(outputs)};
+    if (other) {
+      file.other_entry_points["other"] = other;
+      file.metadata["purpose"] = "a golden file";
+    }
     store(file, "input", f.inputs);
     store(file, "output", f.run(file.graph));
     serialization::save(file, path);
@@ -121,6 +136,12 @@ TEST_CASE("write the golden files that this format version lacks", "[.write-gold
   for (DType dtype : schema::EnumValuesDType())
     weights.push_back(typed.constant(typed.random({dtype, {3}}, 0, 100)));
   write("types", typed, weights);
+
+  Fixture first;
+  Fixture second;
+  const Tensor shared = first.random({DType::Float32, {20}});
+  write("module", first, {first.input({20}) * first.constant(shared)},
+        second.finish({opr::relu(second.constant(shared))}));
 }
 
 }  // namespace

@@ -26,4 +26,5 @@ def test_a_schema_only_grows(old):
 
 
 def test_the_golden_folder_has_the_current_schemas():
-    assert definitions(ROOT.glob("schema/*.fbs")) == definitions(ROOT.glob(f"test/golden/{VERSION}/*.fbs"))
+    golden = definitions(ROOT.glob(f"test/golden/{VERSION}/*.fbs"))
+    assert definitions(ROOT.glob("schema/*.fbs")) == golden, "run scripts/generate"

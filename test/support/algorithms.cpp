@@ -2,6 +2,8 @@
 
 #include <hwy/targets.h>
 
+#include "runtime/planning/problems.h"
+#include "runtime/planning/unfused.h"
 #include "runtime/weight_cache.h"
 #include "test/support/gpu.h"
 
@@ -43,7 +45,7 @@ class GuardedBuffer {
   Buffer memory_;
 };
 
-// With `overwritten`, output 0 shares the memory of that input.
+// An input without a value gets no address. With `overwritten`, output 0 shares the memory of that input.
 Tensors run_kernel(dnn::Kernel& kernel, const dnn::Problem& problem, const Tensors& values,
                    std::optional<size_t> overwritten = std::nullopt) {
   const dnn::Device& device = *problem.device;
@@ -55,7 +57,7 @@ Tensors run_kernel(dnn::Kernel& kernel, const dnn::Problem& problem, const Tenso
   for (const TensorDesc& desc : problem.outputs)
     outputs.push_back(buffers.emplace_back(device, *stream, desc.bytes()).data());
   for (size_t index = 0; index < inputs.size(); ++index) {
-    if (problem.is_constant(index)) continue;
+    if (problem.is_constant(index) || !values[index]) continue;
     const GuardedBuffer& buffer = index == overwritten
                                       ? buffers[0]
                                       : buffers.emplace_back(device, *stream, values[index].desc().bytes());
@@ -76,6 +78,68 @@ bool skips_libraries() {
   return std::getenv("GRAVEN_SKIP_LIBRARIES") != nullptr;
 }
 
+dnn::KernelPtr reference_kernel(const dnn::Problem& problem) {
+  const auto oracle = std::ranges::find(problem.device->algorithms(), problem.op, &dnn::Algorithm::op);
+  REQUIRE(oracle != problem.device->algorithms().end());
+  return oracle->create(problem);
+}
+
+Tensors run_apart_on_reference(dnn::Fusion fusion, const Tensors& values) {
+  const dnn::DevicePtr reference = dnn::open_device({"reference"});
+  std::vector<dnn::KernelPtr> kernels;
+  for (dnn::Problem& part : fusion.parts) {
+    part.device = reference.get();
+    kernels.push_back(reference_kernel(part));
+  }
+  return run_kernel(*runtime::make_unfused(fusion, std::move(kernels)), fusion.as_problem(), values);
+}
+
+// The results of the reference are kept, since it is slow.
+class FusionChecker {
+ public:
+  void check(const GraphPtr& graph, const dnn::DevicePtr& device) {
+    const runtime::Model model(graph, device);
+    const runtime::StageGraph& stage = model.stage_graph(0);
+    runtime::Problems problems(model, stage);
+    Substitution no_symbols;
+    problems.update({}, no_symbols);
+    std::vector<dnn::Dag::Node> nodes = stage.dag;
+    for (size_t node = 0; node < nodes.size(); ++node)
+      nodes[node].problem = problems.with_work(stage.vertices[node].node_class);
+    for (size_t root = 0; root < nodes.size(); ++root) {
+      const dnn::Dag dag(nodes, root);
+      for (const dnn::FusionRule* rule : stage.vertices[root].rules) {
+        const dnn::Match match = rule->match(dag);
+        if (match && dag.can_fuse(match)) check(*rule, dag.fusion_of(match), cases_[match]);
+      }
+    }
+  }
+
+  std::set<std::string> ran;
+
+ private:
+  struct Case {
+    Tensors inputs, expected;
+  };
+
+  void check(const dnn::FusionRule& rule, const dnn::Fusion& fusion, Case& known) {
+    INFO(rule.name << " on " << fusion[0].device->identity() << ": " << fusion.key());
+    const dnn::KernelPtr kernel = rule.create(fusion);
+    if (!kernel) return;
+    ran.emplace(rule.name);
+    const dnn::Problem whole = fusion.as_problem();
+    if (known.expected.empty()) {
+      Fixture f;
+      for (size_t input = 0; input < whole.inputs.size(); ++input)
+        known.inputs.push_back(fusion.sources[input] ? Tensor() : f.random(whole.inputs[input]));
+      known.expected = run_apart_on_reference(fusion, known.inputs);
+    }
+    check_close(run_kernel(*kernel, whole, known.inputs), known.expected);
+  }
+
+  std::map<dnn::Match, Case> cases_;
+};
+
 class Checker {
  public:
   Checker(const Fixture& fixture, const Node& node)
@@ -92,9 +156,7 @@ class Checker {
 
     const dnn::DevicePtr reference = dnn::open_device({"reference"});
     problem_.device = reference.get();
-    const auto oracle = std::ranges::find(reference->algorithms(), problem_.op, &dnn::Algorithm::op);
-    REQUIRE(oracle != reference->algorithms().end());
-    expected_ = run_kernel(*oracle->create(problem_), problem_, values_);
+    expected_ = run_kernel(*reference_kernel(problem_), problem_, values_);
   }
 
   void check(const dnn::Device& device) {
@@ -146,6 +208,13 @@ std::set<std::string> check_algorithms(const Fixture& fixture, Var output, Judge
   std::set<std::string> ran = checker.ran;
   if (gpu()) checker.check(*gpu());
   return ran;
+}
+
+std::set<std::string> check_algorithms(const GraphPtr& graph) {
+  FusionChecker checker;
+  for_each_cpu([&](const dnn::DevicePtr& device) { checker.check(graph, device); });
+  if (gpu()) checker.check(graph, gpu());
+  return checker.ran;
 }
 
 std::set<std::string> check_on_gpu(const Fixture& fixture, Var output) {

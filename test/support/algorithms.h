@@ -16,7 +16,10 @@ using Judge = void (*)(const Tensors& actual, const Tensors& expected);
 // this machine, and compares each with the reference. Gives the names of the CPU's algorithms that ran. The
 // node's inputs must be inputs or constants of the fixture.
 std::set<std::string> check_algorithms(const Fixture& fixture, Var output, Judge judge = check_close);
-// Likewise on the GPU alone, which must exist.
+// Likewise with every fusion rule that matches in a graph of fixed shapes, whether or not it would pay. It
+// uses random inputs, and gives the names of the rules that ran on any device.
+std::set<std::string> check_algorithms(const GraphPtr& graph);
+// Like the first, on the GPU alone, which must exist.
 std::set<std::string> check_on_gpu(const Fixture& fixture, Var output);
 
 }  // namespace graven::test

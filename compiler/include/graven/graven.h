@@ -3,6 +3,7 @@
 // Graven in C++: building graphs, importing, passes, training steps, files and running them. Link with
 // graven::graven. docs/compatibility.md says what stays the same in later releases.
 #include "compiler/compile.h"
+#include "compiler/link.h"
 #include "graph/rewriter.h"
 #include "loader/open.h"
 #include "opr/attention.h"

@@ -1,12 +1,13 @@
 // One block of queries at a time, so that its scores stay in the cache and the whole score matrix never
 // exists.
 #include "dnn/attention_geometry.h"
+#include "dnn/cpu/attention/family.h"
 #include "dnn/cpu/gemm/gemm.h"
 #include "dnn/cpu/host_device.h"
 #include "dnn/cpu/last_prepared.h"
 #include "dnn/cpu/processor.h"
 #include "dnn/cpu/simd/reduce.h"
-#include "dnn/cpu/table.h"
+#include "dnn/cpu/support.h"
 
 namespace graven::dnn::cpu {
 namespace {
@@ -19,8 +20,8 @@ class TiledAttention final : public Kernel {
       : g_(attention_geometry(problem)),
         stride_(round_up(g_.keys, simd::gemm_kernels().lanes)),
         blocks_(ceil_div(g_.queries, rows_that_fit())),
-        score_gemm_(g_.queries, g_.keys, g_.size, 1),
-        value_gemm_(g_.queries, g_.value_size, g_.keys, 1),
+        score_gemm_({g_.queries, g_.keys, g_.size}, 1),
+        value_gemm_({g_.queries, g_.value_size, g_.keys}, 1),
         last_head_(threads_of(problem)) {
     const int threads = threads_of(problem);
     keys_ = workspace_.add<float>(score_gemm_.packed_size(), threads);

@@ -1,8 +1,9 @@
 #pragma once
 
+#include "dnn/cpu/conv/family.h"
 #include "dnn/cpu/gemm/epilogue.h"
 #include "dnn/cpu/packed_operand.h"
-#include "dnn/cpu/table.h"
+#include "dnn/cpu/support.h"
 #include "dnn/geometry.h"
 #include "schema/convolution.h"
 
@@ -41,7 +42,7 @@ class ConvolutionKernel : public Kernel {
 };
 
 inline Algorithms convolution_rows(std::string_view name, KernelPtr (*create)(const Problem&)) {
-  return {{"ConvBias", name, create}, {"Convolution", name, create}};
+  return for_operators({"ConvBias", "Convolution"}, {{.name = name, .create = create}});
 }
 
 }  // namespace graven::dnn::cpu

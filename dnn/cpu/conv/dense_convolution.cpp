@@ -3,7 +3,6 @@
 #include "dnn/cpu/simd/transpose.h"
 
 namespace graven::dnn::cpu {
-namespace {
 
 int64_t count_bands(const WindowGeometry& g) {
   int64_t merged = std::max<int64_t>(1, simd::gemm_kernels().lanes / g.group_outputs());
@@ -11,23 +10,8 @@ int64_t count_bands(const WindowGeometry& g) {
   return g.groups / merged;
 }
 
-}  // namespace
-
 DenseConvolution::DenseConvolution(const Problem& problem)
-    : ConvolutionKernel(problem), is_rectified(problem.has_rectified_input), bands(count_bands(g)) {}
-
-double DenseConvolution::share_of_work() const {
-  double lines = 0;
-  for (int64_t tap = 0; tap < g.height.taps; ++tap) {
-    // Its input lines, as the taps of a single pixel.
-    const WindowAxis read{.in = g.height.in,
-                          .taps = g.height.out,
-                          .dilation = g.height.stride,
-                          .pad_begin = -g.height.source(0, tap)};
-    lines += static_cast<double>(taps_inside(read, 0).size());
-  }
-  return lines / static_cast<double>(g.height.taps) / static_cast<double>(g.height.out);
-}
+    : ConvolutionKernel(problem), bands(count_bands(g)) {}
 
 template <class T>
 void DenseConvolution::pack_tap(const T* w, const BasicGemm<T>& gemm, int64_t index, int64_t tap,

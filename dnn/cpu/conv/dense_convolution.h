@@ -30,13 +30,11 @@ class DenseConvolution : public ConvolutionKernel {
     filter = {problem, 1, layout, bands * gemm.packed_size(), bands * gemm.panel_count(), pack, workspace};
   }
 
-  // What is left of the direct method's work once it has skipped the lines that lie in the padding.
-  double share_of_work() const;
-
-  const bool is_rectified;
   const int64_t bands;
   const int64_t band_inputs = g.in_channels / bands;
   const int64_t band_outputs = g.out_channels / bands;
 };
+
+int64_t count_bands(const WindowGeometry& g);
 
 }  // namespace graven::dnn::cpu

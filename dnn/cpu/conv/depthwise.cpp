@@ -58,12 +58,6 @@ DepthwiseConvolution::DepthwiseConvolution(const Problem& problem)
   piece_table_ = workspace.add<simd::DepthwiseTile::Piece>(pieces_, threads);
 }
 
-// Wider groups fill the GEMM's tiles, and gain from Winograd.
-bool DepthwiseConvolution::recommended() const {
-  return g.group_inputs() == 1 ||
-         (g.group_inputs() <= lanes_ && g.taps() > 1 && 2 * g.width.out > kDepthwisePixels);
-}
-
 void DepthwiseConvolution::run(const Call& call) {
   const float* w = filter.get(call);
   if (threads > 1 && g.batch * g.in_pixels() <= kFewPixels && g.in_channels >= threads * kChannelsPerShare)

@@ -18,7 +18,6 @@ class DepthwiseConvolution final : public ConvolutionKernel {
   static bool supports(const Problem& problem);
   explicit DepthwiseConvolution(const Problem& problem);
 
-  bool recommended() const override;
   void run(const Call& call) override;
   // Computes lines of output pixels of one image, counted over the batch, on this thread.
   void compute_lines(const Call& call, int thread, const float* w, Range lines, Lines input,

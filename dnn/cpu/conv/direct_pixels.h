@@ -27,7 +27,7 @@ class DirectPixels {
   const Epilogue epilogue_;
   const Tensor constant_filter_;
   const int64_t k_ = g_.taps() * g_.group_inputs();
-  const BasicGemm<T> gemm_{g_.group_outputs(), kPixels, k_, 1};
+  const BasicGemm<T> gemm_{{g_.group_outputs(), kPixels, k_}, 1};
   WorkspaceLayout::Part<T> panels_, sums_;
 };
 

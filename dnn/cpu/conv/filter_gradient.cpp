@@ -2,11 +2,12 @@
 // time, so the result does not depend on the threads.
 #include <algorithm>
 
+#include "dnn/cpu/conv/family.h"
 #include "dnn/cpu/gemm/gemm.h"
 #include "dnn/cpu/host_device.h"
 #include "dnn/cpu/simd/row_sums.h"
 #include "dnn/cpu/simd/transpose.h"
-#include "dnn/cpu/table.h"
+#include "dnn/cpu/support.h"
 
 namespace graven::dnn::cpu {
 namespace {
@@ -59,7 +60,7 @@ KernelPtr multiply_patches(const Problem& problem) {
   const WindowGeometry g = convolution_geometry(problem);
   const int64_t columns = g.taps() * g.group_inputs();
   const int64_t chunks = ceil_div(g.batch * g.out_pixels(), kChunk);
-  const BasicGemm<T> gemm(g.group_outputs(), columns, kChunk, 1);
+  const BasicGemm<T> gemm({g.group_outputs(), columns, kChunk}, 1);
   const int64_t width = gemm.panel_width();
   const int threads = threads_of(problem);
   const int64_t blocks = std::min(gemm.panel_count(), round_up(ceil_div(columns, 192), threads));

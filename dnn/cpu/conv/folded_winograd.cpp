@@ -1,5 +1,6 @@
 // A convolution at stride s is one at stride 1 with a smaller window, once each block of s x s pixels has
 // been folded into the channels of one pixel. Winograd's method then applies.
+#include "dnn/cpu/conv/select.h"
 #include "dnn/cpu/conv/winograd_tiles.h"
 #include "dnn/cpu/loops/strided_copy.h"
 
@@ -46,54 +47,48 @@ struct Folding {
   }
 };
 
+Folding filter_folding(const WindowGeometry& g) {
+  return {.stride = g.width.stride,
+          .height = g.height.taps,
+          .width = g.width.taps,
+          .channels = g.in_channels,
+          .folded_height = ceil_div(g.height.taps, g.width.stride),
+          .folded_width = ceil_div(g.width.taps, g.width.stride)};
+}
+
+Folding image_folding(const WindowGeometry& g) {
+  const Folding filter = filter_folding(g);
+  return {.stride = g.width.stride,
+          .height = g.height.in,
+          .width = g.width.in,
+          .channels = g.in_channels,
+          .top = -g.height.source(0, 0),
+          .left = -g.width.source(0, 0),
+          .folded_height = g.height.out + filter.folded_height - 1,
+          .folded_width = g.width.out + filter.folded_width - 1};
+}
+
 class FoldedConvolution final : public Kernel, Weights {
  public:
   static KernelPtr create(const Problem& problem) {
-    if (!ConvolutionKernel::supports(problem) || problem.inputs[0].rank() != 4 || !problem.is_constant(1))
-      return nullptr;
-    const WindowGeometry g = convolution_geometry(problem);
-    const auto fits = [&](const WindowAxis& axis) {
-      return axis.stride == g.width.stride && axis.dilation == 1 && axis.stride > 1 &&
-             axis.taps > 2 * axis.stride;
-    };
-    if (g.groups > 1 || !fits(g.height) || !fits(g.width)) return nullptr;
-    auto kernel = std::make_unique<FoldedConvolution>(problem, g);
-    return kernel->inner_ ? std::move(kernel) : nullptr;
+    const std::optional<Problem> folded = folded_problem(problem);
+    const std::optional<int> points = folded ? cheapest_winograd_points(*folded) : std::nullopt;
+    return points
+               ? std::make_unique<FoldedConvolution>(problem, convolution_geometry(problem), *folded, *points)
+               : nullptr;
   }
 
-  FoldedConvolution(const Problem& problem, const WindowGeometry& g)
-      : filter_{g.width.stride,
-                g.height.taps,
-                g.width.taps,
-                g.in_channels,
-                0,
-                0,
-                ceil_div(g.height.taps, g.width.stride),
-                ceil_div(g.width.taps, g.width.stride)},
-        image_{g.width.stride,
-               g.height.in,
-               g.width.in,
-               g.in_channels,
-               -g.height.source(0, 0),
-               -g.width.source(0, 0),
-               g.height.out + filter_.folded_height - 1,
-               g.width.out + filter_.folded_width - 1},
+  FoldedConvolution(const Problem& problem, const WindowGeometry& g, const Problem& folded, int points)
+      : filter_(filter_folding(g)),
+        image_(image_folding(g)),
         filter_lines_(g.out_channels * filter_.folded_height),
-        image_lines_(g.batch * image_.folded_height) {
-    Problem folded = problem;
-    folded.param =
-        schema::ConvolutionParam{.format = schema::Format::NHWC,
-                                 .activation = problem.param.as<schema::ConvolutionParam>().activation};
-    folded.inputs[0].shape = {g.batch, image_.folded_height, image_.folded_width, image_.pixel_size()};
-    folded.inputs[1].shape = {g.out_channels, filter_.folded_height, filter_.folded_width,
-                              filter_.pixel_size()};
-    inner_ = best_winograd(folded, problem);
+        image_lines_(g.batch * image_.folded_height),
+        inner_(make_winograd(folded, points, problem)) {
     folded_image_ = workspace_.add<float>(folded.inputs[0].count());
-    inner_workspace_ = workspace_.add<std::byte>(inner_ ? inner_->workspace_bytes() : 0);
+    inner_workspace_ = workspace_.add<std::byte>(inner_->workspace_bytes());
   }
 
   int64_t workspace_bytes() const override { return workspace_.bytes(); }
-  bool recommended() const override { return inner_->recommended(); }
   bool may_overwrite(size_t input) const override { return inner_->may_overwrite(input); }
 
   void prepare(Weights& weights, Stream& stream) override {
@@ -133,7 +128,26 @@ class FoldedConvolution final : public Kernel, Weights {
 
 }  // namespace
 
-Algorithms folded_convolution_algorithms() {
+std::optional<Problem> folded_problem(const Problem& problem) {
+  if (!ConvolutionKernel::supports(problem) || problem.inputs[0].rank() != 4 || !problem.is_constant(1))
+    return std::nullopt;
+  const WindowGeometry g = convolution_geometry(problem);
+  const auto fits = [&](const WindowAxis& axis) {
+    return axis.stride == g.width.stride && axis.dilation == 1 && axis.stride > 1 &&
+           axis.taps > 2 * axis.stride;
+  };
+  if (g.groups > 1 || !fits(g.height) || !fits(g.width)) return std::nullopt;
+  const Folding filter = filter_folding(g);
+  const Folding image = image_folding(g);
+  Problem folded = problem;
+  folded.param = schema::ConvolutionParam{
+      .format = schema::Format::NHWC, .activation = problem.param.as<schema::ConvolutionParam>().activation};
+  folded.inputs[0].shape = {g.batch, image.folded_height, image.folded_width, image.pixel_size()};
+  folded.inputs[1].shape = {g.out_channels, filter.folded_height, filter.folded_width, filter.pixel_size()};
+  return folded;
+}
+
+Algorithms folded_winograd_algorithms() {
   return convolution_rows("winograd_folded", FoldedConvolution::create);
 }
 

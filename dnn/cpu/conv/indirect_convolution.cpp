@@ -1,4 +1,5 @@
 #include "dnn/cpu/conv/indirect_convolution.h"
+#include "dnn/cpu/gemm/algorithm_rows.h"
 
 namespace graven::dnn::cpu {
 namespace {
@@ -6,16 +7,27 @@ namespace {
 // With fewer channels than this, a run of one tap is too short to pay for its address.
 constexpr int64_t kFewChannels = 32;
 
+int64_t run_taps_of(const WindowGeometry& g) {
+  return count_bands(g) == 1 && g.width.dilation == 1 && g.in_channels < kFewChannels ? g.width.taps : 1;
+}
+
 }  // namespace
 
+GemmShape band_gemm(const WindowGeometry& g, bool by_lines) {
+  const int64_t bands = count_bands(g);
+  return {.m = by_lines ? g.width.out : g.batch * g.out_pixels(),
+          .n = g.out_channels / bands,
+          .k = g.taps() * g.in_channels / bands,
+          .segments = g.taps() / run_taps_of(g)};
+}
+
 template <class T>
-IndirectConvolution<T>::IndirectConvolution(const Problem& problem, Product product, bool by_lines)
+IndirectConvolution<T>::IndirectConvolution(const Problem& problem, MicroKernelKind kind, bool by_lines)
     : DenseConvolution(problem),
       is_pointwise_(is_pointwise(g)),
-      run_taps_(bands == 1 && g.width.dilation == 1 && g.in_channels < kFewChannels ? g.width.taps : 1),
+      run_taps_(run_taps_of(g)),
       segments_(g.taps() / run_taps_),
-      gemm_(by_lines ? g.width.out : g.batch * g.out_pixels(), band_outputs, g.taps() * band_inputs,
-            by_lines ? 1 : static_cast<int>(ceil_div(threads, bands)), product, segments_) {
+      gemm_(band_gemm(g, by_lines), by_lines ? 1 : static_cast<int>(ceil_div(threads, bands)), kind) {
   pack_filter_for(problem, gemm_);
   scratch_ = workspace.add<T>(gemm_.scratch_size(), threads);
   if (bands < g.groups) direct_.emplace(problem, workspace);
@@ -148,17 +160,8 @@ void IndirectConvolution<T>::fill_stretch(const T* line, int64_t left, int64_t c
 
 template class IndirectConvolution<float>;
 
-Product best_product(const Problem& problem, bool by_lines) {
-  using Convolution = IndirectConvolution<float>;
-  const bool is_rowwise = Convolution::supports(problem, Product::Rowwise) &&
-                          Convolution(problem, Product::Rowwise, by_lines).recommended();
-  return is_rowwise ? Product::Rowwise : Product::Plain;
-}
-
 Algorithms convolution_algorithms() {
-  return concatenate(
-      {convolution_rows("gemm_rowwise", create_with<IndirectConvolution<float>, Product::Rowwise>),
-       convolution_rows("gemm", create_on_floats<IndirectConvolution>)});
+  return for_operators({"ConvBias", "Convolution"}, micro_kernel_rows<IndirectConvolution>());
 }
 
 }  // namespace graven::dnn::cpu

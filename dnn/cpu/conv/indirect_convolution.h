@@ -6,19 +6,20 @@
 
 namespace graven::dnn::cpu {
 
-// Convolution as a GEMM whose rows are read in place, through a table of addresses.
+// The GEMM of one band of channels, over all output pixels or one line of them.
+GemmShape band_gemm(const WindowGeometry& g, bool by_lines = false);
+
+// Convolution as an implicit GEMM, whose rows are read in place, through a table of addresses.
 template <class T>
 class IndirectConvolution final : public DenseConvolution {
  public:
-  static bool supports(const Problem& problem, Product product = Product::Plain) {
-    return ConvolutionKernel::supports(problem, dtype_of<T>()) && Gemm::supports(product);
-  }
+  static bool supports(const Problem& problem) { return ConvolutionKernel::supports(problem, dtype_of<T>()); }
+  static GemmShape gemm_shape(const Problem& problem) { return band_gemm(convolution_geometry(problem)); }
   // A kernel that works by lines is used through `compute_line` instead of `run`.
-  explicit IndirectConvolution(const Problem& problem, Product product = Product::Plain,
+  explicit IndirectConvolution(const Problem& problem, MicroKernelKind kind = MicroKernelKind::Tiles,
                                bool by_lines = false);
 
   const BasicGemm<T>& gemm() const { return gemm_; }
-  bool recommended() const override { return gemm_.is_recommended(is_rectified); }
   bool may_overwrite(size_t input) const override { return !direct_ && epilogue.is_addend(input); }
   void run(const Call& call) override;
   // Gives the input pixels of a task. `repeats` if they are those that this thread last asked for.
@@ -56,8 +57,5 @@ class IndirectConvolution final : public DenseConvolution {
   WorkspaceLayout::Part<const T*> table_;
   WorkspaceLayout::Part<T> patches_, scratch_;
 };
-
-// The rule's choice for a convolution that is part of a fused step.
-Product best_product(const Problem& problem, bool by_lines = false);
 
 }  // namespace graven::dnn::cpu

@@ -36,12 +36,6 @@ class LeanWinograd final : public TiledConvolution {
     products_ = workspace.add<float>(group_size_, threads);
   }
 
-  bool recommended() const override {
-    constexpr int64_t kFilterTransformCost = 120;
-    return is_cheapest(gemm_cost(groups_ * (point_count * kLeanTiles + kFilterTransformCost), g.taps()) +
-                       transforms_cost(point_count * groups_ * kLeanTiles));
-  }
-
  private:
   void compute_tiles(const Call& call) override {
     ThreadPool& pool = pool_of(call.stream);
@@ -97,6 +91,10 @@ class LeanWinograd final : public TiledConvolution {
 };
 
 }  // namespace
+
+bool supports_lean_winograd(const Problem& problem) {
+  return LeanWinograd::supports(problem);
+}
 
 Algorithms lean_winograd_algorithms() {
   return convolution_rows("winograd_lean", create_if_supported<LeanWinograd>);

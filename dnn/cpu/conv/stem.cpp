@@ -1,16 +1,12 @@
 #include "dnn/cpu/conv/stem.h"
 
-#include "dnn/cpu/fused/member.h"
 #include "dnn/cpu/processor.h"
-#include "schema/tensor.h"
 
 namespace graven::dnn::cpu {
 
-bool Stem::opens(std::span<const Problem> chain) {
-  if (chain.size() < 2 || chain[0].op != "Transpose" || !is_image_convolution(chain[1]) ||
-      chain[0].param.as<schema::TransposeParam>().permutation != Axes{0, 2, 3, 1})
-    return false;
-  const WindowGeometry g = convolution_geometry(chain[1]);
+bool Stem::supports(const Problem& problem) {
+  if (!ConvolutionKernel::supports(problem) || problem.inputs[0].rank() != 4) return false;
+  const WindowGeometry g = convolution_geometry(problem);
   // Wider windows gain from Winograd's method.
   return g.groups == 1 && g.in_channels <= 4 && g.height.taps <= 4 && g.width.taps <= 4 &&
          g.width.dilation == 1 && g.width.out >= simd::kLeastStemRows &&

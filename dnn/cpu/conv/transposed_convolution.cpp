@@ -3,10 +3,11 @@
 // zeros.
 #include <algorithm>
 
+#include "dnn/cpu/conv/family.h"
 #include "dnn/cpu/gemm/gemm.h"
 #include "dnn/cpu/packed_operand.h"
 #include "dnn/cpu/simd/row_sums.h"
-#include "dnn/cpu/table.h"
+#include "dnn/cpu/support.h"
 
 namespace graven::dnn::cpu {
 namespace {
@@ -135,8 +136,8 @@ class PhasedGemm final : public PhasedKernel {
 
   explicit PhasedGemm(const Problem& problem)
       : PhasedKernel(problem),
-        gemm_(block_pixels, g.group_inputs(), g.taps() * g.group_outputs(), 1),
-        one_tap_(1, g.group_inputs(), g.group_outputs(), 1),
+        gemm_({block_pixels, g.group_inputs(), g.taps() * g.group_outputs()}, 1),
+        one_tap_({1, g.group_inputs(), g.group_outputs()}, 1),
         zeros_(g.out_channels) {
     // A panel holds the taps of each phase in turn.
     Shape order;

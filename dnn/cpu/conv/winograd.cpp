@@ -21,7 +21,7 @@ class WinogradConvolution final : public TiledConvolution {
   WinogradConvolution(const Problem& problem, int method_points, const Problem& given)
       : TiledConvolution(problem, method_points, given),
         method_points_(method_points),
-        gemm_(block_tiles_, band_outputs, band_inputs, 1) {
+        gemm_({block_tiles_, band_outputs, band_inputs}, 1) {
     const std::string layout = fmt::format("winograd {} {} {}", method_points, gemm_.layout(), g.groups);
     const auto pack = [this](const float* w, int64_t panel, float* packed) { pack_panel(w, panel, packed); };
     filter = {problem, 1, layout, point_count * point_floats(), bands * gemm_.panel_count(), pack, workspace};
@@ -29,8 +29,6 @@ class WinogradConvolution final : public TiledConvolution {
     inputs_ = workspace.add<float>(point_count * point_stride(g.in_channels), copies);
     products_ = workspace.add<float>(point_count * point_stride(g.out_channels), copies);
   }
-
-  bool recommended() const override { return is_cheapest(estimated_cost(method_points_)); }
 
  private:
   void compute_tiles(const Call& call) override {
@@ -126,23 +124,24 @@ class WinogradConvolution final : public TiledConvolution {
 
   void multiply(const float* w, const Block& block, Range points) const {
     const FlushDenormals flush;
-    simd::GemmBlock product{.m = block.tiles.size(),
-                            .n = band_outputs,
-                            .a_stride = tile_stride(g.in_channels),
-                            .k = band_inputs,
-                            .panel_stride = gemm_.panel_size(),
-                            .b_next = w + points.begin * point_floats(),
-                            .out_stride = tile_stride(g.out_channels)};
+    simd::GemmBlock gemm_block{.m = block.tiles.size(),
+                               .n = band_outputs,
+                               .a_stride = tile_stride(g.in_channels),
+                               .k = band_inputs,
+                               .panel_stride = gemm_.panel_size(),
+                               .b_next = w + points.begin * point_floats(),
+                               .out_stride = tile_stride(g.out_channels)};
     const int64_t band_floats = gemm_.packed_size();
     const float* end = w + point_count * point_floats();
     const int64_t in_stride = point_stride(g.in_channels), out_stride = point_stride(g.out_channels);
     for (int64_t point = points.begin; point < points.end; ++point) {
-      product.a = block.inputs + point * in_stride;
-      product.out = block.products + point * out_stride;
-      for (int64_t band = 0; band < bands; ++band, product.a += band_inputs, product.out += band_outputs) {
-        product.b = product.b_next;
-        product.b_next = product.b + band_floats == end ? w : product.b + band_floats;
-        gemm_.multiply(product);
+      gemm_block.a = block.inputs + point * in_stride;
+      gemm_block.out = block.products + point * out_stride;
+      for (int64_t band = 0; band < bands;
+           ++band, gemm_block.a += band_inputs, gemm_block.out += band_outputs) {
+        gemm_block.b = gemm_block.b_next;
+        gemm_block.b_next = gemm_block.b + band_floats == end ? w : gemm_block.b + band_floats;
+        gemm_.multiply(gemm_block);
       }
     }
   }
@@ -166,13 +165,8 @@ class WinogradConvolution final : public TiledConvolution {
 
 }  // namespace
 
-std::unique_ptr<TiledConvolution> best_winograd(const Problem& problem, const Problem& given) {
-  std::unique_ptr<TiledConvolution> best;
-  for (const int points : {8, 6, 5, 4}) {
-    if (best && best->recommended()) break;
-    if (auto kernel = WinogradConvolution::create_for(problem, points, given)) best = std::move(kernel);
-  }
-  return best;
+std::unique_ptr<TiledConvolution> make_winograd(const Problem& problem, int points, const Problem& given) {
+  return WinogradConvolution::create_for(problem, points, given);
 }
 
 // They are named by their points along an axis.

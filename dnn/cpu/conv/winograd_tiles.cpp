@@ -3,14 +3,6 @@
 namespace graven::dnn::cpu {
 namespace {
 
-// Null unless the window is a square or a line that has a method with so many points.
-const simd::WinogradKernels* kernels_for(const WindowGeometry& g, int64_t points) {
-  const bool is_line = g.height.taps == 1 || g.width.taps == 1;
-  if (g.height.stride != 1 || g.width.stride != 1 || (!is_line && g.height.taps != g.width.taps))
-    return nullptr;
-  return simd::winograd_kernels(points, std::max(g.height.taps, g.width.taps), is_line ? 1 : 2);
-}
-
 // Folding fills a window up with zero weights, which do not count.
 int64_t whole_taps_of(const WindowGeometry& given) {
   const auto [fewer, more] = std::minmax(given.height.taps, given.width.taps);
@@ -19,14 +11,21 @@ int64_t whole_taps_of(const WindowGeometry& given) {
 
 }  // namespace
 
+const simd::WinogradKernels* winograd_kernels_for(const WindowGeometry& g, int64_t points) {
+  const bool is_line = g.height.taps == 1 || g.width.taps == 1;
+  if (g.height.stride != 1 || g.width.stride != 1 || (!is_line && g.height.taps != g.width.taps))
+    return nullptr;
+  return simd::winograd_kernels(points, std::max(g.height.taps, g.width.taps), is_line ? 1 : 2);
+}
+
 bool TiledConvolution::supports(const Problem& problem, int method_points) {
   return ConvolutionKernel::supports(problem) && problem.inputs[0].rank() <= 4 &&
-         kernels_for(convolution_geometry(problem), method_points) != nullptr;
+         winograd_kernels_for(convolution_geometry(problem), method_points) != nullptr;
 }
 
 TiledConvolution::TiledConvolution(const Problem& problem, int method_points, const Problem& given)
     : DenseConvolution(problem),
-      kernels(*kernels_for(g, method_points)),
+      kernels(*winograd_kernels_for(g, method_points)),
       down(g.height, method_points),
       across(g.width, method_points),
       direct_(given, workspace),
@@ -123,45 +122,6 @@ TiledConvolution::PixelOffsets TiledConvolution::outputs_at(const Pixel& corner)
       *pixel++ = y < g.height.out && x < g.width.out ? offset(y, x) : -1;
   }
   return pixels;
-}
-
-// The arguments are for one input and one output channel. With few tiles, the time to fetch a larger filter
-// from memory outweighs the multiplications saved.
-double TiledConvolution::gemm_cost(int64_t multiply_adds, int64_t weights) const {
-  constexpr int64_t kWeightFetchCost = 14;
-  return static_cast<double>(band_inputs * g.out_channels) *
-         static_cast<double>(multiply_adds + kWeightFetchCost * weights);
-}
-
-double TiledConvolution::transforms_cost(int64_t points) const {
-  constexpr double kTransformCost = 10;
-  const int64_t checked_apart = (g.groups - 1) * lanes;
-  return kTransformCost * static_cast<double>(g.in_channels + g.out_channels + checked_apart) *
-         static_cast<double>(points);
-}
-
-double TiledConvolution::estimated_cost(int method_points) const {
-  const AxisTiling rows(g.height, method_points);
-  const AxisTiling columns(g.width, method_points);
-  const int64_t points = rows.points * columns.points;
-  const int64_t all_points = points * g.batch * rows.count * columns.count;
-  return gemm_cost(all_points, points) + transforms_cost(all_points);
-}
-
-bool TiledConvolution::direct_method_skips_zeros() const {
-  if (!is_rectified || !Rowwise::is_available()) return false;
-  const Gemm direct(g.batch * g.out_pixels(), band_outputs, g.taps() * band_inputs,
-                    static_cast<int>(ceil_div(threads, bands)), Product::Rowwise, g.taps());
-  return direct.is_recommended(true);
-}
-
-bool TiledConvolution::is_cheapest(double cost) const {
-  const auto is_cheaper = [&](int points) { return kernels_for(g, points) && estimated_cost(points) < cost; };
-  const int64_t pixels = g.batch * g.out_pixels();
-  // What skipping the zeros of a ReLU leaves of the direct method's time.
-  const double left = direct_method_skips_zeros() ? 0.8 : 1;
-  return std::ranges::none_of(std::array{4, 5, 6, 8}, is_cheaper) &&
-         cost <= gemm_cost(g.taps() * pixels, g.taps()) * share_of_work() * left;
 }
 
 }  // namespace graven::dnn::cpu

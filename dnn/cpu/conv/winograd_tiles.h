@@ -30,8 +30,11 @@ struct AxisTiling {
   int64_t points, outputs, period, count;
 };
 
-// What the variants of Winograd's method share: where their tiles lie, which of those must be computed
-// directly, and which variant is cheapest.
+// Null unless the window is a square or a line that has a method with so many points.
+const simd::WinogradKernels* winograd_kernels_for(const WindowGeometry& g, int64_t points);
+
+// What the variants of Winograd's method share: where their tiles lie, and which of those must be computed
+// directly.
 class TiledConvolution : public DenseConvolution {
  public:
   void prepare(Weights& weights, Stream& stream) override;
@@ -69,14 +72,6 @@ class TiledConvolution : public DenseConvolution {
   using PixelOffsets = std::array<int64_t, simd::kMostWinogradPoints>;
   PixelOffsets outputs_at(const Pixel& corner) const;
 
-  // Costs are in units of one multiply-add.
-  double gemm_cost(int64_t multiply_adds, int64_t weights) const;
-  double transforms_cost(int64_t points) const;
-  // Of the method with so many points and a transformed filter.
-  double estimated_cost(int method_points) const;
-  // Whether neither such a method nor the direct one costs less.
-  bool is_cheapest(double cost) const;
-
   const simd::WinogradKernels& kernels;
   const int64_t lanes = simd::gemm_kernels().lanes;
   const AxisTiling down, across;
@@ -84,7 +79,6 @@ class TiledConvolution : public DenseConvolution {
 
  private:
   InputPixels inputs_at(const Pixel& corner) const;
-  bool direct_method_skips_zeros() const;
 
   DirectPixels<float> direct_;
   int64_t whole_taps_;
@@ -96,7 +90,12 @@ class TiledConvolution : public DenseConvolution {
   PixelOffsets input_offsets_{}, output_offsets_{};
 };
 
-// The rule's choice among the variants with a transformed filter, or null.
-std::unique_ptr<TiledConvolution> best_winograd(const Problem& problem, const Problem& given);
+// The variant with a transformed filter and so many points along an axis, or null.
+std::unique_ptr<TiledConvolution> make_winograd(const Problem& problem, int points, const Problem& given);
+
+bool supports_lean_winograd(const Problem& problem);
+
+// The convolution at stride 1 that a strided one with a wide window folds into.
+std::optional<Problem> folded_problem(const Problem& problem);
 
 }  // namespace graven::dnn::cpu

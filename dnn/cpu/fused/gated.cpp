@@ -1,10 +1,8 @@
-#include "dnn/cpu/fused/gated.h"
 
-#include "base/elemwise_modes.h"
 #include "dnn/cpu/conv/indirect_convolution.h"
+#include "dnn/cpu/fused/family.h"
 #include "dnn/cpu/fused/member.h"
 #include "dnn/cpu/simd/reduce.h"
-#include "schema/elemwise.h"
 
 namespace graven::dnn::cpu {
 namespace {
@@ -20,7 +18,7 @@ class GatedConvolution final : public Kernel {
       : g_(convolution_geometry(convolution)),
         gate_input_(gate_input),
         last_sample_(threads_of(convolution)),
-        convolution_(convolution, next_input, workspace_, Product::Plain, /*by_lines=*/true),
+        convolution_(convolution, next_input, workspace_, MicroKernelKind::Tiles, /*by_lines=*/true),
         filter_(workspace_.add<float>(convolution_.kernel.gemm().packed_size(), threads_of(convolution))),
         scaled_line_(workspace_.add<float>(g_.width.in * g_.in_channels, threads_of(convolution))) {}
 
@@ -71,25 +69,25 @@ class GatedConvolution final : public Kernel {
   WorkspaceLayout::Part<float> filter_, scaled_line_;
 };
 
+bool is_gate(const Problem& problem) {
+  return channel_gate_of(problem).has_value();
+}
+
+Match match(const Dag& dag) {
+  return dag.path({{is_gate}, {is_pointwise_convolution}});
+}
+
+KernelPtr create(const Fusion& fusion) {
+  const Tensor& filter = fusion[1].constants[1];
+  const auto* weights = reinterpret_cast<const float*>(filter.data());
+  if (!std::all_of(weights, weights + filter.count(), is_moderate)) return nullptr;
+  return std::make_unique<GatedConvolution>(channel_gate_of(fusion[0]).value(), fusion[1]);
+}
+
 }  // namespace
 
-Fusion fuse_gated_convolution(std::span<const Problem> chain) {
-  const Problem& product = chain[0];
-  if (product.op != "Elemwise" || product.param.as<schema::ElemwiseParam>().mode != ElemwiseMode::Multiply ||
-      !is_pointwise_convolution(chain[1]) || !can_run_by_lines(chain[1]))
-    return {};
-  const Shape& x = product.outputs[0].shape;
-  const size_t gate = product.inputs[0].shape == x ? 1 : 0;
-  if (product.inputs[1 - gate].shape != x || product.inputs[gate].shape != Shape{x[0], 1, 1, x[3]}) return {};
-  // Each thread scales a filter of its own, and an image in the cache is cheap to scale.
-  if (x[1] * x[2] < 16 * threads_of(product) * chain[1].outputs[0].shape[3] ||
-      product.outputs[0].bytes() <= cache_sizes().level2)
-    return {};
-  const Tensor& filter = chain[1].constants[1];
-  const auto* weights = reinterpret_cast<const float*>(filter.data());
-  if (!std::all_of(weights, weights + filter.count(), is_moderate)) return {};
-  static constexpr Algorithm kAlgorithm{.op = "ConvBias", .name = "gated"};
-  return {2, &kAlgorithm, std::make_unique<GatedConvolution>(gate, chain[1])};
+FusionRules gated_rules() {
+  return {{"Elemwise", "gated", match, create, gated_pays}};
 }
 
 }  // namespace graven::dnn::cpu

@@ -3,13 +3,13 @@
 #include <utility>
 
 #include "dnn/cpu/conv/convolution_kernel.h"
-#include "dnn/cpu/processor.h"
+#include "dnn/patterns.h"
 
 namespace graven::dnn::cpu {
 
 // What a fused step can take in: a convolution over images whose filter is a constant.
 inline bool is_image_convolution(const Problem& problem) {
-  return (problem.op == "ConvBias" || problem.op == "Convolution") && ConvolutionKernel::supports(problem) &&
+  return is_forward_convolution(problem) && ConvolutionKernel::supports(problem) &&
          problem.inputs[0].rank() == 4 && problem.is_constant(1);
 }
 
@@ -18,15 +18,6 @@ inline bool is_pointwise_convolution(const Problem& problem) {
   if (!is_image_convolution(problem)) return false;
   const WindowGeometry g = convolution_geometry(problem);
   return g.groups == 1 && is_pointwise(g);
-}
-
-// One whose filter stays in the cache from line to line, and is too shallow for Winograd to pay.
-inline bool can_run_by_lines(const Problem& problem) {
-  // Shorter lines would leave the register tiles of the GEMM partly empty.
-  constexpr int64_t kShortestLine = 24;
-  if (!is_image_convolution(problem) || problem.inputs[1].bytes() > cache_sizes().level2 / 4) return false;
-  const WindowGeometry g = convolution_geometry(problem);
-  return g.groups == 1 && g.width.out >= kShortestLine && (g.taps() == 1 || g.in_channels <= 4);
 }
 
 // One kernel of a fused step, with its share of the inputs and the workspace.

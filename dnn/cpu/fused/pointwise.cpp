@@ -1,13 +1,12 @@
-#include "dnn/cpu/fused/pointwise.h"
 
 #include <optional>
 
 #include "dnn/cpu/conv/indirect_convolution.h"
+#include "dnn/cpu/conv/select.h"
+#include "dnn/cpu/fused/family.h"
 #include "dnn/cpu/fused/member.h"
-#include "dnn/cpu/fused/separable.h"
 #include "dnn/cpu/loops/elemwise.h"
 #include "dnn/cpu/ops/concat.h"
-#include "dnn/cpu/processor.h"
 
 namespace graven::dnn::cpu {
 namespace {
@@ -19,7 +18,7 @@ class PointwiseChain final : public Kernel {
     size_t next_input = 0;
     if (concat != nullptr) concat_.emplace(*concat, next_input, workspace_);
     if (elemwise != nullptr) elemwise_.emplace(*elemwise, next_input, workspace_);
-    convolution_.emplace(convolution, next_input, workspace_, best_product(convolution));
+    convolution_.emplace(convolution, next_input, workspace_, micro_kernel_for(convolution));
     rows_ = workspace_.add<float>(convolution_->kernel.gemm().max_task_rows() * channels_,
                                   threads_of(convolution));
   }
@@ -57,29 +56,37 @@ class PointwiseChain final : public Kernel {
 
 bool joins_channels(const Problem& problem) {
   const TensorDesc& y = problem.outputs[0];
-  return problem.op == "Concat" && y.dtype == DType::Float32 && y.rank() == 4 && y.count() > 0 &&
+  return problem.is<op::Concat>() && y.dtype == DType::Float32 && y.rank() == 4 && y.count() > 0 &&
          ConcatRows(problem).row_count() * y.shape[3] == y.count();
 }
 
 bool is_elemwise(const Problem& problem) {
-  return (problem.op == "Elemwise" || problem.op == "FusedElemwise") && is_plain_float32(problem) &&
+  return problem.is<op::Elemwise, op::FusedElemwise>() && is_plain_float32(problem) &&
          ElemwiseProgram::supports(problem);
+}
+
+// A joined tensor that broadcasts has other rows than the convolution reads.
+template <auto... kBefore>
+Match match(const Dag& dag) {
+  Match found = dag.path({Dag::Link{kBefore}..., {is_pointwise_convolution}});
+  if (!found || dag[dag.root()].outputs[0] != dag[found.nodes.back()].inputs[0]) return {};
+  return opens_separable(dag, found.nodes.back()) ? Match() : found;
+}
+
+KernelPtr create(const Fusion& fusion) {
+  const Problem* concat = fusion[0].is<op::Concat>() ? &fusion[0] : nullptr;
+  const Problem& before_last = fusion[fusion.parts.size() - 2];
+  return std::make_unique<PointwiseChain>(concat, &before_last == concat ? nullptr : &before_last,
+                                          fusion.parts.back());
 }
 
 }  // namespace
 
-Fusion fuse_pointwise_chain(std::span<const Problem> chain) {
-  size_t at = 0;
-  const Problem* concat = joins_channels(chain[0]) ? &chain[at++] : nullptr;
-  const Problem* elemwise = is_elemwise(chain[at]) ? &chain[at++] : nullptr;
-  if (at == 0 || at == chain.size() || !is_pointwise_convolution(chain[at]) ||
-      chain[0].outputs[0] != chain[at].inputs[0])
-    return {};
-  if (chain[at].inputs[0].bytes() <= cache_sizes().level2 / (concat != nullptr ? 4 : 1)) return {};
-  // The wider tensors of a separable chain matter more.
-  if (at + 1 < chain.size() && fuse_separable_chain(chain.subspan(at)).kernel) return {};
-  static constexpr Algorithm kAlgorithm{.op = "ConvBias", .name = "pointwise"};
-  return {at + 1, &kAlgorithm, std::make_unique<PointwiseChain>(concat, elemwise, chain[at])};
+FusionRules pointwise_rules() {
+  return {{"Concat", "pointwise", match<joins_channels, is_elemwise>, create, pointwise_pays},
+          {"Concat", "pointwise", match<joins_channels>, create, pointwise_pays},
+          {"Elemwise", "pointwise", match<is_elemwise>, create, pointwise_pays},
+          {"FusedElemwise", "pointwise", match<is_elemwise>, create, pointwise_pays}};
 }
 
 }  // namespace graven::dnn::cpu

@@ -1,9 +1,10 @@
-#include "dnn/cpu/fused/separable.h"
 
 #include <optional>
 
 #include "dnn/cpu/conv/depthwise.h"
 #include "dnn/cpu/conv/indirect_convolution.h"
+#include "dnn/cpu/conv/select.h"
+#include "dnn/cpu/fused/family.h"
 #include "dnn/cpu/fused/member.h"
 #include "dnn/cpu/fused/stem_member.h"
 #include "dnn/cpu/processor.h"
@@ -12,10 +13,6 @@
 
 namespace graven::dnn::cpu {
 namespace {
-
-bool is_worth_skipping(const TensorDesc& link) {
-  return link.bytes() > cache_sizes().level2 / 2;
-}
 
 class SeparableChain final : public Kernel {
  public:
@@ -29,10 +26,11 @@ class SeparableChain final : public Kernel {
     size_t next_input = 0;
     if (before.size() == 2) stem_.emplace(before[1], next_input, workspace_);
     if (before.size() == 1)
-      before_.emplace(before[0], next_input, workspace_, best_product(before[0], true), /*by_lines=*/true);
+      before_.emplace(before[0], next_input, workspace_, micro_kernel_for(before[0], true),
+                      /*by_lines=*/true);
     middle_.emplace(middle, next_input, workspace_);
     if (after != nullptr)
-      after_.emplace(*after, next_input, workspace_, best_product(*after, true), /*by_lines=*/true);
+      after_.emplace(*after, next_input, workspace_, micro_kernel_for(*after, true), /*by_lines=*/true);
     ring_ = workspace_.add<float>(before.empty() ? 0 : held_lines_ * in_line_floats_, threads_);
     band_ = workspace_.add<float>(after_ ? band_height_ * g_.width.out * g_.out_channels : 0, threads_);
     line_sums_ = workspace_.add<float>(gives_means ? g_.batch * g_.height.out * g_.out_channels : 0);
@@ -131,52 +129,57 @@ class SeparableChain final : public Kernel {
   std::vector<Progress> progress_ = std::vector<Progress>(threads_);
 };
 
-constexpr Algorithm kSeparable{.op = "ConvBias", .name = "separable"};
-
-// How many problems can make the lines of a depthwise convolution after them, and gain by it.
-size_t count_before(std::span<const Problem> chain) {
-  if (Stem::opens(chain)) return is_worth_skipping(chain[1].outputs[0]) ? 2 : 0;
-  return can_run_by_lines(chain[0]) && is_worth_skipping(chain[0].outputs[0]) ? 1 : 0;
+bool is_dense(const Problem& problem) {
+  return is_image_convolution(problem) && convolution_geometry(problem).groups == 1;
 }
 
 bool is_depthwise(const Problem& problem) {
-  return is_image_convolution(problem) && DepthwiseConvolution::supports(problem) &&
-         DepthwiseConvolution(problem).recommended();
+  return is_image_convolution(problem) && DepthwiseConvolution::supports(problem);
 }
 
 bool averages_pixels(const Problem& problem) {
-  if (problem.op != "Reduce") return false;
-  const auto& param = problem.param.as<schema::ReduceParam>();
-  return param.mode == schema::ReduceMode::Mean && param.axes == Axes{1, 2};
+  const auto* param = problem.as<op::Reduce>();
+  return param != nullptr && param->mode == schema::ReduceMode::Mean && param->axes == Axes{1, 2};
 }
 
-Fusion fuse_around_depthwise(std::span<const Problem> chain) {
-  const size_t before = count_before(chain);
-  const std::span<const Problem> rest = chain.subspan(before);
-  if (rest.empty() || !is_depthwise(rest[0])) return {};
-  const bool has_after = rest.size() > 1 && can_run_by_lines(rest[1]) && is_pointwise_convolution(rest[1]) &&
-                         (before > 0 || is_worth_skipping(rest[0].outputs[0]));
-  if (before == 0 && !has_after) return {};
-  return {before + (has_after ? 2 : 1), &kSeparable,
-          std::make_unique<SeparableChain>(chain.first(before), rest[0], has_after ? &rest[1] : nullptr)};
+// The nodes before the depthwise convolution are these.
+template <auto... kBefore>
+struct Paths {
+  static Match to_mean(const Dag& dag) {
+    return dag.path({Dag::Link{kBefore}..., {.accepts = is_depthwise, .is_kept = true}, {averages_pixels}});
+  }
+  static Match to_pointwise(const Dag& dag) {
+    return dag.path({Dag::Link{kBefore}..., {is_depthwise}, {is_pointwise_convolution}});
+  }
+  static Match to_depthwise(const Dag& dag) { return dag.path({Dag::Link{kBefore}..., {is_depthwise}}); }
+};
+
+KernelPtr create(const Fusion& fusion) {
+  const std::span<const Problem> parts = fusion.parts;
+  const auto middle = static_cast<size_t>(std::ranges::find_if(parts, is_depthwise) - parts.begin());
+  const bool gives_means = !fusion.kept.empty();
+  const Problem* after = gives_means || middle + 1 == parts.size() ? nullptr : &parts.back();
+  return std::make_unique<SeparableChain>(parts.first(middle), parts[middle], after, gives_means);
+}
+
+FusionRule rule(Match (*match)(const Dag&)) {
+  return {.name = "separable", .match = match, .create = create, .pays = separable_pays};
 }
 
 }  // namespace
 
-Fusion fuse_separable_chain(std::span<const Problem> chain) {
-  Fusion whole = fuse_around_depthwise(chain);
-  if (whole.kernel || !Stem::opens(chain)) return whole;
-  static constexpr Algorithm kAlgorithm{.op = "ConvBias", .name = "stem"};
-  return {2, &kAlgorithm, std::make_unique<LoneStem>(chain[1])};
-}
-
-Fusion fuse_averaged_depthwise(std::span<const Problem> chain, size_t depthwise) {
-  const Problem& middle = chain[depthwise];
-  if (!averages_pixels(chain[depthwise + 1]) || !is_depthwise(middle) || count_before(chain) != depthwise ||
-      !is_worth_skipping(middle.outputs[0]))
-    return {};
-  return {depthwise + 2, &kSeparable,
-          std::make_unique<SeparableChain>(chain.first(depthwise), middle, nullptr, /*gives_means=*/true)};
+FusionRules separable_rules() {
+  using FromStem = Paths<transposes_to_nhwc, is_stem>;
+  using FromDense = Paths<is_dense>;
+  using Alone = Paths<>;
+  FusionRules rules = rooted_at(
+      {"Transpose"}, {rule(FromStem::to_mean), rule(FromStem::to_pointwise), rule(FromStem::to_depthwise)});
+  const FusionRules others =
+      rooted_at({"ConvBias", "Convolution"},
+                {rule(FromDense::to_mean), rule(FromDense::to_pointwise), rule(FromDense::to_depthwise),
+                 rule(Alone::to_mean), rule(Alone::to_pointwise)});
+  rules.insert(rules.end(), others.begin(), others.end());
+  return rules;
 }
 
 }  // namespace graven::dnn::cpu

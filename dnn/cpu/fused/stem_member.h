@@ -7,6 +7,10 @@
 
 namespace graven::dnn::cpu {
 
+inline bool is_stem(const Problem& problem) {
+  return is_image_convolution(problem) && Stem::supports(problem);
+}
+
 // A stem reads the input of the transposition before it, which is input 0 of the chain.
 class StemMember {
  public:
@@ -29,23 +33,6 @@ class StemMember {
 
   ChainMember<Stem> member_;
   size_t input_count_;
-};
-
-// A transposition and its stem, with nothing after them.
-class LoneStem final : public Kernel {
- public:
-  explicit LoneStem(const Problem& convolution, size_t next_input = 0)
-      : stem_(convolution, next_input, workspace_) {}
-
-  int64_t workspace_bytes() const override { return workspace_.bytes(); }
-  void prepare(Weights& weights, Stream& stream) override { stem_.prepare(weights, stream); }
-  void run(const Call& call) override {
-    stem_.use(call, [](Stem& stem, const Call& own) { stem.run(own); });
-  }
-
- private:
-  WorkspaceLayout workspace_;
-  StemMember stem_;
 };
 
 }  // namespace graven::dnn::cpu

@@ -11,82 +11,96 @@ namespace {
 // Fewer multiply-adds than this are not worth a hand-off to another thread.
 constexpr int64_t kLeastTaskWork = 1 << 16;
 // Of a row. Less would crowd rows whose stride is a multiple of that into a part of the cache's sets.
-constexpr int64_t kMostChunkBytes = 4096;
+constexpr int64_t kMostBlockRowBytes = 4096;
 constexpr int64_t kMostBlockRows = 240;
 constexpr int64_t kTasksPerThread = 4;
 // Fetching a panel of B takes as long as multiplying it by this many rows.
 constexpr int64_t kRowsPerFetch = 12;
-// The rowwise product goes through the depth in short chunks of its own.
-constexpr int64_t kMostRowwiseDepth = 256;
 constexpr int64_t kMostSlices = 16;
 
 }  // namespace
 
-// A task multiplies one chunk of depth at a time. The chunk of A stays in the second-level cache, with the
-// block of the result, while panels of B stream through.
+// A task multiplies one block of K at a time. That block of A stays in the second-level cache, with the block
+// of the result, while panels of B stream through.
 template <class T>
-BasicGemm<T>::BasicGemm(int64_t rows, int64_t columns, int64_t depth, int parallelism, Product product,
-                        int64_t segments)
-    : rows_(rows), columns_(columns), depth_(depth), panel_width_(kernels_->panel_width(columns)) {
-  const bool is_plain = product == Product::Plain;
+BasicGemm<T>::BasicGemm(const GemmShape& shape, int parallelism, MicroKernelKind kind)
+    : shape_(shape),
+      kernel_(micro_kernel<T>(kind)),
+      panel_width_(simd::gemm_kernels<T>().panel_width(shape.n)),
+      most_block_k_(ceil_div(shape.k, ceil_div(shape.k, kMostBlockRowBytes / int64_t{sizeof(T)}))) {
   const int64_t budget = cache_sizes().level2 / int64_t{sizeof(T)} / 2;
-  chunk_depth_ = ceil_div(depth, ceil_div(depth, kMostChunkBytes / int64_t{sizeof(T)}));
-  const int64_t held_depth = is_plain ? chunk_depth_ : std::min(depth, kMostRowwiseDepth);
-  const int64_t row_tiles = ceil_div(rows, simd::kTileRows);
+  const int64_t held_k = std::min(most_block_k_, kernel_.most_held_k);
   const int64_t block_tiles =
-      std::clamp<int64_t>(budget / held_depth, simd::kTileRows, kMostBlockRows) / simd::kTileRows;
-  row_blocks_ = ceil_div(row_tiles, block_tiles);
-  const int64_t block_rows = ceil_div(rows, row_blocks_);
-  // The other products copy or mask the rows of each task, so they have fewer tasks, and wider ones.
-  column_blocks_ = is_plain ? std::min(panel_count(), ceil_div(columns * block_rows, budget)) : 1;
+      std::clamp<int64_t>(budget / held_k, simd::kTileRows, kMostBlockRows) / simd::kTileRows;
+  m_blocks_ = ceil_div(ceil_div(shape.m, simd::kTileRows), block_tiles);
+  const int64_t block_results = shape.n * ceil_div(shape.m, m_blocks_);
+  n_blocks_ = spans_panels() ? 1 : std::min(panel_count(), ceil_div(block_results, budget));
 
-  const int64_t wanted =
-      std::min<int64_t>(parallelism == 1 ? 1 : parallelism * (is_plain ? kTasksPerThread : 1),
-                        std::max<int64_t>(rows, 16) * columns / ceil_div(kLeastTaskWork, depth));
-  if (wanted > 1) share_out(wanted, parallelism, product);
-  if (is_plain) return;
-  rowwise_.emplace(max_task_rows(), segments, depth / segments);
-  // Tasks that can share one mask are cheap, and let a thread that is ahead help the others.
-  if (parallelism > 1 && wanted >= parallelism)
-    column_blocks_ *=
-        std::clamp<int64_t>(panel_count() / column_blocks_ / Rowwise::kLeastPanels, 1, kMostSlices);
+  const int64_t useful_tasks =
+      parallelism == 1 || spans_panels() ? parallelism : parallelism * kTasksPerThread;
+  const int64_t worthwhile_tasks =
+      std::max<int64_t>(shape.m, 16) * shape.n / ceil_div(kLeastTaskWork, shape.k);
+  const int64_t wanted = std::min(useful_tasks, worthwhile_tasks);
+  if (wanted > 1) share_out(wanted, parallelism);
+  // Tasks on the same rows share their memos, and let a thread that is ahead help the others.
+  if (spans_panels() && parallelism > 1 && wanted >= parallelism)
+    n_blocks_ *= std::clamp<int64_t>(panel_count() / n_blocks_ / kernel_.least_panels, 1, kMostSlices);
+  lay_out_scratch();
+}
+
+template <class T>
+GemmShape BasicGemm<T>::k_block(int64_t segments, int64_t run) const {
+  const int64_t whole_runs = std::clamp<int64_t>(most_block_k_ / run, 1, segments);
+  const int64_t length = ceil_div(run, ceil_div(run, most_block_k_));
+  return {max_task_rows(), shape_.n, whole_runs * length, whole_runs};
+}
+
+template <class T>
+void BasicGemm<T>::lay_out_scratch() {
+  if (kernel_.scratch_size == nullptr) return;
+  const GemmShape block = k_block(shape_.segments, shape_.run());
+  const int64_t k_blocks = ceil_div(shape_.segments, block.segments) * ceil_div(shape_.run(), block.run());
+  first_memo_ = kernel_.scratch_size(block);
+  memo_size_ = kernel_.memo_size(block);
+  scratch_size_ = first_memo_ + k_blocks * memo_size_;
 }
 
 // Cuts the blocks further, into about `wanted` tasks.
 template <class T>
-void BasicGemm<T>::share_out(int64_t wanted, int64_t threads, Product product) {
-  const bool is_plain = product == Product::Plain;
-  const int64_t row_tiles = ceil_div(rows_, simd::kTileRows);
+void BasicGemm<T>::share_out(int64_t wanted, int64_t threads) {
+  const int64_t row_tiles = ceil_div(shape_.m, simd::kTileRows);
   const bool busies_all = wanted >= threads;
-  if (busies_all && rows_ >= std::min(depth_, columns_)) {
+  if (busies_all && shape_.m >= std::min(shape_.k, shape_.n)) {
     // With rows of its own, a thread reads what it wrote in the node before. That costs it all of B.
-    row_blocks_ = std::min(round_up(row_blocks_, threads), row_tiles);
-  } else if (busies_all && row_blocks_ == 1 && is_plain) {
-    column_blocks_ = std::min(panel_count(), round_up(std::max(wanted, column_blocks_), threads));
-    row_blocks_ = quickest_row_blocks(threads);
+    m_blocks_ = std::min(round_up(m_blocks_, threads), row_tiles);
+  } else if (busies_all && m_blocks_ == 1 && !spans_panels()) {
+    n_blocks_ = std::min(panel_count(), round_up(std::max(wanted, n_blocks_), threads));
+    m_blocks_ = quickest_m_blocks(threads);
     return;
   }
-  // Cutting the longer side repeats the fewest loads.
   while (task_count() < wanted || (busies_all && task_count() % threads != 0)) {
-    const bool can_cut_rows = row_blocks_ < row_tiles;
-    const bool can_cut_columns =
-        column_blocks_ < panel_count() / (product == Product::Rowwise ? Rowwise::kLeastPanels : 1);
-    if (!can_cut_rows && !can_cut_columns) break;
-    const bool cut_rows = can_cut_rows && (!can_cut_columns || (is_plain ? 1 : 2) * rows_ / row_blocks_ >
-                                                                   columns_ / column_blocks_);
-    ++(cut_rows ? row_blocks_ : column_blocks_);
+    const bool can_cut_m = m_blocks_ < row_tiles;
+    const bool can_cut_n = n_blocks_ < panel_count() / kernel_.least_panels;
+    if (!can_cut_m && !can_cut_n) break;
+    // Cutting the longer side repeats the fewest loads.
+    const bool m_is_longer = (spans_panels() ? 2 : 1) * shape_.m / m_blocks_ > shape_.n / n_blocks_;
+    if (can_cut_m && (m_is_longer || !can_cut_n)) {
+      ++m_blocks_;
+    } else {
+      ++n_blocks_;
+    }
   }
 }
 
 // Cutting few rows evens out the threads' shares, but each block of them has to fetch B.
 template <class T>
-int64_t BasicGemm<T>::quickest_row_blocks(int64_t threads) const {
+int64_t BasicGemm<T>::quickest_m_blocks(int64_t threads) const {
   const auto longest_share = [&](int64_t blocks) {
-    const int64_t columns = std::min(columns_, ceil_div(blocks * panel_count(), threads) * panel_width_);
-    return columns * (ceil_div(rows_, blocks) + kRowsPerFetch);
+    const int64_t columns = std::min(shape_.n, ceil_div(blocks * panel_count(), threads) * panel_width_);
+    return columns * (ceil_div(shape_.m, blocks) + kRowsPerFetch);
   };
   int64_t best = 1;
-  for (int64_t blocks = 2; blocks <= std::min(threads, ceil_div(rows_, simd::kTileRows)); ++blocks) {
+  for (int64_t blocks = 2; blocks <= std::min(threads, ceil_div(shape_.m, simd::kTileRows)); ++blocks) {
     if (longest_share(blocks) < longest_share(best)) best = blocks;
   }
   return best;
@@ -95,13 +109,13 @@ int64_t BasicGemm<T>::quickest_row_blocks(int64_t threads) const {
 template <class T>
 void BasicGemm<T>::pack_panel(const T* b, MatrixStrides strides, int64_t index, T* panel) const {
   const int64_t stride = panel_width();
-  const int64_t width = std::min(stride, columns_ - index * stride);
+  const int64_t width = std::min(stride, shape_.n - index * stride);
   b += index * stride * strides.column;
   if (width < stride) std::fill_n(panel, panel_size(), T{});
   if (strides.column == 1) {
-    for (int64_t k = 0; k < depth_; ++k) std::copy_n(b + k * strides.row, width, panel + k * stride);
+    for (int64_t k = 0; k < shape_.k; ++k) std::copy_n(b + k * strides.row, width, panel + k * stride);
   } else {
-    simd::transpose_function<T>()(b, strides.column, panel, stride, width, depth_);
+    simd::transpose_function<T>()(b, strides.column, panel, stride, width, shape_.k);
   }
 }
 
@@ -113,20 +127,20 @@ void BasicGemm<T>::pack(const T* b, MatrixStrides strides, T* packed) const {
 
 template <class T>
 Range BasicGemm<T>::rows_of(int64_t task) const {
-  return part_of(rows_, row_blocks_, task / column_blocks_, row_blocks_ == 1 ? 1 : simd::kTileRows);
+  return part_of(shape_.m, m_blocks_, task / n_blocks_, m_blocks_ == 1 ? 1 : simd::kTileRows);
 }
 
 template <class T>
 void BasicGemm<T>::run(int64_t task, Block block) const {
   const Range rows = rows_of(task);
-  const Range columns = part_of(columns_, column_blocks_, task % column_blocks_, panel_width());
+  const Range columns = part_of(shape_.n, n_blocks_, task % n_blocks_, panel_width());
   const int64_t offset = rows.begin * block.out_stride + columns.begin;
   block.m = rows.size();
   block.n = columns.size();
   block.panel_stride = panel_size();
   const T* packed = block.b;
   const auto panel_at = [&](int64_t column) { return packed + column / panel_width() * block.panel_stride; };
-  if (task + 1 < task_count()) block.b_next = panel_at(columns.end < columns_ ? columns.end : 0);
+  if (task + 1 < task_count()) block.b_next = panel_at(columns.end < shape_.n ? columns.end : 0);
   block.b = panel_at(columns.begin);
   block.out += offset;
   if (block.addend != nullptr) block.addend += offset;
@@ -138,33 +152,31 @@ void BasicGemm<T>::run(int64_t task, Block block) const {
 template <class T>
 void BasicGemm<T>::multiply(Block block) const {
   block.panel_width = panel_width_;
-  if constexpr (std::is_same_v<T, float>) {
-    if (rowwise_ && rowwise_->multiply(block)) return;
-  }
-  if (depth_ <= chunk_depth_) return kernels_->multiply(block);
+  if (memo_size_ > 0) block.memo = block.scratch + first_memo_;
+  if (shape_.k <= most_block_k_) return kernel_.multiply(block);
 
-  // A chunk is several whole segments, or a part of one.
-  const int64_t segment_step = std::max<int64_t>(1, chunk_depth_ / block.k);
-  const int64_t depth_step = ceil_div(block.k, ceil_div(block.k, chunk_depth_));
-  Block chunk = block;
-  for (int64_t segment = 0; segment < block.segments; segment += segment_step) {
-    for (int64_t k = 0; k < block.k; k += depth_step) {
-      chunk.segments = std::min(segment_step, block.segments - segment);
-      chunk.k = std::min(depth_step, block.k - k);
+  const GemmShape most = k_block(block.segments, block.k);
+  const T* const end_of_panel = block.b + block.segments * block.k * panel_width();
+  Block part = block;
+  for (int64_t segment = 0; segment < block.segments; segment += most.segments) {
+    for (int64_t k = 0; k < block.k; k += most.run()) {
+      part.segments = std::min(most.segments, block.segments - segment);
+      part.k = std::min(most.run(), block.k - k);
       if (block.a_runs != nullptr) {
-        chunk.a_runs = block.a_runs + segment * block.a_stride;
-        chunk.a_offset = block.a_offset + k;
+        part.a_runs = block.a_runs + segment * block.a_stride;
+        part.a_offset = block.a_offset + k;
       } else {
-        chunk.a = block.a + k;
+        part.a = block.a + k;
       }
-      const T* following = chunk.b + chunk.segments * chunk.k * panel_width();
-      const bool is_last = following == block.b + block.segments * block.k * panel_width();
-      chunk.b_next = is_last ? block.b_next : following;
-      chunk.activation = is_last ? block.activation : simd::BasicActivation<T>{};
-      kernels_->multiply(chunk);
-      chunk.b = following;
-      chunk.bias = nullptr;
-      chunk.addend = block.out;
+      const T* following = part.b + part.segments * part.k * panel_width();
+      const bool is_last = following == end_of_panel;
+      part.b_next = is_last ? block.b_next : following;
+      part.activation = is_last ? block.activation : simd::BasicActivation<T>{};
+      kernel_.multiply(part);
+      part.b = following;
+      part.bias = nullptr;
+      part.addend = block.out;
+      part.memo += memo_size_;
     }
   }
 }

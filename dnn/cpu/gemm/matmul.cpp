@@ -1,36 +1,32 @@
 #include "schema/matmul.h"
 
+#include "dnn/cpu/gemm/algorithm_rows.h"
 #include "dnn/cpu/gemm/epilogue.h"
+#include "dnn/cpu/gemm/family.h"
 #include "dnn/cpu/gemm/gemm.h"
 #include "dnn/cpu/last_prepared.h"
 #include "dnn/cpu/packed_operand.h"
 #include "dnn/cpu/simd/transpose.h"
-#include "dnn/cpu/table.h"
+#include "dnn/cpu/support.h"
 
 namespace graven::dnn::cpu {
 namespace {
 
-// With one b for the whole batch, the matrices of a are the rows of a single GEMM.
-MatMulGeometry with_batch_as_rows(MatMulGeometry g) {
-  if (g.b_matrix.is_scalar() && g.a.column == 1 && g.a.row == g.k) {
-    g.m *= std::exchange(g.batch, 1);
-    g.a_matrix = g.b_matrix;
-  }
-  return g;
-}
-
 template <class T>
 class PackedMatMul final : public Kernel {
  public:
-  static bool supports(const Problem& problem, Product product = Product::Plain) {
-    return is_plain(problem, dtype_of<T>()) && Epilogue::supports(problem) && Gemm::supports(product);
+  static bool supports(const Problem& problem) {
+    return is_plain(problem, dtype_of<T>()) && Epilogue::supports(problem);
+  }
+  static GemmShape gemm_shape(const Problem& problem) {
+    const MatMulGeometry g = with_batch_as_rows(matmul_geometry(problem));
+    return {g.m, g.n, g.k};
   }
 
-  explicit PackedMatMul(const Problem& problem, Product product = Product::Plain)
+  explicit PackedMatMul(const Problem& problem, MicroKernelKind kind = MicroKernelKind::Tiles)
       : threads_(threads_of(problem)),
-        is_rectified_(problem.has_rectified_input),
         g_(with_batch_as_rows(matmul_geometry(problem))),
-        gemm_(g_.m, g_.n, g_.k, static_cast<int>(ceil_div(threads_, g_.batch)), product),
+        gemm_({g_.m, g_.n, g_.k}, static_cast<int>(ceil_div(threads_, g_.batch)), kind),
         epilogue_(problem, problem.param.as<schema::MatMulParam>().activation) {
     const int64_t matrix_size = g_.k * g_.n;
     const int64_t matrices = problem.inputs[1].count() / matrix_size;
@@ -49,7 +45,6 @@ class PackedMatMul final : public Kernel {
     if (g_.a.column != 1) a_rows_ = workspace_.add<T>(gemm_.max_task_rows() * g_.k, threads_);
   }
 
-  bool recommended() const override { return gemm_.is_recommended(is_rectified_); }
   int64_t workspace_bytes() const override { return workspace_.bytes(); }
   bool may_overwrite(size_t input) const override { return epilogue_.is_addend(input); }
   void prepare(Weights& weights, Stream& stream) override { b_.prepare(weights, stream); }
@@ -86,7 +81,6 @@ class PackedMatMul final : public Kernel {
 
  private:
   int threads_;
-  bool is_rectified_;
   MatMulGeometry g_;
   BasicGemm<T> gemm_;
   Epilogue epilogue_;
@@ -99,8 +93,7 @@ class PackedMatMul final : public Kernel {
 }  // namespace
 
 Algorithms matmul_algorithms() {
-  return {{"MatMul", "gemm_rowwise", create_with<PackedMatMul<float>, Product::Rowwise>},
-          {"MatMul", "gemm", create_on_floats<PackedMatMul>}};
+  return for_operators({"MatMul"}, micro_kernel_rows<PackedMatMul>());
 }
 
 }  // namespace graven::dnn::cpu

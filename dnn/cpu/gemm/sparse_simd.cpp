@@ -15,7 +15,7 @@ HWY_BEFORE_NAMESPACE();
 namespace graven::dnn::cpu::simd::HWY_NAMESPACE {
 #if HWY_TARGET != HWY_AVX2
 
-const RowwiseKernels* find_rowwise_kernels() {
+const SparseKernels* find_sparse_kernels() {
   return nullptr;
 }
 
@@ -108,17 +108,17 @@ struct Panels {
 };
 
 template <int kVectors, bool kIsLast>
-HWY_NOINLINE void multiply_rows(const GemmBlock& block, const RowwisePass& pass) {
+HWY_NOINLINE void multiply_rows(const GemmBlock& block, const SparsePass& pass) {
   constexpr int64_t kWidth = kVectors * kLanes;
   const Panels<kVectors> panels(pass.b, block.panel_stride);
   const uint64_t all = ~uint64_t{0} >> (kMostMaskedTerms - pass.terms);
-  const uint64_t forced = pass.skips_zeros && panels.are_finite(all) ? 0 : all;
+  const uint64_t forced = panels.are_finite(all) ? 0 : all;
   HWY_ALIGN float bias[kWidth] = {};
-  if (pass.is_first && block.bias != nullptr) std::copy_n(block.bias + pass.column, pass.n, bias);
+  if (pass.is_first && block.bias != nullptr) std::copy_n(block.bias + pass.column, pass.columns, bias);
   const float* start = pass.is_first ? bias : pass.sums;
   const int64_t start_stride = pass.is_first ? 0 : kWidth;
   float* sums = pass.sums;
-  Strip<float> strip{.last_lanes = last_lanes_of<float>(pass.n),
+  Strip<float> strip{.last_lanes = last_lanes_of<float>(pass.columns),
                      .addend = block.addend != nullptr ? block.addend + pass.column : nullptr,
                      .out = block.out + pass.column};
   // How far B has been fetched, in floats of each panel.
@@ -127,7 +127,7 @@ HWY_NOINLINE void multiply_rows(const GemmBlock& block, const RowwisePass& pass)
   const int64_t fetch_step = (pass.terms + block.m - 1) / block.m * kPanelWidth;
   const int64_t to_next = pass.b_next != nullptr ? pass.b_next - pass.b : 0;
 
-  for (const MaskedTerms *row = pass.m, *end = row + block.m; row != end; ++row) {
+  for (const MaskedTerms *row = pass.rows, *end = row + block.m; row != end; ++row) {
     Tile<float, 1, kVectors> tile;
     tile.start_from(step(start, start_stride), kLanes);
     fetch_terms(row[1].values);
@@ -146,17 +146,17 @@ HWY_NOINLINE void multiply_rows(const GemmBlock& block, const RowwisePass& pass)
   }
 }
 
-void multiply(const GemmBlock& block, const RowwisePass& pass) {
+void multiply(const GemmBlock& block, const SparsePass& pass) {
   static constexpr auto kFunctions = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
     return std::array{&multiply_rows<kIndex / 2 + 1, (kIndex % 2 == 1)>...};
   }(std::make_integer_sequence<int, 2 * kMostVectors>());
-  kFunctions[(pass.n - 1) / kLanes * 2 + (pass.is_last ? 1 : 0)](block, pass);
+  kFunctions[(pass.columns - 1) / kLanes * 2 + (pass.is_last ? 1 : 0)](block, pass);
 }
 
 }  // namespace
 
-const RowwiseKernels* find_rowwise_kernels() {
-  static constexpr RowwiseKernels kKernels{kMostVectors * kLanes, mask_terms, multiply};
+const SparseKernels* find_sparse_kernels() {
+  static constexpr SparseKernels kKernels{kMostVectors * kLanes, mask_terms, multiply};
   return &kKernels;
 }
 
@@ -167,10 +167,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace graven::dnn::cpu::simd {
 
-HWY_EXPORT(find_rowwise_kernels);
+HWY_EXPORT(find_sparse_kernels);
 
-const RowwiseKernels* rowwise_kernels() {
-  return HWY_DYNAMIC_DISPATCH(find_rowwise_kernels)();
+const SparseKernels* sparse_kernels() {
+  return HWY_DYNAMIC_DISPATCH(find_sparse_kernels)();
 }
 
 }  // namespace graven::dnn::cpu::simd

@@ -4,7 +4,7 @@
 
 #include "dnn/cpu/gemm/tiles_simd.h"
 
-// The steps of a rowwise product (see dnn/cpu/gemm/sparse.h).
+// The steps of the sparse micro-kernel (see sparse.h).
 namespace graven::dnn::cpu::simd {
 
 inline constexpr int64_t kMostMaskedTerms = 64;
@@ -21,10 +21,9 @@ struct Terms {
 };
 
 // Some terms of all rows, times a few neighbouring panels.
-struct RowwisePass {
+struct SparsePass {
   const MaskedTerms* rows;  // One more than the block has must be readable.
   int64_t terms;
-  bool skips_zeros;
   int64_t column, columns;
   const float* b;       // At the first of the terms.
   const float* b_next;  // Likewise for the next pass, which is fetched meanwhile; or null.
@@ -32,15 +31,15 @@ struct RowwisePass {
   bool is_first, is_last;
 };
 
-struct RowwiseKernels {
+struct SparseKernels {
   int64_t most_columns;  // Of a pass.
   // Masks the terms that are not zero, and counts them.
   int64_t (*mask_terms)(const GemmBlock& block, Terms terms, MaskedTerms* rows);
   // It clamps; the caller finishes the block.
-  void (*multiply)(const GemmBlock& block, const RowwisePass& pass);
+  void (*multiply)(const GemmBlock& block, const SparsePass& pass);
 };
 
 // Null but for AVX2.
-const RowwiseKernels* rowwise_kernels();
+const SparseKernels* sparse_kernels();
 
 }  // namespace graven::dnn::cpu::simd

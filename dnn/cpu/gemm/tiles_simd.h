@@ -35,6 +35,7 @@ struct BasicGemmBlock {
 
   T* scratch = nullptr;    // Of BasicGemm::scratch_size.
   bool repeats_a = false;  // The last block with this scratch had the same A.
+  T* memo = nullptr;       // The part of the scratch that keeps what a micro-kernel has found out about A.
 
   // The part of the activation that is not a clamp.
   void finish() const {

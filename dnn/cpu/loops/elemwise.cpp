@@ -1,7 +1,7 @@
 #include "dnn/cpu/loops/elemwise.h"
 
+#include "dnn/cpu/loops/family.h"
 #include "dnn/cpu/loops/strided_copy.h"
-#include "dnn/cpu/table.h"
 #include "dnn/geometry.h"
 #include "dnn/math/elemwise.h"
 

@@ -4,8 +4,8 @@
 
 #include "base/elemwise_modes.h"
 #include "dnn/cpu/host_device.h"
+#include "dnn/cpu/loops/family.h"
 #include "dnn/cpu/loops/strided_copy.h"
-#include "dnn/cpu/table.h"
 #include "dnn/geometry.h"
 #include "dnn/math/elemwise.h"
 

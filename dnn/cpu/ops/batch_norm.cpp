@@ -1,8 +1,8 @@
 // BatchNorm in training and its gradient, where the channels are the last axis.
 #include "dnn/cpu/host_device.h"
 #include "dnn/cpu/ops/batch_norm_simd.h"
+#include "dnn/cpu/ops/family.h"
 #include "dnn/cpu/simd/reduce.h"
-#include "dnn/cpu/table.h"
 #include "schema/normalization.h"
 
 namespace graven::dnn::cpu {

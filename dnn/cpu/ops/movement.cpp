@@ -3,7 +3,7 @@
 
 #include "dnn/cpu/host_device.h"
 #include "dnn/cpu/loops/strided_copy.h"
-#include "dnn/cpu/table.h"
+#include "dnn/cpu/ops/family.h"
 #include "dnn/portable/host.h"
 #include "dnn/portable/launch_list.h"
 
@@ -12,7 +12,7 @@ namespace {
 
 template <class Functor>
 Functor functor_for(const Problem& problem) {
-  return std::get<Functor>(portable::launches_for(problem).passes.back().functor);
+  return std::get<Functor>(portable::launches_for(problem).launches.back().functor);
 }
 
 KernelPtr strided(const Problem& problem) {

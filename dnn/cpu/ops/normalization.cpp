@@ -1,9 +1,10 @@
 #include "schema/normalization.h"
 
 #include "dnn/cpu/host_device.h"
+#include "dnn/cpu/ops/family.h"
 #include "dnn/cpu/simd/reduce.h"
 #include "dnn/cpu/simd/transpose.h"
-#include "dnn/cpu/table.h"
+#include "dnn/cpu/support.h"
 #include "dnn/geometry.h"
 
 namespace graven::dnn::cpu {

@@ -2,8 +2,9 @@
 #include "schema/pooling.h"
 
 #include "dnn/cpu/host_device.h"
+#include "dnn/cpu/ops/family.h"
 #include "dnn/cpu/simd/reduce.h"
-#include "dnn/cpu/table.h"
+#include "dnn/cpu/support.h"
 #include "dnn/geometry.h"
 #include "schema/reduce.h"
 

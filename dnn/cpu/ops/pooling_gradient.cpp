@@ -1,5 +1,6 @@
 #include "dnn/cpu/host_device.h"
-#include "dnn/cpu/table.h"
+#include "dnn/cpu/ops/family.h"
+#include "dnn/cpu/support.h"
 #include "dnn/geometry.h"
 #include "schema/pooling.h"
 

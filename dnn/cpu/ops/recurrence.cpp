@@ -4,9 +4,10 @@
 #include <algorithm>
 
 #include "dnn/cpu/gemm/gemm.h"
+#include "dnn/cpu/gemm/select.h"
+#include "dnn/cpu/ops/family.h"
 #include "dnn/cpu/packed_operand.h"
 #include "dnn/cpu/simd/elemwise.h"
-#include "dnn/cpu/table.h"
 #include "dnn/portable/host.h"
 
 namespace graven::dnn::cpu {
@@ -19,6 +20,10 @@ enum Input { Gates, StateWeights, State, Lengths, Extra };
 void activate(const simd::Activation& activation, float* values, int64_t count) {
   if (activation.function != nullptr) return activation.finish(values, count);
   for (int64_t i = 0; i < count; ++i) values[i] = std::clamp(values[i], activation.low, activation.high);
+}
+
+Gemm gemm_for(const GemmShape& shape, const Problem& problem) {
+  return {shape, threads_of(problem), select_micro_kernel(shape, profile_of(problem))};
 }
 
 class PackedRecurrence final : public Kernel {
@@ -38,8 +43,8 @@ class PackedRecurrence final : public Kernel {
         columns_(problem.inputs[Gates].shape[2]),
         length_type_(problem.inputs[Lengths].dtype),
         has_bias_(problem.inputs.size() > Extra),
-        main_(batch_, is_gru() ? 2 * size_ : columns_, size_, threads_of(problem)),
-        proposal_(batch_, size_, size_, threads_of(problem)),
+        main_(gemm_for({batch_, is_gru() ? 2 * size_ : columns_, size_}, problem)),
+        proposal_(gemm_for({batch_, size_, size_}, problem)),
         gate_(simd::make_activation(param_.gate)),
         candidate_(simd::make_activation(param_.candidate)),
         output_(simd::make_activation(param_.output)) {

@@ -2,8 +2,11 @@
 #include <map>
 
 #include "dnn/cpu/gemm/gemm.h"
+#include "dnn/cpu/gemm/select.h"
+#include "dnn/cpu/ops/family.h"
+#include "dnn/cpu/ops/portable.h"
 #include "dnn/cpu/packed_operand.h"
-#include "dnn/cpu/table.h"
+#include "dnn/cpu/support.h"
 #include "dnn/portable/host.h"
 #include "dnn/portable/launch_list.h"
 
@@ -39,7 +42,7 @@ class RecurrenceSteps final : public Kernel {
     for (const portable::Launch& launch : list_.launches) {
       const auto* gemm_step = std::get_if<StateGemm>(&launch.functor);
       gemm_step != nullptr ? multiply(call, *gemm_step)
-                           : portable::run_launch(launch, operands_, std::is_same_v<T, double>, call.stream);
+                           : launch_on_pool(launch, operands_, std::is_same_v<T, double>, call.stream);
     }
   }
 
@@ -52,7 +55,8 @@ class RecurrenceSteps final : public Kernel {
   };
 
   Factor factor_of(const Problem& problem, const StateGemm& p) {
-    const BasicGemm<T> gemm(p.m, p.n, p.k, threads_of(problem));
+    const GemmShape shape{p.m, p.n, p.k};
+    const BasicGemm<T> gemm(shape, threads_of(problem), select_micro_kernel(shape, profile_of(problem)));
     const auto pack = [gemm, p](const T* w, int64_t panel, T* packed) {
       gemm.pack_panel(w + p.first_weight, {p.k_stride, p.n_stride}, panel,
                       packed + panel * gemm.panel_size());

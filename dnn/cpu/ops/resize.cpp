@@ -2,8 +2,9 @@
 #include <algorithm>
 
 #include "dnn/cpu/host_device.h"
+#include "dnn/cpu/ops/family.h"
 #include "dnn/cpu/simd/row_sums.h"
-#include "dnn/cpu/table.h"
+#include "dnn/cpu/support.h"
 #include "dnn/portable/launch_list.h"
 
 namespace graven::dnn::cpu {
@@ -15,13 +16,17 @@ class ResizeByRuns final : public Kernel {
 
   explicit ResizeByRuns(const Problem& problem) {
     const portable::LaunchList list = portable::launches_for(problem);
-    table_ = std::get<portable::ResizeTaps>(list.passes.front().functor);
-    g_ = std::get<portable::Resize>(list.passes.back().functor);
+    table_ = std::get<portable::ResizeTaps>(list.launches.front().functor);
+    g_ = std::get<portable::Resize>(list.launches.back().functor);
     // The scale of an antialiased window sets its taps, however small the tensors are.
     problem.device->budget().require_within_limit(list.workspace_bytes, "its table of taps");
     rows_ = workspace_.add<const float*>(g_.taps, threads_of(problem));
   }
 
+  int64_t table_bytes() const override {
+    return (std::ssize(starts_) + std::ssize(offsets_)) * int64_t{sizeof(int64_t)} +
+           std::ssize(weights_) * int64_t{sizeof(float)};
+  }
   int64_t workspace_bytes() const override { return workspace_.bytes(); }
 
   void prepare(Weights&, Stream&) override {

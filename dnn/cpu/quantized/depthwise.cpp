@@ -5,8 +5,8 @@
 #include "dnn/cpu/packed_operand.h"
 #include "dnn/cpu/processor.h"
 #include "dnn/cpu/quantized/depthwise_simd.h"
+#include "dnn/cpu/quantized/family.h"
 #include "dnn/cpu/quantized/requantizer.h"
-#include "dnn/cpu/table.h"
 
 namespace graven::dnn::cpu {
 namespace {

@@ -6,9 +6,9 @@
 #include "dnn/cpu/gemm/tiles_simd.h"
 #include "dnn/cpu/packed_operand.h"
 #include "dnn/cpu/processor.h"
+#include "dnn/cpu/quantized/family.h"
 #include "dnn/cpu/quantized/gemm_simd.h"
 #include "dnn/cpu/quantized/requantizer.h"
-#include "dnn/cpu/table.h"
 #include "dnn/geometry.h"
 
 namespace graven::dnn::cpu {

@@ -34,7 +34,7 @@ struct VectorGrid {
     return hn::Min(raised(steps), high) + splat(kRounder);
   }
   // Right in its low byte.
-  HWY_INLINE Integers integers(Vector plus_rounder) const {
+  HWY_INLINE Integers quantized(Vector plus_rounder) const {
     return hn::BitCast(kIntegers, plus_rounder) + zero_point;
   }
 
@@ -45,7 +45,7 @@ struct VectorGrid {
 void quantize(const float* x, int64_t count, const math::Grid& grid, uint8_t* y) {
   const VectorGrid to(grid);
   for_each_vector(count, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
-    store_bytes(access, to.integers(to.nearest_plus_rounder(access.load(x + i) / to.scale)), y + i);
+    store_bytes(access, to.quantized(to.nearest_plus_rounder(access.load(x + i) / to.scale)), y + i);
   });
 }
 
@@ -145,7 +145,7 @@ HWY_INLINE void store_quantized(Rows<kRows, Access>& rows, const VectorGrid& gri
   rows.to_nearest_plus_rounder(grid);
   Integers quantized[kRows];
   GRAVEN_UNROLL
-  for (int r = 0; r < kRows; ++r) quantized[r] = grid.integers(rows.values[r]);
+  for (int r = 0; r < kRows; ++r) quantized[r] = grid.quantized(rows.values[r]);
   store_rows_of_bytes(rows.access, quantized, static_cast<uint8_t*>(y) + rows.at, rows.stride);
 }
 

@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "dnn/cpu/host_device.h"
+#include "dnn/cpu/quantized/family.h"
 #include "dnn/cpu/quantized/requantizer.h"
-#include "dnn/cpu/table.h"
 #include "dnn/geometry.h"
 #include "schema/quantization.h"
 
@@ -135,7 +135,7 @@ KernelPtr max_pooling(const Problem& problem) {
 
 }  // namespace
 
-Algorithms quantized_row_algorithms() {
+Algorithms quantized_weightless_algorithms() {
   return {{"Dequantize", "vector", dequantize},
           {"Pooling", "bytes", max_pooling},
           {"Quantize", "vector", quantize},

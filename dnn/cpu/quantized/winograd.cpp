@@ -4,10 +4,10 @@
 #include <array>
 
 #include "dnn/cpu/packed_operand.h"
+#include "dnn/cpu/quantized/family.h"
 #include "dnn/cpu/quantized/gemm_simd.h"
 #include "dnn/cpu/quantized/requantizer.h"
 #include "dnn/cpu/quantized/winograd_simd.h"
-#include "dnn/cpu/table.h"
 
 namespace graven::dnn::cpu {
 namespace {
@@ -37,9 +37,7 @@ class QuantizedWinograd final : public Kernel {
   }
 
   explicit QuantizedWinograd(const Problem& problem)
-      : linear_(linear_geometry(problem)),
-        requantizer_(problem),
-        has_constant_weights_(problem.is_constant(kWeightInput)) {
+      : linear_(linear_geometry(problem)), requantizer_(problem) {
     const int threads = threads_of(problem);
     column_blocks_ =
         threads == 1
@@ -55,10 +53,6 @@ class QuantizedWinograd final : public Kernel {
     sums_ = workspace_.add<int32_t>(4 * kBlockTiles * width_, threads);
   }
 
-  bool recommended() const override {
-    return simd::integer_gemm_kernels(true) == nullptr && has_constant_weights_ &&
-           std::min(g_.in_channels, g_.out_channels) >= 32 && std::min(g_.height.out, g_.width.out) >= 6;
-  }
   int64_t workspace_bytes() const override { return workspace_.bytes(); }
   bool may_overwrite(size_t input) const override { return requantizer_.may_overwrite(input); }
   void prepare(Weights& weights, Stream& stream) override { filter_.prepare(weights, stream); }
@@ -154,7 +148,6 @@ class QuantizedWinograd final : public Kernel {
   const LinearGeometry linear_;
   const WindowGeometry& g_ = linear_.g;
   const Requantizer requantizer_;
-  const bool has_constant_weights_;
   const simd::IntegerGemmKernels& gemm_ = *simd::integer_gemm_kernels(false);
   const simd::IntegerWinogradKernels& transforms_ = simd::integer_winograd_kernels();
   const int64_t width_ = gemm_.panel_width, panels_ = ceil_div(g_.out_channels, width_);

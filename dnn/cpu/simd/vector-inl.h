@@ -37,7 +37,7 @@ inline constexpr bool kIsX86Vector = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
 inline constexpr bool kIsAvx512 = kIsX86Vector && kLanes == 16;
 // Whether part of a vector is as cheap to load and store as all of it.
 inline constexpr bool kHasMasks = kIsAvx512;
-inline constexpr int kRegisters = kIsX86Vector && kLanes == 8 ? 16 : 32;
+inline constexpr int kRegisters = HWY_ARCH_X86 && !kIsAvx512 ? 16 : 32;
 // Across a tile of the GEMM, whose accumulators take three quarters of the registers.
 inline constexpr int kTileVectors = kRegisters / 8;
 

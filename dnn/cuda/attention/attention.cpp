@@ -1,10 +1,10 @@
 #include "dnn/cuda/attention/attention.h"
 
 #include "dnn/attention_geometry.h"
+#include "dnn/cuda/attention/family.h"
 #include "dnn/cuda/common/tensor_map.h"
 #include "dnn/cuda/device.h"
 #include "dnn/cuda/stream.h"
-#include "dnn/cuda/table.h"
 
 namespace graven::dnn::cuda {
 namespace {
@@ -23,14 +23,11 @@ class AttentionKernel final : public Kernel {
  public:
   using Launch = void (*)(const Queue&, const Attention&);
 
-  AttentionKernel(const Problem& problem, Launch launch, bool recommended = true)
+  AttentionKernel(const Problem& problem, Launch launch)
       : dtype_(problem.outputs[0].dtype),
         g_(attention_geometry(problem)),
         has_wide_bias_(problem.inputs.back().dtype != dtype_),
-        launch_(launch),
-        recommended_(recommended) {}
-
-  bool recommended() const override { return recommended_; }
+        launch_(launch) {}
 
   void run(const Call& call) override {
     const Attention attention{dtype_,
@@ -50,16 +47,14 @@ class AttentionKernel final : public Kernel {
   AttentionGeometry g_;
   bool has_wide_bias_;
   Launch launch_;
-  bool recommended_;
 };
 
 KernelPtr warpgroups(const Problem& problem) {
-  constexpr int64_t kQueriesOfOne = 64;  // With no more, a block's second warpgroup idles.
   const AttentionGeometry g = attention_geometry(problem);
   const TensorDesc& y = problem.outputs[0];
   if (!device_of(problem).hardware().has_warpgroups || !has_tiled_attention(y.dtype, g) || y.count() == 0)
     return nullptr;
-  return std::make_unique<AttentionKernel>(problem, run_with_maps, g.queries > kQueriesOfOne);
+  return std::make_unique<AttentionKernel>(problem, run_with_maps);
 }
 
 KernelPtr tiles(const Problem& problem) {

@@ -48,23 +48,25 @@ void gather(const Queue& queue, const Convolution& c) {
            [=] __device__(int64_t index) { gather_at<T, N, kBackward>(c, index * N, strides); });
 }
 
-// A thread looks at the first channel of one group of one pixel.
-template <class T, bool kBackward, class Image = T>
+// A thread looks at the first channel of one pixel.
+template <class Image>
 void gather_where_nan(const Queue& queue, const Convolution& c, ImageStrides strides) {
-  const WindowGeometry& g = c.geometry;
-  const int64_t channels = kBackward ? g.group_inputs() : g.group_outputs();
-  const ImageStrides own = kBackward ? g.in_strides() : g.out_strides();
-  const int64_t step = own.channel;
-  for_each(queue, g.batch * own.sample / channels, [=] __device__(int64_t index) {
-    const int64_t first = step == 1 ? index * channels : index / step * step * channels + index % step;
-    if (!isnan(load<T>(kBackward ? c.x : c.y, first))) return;
-    for (int64_t i = 0; i < channels; ++i) gather_at<T, 1, kBackward, Image>(c, first + i * step, strides);
+  const int64_t channels = c.geometry.out_channels;
+  for_each(queue, c.geometry.batch * c.geometry.out_pixels(), [=] __device__(int64_t pixel) {
+    if (!isnan(load<__half>(c.y, pixel * channels))) return;
+    for (int64_t i = 0; i < channels; ++i)
+      gather_at<__half, 1, false, Image>(c, pixel * channels + i, strides);
   });
+}
+
+template <class T>
+__device__ bool is_zero_or_nan(T value) {
+  return !(fabs(value) > 0);
 }
 
 // A thread group looks at one pixel, N channels at a time.
 template <class T, int N, bool kBackward>
-void gather_where_zero(const Queue& queue, const Convolution& c) {
+void gather_where_suspect(const Queue& queue, const Convolution& c) {
   const WindowGeometry& g = c.geometry;
   const ImageStrides own = kBackward ? g.in_strides() : g.out_strides();
   const ImageStrides other = kBackward ? g.out_strides() : g.in_strides();
@@ -77,18 +79,18 @@ void gather_where_zero(const Queue& queue, const Convolution& c) {
       [=] __device__(const ThreadGroup& threads, int64_t line) {
         const void* result = kBackward ? c.x : c.y;
         const void* source = kBackward ? c.y : c.x;
-        const int64_t first = line / pixels * own.sample + line % pixels * own.pixel;
-        float zeros = 0;
+        const int64_t first = own.channel == 1 ? line * channels : line / pixels * own.sample + line % pixels;
+        float suspects = 0;
         for (int64_t k = threads.rank * N; k < channels; k += threads.size * N) {
           const auto values = load<T, N>(result, first + k * own.channel);
-          zeros += sum_of(generate<N>([&](int i) { return values[i] == 0 ? 1.F : 0.F; }));
+          suspects += sum_of(generate<N>([&](int i) { return is_zero_or_nan(values[i]) ? 1.F : 0.F; }));
         }
-        float infinities = 0;
+        float not_finite = 0;
         const auto count = [&](const void* data, int64_t start, int64_t length, int64_t stride) {
           for (int64_t k = threads.rank; data != nullptr && k < length; k += threads.size)
-            infinities += isinf(load<T>(data, start + k * stride)) ? 1 : 0;
+            not_finite += isfinite(load<T>(data, start + k * stride)) ? 0 : 1;
         };
-        if (threads.sum(zeros) > 0) {
+        if (threads.sum(suspects) > 0) {
           const Pixel at =
               (kBackward ? input_element(c.geometry, first) : output_element(c.geometry, first)).pixel;
           walk_taps<kBackward>(c.geometry, at, [&](int64_t, int64_t pixel) {
@@ -97,10 +99,10 @@ void gather_where_zero(const Queue& queue, const Convolution& c) {
           count(c.epilogue.bias, 0, channels, 1);
           count(c.epilogue.z, first, channels, own.channel);
         }
-        if (threads.sum(infinities) == 0 || threads.is_spare) return;
+        if (threads.sum(not_finite) == 0 || threads.is_spare) return;
         for (int64_t k = threads.rank; k < channels; k += threads.size) {
           const int64_t position = first + k * own.channel;
-          if (load<T>(result, position) == 0) gather_at<T, 1, kBackward>(c, position, other);
+          if (is_zero_or_nan(load<T>(result, position))) gather_at<T, 1, kBackward>(c, position, other);
         }
       });
 }
@@ -154,22 +156,18 @@ void run_direct(const Queue& queue, const Convolution& c) {
   convolve(queue, c, 1);
 }
 
-void repair_convolution(const Queue& queue, const Convolution& c, bool is_planar_float32) {
+void repair_padded_windows(const Queue& queue, const Convolution& c, bool is_planar_float32) {
   const WindowGeometry& g = c.geometry;
-  if (is_planar_float32)
-    return gather_where_nan<__half, false, float>(queue, c, {g.in_strides().sample, g.in_pixels(), 1});
-  visit_float(c.dtype, [&]<class T>(T) {
-    if (c.direction == Direction::Forward) return gather_where_nan<T, false>(queue, c, g.in_strides());
-    gather_where_nan<T, true>(queue, c, g.out_strides());
-  });
+  if (is_planar_float32) return gather_where_nan<float>(queue, c, {g.in_strides().sample, g.in_pixels(), 1});
+  gather_where_nan<__half>(queue, c, g.in_strides());
 }
 
-void restore_infinities(const Queue& queue, const Convolution& c) {
+void repair_zeros_and_nans(const Queue& queue, const Convolution& c) {
   const WindowGeometry& g = c.geometry;
   const bool is_forward = c.direction == Direction::Forward;
   const int64_t adjacent_channels = !g.channels_last ? 1 : is_forward ? g.out_channels : g.in_channels;
   visit_float_lanes(c.dtype, adjacent_channels, [&]<class T, int N>(T, Lanes<N>) {
-    is_forward ? gather_where_zero<T, N, false>(queue, c) : gather_where_zero<T, N, true>(queue, c);
+    is_forward ? gather_where_suspect<T, N, false>(queue, c) : gather_where_suspect<T, N, true>(queue, c);
   });
 }
 

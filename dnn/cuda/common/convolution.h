@@ -5,9 +5,6 @@
 
 namespace graven::dnn::cuda {
 
-// Which of a convolution's three tensors is computed from the other two.
-enum class Direction { Forward, BackwardData, BackwardFilter };
-
 struct Convolution {
   DType dtype;
   Direction direction;
@@ -19,13 +16,14 @@ struct Convolution {
 
 // Any convolution, without a workspace.
 void run_direct(const Queue& queue, const Convolution& convolution);
-// After a method that fills its windows or groups up with zero weights, which make a NaN of a value that is
-// not finite. That spoils all channels of a group in some pixels, and this computes those again. Not for the
-// filter's gradient. With `is_planar_float32`, x is float32 and NCHW, beside float16 and NHWC.
-void repair_convolution(const Queue& queue, const Convolution& convolution, bool is_planar_float32 = false);
-// After a kernel that gives 0 for minus infinity, as cuDNN's do on tensor cores. This computes the zeros of a
-// pixel again if anything that they read is infinite. Not for the filter's gradient.
-void restore_infinities(const Queue& queue, const Convolution& convolution);
+// After a method that fills its windows up with zero weights, which make a NaN of a value that is not finite.
+// That spoils all channels of some pixels, and this computes those again. For float16 and NHWC, forward; with
+// `is_planar_float32`, x is float32 and NCHW.
+void repair_padded_windows(const Queue& queue, const Convolution& convolution, bool is_planar_float32);
+// After cuDNN, whose kernels give 0 for minus infinity on tensor cores, and spread NaN among narrow groups.
+// This computes the zeros and NaNs of a pixel again if anything that it reads is not finite. Not for the
+// filter's gradient.
+void repair_zeros_and_nans(const Queue& queue, const Convolution& convolution);
 // One filter per channel, of any size, stride, padding and dilation.
 void run_depthwise(const Queue& queue, const Convolution& convolution);
 

@@ -7,19 +7,11 @@
 #include "schema/matmul.h"
 
 namespace graven::dnn::cuda {
-namespace {
-
-Direction direction_of(const Problem& problem) {
-  if (problem.op == "ConvolutionBackwardData") return Direction::BackwardData;
-  return problem.op == "ConvolutionBackwardFilter" ? Direction::BackwardFilter : Direction::Forward;
-}
-
-}  // namespace
 
 EpiloguePlan::EpiloguePlan(const Problem& problem)
     : pass_{problem.outputs[0].dtype, problem.outputs[0].count()} {
   if (direction_of(problem) != Direction::Forward) return;
-  const bool is_matmul = problem.op == "MatMul";
+  const bool is_matmul = problem.is<op::MatMul>();
   const schema::Activation& activation = is_matmul ? problem.param.as<schema::MatMulParam>().activation
                                                    : problem.param.as<schema::ConvolutionParam>().activation;
   pass_.epilogue.activation = {activation.kind(), activation.alpha(), activation.beta()};
@@ -73,15 +65,8 @@ bool has_empty_input(const Problem& problem) {
 }
 
 std::optional<MatMulGeometry> as_gemm(const Problem& problem) {
+  if (problem.is<op::MatMul>()) return with_batch_as_rows(matmul_geometry(problem));
   const Indexer only_matrix = make_indexer({}, {});
-  if (problem.op == "MatMul") {
-    MatMulGeometry g = matmul_geometry(problem);
-    if (g.b_matrix.is_scalar() && g.a_matrix.is_contiguous() && g.a.column == 1 && g.a.row == g.k) {
-      g.m *= std::exchange(g.batch, 1);
-      g.a_matrix = g.b_matrix = only_matrix;
-    }
-    return g;
-  }
   const WindowGeometry g = convolution_geometry(problem);
   if (!g.channels_last || g.groups != 1 || !is_identity(g.depth) || !is_identity(g.height) ||
       !is_identity(g.width))

@@ -1,12 +1,13 @@
 #include "dnn/cuda/common/tensor_map.h"
 
 #include "base/error.h"
-#include "dnn/cuda/gemm/sm90/kernels.h"
+#include "dnn/cuda/queue.h"
 
 namespace graven::dnn::cuda {
 namespace {
 
 constexpr int64_t kElementBytes = 2;
+constexpr int kBoxChannels = 64;  // They fill a swizzled row of 128 bytes.
 
 // The plug-in does not link the driver, so that it loads, and can explain itself, where there is none.
 template <class Function>
@@ -49,8 +50,8 @@ int64_t last_corner(const WindowAxis& axis) {
 
 CUtensorMap map_rows(const void* x, int64_t pixels, int64_t channels, int rows) {
   return encode(tiled_encoder(), 2, x, list<cuuint64_t>(channels, pixels).data(),
-                list<cuuint64_t>(channels * kElementBytes).data(), list<cuuint32_t>(kGemmStepK, rows).data(),
-                list<cuuint32_t>(1, 1).data());
+                list<cuuint64_t>(channels * kElementBytes).data(),
+                list<cuuint32_t>(kBoxChannels, rows).data(), list<cuuint32_t>(1, 1).data());
 }
 
 CUtensorMap map_heads(const void* x, const HeadRows& strides, const std::array<int64_t, 4>& extents,
@@ -61,7 +62,7 @@ CUtensorMap map_heads(const void* x, const HeadRows& strides, const std::array<i
                 list<cuuint64_t>(strides.row * kElementBytes, strides.head * kElementBytes,
                                  strides.sample * kElementBytes)
                     .data(),
-                list<cuuint32_t>(kGemmStepK, rows, 1, 1).data(), list<cuuint32_t>(1, 1, 1, 1).data());
+                list<cuuint32_t>(kBoxChannels, rows, 1, 1).data(), list<cuuint32_t>(1, 1, 1, 1).data());
 }
 
 bool can_map_windows(const WindowGeometry& g) {
@@ -79,7 +80,7 @@ CUtensorMap map_windows(const void* x, const WindowGeometry& g, int64_t pixel_st
   return encode(function, 4, x, list<cuuint64_t>(g.in_channels, g.width.in, g.height.in, g.batch).data(),
                 list<cuuint64_t>(pixel_stride * kElementBytes, row_bytes, g.height.in * row_bytes).data(),
                 list<int>(-g.width.pad_begin, -g.height.pad_begin).data(),
-                list<int>(last_corner(g.width), last_corner(g.height)).data(), kGemmStepK, rows,
+                list<int>(last_corner(g.width), last_corner(g.height)).data(), kBoxChannels, rows,
                 list<cuuint32_t>(1, g.width.stride, g.height.stride, 1).data());
 }
 

@@ -1,9 +1,10 @@
 #include "dnn/cuda/conv/depthwise.h"
 
 #include "dnn/cuda/common/linear.h"
+#include "dnn/cuda/conv/family.h"
 #include "dnn/cuda/device.h"
 #include "dnn/cuda/stream.h"
-#include "dnn/cuda/table.h"
+#include "dnn/patterns.h"
 
 namespace graven::dnn::cuda {
 namespace {
@@ -25,26 +26,15 @@ bool is_supported(const Problem& problem, Method method) {
          (method == Method::Strips ? !suits_mma : suits_mma && !c.flipped);
 }
 
-Method method_by_rule(const Problem& problem) {
-  const int64_t outputs = problem.outputs[0].count() / device_of(problem).hardware().multiprocessors;
-  if (outputs < 1000) return Method::SmallTiles;
-  for (const Method method : {Method::Strips, Method::Mma}) {
-    if (outputs >= 10000 && is_supported(problem, method)) return method;
-  }
-  return Method::MediumTiles;
-}
-
 class CommonDepthwise final : public Kernel {
  public:
   CommonDepthwise(const Problem& problem, Method method, int64_t shares_bytes = 0)
       : convolution_(describe_convolution(problem)),
         plan_(problem),
         method_(method),
-        recommended_(method_by_rule(problem) == method),
         shares_bytes_(shares_bytes) {}
 
   int64_t workspace_bytes() const override { return shares_bytes_; }
-  bool recommended() const override { return recommended_; }
 
   void prepare(Weights& weights, Stream& /*stream*/) override {
     if (method_ == Method::Mma) return;
@@ -78,7 +68,6 @@ class CommonDepthwise final : public Kernel {
   Convolution convolution_;
   EpiloguePlan plan_;
   Method method_;
-  bool recommended_;
   int64_t shares_bytes_;
   const void* filter_ = nullptr;
 };
@@ -100,9 +89,11 @@ KernelPtr depthwise(const Problem& problem) {
 
 }  // namespace
 
+bool has_depthwise_strips(const Problem& problem) {
+  return is_forward_convolution(problem) && is_supported(problem, Method::Strips);
+}
+
 KernelPtr depthwise_with_shares(const Problem& problem) {
-  if ((problem.op != "Convolution" && problem.op != "ConvBias") || method_by_rule(problem) != Method::Strips)
-    return nullptr;
   const WindowGeometry g = convolution_geometry(problem);
   const int64_t shares = g.batch * DepthwiseStrips(g, device_of(problem).hardware()).count() * g.groups;
   return std::make_unique<CommonDepthwise>(problem, Method::Strips, shares * sizeof(Half));

@@ -1,10 +1,10 @@
 // A convolution, or either of its gradients, as a GEMM with the matrix of its windows.
 #include "dnn/cuda/conv/im2col.h"
 #include "dnn/cuda/common/linear.h"
+#include "dnn/cuda/conv/family.h"
 #include "dnn/cuda/gemm/staged_gemm.h"
 #include "dnn/cuda/loops/reduce.h"
 #include "dnn/cuda/stream.h"
-#include "dnn/cuda/table.h"
 
 namespace graven::dnn::cuda {
 namespace {
@@ -39,11 +39,6 @@ class Im2col final : public Kernel {
     return gemm_.is_possible() && !(is_pointwise_ && convolution_.direction == Direction::Forward);
   }
   int64_t workspace_bytes() const override { return gemm_.workspace_bytes(); }
-  // Each element of the windows must be used often enough to pay for writing it.
-  bool recommended() const override {
-    const WindowGeometry& g = convolution_.geometry;
-    return g.out_channels >= 64 && g.batch * g.out_pixels() >= 1024 && gemm_.is_affordable();
-  }
 
   void run(const Call& call) override {
     const Queue& queue = queue_of(call);

@@ -2,9 +2,9 @@
 #include "dnn/cuda/conv/winograd.h"
 
 #include "dnn/cuda/common/linear.h"
+#include "dnn/cuda/conv/family.h"
 #include "dnn/cuda/gemm/staged_gemm.h"
 #include "dnn/cuda/stream.h"
-#include "dnn/cuda/table.h"
 
 namespace graven::dnn::cuda {
 namespace {
@@ -69,10 +69,6 @@ class Winograd final : public Kernel {
   int64_t workspace_bytes() const override {
     return flags_offset() + round_up(patches_.tiles, kAlignment) +
            (pixel_count() + patches_.channels) * int64_t{sizeof(float)};
-  }
-  // With few channels or tiles, the transforms cost more than the products save.
-  bool recommended() const override {
-    return std::min(filter_.outputs, filter_.inputs) >= 32 && tiles_.tiles >= 32 && gemm_.is_affordable();
   }
   bool may_overwrite(size_t input) const override { return input == 3 && plan_.is_per_channel(); }
 

@@ -2,9 +2,11 @@
 
 #include "dnn/cuda/common/linear.h"
 #include "dnn/cuda/conv/depthwise.h"
+#include "dnn/cuda/conv/family.h"
 #include "dnn/cuda/device.h"
+#include "dnn/cuda/fused/family.h"
 #include "dnn/cuda/stream.h"
-#include "dnn/cuda/table.h"
+#include "dnn/patterns.h"
 #include "schema/pooling.h"
 #include "schema/reduce.h"
 
@@ -16,45 +18,45 @@ bool averages_pixels(const Problem& problem) {
     return false;
   const Shape& x = problem.inputs[0].shape;
   if (problem.outputs[0].shape != Shape{x[0], 1, 1, x[3]} || has_empty_input(problem)) return false;
-  if (problem.op == "Reduce") return problem.param.as<schema::ReduceParam>().mode == schema::ReduceMode::Mean;
-  if (problem.op != "AdaptivePooling") return false;
+  if (problem.is<op::Reduce>())
+    return problem.param.as<schema::ReduceParam>().mode == schema::ReduceMode::Mean;
+  if (!problem.is<op::AdaptivePooling>()) return false;
   const auto& param = problem.param.as<schema::AdaptivePoolingParam>();
   return param.format == Format::NHWC && param.mode != schema::PoolingMode::Max;
 }
 
-bool is_dense_layer(const Problem& problem, int64_t most_outputs) {
-  if ((problem.op != "ConvBias" && problem.op != "Convolution") || !as_gemm(problem) ||
-      has_empty_input(problem))
-    return false;
+template <int64_t kMostOutputs>
+bool is_dense_layer(const Problem& problem) {
+  if (!is_forward_convolution(problem) || !as_gemm(problem) || has_empty_input(problem)) return false;
   const EpiloguePlan plan(problem);
-  return plan.is_per_channel() && !plan.has_z() && problem.outputs[0].shape[3] <= most_outputs;
+  return plan.is_per_channel() && !plan.has_z() && problem.outputs[0].shape[3] <= kMostOutputs;
 }
 
-// Each sample has a few multiprocessors at most, and reads all the weights.
-bool is_gate(std::span<const Problem> chain, int64_t pixels) {
-  constexpr int64_t kMostElements = 1 << 20, kMostWeights = 1 << 18;
-  const Shape& x = chain[0].inputs[0].shape;
-  return device_of(chain[0]).hardware().has_clusters && is_dense_layer(chain[1], SqueezeExcite::kMaxHidden) &&
-         is_dense_layer(chain[2], SqueezeExcite::kMaxChannels) && x[3] % 8 == 0 &&
-         x[3] <= SqueezeExcite::kMaxChannels && pixels * x[3] <= kMostElements && x[0] <= INT32_MAX &&
-         chain[1].inputs[1].count() + chain[2].inputs[1].count() <= kMostWeights;
+bool is_mean(const Problem& problem) {
+  if (!averages_pixels(problem) || !device_of(problem).hardware().has_clusters) return false;
+  const TensorDesc& x = problem.inputs[0];
+  return x.shape[3] % 8 == 0 && x.shape[3] <= SqueezeExcite::kMaxChannels &&
+         x.count() / x.shape[0] <= INT32_MAX && x.shape[0] <= INT32_MAX;
 }
+
+constexpr auto kIsSqueeze = is_dense_layer<SqueezeExcite::kMaxHidden>;
+constexpr auto kIsExcite = is_dense_layer<SqueezeExcite::kMaxChannels>;
 
 // Reads `pixels` of each sample, each of which stands for `weight` of those that the mean is over.
 class Gate {
  public:
-  Gate(std::span<const Problem> chain, int64_t pixels, int64_t weight)
-      : squeeze_(chain[1]),
-        excite_(chain[2]),
-        squeeze_input_(chain[0].inputs.size()),
-        excite_input_(squeeze_input_ + chain[1].inputs.size()) {
-    const Shape& x = chain[0].inputs[0].shape;
+  Gate(std::span<const Problem> parts, int64_t pixels, int64_t weight)
+      : squeeze_(parts[1]),
+        excite_(parts[2]),
+        squeeze_input_(parts[0].inputs.size()),
+        excite_input_(squeeze_input_ + parts[1].inputs.size()) {
+    const Shape& x = parts[0].inputs[0].shape;
     gate_ = {.batch = static_cast<int>(x[0]),
              .pixels = static_cast<int>(pixels),
              .channels = static_cast<int>(x[3]),
              .share = static_cast<float>(weight) / static_cast<float>(x[1] * x[2]),
-             .squeeze = {static_cast<int>(chain[1].outputs[0].shape[3])},
-             .excite = {static_cast<int>(chain[2].outputs[0].shape[3])}};
+             .squeeze = {static_cast<int>(parts[1].outputs[0].shape[3])},
+             .excite = {static_cast<int>(parts[2].outputs[0].shape[3])}};
   }
 
   void run(const Call& call, const void* x, void* y) const {
@@ -63,8 +65,8 @@ class Gate {
       layer.epilogue = plan.whole(own);
     };
     SqueezeExcite gate = gate_;
-    bind(gate.squeeze, squeeze_, from_input(call, squeeze_input_));
-    bind(gate.excite, excite_, from_input(call, excite_input_));
+    bind(gate.squeeze, squeeze_, call.from_input(squeeze_input_));
+    bind(gate.excite, excite_, call.from_input(excite_input_));
     gate.x = x;
     gate.y = y;
     cuda::run(queue_of(call), gate);
@@ -86,7 +88,7 @@ class GatedDepthwise final : public Kernel {
 
   void run(const Call& call) override {
     depthwise_->run(call);
-    gate_.run(from_input(call, gate_input_), call.workspace, call.outputs[1]);
+    gate_.run(call.from_input(gate_input_), call.workspace, call.outputs[1]);
   }
 
  private:
@@ -95,28 +97,35 @@ class GatedDepthwise final : public Kernel {
   Gate gate_;
 };
 
-}  // namespace
-
-Fusion fuse_squeeze_excite(std::span<const Problem> chain) {
-  if (chain.size() < 3 || !averages_pixels(chain[0])) return {};
-  const int64_t pixels = chain[0].inputs[0].shape[1] * chain[0].inputs[0].shape[2];
-  if (!is_gate(chain, pixels)) return {};
-  static constexpr Algorithm kAlgorithm{.op = "ConvBias", .name = "squeeze_excite"};
-  return {3, &kAlgorithm, make_kernel([gate = Gate(chain, pixels, 1)](const Call& call) {
-            gate.run(call, call.inputs[0], call.outputs[0]);
-          })};
+Match match_gate(const Dag& dag) {
+  return dag.path({{is_mean}, {kIsSqueeze}, {kIsExcite}});
 }
 
-Fusion fuse_depthwise_squeeze_excite(std::span<const Problem> chain) {
-  if (chain.size() < 4 || !averages_pixels(chain[1])) return {};
-  KernelPtr depthwise = depthwise_with_shares(chain[0]);
-  if (!depthwise) return {};
-  const DepthwiseStrips strips(convolution_geometry(chain[0]), device_of(chain[0]).hardware());
-  if (!is_gate(chain.subspan(1), strips.count())) return {};
-  static constexpr Algorithm kAlgorithm{.op = "ConvBias", .name = "depthwise_squeeze_excite"};
-  return {4, &kAlgorithm,
-          std::make_unique<GatedDepthwise>(std::move(depthwise), chain[0].inputs.size(),
-                                           Gate(chain.subspan(1), strips.count(), strips.most_pixels()))};
+KernelPtr create_gate(const Fusion& fusion) {
+  const Shape& x = fusion[0].inputs[0].shape;
+  return make_kernel([gate = Gate(fusion.parts, x[1] * x[2], 1)](const Call& call) {
+    gate.run(call, call.inputs[0], call.outputs[0]);
+  });
+}
+
+Match match_depthwise(const Dag& dag) {
+  return dag.path({{.accepts = has_depthwise_strips, .is_kept = true}, {is_mean}, {kIsSqueeze}, {kIsExcite}});
+}
+
+KernelPtr create_depthwise(const Fusion& fusion) {
+  const DepthwiseStrips strips(convolution_geometry(fusion[0]), device_of(fusion[0]).hardware());
+  const Gate gate(std::span(fusion.parts).subspan(1), strips.count(), strips.most_pixels());
+  return std::make_unique<GatedDepthwise>(depthwise_with_shares(fusion[0]), fusion[0].inputs.size(), gate);
+}
+
+}  // namespace
+
+FusionRules squeeze_excite_rules() {
+  return {
+      {"Reduce", "squeeze_excite", match_gate, create_gate, squeeze_excite_pays},
+      {"AdaptivePooling", "squeeze_excite", match_gate, create_gate, squeeze_excite_pays},
+      {"ConvBias", "depthwise_squeeze_excite", match_depthwise, create_depthwise, squeeze_excite_pays},
+      {"Convolution", "depthwise_squeeze_excite", match_depthwise, create_depthwise, squeeze_excite_pays}};
 }
 
 }  // namespace graven::dnn::cuda

@@ -1,9 +1,9 @@
-// Convolutions and GEMMs by their definitions: for what no library takes, and for what is too small for
+// GEMMs by their definition: for what no library takes, and for what is too small for
 // one.
 #include "dnn/cuda/gemm/dot.h"
 #include "dnn/cuda/common/linear.h"
+#include "dnn/cuda/gemm/family.h"
 #include "dnn/cuda/stream.h"
-#include "dnn/cuda/table.h"
 
 namespace graven::dnn::cuda {
 namespace {
@@ -38,21 +38,11 @@ KernelPtr other_gemm(const Problem& problem) {
   return is_tiny(as_gemm(problem).value()) ? nullptr : dot_products(problem);
 }
 
-KernelPtr direct_convolution(const Problem& problem) {
-  return make_kernel([c = describe_convolution(problem), plan = EpiloguePlan(problem)](const Call& call) {
-    plan.around(call, [&](const Epilogue& epilogue) {
-      run_direct(queue_of(call), with_addresses(c, call, epilogue));
-    });
-  });
-}
-
 }  // namespace
 
-Algorithms direct_algorithms() {
+Algorithms dot_algorithms() {
   return concatenate({
       for_operators({"Convolution", "ConvBias", "MatMul"}, {{.name = "dot", .create = tiny_gemm}}),
-      for_operators({"Convolution", "ConvBias", "ConvolutionBackwardData", "ConvolutionBackwardFilter"},
-                    {{.name = "direct", .create = direct_convolution, .naive = true}}),
       {{.op = "MatMul", .name = "direct", .create = other_gemm, .naive = true}},
   });
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "dnn/cuda/common/linear.h"
-#include "dnn/cuda/table.h"
+#include "dnn/cuda/libraries/family.h"
 #include "schema/matmul.h"
 
 namespace graven::dnn::cuda {
@@ -45,10 +45,6 @@ StagedGemm::StagedGemm(const Device& device, const GemmShape& shape, Staged stag
        .outputs = {y},
        .constants = Tensors(2),
        .device = &device});
-}
-
-bool StagedGemm::is_affordable() const {
-  return rest_ <= int64_t{1} << 30;
 }
 
 StagedGemm::Operands StagedGemm::in_workspace(const Call& call) const {

@@ -14,7 +14,7 @@ struct GemmShape {
   bool transpose_a = false, transpose_b = false;
 };
 
-// A filter's gradient has few results of great depth. In so many parts, they fill the chip.
+// A filter's gradient has few results of a long K. In so many parts, they fill the chip.
 int64_t split_k_for(const GemmShape& shape, const Hardware& hardware);
 
 class StagedGemm {
@@ -31,8 +31,6 @@ class StagedGemm {
 
   // False if cuBLAS does not take it, or if its elements cannot be counted in ints.
   bool is_possible() const { return kernel_ != nullptr; }
-  // Whether a rule may spend that much memory.
-  bool is_affordable() const;
   int64_t workspace_bytes() const { return rest_ + kernel_->workspace_bytes(); }
   Operands in_workspace(const Call& call) const;
   void run(const Call& call, const Operands& operands) const;

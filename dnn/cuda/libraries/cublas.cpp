@@ -6,8 +6,8 @@
 #include "base/log.h"
 #include "dnn/cuda/common/linear.h"
 #include "dnn/cuda/device.h"
+#include "dnn/cuda/libraries/family.h"
 #include "dnn/cuda/stream.h"
-#include "dnn/cuda/table.h"
 
 namespace graven::dnn::cuda {
 namespace {
@@ -45,10 +45,7 @@ cudaDataType_t type_of(DType dtype) {
 class CublasGemm final : public Kernel {
  public:
   CublasGemm(const Problem& problem, const MatMulGeometry& g)
-      : device_(device_of(problem)),
-        dtype_(problem.outputs[0].dtype),
-        plan_(problem),
-        is_convolution_(problem.op != "MatMul") {
+      : device_(device_of(problem)), dtype_(problem.outputs[0].dtype), plan_(problem) {
     const bool is_double = dtype_ == DType::Float64;
     const bool in_tf32 = dtype_ == DType::Float32 && device_.allows_tf32();
     gemm_ = make(cublasLtMatmulDescDestroy, cublasLtMatmulDescCreate,
@@ -73,37 +70,26 @@ class CublasGemm final : public Kernel {
   }
 
   // Takes the algorithm at this place in the library's ranking. False if there are not that many.
-  bool choose(int rank) {
-    const DeviceScope scope(device_.ordinal());
-    const auto preference = make(cublasLtMatmulPreferenceDestroy, cublasLtMatmulPreferenceCreate);
-    const auto prefer = [&](auto attribute, auto value) {
-      set(cublasLtMatmulPreferenceSetAttribute, preference, attribute, value);
-    };
-    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kWorkspaceLimit});
-    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
-    for (auto operand :
-         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
-          CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
-      prefer(operand, static_cast<uint32_t>(alignment_));
-    }
-    // The search reads the bias's alignment off its address, and nothing behind it.
-    if (fuses_bias_) set_gemm(CUBLASLT_MATMUL_DESC_BIAS_POINTER, uintptr_t{kVectorBytes});
-    std::vector<cublasLtMatmulHeuristicResult_t> ranking(rank + 1);
-    int found = 0;
-    const cublasStatus_t status =
-        cublasLtMatmulAlgoGetHeuristic(device_.cublas().handle(), gemm_.get(), b_.get(), a_.get(), y_.get(),
-                                       y_.get(), preference.get(), rank + 1, ranking.data(), &found);
-    if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status, "ranking its algorithms");
-    chosen_ = ranking.back();
-    return found > rank && chosen_.state == CUBLAS_STATUS_SUCCESS;
+  bool choose(const MatMulGeometry& g, int rank) {
+    const Cublas::Question question{static_cast<int64_t>(dtype_),
+                                    g.batch,
+                                    g.m,
+                                    g.n,
+                                    g.k,
+                                    g.a.row,
+                                    g.b.row,
+                                    g.a_matrix.strides[0],
+                                    g.b_matrix.strides[0],
+                                    (fuses_bias_ ? 1 : 0) + (fuses_activation_ ? 2 : 0) +
+                                        (g.a.column == 1 ? 4 : 0) + (g.b.column == 1 ? 8 : 0),
+                                    rank};
+    const Cublas::Algorithm algorithm = device_.cublas().remembered(question, [&] { return search(rank); });
+    if (algorithm) chosen_ = *algorithm;
+    return algorithm.has_value();
   }
 
   int64_t workspace_bytes() const override {
     return chosen_.workspaceSize == 0 ? 0 : static_cast<int64_t>(chosen_.workspaceSize) + kWorkspaceAlignment;
-  }
-  // cuDNN fuses a convolution's ReLU.
-  bool recommended() const override {
-    return !is_convolution_ || plan_.activation().kind != schema::ActivationKind::Relu;
   }
   bool may_overwrite(size_t input) const override { return input == 3; }
 
@@ -131,6 +117,31 @@ class CublasGemm final : public Kernel {
  private:
   using Layout = std::shared_ptr<cublasLtMatrixLayoutOpaque_t>;
 
+  Cublas::Algorithm search(int rank) {
+    const DeviceScope scope(device_.ordinal());
+    const auto preference = make(cublasLtMatmulPreferenceDestroy, cublasLtMatmulPreferenceCreate);
+    const auto prefer = [&](auto attribute, auto value) {
+      set(cublasLtMatmulPreferenceSetAttribute, preference, attribute, value);
+    };
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kWorkspaceLimit});
+    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    for (auto operand :
+         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+          CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
+      prefer(operand, static_cast<uint32_t>(alignment_));
+    }
+    // The search reads the bias's alignment off its address, and nothing behind it.
+    if (fuses_bias_) set_gemm(CUBLASLT_MATMUL_DESC_BIAS_POINTER, uintptr_t{kVectorBytes});
+    std::vector<cublasLtMatmulHeuristicResult_t> ranking(rank + 1);
+    int found = 0;
+    const cublasStatus_t status =
+        cublasLtMatmulAlgoGetHeuristic(device_.cublas().handle(), gemm_.get(), b_.get(), a_.get(), y_.get(),
+                                       y_.get(), preference.get(), rank + 1, ranking.data(), &found);
+    if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status, "ranking its algorithms");
+    if (found <= rank || ranking.back().state != CUBLAS_STATUS_SUCCESS) return std::nullopt;
+    return ranking.back();
+  }
+
   void set_gemm(cublasLtMatmulDescAttributes_t attribute, const auto& value) {
     set(cublasLtMatmulDescSetAttribute, gemm_, attribute, value);
   }
@@ -151,7 +162,7 @@ class CublasGemm final : public Kernel {
   const CudaDevice& device_;
   DType dtype_;
   EpiloguePlan plan_;
-  bool is_convolution_, fuses_bias_ = false, fuses_activation_ = false;
+  bool fuses_bias_ = false, fuses_activation_ = false;
   int64_t alignment_ = kVectorBytes;
   std::shared_ptr<cublasLtMatmulDescOpaque_t> gemm_;
   Layout a_, b_, y_;
@@ -165,7 +176,7 @@ KernelPtr ranked(const Problem& problem, int rank) {
     return nullptr;
   }
   auto kernel = std::make_unique<CublasGemm>(problem, *g);
-  return kernel->choose(rank) ? std::move(kernel) : nullptr;
+  return kernel->choose(*g, rank) ? std::move(kernel) : nullptr;
 }
 
 template <int kRank>
@@ -180,6 +191,19 @@ cublasLtHandle_t Cublas::handle() {
   const std::lock_guard lock(mutex_);
   if (!handle_) handle_ = make(cublasLtDestroy, cublasLtCreate);
   return handle_.get();
+}
+
+Cublas::Algorithm Cublas::remembered(const Question& question, FunctionRef<Algorithm()> search) {
+  constexpr size_t kMostAnswers = 1 << 14;
+  {
+    const std::lock_guard lock(mutex_);
+    if (const auto known = answers_.find(question); known != answers_.end()) return known->second;
+  }
+  const Algorithm answer = search();
+  const std::lock_guard lock(mutex_);
+  if (answers_.size() == kMostAnswers) answers_.clear();
+  answers_[question] = answer;
+  return answer;
 }
 
 KernelPtr cublas_gemm(const Problem& problem) {

@@ -4,8 +4,8 @@
 #include "dnn/cuda/common/linear.h"
 #include "dnn/cuda/device.h"
 #include "dnn/cuda/libraries/cudnn_plans.h"
+#include "dnn/cuda/libraries/family.h"
 #include "dnn/cuda/stream.h"
-#include "dnn/cuda/table.h"
 
 namespace graven::dnn::cuda {
 namespace {
@@ -167,6 +167,13 @@ bool may_merge_groups(const Convolution& c) {
          std::min(g.group_inputs(), g.group_outputs()) <= kWidestMerged;
 }
 
+cudnnHandle_t handle_for(const Call& call) {
+  CudnnHandle& handle = stream_of(call.stream).claim_cudnn_handle();
+  if (!handle) handle = make_cudnn_handle();
+  check(cudnnSetStream(handle.get(), queue_of(call).stream), "selecting a stream");
+  return handle.get();
+}
+
 enum class Kind : uint8_t { Fused, Plain, Atomic };
 
 template <Kind kKind, size_t kRank>
@@ -198,9 +205,9 @@ KernelPtr create(const Problem& problem) {
       [=](const Call& call) {
         const Convolution bound = with_addresses(c, call, epilogue.whole(call));
         const void* const addresses[] = {bound.x, bound.w, bound.y, bound.epilogue.bias, bound.epilogue.z};
-        plan->run(stream_of(call.stream).cudnn(), ids, std::span(addresses, ids.size()), call.workspace);
-        if (may_merge_groups(c)) repair_convolution(queue_of(call), with_addresses(c, call));
-        if (loses_infinities) restore_infinities(queue_of(call), kIsFused ? bound : with_addresses(c, call));
+        plan->run(handle_for(call), ids, std::span(addresses, ids.size()), call.workspace);
+        if (loses_infinities || may_merge_groups(c))
+          repair_zeros_and_nans(queue_of(call), kIsFused ? bound : with_addresses(c, call));
         if (!kIsFused) epilogue.apply(call, bound.epilogue);
       },
       plan->workspace_bytes());

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "dnn/cuda/loops/family.h"
 #include "dnn/cuda/stream.h"
-#include "dnn/cuda/table.h"
 #include "dnn/geometry.h"
 
 namespace graven::dnn::cuda {

@@ -1,7 +1,7 @@
 #include "dnn/cuda/device.h"
 #include "dnn/cuda/loops/copy.h"
+#include "dnn/cuda/ops/family.h"
 #include "dnn/cuda/stream.h"
-#include "dnn/cuda/table.h"
 #include "dnn/geometry.h"
 #include "schema/tensor.h"
 

@@ -3,8 +3,8 @@
 #include "dnn/cuda/device.h"
 #include "dnn/cuda/loops/reduce.h"
 #include "dnn/cuda/ops/batch_norm.h"
+#include "dnn/cuda/ops/family.h"
 #include "dnn/cuda/stream.h"
-#include "dnn/cuda/table.h"
 #include "dnn/geometry.h"
 #include "schema/normalization.h"
 
@@ -18,20 +18,6 @@ KernelPtr softmax(const Problem& problem) {
       [dtype = x.dtype, split = split_at(x.shape, param.axis), log = param.log](const Call& call) {
         run(queue_of(call), Softmax{dtype, split, log, call.inputs[0], call.outputs[0]});
       });
-}
-
-// With `adds`, the two inputs of an Add come first.
-KernelPtr layer_norm(const Problem& problem, bool adds) {
-  const TensorDesc& x = problem.inputs[0];
-  const int64_t rows = problem.outputs[1].count();
-  return make_kernel([=, param = problem.param.as<schema::LayerNormParam>(),
-                      affine = problem.inputs.size() == 3](const Call& whole) {
-    const Call call = from_input(whole, adds ? 2 : 0);
-    run(queue_of(call),
-        LayerNorm{x.dtype, rows, x.count() / rows, param.epsilon, param.rms, whole.inputs[0],
-                  affine ? call.inputs[1] : nullptr, affine ? call.inputs[2] : nullptr, call.outputs[0],
-                  call.outputs[1], call.outputs[2], adds ? whole.inputs[1] : nullptr});
-  });
 }
 
 // Input 2 has a value per channel in both operators.
@@ -77,21 +63,23 @@ KernelPtr batch_norm_gradient(const Problem& problem) {
 
 }  // namespace
 
-Fusion fuse_residual_norm(std::span<const Problem> chain) {
-  const Problem& sum = chain[0];
-  if (sum.op != "Elemwise" || chain[1].op != "LayerNorm" ||
-      sum.param.as<schema::ElemwiseParam>().mode != schema::ElemwiseMode::Add ||
-      sum.inputs[0].shape != sum.inputs[1].shape) {
-    return {};
-  }
-  static constexpr Algorithm kAlgorithm{.op = "LayerNorm", .name = "residual_norm"};
-  return {2, &kAlgorithm, layer_norm(chain[1], true)};
+KernelPtr layer_norm_kernel(const Problem& problem, bool adds) {
+  const TensorDesc& x = problem.inputs[0];
+  const int64_t rows = problem.outputs[1].count();
+  return make_kernel([=, param = problem.param.as<schema::LayerNormParam>(),
+                      affine = problem.inputs.size() == 3](const Call& whole) {
+    const Call call = whole.from_input(adds ? 2 : 0);
+    run(queue_of(call),
+        LayerNorm{x.dtype, rows, x.count() / rows, param.epsilon, param.rms, whole.inputs[0],
+                  affine ? call.inputs[1] : nullptr, affine ? call.inputs[2] : nullptr, call.outputs[0],
+                  call.outputs[1], call.outputs[2], adds ? whole.inputs[1] : nullptr});
+  });
 }
 
 Algorithms normalization_algorithms() {
   return {{"BatchNorm", "lines", batch_norm},
           {"BatchNormBackward", "lines", batch_norm_gradient},
-          {"LayerNorm", "lines", [](const Problem& problem) { return layer_norm(problem, false); }},
+          {"LayerNorm", "lines", [](const Problem& problem) { return layer_norm_kernel(problem, false); }},
           {"Softmax", "lines", softmax}};
 }
 

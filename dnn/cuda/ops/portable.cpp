@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "dnn/cuda/loops/copy.h"
+#include "dnn/cuda/ops/family.h"
 #include "dnn/cuda/stream.h"
-#include "dnn/cuda/table.h"
 #include "dnn/geometry.h"
 #include "dnn/portable/launch_list.h"
 

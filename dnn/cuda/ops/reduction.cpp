@@ -2,9 +2,9 @@
 
 #include "dnn/cuda/device.h"
 #include "dnn/cuda/loops/reduce.h"
+#include "dnn/cuda/ops/family.h"
 #include "dnn/cuda/ops/pooling.h"
 #include "dnn/cuda/stream.h"
-#include "dnn/cuda/table.h"
 #include "dnn/geometry.h"
 
 namespace graven::dnn::cuda {

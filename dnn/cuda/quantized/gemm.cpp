@@ -3,9 +3,9 @@
 #include "dnn/cuda/common/linear.h"
 #include "dnn/cuda/device.h"
 #include "dnn/cuda/gemm/sm90/kernels.h"
+#include "dnn/cuda/quantized/family.h"
 #include "dnn/cuda/quantized/gemm.h"
 #include "dnn/cuda/stream.h"
-#include "dnn/cuda/table.h"
 #include "dnn/geometry.h"
 #include "dnn/quantized_geometry.h"
 
@@ -84,7 +84,6 @@ class QuantizedGemm final : public Kernel {
            (gemm_.filter.given.filters == 1 || g.batch <= kMostProducts);
   }
 
-  bool recommended() const override { return gemm_.tile == tile_by_rule(); }
   bool may_overwrite(size_t input) const override {
     return input > 0 && input == gemm_.steps.z_input && gemm_.steps.z_dtype == gemm_.steps.y_dtype;
   }
@@ -124,15 +123,6 @@ class QuantizedGemm final : public Kernel {
 
  private:
   int64_t packed_bytes() const { return gemm_.filter.given.filters * gemm_.filter.bytes(); }
-
-  // The largest tile reads least, but too few of them share a multiprocessor for that to pay as a rule.
-  IntegerTile tile_by_rule() const {
-    const WindowGeometry& g = gemm_.geometry;
-    if (!hardware_.has_warpgroups) return IntegerTile::Warps128x64;
-    const int64_t tiles = ceil_div(g.batch * g.out_pixels(), 128) * ceil_div(g.out_channels, kStripColumns);
-    return tiles < int64_t{2} * hardware_.multiprocessors ? IntegerTile::Warpgroup64x64
-                                                          : IntegerTile::Warpgroup128x64;
-  }
 
   const Hardware& hardware_;
   bool are_weights_fed_;

@@ -1,7 +1,7 @@
 // What these do not take falls to the portable kernels.
 #include "dnn/cuda/quantized/weightless.h"
+#include "dnn/cuda/quantized/family.h"
 #include "dnn/cuda/stream.h"
-#include "dnn/cuda/table.h"
 #include "dnn/geometry.h"
 #include "dnn/quantized_geometry.h"
 #include "schema/pooling.h"
@@ -45,7 +45,7 @@ KernelPtr max_pooling(const Problem& problem) {
 
 }  // namespace
 
-Algorithms quantized_row_algorithms() {
+Algorithms quantized_weightless_algorithms() {
   return {{"Dequantize", "vector", convert<true>},
           {"Pooling", "bytes", max_pooling},
           {"Quantize", "vector", convert<false>},

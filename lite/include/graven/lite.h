@@ -37,12 +37,14 @@ typedef struct graven_options {
   size_t size;
   const char* device;   /* "cpu", "cuda" or "cuda:N". NULL means "cpu". */
   int64_t threads;      /* Per context. 0 means one per core. */
-  int64_t tf32;         /* Not 0: a GPU may round the float32 operands of products to TF32. */
+  int64_t tf32;         /* Not 0: a GPU may round the float32 operands of GEMMs to TF32. */
   int64_t memory_limit; /* In bytes, for the model and all its contexts. 0 means what the machine has. */
   int64_t map_file;     /* Not 0: graven_model_load shares the file's pages instead of copying them. */
+  const char*
+      disabled_algorithms; /* Algorithms and fusion rules to leave out, as in "winograd6,separable". */
 } graven_options;
 
-#define GRAVEN_OPTIONS_INIT {sizeof(graven_options), NULL, 0, 0, 0, 0}
+#define GRAVEN_OPTIONS_INIT {sizeof(graven_options), NULL, 0, 0, 0, 0, NULL}
 
 /* An input or output as the model declares it. The pointers live as long as the model. */
 typedef struct graven_port {
@@ -77,12 +79,27 @@ GRAVEN_API graven_status graven_model_load_memory(const void* bytes, size_t size
 /* Its contexts stay usable. */
 GRAVEN_API void graven_model_free(graven_model* model);
 
+/* A file has one entry point or more, and a loaded model runs the default one, which has index 0. The name
+ * lives as long as the model, and is NULL for an index out of range. */
+GRAVEN_API size_t graven_model_entry_point_count(const graven_model* model);
+GRAVEN_API const char* graven_model_entry_point_name(const graven_model* model, size_t index);
+/* Another model, over the same weights. Each is freed on its own. */
+GRAVEN_API graven_status graven_model_open_entry_point(const graven_model* model, const char* name,
+                                                       graven_model** entry_point);
+/* NULL if the file has no such key. The text lives as long as the model. */
+GRAVEN_API const char* graven_model_metadata(const graven_model* model, const char* key);
+
 GRAVEN_API size_t graven_model_input_count(const graven_model* model);
 GRAVEN_API size_t graven_model_output_count(const graven_model* model);
 GRAVEN_API graven_status graven_model_input(const graven_model* model, size_t index, graven_port* port);
 GRAVEN_API graven_status graven_model_output(const graven_model* model, size_t index, graven_port* port);
 
 GRAVEN_API graven_status graven_context_create(const graven_model* model, graven_context** context);
+/* For another entry point of the file that `sibling` runs. The two share their state and their stream, so
+ * only one of them may run at a time. */
+GRAVEN_API graven_status graven_context_create_beside(const graven_model* model,
+                                                      const graven_context* sibling,
+                                                      graven_context** context);
 GRAVEN_API void graven_context_free(graven_context* context);
 
 /* The shape is copied and the data is not: each run reads it from where it is. With a GPU, this data and

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -55,6 +56,7 @@ struct Options {
   bool tf32 = false;
   int64_t memory_limit = 0;  // In bytes, for the model and all its contexts. 0 means what the machine has.
   bool map_file = false;     // Shares the file's pages, so nothing may write into it while the model lives.
+  std::string disabled_algorithms = {};  // Names, with commas between them.
 };
 
 using Port = graven_port;
@@ -93,6 +95,25 @@ class Model {
 
   std::vector<Port> inputs() const { return ports(graven_model_input_count(get()), graven_model_input); }
   std::vector<Port> outputs() const { return ports(graven_model_output_count(get()), graven_model_output); }
+
+  // The default one first.
+  std::vector<std::string> entry_points() const {
+    std::vector<std::string> names(graven_model_entry_point_count(get()));
+    for (size_t index = 0; index < names.size(); ++index)
+      names[index] = graven_model_entry_point_name(get(), index);
+    return names;
+  }
+  // Another model, over the same weights.
+  Model entry_point(const std::string& name) const {
+    graven_model* model = nullptr;
+    detail::check(graven_model_open_entry_point(get(), name.c_str(), &model));
+    return Model(model);
+  }
+  std::optional<std::string> metadata(const std::string& key) const {
+    const char* value = graven_model_metadata(get(), key.c_str());
+    return value != nullptr ? std::optional<std::string>(value) : std::nullopt;
+  }
+
   const graven_model* get() const { return model_.get(); }
 
  private:
@@ -100,8 +121,13 @@ class Model {
 
   template <class Load>
   static Model open(const Options& options, Load load) {
-    const graven_options plain{sizeof(graven_options), options.device.c_str(), options.threads,
-                               options.tf32,           options.memory_limit,   options.map_file};
+    const graven_options plain{sizeof(graven_options),
+                               options.device.c_str(),
+                               options.threads,
+                               options.tf32,
+                               options.memory_limit,
+                               options.map_file,
+                               options.disabled_algorithms.c_str()};
     graven_model* model = nullptr;
     detail::check(load(&plain, &model));
     return Model(model);
@@ -122,6 +148,12 @@ class Context {
   explicit Context(const Model& model) {
     graven_context* context = nullptr;
     detail::check(graven_context_create(model.get(), &context));
+    context_.reset(context);
+  }
+  // For another entry point of the same file. The two share their state, so only one may run at a time.
+  Context(const Model& model, const Context& sibling) {
+    graven_context* context = nullptr;
+    detail::check(graven_context_create_beside(model.get(), sibling.get(), &context));
     context_.reset(context);
   }
 

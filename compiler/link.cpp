@@ -1,0 +1,49 @@
+#include "compiler/link.h"
+#include "base/protected_inputs.h"
+#include "serialization/model_file.h"
+
+namespace graven::compiler {
+namespace {
+
+void require_same_states(const serialization::ModelFile& module) {
+  std::map<std::string_view, std::pair<Tensor, const Graph*>> first;
+  for (const auto& [entry_point, graph] : module.entry_points()) {
+    for (const Node& node : graph->nodes()) {
+      if (node.type->role != Role::State) continue;
+      const auto& [value, owner] = first.try_emplace(node.name(), node.value, graph.get()).first->second;
+      require(owner == graph.get() || value == node.value,
+              "entry point '{}' starts the state '{}' from another value than one before it", entry_point,
+              node.name());
+    }
+  }
+}
+
+}  // namespace
+
+void link(const std::vector<std::pair<std::string, std::string>>& entry_points,
+          const std::string& output_path) {
+  require(!entry_points.empty(), "there is nothing to link");
+  const ProtectedInputs inputs;
+  serialization::ModelFile module;
+  for (const auto& [name, path] : entry_points) {
+    const serialization::ModelFile file = serialization::load(path);
+    require(file.other_entry_points.empty(),
+            "'{}' has several entry points; link the files that it was made of", path);
+    require(!name.empty(), "the entry point for '{}' has no name", path);
+    if (!module.graph) {
+      module.name = name;
+      module.graph = file.graph;
+    } else {
+      const bool is_new = name != module.name && module.other_entry_points.emplace(name, file.graph).second;
+      require(is_new, "two entry points are named '{}'", name);
+    }
+    for (const auto& [key, value] : file.metadata) {
+      if (module.metadata.emplace(key, value).first->second != value)
+        module.metadata[fmt::format("{}.{}", name, key)] = value;
+    }
+  }
+  require_same_states(module);
+  serialization::save(module, output_path);
+}
+
+}  // namespace graven::compiler

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace graven::compiler {
+
+// Writes one file with an entry point for each (name, path of a .gvn file), of which the first is the
+// default. Equal weights are stored once, and states of the same name become one. Where the files' metadata
+// disagree, a later file's key gets its entry point's name and a dot in front. Tuning records are left out.
+void link(const std::vector<std::pair<std::string, std::string>>& entry_points,
+          const std::string& output_path);
+
+}  // namespace graven::compiler

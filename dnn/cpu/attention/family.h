@@ -1,0 +1,10 @@
+#pragma once
+
+#include "dnn/kernel_table.h"
+
+// Flash attention.
+namespace graven::dnn::cpu {
+
+Algorithms attention_algorithms();
+
+}  // namespace graven::dnn::cpu

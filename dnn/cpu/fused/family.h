@@ -1,0 +1,30 @@
+#pragma once
+
+#include "dnn/fusion.h"
+
+// Fusion rules, a file each. select.cpp lists them, and says when they pay.
+namespace graven::dnn::cpu {
+
+FusionRules fusion_rules();
+
+// A depthwise convolution with the convolution before it, and the pointwise one or the mean after it. It runs
+// line by line, so that the wide tensors between them never leave the cache.
+FusionRules separable_rules();
+bool separable_pays(const Fusion& fusion);
+
+// The first convolution of a network, reading the caller's NCHW image in place of its transposition.
+FusionRules stem_rules();
+
+// The end of squeeze-and-excite: a factor for each channel of each sample, then a pointwise convolution. The
+// factors go into the filter, which is far smaller than the image.
+FusionRules gated_rules();
+bool gated_pays(const Fusion& fusion);
+
+// A pointwise convolution with the Concat of channels before it, the elementwise node before it, or both.
+// They make the rows of one task at a time, which never leave the cache.
+FusionRules pointwise_rules();
+bool pointwise_pays(const Fusion& fusion);
+// Whether the convolution had better join the depthwise one after it, whose tensors are wider.
+bool opens_separable(const Dag& dag, size_t convolution);
+
+}  // namespace graven::dnn::cpu

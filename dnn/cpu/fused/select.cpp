@@ -1,0 +1,64 @@
+#include "dnn/cpu/conv/select.h"
+#include "dnn/cpu/fused/family.h"
+#include "dnn/cpu/fused/member.h"
+
+namespace graven::dnn::cpu {
+namespace {
+
+bool exceeds(const TensorDesc& tensor, double share_of_cache, const CpuProfile& profile) {
+  return static_cast<double>(tensor.bytes()) > share_of_cache * static_cast<double>(profile.l2_bytes);
+}
+
+bool suits_lines(const Problem& convolution) {
+  const CpuProfile& profile = profile_of(convolution);
+  const WindowGeometry g = convolution_geometry(convolution);
+  return !exceeds(convolution.inputs[1], profile.fused.most_line_filter, profile) &&
+         g.width.out >= profile.fused.least_line_pixels &&
+         (g.taps() == 1 || g.in_channels <= profile.fused.most_line_channels);
+}
+
+}  // namespace
+
+bool separable_pays(const Fusion& fusion) {
+  const CpuProfile& profile = profile_of(fusion[0]);
+  const auto is_large = [&](const Problem& part) {
+    return exceeds(part.outputs[0], profile.fused.least_separable_link, profile);
+  };
+  const bool has_stem = fusion[0].is<op::Transpose>();
+  const size_t middle = has_stem ? 2 : convolution_geometry(fusion[0]).groups == 1 ? 1 : 0;
+  if (!prefers_depthwise(fusion[middle]) || !is_large(fusion[middle == 0 ? 0 : middle - 1])) return false;
+  if (middle == 1 && !suits_lines(fusion[0])) return false;
+  if (!fusion.kept.empty()) return is_large(fusion[middle]);
+  return middle + 1 == fusion.parts.size() || suits_lines(fusion.parts.back());
+}
+
+// An image in the cache is cheap to scale.
+bool gated_pays(const Fusion& fusion) {
+  const CpuProfile& profile = profile_of(fusion[0]);
+  const WindowGeometry g = convolution_geometry(fusion[1]);
+  return suits_lines(fusion[1]) &&
+         exceeds(fusion[0].outputs[0], profile.fused.least_elemwise_input, profile) &&
+         g.in_pixels() >= profile.fused.least_gated_pixels * profile.threads * g.out_channels;
+}
+
+bool pointwise_pays(const Fusion& fusion) {
+  const CpuProfile& profile = profile_of(fusion[0]);
+  const double least =
+      fusion[0].is<op::Concat>() ? profile.fused.least_joined_input : profile.fused.least_elemwise_input;
+  return exceeds(fusion[0].outputs[0], least, profile);
+}
+
+bool opens_separable(const Dag& dag, size_t convolution) {
+  return std::ranges::any_of(dag.readers(convolution), [&](const Dag::Reader& reader) {
+    return is_image_convolution(dag[reader.node]) && separable_pays({{dag[convolution], dag[reader.node]}});
+  });
+}
+
+FusionRules fusion_rules() {
+  FusionRules all;
+  for (const FusionRules& rules : {separable_rules(), stem_rules(), gated_rules(), pointwise_rules()})
+    all.insert(all.end(), rules.begin(), rules.end());
+  return all;
+}
+
+}  // namespace graven::dnn::cpu

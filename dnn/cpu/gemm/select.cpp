@@ -1,0 +1,31 @@
+#include "dnn/cpu/gemm/select.h"
+#include "dnn/cpu/gemm/family.h"
+#include "dnn/cpu/gemm/sparse.h"
+#include "dnn/cpu/host_device.h"
+#include "dnn/geometry.h"
+
+namespace graven::dnn::cpu {
+
+bool suits_sparse(const GemmShape& shape, const CpuProfile& profile) {
+  const CpuProfile::Gemm& gemm = profile.gemm;
+  return has_sparse_gemm() && shape.m >= gemm.least_sparse_m && shape.n >= gemm.least_sparse_n &&
+         shape.run() >= gemm.least_sparse_run;
+}
+
+MicroKernelKind select_micro_kernel(const GemmShape& shape, const CpuProfile& profile, bool is_rectified) {
+  if (shape.m <= profile.gemm.most_gemv_m && shape.n >= profile.gemm.least_gemv_n)
+    return MicroKernelKind::Gemv;
+  const bool sparse_pays =
+      profile.sparse_gemm_time <= profile.gemm.most_sparse_time && suits_sparse(shape, profile);
+  return is_rectified && sparse_pays ? MicroKernelKind::Sparse : MicroKernelKind::Tiles;
+}
+
+Preference select_matmul(const Problem& problem) {
+  if (!problem.is<op::MatMul>()) return {};
+  const MatMulGeometry g = with_batch_as_rows(matmul_geometry(problem));
+  const MicroKernelKind kind =
+      select_micro_kernel({g.m, g.n, g.k}, profile_of(problem), problem.has_rectified_input);
+  return {std::string(algorithm_name(kind))};
+}
+
+}  // namespace graven::dnn::cpu

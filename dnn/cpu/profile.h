@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <string>
+
+namespace graven::dnn::cpu {
+
+// What the choice of kernels goes by: facts about the processor, and thresholds that were found by timing.
+// Only the families' select.cpp files read the thresholds.
+struct CpuProfile {
+  std::string name, instruction_set;
+  int threads = 1;
+  int64_t float_lanes = 1;
+  int64_t l2_bytes = 0;  // Per core.
+  bool has_vnni = false;
+  // The time of the sparse micro-kernel on an operand that is half zeros, over that of the tiles. It is timed
+  // once in each process, and infinite for an instruction set without that kernel.
+  double sparse_gemm_time = INFINITY;
+
+  struct Gemm {
+    int64_t most_gemv_m = 2;  // So few rows wait for B, which memory serves faster as several streams.
+    int64_t least_gemv_n = 32;
+    double most_sparse_time = 0.95;
+    int64_t least_sparse_m = 16;  // Fewer rows do not repay bringing B into the first-level cache.
+    int64_t least_sparse_n = 64;
+    int64_t least_sparse_run = 48;  // Of neighbouring terms.
+  } gemm;
+
+  // Costs are in multiply-adds.
+  struct Convolution {
+    int64_t weight_fetch_cost = 14;
+    double transform_cost = 10;           // Of one of Winograd's points, per channel.
+    int64_t filter_transform_cost = 120;  // In registers, per pair of channels.
+    double sparse_share = 0.8;  // What skipping the zeros of a ReLU leaves of the direct method's time.
+  } convolution;
+
+  struct Quantized {
+    int64_t least_winograd_channels = 32;
+    int64_t least_winograd_extent = 6;
+  } quantized;
+
+  // Sizes are shares of the second-level cache.
+  struct Fused {
+    double least_separable_link = 0.5;
+    double least_joined_input = 0.25;
+    double least_elemwise_input = 1;
+    double most_line_filter = 0.25;  // It must stay in the cache from line to line.
+    int64_t least_line_pixels = 24;  // Shorter lines leave register tiles partly empty.
+    int64_t most_line_channels = 4;  // With more, a window gains from Winograd's method.
+    int64_t least_gated_pixels =
+        16;  // Per output channel and thread, each of which scales a filter of its own.
+  } fused;
+};
+
+}  // namespace graven::dnn::cpu

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "dnn/kernel_table.h"
+
+// Fusion rules, a file each. select.cpp lists them, and says when they pay.
+namespace graven::dnn::cuda {
+
+FusionRules fusion_rules();
+
+// A Cast to float16, a Transpose to NHWC and a convolution of few channels.
+FusionRules stem_rules();
+
+// A mean over the image and two 1x1 convolutions, perhaps after a depthwise convolution, which then sums its
+// results as it writes them.
+FusionRules squeeze_excite_rules();
+bool squeeze_excite_pays(const Fusion& fusion);
+
+// A multiplication by a factor for each sample and channel, and a 1x1 convolution.
+FusionRules gated_rules();
+bool gated_pays(const Fusion& fusion);
+
+// An Add of two tensors of one shape, and a LayerNorm.
+FusionRules residual_norm_rules();
+
+}  // namespace graven::dnn::cuda

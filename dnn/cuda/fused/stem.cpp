@@ -1,0 +1,36 @@
+#include "dnn/cuda/fused/family.h"
+#include "dnn/cuda/gemm/select.h"
+#include "dnn/cuda/gemm/sm90/implicit_gemm.h"
+#include "dnn/patterns.h"
+
+namespace graven::dnn::cuda {
+namespace {
+
+bool casts_float32(const Problem& problem) {
+  return problem.is<op::Cast>() && problem.inputs[0].dtype == DType::Float32;
+}
+
+// Its image goes through space-to-depth anyway.
+bool is_stem(const Problem& problem) {
+  const std::optional<Lowered> lowered = is_forward_convolution(problem) ? lower(problem) : std::nullopt;
+  return lowered && lowered->repack;
+}
+
+Match match(const Dag& dag) {
+  return dag.path({{casts_float32}, {transposes_to_nhwc}, {is_stem}});
+}
+
+KernelPtr create(const Fusion& fusion) {
+  Lowered lowered = lower(fusion[2]).value();
+  lowered.repack.value().is_planar_float32 = true;
+  lowered.first_own_input = 2;
+  return make_implicit_gemm(fusion[2], lowered, TilingRule(fusion[2], lowered).tiling());
+}
+
+}  // namespace
+
+FusionRules stem_rules() {
+  return {{"Cast", "stem", match, create}};
+}
+
+}  // namespace graven::dnn::cuda

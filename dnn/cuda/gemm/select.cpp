@@ -1,0 +1,87 @@
+#include "dnn/cuda/gemm/select.h"
+#include "dnn/cuda/device.h"
+#include "dnn/cuda/gemm/family.h"
+#include "dnn/cuda/gemm/sm90/implicit_gemm.h"
+
+namespace graven::dnn::cuda {
+
+TilingRule::TilingRule(const Problem& problem, const Lowered& lowered)
+    : lowered_(lowered), epilogue_(problem), profile_(profile_of(problem)) {}
+
+// For a GEMM that does not fill the chip, even with the smallest tiles.
+GemmTiling TilingRule::small_blocks() const {
+  if (steps_ < limits_.deep_steps) return {64, 32};
+  const int split_k = most_split_k(lowered_, 64, 32, profile_.hardware);
+  if (split_k >= limits_.least_narrow_split_k || steps_ < limits_.very_deep_steps) return {64, 32, split_k};
+  return {64, 64, most_split_k(lowered_, 64, 64, profile_.hardware)};
+}
+
+// Small tiles while they do not fill the chip; beyond that, wider ones for deeper GEMMs.
+GemmTiling TilingRule::blocks() const {
+  const int64_t waves = lowered_.tiles(64, 64) / multiprocessors_;
+  const bool is_deep = steps_ >= limits_.deep_steps;
+  if (waves == 0 && lowered_.tiles(64, 32) <= multiprocessors_ * 5 / 4) return small_blocks();
+  if (n_ <= 32) return {waves < limits_.few_waves ? 64 : 128, 32};
+  // Taller tiles spare a deep GEMM a second wave.
+  if (waves == 1 && is_deep && lowered_.tiles(128, 64) <= multiprocessors_) return {128, 64};
+  if (waves < limits_.few_waves || epilogue_.has_z()) return {64, 64};
+  if (waves >= limits_.many_waves && is_deep && n_ >= limits_.wide_n) return {128, 128};
+  const bool fills_wide = round_up(n_, 128) == round_up(n_, 64);
+  return fills_wide && (steps_ >= limits_.few_steps || n_ < 128) ? GemmTiling{64, 128} : GemmTiling{128, 64};
+}
+
+// Ping-pong needs deep GEMMs of wide tiles, and would wait for z with the tensor cores idle.
+GemmTiling TilingRule::tiling() const {
+  const auto fills = [&](int64_t width) { return round_up(n_, width) * 7 <= n_ * 8; };
+  if (epilogue_.has_z() || !fills(128)) return blocks();
+  const int64_t tiles = lowered_.tiles(128, 128);
+  if (lowered_.is_pointwise()) {
+    const bool fills_clusters = steps_ >= limits_.deep_steps && tiles >= 2 * multiprocessors_ && fills(256);
+    return fills_clusters ? GemmTiling{128, 128, 1, GemmSchedule::MulticastPingPong} : blocks();
+  }
+  const bool fills_chip =
+      2 * tiles >= multiprocessors_ && tiles * steps_ / multiprocessors_ >= limits_.least_ping_pong_work;
+  return steps_ >= limits_.very_deep_steps && fills_chip ? GemmTiling{128, 128, 1, GemmSchedule::PingPong}
+                                                         : blocks();
+}
+
+// They do on deep, wide GEMMs whose epilogue they fuse.
+bool TilingRule::libraries_beat_blocks() const {
+  const auto kind = epilogue_.activation().kind;
+  const bool is_linear = kind == schema::ActivationKind::Identity;
+  if (lowered_.repack || n_ < limits_.least_library_n || (!is_linear && kind != schema::ActivationKind::Relu))
+    return false;
+  const int64_t work = steps_ * lowered_.tiles(64, 32) / multiprocessors_;
+  if (is_linear && lowered_.is_pointwise() && steps_ >= limits_.least_library_steps &&
+      work >= limits_.least_library_work)
+    return true;
+  return steps_ >= (epilogue_.has_z() ? limits_.deep_steps : limits_.few_steps) &&
+         lowered_.tiles(128, 128) >= multiprocessors_ / 2;
+}
+
+// Their larger tiles win back a plain GEMM from ping-pong once it is so deep that finishing a tile hardly
+// counts.
+bool TilingRule::beats_libraries() const {
+  const bool is_ping_pong = tiling().schedule != GemmSchedule::Blocks;
+  if (is_ping_pong && (!lowered_.is_pointwise() || steps_ <= limits_.very_deep_steps)) return true;
+  return !libraries_beat_blocks();
+}
+
+Preference select_gemm(const Problem& problem) {
+  if (const std::optional<MatMulGeometry> gemm = as_gemm(problem); gemm && is_tiny(*gemm)) return {"dot"};
+  Preference names;
+  if (const std::optional<Lowered> lowered = lower(problem)) {
+    const TilingRule rule(problem, *lowered);
+    if (rule.beats_libraries()) names.push_back(algorithm_name(rule.tiling()));
+  }
+  // cuDNN fuses a convolution's ReLU.
+  if (problem.is<op::MatMul>() || EpiloguePlan(problem).activation().kind != schema::ActivationKind::Relu)
+    names.emplace_back("cublas");
+  return names;
+}
+
+Preference select_matmul(const Problem& problem) {
+  return problem.is<op::MatMul>() ? select_gemm(problem) : Preference();
+}
+
+}  // namespace graven::dnn::cuda

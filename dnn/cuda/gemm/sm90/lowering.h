@@ -1,0 +1,50 @@
+#pragma once
+
+#include <optional>
+#include "dnn/cuda/gemm/sm90/kernels.h"
+#include "dnn/geometry.h"
+
+namespace graven::dnn::cuda {
+
+// A convolution as the kernel sees it. TMA needs channels in multiples of 8. Others, as in a
+// network's stem, go through space-to-depth, after which the taps of a row lie side by side and count as the
+// channels of one.
+struct Lowered {
+  WindowGeometry given, geometry;
+  std::optional<SpaceToDepth> repack;
+  // Among the inputs of a fused step. A stem's Cast and Transpose come first, as does a gate's
+  // multiplication.
+  size_t x_input = 0, first_own_input = 0;
+  std::optional<size_t> gate_input;
+
+  explicit Lowered(const WindowGeometry& g);
+
+  // Whether space-to-depth has added taps, with zeros for weights.
+  bool pads_window() const {
+    return repack &&
+           (given.height.taps % given.height.stride != 0 || given.width.taps % given.width.stride != 0);
+  }
+  bool is_pointwise() const {
+    return is_identity(geometry.height) && is_identity(geometry.width) &&
+           pixel_stride() == geometry.in_channels;
+  }
+  int64_t pixel_stride() const { return repack ? repack->channels : geometry.in_channels; }
+  int64_t row_stride() const { return (repack ? repack->width : geometry.width.in) * pixel_stride(); }
+  int64_t image_count() const { return geometry.batch * geometry.height.in * row_stride(); }
+  int64_t steps_per_tap() const { return ceil_div(geometry.in_channels, kGemmStepK); }
+  int64_t steps() const { return geometry.taps() * steps_per_tap(); }
+  int64_t tiles(int m, int n) const {
+    return ceil_div(given.batch * given.out_pixels(), m) * ceil_div(given.out_channels, n);
+  }
+
+  // Where the channels of one of the given taps start along the K of the GEMM.
+  int64_t k_of(int64_t tap) const;
+};
+
+// Of a MatMul or a forward convolution. Empty if the kernels for Hopper do not take it.
+std::optional<Lowered> lower(const Problem& problem);
+
+// As many as leave each block two steps, and about a multiprocessor of its own.
+int most_split_k(const Lowered& p, int m, int n, const Hardware& hardware);
+
+}  // namespace graven::dnn::cuda

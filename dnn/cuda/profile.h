@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include "dnn/cuda/queue.h"
+
+namespace graven::dnn::cuda {
+
+// What the choice of kernels goes by: facts about the card, and thresholds that were found by timing on
+// Hopper. Only the families' select.cpp files read the thresholds.
+struct GpuProfile {
+  Hardware hardware;
+
+  // K counts in steps of 64, and a wave is one 64x64 tile for each multiprocessor.
+  struct Gemm {
+    int64_t few_steps = 4, deep_steps = 8, very_deep_steps = 16;
+    int64_t few_waves = 2, many_waves = 16;
+    int64_t wide_n = 1024;
+    int least_narrow_split_k = 4;       // Below it, a very deep GEMM takes wider tiles.
+    int64_t least_ping_pong_work = 20;  // Steps of 128x128 tiles per multiprocessor.
+    int64_t least_library_n = 256;
+    int64_t least_library_steps = 12;
+    int64_t least_library_work = 16;  // Steps of 64x32 tiles per multiprocessor.
+  } gemm;
+
+  struct Convolution {
+    // Outputs per multiprocessor, of a depthwise convolution.
+    int64_t least_medium_outputs = 1000, least_strip_outputs = 10000;
+    // With fewer, the transforms cost more than the GEMMs save.
+    int64_t least_winograd_channels = 32, least_winograd_tiles = 32;
+    // Each element of the windows must be used often enough to pay for writing it.
+    int64_t least_im2col_channels = 64, least_im2col_pixels = 1024;
+    int64_t most_staged_bytes = int64_t{1} << 30;
+  } convolution;
+
+  int64_t least_tall_integer_tiles = 2;  // Of 128 rows, per multiprocessor.
+  int64_t least_sm90_queries = 65;       // With fewer, a block's second warpgroup idles.
+
+  // Each sample has a few multiprocessors at most, and reads all the weights.
+  struct SqueezeExcite {
+    int64_t most_elements = 1 << 20, most_weights = 1 << 18;
+  } squeeze_excite;
+};
+
+}  // namespace graven::dnn::cuda

@@ -1,0 +1,88 @@
+#include "runtime/planning/planner.h"
+#include <chrono>
+#include "base/fork_guard.h"
+#include "base/log.h"
+
+namespace graven::runtime {
+namespace {
+
+// Beside a GPU's short runs, planning again costs far more.
+constexpr int64_t kMostHostPlanBytes = 16 << 20, kMostGpuPlanBytes = 256 << 20;
+
+}  // namespace
+
+Planner::Planner(const Model& model, size_t stage, dnn::Stream& stream)
+    : model_(model),
+      graph_(model.stage_graph(stage)),
+      stream_(stream),
+      problems_(model, graph_),
+      selector_(model, graph_, stream) {}
+
+Plan& Planner::plan_for(const Shape& symbol_values, WeightCache::Pin& weights, const Progress& progress) {
+  if (const auto known = by_symbol_values_.find(symbol_values); known != by_symbol_values_.end()) {
+    plans_.splice(plans_.begin(), plans_, known->second);
+    weights = model_.weights().pin(plans_.front().weights);
+    if (weights) return plans_.front();
+    drop(plans_.begin());
+  }
+  const auto start = std::chrono::steady_clock::now();
+  plans_.push_front(make_plan(symbol_values, weights, progress));
+  const std::chrono::duration<double, std::micro> took = std::chrono::steady_clock::now() - start;
+  log::debug(fmt::format("planning {} steps for [{}] took {:.0f} us", plans_.front().steps.size(),
+                         join(symbol_values), took.count()));
+  by_symbol_values_[symbol_values] = plans_.begin();
+  bytes_ += plans_.front().bytes;
+  const int64_t limit = model_.device().is_host() ? kMostHostPlanBytes : kMostGpuPlanBytes;
+  // The two latest stay at any size, so that alternating between two shapes never plans again.
+  while (bytes_ > limit && plans_.size() > 2) drop(std::prev(plans_.end()));
+  return plans_.front();
+}
+
+void Planner::add_bytes(int64_t bytes) {
+  plans_.front().bytes += bytes;
+  bytes_ += bytes;
+}
+
+void Planner::drop(std::list<Plan>::iterator plan) {
+  bytes_ -= plan->bytes;
+  by_symbol_values_.erase(plan->symbol_values);
+  plans_.erase(plan);
+}
+
+Plan Planner::make_plan(const Shape& symbol_values, WeightCache::Pin& weights, const Progress& progress) {
+  const ForkGuard guard;  // Kernels fill their static tables on first use.
+  Substitution extents;
+  for (size_t i = 0; i < symbol_values.size(); ++i)
+    extents.bind(model_.schedule().symbols()[i], symbol_values[i]);
+  // All checks come first, so that a refused input costs no packing.
+  problems_.update(symbol_values, extents);
+
+  WeightCache::Collector collector(model_.weights(), stream_);
+  KernelSelector::Selection selection = selector_.select_kernels(problems_, collector, progress);
+  Plan plan{symbol_values, std::move(selection.steps), std::move(selection.kernels)};
+  plan.bytes = int64_t{sizeof(Plan)} + std::ssize(plan.steps) * int64_t{sizeof(Step)} + selection.new_bytes;
+  lay_out(plan);
+  for (const StageGraph::Result& result : graph_.results)
+    plan.results.push_back(desc_of(result.var, extents));
+  for (Var resident : graph_.residents) plan.residents.push_back(collector.unpacked(resident.constant()));
+  weights = collector.finish();
+  plan.weights = weights;
+  return plan;
+}
+
+void Planner::lay_out(Plan& plan) {
+  const Steps none;
+  const Steps& fitting = !plans_.empty() && plans_.front().layout == layout_ ? plans_.front().steps : none;
+  if (!layout_ || !layout_->fits(plan.steps, fitting)) {
+    MemoryLayout layout = plan_memory(model_, plan.steps, layout_.get());
+    // Room to grow must not be what breaks a memory limit.
+    if (layout_ && layout.arena_bytes > model_.device().budget().room() / 2)
+      layout = plan_memory(model_, plan.steps);
+    plan.bytes +=
+        std::ssize(layout.slots) * int64_t{sizeof(MemoryLayout::Slot) + sizeof(MemoryLayout::Placement)};
+    layout_ = std::make_shared<const MemoryLayout>(std::move(layout));
+  }
+  plan.layout = layout_;
+}
+
+}  // namespace graven::runtime

@@ -1,0 +1,190 @@
+#include "runtime/planning/select_kernels.h"
+#include <algorithm>
+#include <mutex>
+#include <set>
+#include "base/log.h"
+#include "runtime/planning/fusion_choice.h"
+
+namespace graven::runtime {
+namespace {
+
+// From this many elements on, plain loops are slow enough to tell the user.
+constexpr int64_t kHeavyElements = 1 << 16;
+// Of a typical kernel with its problem, apart from its tables.
+constexpr int64_t kKernelBytes = 3 << 10;
+
+// In this process, since every new shape and context plans again.
+bool is_first_slow_use(std::string_view op) {
+  static std::mutex mutex;
+  static std::set<std::string> seen;
+  const std::scoped_lock lock(mutex);
+  return seen.emplace(op).second;
+}
+
+void report_if_slow(const Node& node, const dnn::Problem& problem, const dnn::Algorithm& algorithm) {
+  const auto is_heavy = [](const TensorDesc& desc) { return desc.count() >= kHeavyElements; };
+  if (!algorithm.naive || problem.device->algorithms().front().naive) return;
+  if (std::ranges::none_of(problem.inputs, is_heavy) && std::ranges::none_of(problem.outputs, is_heavy))
+    return;
+  const std::string message = fmt::format("{} on ({}) runs on the slow {} loops", describe(node),
+                                          join(problem.inputs), algorithm.name);
+  is_first_slow_use(problem.op) ? log::warning(message) : log::info(message);
+}
+
+}  // namespace
+
+KernelSelector::KernelSelector(const Model& model, const StageGraph& graph, dnn::Stream& stream)
+    : model_(model),
+      graph_(graph),
+      stream_(stream),
+      dag_(graph.dag),
+      versions_(dag_.size()),
+      unmatched_in_(dag_.size()),
+      singles_(graph.classes.size()) {}
+
+KernelSelector::Selection KernelSelector::select_kernels(const Problems& problems,
+                                                         WeightCache::Collector& weights,
+                                                         const Progress& progress) {
+  selection_ = {};
+  batch_ = std::make_shared<KernelBatch>();
+  first_untaken_ = 0;
+  for (size_t vertex = 0; vertex < dag_.size(); ++vertex) {
+    dag_[vertex].problem = problems.with_work(graph_.vertices[vertex].node_class);
+    versions_[vertex] = problems.version_of(graph_.vertices[vertex].node_class);
+  }
+
+  Steps& steps = selection_.steps;
+  steps.resize(dag_.size());
+  std::vector<bool> is_taken(dag_.size());
+  for (size_t index = 0; index < dag_.size(); ++index) {
+    const StageGraph::Vertex& vertex = graph_.vertices[index];
+    const auto select = [&] {
+      if (const std::optional<Taken> taken = fuse(index, problems, weights)) {
+        for (size_t part : taken->match.nodes) {
+          is_taken[part] = true;
+          dag_[part].problem = nullptr;
+        }
+        steps[taken->match.nodes.back()] = taken->step;
+        first_untaken_ = std::max(first_untaken_, taken->match.nodes.back() + 1);
+      } else {
+        steps[index] = {&vertex.wiring, use(find_single(vertex.node_class, problems, weights))};
+      }
+    };
+    if (!is_taken[index]) with_context([&] { return describe(*vertex.wiring.nodes[0]); }, select);
+    if (progress) progress(*vertex.wiring.nodes[0]);
+  }
+  std::erase_if(steps, [](const Step& step) { return step.wiring == nullptr; });
+  return std::move(selection_);
+}
+
+const BoundKernel* KernelSelector::use(const Held& kernel) {
+  KernelBatches& batches = selection_.kernels;
+  if (std::ranges::find(batches, kernel.batch) == batches.end()) batches.push_back(kernel.batch);
+  return kernel.bound;
+}
+
+// Not if none did before, and no problem within its reach has changed since.
+bool KernelSelector::may_match(size_t root) const {
+  const auto reach =
+      std::span(versions_).subspan(root, std::min(dnn::Dag::kMostNodes, versions_.size() - root));
+  return dag_[root].problem != nullptr && std::ranges::max(reach) > unmatched_in_[root];
+}
+
+std::optional<KernelSelector::Taken> KernelSelector::fuse(size_t root, const Problems& problems,
+                                                          WeightCache::Collector& weights) {
+  if (!may_match(root)) return std::nullopt;
+  const dnn::Dag dag(dag_, root);
+  bool has_matched = false;
+  for (const dnn::FusionRule* rule : graph_.vertices[root].rules) {
+    dnn::Match match = rule->match(dag);
+    if (!match || !dag.can_fuse(match)) continue;
+    has_matched = true;
+    const Fused& fused = find_fused(*rule, dag, match, problems, weights);
+    if (fused.kernel.bound != nullptr) return Taken{std::move(match), {&fused.wiring, use(fused.kernel)}};
+  }
+  if (!has_matched && first_untaken_ <= root) unmatched_in_[root] = problems.version();
+  return std::nullopt;
+}
+
+const KernelSelector::Fused& KernelSelector::find_fused(const dnn::FusionRule& rule, const dnn::Dag& dag,
+                                                        const dnn::Match& match, const Problems& problems,
+                                                        WeightCache::Collector& weights) {
+  std::vector<ProblemPtr> parts;
+  for (size_t vertex : match.nodes) parts.push_back(problems.of(graph_.vertices[vertex].node_class));
+  Fused& fused = fused_[{&rule, match}];
+  if (fused.problems == parts &&
+      (fused.kernel.bound == nullptr || weights.reuse(fused.kernel.bound->weights)))
+    return fused;
+
+  dnn::Fusion fusion = dag.fusion_of(match);
+  if (fused.wiring.nodes.empty()) fused.wiring = graph_.wiring_of(match, fusion);
+  const std::optional<ExecutionPolicy> policy = shared_policy(match);
+  dnn::KernelPtr kernel =
+      policy ? choose_fusion(rule, fusion, *policy, model_.tuning_records(), stream_) : nullptr;
+  fused.kernel =
+      kernel ? bind({fusion.as_problem(), std::move(fusion), rule.name, std::move(kernel)}, weights) : Held();
+  fused.problems = std::move(parts);
+  return fused;
+}
+
+// Nodes that ask for different strategies stay apart.
+std::optional<ExecutionPolicy> KernelSelector::shared_policy(const dnn::Match& match) const {
+  const auto policy_of = [&](size_t vertex) {
+    return graph_.vertices[vertex].wiring.nodes[0]->origin.policy;
+  };
+  ExecutionPolicy shared = policy_of(match.nodes[0]);
+  for (size_t vertex : match.nodes) {
+    if (policy_of(vertex).strategy != shared.strategy) return std::nullopt;
+    shared.workspace_limit = std::min(shared.workspace_limit, policy_of(vertex).workspace_limit);
+  }
+  return shared;
+}
+
+const KernelSelector::Held& KernelSelector::find_single(size_t node_class, const Problems& problems,
+                                                        WeightCache::Collector& weights) {
+  Single& single = singles_[node_class];
+  const bool is_current = single.version == problems.version_of(node_class);
+  if (is_current && (!single.has_weights || weights.reuse(single.kernel.bound->weights)))
+    return single.kernel;
+
+  BoundKernel bound{*problems.of(node_class)};
+  if (problems.with_work(node_class) != nullptr) {
+    Choice choice = choose_like_twin(node_class, problems);
+    bound.name = choice.algorithm->name;
+    bound.kernel = std::move(choice.kernel);
+  }
+  single.kernel = bind(std::move(bound), weights);
+  single.has_weights = !single.kernel.bound->weights.entries.empty();
+  single.version = problems.version_of(node_class);
+  return single.kernel;
+}
+
+Choice KernelSelector::choose_like_twin(size_t node_class, const Problems& problems) {
+  const StageGraph::NodeClass& own = graph_.classes[node_class];
+  const dnn::Problem& problem = *problems.of(node_class);
+  const ExecutionPolicy& policy = own.node->origin.policy;
+  Single& twin = singles_[own.twin];
+  if (twin.chosen_for == problems.version_of(own.twin)) {
+    if (Choice same = candidate(*twin.algorithm, problem, policy); same.kernel) return same;
+  }
+  Choice choice = choose_algorithm(problem, policy, model_.tuning_records(), stream_);
+  report_if_slow(*own.node, problem, *choice.algorithm);
+  twin.chosen_for = problems.version_of(own.twin);
+  twin.algorithm = choice.algorithm;
+  return choice;
+}
+
+KernelSelector::Held KernelSelector::bind(BoundKernel bound, WeightCache::Collector& weights) {
+  for (const TensorDesc& output : bound.problem.outputs) bound.output_bytes.push_back(output.bytes());
+  if (bound.kernel) {
+    bound.workspace_bytes = bound.kernel->workspace_bytes();
+    // Before the kernel prepares anything in proportion to it.
+    model_.device().budget().require_within_limit(bound.workspace_bytes, "its workspace");
+    bound.weights = weights.prepare(*bound.kernel, bound.problem);
+    selection_.new_bytes += bound.kernel->table_bytes();
+  }
+  selection_.new_bytes += kKernelBytes;
+  return {&batch_->emplace_back(std::move(bound)), batch_};
+}
+
+}  // namespace graven::runtime
