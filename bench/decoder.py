@@ -45,8 +45,12 @@ def cache_in(outputs: Feeds) -> Feeds:
 
 
 def empty_cache(model: graven.Model) -> Feeds:
-    ports = (port for port in model.inputs if port.name.startswith("past"))
-    return {name: np.zeros((1, shape[1], 0, shape[3]), dtype) for name, dtype, shape in ports}
+    cache = {}
+    for name, dtype, shape in model.inputs:
+        if name.startswith("past"):
+            heads, head_size = (extent for extent in shape if isinstance(extent, int))
+            cache[name] = np.zeros((1, heads, 0, head_size), dtype)
+    return cache
 
 
 def measure(path: Path, threads: int, steps: int, folder: Path) -> list[float]:

@@ -11,7 +11,7 @@ def additive_mask(attended: Tensor) -> Tensor:
     return torch.where(attended, 0.0, torch.finfo(torch.float32).min)
 
 
-class DecoderStep(nn.Module):
+class DecoderStep(nn.Module):  # type: ignore[misc]
     """Takes the keys and values of each layer as inputs, and gives the longer ones as outputs."""
 
     def __init__(self, name: str) -> None:
@@ -47,7 +47,7 @@ def export_decoder(name: str, path: Path) -> None:
     )
 
 
-class Encoder(nn.Module):
+class Encoder(nn.Module):  # type: ignore[misc]
     """BERT-base, with seeded weights."""
 
     def __init__(self) -> None:
