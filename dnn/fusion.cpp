@@ -32,10 +32,9 @@ std::vector<Dag::Reader> Dag::readers(size_t node) const {
 }
 
 std::optional<size_t> Dag::next_on_path(size_t node, const Link& link) const {
-  const std::vector<Reader>& readers = nodes_[node].readers;
-  for (const Reader& reader : readers) {
-    if (reader.input != 0 || !is_within_reach(reader) || !link.accepts((*this)[reader.node])) continue;
-    if (std::ranges::count(readers, reader.node, &Reader::node) == 1) return reader.node;
+  for (const Reader& reader : nodes_[node].readers) {
+    if (reader.input == 0 && is_within_reach(reader) && link.accepts((*this)[reader.node]))
+      return reader.node;
   }
   return std::nullopt;
 }
@@ -52,6 +51,13 @@ Match Dag::path(std::initializer_list<Link> links) const {
     node = *next;
   }
   match.nodes.push_back(node);
+  // A later node may also read one further back, as a residual connection does.
+  const auto is_on_path = [&](const Reader& reader) {
+    return std::ranges::count(match.nodes, reader.node) > 0;
+  };
+  for (size_t member : match.nodes) {
+    if (std::ranges::count_if(nodes_[member].readers, is_on_path) > 1) return {};
+  }
   return match;
 }
 

@@ -82,6 +82,16 @@ TEST_CASE_METHOD(Separable, "convolutions around a depthwise one run as one step
     const Var wide = layer(x, 20, 1);
     CHECK(steps({layer(wide, 20, 2, {.groups = 20}, wide)}) == "11");
   }
+  SECTION("not across a tensor that is the residual of a later node") {
+    const Var wide =
+        GENERATE(true, false) ? layer(x, 20, 1) : layer(planes({2, 3, x.shape()[1].value(), 51}), 20, 3);
+    CHECK_THAT(steps({layer(layer(wide, 20, 3, {.groups = 20}), 20, 1, {}, wide)}),
+               Catch::Matchers::Matches("[12]2"));
+  }
+  SECTION("not across a tensor that is the residual of a later node, in a concatenation") {
+    const Var joined = opr::concat({x, input({2, x.shape()[1].value(), 51, 18})}, 3);
+    CHECK(steps({layer(joined * input({2, 1, 1, 20}), 20, 1, {}, joined)}) == "12");
+  }
 }
 
 TEST_CASE_METHOD(Separable, "a pointwise convolution makes its own input", "[algorithms]") {
