@@ -96,6 +96,24 @@ TEST_CASE("a NaN, an infinity or a huge pixel stays within its windows and its g
   }
 }
 
+TEST_CASE("a huge pixel under the masked taps of a causal filter costs no digits", "[algorithms]") {
+  const Case cases[] = {
+      {{1, 13, 20, 8}, {8, 5, 5, 8}, {.pads_begin = {2, 2}, .pads_end = {2, 2}}, "winograd6"},
+      {{1, 60, 8}, {8, 7, 8}, {.pads_begin = {3}, .pads_end = {3}}, "winograd8"},
+      {{1, 24, 6, 8}, {8, 7, 1, 8}, {}, "winograd8"}};
+  const double outlier = GENERATE(1e9, -9999);
+  for (Case c : cases) {
+    CAPTURE(c.x, c.w, outlier);
+    Fixture f;
+    c.param.format = schema::Format::NHWC;
+    const int64_t channels = c.w.back(), taps = element_count(c.w) / c.w[0] / channels;
+    const auto lies_ahead = [&](int64_t i) { return i / channels % taps > taps / 2; };
+    const Var w = f.constant(with_value(weight_of(f, c.w).constant(), 0, lies_ahead));
+    const Var y = opr::convolution(with_outliers(f, c.x, outlier), w, c.param);
+    CHECK(check_algorithms(f, y, check_each_alone).contains(c.algorithm));
+  }
+}
+
 TEST_CASE("a window of zeros gives exactly zero beside others", "[algorithms]") {
   Fixture f;
   const Var x =

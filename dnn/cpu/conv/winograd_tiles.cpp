@@ -9,6 +9,21 @@ int64_t whole_taps_of(const WindowGeometry& given) {
   return (fewer == 1 ? more : fewer) / given.width.stride;
 }
 
+// Whether some tap has a weight of zero for every pair of channels, as in a filter that is masked to be
+// causal.
+bool has_masked_tap(const WindowGeometry& g, const float* w) {
+  const auto is_zero = [](float weight) { return weight == 0; };
+  for (int64_t tap = 0; tap < g.taps(); ++tap) {
+    bool is_masked = true;
+    for (int64_t output = 0; is_masked && output < g.out_channels; ++output) {
+      const float* row = w + (output * g.taps() + tap) * g.group_inputs();
+      is_masked = std::all_of(row, row + g.group_inputs(), is_zero);
+    }
+    if (is_masked) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 const simd::WinogradKernels* winograd_kernels_for(const WindowGeometry& g, int64_t points) {
@@ -32,13 +47,15 @@ TiledConvolution::TiledConvolution(const Problem& problem, int method_points, co
       whole_taps_(whole_taps_of(convolution_geometry(given))),
       is_accurate_(workspace.add<bool>(tile_count)),
       zeros_(g.in_channels) {
+  // One more element follows the channels' scales: 1 if the filter has a masked tap, else 0.
   const auto weigh = [this](const float* w, int64_t group, float* scales) {
+    if (group == 0) scales[g.in_channels] = has_masked_tap(g, w) ? 1 : 0;
     const int64_t rows = g.group_outputs() * g.taps();
     simd::weigh_channels(w + group * rows * g.group_inputs(), rows, g.group_inputs(),
                          scales + group * g.group_inputs());
   };
-  channel_scales_ = {problem, 1,        fmt::format("channel scales {}", g.groups), g.in_channels, g.groups,
-                     weigh,   workspace};
+  const std::string layout = fmt::format("channel scales {}", g.groups);
+  channel_scales_ = {problem, 1, layout, g.in_channels + 1, g.groups, weigh, workspace};
   const auto fill = [&](PixelOffsets& offsets, int64_t rows, int64_t columns, int64_t height, int64_t width,
                         int64_t channels) {
     // Such a tile never lies within the image, and its offsets could overflow.
@@ -77,6 +94,13 @@ void TiledConvolution::transform_input(const Call& call, int64_t tile, const Pix
                             .rows = down.outputs_inside(corner.y),
                             .columns = across.outputs_inside(corner.x),
                             .taps = whole_taps_};
+  // Under a mask, a huge pixel can lie in a window and add nothing to its sum. So no pixel may dwarf another.
+  const bool is_masked = scales_[g.in_channels] != 0;
+  if (is_masked) {
+    patch.rows = down.points;
+    patch.columns = across.points;
+    patch.taps = 1;
+  }
   if (across.points == 1) std::swap(patch.rows, patch.columns);
   while (patch.first_channel < g.in_channels && kernels.is_accurate(patch))
     patch.first_channel += patch.channels;
