@@ -48,14 +48,14 @@ void bind_training(nb::module_& module) {
                         double epsilon, double weight_decay) {
     training::minimize(loss, parameters, training::Adam{rate, beta1, beta2, epsilon, weight_decay});
   });
-  module.def("freeze",
-             [](const nb::bytes& file, const std::vector<nb::bytes>& files_read, const nb::bytes& output,
-                const std::vector<std::string>& outputs, const std::string& precision) {
-               const ProtectedInputs inputs(to_texts(files_read));
-               const Bytes bytes(static_cast<const std::byte*>(file.data()), file.size());
-               compiler::compile(training::freeze(*serialization::load(bytes).graph, outputs), output.c_str(),
-                                 {.precision = precision});
-             });
+  module.def("freeze", [](const nb::bytes& file, size_t entry, const std::vector<nb::bytes>& files_read,
+                          const nb::bytes& output, const std::vector<std::string>& outputs,
+                          const std::string& precision) {
+    const ProtectedInputs inputs(to_texts(files_read));
+    const Bytes bytes(static_cast<const std::byte*>(file.data()), file.size());
+    const GraphPtr step = serialization::load(bytes).entry_points().at(entry).graph;
+    compiler::compile(training::freeze(*step, outputs), output.c_str(), {.precision = precision});
+  });
 }
 
 }  // namespace graven::python

@@ -87,5 +87,5 @@ def adam(
     /,
 ) -> None: ...
 def freeze(
-    file: bytes, files_read: list[bytes], output: bytes, outputs: list[str], precision: str, /
+    file: bytes, entry: int, files_read: list[bytes], output: bytes, outputs: list[str], precision: str, /
 ) -> None: ...

@@ -66,4 +66,6 @@ def adam(
 
 def freeze(model: Model, output: Path, outputs: Iterable[str], *, precision: str = "fp32") -> None:
     """Compiles the named outputs of a training step, with the state that it has reached, for inference."""
-    _core.freeze(model._model.dump(), model._files_read, encode_path(output), list(outputs), precision)
+    _core.freeze(
+        model._model.dump(), model._entry, model._files_read, encode_path(output), list(outputs), precision
+    )

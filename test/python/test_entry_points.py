@@ -6,6 +6,7 @@ import onnx
 import pytest
 
 import graven
+from graven import train
 from harness import graven as command
 from harness import onnx_model, refusal
 
@@ -77,6 +78,14 @@ def test_entry_points_share_states_by_name(tmp_path):
     assert {name: value[0] for name, value in b.state().items()} == {"a": 3, "b": 1, "c": 0}
     with pytest.raises(graven.Error, match="starts the state 'a' from another value"):
         graven.link({"a": tmp_path / "a.gvn", "c": counter(tmp_path / "c.gvn", "a", 5)}, tmp_path / "m.gvn")
+
+
+def test_freeze_takes_the_chosen_entry_point(parts, tmp_path):
+    graven.link(parts, tmp_path / "both.gvn")
+    decoder = graven.load(tmp_path / "both.gvn").entry_point("decode")
+    train.freeze(decoder, tmp_path / "frozen.gvn", ["y"])
+    x = np.eye(200, dtype=np.float32)[:3]
+    np.testing.assert_array_equal(graven.load(tmp_path / "frozen.gvn").run({"x": x})["y"], -WEIGHT[:3])
 
 
 def test_algorithms_are_listed_and_left_out_by_name(parts):
