@@ -1,14 +1,9 @@
 #include "base/dtype.h"
 
-#include <array>
-
 namespace graven {
 
 std::string_view schema::to_string(DType dtype) {
-  static constexpr std::array kNames = {"float32", "float16", "float64", "int8",
-                                        "uint8",   "int32",   "int64",   "bool"};
-  static_assert(kNames.size() == static_cast<size_t>(DType::MAX) + 1);
-  return dtype <= DType::MAX ? kNames[static_cast<size_t>(dtype)] : "unknown";
+  return dtype <= DType::MAX ? row_of(dtype).name : "unknown";
 }
 
 template <class T>
@@ -26,7 +21,9 @@ void store_element(void* data, DType dtype, int64_t index, T value) {
 
 template double load_element(const void*, DType, int64_t);
 template int64_t load_element(const void*, DType, int64_t);
+template uint64_t load_element(const void*, DType, int64_t);
 template void store_element(void*, DType, int64_t, double);
 template void store_element(void*, DType, int64_t, int64_t);
+template void store_element(void*, DType, int64_t, uint64_t);
 
 }  // namespace graven

@@ -37,4 +37,31 @@ struct Half {
   }
 };
 
+// The upper half of a float32, for storage.
+struct BFloat16 {
+  uint16_t bits = 0;
+
+  BFloat16() = default;
+
+  // Rounds to nearest, ties to even.
+  explicit BFloat16(float value) {
+    const auto wide = std::bit_cast<uint32_t>(value);
+    bits = std::isnan(value) ? wide >> 16 | 0x40 : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
+  }
+
+  explicit BFloat16(double value) : BFloat16(rounded_to_odd(value)) {}
+
+  explicit operator float() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
+
+ private:
+  // The last bit says whether any was dropped, so a second rounding gives what a single one would.
+  static float rounded_to_odd(double value) {
+    const auto nearest = static_cast<float>(value);
+    if (nearest == value || std::isnan(value)) return nearest;
+    const uint32_t truncated =
+        std::bit_cast<uint32_t>(nearest) - (std::fabs(nearest) > std::fabs(value) ? 1 : 0);
+    return std::bit_cast<float>(truncated | 1);
+  }
+};
+
 }  // namespace graven

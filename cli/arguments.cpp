@@ -32,6 +32,8 @@ class Parser {
     add_list(run, "-i,--input", arguments_.inputs, "NAME=FILE.npy", "The value of an input");
     run.add_option("-o,--output", arguments_.output, "The folder for output_0.npy, output_1.npy, ...")
         ->required();
+    run.add_option("--seed", arguments_.seed, "Of the random numbers that the model draws; the default is 0")
+        ->check(CLI::NonNegativeNumber);
     add_device(run);
     add_loading_flags(run);
 
@@ -56,7 +58,7 @@ class Parser {
              "The value of an input; other floats are random, and integers zeros");
     verify
         .add_option("--tolerance", arguments_.tolerance,
-                    "Relative L2; 1e-4, 1e-2 with fp16 or TF32, 0.1 with int8")
+                    "Relative L2; 1e-4, 1e-2 with fp16 or TF32, 0.05 with bfloat16, 0.1 with int8")
         ->check(CLI::NonNegativeNumber);
     add_compile_flags(verify);
     add_device(verify);

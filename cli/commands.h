@@ -33,6 +33,7 @@ struct Arguments {
   std::vector<std::string> keep_float;
   bool no_passes = false;
   std::optional<double> tolerance;
+  uint64_t seed = 0;
   double seconds = 2;
   bool json = false, dot = false, html = false;
   bool profile = false;

@@ -57,6 +57,7 @@ void run_command(const Arguments& arguments) {
   const runtime::ModelPtr model = open_model(arguments);
   std::map<std::string, Tensor> inputs = read_tensors(arguments.inputs);
   runtime::Context context(model);
+  context.stream().set_seed(arguments.seed);
   for (auto& [name, value] : inputs) {
     const size_t index = model->input_index(name);
     value = importer::narrowed_for_input(name, model->graph().inputs()[index].dtype(), value);

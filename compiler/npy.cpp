@@ -12,8 +12,9 @@ namespace graven::compiler {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-// In the order of DType.
-constexpr std::array<std::string_view, 8> kCodes = {"f4", "f2", "f8", "i1", "u1", "i4", "i8", "b1"};
+// In the order of DType. NumPy has no bfloat16, and saves that of ml_dtypes as two raw bytes.
+constexpr std::array<std::string_view, kDTypes.size()> kCodes = {"f4", "f2", "f8", "i1", "u1", "i4", "i8",
+                                                                 "b1", "V2", "i2", "u2", "u4", "u8"};
 
 // The header is a Python dict. This gives the text from the value of a key on.
 std::string_view value_of(std::string_view header, std::string_view key) {

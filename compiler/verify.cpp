@@ -3,12 +3,20 @@
 #include <algorithm>
 
 #include "graph/rewriter.h"
+#include "passes/load_time/widen_rare_dtypes.h"
 #include "runtime/evaluate.h"
 
 namespace graven::compiler {
 namespace {
 
 using Values = std::vector<double>;
+
+// A GPU has no kernels for rare dtypes. float16 is left as it is, so that its overflows show on any device.
+Tensors run_on(const dnn::DeviceOptions& device, GraphPtr graph, const Tensors& inputs) {
+  if (device.name != "reference")
+    graph = passes::load_time::widen_rare_dtypes({graph}, *dnn::open_device(device))[0];
+  return runtime::run_once(graph, inputs, device);
+}
 
 double distance(const Values& actual, const Values& expected) {
   if (actual.size() != expected.size()) return INFINITY;
@@ -90,7 +98,7 @@ std::vector<Probe> probe(const Graph& graph, const Tensors& inputs, const dnn::D
     }
     return Replacement(results);
   });
-  const Tensors values = runtime::run_once(exposed, inputs, device);
+  const Tensors values = run_on(device, exposed, inputs);
   for (size_t index = 0; index < probes.size(); ++index) probes[index].value = values[index];
   return probes;
 }
@@ -116,7 +124,7 @@ Verdict verify(const GraphPtr& graph, const Tensors& inputs, const CompileOption
   const Tensors expected = runtime::run_once(graph, inputs, reference);
   const auto compare = [&](const GraphPtr& candidate, const dnn::DeviceOptions& place) {
     Verdict result;
-    const Tensors actual = runtime::run_once(candidate, inputs, place);
+    const Tensors actual = run_on(place, candidate, inputs);
     for (size_t index = 0; index < actual.size(); ++index) {
       const bool has_type = actual[index].desc() == expected[index].desc();
       result.errors.push_back(

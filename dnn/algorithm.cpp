@@ -1,8 +1,15 @@
 #include "dnn/algorithm.h"
 
+#include <algorithm>
+
 #include "base/hash.h"
 
 namespace graven::dnn {
+
+bool Problem::has_rare_dtype() const {
+  return std::ranges::any_of(inputs, is_rare, &TensorDesc::dtype) ||
+         std::ranges::any_of(outputs, is_rare, &TensorDesc::dtype);
+}
 
 std::string Problem::key() const {
   std::string text = fmt::format("{} {:016x} [{}]", op, checksum(param.bytes()), join(dims));
@@ -23,6 +30,11 @@ Algorithms for_operators(std::initializer_list<std::string_view> operators, cons
     for (const Algorithm& row : rows) all.emplace_back(row).op = op;
   }
   return all;
+}
+
+Algorithms taking_rare_dtypes(Algorithms rows) {
+  for (Algorithm& row : rows) row.takes_rare_dtypes = true;
+  return rows;
 }
 
 }  // namespace graven::dnn

@@ -36,6 +36,7 @@ struct Problem {
   const typename Op::Param* as() const {
     return is<Op>() ? &param.as<typename Op::Param>() : nullptr;
   }
+  bool has_rare_dtype() const;
   // Equal for problems on which every algorithm behaves alike.
   std::string key() const;
 };
@@ -94,6 +95,12 @@ struct Algorithm {
   bool reproducible = true;
   bool naive = false;
   bool is_callers = false;  // From DeviceOptions::algorithms, and so preferred to any other.
+  bool takes_rare_dtypes = false;
+
+  // Whether `create` may be asked about the problem.
+  bool applies_to(const Problem& problem) const {
+    return op == problem.op && (takes_rare_dtypes || is_callers || !problem.has_rare_dtype());
+  }
 };
 
 using Algorithms = std::vector<Algorithm>;
@@ -101,6 +108,8 @@ using Algorithms = std::vector<Algorithm>;
 Algorithms concatenate(std::initializer_list<Algorithms> families);
 // The rows once for each operator.
 Algorithms for_operators(std::initializer_list<std::string_view> operators, const Algorithms& rows);
+// For rows that move elements by their size, or whose `create` knows every dtype.
+Algorithms taking_rare_dtypes(Algorithms rows);
 
 // A kernel with nothing to prepare, from a callable that takes the Call.
 template <class Run>

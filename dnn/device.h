@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -17,6 +18,8 @@ class Recording {
 };
 
 using RecordingPtr = std::unique_ptr<Recording>;
+
+class Device;
 
 // An ordered queue of work, with whatever its kernels need to run.
 class Stream {
@@ -39,6 +42,18 @@ class Stream {
   virtual void borrow(void* /*native*/) { fail("this device has no streams; only a CUDA device takes one"); }
   // Waits, unless a borrowed stream orders the work for the caller and none of it can still fail.
   virtual void hand_over() { synchronize(); }
+
+  // Starts every sequence of random numbers again, from this seed. Until then the seed is 0.
+  void set_seed(uint64_t seed);
+  // In the device's memory, for as long as the stream lives: the key of a sequence, then how often it has
+  // been drawn from. Since a kernel counts there, a replayed recording draws new numbers too.
+  uint64_t* generator(const Device& device, uint64_t sequence);
+
+ private:
+  void restart(uint64_t sequence, void* generator);
+
+  uint64_t seed_ = 0;
+  std::map<uint64_t, Buffer> generators_;
 };
 
 // Immutable but for its budget, and shared between threads.

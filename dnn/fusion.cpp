@@ -62,6 +62,8 @@ Match Dag::path(std::initializer_list<Link> links) const {
 }
 
 bool Dag::can_fuse(const Match& match) const {
+  if (std::ranges::any_of(match.nodes, [&](size_t node) { return (*this)[node].has_rare_dtype(); }))
+    return false;
   for (size_t part = 0; part + 1 < match.nodes.size(); ++part) {
     const Node& node = nodes_[match.nodes[part]];
     const bool is_kept = std::ranges::count(match.kept, part) > 0;

@@ -107,13 +107,14 @@ Var NodeContext::convert_as(std::string_view op_type, Vars inputs, int64_t opset
 }
 
 Vars NodeContext::convert_in_float32(Convert convert) {
-  if (input(0).dtype() != DType::Float16) return convert(*this);
+  const DType narrow = input(0).dtype();
+  if (!is_narrow_float(narrow)) return convert(*this);
   for (Var& operand : inputs_) {
     if (operand) operand = float16_to_float32(operand);
   }
   Vars results = convert(*this);
   for (Var& result : results) {
-    if (result && result.dtype() == DType::Float32) result = opr::cast(result, DType::Float16);
+    if (result && result.dtype() == DType::Float32) result = opr::cast(result, narrow);
   }
   return results;
 }
@@ -124,7 +125,7 @@ void NodeContext::require_all_attributes_read() const {
 }
 
 Var float16_to_float32(Var x) {
-  return x.dtype() == DType::Float16 ? opr::cast(x, DType::Float32) : x;
+  return is_narrow_float(x.dtype()) ? opr::cast(x, DType::Float32) : x;
 }
 
 Axes distinct_axes(Axes axes, size_t rank) {
@@ -143,23 +144,31 @@ const Converters& converters() {
   static const Converters table = [] {
     Converters all;
     for (const Converters& family : {
+             // clang-format off
              attention_converters(),
              einsum_converters(),
              elemwise_converters(),
              generator_converters(),
              indexing_converters(),
+             linear_algebra_converters(),
              linear_converters(),
              loss_converters(),
              movement_converters(),
              normalization_converters(),
+             packing_converters(),
              qlinear_converters(),
              quantization_converters(),
+             random_converters(),
              recurrent_converters(),
              reduce_converters(),
              sampling_converters(),
+             scan_converters(),
              selection_converters(),
              shape_converters(),
+             signal_converters(),
+             unique_converters(),
              window_converters(),
+             // clang-format on
          }) {
       all.insert(all.end(), family.begin(), family.end());
     }

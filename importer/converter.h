@@ -92,7 +92,7 @@ class NodeContext {
 
   // The result of another operator, with this node's attributes, on other inputs.
   Var convert_as(std::string_view op_type, Vars inputs, int64_t opset = kNewestOpset);
-  // If the first input is float16, `convert` sees float32 inputs, and only its results are rounded.
+  // If the first input is a 16-bit float, `convert` sees float32 inputs, and only its results are rounded.
   Vars convert_in_float32(Convert convert);
 
   // An attribute that no converter read may change the meaning, so it is refused.
@@ -114,7 +114,7 @@ template <Convert kConvert>
 Vars in_float32(NodeContext& node) {
   return node.convert_in_float32(kConvert);
 }
-// Any other dtype stays.
+// bfloat16 too. Any other dtype stays.
 Var float16_to_float32(Var x);
 
 // Counted from the front. One that is listed twice is refused.
@@ -139,17 +139,23 @@ Converters einsum_converters();
 Converters elemwise_converters();
 Converters generator_converters();
 Converters indexing_converters();
+Converters linear_algebra_converters();
 Converters linear_converters();
 Converters loss_converters();
 Converters movement_converters();
 Converters normalization_converters();
+Converters packing_converters();
 Converters qlinear_converters();
 Converters quantization_converters();
+Converters random_converters();
 Converters recurrent_converters();
 Converters reduce_converters();
 Converters sampling_converters();
+Converters scan_converters();
 Converters selection_converters();
 Converters shape_converters();
+Converters signal_converters();
+Converters unique_converters();
 Converters window_converters();
 
 }  // namespace graven::importer

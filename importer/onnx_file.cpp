@@ -113,8 +113,8 @@ class Reader {
     return Tensor::build(desc, [&](void* data) {
       visit(desc.dtype, [&]<class T>(T) {
         std::ranges::transform(values, static_cast<T*>(data), [](auto value) {
-          // A float16 is stored as its bits.
-          if constexpr (std::is_same_v<T, Half>) return std::bit_cast<Half>(static_cast<uint16_t>(value));
+          // A 16-bit float is stored as its bits.
+          if constexpr (std::is_class_v<T>) return std::bit_cast<T>(static_cast<uint16_t>(value));
           return convert<T>(value);
         });
       });
@@ -128,6 +128,8 @@ class Reader {
       case DType::Float32: return from_field(desc, tensor.float_data());
       case DType::Float64: return from_field(desc, tensor.double_data());
       case DType::Int64: return from_field(desc, tensor.int64_data());
+      case DType::UInt32:
+      case DType::UInt64: return from_field(desc, tensor.uint64_data());
       default: return from_field(desc, tensor.int32_data());
     }
   }
@@ -243,6 +245,11 @@ std::variant<Unsupported, DType> dtype_from_onnx(int64_t code) {
     case Type::INT32: return DType::Int32;
     case Type::INT64: return DType::Int64;
     case Type::BOOL: return DType::Bool;
+    case Type::BFLOAT16: return DType::BFloat16;
+    case Type::INT16: return DType::Int16;
+    case Type::UINT16: return DType::UInt16;
+    case Type::UINT32: return DType::UInt32;
+    case Type::UINT64: return DType::UInt64;
     default: break;
   }
   const bool is_known = code >= 0 && code <= Type::DataType_MAX;

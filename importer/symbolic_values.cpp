@@ -137,7 +137,7 @@ Value cast(Dim value, DType from, DType to) {
 
 // Narrower integers would wrap the values that extents take.
 bool holds_extents(DType dtype) {
-  return is_float(dtype) || size_of(dtype) >= 4;
+  return !is_rare(dtype) && (is_float(dtype) || size_of(dtype) >= 4);
 }
 
 // Empty if any result is.

@@ -11,7 +11,7 @@
 
 using namespace graven;
 
-static_assert(GRAVEN_BOOL == static_cast<int>(DType::Bool) && DType::MAX == DType::Bool);
+static_assert(GRAVEN_UINT64 == static_cast<int>(DType::UInt64) && DType::MAX == DType::UInt64);
 
 namespace {
 
@@ -246,6 +246,10 @@ graven_status graven_context_set_output_buffer(graven_context* context, const ch
 
 graven_status graven_context_set_stream(graven_context* context, void* stream) {
   return guarded([&] { given(context, "context")->stream().borrow(stream); });
+}
+
+graven_status graven_context_set_seed(graven_context* context, uint64_t seed) {
+  return guarded([&] { given(context, "context")->stream().set_seed(seed); });
 }
 
 graven_status graven_context_run(graven_context* context) {

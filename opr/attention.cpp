@@ -30,7 +30,7 @@ Dims operand_shape(const Attention::Param& param, const Operands& in, size_t whi
 TensorTypes Attention::infer(const Param& param, const Operands& in) {
   const bool has_bias = in.size() % 2 == 0;
   Operands narrow = in;
-  if (has_bias && in[0].dtype == DType::Float16 && in.types.back().dtype == DType::Float32)
+  if (has_bias && is_narrow_float(in[0].dtype) && in.types.back().dtype == DType::Float32)
     narrow.types.pop_back();
   require_same_dtype(narrow);
   require_float(in[0], "q");

@@ -60,6 +60,13 @@ TensorTypes Cast::infer(const Param& param, const Operands& in) {
   return {{param.dtype, in[0].shape}};
 }
 
+TensorTypes BitCast::infer(const Param& param, const Operands& in) {
+  require(size_of(param.dtype) == size_of(in[0].dtype) && param.dtype != DType::Bool &&
+              in[0].dtype != DType::Bool,
+          "the bits of {} cannot be read as {}", in[0].dtype, param.dtype);
+  return {{param.dtype, in[0].shape}};
+}
+
 TensorTypes StopGradient::infer(const Param&, const Operands& in) {
   return {in[0]};
 }

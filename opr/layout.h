@@ -51,6 +51,14 @@ struct Cast {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
+// The same bits as another dtype of the same size. Neither is bool.
+struct BitCast {
+  using Param = schema::TypedParam;
+  static constexpr std::string_view name = "BitCast";
+  static constexpr InputCounts input_counts{1};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
 // Its input, as a constant to differentiation.
 struct StopGradient {
   using Param = schema::EmptyParam;
@@ -60,7 +68,7 @@ struct StopGradient {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
-using LayoutOperators = TypeList<Reshape, Truncate, Transpose, Concat, Cast, StopGradient>;
+using LayoutOperators = TypeList<Reshape, Truncate, Transpose, Concat, Cast, BitCast, StopGradient>;
 
 // These return x itself when there is nothing to do. One extent of a reshape may be -1, for "the rest".
 Var reshape(Var x, Dims shape);

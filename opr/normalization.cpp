@@ -51,7 +51,7 @@ TensorTypes LayerNorm::infer(const Param& param, const Operands& in) {
   const auto split = x.shape.end() - param.normalized_axes;
   for (const TensorType& affine : std::span(in.types).subspan(1))
     require_shape(affine, {split, x.shape.end()}, "gamma or beta");
-  const TensorType statistic{x.dtype == DType::Float16 ? DType::Float32 : x.dtype, {x.shape.begin(), split}};
+  const TensorType statistic{accumulator_of(x.dtype), {x.shape.begin(), split}};
   return {x, statistic, statistic};
 }
 

@@ -9,7 +9,7 @@ namespace {
 void check_image(const TensorType& x, size_t spatial_axes) {
   require(spatial_axes >= 1 && spatial_axes <= 3, "it pools over 1 to 3 axes, not {}", spatial_axes);
   require_rank(x, spatial_axes + 2, spatial_axes + 2, "the input");
-  require(x.dtype != DType::Bool, "it does not take bool");
+  require(is_float(x.dtype) || (is_integer(x.dtype) && !is_rare(x.dtype)), "it does not take {}", x.dtype);
 }
 
 }  // namespace

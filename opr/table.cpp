@@ -8,8 +8,10 @@
 #include "opr/correlation.h"
 #include "opr/elemwise.h"
 #include "opr/fake_quantization.h"
+#include "opr/fourier.h"
 #include "opr/indexing.h"
 #include "opr/layout.h"
+#include "opr/linear_algebra.h"
 #include "opr/local.h"
 #include "opr/matmul.h"
 #include "opr/movement.h"
@@ -17,25 +19,29 @@
 #include "opr/normalization.h"
 #include "opr/pooling.h"
 #include "opr/quantization.h"
+#include "opr/random.h"
 #include "opr/recurrence.h"
 #include "opr/reduce.h"
 #include "opr/regions.h"
 #include "opr/rnn.h"
 #include "opr/sampling.h"
+#include "opr/scans.h"
 #include "opr/selection.h"
 #include "opr/shape_check.h"
+#include "opr/sorting.h"
 #include "opr/source.h"
 #include "opr/state.h"
 
 namespace graven::opr {
 namespace {
 
-using Builtin =
-    Joined<AttentionOperators, ConvolutionOperators, CorrelationOperators, ElemwiseOperators,
-           FakeQuantizationOperators, IndexingOperators, LayoutOperators, LocalOperators, MatmulOperators,
-           MovementOperators, NeighborhoodOperators, NormalizationOperators, PoolingOperators,
-           QuantizationOperators, RecurrenceOperators, ReduceOperators, RegionsOperators, RnnOperators,
-           SamplingOperators, SelectionOperators, ShapeCheckOperators, SourceOperators, StateOperators>;
+using Builtin = Joined<AttentionOperators, ConvolutionOperators, CorrelationOperators, ElemwiseOperators,
+                       FakeQuantizationOperators, FourierOperators, IndexingOperators, LayoutOperators,
+                       LinearAlgebraOperators, LocalOperators, MatmulOperators, MovementOperators,
+                       NeighborhoodOperators, NormalizationOperators, PoolingOperators, QuantizationOperators,
+                       RandomOperators, RecurrenceOperators, ReduceOperators, RegionsOperators, RnnOperators,
+                       SamplingOperators, ScanOperators, SelectionOperators, ShapeCheckOperators,
+                       SortingOperators, SourceOperators, StateOperators>;
 
 // In alphabetical order.
 template <class... Ops>

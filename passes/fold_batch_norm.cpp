@@ -18,7 +18,7 @@ GraphPtr fold_batch_norm(const Graph& graph) {
       return {};
     // In float16 the scale or the shift alone could overflow where the result does not.
     const Var x = inputs[0];
-    if (x.dtype() == DType::Float16) return {};
+    if (is_narrow_float(x.dtype())) return {};
 
     const auto wide = [&](size_t index) { return opr::cast(inputs[index], DType::Float64); };
     const Var scale = wide(1) / opr::sqrt(wide(4) + param->epsilon);

@@ -122,7 +122,7 @@ bool LinearNode::has_small_bias(ConstantSizes& sizes) const {
 
 bool LinearNode::scale(Var factor, ConstantSizes& sizes) {
   // Scaled float16 weights could overflow or vanish.
-  if (has_residual() || factor.dtype() == DType::Float16 || !has_small_bias(sizes)) return false;
+  if (has_residual() || is_narrow_float(factor.dtype()) || !has_small_bias(sizes)) return false;
   const std::array magnitudes{sizes.of(factor), sizes.of(weight()), sizes.of(factor) * sizes.of(weight())};
   if (!std::ranges::all_of(magnitudes, is_moderate_factor)) return false;
   Dims along_weight(weight().rank(), 1);

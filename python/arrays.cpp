@@ -5,8 +5,9 @@ namespace {
 
 nb::dlpack::dtype to_dlpack(DType dtype) {
   using enum nb::dlpack::dtype_code;
-  const auto integer = dtype == DType::UInt8 ? UInt : Int;
-  const auto code = is_integer(dtype) ? integer : is_float(dtype) ? Float : Bool;
+  const auto integer = is_unsigned(dtype) ? UInt : Int;
+  const auto real = dtype == DType::BFloat16 ? Bfloat : Float;
+  const auto code = is_integer(dtype) ? integer : is_float(dtype) ? real : Bool;
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
 }
 
@@ -36,7 +37,21 @@ Tensor copy_of(const Array& array) {
   return Tensor::copy_of(desc_of(array), {static_cast<const std::byte*>(array.data()), array.nbytes()});
 }
 
+nb::object as_bfloat16(nb::handle owner) {
+  const auto bits = nb::cast<Array>(owner, /*convert=*/false);
+  require(desc_of(bits).dtype == DType::UInt16, "the bits of bfloat16 must be uint16");
+  const std::vector<size_t> shape(bits.shape_ptr(), bits.shape_ptr() + bits.ndim());
+  return nb::ndarray<nb::ro>(bits.data(), shape.size(), shape.data(), owner, nullptr,
+                             to_dlpack(DType::BFloat16))
+      .cast();
+}
+
 nb::object to_numpy(Tensor tensor) {
+  // NumPy takes no bfloat16 through DLPack.
+  if (tensor.dtype() == DType::BFloat16) {
+    const nb::object bfloat16 = nb::module_::import_("graven._values").attr("numpy_dtype")("bfloat16");
+    return to_numpy({{DType::UInt16, tensor.shape()}, tensor.storage()}).attr("view")(bfloat16);
+  }
   const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
   const nb::dlpack::dtype dtype = to_dlpack(tensor.dtype());
   void* data = const_cast<std::byte*>(tensor.data());

@@ -39,6 +39,8 @@ inline nb::object leniently_decoded(const char* text) {
 DType dtype_named(const std::string& name);
 TensorDesc desc_of(const Array& array);
 Tensor copy_of(const Array& array);
+// An Array of bfloat16 over the memory of a dense uint16 array.
+nb::object as_bfloat16(nb::handle owner);
 // Shares the memory, which nothing else may read afterwards.
 nb::object to_numpy(Tensor tensor);
 

@@ -60,6 +60,12 @@ class SharedModel {
     return values;
   }
 
+  // The next run starts from it, in whichever context. Contexts that run at once must not draw alike.
+  void set_seed(uint64_t seed) {
+    next_seed_ = seed;
+    ++seedings_;
+  }
+
   // The arrays are in the order of the inputs.
   nb::list run(size_t entry, const std::vector<Array>& arrays) {
     require(arrays.size() == graph_of(entry).inputs().size(), "every input needs a value");
@@ -79,9 +85,15 @@ class SharedModel {
   }
 
  private:
+  // Between the seeds of contexts. It is far from any that a caller would choose next.
+  static constexpr uint64_t kSeedStep = 0x9E3779B97F4A7C15;
+
   using ContextPtr = std::unique_ptr<runtime::Context>;
   // One for each entry point that has run, and always for the first. They share their state.
-  using Contexts = std::vector<ContextPtr>;
+  struct Contexts : std::vector<ContextPtr> {
+    using vector::vector;
+    int64_t seeding = -1;  // The one that they have had.
+  };
 
   // Taken and given back under the GIL, which guards the idle list.
   struct Loan {
@@ -116,6 +128,8 @@ class SharedModel {
     Loan loan(*this);
     runtime::Context& context = loan.context(entry);
     for (size_t index = 0; index < arrays.size(); ++index) bind(context, index, arrays[index]);
+    if (std::exchange(loan.contexts.seeding, seedings_) != seedings_)
+      context.stream().set_seed(std::exchange(next_seed_, next_seed_ + kSeedStep));
     const WithoutGil others_may_run;
     context.run();
     Tensors values;
@@ -161,6 +175,8 @@ class SharedModel {
   std::vector<runtime::ModelPtr> models_;
   std::vector<Contexts> idle_;
   bool has_context_ = false;
+  uint64_t next_seed_ = 0;
+  int64_t seedings_ = 0;
   int fork_depth_ = fork_depth();
 };
 
@@ -198,6 +214,7 @@ void bind_model(nb::module_& module) {
       .def("dump", &SharedModel::dump)
       .def("save", &SharedModel::save)
       .def("state", &SharedModel::state)
+      .def("set_seed", &SharedModel::set_seed)
       .def("run", &SharedModel::run);
 }
 

@@ -25,8 +25,9 @@ And these of ONNX Runtime's domain, `com.microsoft`:
 {of_vendor}
 
 Functions that a model defines are inlined. `If` needs a condition that is known at compile time, and so do
-some inputs that decide shapes; `--freeze` makes an input known. The element types are float16, float32,
-float64, int8, uint8, int32, int64 and bool. [Importing](importing.md) says what happens to other models.
+some inputs that decide shapes; `--freeze` makes an input known. The element types are bool, signed and
+unsigned integers of 8 to 64 bits, bfloat16, float16, float32 and float64.
+[Importing](importing.md) says what happens to other models.
 
 These are not imported:
 

@@ -15,7 +15,7 @@ namespace graven::dnn::cpu {
 KernelTable kernel_table() {
   return {.algorithms = concatenate({
               elemwise_algorithms(),
-              integer_elemwise_algorithms(),
+              taking_rare_dtypes(integer_elemwise_algorithms()),
 
               matmul_algorithms(),
 
@@ -33,10 +33,13 @@ KernelTable kernel_table() {
               quantized_weightless_algorithms(),
 
               attention_algorithms(),
+              linear_attention_algorithms(),
 
               batch_norm_algorithms(),
-              layout_algorithms(),
-              movement_algorithms(),
+              fourier_algorithms(),
+              grouped_matmul_algorithms(),
+              taking_rare_dtypes(layout_algorithms()),
+              taking_rare_dtypes(movement_algorithms()),
               normalization_algorithms(),
               pooling_algorithms(),
               pooling_gradient_algorithms(),

@@ -15,7 +15,7 @@ namespace graven::dnn::cuda {
 const KernelTable& kernel_table() {
   static const KernelTable table{
       .algorithms = concatenate({
-          elemwise_algorithms(),
+          taking_rare_dtypes(elemwise_algorithms()),
 
           depthwise_algorithms(),
           implicit_gemm_algorithms(),
@@ -31,8 +31,10 @@ const KernelTable& kernel_table() {
 
           attention_algorithms(),
 
-          layout_algorithms(),
+          fourier_algorithms(),
+          taking_rare_dtypes(layout_algorithms()),
           normalization_algorithms(),
+          random_algorithms(),
           reduction_algorithms(),
           portable_algorithms(),
       }),

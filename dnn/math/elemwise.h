@@ -97,14 +97,17 @@ GRAVEN_HOST_DEVICE T on_floats(schema::ElemwiseMode mode, T a, T b, T c) {
   }
 }
 
-GRAVEN_HOST_DEVICE inline int64_t integer_power(int64_t base, int64_t exponent) {
-  if (exponent < 0 && base != 1 && base != -1) return 0;
+GRAVEN_HOST_DEVICE inline uint64_t wrapping_power(uint64_t base, uint64_t exponent) {
   uint64_t result = 1;
   uint64_t square = base;
   for (uint64_t rest = exponent; rest != 0; rest >>= 1, square *= square) {
     if ((rest & 1) != 0) result *= square;
   }
-  return static_cast<int64_t>(result);
+  return result;
+}
+
+GRAVEN_HOST_DEVICE inline int64_t integer_power(int64_t base, int64_t exponent) {
+  return exponent < 0 && base != 1 && base != -1 ? 0 : static_cast<int64_t>(wrapping_power(base, exponent));
 }
 
 // Overflow wraps, division truncates, and dividing by zero gives 0, as in NumPy.
@@ -131,6 +134,30 @@ GRAVEN_HOST_DEVICE inline int64_t on_integers(schema::ElemwiseMode mode, bool is
     case Mode::ShiftLeft: return y < 64 ? static_cast<int64_t>(x << y) : 0;
     case Mode::ShiftRight: return a >> (y < 64 ? y : 63);
     default: return on_any_number(mode, a, b, c);
+  }
+}
+
+// The operands are the bits of uint64 values. Narrower unsigned types fit on_integers as they are.
+GRAVEN_HOST_DEVICE inline int64_t on_uint64(schema::ElemwiseMode mode, int64_t a, int64_t b, int64_t c) {
+  using Mode = schema::ElemwiseMode;
+  const uint64_t x = a;
+  const uint64_t y = b;
+  switch (mode) {
+    case Mode::Divide: return static_cast<int64_t>(y == 0 ? 0 : x / y);
+    case Mode::Modulo:
+    case Mode::Remainder: return static_cast<int64_t>(y == 0 ? 0 : x % y);
+    case Mode::Power: return static_cast<int64_t>(wrapping_power(x, y));
+    case Mode::ShiftRight: return static_cast<int64_t>(y < 64 ? x >> y : 0);
+    case Mode::Sign: return x != 0 ? 1 : 0;
+    case Mode::Abs:
+    case Mode::Relu:
+    case Mode::LeakyRelu: return a;
+    case Mode::Max: return x < y ? b : a;
+    case Mode::Min: return y < x ? b : a;
+    case Mode::Clip: return static_cast<int64_t>(clip<uint64_t>(x, y, c));
+    case Mode::Less: return x < y ? 1 : 0;
+    case Mode::LessEqual: return x <= y ? 1 : 0;
+    default: return on_integers(mode, false, a, b, c);
   }
 }
 

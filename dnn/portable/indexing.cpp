@@ -61,14 +61,16 @@ LaunchList scatter_elements(const Problem& problem) {
   return {{copy_of_input(problem), {scatter, indices.lines(), 30 * indices.extent}}};
 }
 
+LaunchList bit_cast(const Problem& problem) {
+  return {{copy_of_input(problem)}};
+}
+
 }  // namespace
 
 Rows indexing_rows() {
-  return {{"Gather", gather},
-          {"GatherND", gather_nd},
-          {"GatherElements", gather_elements},
-          {"ScatterND", scatter_nd},
-          {"ScatterElements", scatter_elements}};
+  return {{"BitCast", bit_cast},     {"Gather", gather},
+          {"GatherND", gather_nd},   {"GatherElements", gather_elements},
+          {"ScatterND", scatter_nd}, {"ScatterElements", scatter_elements}};
 }
 
 }  // namespace graven::dnn::portable

@@ -69,7 +69,6 @@ struct GatherElements {
 template <class Io>
 GRAVEN_HOST_DEVICE void update(const Io& io, schema::ScatterMode mode, int64_t to, int64_t from) {
   using Scatter = schema::ScatterMode;
-  using Mode = schema::ElemwiseMode;
   if (mode == Scatter::Replace) return io.copy(0, to, 2, from);
   io.with_number_type(0, [&](auto zero) {
     using T = decltype(zero);
@@ -78,7 +77,8 @@ GRAVEN_HOST_DEVICE void update(const Io& io, schema::ScatterMode mode, int64_t t
     if (mode == Scatter::Max || mode == Scatter::Min) {
       io.store(0, to, mode == Scatter::Max ? math::maximum(a, b) : math::minimum(a, b));
     } else if constexpr (std::is_integral_v<T>) {
-      io.store(0, to, math::on_integers(mode == Scatter::Add ? Mode::Add : Mode::Multiply, false, a, b, 0));
+      const auto wrapping = static_cast<uint64_t>(a);
+      io.store(0, to, mode == Scatter::Add ? wrapping + b : wrapping * b);
     } else {
       io.store(0, to, mode == Scatter::Add ? a + b : a * b);
     }

@@ -33,7 +33,7 @@ struct Operands {
 
 // What a functor sees. Arithmetic on floats happens in Real. A Backend has
 //
-//   template <class T> T load(const Operand&, int64_t at) const;            T is Real or int64_t
+//   template <class T> T load(const Operand&, int64_t at) const;            T is Real or an integer
 //   template <class T> void store(const Operand&, int64_t at, T value) const;
 //   void refuse_index(int64_t index, int64_t extent) const;                 Fails the run, now or later.
 template <class RealType, class Backend>
@@ -94,10 +94,11 @@ struct Io : Operands {
     return check(index, extent);
   }
 
-  // Calls action(Real{}) if the input holds floats, else action(int64_t{}).
+  // Calls action(T{}) with Real, int64_t or uint64_t: the one that holds the input.
   template <class Action>
   GRAVEN_HOST_DEVICE void with_number_type(int input, Action action) const {
-    inputs[input].is_float ? action(Real{}) : action(int64_t{});
+    if (inputs[input].is_float) return action(Real{});
+    inputs[input].dtype == schema::DType::UInt64 ? action(uint64_t{}) : action(int64_t{});
   }
 };
 

@@ -12,16 +12,20 @@ const Rows& rows() {
              correlation_rows(),
              fake_quantization_rows(),
              indexing_rows(),
+             linear_algebra_rows(),
              movement_rows(),
              neighborhood_rows(),
              normalization_rows(),
              pooling_rows(),
              quantization_rows(),
+             random_rows(),
              recurrence_rows(),
              region_rows(),
              rnn_rows(),
              sampling_rows(),
+             scan_rows(),
              selection_rows(),
+             sorting_rows(),
          }) {
       all.insert(all.end(), family.begin(), family.end());
     }
@@ -40,7 +44,7 @@ Algorithms algorithms(std::string_view name, KernelPtr (*create)(const Problem&)
   Algorithms result;
   for (const Row& row : rows())
     result.push_back({.op = row.op, .name = name, .create = create, .naive = row.naive});
-  return result;
+  return taking_rare_dtypes(std::move(result));
 }
 
 bool needs_double(const Problem& problem) {

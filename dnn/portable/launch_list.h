@@ -35,16 +35,20 @@ Rows convolution_rows();
 Rows correlation_rows();
 Rows fake_quantization_rows();
 Rows indexing_rows();
+Rows linear_algebra_rows();
 Rows movement_rows();
 Rows neighborhood_rows();
 Rows normalization_rows();
 Rows pooling_rows();
 Rows quantization_rows();
+Rows random_rows();
 Rows recurrence_rows();
 Rows region_rows();
 Rows rnn_rows();
 Rows sampling_rows();
+Rows scan_rows();
 Rows selection_rows();
+Rows sorting_rows();
 
 LaunchList launches_for(const Problem& problem);
 

@@ -11,10 +11,12 @@ Algorithms algorithms();
 Algorithms attention_algorithms();
 Algorithms convolution_algorithms();
 Algorithms elemwise_algorithms();
+Algorithms fourier_algorithms();
 Algorithms layout_algorithms();
 Algorithms matmul_algorithms();
 Algorithms normalization_algorithms();
 Algorithms pooling_algorithms();
+Algorithms random_algorithms();
 Algorithms reduce_algorithms();
 
 }  // namespace graven::dnn::reference

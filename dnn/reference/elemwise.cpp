@@ -34,6 +34,8 @@ Value execute(const schema::Instruction& step, const Value* values, const std::v
   const Value b = values[step.b()];
   const Value c = values[step.c()];
   if (is_float(operand)) return from_real(math::on_floats(step.mode(), a.real, b.real, c.real));
+  if (operand == DType::UInt64)
+    return from_integer(math::on_uint64(step.mode(), a.integer, b.integer, c.integer));
   const int64_t wide =
       math::on_integers(step.mode(), operand == DType::Bool, a.integer, b.integer, c.integer);
   return from_integer(narrowed(wide, result));

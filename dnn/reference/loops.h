@@ -45,11 +45,12 @@ KernelPtr loops(const Problem& problem, const Run& run, int64_t workspace_bytes 
   return make_kernel([problem, run](const Call& call) { run(Io{problem, call}); }, workspace_bytes);
 }
 
-// Likewise for one that takes (T{}, Io), T being double if input 0 is a float and int64_t if not.
+// Likewise for one that takes (T{}, Io), T being double, int64_t or uint64_t: the one that holds input 0.
 template <class Run>
 KernelPtr numeric_loops(const Problem& problem, Run run, int64_t workspace_bytes = 0) {
   const auto typed = [run](const Io& io) {
-    is_float(io.problem.inputs[0].dtype) ? run(double{}, io) : run(int64_t{}, io);
+    const DType dtype = io.problem.inputs[0].dtype;
+    is_float(dtype) ? run(double{}, io) : dtype == DType::UInt64 ? run(uint64_t{}, io) : run(int64_t{}, io);
   };
   return loops(problem, typed, workspace_bytes);
 }

@@ -6,7 +6,6 @@
 #include "importer/converter.h"
 #include "opr/checks.h"
 #include "opr/layout.h"
-#include "opr/movement.h"
 
 namespace graven::importer {
 namespace {
@@ -58,7 +57,8 @@ Var unrounded_power(NodeContext& node) {
   const Var exponent = node.input(1);
   if (base.dtype() == exponent.dtype()) return elemwise(Power, {base, exponent});
   if (!is_integer(exponent.dtype())) return power_in(DType::Float64, base, exponent);
-  if (is_integer(base.dtype())) return power_in(DType::Int64, base, exponent);
+  if (is_integer(base.dtype()))
+    return power_in(is_unsigned(exponent.dtype()) ? DType::UInt64 : DType::Int64, base, exponent);
   if (has_small_exponent(node)) return power_in(base.dtype(), base, exponent);
   // Even float64 rounds a large odd exponent to an even one, which would lose the sign.
   const Var odd_part = elemwise(Remainder, {exponent, 2.0});
@@ -130,6 +130,14 @@ Vars cast_like(NodeContext& node) {
   return cast_to(node, node.input(1).dtype());
 }
 
+// A bool is the byte 0 or 1.
+Vars bit_cast(NodeContext& node) {
+  const auto stored = [](DType dtype) { return dtype == DType::Bool ? DType::UInt8 : dtype; };
+  const DType to = supported(dtype_from_onnx(node.required<int64_t>("to")));
+  const Var x = opr::cast(node.input(0), stored(node.input(0).dtype()));
+  return {opr::cast(apply<opr::BitCast>({.dtype = stored(to)}, {x}), to)};
+}
+
 Vars hard_sigmoid(NodeContext& node) {
   return {elemwise(HardSigmoid, {node.input(0), node.real("alpha", 0.2), node.real("beta", 0.5)})};
 }
@@ -197,19 +205,6 @@ Vars shrink(NodeContext& node) {
   return {opr::cast(opr::where(elemwise(Less, {x, -threshold}), x + bias, upper), node.input(0).dtype())};
 }
 
-Vars dropout(NodeContext& node) {
-  node.ignore("ratio");
-  node.ignore("seed");
-  const auto is_zero = [&](size_t index) {
-    return node.constant(index).to_vector<double>() == std::vector{0.0};
-  };
-  require(!node.has_input(2) || is_zero(2) || (node.has_input(1) && is_zero(1)),
-          "training mode is not supported");
-  const Var x = node.input(0);
-  const Var kept = opr::cast(opr::scalar_like(x, 1), node.opset() >= 10 ? DType::Bool : x.dtype());
-  return {x, opr::broadcast_to(kept, x.shape())};
-}
-
 }  // namespace
 
 Converters elemwise_converters() {
@@ -223,6 +218,7 @@ Converters elemwise_converters() {
       {"Asinh", direct<Asinh>},
       {"Atan", direct<Atan>},
       {"Atanh", direct<Atanh>},
+      {"BitCast", bit_cast},
       {"BitShift", bit_shift},
       {"BitwiseAnd", direct<And>},
       {"BitwiseNot", direct<Not>},
@@ -236,7 +232,6 @@ Converters elemwise_converters() {
       {"Cos", direct<Cos>},
       {"Cosh", direct<Cosh>},
       {"Div", direct<Divide>},
-      {"Dropout", dropout},
       {"Elu", in_float32<elu>},
       {"Equal", direct<Equal>},
       {"Erf", direct<Erf>},

@@ -21,7 +21,7 @@ Vars gemm_in_steps(NodeContext& node) {
   const double beta = node.real("beta", 1);
   const Var c = node.has_input(2) && beta != 0 ? scaled(node.input(2), beta) : Var();
   // In one step, the product cannot overflow before C is added.
-  const bool takes_c = c && a.dtype() == DType::Float16;
+  const bool takes_c = c && is_narrow_float(a.dtype());
   const Var product = product_of_matrices_or_vectors(a, node.input(1), [&](Var left, Var right) {
     return takes_c ? apply<opr::MatMul>(param, {left, right, c}) : opr::matmul(left, right, param);
   });

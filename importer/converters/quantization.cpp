@@ -42,13 +42,22 @@ Parameters parameters_of(NodeContext& node, DType dtype) {
           spread(zero_point_or_zero(node, 2, dtype), node.input(0), axis, block)};
 }
 
+// No kernel computes with 16-bit levels, so they need no operator of their own.
+Var quantize_to_16_bits(Var steps, Var zero_point) {
+  const double lowest = zero_point.dtype() == DType::Int16 ? INT16_MIN : 0;
+  const Var levels = opr::elemwise(ElemwiseMode::Round, {steps}) + as_float(zero_point);
+  return opr::cast(opr::clip(levels, lowest, lowest + UINT16_MAX), zero_point.dtype());
+}
+
 Vars quantize_linear(NodeContext& node) {
   node.ignore("saturate");  // For 8-bit floats alone.
   const auto [scale, zero_point] = parameters_of(node, node.dtype("output_dtype", DType::UInt8));
   const DType precision = node.dtype("precision", scale.dtype());
-  if (precision == DType::Float32)
+  const bool has_16_bits = zero_point.dtype() == DType::Int16 || zero_point.dtype() == DType::UInt16;
+  if (precision == DType::Float32 && !has_16_bits)
     return {opr::quantize(as_float(node.input(0)), as_float(scale), zero_point).integers};
   const Var steps = as_float(opr::cast(node.input(0), precision) / opr::cast(scale, precision));
+  if (has_16_bits) return {quantize_to_16_bits(steps, zero_point)};
   return {opr::quantize(steps, opr::scalar_like(steps, 1), zero_point).integers};
 }
 

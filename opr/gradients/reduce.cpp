@@ -35,7 +35,7 @@ Vars reduced(const Node& node, const Vars& dy) {
     case ReduceMode::Sum: return {broadcast_to(kept, x.shape())};
     case ReduceMode::Mean: {
       // float16 cannot hold a large count.
-      const DType wide = x.dtype() == DType::Float16 ? DType::Float32 : x.dtype();
+      const DType wide = is_narrow_float(x.dtype()) ? DType::Float32 : x.dtype();
       const Var count = dim_values(x.graph(), {product(permuted(x.shape(), param.axes))}, {}, wide);
       return {broadcast_to(cast(cast(kept, wide) / count, x.dtype()), x.shape())};
     }

@@ -11,40 +11,42 @@
 namespace graven::passes::load_time {
 namespace {
 
-bool is_half(Var var) {
-  return var.dtype() == DType::Float16;
-}
-
-// Another operator's kernels may take nothing but float16.
-bool can_widen(const Node& node) {
-  return std::ranges::any_of(node.inputs, is_half) && node.type->role != Role::Update &&
-         opr::OperatorTable::builtin().find(node.type->name) == node.type;
+// Another operator's kernels may take nothing but the narrow type.
+bool can_widen(const Node& node, DType narrow) {
+  return std::ranges::count(node.inputs, narrow, &Var::dtype) > 0 && node.type->role != Role::Update &&
+         !node.is<opr::BitCast>() && opr::OperatorTable::builtin().find(node.type->name) == node.type;
 }
 
 using WideWeights = std::map<std::pair<const Storage*, int64_t>, Tensor>;  // By storage and count.
 
-Tensor widened(const Tensor& value, const dnn::Device& host, WideWeights& known) {
+Tensor widened(const Tensor& value, const dnn::Device& device, WideWeights& known) {
   Tensor& wide = known[{value.storage().get(), value.count()}];
   if (wide) return wide.reshaped(value.shape());
   const TensorDesc desc{DType::Float32, value.shape()};
-  const Buffer buffer = host.allocate_within_budget(desc.bytes(), "a float16 weight as float32");
-  const auto* halves = reinterpret_cast<const Half*>(value.data());
-  std::transform(halves, halves + value.count(), reinterpret_cast<float*>(buffer.get()),
-                 convert<float, Half>);
+  const Buffer buffer = device.is_host()
+                            ? device.allocate_within_budget(desc.bytes(), fmt::format("a {} weight as float32", value.dtype()))
+                            : allocate_host(desc.bytes());
+  const auto convert_all = [&]<class Narrow>(Narrow) {
+    const auto* halves = reinterpret_cast<const Narrow*>(value.data());
+    std::transform(halves, halves + value.count(), reinterpret_cast<float*>(buffer.get()),
+                   convert<float, Narrow>);
+  };
+  value.dtype() == DType::Float16 ? convert_all(Half()) : convert_all(BFloat16());
   wide = {desc, buffer};
   return wide;
 }
 
-GraphPtr widen(GraphPtr graph, const dnn::Device& host, WideWeights& weights) {
-  if (std::ranges::none_of(graph->nodes(), can_widen)) return graph;
-  std::map<size_t, Var> wide;  // By the id of the float16 variable that each stands for.
+GraphPtr widen(GraphPtr graph, DType narrow, const dnn::Device& device, WideWeights& weights) {
+  if (std::ranges::none_of(graph->nodes(), [&](const Node& node) { return can_widen(node, narrow); }))
+    return graph;
+  std::map<size_t, Var> wide;  // By the id of the narrow variable that each stands for.
   return rewrite(*graph, [&](Rewriter& rewriter, const Node& node, Vars inputs) -> Replacement {
-    if (!can_widen(node)) return {};
+    if (!can_widen(node, narrow)) return {};
     for (Var& input : inputs) {
-      if (!is_half(input)) continue;
+      if (input.dtype() != narrow) continue;
       Var& known = wide[input.id()];
       if (!known) {
-        known = input.constant() ? opr::constant(rewriter.graph(), widened(input.constant(), host, weights))
+        known = input.constant() ? opr::constant(rewriter.graph(), widened(input.constant(), device, weights))
                                  : opr::cast(input, DType::Float32);
       }
       input = known;
@@ -62,10 +64,10 @@ GraphPtr widen(GraphPtr graph, const dnn::Device& host, WideWeights& weights) {
 
 }  // namespace
 
-std::vector<GraphPtr> widen_float16(std::vector<GraphPtr> graphs, const dnn::Device& host) {
+std::vector<GraphPtr> widen_float16(std::vector<GraphPtr> graphs, const dnn::Device& device, DType narrow) {
   const std::vector<GraphPtr> originals = graphs;  // They keep the storages that `weights` names alive.
   WideWeights weights;
-  for (GraphPtr& graph : graphs) graph = widen(graph, host, weights);
+  for (GraphPtr& graph : graphs) graph = widen(graph, narrow, device, weights);
   return graphs;
 }
 

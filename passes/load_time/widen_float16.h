@@ -5,8 +5,9 @@
 
 namespace graven::passes::load_time {
 
-// The graphs with their float16 arithmetic done in float32, which is what a CPU is fast at. Inputs and
-// outputs keep their types, and a Cast to float16 still rounds. Weights that the graphs share stay shared.
-std::vector<GraphPtr> widen_float16(std::vector<GraphPtr> graphs, const dnn::Device& host);
+// The graphs with their arithmetic in `narrow`, float16 or bfloat16, done in float32. Inputs and
+// outputs keep their types, and a Cast to `narrow` still rounds. Weights that the graphs share stay shared.
+std::vector<GraphPtr> widen_float16(std::vector<GraphPtr> graphs, const dnn::Device& device,
+                                    DType narrow = DType::Float16);
 
 }  // namespace graven::passes::load_time

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from . import _core
 from ._core import Dim, Error
-from ._values import dense_array
+from ._values import dense_array, numpy_dtype
 
 Extent = int | str | Dim
 
@@ -23,7 +23,7 @@ class Graph:
 
     def input(self, name: str, shape: Iterable[Extent], dtype: DTypeLike = "float32") -> Var:
         """A string in `shape` names an extent that each run decides."""
-        return Var(self, self._graph.input(name, np.dtype(dtype).name, shape))
+        return Var(self, self._graph.input(name, numpy_dtype(dtype).name, shape))
 
     def constant(self, value: object, dtype: DTypeLike = "float32") -> Var:
         """A copy of `value`. An array keeps its type; Python's own numbers and lists take `dtype`."""
@@ -93,7 +93,7 @@ class Var:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self._var.dtype())
+        return numpy_dtype(self._var.dtype())
 
     @property
     def shape(self) -> tuple[int | Dim, ...]:
@@ -111,7 +111,7 @@ class Var:
         return self.graph.add("Transpose", self, permutation=self._axes(axes or range(self.ndim)[::-1]))[0]
 
     def astype(self, dtype: DTypeLike) -> Var:
-        return self.graph.add("Cast", self, dtype=np.dtype(dtype).name)[0]
+        return self.graph.add("Cast", self, dtype=numpy_dtype(dtype).name)[0]
 
     def _axes(self, axes: Iterable[int]) -> list[int]:
         return [axis + self.ndim if axis < 0 else axis for axis in axes]

@@ -1,3 +1,4 @@
+import operator
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from numpy.typing import NDArray
 
 from . import _core
 from ._core import Dim, Error
-from ._values import Path, dense_array, encode_path, names_in, whole_number
+from ._values import Path, dense_array, encode_path, names_in, numpy_dtype, whole_number
 
 
 class Port(NamedTuple):
@@ -46,10 +47,10 @@ class Model:
     def _enter(self, entry: int) -> None:
         self._entry = entry
         self.inputs = tuple(
-            Port(name, np.dtype(dtype), shape) for name, dtype, shape in self._model.inputs(entry)
+            Port(name, numpy_dtype(dtype), shape) for name, dtype, shape in self._model.inputs(entry)
         )
         self.outputs = tuple(
-            Port(name, np.dtype(dtype), shape) for name, dtype, shape in self._model.outputs(entry)
+            Port(name, numpy_dtype(dtype), shape) for name, dtype, shape in self._model.outputs(entry)
         )
         self._input_names = {port.name for port in self.inputs}
 
@@ -71,6 +72,12 @@ class Model:
         arrays = [dense_array(inputs[name], f"input '{name}'", dtype) for name, dtype, _ in self.inputs]
         values = self._model.run(self._entry, arrays)
         return {port.name: value for port, value in zip(self.outputs, values, strict=True)}
+
+    def set_seed(self, seed: int) -> None:
+        """Starts the model's random numbers again from this seed, which is 0 after loading."""
+        if not 0 <= operator.index(seed) < 2**64:
+            raise Error(f"a seed must be 0 to 2**64 - 1, not {seed}")
+        self._model.set_seed(operator.index(seed))
 
     def state(self) -> dict[str, NDArray[Any]]:
         """Copies of the tensors that last from run to run, such as a training step's weights."""

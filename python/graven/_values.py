@@ -1,5 +1,6 @@
 """From what callers pass to what the extension takes."""
 
+import importlib
 import os
 from collections.abc import Iterable
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ._core import Error
+from ._core import Error, as_bfloat16
 
 Path = str | os.PathLike[str]
 
@@ -30,22 +31,39 @@ def whole_number(value: object, what: str, bits: int = 64) -> int:
     return int(value)
 
 
+def numpy_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    """NumPy knows bfloat16 only once ml_dtypes is imported."""
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        try:
+            importlib.import_module("ml_dtypes")
+        except ImportError as error:
+            raise Error("bfloat16 arrays need the package ml_dtypes") from error
+    return np.dtype(dtype)
+
+
+def _is_bfloat16(dtype: object) -> bool:
+    """Of NumPy or of another library, as in torch.bfloat16."""
+    return str(dtype).endswith("bfloat16")
+
+
 def _from_numbers(value: object, dtype: DTypeLike | None, what: str) -> NDArray[Any]:
     given = np.asarray(value)
     if dtype is None or given.dtype.kind not in "biuf":
         return given
     with np.errstate(invalid="ignore"):
-        converted = given.astype(dtype)
-    if converted.dtype.kind != "f" and not np.array_equal(converted, given):
+        converted = given.astype(numpy_dtype(dtype))
+    if converted.dtype.kind in "biu" and not np.array_equal(converted, given):
         raise Error(f"{what} has numbers that {converted.dtype} cannot hold")
     return converted
 
 
-def dense_array(value: object, what: str, dtype: DTypeLike | None = None) -> NDArray[Any]:
+def dense_array(value: object, what: str, dtype: DTypeLike | None = None) -> object:
     """Copies only what is strided, unaligned or big-endian. Python's own numbers and lists take `dtype`."""
     if isinstance(value, np.ndarray):
         array = value
     elif hasattr(value, "__dlpack__"):
+        if _is_bfloat16(getattr(value, "dtype", None)):
+            return value  # NumPy cannot take it, but the extension can.
         try:
             array = np.from_dlpack(value)
         except (BufferError, RuntimeError) as error:
@@ -55,6 +73,8 @@ def dense_array(value: object, what: str, dtype: DTypeLike | None = None) -> NDA
     else:
         array = _from_numbers(value, dtype, what)
     if array.dtype.kind not in "biuf":
+        if _is_bfloat16(array.dtype):
+            return as_bfloat16(dense_array(array.view(np.uint16), what))
         raise Error(f"{what} is of the unsupported type {array.dtype}")
     if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
         return array

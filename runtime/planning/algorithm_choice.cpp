@@ -74,7 +74,7 @@ Choice choose(const dnn::Problem& problem, const ExecutionPolicy& policy, Tuning
 
 Choice candidate(const dnn::Algorithm& algorithm, const dnn::Problem& problem,
                  const ExecutionPolicy& policy) {
-  if (algorithm.op != problem.op || (has(policy, Strategy::Reproducible) && !algorithm.reproducible))
+  if (!algorithm.applies_to(problem) || (has(policy, Strategy::Reproducible) && !algorithm.reproducible))
     return {};
   dnn::KernelPtr kernel = algorithm.create(problem);
   const uint64_t limit = std::min<uint64_t>(policy.workspace_limit, kMaxBytes);

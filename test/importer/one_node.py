@@ -1,10 +1,16 @@
 """Runs small graphs both with fixed and with symbolic shapes, with and without passes."""
 
 import numpy as np
+import pytest
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from graven import backend
+
+GPU = pytest.param(
+    "cuda", marks=pytest.mark.skipif(not backend.supports_device("cuda"), reason="needs a GPU")
+)
+on_every_device = pytest.mark.parametrize("device", ["cpu", "reference", GPU])
 
 
 class Fed:

@@ -2,14 +2,9 @@
 
 import numpy as np
 import pytest
-from one_node import Fed, Node
+from one_node import GPU, Fed, Node
 
-from graven import backend
-
-DEVICES = [
-    "reference",
-    pytest.param("cuda", marks=pytest.mark.skipif(not backend.supports_device("cuda"), reason="needs a GPU")),
-]
+DEVICES = ["reference", GPU]
 LABELS = np.zeros(3, np.int64)
 
 

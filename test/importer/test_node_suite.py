@@ -1,5 +1,6 @@
 """ONNX's own tests of single operators, which the installed package generates."""
 
+import re
 import warnings
 from collections import Counter
 from pathlib import Path
@@ -21,6 +22,9 @@ TINY_LOGARITHMS = ("test_logsoftmax_small_log_probability_", "test_sce_small_los
 TINY_TOLERANCE = 2e-7
 # Its expected averages count elements beyond the padding. ONNX Runtime does not, so it is the oracle.
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+# They expect the very numbers that NumPy's generator draws. test_random.py checks the distributions.
+RANDOM = re.compile(r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?")
+BFLOAT16_TOLERANCE = 2**-6  # As in ONNX's own runner.
 
 
 def cases():
@@ -41,9 +45,17 @@ def by_onnx_runtime(model, inputs):
 def matches(actual, expected, rtol, atol):
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         return False
+    if expected.dtype.name == "bfloat16":
+        return matches(actual.astype("f"), expected.astype("f"), max(rtol, BFLOAT16_TOLERANCE), atol)
     if expected.dtype.kind != "f":
         return np.array_equal(actual, expected)
     return np.allclose(actual, expected, rtol=rtol, atol=atol, equal_nan=True)
+
+
+def is_another_draw(actual, expected):
+    """Where neither has a zero, they agree."""
+    both = (actual != 0) & (expected != 0) if actual.shape == expected.shape else False
+    return matches(actual * both, expected * both, 1e-6, 0)
 
 
 def outcome(case):
@@ -61,6 +73,8 @@ def outcome(case):
     if case.name.startswith(TINY_LOGARITHMS) and gives(expected, TINY_TOLERANCE):
         return "exempt"
     if case.name == DISPUTED and gives(by_onnx_runtime(case.model, inputs), case.atol):
+        return "exempt"
+    if RANDOM.fullmatch(case.name) and all(map(is_another_draw, actual, expected)):
         return "exempt"
     return "wrong"
 

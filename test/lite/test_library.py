@@ -10,9 +10,9 @@ def output_of(*command):
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
-def test_lite_is_under_3_mb(tmp_path):
+def test_lite_is_under_4_mb(tmp_path):
     output_of("strip", "-o", tmp_path / "stripped.so", LIBRARY)
-    assert (tmp_path / "stripped.so").stat().st_size < 3_000_000
+    assert (tmp_path / "stripped.so").stat().st_size < 4_000_000
 
 
 def test_lite_holds_no_compiler():

@@ -86,7 +86,7 @@ def test_dense_inputs_are_not_copied():
     [
         ({}, r"takes the inputs \['x'\], not \[\]"),
         ({"x": np.zeros((1, 4))}, "input 'x' is float64, but the model takes float32"),
-        ({"x": np.zeros((1, 4), np.uint16)}, "input 'x': its type is not one of"),
+        ({"x": np.zeros((1, 4), np.uint16)}, "input 'x' is uint16, but the model takes float32"),
         ({"x": "text"}, "input 'x' is of the unsupported type"),
         ({"x": random(1, 5)}, r"has shape \[1, 5\]"),
     ],

@@ -42,6 +42,9 @@ Var batch_norm(Fixture& f) {
 }
 
 const AddSamples kSamples{
+    [](Fixture& f) {
+      return apply<opr::BitCast>({.dtype = DType::UInt32}, {f.input_of(f.random({DType::Float32, {3, 5}}))});
+    },
     [](Fixture& f) { return f.input({2, 3}); },
     [](Fixture& f) { return f.weight({40, 3}); },
     [](Fixture& f) {

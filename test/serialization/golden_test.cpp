@@ -135,7 +135,7 @@ TEST_CASE("write the golden files that this format version lacks", "[.write-gold
   Vars weights;
   for (DType dtype : schema::EnumValuesDType())
     weights.push_back(typed.constant(typed.random({dtype, {3}}, 0, 100)));
-  write("types", typed, weights);
+  write(fmt::format("types-{}", weights.size()), typed, weights);
 
   Fixture first;
   Fixture second;

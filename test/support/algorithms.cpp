@@ -162,7 +162,7 @@ class Checker {
   void check(const dnn::Device& device) {
     problem_.device = &device;
     for (const dnn::Algorithm& algorithm : device.algorithms()) {
-      if (algorithm.op != problem_.op || algorithm.name == "reference") continue;
+      if (!algorithm.applies_to(problem_) || algorithm.name == "reference") continue;
       if (skips_libraries() && algorithm.name.starts_with("cu")) continue;
       INFO(algorithm.name << " on " << device.identity() << ": " << problem_.key() << " "
                           << problem_.param.describe());

@@ -93,6 +93,7 @@ double relative_error(const Tensor& actual, const Tensor& expected) {
 
 double tolerance_for(DType dtype) {
   switch (dtype) {
+    case DType::BFloat16: return 1.6e-2;
     case DType::Float16: return 2e-3;
     case DType::Float32: return 1e-5;
     case DType::Float64: return 1e-12;

@@ -6,5 +6,6 @@
 namespace graven::dnn::cpu {
 
 Algorithms attention_algorithms();
+Algorithms linear_attention_algorithms();
 
 }  // namespace graven::dnn::cpu

@@ -40,7 +40,8 @@ void with_stored_type(DType dtype, Action action) {
 class IntegerProgram final : public Kernel {
  public:
   static bool supports(const Problem& problem) {
-    return std::ranges::none_of(program_dtypes(problem), is_float);
+    const auto fits_int64 = [](DType dtype) { return accumulator_of(dtype) == DType::Int64; };
+    return std::ranges::all_of(program_dtypes(problem), fits_int64);
   }
 
   explicit IntegerProgram(const Problem& problem)

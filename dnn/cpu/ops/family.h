@@ -6,6 +6,8 @@
 namespace graven::dnn::cpu {
 
 Algorithms batch_norm_algorithms();
+Algorithms fourier_algorithms();
+Algorithms grouped_matmul_algorithms();
 Algorithms layout_algorithms();
 Algorithms movement_algorithms();
 Algorithms normalization_algorithms();

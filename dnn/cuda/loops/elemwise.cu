@@ -76,9 +76,11 @@ struct Value {
 __device__ Value execute(const AnyProgram::Step& step, const Value* values) {
   const Value a = values[step.operands[0]], b = values[step.operands[1]], c = values[step.operands[2]];
   if (holds_floats(step.operand_dtype)) return Value::of(on_one(step.mode, a.real, b.real, c.real));
+  if (step.operand_dtype == DType::UInt64)
+    return Value::of(math::on_uint64(step.mode, a.integer, b.integer, c.integer));
   int64_t result =
       math::on_integers(step.mode, step.operand_dtype == DType::Bool, a.integer, b.integer, c.integer);
-  visit_any(step.result_dtype, [&]<class T>(T) {
+  visit_every(step.result_dtype, [&]<class T>(T) {
     if constexpr (std::is_integral_v<T>) result = static_cast<T>(result);
   });
   return Value::of(result);
@@ -124,8 +126,10 @@ void run(const Queue& queue, const Conversion& c) {
     if (c.from == DType::Float16 && c.to == DType::Float32) return convert_vectors<__half, float>(queue, c);
   }
   for_each(queue, c.count, [c] __device__(int64_t i) {
-    holds_floats(c.from) ? store_any(c.y, c.to, i, load_any<double>(c.x, c.from, i))
-                         : store_any(c.y, c.to, i, load_any<int64_t>(c.x, c.from, i));
+    // An int64 would give a large uint64 a sign.
+    const bool is_real = holds_floats(c.from) || (c.from == DType::UInt64 && holds_floats(c.to));
+    is_real ? store_any(c.y, c.to, i, load_any<double>(c.x, c.from, i))
+            : store_any(c.y, c.to, i, load_any<int64_t>(c.x, c.from, i));
   });
 }
 

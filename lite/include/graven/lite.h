@@ -27,7 +27,12 @@ typedef enum graven_dtype {
   GRAVEN_UINT8 = 4,
   GRAVEN_INT32 = 5,
   GRAVEN_INT64 = 6,
-  GRAVEN_BOOL = 7
+  GRAVEN_BOOL = 7,
+  GRAVEN_BFLOAT16 = 8,
+  GRAVEN_INT16 = 9,
+  GRAVEN_UINT16 = 10,
+  GRAVEN_UINT32 = 11,
+  GRAVEN_UINT64 = 12
 } graven_dtype;
 
 /* Start from GRAVEN_OPTIONS_INIT. Later versions add 8-byte fields at the end, for which 0 is the default;
@@ -112,6 +117,9 @@ GRAVEN_API graven_status graven_context_set_output_buffer(graven_context* contex
 /* Optional, for a GPU: later runs are queued on this cudaStream_t, where NULL is CUDA's default stream. If
  * every output has a buffer on the device, a run may then return before it is done. */
 GRAVEN_API graven_status graven_context_set_stream(graven_context* context, void* stream);
+/* Optional, for a model that draws random numbers: starts them again from this seed. A new context has the
+ * seed 0. Each run draws new ones, and one seed always gives the same sequence of runs. */
+GRAVEN_API graven_status graven_context_set_seed(graven_context* context, uint64_t seed);
 /* After a failure the context can run again. */
 GRAVEN_API graven_status graven_context_run(graven_context* context);
 /* The tensor is valid until the next run, and may be one of that run's inputs. */

@@ -42,6 +42,14 @@ constexpr graven_dtype dtype_of() {
     return GRAVEN_INT32;
   else if constexpr (std::is_same_v<T, int64_t>)
     return GRAVEN_INT64;
+  else if constexpr (std::is_same_v<T, int16_t>)
+    return GRAVEN_INT16;
+  else if constexpr (std::is_same_v<T, uint16_t>)
+    return GRAVEN_UINT16;
+  else if constexpr (std::is_same_v<T, uint32_t>)
+    return GRAVEN_UINT32;
+  else if constexpr (std::is_same_v<T, uint64_t>)
+    return GRAVEN_UINT64;
   else {
     static_assert(std::is_same_v<T, bool>, "no tensor has this element type");
     return GRAVEN_BOOL;
@@ -171,6 +179,7 @@ class Context {
   }
 
   void set_stream(void* cuda_stream) { detail::check(graven_context_set_stream(get(), cuda_stream)); }
+  void set_seed(uint64_t seed) { detail::check(graven_context_set_seed(get(), seed)); }
   void run() { detail::check(graven_context_run(get())); }
 
   TensorView output(const std::string& name) const {

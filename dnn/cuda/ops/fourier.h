@@ -1,0 +1,20 @@
+#pragma once
+
+#include "dnn/cuda/queue.h"
+#include "dnn/math/fft.h"
+
+namespace graven::dnn::cuda {
+
+// It computes in double for float64, and otherwise in float.
+struct Fft {
+  FftPlan plan;
+  DType dtype;
+  const void *table, *x, *window;
+  void *y, *workspace;
+};
+
+// None if a line fits a block's shared memory.
+int64_t workspace_for(const Fft& fft, const Hardware& hardware);
+void run(const Queue& queue, const Fft& fft);
+
+}  // namespace graven::dnn::cuda

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "graph/graph.h"
+#include "schema/random.h"
+
+// Random numbers, from a counter-based generator.
+namespace graven::opr {
+
+// Two int64 values that are new each time that it runs. They follow from the context's seed, the sequence,
+// and how often that has been drawn from.
+struct RandomKey {
+  using Param = schema::RandomKeyParam;
+  static constexpr std::string_view name = "RandomKey";
+  static constexpr InputCounts input_counts{0};
+  static constexpr Role role = Role::Impure;
+  static TensorTypes infer(const Param& /*param*/, const Operands& /*in*/) { return {{DType::Int64, {2}}}; }
+};
+
+// float32 or float64 numbers that its input, a RandomKey, decides: uniform in [0, 1), or standard normal. Its
+// dims are the shape.
+struct Random {
+  using Param = schema::RandomParam;
+  static constexpr std::string_view name = "Random";
+  static constexpr InputCounts input_counts{1};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+using RandomOperators = TypeList<RandomKey, Random>;
+
+// New numbers on each run. Give each call a sequence of its own.
+Var random(Graph& graph, const Random::Param& param, Dims shape, uint64_t sequence);
+
+}  // namespace graven::opr
