@@ -16,7 +16,7 @@ inline constexpr int64_t kMaxWindowStep = 1 << 20;
 
 inline constexpr size_t kMaxNodes = 2'000'000;
 inline constexpr size_t kMaxSymbols = 4096;
-// Of ONNX functions and branches.
+// Of control flow, and of ONNX functions.
 inline constexpr size_t kMaxNesting = 64;
 
 }  // namespace graven

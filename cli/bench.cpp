@@ -57,9 +57,7 @@ class Floors {
         stream_(context.stream()),
         copy_rate_(runtime::copy_rate(device_, stream_)) {}
 
-  Json of(const runtime::Step& step) {
-    const runtime::Cost cost = cost_of(step);
-    const DType dtype = step.bound->problem.outputs[0].dtype;
+  Json of(const runtime::Cost& cost, DType dtype) {
     const double for_bytes = cost.bytes / copy_rate_;
     const double for_flops = cost.flops > 0 && is_float(dtype) ? cost.flops / gemm_rate(dtype) : 0;
     return {{"floor_ms", std::max(for_flops, for_bytes) * 1e3},
@@ -78,8 +76,7 @@ class Floors {
   std::map<DType, double> gemm_rates_;
 };
 
-Json describe_step(const runtime::Step& step, double ms) {
-  const runtime::Cost cost = cost_of(step);
+Json describe_step(const runtime::Step& step) {
   std::vector<std::string> names;
   for (const Node* node : step.wiring->nodes)
     std::ranges::copy(node->origin.names, std::back_inserter(names));
@@ -90,28 +87,49 @@ Json describe_step(const runtime::Step& step, double ms) {
                                  join(std::span(step.bound->problem.inputs)
                                           .first(std::min<size_t>(2, step.bound->problem.inputs.size())),
                                       " "),
-                                 step.bound->problem.outputs[0])},
-          {"ms", ms},
-          {"gflops", cost.flops / ms / 1e6},
-          {"gbytes_per_s", cost.bytes / ms / 1e6}};
+                                 step.bound->problem.outputs[0])}};
 }
+
+// What one step has done in all its calls. A loop calls it many times in a run, perhaps on other shapes.
+struct StepRecord {
+  Json description;  // At its first call.
+  runtime::Cost cost;
+  DType dtype;
+  int64_t calls = 0;
+  std::vector<double> times;  // For each run.
+};
 
 // Nodes are timed inside whole runs, so each meets the caches as it does in use.
 Json profile(runtime::Context& context, double seconds) {
-  std::vector<std::pair<const runtime::Step*, std::vector<double>>> steps;
+  std::vector<StepRecord> records;
+  std::map<const Node*, size_t> places;
+  size_t runs = 0;
   repeat_for(seconds, [&] {
-    size_t position = 0;
+    ++runs;
     context.run([&](const runtime::Step& step, FunctionRef<void()> run_step) {
-      if (position == steps.size()) steps.emplace_back(&step, std::vector<double>());
-      steps[position++].second.push_back(context.stream().time(run_step) * 1e3);
+      const auto [place, is_new] = places.try_emplace(&step.last_node(), records.size());
+      if (is_new) records.push_back({describe_step(step), {}, step.bound->problem.outputs[0].dtype});
+      StepRecord& record = records[place->second];
+      record.times.resize(runs);
+      record.times.back() += context.stream().time(run_step) * 1e3;
+      const runtime::Cost cost = cost_of(step);
+      record.cost = {record.cost.flops + cost.flops, record.cost.bytes + cost.bytes};
+      ++record.calls;
     });
   });
   Json nodes = Json::array();
   std::optional<Floors> floors;
   if (!context.model().device().is_host()) floors.emplace(context);
-  for (const auto& [step, times] : steps) {
-    nodes.push_back(describe_step(*step, quantile(times, 0.5)));
-    if (floors) nodes.back().update(floors->of(*step));
+  for (const StepRecord& record : records) {
+    const double ms = quantile(record.times, 0.5);
+    const auto per_run = [&](double total) { return total / static_cast<double>(runs); };
+    const runtime::Cost cost{per_run(record.cost.flops), per_run(record.cost.bytes)};
+    nodes.push_back(record.description);
+    nodes.back().update({{"calls", per_run(static_cast<double>(record.calls))},
+                         {"ms", ms},
+                         {"gflops", cost.flops / ms / 1e6},
+                         {"gbytes_per_s", cost.bytes / ms / 1e6}});
+    if (floors) nodes.back().update(floors->of(cost, record.dtype));
   }
   return nodes;
 }
@@ -125,6 +143,7 @@ void print_profile(const Json& nodes) {
                     gflops > 0 ? fmt::format("{:.1f}", gflops) : "-",
                     fmt::format("{:.1f}", node["gbytes_per_s"].get<double>()), node["op"], node["algorithm"],
                     node["shapes"], join(node["names"].get<std::vector<std::string>>())});
+    if (node["calls"] != 1) rows.back()[3] += fmt::format(" x{:g}", node["calls"].get<double>());
     if (!node.contains("floor_ms")) continue;
     const double distance = node["ms"].get<double>() / node["floor_ms"].get<double>();
     rows.back().insert(rows.back().begin() + 1,

@@ -14,7 +14,7 @@ using Counts = std::map<std::string_view, int>;
 // Work on weights alone is left out, since it is folded in the end.
 Counts count_operators(const Graph& graph) {
   Counts counts;
-  for (const Node* node : graph.live_nodes()) {
+  for (const Node* node : live_nodes_with_bodies(graph)) {
     if (runtime::computes(*node) && !node->foldable) ++counts[node->type->name];
   }
   return counts;
@@ -67,7 +67,8 @@ void compile_command(const Arguments& arguments) {
   print_table(rows);
   print_losses(losses);
   print_line(fmt::format("{}: {} nodes, {} bytes", arguments.output,
-                         std::ranges::count_if(graph->nodes(), runtime::computes),
+                         std::ranges::count_if(live_nodes_with_bodies(*graph),
+                                               [](const Node* node) { return runtime::computes(*node); }),
                          std::filesystem::file_size(arguments.output)));
 }
 

@@ -32,9 +32,46 @@ Json with_printable_text(const Json& json) {
   return result;
 }
 
+// Moves the nodes of each body in front of the node that runs it, which then reads the body's outputs too.
+// Gives the new position of each node.
+std::vector<size_t> flatten(const Json& nodes, const std::string& prefix, Json& flat) {
+  std::vector<size_t> positions;
+  for (Json node : nodes) {
+    for (Json& input : node["inputs"]) input["node"] = positions[input["node"].get<size_t>()];
+    const Json bodies = node.value("bodies", Json::array());
+    node.erase("bodies");
+    if (!prefix.empty())
+      node["names"][0] = prefix + (node["names"].empty() ? "" : node["names"][0].get<std::string>());
+    for (size_t index = 0; index < bodies.size(); ++index) {
+      const std::string role = node["op"] == "While" ? "loop" : index == 0 ? "then" : "else";
+      const std::vector<size_t> inner =
+          flatten(bodies[index]["nodes"], fmt::format("{}{}: ", prefix, role), flat);
+      for (Json output : bodies[index]["outputs"]) {
+        output["node"] = inner[output["node"].get<size_t>()];
+        node["inputs"].push_back(output);
+      }
+    }
+    positions.push_back(flat.size());
+    for (Json& output : node["outputs"]) output["node"] = flat.size();
+    flat.push_back(std::move(node));
+  }
+  return positions;
+}
+
+Json flattened(Json summary) {
+  Json flat = Json::array();
+  const std::vector<size_t> positions = flatten(summary["nodes"], "", flat);
+  for (const char* ports : {"inputs", "outputs"}) {
+    for (Json& port : summary[ports]) port["node"] = positions[port["node"].get<size_t>()];
+  }
+  summary["nodes"] = std::move(flat);
+  return summary;
+}
+
 }  // namespace
 
-std::string to_dot(const Json& summary) {
+std::string to_dot(const Json& nested) {
+  const Json summary = flattened(nested);
   const Json& nodes = summary["nodes"];
   const auto is_drawn = [&](const Json& variable) {
     return nodes[variable["node"].get<size_t>()]["op"] != "Constant";
@@ -64,7 +101,7 @@ std::string to_dot(const Json& summary) {
 std::string to_html(const Json& summary) {
   constexpr std::string_view kSlot = "SUMMARY";
   // Inside a script element, only '<' can begin markup.
-  const std::string data = replaced(with_printable_text(summary).dump(), '<', R"(\u003c)");
+  const std::string data = replaced(with_printable_text(flattened(summary)).dump(), '<', R"(\u003c)");
   return std::string(kViewer).replace(kViewer.find(kSlot), kSlot.size(), data);
 }
 

@@ -6,7 +6,7 @@
 namespace graven::cli {
 
 // For Graphviz.
-std::string to_dot(const Json& summary);
+std::string to_dot(const Json& nested);
 // One page that loads nothing else.
 std::string to_html(const Json& summary);
 

@@ -32,7 +32,8 @@ void print_summary(const Json& summary) {
     std::vector<std::string> conditions;
     for (const auto& [symbol, value] : summary["extents"].items())
       conditions.push_back(fmt::format("{}={}", symbol, value.dump()));
-    if (summary["sizes_depend_on_data"]) conditions.emplace_back("up to the first size that depends on data");
+    if (summary["sizes_depend_on_data"])
+      conditions.emplace_back("up to the first size or branch that depends on data");
     rows.push_back({"arena", fmt::format("{} bytes", summary["arena_bytes"].dump()), join(conditions)});
     rows.push_back({"FLOPs", fmt::format("{:.0f}", summary["flops"].get<double>()), join(conditions)});
   }

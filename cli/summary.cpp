@@ -69,6 +69,8 @@ Json describe_port(std::string_view name, Var var) {
   return port;
 }
 
+Json describe_body(const Graph& body);
+
 Json describe_node(const Node& node) {
   Json result = {{"op", node.type->name},          {"names", node.origin.names.items()},
                  {"param", node.param.describe()}, {"dims", Json::array()},
@@ -76,17 +78,33 @@ Json describe_node(const Node& node) {
   for (Dim dim : node.dims) result["dims"].push_back(to_string(dim));
   for (Var input : node.inputs) result["inputs"].push_back(describe_variable(input));
   for (Var output : node.outputs()) result["outputs"].push_back(describe_variable(output));
+  for (const GraphPtr& body : node.bodies) result["bodies"].push_back(describe_body(*body));
   return result;
+}
+
+Json describe_body(const Graph& body) {
+  Json result = {{"nodes", Json::array()}, {"outputs", Json::array()}};
+  for (const Node& node : body.nodes()) result["nodes"].push_back(describe_node(node));
+  for (const auto& [name, var] : body.outputs()) result["outputs"].push_back(describe_port(name, var));
+  return result;
+}
+
+// Also those that nothing reads, and those of bodies.
+void for_each_node(const Graph& graph, FunctionRef<void(const Node&)> visit) {
+  for (const Node& node : graph.nodes()) {
+    visit(node);
+    for (const GraphPtr& body : node.bodies) for_each_node(*body, visit);
+  }
 }
 
 // Reading the weights checks their checksums.
 int64_t weight_bytes(const Graph& graph) {
   std::map<const Storage*, int64_t> stored;
-  for (const Node& node : graph.nodes()) {
-    if (!node.value) continue;
+  for_each_node(graph, [&](const Node& node) {
+    if (!node.value) return;
     stored[node.value.storage().get()] = std::ssize(node.value.bytes());
     node.value.storage()->release_pages();
-  }
+  });
   int64_t total = 0;
   for (const auto& [storage, bytes] : stored) total += bytes;
   return total;
@@ -108,8 +126,11 @@ Json summarize(const Arguments& arguments) {
   double flops = 0;
   for (Var input : graph.inputs()) inputs.push_back(describe_port(input.node->name(), input));
   for (const auto& [name, var] : graph.outputs()) outputs.push_back(describe_port(name, var));
+  for_each_node(graph, [&](const Node& node) {
+    if (runtime::computes(node) || runtime::is_view(node) || !node.bodies.empty())
+      ++counts[std::string(node.type->name)];
+  });
   for (const Node& node : graph.nodes()) {
-    if (runtime::computes(node) || runtime::is_view(node)) ++counts[std::string(node.type->name)];
     nodes.push_back(describe_node(node));
     if (!sizes || !sizes->flops.contains(node.id)) continue;
     nodes.back()["flops"] = sizes->flops.at(node.id);

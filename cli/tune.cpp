@@ -1,6 +1,7 @@
 #include "compiler/tune.h"
 
 #include <algorithm>
+#include <set>
 
 #include "cli/progress_bar.h"
 #include "cli/values.h"
@@ -12,11 +13,15 @@ void tune_command(const Arguments& arguments) {
   const compiler::Tuner tuner(file.starting_at(arguments.entry.value_or(file.name)),
                               device_options(arguments));
   const runtime::Model& model = tuner.model();
-  const int64_t total = std::ranges::count_if(model.graph().live_nodes(),
+  const int64_t total = std::ranges::count_if(live_nodes_with_bodies(model.graph()),
                                               [](const Node* node) { return runtime::computes(*node); });
-  int64_t done = 0;
+  std::set<const Node*> planned;
   const Tensors inputs = sample_inputs(model, arguments);
-  tuner.time(inputs, [&](const Node&) { show_progress("tuning", ++done, total); });
+  tuner.time(inputs, [&](const Node& node) {
+    // A loop may plan its nodes many times, and a branch never.
+    if (planned.insert(&node).second) show_progress("tuning", std::ssize(planned), total);
+  });
+  if (std::ssize(planned) < total) show_progress("tuning", total, total);
   serialization::save(tuner.result(inputs).starting_at(file.name), arguments.output);
   print_line(fmt::format("{}: {} records for {}", arguments.output, model.tuning_records().entries().size(),
                          model.device().identity()));

@@ -1,8 +1,10 @@
 #include "compiler/calibrate.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/log.h"
+#include "compiler/probes.h"
 #include "compiler/value_range.h"
 #include "opr/elemwise.h"
 #include "opr/matmul.h"
@@ -20,10 +22,15 @@ constexpr size_t kProbedSamples = 8;
 constexpr size_t kAddend = 3;
 
 using Nodes = std::vector<const Node*>;
-// By the id of the variable.
-using Quantizations = std::map<size_t, schema::Quantization>;
-// The id of its variable, and its axis of channels.
-using Weight = std::pair<size_t, size_t>;
+// Tells variables apart, also those of different bodies.
+using VarKey = std::pair<const Graph*, size_t>;
+using Quantizations = std::map<VarKey, schema::Quantization>;
+// Its variable, and its axis of channels.
+using Weight = std::pair<VarKey, size_t>;
+
+VarKey key_of(Var var) {
+  return {&var.graph(), var.id()};
+}
 
 struct Rounding {
   Quantizations quantizations;
@@ -38,7 +45,7 @@ bool can_quantize(const Node& node) {
 }
 
 Nodes choose_nodes(const Graph& graph, const std::vector<std::string>& keep_float) {
-  Nodes nodes = graph.live_nodes();
+  Nodes nodes = live_nodes_with_bodies(graph);
   std::erase_if(nodes, [](const Node* node) { return !can_quantize(*node); });
   const auto goes_by = [](const Node* node, const std::string& name) {
     return std::ranges::count(node->origin.names, name) > 0;
@@ -61,21 +68,17 @@ Vars quantized_operands(const Node& node) {
   return {node.inputs[0], node.inputs[kAddend]};
 }
 
-// The graph with the outputs that `probe` gives for each of `nodes` in front of its own.
-GraphPtr with_probes(const Graph& graph, const Nodes& nodes,
-                     FunctionRef<Vars(Rewriter&, const Node&, const Vars&)> probe) {
-  auto next = nodes.begin();
-  return rewrite(graph, [&](Rewriter& rewriter, const Node& node, const Vars& inputs) -> Replacement {
-    if (next == nodes.end() || *next != &node) return {};
-    ++next;
-    for (Var value : probe(rewriter, node, inputs))
-      rewriter.graph().add_output(fmt::format("\1{}", rewriter.graph().outputs().size()), value);
-    return {};
-  });
+// Applies the rule to `nodes` alone.
+template <class Result>
+auto only_for(const Nodes& nodes, FunctionRef<Result(Rewriter&, const Node&, const Vars&)> rule) {
+  return [chosen = std::set(nodes.begin(), nodes.end()), rule](Rewriter& rewriter, const Node& node,
+                                                               const Vars& inputs) {
+    return chosen.contains(&node) ? rule(rewriter, node, inputs) : Result();
+  };
 }
 
 void run_on(const GraphPtr& graph, std::span<const Sample> samples,
-            FunctionRef<void(const runtime::Context&)> read) {
+            FunctionRef<void(size_t probe, std::span<const float> values)> see, FunctionRef<void()> advance) {
   runtime::Context context(std::make_shared<runtime::Model>(graph, dnn::open_device({})));
   for (const Sample& sample : samples) {
     with_context([&] { return fmt::format("calibration sample '{}'", sample.name); },
@@ -83,54 +86,51 @@ void run_on(const GraphPtr& graph, std::span<const Sample> samples,
                    const Tensors inputs = inputs_from(sample, *graph);
                    for (size_t index = 0; index < inputs.size(); ++index)
                      context.set_input(index, inputs[index]);
-                   context.run();
-                   read(context);
+                   run_with_probes(context, [&](size_t probe, const Tensor& value) {
+                     see(probe,
+                         {reinterpret_cast<const float*>(value.data()), static_cast<size_t>(value.count())});
+                   });
                  });
+    advance();
   }
-}
-
-std::span<const float> floats_of(const runtime::Context::View& view) {
-  return {static_cast<const float*>(view.data), static_cast<size_t>(view.desc.count())};
 }
 
 // Drops the nodes whose operand has no range.
 Quantizations measure_quantizations(const Graph& graph, Nodes& nodes, const Calibration& calibration,
                                     FunctionRef<void()> advance) {
-  std::map<size_t, ValueRange> ranges;
-  std::vector<ValueRange*> range_of_output;
-  const GraphPtr exposed = with_probes(graph, nodes, [&](Rewriter& rewriter, const Node& node, const Vars&) {
+  std::map<VarKey, ValueRange> ranges;
+  std::vector<ValueRange*> range_of_probe;
+  const auto unseen_operands = [&](Rewriter& rewriter, const Node& node, const Vars&) {
     Vars unseen;
     for (Var operand : quantized_operands(node)) {
-      const auto [range, is_new] = ranges.try_emplace(operand.id(), calibration.percentile);
+      const auto [range, is_new] = ranges.try_emplace(key_of(operand), calibration.percentile);
       if (!is_new) continue;
-      range_of_output.push_back(&range->second);
+      range_of_probe.push_back(&range->second);
       unseen.push_back(rewriter[operand]);
     }
     return unseen;
-  });
-  run_on(exposed, *calibration.samples, [&](const runtime::Context& context) {
-    for (size_t index = 0; index < range_of_output.size(); ++index)
-      range_of_output[index]->add(floats_of(context.output(index)));
-    advance();
-  });
+  };
+  run_on(
+      with_probes(graph, only_for<Vars>(nodes, unseen_operands)), *calibration.samples,
+      [&](size_t probe, std::span<const float> values) { range_of_probe[probe]->add(values); }, advance);
 
   Quantizations quantizations;
   for (const auto& [id, range] : ranges) {
     if (const auto found = range.quantization()) quantizations[id] = *found;
   }
   std::erase_if(nodes, [&](const Node* node) {
-    const size_t x = node->inputs[0].id();
+    const VarKey x = key_of(node->inputs[0]);
     if (quantizations.contains(x)) return false;
-    log::warning(
-        fmt::format("{} stays in float32, since its input is {}", describe(*node),
-                    ranges.at(x).is_finite() ? "zero on every sample" : "not finite on some sample"));
+    log::warning(fmt::format(
+        "{} stays in float32, since its input is {}", describe(*node),
+        ranges.at(x).is_finite() ? "zero on every sample that reaches it" : "not finite on some sample"));
     return true;
   });
   return quantizations;
 }
 
 Weight weight_of(const Node& node) {
-  return {node.inputs[1].id(), passes::channel_axes(node)->weight};
+  return {key_of(node.inputs[1]), passes::channel_axes(node)->weight};
 }
 
 // In a channel that has all but died, the bias must still fit in 32 bits.
@@ -146,7 +146,7 @@ std::map<Weight, Tensor> least_weight_scales(const Nodes& nodes, const Quantizat
     if (!bias || !bias.constant() || !passes::is_per_channel(bias, node->output().type(), result_axis))
       continue;
     const std::vector<double> terms = bias.constant().to_vector<double>();
-    const double range = quantizations.at(node->inputs[0].id()).scale() * 0x1p28;
+    const double range = quantizations.at(key_of(node->inputs[0])).scale() * 0x1p28;
     std::vector<float> scales;
     for (const double scale : so_far.to_vector<double>())
       scales.push_back(
@@ -174,30 +174,29 @@ Var fake_quantized(const Node& node, Vars inputs, const Rounding& rounding) {
   const Vars operands = quantized_operands(node);
   for (size_t index = 0; index < operands.size(); ++index) {
     Var& input = inputs[index == 0 ? 0 : kAddend];
-    const auto found = rounding.quantizations.find(operands[index].id());
+    const auto found = rounding.quantizations.find(key_of(operands[index]));
     if (found != rounding.quantizations.end()) input = opr::dequantize(opr::quantize(input, found->second));
   }
   return inputs[0].graph().shallow_copy(node, inputs).output();
 }
 
 GraphPtr lowered(const Graph& graph) {
-  return passes::dead_code(*passes::lower_calibrated(*passes::fold_constants(graph)));
+  return in_all_bodies(graph, [](const Graph& each) {
+    return passes::dead_code(*passes::lower_calibrated(*passes::fold_constants(each)));
+  });
 }
 
 std::vector<NodeLoss> measure_losses(const Graph& graph, const Nodes& nodes, const Rounding& rounding,
                                      std::span<const Sample> samples, FunctionRef<void()> advance) {
-  const GraphPtr compared =
-      with_probes(graph, nodes, [&](Rewriter& rewriter, const Node& node, const Vars& inputs) {
-        const Var exact = rewriter.graph().shallow_copy(node, inputs).output();
-        const auto energy = [](Var x) { return opr::sum(x * x, all_axes(x.rank())); };
-        return Vars{energy(fake_quantized(node, inputs, rounding) - exact), energy(exact)};
-      });
+  const auto energies_of = [&](Rewriter& rewriter, const Node& node, const Vars& inputs) {
+    const Var exact = rewriter.graph().shallow_copy(node, inputs).output();
+    const auto energy = [](Var x) { return opr::sum(x * x, all_axes(x.rank())); };
+    return Vars{energy(fake_quantized(node, inputs, rounding) - exact), energy(exact)};
+  };
   std::vector<double> energies(2 * nodes.size());
-  run_on(lowered(*compared), samples, [&](const runtime::Context& context) {
-    for (size_t index = 0; index < energies.size(); ++index)
-      energies[index] += floats_of(context.output(index))[0];
-    advance();
-  });
+  run_on(
+      lowered(*with_probes(graph, only_for<Vars>(nodes, energies_of))), samples,
+      [&](size_t probe, std::span<const float> values) { energies[probe] += values[0]; }, advance);
   std::vector<NodeLoss> losses;
   for (size_t index = 0; index < nodes.size(); ++index) {
     const double error =
@@ -230,10 +229,10 @@ GraphPtr calibrate(const Graph& graph, const Calibration& calibration) {
   const Quantizations quantizations = measure_quantizations(graph, nodes, calibration, advance);
   const Rounding rounding{quantizations, least_weight_scales(nodes, quantizations)};
   if (calibration.report) calibration.report(measure_losses(graph, nodes, rounding, probed, advance));
-  return lowered(*rewrite(graph, [&](Rewriter&, const Node& node, const Vars& inputs) -> Replacement {
-    return std::ranges::binary_search(nodes, node.id, {}, &Node::id) ? fake_quantized(node, inputs, rounding)
-                                                                     : Var();
-  }));
+  const auto quantized = [&](Rewriter&, const Node& node, const Vars& inputs) {
+    return fake_quantized(node, inputs, rounding);
+  };
+  return lowered(*rewrite_with_bodies(graph, only_for<Replacement>(nodes, quantized)));
 }
 
 }  // namespace graven::compiler

@@ -4,6 +4,7 @@
 
 #include "base/fork_guard.h"
 #include "base/protected_inputs.h"
+#include "graph/rewriter.h"
 #include "opr/quantization.h"
 #include "passes/passes.h"
 #include "runtime/planning/schedule.h"
@@ -12,7 +13,7 @@
 namespace graven::compiler {
 
 bool is_quantized(const Graph& graph) {
-  return std::ranges::any_of(graph.live_nodes(), [](const Node* node) {
+  return std::ranges::any_of(live_nodes_with_bodies(graph), [](const Node* node) {
     return node->is<opr::Quantize>() || node->is<opr::Dequantize>() ||
            node->param.is<schema::QuantizedParam>();
   });
@@ -32,7 +33,7 @@ GraphPtr optimize(GraphPtr graph, const CompileOptions& options) {
     graph = std::move(next);
   };
 
-  if (is_int8) take("lower_fake_quantization", passes::lower_fake_quantization(*graph));
+  if (is_int8) take("lower_fake_quantization", in_all_bodies(*graph, &passes::lower_fake_quantization));
   require(!is_int8 || calibration.samples || is_quantized(*graph),
           "int8 needs samples to calibrate on, since the model has no 8-bit quantisation of its own");
   if (options.run_passes) {
@@ -40,8 +41,10 @@ GraphPtr optimize(GraphPtr graph, const CompileOptions& options) {
     graph = passes::optimize(std::move(graph), options.disabled_passes, options.observer);
   }
   // Last, so that weights are folded in float32 and rounded once.
-  if (options.precision == "fp16") take("float16", passes::dead_code(*passes::float16(*graph)));
-  if (calibration.samples) take("calibrate", calibrate(*passes::fold_constants(*graph), calibration));
+  const auto to_float16 = [](const Graph& each) { return passes::dead_code(*passes::float16(each)); };
+  if (options.precision == "fp16") take("float16", in_all_bodies(*graph, to_float16));
+  if (calibration.samples)
+    take("calibrate", calibrate(*in_all_bodies(*graph, &passes::fold_constants), calibration));
   return graph;
 }
 

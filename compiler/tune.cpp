@@ -16,7 +16,7 @@ serialization::ModelFile with_strategy(serialization::ModelFile file, Strategy s
     spec.origin.policy.strategy = strategy | (node.origin.policy.strategy & Strategy::Reproducible);
     return rewriter.graph().add(std::move(spec)).outputs();
   };
-  file.graph = rewrite(*file.graph, set_strategy);
+  file.graph = rewrite_with_bodies(*file.graph, set_strategy);
   return file;
 }
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/rewriter.h"
+#include "compiler/probes.h"
 #include "passes/load_time/widen_rare_dtypes.h"
 #include "runtime/evaluate.h"
 
@@ -83,23 +83,30 @@ struct Probe {
   Tensor value;
 };
 
-// A fused node gives the result of the last name that it carries, unless a later node finishes that work.
+// A fused node gives the result of the last name that it carries, unless a later node finishes that work. A
+// node in a loop gives that of the first iteration, and one in a branch that is not taken none.
 std::vector<Probe> probe(const Graph& graph, const Tensors& inputs, const dnn::DeviceOptions& device) {
   std::map<std::string, const Node*> finishers;
-  for (const Node* node : graph.live_nodes()) {
-    if (!node->foldable && !node->origin.names.empty()) finishers[node->origin.names.back()] = node;
+  for (const Node* node : live_nodes_with_bodies(graph)) {
+    const bool may_be_copied = node->type->role == Role::Pure || node->type->role == Role::View;
+    if (!node->foldable && may_be_copied && !node->origin.names.empty())
+      finishers[node->origin.names.back()] = node;
   }
   std::vector<Probe> probes;
-  const GraphPtr exposed = rewrite(graph, [&](Rewriter& rewriter, const Node& node, const Vars& operands) {
-    const Vars results = rewriter.graph().shallow_copy(node, operands).outputs();
-    if (!node.origin.names.empty() && finishers[node.origin.names.back()] == &node) {
-      rewriter.graph().add_output(fmt::format("\1{}", node.id), results[0]);
-      probes.push_back({node.origin.names.back(), &node});
-    }
-    return Replacement(results);
+  const GraphPtr exposed =
+      with_probes(graph, [&](Rewriter& rewriter, const Node& node, const Vars& operands) {
+        if (node.origin.names.empty() || finishers[node.origin.names.back()] != &node) return Vars();
+        probes.push_back({node.origin.names.back(), &node});
+        return Vars{rewriter.graph().shallow_copy(node, operands).output()};
+      });
+  const dnn::DevicePtr opened = dnn::open_device(device);
+  const GraphPtr runnable = passes::load_time::widen_rare_dtypes({exposed}, *opened)[0];
+  runtime::Context context(std::make_shared<runtime::Model>(runnable, opened));
+  for (size_t index = 0; index < inputs.size(); ++index) context.set_input(index, inputs[index]);
+  run_with_probes(context, [&](size_t index, const Tensor& value) {
+    if (!probes[index].value) probes[index].value = value;
   });
-  const Tensors values = run_on(device, exposed, inputs);
-  for (size_t index = 0; index < probes.size(); ++index) probes[index].value = values[index];
+  std::erase_if(probes, [](const Probe& unseen) { return !unseen.value; });
   return probes;
 }
 

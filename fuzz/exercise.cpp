@@ -23,6 +23,7 @@ constexpr int64_t kMemoryLimit = 1 << 20;
 void require_few_samples(const Graph& graph) {
   constexpr int64_t kMostSamples = 16;
   for (const Node& node : graph.nodes()) {
+    for (const GraphPtr& body : node.bodies) require_few_samples(*body);
     int64_t samples = 0;
     if (node.param.is<schema::ROIAlignParam>()) {
       const auto& param = node.param.as<schema::ROIAlignParam>();
@@ -67,6 +68,9 @@ Tensors awkward_inputs(const Graph& graph, std::mt19937_64& random) {
 
 void run(runtime::Context& context, const Tensors& inputs) {
   for (size_t index = 0; index < inputs.size(); ++index) context.set_input(index, inputs[index]);
+  constexpr int kMostIterations = 20;
+  context.between_iterations(
+      [left = kMostIterations]() mutable { require(--left >= 0, "its loops are too long to be quick"); });
   context.run();
   for (size_t index = 0; index < context.model().graph().outputs().size(); ++index)
     context.share_output(index).storage()->fingerprint(context.output(index).desc.bytes());

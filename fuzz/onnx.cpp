@@ -85,6 +85,7 @@ class Mutator {
   void mutate(proto::AttributeProto& attribute) {
     attribute.set_i(awkward_integer(random_));
     attribute.set_f(static_cast<float>(awkward_real(random_)));
+    if (attribute.has_g()) mutate(pick(*attribute.mutable_g()->mutable_node()), *attribute.mutable_g());
     if (attribute.has_t()) mutate(*attribute.mutable_t());
     if (attribute.type() == proto::AttributeProto::INTS)
       mutate_list(*attribute.mutable_ints(), attribute.i());
@@ -99,6 +100,7 @@ class Mutator {
       case 1:
         mutate_list(*node.mutable_input(), below(3) == 0 ? "" : pick(*graph.mutable_input()).name());
         break;
+      case 3: mutate_list(*node.mutable_input(), pick(*pick(*graph.mutable_node()).mutable_output())); break;
       case 2:
         if (node.attribute_size() > 0)
           node.mutable_attribute()->DeleteSubrange(below(node.attribute_size()), 1);
@@ -112,13 +114,13 @@ class Mutator {
   std::mt19937_64& random_;
 };
 
-// Calibration runs the model under no memory limit.
+// Calibration runs the model under no memory limit, and for as long as it takes.
 bool is_small(const Graph& graph) {
   constexpr int64_t kMostElements = 1 << 16;
   return std::ranges::all_of(graph.nodes(), [](const Node& node) {
-    return std::ranges::all_of(node.output_types, [](const TensorType& type) {
-      return provably_at_most(product(type.shape), kMostElements);
-    });
+    return node.bodies.empty() && std::ranges::all_of(node.output_types, [](const TensorType& type) {
+             return provably_at_most(product(type.shape), kMostElements);
+           });
   });
 }
 

@@ -9,6 +9,7 @@ import numpy as np
 from layers import layers
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
+from programs import programs
 
 ROOT = Path(__file__).resolve().parent.parent
 LARGEST = 32768
@@ -47,7 +48,7 @@ def node_tests() -> Iterator[bytes]:
 def onnx_seeds() -> Iterator[bytes]:
     yield from node_tests()
     yield (ROOT / "examples/digits/digits.onnx").read_bytes()
-    yield from (model.SerializeToString() for model in layers())
+    yield from (model.SerializeToString() for model in (*layers(), *programs()))
 
 
 if __name__ == "__main__":

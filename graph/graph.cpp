@@ -15,7 +15,8 @@ bool is_small(const Tensor& value) {
 }
 
 bool has_identity(Role role) {
-  return role == Role::Input || role == Role::State || role == Role::Update || role == Role::Impure;
+  return role == Role::Input || role == Role::State || role == Role::Update || role == Role::Impure ||
+         role == Role::Control;
 }
 
 bool is_always_live(Role role) {
@@ -49,6 +50,10 @@ bool look_alike(Var a, Var b) {
          a.constant().storage() == b.constant().storage();
 }
 
+void require_nesting(size_t depth) {
+  require(depth <= kMaxNesting, "control flow is nested more than {} deep", kMaxNesting);
+}
+
 TensorTypes infer_checked(const NodeSpec& spec) {
   TensorTypes types = spec.type->infer(spec.param, operands_of(spec));
   for (const TensorType& type : types) require_valid(type);
@@ -57,6 +62,10 @@ TensorTypes infer_checked(const NodeSpec& spec) {
 
 }  // namespace
 
+Graph::Graph(size_t depth) : depth_(depth) {
+  require_nesting(depth);
+}
+
 void Graph::check(const NodeSpec& spec) const {
   if (!spec.type->input_counts.contains(spec.inputs.size())) {
     fail("it takes {} inputs, not {}", to_string(spec.type->input_counts), spec.inputs.size());
@@ -64,6 +73,8 @@ void Graph::check(const NodeSpec& spec) const {
   for (Var input : spec.inputs) require(&input.graph() == this, "an input belongs to another graph");
   require(has(spec.origin.policy, Strategy::Heuristic | Strategy::Profile),
           "its execution policy needs Heuristic or Profile");
+  require(spec.type->role == Role::Control || spec.bodies.empty(), "it takes no bodies");
+  for (const GraphPtr& body : spec.bodies) require_nesting(body->height_ + 1);
   if (spec.type->role == Role::Update) {
     require(spec.inputs[1].node->type->role == Role::State, "only a State can be updated");
   }
@@ -85,8 +96,8 @@ const Node& Graph::insert(NodeSpec spec, const SharedList<TensorType>* types) {
   require(nodes_.size() < kMaxNodes, "the graph exceeds the limit of {} nodes", kMaxNodes);
   SharedList<TensorType> output_types =
       types != nullptr ? *types : with_context(context, [&] { return infer_checked(spec); });
-  if (role == Role::BindsSymbol && symbol_binders_.contains(spec.dims[0])) {
-    fail("{}: the symbol '{}' is bound twice", context(), spec.dims[0]);
+  for (Dim symbol : std::span(spec.dims).first(spec.type->new_symbols(spec.param, spec.dims.size()))) {
+    if (symbol_binders_.contains(symbol)) fail("{}: the symbol '{}' is bound twice", context(), symbol);
   }
   const bool foldable = is_foldable(spec);
   NodeSpec held{spec.type,
@@ -94,7 +105,8 @@ const Node& Graph::insert(NodeSpec spec, const SharedList<TensorType>* types) {
                 Vars(spec.inputs, &memory_),
                 std::move(spec.dims),
                 std::move(spec.value),
-                std::move(spec.origin)};
+                std::move(spec.origin),
+                std::move(spec.bodies)};
   nodes_.push_back({std::move(held), this, nodes_.size(), var_count_, std::move(output_types), foldable});
   const Node& node = nodes_.back();
   var_count_ += node.output_types.size();
@@ -103,13 +115,14 @@ const Node& Graph::insert(NodeSpec spec, const SharedList<TensorType>* types) {
     inputs_.push_back(node.output());
     input_names_.emplace(node.name());
   }
-  if (role == Role::BindsSymbol) symbol_binders_[node.dims[0]] = &node;
+  for (Dim symbol : node.new_symbols()) symbol_binders_[symbol] = &node;
+  for (const GraphPtr& body : node.bodies) height_ = std::max(height_, body->height_ + 1);
   return node;
 }
 
 const Node& Graph::shallow_copy(const Node& node, Vars inputs) {
   const bool keeps_types = std::ranges::equal(node.inputs, inputs, look_alike);
-  return insert({node.type, node.param, std::move(inputs), node.dims, node.value, node.origin},
+  return insert({node.type, node.param, std::move(inputs), node.dims, node.value, node.origin, node.bodies},
                 keeps_types ? &node.output_types : nullptr);
 }
 
@@ -117,6 +130,18 @@ void Graph::add_output(std::string name, Var var) {
   require(&var.graph() == this, "output '{}' belongs to another graph", name);
   require(output_names_.insert(name).second, "two outputs are named '{}'", name);
   outputs_.push_back({std::move(name), var});
+}
+
+Dim Graph::new_symbol(std::string_view stem) {
+  while (true) {
+    const Dim symbol = Dim::symbol(fmt::format("{}#{}{}", stem, ++symbol_count_, std::string(depth_, '\'')));
+    if (!symbol_binders_.contains(symbol)) return symbol;
+  }
+}
+
+const Node* Graph::binder_of(Dim symbol) const {
+  const auto found = symbol_binders_.find(symbol);
+  return found == symbol_binders_.end() ? nullptr : found->second;
 }
 
 int64_t Graph::original_elements() const {
@@ -138,11 +163,21 @@ std::vector<const Node*> Graph::live_nodes() const {
     if (symbol_binders_.empty()) continue;
     // A node that mentions a symbol depends on the node that binds it.
     for (Dim symbol : symbols_in(node->dims)) {
-      if (symbol_binders_.contains(symbol)) live[symbol_binders_.at(symbol)->id] = true;
+      if (const Node* binder = binder_of(symbol)) live[binder->id] = true;
     }
   }
   std::ranges::reverse(result);
   return result;
+}
+
+std::vector<const Node*> live_nodes_with_bodies(const Graph& graph) {
+  std::vector<const Node*> nodes;
+  for (const Node* node : graph.live_nodes()) {
+    nodes.push_back(node);
+    for (const GraphPtr& body : node->bodies)
+      std::ranges::copy(live_nodes_with_bodies(*body), std::back_inserter(nodes));
+  }
+  return nodes;
 }
 
 }  // namespace graven

@@ -23,6 +23,8 @@ struct Output {
 class Graph {
  public:
   Graph() = default;
+  // For a body, which lies inside `depth` other graphs.
+  explicit Graph(size_t depth);
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
 
@@ -41,6 +43,12 @@ class Graph {
   const Node& shallow_copy(const Node& node, Vars inputs);
 
   void add_output(std::string name, Var var);
+
+  // A name that neither this graph nor one around it has given to a symbol.
+  Dim new_symbol(std::string_view stem);
+  // The node that binds a symbol from data, or null.
+  const Node* binder_of(Dim symbol) const;
+  size_t depth() const { return depth_; }
 
   const std::pmr::deque<Node>& nodes() const { return nodes_; }
   const Vars& inputs() const { return inputs_; }
@@ -85,12 +93,15 @@ class Graph {
   Vars inputs_;
   std::vector<Output> outputs_;
   std::unordered_set<std::string> input_names_, output_names_;
-  size_t var_count_ = 0;
+  size_t var_count_ = 0, symbol_count_ = 0;
+  size_t depth_ = 0;
+  size_t height_ = 0;  // How deeply its bodies nest.
   std::optional<int64_t> inherited_elements_;
   Origin origin_;
 };
 
-using GraphPtr = std::shared_ptr<const Graph>;
+// The live nodes of a graph, each followed by those of its bodies.
+std::vector<const Node*> live_nodes_with_bodies(const Graph& graph);
 
 // Adds an Op to the graph of its first input, and returns its first output.
 template <class Op>

@@ -14,7 +14,7 @@ std::string describe(const NodeSpec& node) {
 }
 
 Operands operands_of(const NodeSpec& node) {
-  Operands operands{.dims = node.dims, .value = node.value};
+  Operands operands{.dims = node.dims, .value = node.value, .bodies = node.bodies};
   for (Var input : node.inputs) {
     operands.types.push_back(input.type());
     operands.constants.push_back(input.constant());

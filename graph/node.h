@@ -10,7 +10,6 @@
 
 namespace graven {
 
-class Graph;
 struct Node;
 
 // One output of a node. Valid while its graph lives.
@@ -49,6 +48,7 @@ struct NodeSpec {
   Dims dims;     // Symbolic arguments, such as the target of a Reshape.
   Tensor value;  // Of a constant.
   Origin origin;
+  Bodies bodies;
 };
 
 // Graphs hand nodes out as const only.
@@ -61,6 +61,10 @@ struct Node : NodeSpec {
 
   Var output(size_t index = 0) const { return {this, static_cast<uint32_t>(index)}; }
   Vars outputs() const;
+  // Those that get their values from data when it runs.
+  std::span<const Dim> new_symbols() const {
+    return std::span(dims).first(type->new_symbols(param, dims.size()));
+  }
   std::string_view name() const { return origin.names.empty() ? std::string_view() : origin.names.front(); }
 
   template <class Op>

@@ -1,17 +1,24 @@
 #pragma once
 
 #include <initializer_list>
+#include <memory>
 #include <span>
 #include <string_view>
 #include <vector>
 
 #include "base/param.h"
+#include "base/shared_list.h"
 #include "base/tensor.h"
 #include "base/type_list.h"
 #include "graph/dim.h"
 #include "graph/traits.h"
 
 namespace graven {
+
+class Graph;
+using GraphPtr = std::shared_ptr<const Graph>;
+// The graphs that a node of control flow runs.
+using Bodies = SharedList<GraphPtr>;
 
 struct TensorType {
   DType dtype = DType::Float32;
@@ -41,6 +48,7 @@ struct Operands {
   Tensors constants;  // Per input: its value if it is a constant, else an empty Tensor.
   Dims dims;          // The node's symbolic arguments.
   Tensor value;       // The node's own tensor.
+  Bodies bodies;
 
   size_t size() const { return types.size(); }
   const TensorType& operator[](size_t index) const { return types[index]; }
@@ -51,7 +59,8 @@ enum class Role : uint8_t {
   Input,        // The caller provides the value.
   Constant,     // The node holds the value.
   View,         // The first bytes of input 0, under another shape; no kernel runs.
-  BindsSymbol,  // A view whose first dim is a new symbol, and input 1 that symbol's value.
+  BindsSymbol,  // A view whose dims are new symbols, and whose last input holds their values.
+  Control,      // It runs its bodies, and may bind new symbols to the extents of their results.
   State,        // Each context holds the value, starting from the node's.
   Update,       // A view, whose value the State at input 1 takes after the run.
   Impure,       // Never merged or folded.
@@ -103,6 +112,8 @@ struct OperatorType {
   double (*multiply_adds)(const Param&, const TensorDescs& inputs, const TensorDesc& output);
   // Whether the last thing that it does is to turn negative results into zeros.
   bool (*rectifies)(const Param&);
+  // How many of a node's dims, from the first on, are symbols that it binds.
+  size_t (*new_symbols)(const Param&, size_t dims);
 };
 
 // One struct describes an operator. It has `name`, `Param`, `input_counts` and `infer`; and where the
@@ -153,6 +164,11 @@ struct Derived {
     return false;
   }
 
+  static size_t new_symbols([[maybe_unused]] const Param& param, size_t dims) {
+    if constexpr (role() == Role::Control) return param.as<P>().new_symbols;
+    return role() == Role::BindsSymbol ? dims : 0;
+  }
+
  private:
   template <class Format>
   static bool become_nhwc(Format& format) {
@@ -182,6 +198,7 @@ inline constexpr OperatorType kOperatorType = {
     .to_channels_last = Derived<Op>::to_channels_last,
     .multiply_adds = Derived<Op>::multiply_adds,
     .rectifies = Derived<Op>::rectifies,
+    .new_symbols = Derived<Op>::new_symbols,
 };
 
 }  // namespace graven

@@ -21,10 +21,22 @@ bool can_replace(const TensorType& before, const TensorType& after) {
          (before.dtype == after.dtype && std::ranges::equal(before.shape, after.shape, may_equal));
 }
 
+Replacement with_new_bodies(const Node& node, const Vars& inputs, FunctionRef<GraphPtr(const Graph&)> renew) {
+  if (node.bodies.empty()) return {};
+  std::vector<GraphPtr> bodies;
+  for (const GraphPtr& body : node.bodies)
+    bodies.push_back(with_context([&] { return describe(node); }, [&] { return renew(*body); }));
+  NodeSpec spec = static_cast<const NodeSpec&>(node);
+  spec.inputs = inputs;
+  spec.bodies = std::move(bodies);
+  return inputs[0].graph().add(std::move(spec)).outputs();
+}
+
 }  // namespace
 
 Rewriter::Rewriter(const Graph& source)
     : live_(source.live_nodes()),
+      target_(std::make_shared<Graph>(source.depth())),
       mapped_(source.var_count()),
       use_counts_(source.var_count()),
       first_readers_(source.var_count() + 1) {
@@ -82,7 +94,23 @@ GraphPtr rewrite(const Graph& source, Rule rule) {
   for (const Node* node : rewriter.live_) rewriter.visit(*node, rule);
   for (const Output& output : source.outputs())
     rewriter.graph().add_output(output.name, rewriter[output.var]);
+  for (const Output& output : rewriter.further_outputs_) rewriter.graph().add_output(output.name, output.var);
   return rewriter.target_;
+}
+
+GraphPtr rewrite_with_bodies(const Graph& source, Rule rule) {
+  return rewrite(source, [&](Rewriter& rewriter, const Node& node, const Vars& inputs) {
+    const Replacement replacement = rule(rewriter, node, inputs);
+    if (!replacement.vars.empty()) return replacement;
+    return with_new_bodies(node, inputs, [&](const Graph& body) { return rewrite_with_bodies(body, rule); });
+  });
+}
+
+GraphPtr in_all_bodies(const Graph& source, FunctionRef<GraphPtr(const Graph&)> pass) {
+  if (std::ranges::all_of(source.nodes(), &Bodies::empty, &Node::bodies)) return pass(source);
+  return pass(*rewrite(source, [&](Rewriter&, const Node& node, const Vars& inputs) {
+    return with_new_bodies(node, inputs, [&](const Graph& body) { return in_all_bodies(body, pass); });
+  }));
 }
 
 }  // namespace graven

@@ -25,6 +25,13 @@ using Rule = FunctionRef<Replacement(Rewriter& rewriter, const Node& node, const
 // dtypes. Nodes that the rule builds inherit the names and policy of the node that they replace.
 GraphPtr rewrite(const Graph& source, Rule rule);
 
+// Likewise, but the rule also sees the nodes of each body, after the node that runs it. Ids repeat from graph
+// to graph, so it must not keep facts by them.
+GraphPtr rewrite_with_bodies(const Graph& source, Rule rule);
+
+// For a pass that works on one graph: gives it each body, the innermost first, and then the graph itself.
+GraphPtr in_all_bodies(const Graph& source, FunctionRef<GraphPtr(const Graph&)> pass);
+
 class Rewriter {
  public:
   Graph& graph() { return *target_; }
@@ -44,18 +51,22 @@ class Rewriter {
   // The current origin with the names of `absorbed` in front, for a Graph::Scope.
   Origin origin_with(std::span<const Node* const> absorbed) const;
 
+  // A further output, after those of the source graph.
+  void add_output(std::string name, Var var) { further_outputs_.push_back({std::move(name), var}); }
+
  private:
   friend GraphPtr rewrite(const Graph& source, Rule rule);
   explicit Rewriter(const Graph& source);
   void visit(const Node& node, Rule rule);
 
   std::vector<const Node*> live_;
-  std::shared_ptr<Graph> target_ = std::make_shared<Graph>();
+  std::shared_ptr<Graph> target_;
   Vars mapped_;
   std::vector<int> use_counts_;
   // One list for all variables, in which those of each begin at its entry of first_readers_.
   std::vector<const Node*> readers_;
   std::vector<size_t> first_readers_;
+  std::vector<Output> further_outputs_;
 };
 
 }  // namespace graven

@@ -10,6 +10,12 @@ set(generated ${PROJECT_BINARY_DIR}/generated/importer)
 file(READ ${onnx_package}/onnx-ml.proto proto)
 string(REPLACE "package onnx;" "package graven.onnx_proto;" proto "${proto}")
 file(CONFIGURE OUTPUT ${generated}/graven_onnx.proto CONTENT "${proto}" @ONLY)
+# So that a refusal can tell an operator that Graven lacks from one that does not exist.
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -c
+          "import onnx.defs as d; print(*sorted('\"%s\",' % f'{s.domain}.{s.name}'.lstrip('.') for s in d.get_all_schemas()))"
+  OUTPUT_VARIABLE operators COMMAND_ERROR_IS_FATAL ANY)
+file(CONFIGURE OUTPUT ${generated}/standard_operators.inc CONTENT "${operators}" @ONLY)
 add_custom_command(
   OUTPUT ${generated}/graven_onnx.pb.cc ${generated}/graven_onnx.pb.h
   COMMAND protobuf::protoc --cpp_out=lite:${generated} -I${generated} graven_onnx.proto

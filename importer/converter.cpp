@@ -2,20 +2,17 @@
 
 #include <algorithm>
 
-#include "importer/symbolic_values.h"
+#include "opr/indexing.h"
 #include "opr/layout.h"
 #include "opr/movement.h"
 #include "opr/source.h"
 
 namespace graven::importer {
 
-NodeContext::NodeContext(const OnnxNode& node, Vars inputs, int64_t opset, Graph& graph,
-                         runtime::Evaluator& evaluator)
-    : node_(node), inputs_(std::move(inputs)), opset_(opset), graph_(graph), evaluator_(evaluator) {
+NodeContext::NodeContext(const OnnxNode& node, Vars inputs, int64_t opset, Target& target)
+    : node_(node), inputs_(std::move(inputs)), opset_(opset), target_(target) {
   for (Var& input : inputs_) {
-    if (!input || input.node->foldable) continue;
-    if (std::optional<Dims> values = symbolic_values(input, evaluator_))
-      input = opr::dim_values(graph_, *std::move(values), to_shape(input.shape()).value(), input.dtype());
+    if (input) input = target.simplified(input);
   }
 }
 
@@ -29,51 +26,33 @@ Vars NodeContext::inputs() const {
   return inputs_;
 }
 
+void NodeContext::refuse_unknown(size_t index) const {
+  const std::string name = index < node_.inputs.size() ? node_.inputs[index] : "";
+  fail("input {} ('{}') must be known at compile time; {}", index, name, target_.why_unknown(input(index)));
+}
+
 Tensor NodeContext::constant(size_t index) const {
-  require(
-      input(index).node->foldable,
-      "input {} must be known at compile time; --freeze can make it so, or --shape if it comes from shapes",
-      index);
-  return evaluator_.value_of(input(index));
+  if (!input(index).node->foldable) refuse_unknown(index);
+  return target_.evaluator().value_of(input(index));
 }
 
 std::optional<Dims> NodeContext::known_dims(size_t index) const {
   return is_float(input(index).dtype()) ? std::nullopt : known_dims(input(index));
 }
 
-std::optional<Dims> NodeContext::known_dims(Var var) const {
-  if (var.node->foldable && is_integer(var.dtype()))
-    return to_dims(evaluator_.value_of(var).to_vector<int64_t>());
-  return symbolic_extents(var, evaluator_);
-}
-
 Dims NodeContext::dims(size_t index) const {
   std::optional<Dims> known = known_dims(index);
-  require(known.has_value(),
-          "input {} decides a shape, but is not known at compile time; --freeze can fix it, or --shape if it "
-          "comes from shapes",
-          index);
+  if (!known) refuse_unknown(index);
   return *std::move(known);
 }
 
-Dims NodeContext::extents(Var var) const {
-  constexpr int64_t kLargest = INT32_MAX;
-  require(is_integer(var.dtype()) && var.rank() <= 1, "{} cannot give extents", var.type());
-  if (std::optional<Dims> known = known_dims(var)) return *std::move(known);
-  const Dim count = product(var.shape());
-  require(provably_at_most(count, kMaxRank), "{} cannot give the extents of a tensor of known rank",
-          var.type());
-  const Var list = opr::reshape(opr::cast(var, DType::Int64), {count});
-  // Rows without elements can be counted, yet take no memory.
-  const Var rows = opr::constant(graph_, Tensor::filled({DType::Bool, {kLargest, 0}}, 0));
-  Dims symbols;
-  for (int64_t i = 0; i < count.value(); ++i)
-    symbols.push_back(first_rows(rows, opr::reshape(opr::slice_axis(list, 0, i, 1), {})).shape()[0]);
-  return symbols;
+Var NodeContext::first_rows(Var x, Var count) const {
+  return opr::truncate(x, count, graph().new_symbol(node_.op_type));
 }
 
-Var NodeContext::first_rows(Var x, Var count) const {
-  return opr::truncate(x, count, Dim::symbol(fmt::format("{}#{}", node_.op_type, graph_.nodes().size())));
+const OnnxGraph& NodeContext::subgraph(const std::string& name) const {
+  require(node_.subgraphs.contains(name), "attribute '{}' is missing", name);
+  return *node_.subgraphs.at(name);
 }
 
 const Attribute* NodeContext::read_attribute(std::string_view name) {
@@ -90,6 +69,16 @@ std::optional<Shape> NodeContext::integers_or_input(std::string_view name, size_
   return has_input(index) ? constant(index).to_vector<int64_t>() : attribute<Shape>(name);
 }
 
+Var NodeContext::list(std::string_view name, size_t index) {
+  if (!has_input(index)) {
+    const auto values = required<Shape>(name);
+    return opr::constant(graph(), Tensor::of({std::ssize(values)}, values));
+  }
+  require(is_integer(input(index).dtype()), "input {} is {}, but must hold integers", index,
+          input(index).type());
+  return opr::reshape(opr::cast(input(index), DType::Int64), {product(input(index).shape())});
+}
+
 Var NodeContext::scalar(std::string_view name, size_t index, Var like, double fallback) {
   return has_input(index) ? opr::reshape(input(index), {}) : opr::scalar_like(like, real(name, fallback));
 }
@@ -100,7 +89,7 @@ DType NodeContext::dtype(std::string_view name, DType fallback) {
 }
 
 Var NodeContext::convert_as(std::string_view op_type, Vars inputs, int64_t opset) {
-  NodeContext other(node_, std::move(inputs), opset, graph_, evaluator_);
+  NodeContext other(node_, std::move(inputs), opset, target_);
   const Var result = find_converter(op_type)->convert(other).front();
   read_.merge(other.read_);
   return result;
@@ -132,6 +121,11 @@ Axes distinct_axes(Axes axes, size_t rank) {
   for (int64_t& axis : axes) axis = normalize_axis(axis, rank);
   for (int64_t axis : axes) require(std::ranges::count(axes, axis) == 1, "axis {} is listed twice", axis);
   return axes;
+}
+
+Var for_every_axis(Var values, Var axes, size_t rank, double fill) {
+  const Var defaults = opr::filled(values.graph(), values.dtype(), fill, {static_cast<int64_t>(rank)});
+  return apply<opr::ScatterElements>({}, {defaults, axes, values});
 }
 
 Var positions_along(Graph& graph, Dim extent, int64_t axis, size_t rank, DType dtype) {
@@ -167,6 +161,7 @@ const Converters& converters() {
              shape_converters(),
              signal_converters(),
              unique_converters(),
+             slice_converters(),
              window_converters(),
              // clang-format on
          }) {

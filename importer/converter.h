@@ -4,7 +4,7 @@
 
 #include "graph/graph.h"
 #include "importer/onnx_file.h"
-#include "runtime/evaluate.h"
+#include "importer/target.h"
 
 namespace graven::importer {
 
@@ -24,10 +24,12 @@ using Convert = Vars (*)(NodeContext& node);
 class NodeContext {
  public:
   // Inputs that are computed from shapes alone are replaced by their values.
-  NodeContext(const OnnxNode& node, Vars inputs, int64_t opset, Graph& graph, runtime::Evaluator& evaluator);
+  NodeContext(const OnnxNode& node, Vars inputs, int64_t opset, Target& target);
 
   int64_t opset() const { return opset_; }
-  Graph& graph() const { return graph_; }
+  Graph& graph() const { return target_.graph(); }
+  Target& target() const { return target_; }
+  const OnnxNode& source() const { return node_; }
 
   bool has_input(size_t index) const { return index < inputs_.size() && inputs_[index]; }
   Var input(size_t index) const;
@@ -42,11 +44,11 @@ class NodeContext {
   Tensor constant(size_t index) const;
   // The elements of an integer input, which may be symbolic; empty if they depend on data.
   std::optional<Dims> known_dims(size_t index) const;
-  std::optional<Dims> known_dims(Var var) const;
+  std::optional<Dims> known_dims(Var var) const { return target_.known_dims(var); }
   Dims dims(size_t index) const;
   // Likewise for elements that are never negative. Those that depend on data become new symbols.
   Dims extents(size_t index) const { return extents(input(index)); }
-  Dims extents(Var var) const;
+  Dims extents(Var var) const { return target_.extents(var); }
   // The first `count` rows of x, their number being a new symbol.
   Var first_rows(Var x, Var count) const;
 
@@ -75,6 +77,8 @@ class NodeContext {
   Shape integers(std::string_view name) { return attribute<Shape>(name).value_or(Shape()); }
   // A list that newer opsets moved from an attribute to an input.
   std::optional<Shape> integers_or_input(std::string_view name, size_t index);
+  // Likewise as an int64 vector, which may depend on data.
+  Var list(std::string_view name, size_t index);
   // Likewise for a number, of the dtype of `like`.
   Var scalar(std::string_view name, size_t index, Var like, double fallback);
   DType dtype(std::string_view name, DType fallback);
@@ -87,6 +91,7 @@ class NodeContext {
     }
     fail("{} '{}' is not supported", name, given);
   }
+  const OnnxGraph& subgraph(const std::string& name) const;
   // For an attribute that cannot change the result.
   void ignore(std::string_view name) { read_.emplace(name); }
 
@@ -100,12 +105,12 @@ class NodeContext {
 
  private:
   const Attribute* read_attribute(std::string_view name);
+  [[noreturn]] void refuse_unknown(size_t index) const;
 
   const OnnxNode& node_;
   Vars inputs_;
   int64_t opset_;
-  Graph& graph_;
-  runtime::Evaluator& evaluator_;
+  Target& target_;
   std::set<std::string, std::less<>> read_;
 };
 
@@ -119,6 +124,8 @@ Var float16_to_float32(Var x);
 
 // Counted from the front. One that is listed twice is refused.
 Axes distinct_axes(Axes axes, size_t rank);
+// A vector with an element for each axis: the given values at `axes`, which come from data, and else `fill`.
+Var for_every_axis(Var values, Var axes, size_t rank, double fill);
 // 0 to extent - 1, shaped to broadcast along one axis of a tensor of the given rank.
 Var positions_along(Graph& graph, Dim extent, int64_t axis, size_t rank, DType dtype = DType::Int64);
 
@@ -156,6 +163,7 @@ Converters selection_converters();
 Converters shape_converters();
 Converters signal_converters();
 Converters unique_converters();
+Converters slice_converters();
 Converters window_converters();
 
 }  // namespace graven::importer

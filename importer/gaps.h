@@ -18,11 +18,12 @@ class Gaps {
     try {
       action();
     } catch (const Error& error) {
-      const std::string cause = subject + error.what();
-      const auto [position, is_new] = positions_.try_emplace(cause, gaps_.size());
-      if (is_new) gaps_.push_back({printable(cause), printable(where)});
-      ++gaps_[position->second].count;
+      add({printable(subject + error.what()), printable(where), 1});
     }
+  }
+
+  void merge(const Gaps& others) {
+    for (const Gap& gap : others.gaps_) add(gap);
   }
 
   bool empty() const { return gaps_.empty(); }
@@ -40,6 +41,13 @@ class Gaps {
     std::string cause, first;
     int count = 0;
   };
+
+  void add(const Gap& gap) {
+    const auto [position, is_new] = positions_.try_emplace(gap.cause, gaps_.size());
+    if (is_new) gaps_.push_back({gap.cause, gap.first});
+    gaps_[position->second].count += gap.count;
+  }
+
   std::vector<Gap> gaps_;
   std::unordered_map<std::string, size_t> positions_;  // By cause.
 };

@@ -13,6 +13,9 @@
 namespace graven::importer {
 namespace {
 
+// Each loop and each If of two ranks may convert its nodes a few times, which multiplies where they nest.
+constexpr int64_t kFreeConversions = 100'000, kConversionsPerNode = 300;
+
 // The model's inputs, with the options applied.
 class Inputs {
  public:
@@ -112,6 +115,25 @@ std::set<std::string> trainable_weights(const OnnxGraph& graph) {
   return names;
 }
 
+// Whatever keeps an output from being a tensor becomes a gap.
+Vars convert_to_tensors(Scope& scope, const std::vector<OnnxOutput>& outputs) {
+  Values values;
+  try {
+    values = scope.convert().value_or(Values());
+  } catch (const Divergence& divergence) {
+    scope.gaps().attempt("If: ", fmt::format("node '{}'", divergence.key.first),
+                         [&] { fail("{}", divergence.description); });
+  }
+  Vars tensors;
+  for (size_t index = 0; index < values.size(); ++index) {
+    scope.gaps().attempt("", fmt::format("output '{}'", outputs[index].name), [&] {
+      require(values[index].form == Form{Form::Kind::Tensor}, "only tensors are supported");
+      tensors.push_back(values[index].tensor());
+    });
+  }
+  return tensors;
+}
+
 }  // namespace
 
 GraphPtr import_onnx(const std::string& path, const Options& options) {
@@ -122,23 +144,26 @@ Imported import_with_metadata(const std::string& path, const Options& options) {
   const ForkGuard guard;  // Protobuf and the converters fill their static tables on first use.
   const OnnxModel model = read_onnx(path);
   require(!model.graph.outputs.empty(), "'{}' has no outputs", path);
-  with_context([&] { return fmt::format("cannot import '{}'", path); }, [&] { check_inlining(model); });
-  Import import{model};
+  const size_t nodes = with_context([&] { return fmt::format("cannot import '{}'", path); },
+                                    [&] { return check_inlining(model); });
+  Import import{model, kFreeConversions + kConversionsPerNode * static_cast<int64_t>(nodes)};
   if (options.trainable) import.trainable = trainable_weights(model.graph);
-  Scope scope(import);
+  const auto graph = std::make_shared<Graph>();
+  Target target(*graph);
+  Gaps gaps;
+  Scope scope(import, target, gaps);
   Inputs inputs(model.graph.inputs, options);
   for (const OnnxInput& input : model.graph.inputs) {
-    import.gaps.attempt("", fmt::format("input '{}'", input.name),
-                        [&] { scope.define(input.name, inputs.make(input, *import.graph, scope)); });
+    gaps.attempt("", fmt::format("input '{}'", input.name),
+                 [&] { scope.define(input.name, inputs.make(input, *graph, scope)); });
     scope.define_as_failed(input.name);
   }
-  const std::optional<Vars> outputs = scope.convert();
-  if (!outputs || !import.gaps.empty())
-    fail("cannot import '{}' (opset {}):\n{}", path, model.opset, import.gaps.report());
-  for (size_t index = 0; index < outputs->size(); ++index)
-    import.graph->add_output(model.graph.outputs[index], (*outputs)[index]);
-  keep_checks(*import.graph, import.read);
-  return {import.graph, model.metadata};
+  const Vars outputs = convert_to_tensors(scope, model.graph.outputs);
+  if (!gaps.empty()) fail("cannot import '{}' (opset {}):\n{}", path, model.opset, gaps.report());
+  keep_checks(*graph, target.read(), outputs);
+  for (size_t index = 0; index < outputs.size(); ++index)
+    graph->add_output(model.graph.outputs[index].name, outputs[index]);
+  return {graph, model.metadata};
 }
 
 Tensor narrowed_for_input(std::string_view name, DType declared, const Tensor& value) {

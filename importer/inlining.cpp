@@ -48,8 +48,8 @@ class Measurer {
 
 }  // namespace
 
-void check_inlining(const OnnxModel& model) {
-  Measurer(model).of_graph(model.graph, 0);
+size_t check_inlining(const OnnxModel& model) {
+  return Measurer(model).of_graph(model.graph, 0).nodes;
 }
 
 }  // namespace graven::importer

@@ -13,21 +13,27 @@ bool has_variable_operands(const Node& node) {
   return std::ranges::any_of(node.inputs, varies) || (!node.inputs.empty() && !to_shape(node.dims));
 }
 
+// By node id: these and all that they are computed from.
+std::vector<bool> with_sources(const Graph& graph, const Vars& vars) {
+  std::vector<bool> is_marked(graph.nodes().size());
+  for (Var var : vars) is_marked[var.node->id] = true;
+  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
+    if (!is_marked[node->id]) continue;
+    for (Var input : node->inputs) is_marked[input.node->id] = true;
+  }
+  return is_marked;
+}
+
 }  // namespace
 
-void keep_checks(Graph& graph, const Vars& read) {
-  const size_t count = graph.nodes().size();
-  std::vector<bool> needs_check(count);
-  for (Var var : read) {
-    if (var) needs_check[var.node->id] = true;
-  }
-  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
-    if (!needs_check[node->id]) continue;
-    for (Var input : node->inputs) needs_check[input.node->id] = true;
-  }
-  for (const Node* node : graph.live_nodes()) needs_check[node->id] = false;
-  for (size_t id = 0; id < count; ++id) {
-    if (needs_check[id] && has_variable_operands(graph.nodes()[id])) opr::check_shapes(graph.nodes()[id]);
+void keep_checks(Graph& graph, const Vars& read, const Vars& results) {
+  const std::vector<bool> is_read = with_sources(graph, read);
+  const std::vector<bool> is_computed = with_sources(graph, results);
+  for (size_t id = 0; id < is_read.size(); ++id) {
+    const Node& node = graph.nodes()[id];
+    const bool waits_for_data = node.type->role == Role::BindsSymbol || node.type->role == Role::Control;
+    if (is_read[id] && !is_computed[id] && !waits_for_data && has_variable_operands(node))
+      opr::check_shapes(node);
   }
 }
 

@@ -9,11 +9,18 @@ namespace {
 
 using Names = std::vector<std::string_view>;
 
-// A subgraph reads the values around it by name.
+Names output_names(const OnnxGraph& graph) {
+  Names names;
+  for (const OnnxOutput& output : graph.outputs) names.push_back(output.name);
+  return names;
+}
+
+}  // namespace
+
 Names names_read_by(const OnnxNode& node) {
   Names names(node.inputs.begin(), node.inputs.end());
   for (const auto& [attribute, graph] : node.subgraphs) {
-    Names inner(graph->outputs.begin(), graph->outputs.end());
+    Names inner = output_names(*graph);
     std::set<std::string_view> own;
     for (const OnnxInput& input : graph->inputs) own.insert(input.name);
     for (const auto& [name, value] : graph->initializers) own.insert(name);
@@ -26,6 +33,8 @@ Names names_read_by(const OnnxNode& node) {
   }
   return names;
 }
+
+namespace {
 
 class Dependencies {
  public:
@@ -78,8 +87,7 @@ class Dependencies {
 
 std::vector<const OnnxNode*> needed_nodes(const OnnxGraph& graph) {
   const Dependencies dependencies(graph);
-  std::vector<const OnnxNode*> needed =
-      dependencies.ordered(dependencies.producers_of({graph.outputs.begin(), graph.outputs.end()}));
+  std::vector<const OnnxNode*> needed = dependencies.ordered(dependencies.producers_of(output_names(graph)));
   std::ranges::sort(needed);
   return dependencies.ordered(needed);
 }

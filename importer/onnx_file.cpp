@@ -212,7 +212,11 @@ class Reader {
       if (!result.initializers.contains(input.name())) result.inputs.push_back(read_input(input));
     }
     for (const proto::NodeProto& node : graph.node()) result.nodes.push_back(read_node(node));
-    for (const proto::ValueInfoProto& output : graph.output()) result.outputs.push_back(output.name());
+    for (const proto::ValueInfoProto& output : graph.output()) {
+      const auto& type = output.type().tensor_type();
+      result.outputs.push_back({output.name()});
+      if (type.has_shape()) result.outputs.back().rank = type.shape().dim_size();
+    }
     return result;
   }
 
@@ -220,7 +224,7 @@ class Reader {
     OnnxFunction result{standard_opset(function.opset_import(), model_opset)};
     for (const std::string& name : function.input()) result.body.inputs.push_back({name});
     for (const proto::NodeProto& node : function.node()) result.body.nodes.push_back(read_node(node));
-    result.body.outputs = {function.output().begin(), function.output().end()};
+    for (const std::string& name : function.output()) result.body.outputs.push_back({name});
     for (const proto::AttributeProto& attribute : function.attribute_proto()) {
       result.defaults[attribute.name()] = read_attribute(attribute);
     }

@@ -42,11 +42,16 @@ struct OnnxInput {
   std::optional<Dims> shape;  // Unnamed extents have symbols of their own.
 };
 
+struct OnnxOutput {
+  std::string name;
+  std::optional<size_t> rank;  // If it is declared.
+};
+
 struct OnnxGraph {
   std::vector<OnnxNode> nodes;
   std::map<std::string, std::variant<Unsupported, Tensor>> initializers;
   std::vector<OnnxInput> inputs;  // Without those that are initializers.
-  std::vector<std::string> outputs;
+  std::vector<OnnxOutput> outputs;
 };
 
 struct OnnxFunction {

@@ -5,56 +5,81 @@
 
 #include "importer/gaps.h"
 #include "importer/onnx_file.h"
-#include "runtime/evaluate.h"
+#include "importer/target.h"
+#include "importer/value.h"
 
 namespace graven::importer {
 
 // What all scopes of one import share.
 struct Import {
   const OnnxModel& model;
-  std::shared_ptr<Graph> graph = std::make_shared<Graph>();
-  runtime::Evaluator evaluator;
-  Gaps gaps;
+  int64_t conversions_left = 0;     // Bodies may be converted several times, and bodies nest.
   std::set<std::string> trainable;  // Weights of the main graph.
-  Vars read;                        // By the nodes converted so far.
+  size_t loops = 0;
 };
 
-// Converts one ONNX graph: the model's own, a branch of an If, or the body of a function at one call.
+// Thrown by an If whose branches differ in rank. See divergence.h.
+struct Divergence {
+  using Key = std::pair<std::string, const OnnxGraph*>;  // The If's name, and its first branch.
+
+  Key key;
+  Var condition;
+  std::string description;
+};
+
+// Converts one ONNX graph: the model's own, a branch, the body of a loop, or that of a function at one call.
 // A node that cannot be converted becomes a gap, and the conversion goes on without what depends on it.
 class Scope {
  public:
-  explicit Scope(Import& import) : Scope(import, import.model.graph, import.model.opset) {}
+  using Nodes = std::vector<const OnnxNode*>;
 
-  // An empty Var is an optional input that the caller left out.
-  void define(const std::string& name, Var value) { values_[name] = value; }
+  Scope(Import& import, Target& target, Gaps& gaps)
+      : Scope(import, import.model.graph, import.model.opset, target, gaps) {}
+  // For a graph that sees this scope's values. The names of its nodes begin with `prefix`.
+  Scope inside(const OnnxGraph& graph, Target& target, Gaps& gaps, const std::string& prefix = {});
+
+  Import& import() const { return import_; }
+  Target& target() const { return target_; }
+  Gaps& gaps() const { return gaps_; }
+
+  void define(const std::string& name, Value value) { values_[name] = std::move(value); }
   void define_as_failed(const std::string& name) { values_.try_emplace(name); }
   Var constant(const std::string& name, const Tensor& value) const;
+  // Nothing if the value depends on a gap, which is reported already.
+  std::optional<Value> find(const std::string& name);
 
   // The graph's outputs, or nothing if one of them depends on a gap.
-  std::optional<Vars> convert();
+  std::optional<Values> convert();
+  std::optional<Values> convert(Nodes nodes, const std::vector<OnnxOutput>& outputs);
+  // Converts one node, unless it diverges.
+  std::optional<Divergence> add(const OnnxNode& node);
+
+  // From now on, here and in the scopes inside, this If takes one branch alone.
+  void assume(const Divergence::Key& key, bool holds) { assumptions_[key] = holds; }
+  std::optional<bool> assumption(const Divergence::Key& key) const;
 
  private:
-  Scope(Import& import, const OnnxGraph& graph, int64_t opset)
-      : import_(import), graph_(graph), opset_(opset) {}
-  Scope nested(const OnnxGraph& graph, int64_t opset) const;
+  Scope(Import& import, const OnnxGraph& graph, int64_t opset, Target& target, Gaps& gaps)
+      : import_(import), graph_(graph), opset_(opset), target_(target), gaps_(gaps) {}
 
-  std::optional<Var> find(const std::string& name);
-  std::optional<Vars> find_all(const std::vector<std::string>& names);
+  std::optional<Values> find_all(const std::vector<std::string>& names);
   OnnxNode resolved(OnnxNode node) const;
-  void add(const OnnxNode& node);
-  std::optional<Vars> convert(const OnnxNode& node);
-  std::optional<Vars> take_branch(const OnnxNode& node, const Tensor& condition);
-  std::optional<Vars> call(const OnnxNode& node, const OnnxFunction& function,
-                           const std::optional<Vars>& inputs);
+  void require_operator(const OnnxNode& node) const;
+  void report_operators_inside(const OnnxNode& node);
+  std::optional<Values> convert(const OnnxNode& node);
+  std::optional<Values> call(const OnnxNode& node, const OnnxFunction& function,
+                             const std::optional<Values>& inputs);
 
   Import& import_;
   const OnnxGraph& graph_;
   int64_t opset_;
-  Scope* outer_ = nullptr;  // Whose values a branch sees.
-  bool is_nested_ = false;
-  std::string prefix_;     // Of node names, so that each call of a function has its own.
-  Attributes attributes_;  // Of the call.
-  std::unordered_map<std::string, std::optional<Var>> values_;
+  Target& target_;
+  Gaps& gaps_;
+  Scope* outer_ = nullptr;  // Whose values it sees.
+  std::string prefix_;      // Of node names, so that each call of a function has its own.
+  Attributes attributes_;   // Of the call.
+  std::map<Divergence::Key, bool> assumptions_;
+  std::unordered_map<std::string, std::optional<Value>> values_;
 };
 
 }  // namespace graven::importer

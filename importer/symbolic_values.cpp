@@ -32,6 +32,7 @@ Value on_truth_values(ElemwiseMode mode, Dim a, Dim b) {
   switch (mode) {
     case ElemwiseMode::And: return min(a, b);
     case ElemwiseMode::Or: return max(a, b);
+    case ElemwiseMode::Xor: return max(a, b) - min(a, b);
     case ElemwiseMode::Not: return 1 - a;
     default: return std::nullopt;
   }
@@ -51,6 +52,7 @@ Value on_integers(ElemwiseMode mode, DType dtype, Dim a, Dim b) {
     case Negate: return -a;
     case Abs: return max(a, -a);
     case Relu: return max(a, 0);
+    case Sign: return min(max(a, -1), 1);
     case Equal: return 1 - is_less(a, b) - is_less(b, a);
     case Less: return is_less(a, b);
     case LessEqual: return 1 - is_less(b, a);
@@ -117,6 +119,10 @@ Value compute(ElemwiseMode mode, DType dtype, const Dims& operands) {
   if (!is_float(dtype)) return on_integers(mode, dtype, operands.front(), operands.back());
   const RealDim a = RealDim::from_term(operands.front());
   const RealDim b = RealDim::from_term(operands.back());
+  if (mode == ElemwiseMode::Sign) {
+    const Value sign = compare(a, 0);
+    return sign ? Value(RealDim::from_integer(*sign).rounded_to(dtype).term()) : std::nullopt;
+  }
   if (signature(mode).gives_bool) {
     const Value order = compare(a, b);
     return order ? on_integers(mode, DType::Int64, *order, 0) : std::nullopt;
@@ -140,126 +146,173 @@ bool holds_extents(DType dtype) {
   return !is_rare(dtype) && (is_float(dtype) || size_of(dtype) >= 4);
 }
 
-// Empty if any result is.
-Values each(const Dims& values, FunctionRef<Value(Dim)> function) {
-  Dims results;
-  for (Dim value : values) {
-    const Value result = function(value);
-    if (!result) return std::nullopt;
-    results.push_back(*result);
+Elements unknown(Var var) {
+  Elements elements(product(var.shape()).value());
+  for (int64_t position = 0; position < std::ssize(elements); ++position)
+    elements[position].source = {var.id(), position};
+  return elements;
+}
+
+bool is_small(Var var) {
+  return to_shape(var.shape()) && product(var.shape()).value() <= kMostElements;
+}
+
+// Nothing if any is unknown.
+Values values_of(const Elements& elements) {
+  Dims values;
+  for (const Element& element : elements) {
+    if (!element.value) return std::nullopt;
+    values.push_back(*element.value);
   }
-  return results;
+  return values;
 }
 
 class Chain {
  public:
-  explicit Chain(runtime::Evaluator& evaluator) : evaluator_(evaluator) {}
+  // Unless it is thorough, it gives up on a node at the first element that it cannot know.
+  Chain(runtime::Evaluator& evaluator, bool is_thorough) : evaluator_(evaluator), is_thorough_(is_thorough) {}
 
-  Values values(Var var, int steps_left) {
-    const Dim count = product(var.shape());
-    if (steps_left == 0 || !to_shape(var.shape()) || count.value() > kMostElements) return std::nullopt;
+  // Of a small variable.
+  Elements elements(Var var, int steps_left) {
     if (var.node->foldable) return of_constant(evaluator_.value_of(var));
-    if (!holds_extents(var.dtype()) && var.dtype() != DType::Bool) return std::nullopt;
-    if (!known_.contains(var.id())) known_[var.id()] = of_node(*var.node, steps_left - 1);
+    if (steps_left == 0 || (!holds_extents(var.dtype()) && var.dtype() != DType::Bool)) return unknown(var);
+    if (!known_.contains(var.id())) known_[var.id()] = of_node(var, steps_left - 1);
     return known_[var.id()];
   }
 
  private:
-  using Inputs = std::vector<Dims>;
+  using Inputs = std::vector<Elements>;
 
-  static Dims of_constant(const Tensor& tensor) {
-    if (!is_float(tensor.dtype())) return to_dims(tensor.to_vector<int64_t>());
-    Dims terms;
-    for (double value : tensor.to_vector<double>()) terms.push_back(RealDim(value).term());
-    return terms;
+  static Elements of_constant(const Tensor& tensor) {
+    Elements elements;
+    if (is_float(tensor.dtype())) {
+      for (double value : tensor.to_vector<double>()) elements.push_back({RealDim(value).term()});
+    } else {
+      for (int64_t value : tensor.to_vector<int64_t>()) elements.push_back({value});
+    }
+    return elements;
   }
 
-  Values of_node(const Node& node, int steps_left) {
-    if (node.is<opr::DimValues>()) return of_cast(node.dims, DType::Int64, node.output().dtype());
+  Elements of_node(Var var, int steps_left) {
+    const Node& node = *var.node;
+    if (node.is<opr::DimValues>()) {
+      Elements extents;
+      for (Dim extent : node.dims) extents.push_back({extent});
+      return of_cast(extents, DType::Int64, var);
+    }
+    const bool moves_first = node.is<opr::Slice>() || node.is<opr::Transpose>() ||
+                             node.is<opr::Broadcast>() || node.is<opr::Gather>();
+    const bool is_followed = moves_first || node.is<opr::Concat>() || node.is<opr::Reshape>() ||
+                             node.is<opr::Cast>() || node.is<opr::Elemwise>() || node.is<opr::Reduce>();
+    if (!is_followed || !std::ranges::all_of(node.inputs, is_small)) return unknown(var);
     Inputs inputs;
     for (Var input : node.inputs) {
-      Values known = values(input, steps_left);
-      if (!known) return std::nullopt;
-      inputs.push_back(*std::move(known));
+      inputs.push_back(elements(input, steps_left));
+      if (!is_thorough_ && !values_of(inputs.back())) return unknown(var);
     }
     if (node.is<opr::Reshape>()) return inputs[0];
-    if (node.is<opr::Cast>()) return of_cast(inputs[0], node.inputs[0].dtype(), node.output().dtype());
+    if (node.is<opr::Cast>()) return of_cast(inputs[0], node.inputs[0].dtype(), var);
     if (node.is<opr::Elemwise>()) return of_elemwise(node, inputs);
     if (node.is<opr::Reduce>()) return of_reduce(node, inputs[0]);
-    if (node.is<opr::Concat>()) return of_movement(node, inputs, inputs.size());
-    if (node.is<opr::Slice>() || node.is<opr::Transpose>() || node.is<opr::Broadcast>() ||
-        node.is<opr::Gather>())
-      return of_movement(node, inputs, 1);
-    return std::nullopt;
+    return of_movement(node, inputs, moves_first ? 1 : inputs.size());
   }
 
-  static Values of_cast(const Dims& values, DType from, DType to) {
-    return each(values, [&](Dim value) { return cast(value, from, to); });
+  static Elements of_cast(const Elements& given, DType from, Var result) {
+    const bool keeps_values = is_integer(from) && result.dtype() == DType::Int64;
+    Elements elements = keeps_values ? given : unknown(result);
+    for (size_t position = 0; position < given.size(); ++position) {
+      if (const Value value = given[position].value)
+        elements[position].value = cast(*value, from, result.dtype());
+    }
+    return elements;
   }
 
-  static Values of_elemwise(const Node& node, const Inputs& inputs) {
+  static Elements of_elemwise(const Node& node, const Inputs& inputs) {
+    const ElemwiseMode mode = node.as<opr::Elemwise>()->mode;
     const Shape shape = to_shape(node.output().shape()).value();
-    Dims result;
-    for (int64_t position = 0; position < element_count(shape); ++position) {
-      Dims operands;
+    Elements result = unknown(node.output());
+    for (int64_t position = 0; position < std::ssize(result); ++position) {
+      Elements operands;
       for (Var input : node.inputs) {
         const dnn::Indexer at = dnn::broadcast_indexer(to_shape(input.shape()).value(), shape);
         operands.push_back(inputs[operands.size()][at(position)]);
       }
-      const Value value = compute(node.as<opr::Elemwise>()->mode, node.inputs.back().dtype(), operands);
-      if (!value) return std::nullopt;
-      result.push_back(*value);
+      if (const Value condition = operands[0].value;
+          mode == ElemwiseMode::Where && condition && condition->is_constant()) {
+        result[position] = operands[*condition != 0 ? 1 : 2];
+      } else if (const Values values = values_of(operands)) {
+        result[position].value = compute(mode, node.inputs.back().dtype(), *values);
+      }
     }
     return result;
   }
 
   // Of all elements to one.
-  static Values of_reduce(const Node& node, const Dims& values) {
+  static Elements of_reduce(const Node& node, const Elements& elements) {
     using enum ElemwiseMode;
     constexpr ElemwiseMode kSteps[] = {Add, Add, Max, Min, Multiply};
     const schema::ReduceMode mode = node.as<opr::Reduce>()->mode;
-    if (values.empty() || product(node.output().shape()) != 1 || mode == schema::ReduceMode::Mean ||
-        mode > schema::ReduceMode::Product) {
-      return std::nullopt;
+    const Values values = values_of(elements);
+    if (!values || values->empty() || product(node.output().shape()) != 1 ||
+        mode == schema::ReduceMode::Mean || mode > schema::ReduceMode::Product) {
+      return unknown(node.output());
     }
-    Dim total = values[0];
-    for (Dim value : std::span(values).subspan(1))
+    Dim total = values->front();
+    for (Dim value : std::span(*values).subspan(1))
       total = compute(kSteps[static_cast<int>(mode)], node.output().dtype(), {total, value}).value();
-    return Dims{total};
+    return {{total}};
   }
 
   // The operator's own kernel moves the positions of the elements of its first `moved` inputs.
-  Values of_movement(const Node& node, const Inputs& inputs, size_t moved) {
-    if (!holds_extents(node.output().dtype()) || !to_shape(node.dims)) return std::nullopt;
-    Dims all;
+  Elements of_movement(const Node& node, const Inputs& inputs, size_t moved) {
+    const auto is_foldable = [](Var input) { return input.node->foldable; };
+    const std::span<const Var> steering = std::span(node.inputs).subspan(moved);
+    if (!holds_extents(node.output().dtype()) || !to_shape(node.dims) ||
+        !std::ranges::all_of(steering, is_foldable))
+      return unknown(node.output());
+    Elements all;
     Tensors operands;
     for (Var input : std::span(node.inputs).first(moved)) {
-      const Dims& values = inputs[operands.size()];
+      const Elements& elements = inputs[operands.size()];
       operands.push_back(Tensor::build({input.dtype(), to_shape(input.shape()).value()}, [&](void* data) {
-        for (int64_t i = 0; i < std::ssize(values); ++i)
+        for (int64_t i = 0; i < std::ssize(elements); ++i)
           store_element<int64_t>(data, input.dtype(), i, std::ssize(all) + i);
       }));
-      all.insert(all.end(), values.begin(), values.end());
+      all.insert(all.end(), elements.begin(), elements.end());
     }
-    for (Var input : std::span(node.inputs).subspan(moved)) {
-      if (!input.node->foldable) return std::nullopt;
-      operands.push_back(evaluator_.value_of(input));
-    }
+    for (Var input : steering) operands.push_back(evaluator_.value_of(input));
     return permuted(all, evaluator_.run(node, operands)[0].to_vector<int64_t>());
   }
 
   runtime::Evaluator& evaluator_;
-  std::map<size_t, Values> known_;
+  bool is_thorough_;
+  std::map<size_t, Elements> known_;
 };
 
-Values evaluate(Var var, runtime::Evaluator& evaluator, FunctionRef<Value(Dim)> finish) {
+// Of a small variable. Those that `finish` does not take become unknown.
+Elements evaluate(Var var, Chain chain, FunctionRef<Value(Dim)> finish) {
   try {
-    const Values values = Chain(evaluator).values(var, kMostSteps);
-    return values ? each(*values, finish) : std::nullopt;
+    Elements elements = chain.elements(var, kMostSteps);
+    for (int64_t position = 0; position < std::ssize(elements); ++position) {
+      if (const Value value = elements[position].value)
+        elements[position] = {finish(*value), {var.id(), position}};
+    }
+    return elements;
   } catch (const Error&) {
     // An expression overflowed or grew too complex. The kernels still compute the values.
-    return std::nullopt;
+    return unknown(var);
   }
+}
+
+Value as_extent(Var var, Dim value) {
+  if (is_float(var.dtype())) {
+    const RealDim real = RealDim::from_term(value);
+    if (!is_whole(real)) return std::nullopt;
+    value = real.to_integer();
+  }
+  const Dim exact = without_rounding(value);
+  if (exact != value) var.graph().add<opr::CheckExact>({}, {}, {value, exact});
+  return exact;
 }
 
 // The integer whose cast to `dtype` is this number.
@@ -278,22 +331,20 @@ Dim is_less(Dim a, Dim b) {
 }
 
 std::optional<Dims> symbolic_values(Var var, runtime::Evaluator& evaluator) {
-  return evaluate(var, evaluator, [&](Dim value) {
+  if (!is_small(var)) return std::nullopt;
+  return values_of(evaluate(var, {evaluator, false}, [&](Dim value) {
     return is_float(var.dtype()) ? integer_behind(RealDim::from_term(value), var.dtype()) : value;
-  });
+  }));
 }
 
 std::optional<Dims> symbolic_extents(Var var, runtime::Evaluator& evaluator) {
-  return evaluate(var, evaluator, [&](Dim value) -> Value {
-    if (is_float(var.dtype())) {
-      const RealDim real = RealDim::from_term(value);
-      if (!is_whole(real)) return std::nullopt;
-      value = real.to_integer();
-    }
-    const Dim exact = without_rounding(value);
-    if (exact != value) var.graph().add<opr::CheckExact>({}, {}, {value, exact});
-    return exact;
-  });
+  if (!is_small(var)) return std::nullopt;
+  return values_of(evaluate(var, {evaluator, false}, [&](Dim value) { return as_extent(var, value); }));
+}
+
+Elements partly_symbolic_extents(Var var, runtime::Evaluator& evaluator) {
+  if (!is_small(var)) return unknown(var);
+  return evaluate(var, {evaluator, true}, [&](Dim value) { return as_extent(var, value); });
 }
 
 }  // namespace graven::importer

@@ -256,6 +256,10 @@ graven_status graven_context_run(graven_context* context) {
   return guarded([&] { given(context, "context")->run(); });
 }
 
+graven_status graven_context_cancel(graven_context* context) {
+  return guarded([&] { given(context, "context")->cancel(); });
+}
+
 graven_status graven_context_get_output(const graven_context* context, const char* name,
                                         graven_tensor* tensor) {
   return guarded([&] {

@@ -8,7 +8,9 @@
 namespace graven::opr {
 
 TensorTypes Resize::infer(const Param& param, const Operands& in) {
-  require(in.dims.size() == 1, "it needs one extent");
+  require(in.dims.size() == 1 || in.dims.size() == 3, "it needs an extent, and perhaps the terms of a scale");
+  for (Dim term : std::span(in.dims).subspan(1))
+    require(!provably_less(term, 1), "its scale is not positive");
   require(is_float(in[0].dtype) || param.interpolation == schema::Interpolation::Nearest,
           "only Nearest takes {}", in[0].dtype);
   require(param.scale == 0 || (param.scale * kMaxElements >= 1 && param.scale <= kMaxElements),

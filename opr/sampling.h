@@ -7,7 +7,8 @@
 // Operators that read between the pixels of their input.
 namespace graven::opr {
 
-// Along one axis. Its one dim is the new extent.
+// Along one axis. Its first dim is the new extent. Two more, a numerator and a denominator, may stand for the
+// param's scale.
 struct Resize {
   using Param = schema::ResizeParam;
   static constexpr std::string_view name = "Resize";

@@ -60,6 +60,12 @@ TensorTypes CheckExact::infer(const Param&, const Operands& in) {
   return empty_result();
 }
 
+TensorTypes Require::infer(const Param& param, const Operands& in) {
+  require(in.dims.size() == 1, "it needs one dim");
+  require(in.dims[0] != 0, "{}", param.message);
+  return empty_result();
+}
+
 Var check_shapes(const Node& node) {
   CheckShapes::Param param{.op = std::string(node.type->name), .param = std::string(node.param.bytes())};
   Vars constants;

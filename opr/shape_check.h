@@ -27,7 +27,16 @@ struct CheckExact {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
-using ShapeCheckOperators = TypeList<CheckShapes, CheckExact>;
+// Refuses a run, with the param's message, if its one dim is 0.
+struct Require {
+  using Param = schema::RequireParam;
+  static constexpr std::string_view name = "Require";
+  static constexpr InputCounts input_counts{0};
+  static constexpr Role role = Role::Check;
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+using ShapeCheckOperators = TypeList<CheckShapes, CheckExact, Require>;
 
 // Adds the check that stands for `node` to its graph.
 Var check_shapes(const Node& node);

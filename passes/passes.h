@@ -2,7 +2,8 @@
 
 #include "graph/graph.h"
 
-// Each pass returns a new graph that computes the same outputs. A file each.
+// Each pass returns a new graph that computes the same outputs. A file each. They leave bodies alone, which
+// the pipeline gives to them one by one.
 namespace graven::passes {
 
 // Drops what no output depends on.

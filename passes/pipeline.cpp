@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/rewriter.h"
 #include "passes/passes.h"
 
 namespace graven::passes {
@@ -66,8 +67,8 @@ GraphPtr optimize(GraphPtr graph, const std::vector<std::string>& disabled, cons
   }
   for (const Pass& pass : pipeline()) {
     if (contains(disabled, pass.name)) continue;
-    GraphPtr next =
-        with_context([&] { return fmt::format("pass {}", pass.name); }, [&] { return pass.run(*graph); });
+    GraphPtr next = with_context([&] { return fmt::format("pass {}", pass.name); },
+                                 [&] { return in_all_bodies(*graph, pass.run); });
     if (observer) observer(pass.name, *graph, next);
     graph = std::move(next);
   }

@@ -52,6 +52,7 @@ Param make_param(const OperatorType& type, const nb::dict& fields);
 std::vector<std::string> field_names(const OperatorType& type);
 
 void bind_graph(nb::module_& module);
+void bind_control(nb::module_& module);
 void bind_training(nb::module_& module);
 void bind_model(nb::module_& module);
 

@@ -1,3 +1,7 @@
+#include <unistd.h>
+
+#include <chrono>
+
 #include "base/fork_guard.h"
 #include "loader/open.h"
 #include "python/bindings.h"
@@ -6,6 +10,26 @@
 
 namespace graven::python {
 namespace {
+
+// Lets Python's signal handlers, such as that of Ctrl-C, end a loop. They run in the main thread alone.
+class SignalCheck {
+ public:
+  void operator()() {
+    constexpr std::chrono::milliseconds kInterval(50);
+    const Clock::time_point now = Clock::now();
+    if (due_ == Clock::time_point()) due_ = now + kInterval;
+    if (now < due_) return;
+    due_ = now + kInterval;
+    if (gettid() != getpid()) return;
+    const nb::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  Clock::time_point due_;
+};
 
 // A file that any number of Python threads may run: each run borrows idle contexts, or makes them. Entry
 // points go by their places in ModelFile::entry_points.
@@ -66,6 +90,14 @@ class SharedModel {
     ++seedings_;
   }
 
+  void cancel() {
+    for (const Loan* loan : loans_) {
+      for (const ContextPtr& context : loan->contexts) {
+        if (context) context->cancel();
+      }
+    }
+  }
+
   // The arrays are in the order of the inputs.
   nb::list run(size_t entry, const std::vector<Array>& arrays) {
     require(arrays.size() == graph_of(entry).inputs().size(), "every input needs a value");
@@ -109,10 +141,14 @@ class SharedModel {
       }
       contexts = std::move(lender.idle_.back());
       lender.idle_.pop_back();
+      lender.loans_.push_back(this);
     }
     Loan(const Loan&) = delete;
     Loan& operator=(const Loan&) = delete;
-    ~Loan() { lender.idle_.push_back(std::move(contexts)); }
+    ~Loan() {
+      std::erase(lender.loans_, this);
+      lender.idle_.push_back(std::move(contexts));
+    }
 
     runtime::Context& context(size_t entry) {
       if (!contexts.at(entry))
@@ -130,6 +166,7 @@ class SharedModel {
     for (size_t index = 0; index < arrays.size(); ++index) bind(context, index, arrays[index]);
     if (std::exchange(loan.contexts.seeding, seedings_) != seedings_)
       context.stream().set_seed(std::exchange(next_seed_, next_seed_ + kSeedStep));
+    context.between_iterations(SignalCheck());
     const WithoutGil others_may_run;
     context.run();
     Tensors values;
@@ -174,6 +211,7 @@ class SharedModel {
   serialization::ModelFile file_;
   std::vector<runtime::ModelPtr> models_;
   std::vector<Contexts> idle_;
+  std::vector<Loan*> loans_;
   bool has_context_ = false;
   uint64_t next_seed_ = 0;
   int64_t seedings_ = 0;
@@ -215,6 +253,7 @@ void bind_model(nb::module_& module) {
       .def("save", &SharedModel::save)
       .def("state", &SharedModel::state)
       .def("set_seed", &SharedModel::set_seed)
+      .def("cancel", &SharedModel::cancel)
       .def("run", &SharedModel::run);
 }
 

@@ -7,7 +7,7 @@
 #include "cli/commands.h"
 #include "compiler/compile.h"
 #include "compiler/link.h"
-#include "importer/converter.h"
+#include "importer/value_converter.h"
 #include "opr/table.h"
 #include "passes/passes.h"
 #include "python/bindings.h"
@@ -87,6 +87,9 @@ void bind_tables(nb::module_& module) {
   nb::list imported;
   for (const importer::Converter& converter : importer::converters())
     imported.append(std::string(converter.op_type));
+  for (const importer::ValueConverter& converter : importer::value_converters())
+    imported.append(std::string(converter.op_type));
+  imported.sort();
   module.attr("operators") = operators;
   module.attr("elemwise_modes") = modes;
   module.attr("onnx_operators") = imported;
@@ -135,6 +138,7 @@ NB_MODULE(_core, module) {  // NOLINT
   module.attr("version") = GRAVEN_VERSION;
   bind_tables(module);
   bind_graph(module);
+  bind_control(module);
   bind_model(module);
   bind_training(module);
   module.def("as_bfloat16", as_bfloat16);

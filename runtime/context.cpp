@@ -9,33 +9,18 @@ bool is_aligned(const void* data, DType dtype) {
   return reinterpret_cast<uintptr_t>(data) % size_of(dtype) == 0;
 }
 
-// Unlike a Substitution it allocates nothing, and the extents of inputs are small expressions.
-Dim evaluate(Dim dim, const Dims& symbols, const Shape& values) {
-  if (dim.is_constant()) return dim;
-  if (dim.kind() != Dim::Kind::Symbol) {
-    return Dim::apply(dim.kind(), evaluate(dim.left(), symbols, values),
-                      evaluate(dim.right(), symbols, values));
-  }
-  const size_t position = std::ranges::find(symbols, dim) - symbols.begin();
-  require(position < values.size(), "an input's shape uses '{}', which depends on data", dim);
-  return values[position];
-}
-
 }  // namespace
 
 Context::Context(ModelPtr model, Progress progress)
     : model_(std::move(model)),
       stream_(model_->device().make_stream()),
       states_(std::make_shared<StateStore>(model_->module(), *stream_)),
-      frame_(*model_, *stream_, std::move(progress)) {
+      run_{*stream_, std::move(progress)} {
   bind_states();
 }
 
 Context::Context(ModelPtr model, const Context& sibling)
-    : model_(std::move(model)),
-      stream_(sibling.stream_),
-      states_(sibling.states_),
-      frame_(*model_, *stream_, {}) {
+    : model_(std::move(model)), stream_(sibling.stream_), states_(sibling.states_), run_{*stream_} {
   require(&model_->module() == &sibling.model_->module(),
           "only the entry points of one loaded file can share their states");
   bind_states();
@@ -84,39 +69,14 @@ void Context::set_output_buffer(size_t index, void* data, int64_t capacity) {
   outputs_[index].is_reached = data != nullptr && model_->device().reaches(data);
 }
 
-void Context::bind_input_symbols() {
-  const Vars& inputs = model_->graph().inputs();
-  const Dims& symbols = model_->schedule().symbols();
-  const size_t later_stages = model_->schedule().stages().size() - 1;
-  frame_.symbol_values().assign(symbols.size() - later_stages, -1);
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    const Var input = inputs[index];
-    require(inputs_[index].is_set, "input '{}' ({}) was not given", input.node->name(), input.type());
-    frame_.address_of(input) = const_cast<void*>(reachable_data(inputs_[index]));
-    for (size_t axis = 0; axis < input.rank(); ++axis) {
-      const Dim dim = input.shape()[axis];
-      if (dim.kind() != Dim::Kind::Symbol) continue;
-      int64_t& value = frame_.symbol_values()[std::ranges::find(symbols, dim) - symbols.begin()];
-      const int64_t extent = inputs_[index].desc.shape[axis];
-      require(value < 0 || value == extent, "dimension '{}' is {} on axis {} of input '{}', but {} before it",
-              dim, extent, axis, input.node->name(), value);
-      value = extent;
-    }
-  }
-  check_input_shapes();
-}
-
-// An extent that is an expression binds nothing, and must agree with the symbols that others have bound.
-void Context::check_input_shapes() const {
+void Context::enter_frame() {
   for (size_t index = 0; index < inputs_.size(); ++index) {
     const Var input = model_->graph().inputs()[index];
-    for (size_t axis = 0; axis < input.rank(); ++axis) {
-      const Dim expected =
-          evaluate(input.shape()[axis], model_->schedule().symbols(), frame_.symbol_values());
-      require(expected == inputs_[index].desc.shape[axis], "axis {} of input '{}' is {}, but {} is {}", axis,
-              input.node->name(), inputs_[index].desc.shape[axis], input.shape()[axis], expected);
-    }
+    require(inputs_[index].is_set, "input '{}' ({}) was not given", input.node->name(), input.type());
+    reached_inputs_[index].desc = inputs_[index].desc;
+    reached_inputs_[index].data = reachable_data(inputs_[index]);
   }
+  frame_.enter(reached_inputs_);
 }
 
 const void* Context::reachable_data(InputSlot& slot) {
@@ -183,7 +143,7 @@ void Context::try_stages(size_t count, FunctionRef<void()> run_stage) {
   const std::unique_ptr<Frame, void (*)(Frame*)> on_leaving(&frame_, [](Frame* frame) { frame->leave(); });
   has_results_ = false;
   for (OutputSlot& slot : outputs_) slot.data = nullptr;
-  bind_input_symbols();
+  enter_frame();
   for (size_t stage = 0; stage < count; ++stage) {
     const Plan& plan = frame_.enter_stage(stage);
     for (size_t index = 0; index < plan.results.size(); ++index)
@@ -220,19 +180,21 @@ void Context::prepare() {
   stream_->enter([&] { enter_stages(1, [] {}); });
 }
 
-void Context::run_stages(FunctionRef<void()> run_stage) {
+void Context::run_stages(const Observer* observer) {
+  run_.observer = observer;
+  run_.is_cancelled = false;
   stream_->enter([&] {
-    enter_stages(model_->schedule().stages().size(), run_stage);
+    enter_stages(model_->schedule().stages().size(), [&] { frame_.run_stage(); });
     deliver_outputs();
   });
 }
 
 void Context::run(Observer observer) {
-  run_stages([&] { frame_.run_stage(observer); });
+  run_stages(&observer);
 }
 
 void Context::run() {
-  run_stages([&] { frame_.run_stage(); });
+  run_stages(nullptr);
 }
 
 const Context::View& Context::output(size_t index) const {

@@ -12,11 +12,7 @@ namespace graven::runtime {
 // A run on shapes that it has seen allocates nothing, and a failed run leaves it usable.
 class Context {
  public:
-  struct View {
-    TensorDesc desc;
-    const void* data = nullptr;
-  };
-  using Observer = Frame::Observer;
+  using View = runtime::View;
 
   explicit Context(ModelPtr model, Progress progress = {});
   // For another entry point of the same file. The two share their states and their stream, so they must not
@@ -39,6 +35,11 @@ class Context {
   void prepare();
   void run();
   void run(Observer observer);
+  // Makes the run that is under way fail soon. This alone may be called from another thread.
+  void cancel() { run_.is_cancelled = true; }
+  // As in Run.
+  void after_each_body(decltype(Run::after_body) action) { run_.after_body = std::move(action); }
+  void between_iterations(std::function<void()> action) { run_.between_iterations = std::move(action); }
 
   // Valid until the next run, in which it may serve as an input.
   const View& output(size_t index) const;
@@ -63,23 +64,24 @@ class Context {
   };
 
   void bind_states();
-  void bind_input_symbols();
-  void check_input_shapes() const;
+  void enter_frame();
   const void* reachable_data(InputSlot& slot);
   void place_output(size_t index, const TensorDesc& desc);
   bool overlaps_input(const void* data, int64_t bytes) const;
   void enter_stages(size_t count, FunctionRef<void()> run_stage);
   void try_stages(size_t count, FunctionRef<void()> run_stage);
   void release_memory();
-  void run_stages(FunctionRef<void()> run_stage);
+  void run_stages(const Observer* observer);
   void deliver_outputs();
   Tensor copy_to_host(const TensorDesc& desc, const void* data) const;
 
   ModelPtr model_;
   std::shared_ptr<dnn::Stream> stream_;
   std::shared_ptr<const StateStore> states_;
-  Frame frame_;
+  Run run_;
+  Frame frame_{*model_, run_};
   std::vector<InputSlot> inputs_{model_->graph().inputs().size()};
+  std::vector<View> reached_inputs_{inputs_.size()};
   // One per result: the new value of a state is an output into the store.
   std::vector<OutputSlot> outputs_{model_->schedule().results().size()};
   std::vector<dnn::Range> updated_states_;

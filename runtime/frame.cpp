@@ -1,4 +1,8 @@
 #include "runtime/frame.h"
+
+#include <algorithm>
+
+#include "runtime/control.h"
 #include "runtime/planning/order_steps.h"
 
 namespace graven::runtime {
@@ -11,28 +15,89 @@ constexpr int64_t kRecordedStepBytes = 8 << 10;
 
 }  // namespace
 
-Frame::Frame(const Model& model, dnn::Stream& stream, Progress progress)
+Frame::Frame(const Model& model, Run& run)
     : model_(model),
-      stream_(stream),
-      progress_(std::move(progress)),
+      run_(run),
       stages_(model.schedule().stages().size()),
+      symbols_(model.schedule().symbols()),
       addresses_(model.graph().var_count()) {}
 
-void Frame::bind_data_symbol(const Node& binder) {
-  const Var count = model_.schedule().storage(binder.inputs[1]);
-  int64_t value = 0;
-  stream_.copy(&value, count.constant() ? count.constant().data() : address_of(count), sizeof(value));
-  stream_.synchronize();
-  if (value < 0) fail("{}: its count is {}", describe(binder), value);
-  symbol_values_.push_back(value);
+Frame::~Frame() = default;
+
+void Frame::enter(std::span<const View> inputs, const Frame* outer) {
+  const Schedule& schedule = model_.schedule();
+  symbols_.clear();
+  symbols_.extend(schedule.first_symbols());
+  for (Dim shared : schedule.shared_symbols()) symbols_.bind(shared, outer->symbols_.evaluate(shared));
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const Var input = model_.graph().inputs()[index];
+    address_of(input) = const_cast<void*>(inputs[index].data);
+    for (size_t axis = 0; axis < input.rank(); ++axis) {
+      const int64_t extent = inputs[index].desc.shape[axis];
+      const int64_t value = symbols_.bind(input.shape()[axis], extent);
+      require(value == extent, "dimension '{}' is {} on axis {} of input '{}', but {} before it",
+              input.shape()[axis], extent, axis, input.node->name(), value);
+    }
+  }
+  // An extent that is an expression binds nothing, and must agree with the symbols that others have bound.
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const Var input = model_.graph().inputs()[index];
+    for (size_t axis = 0; axis < input.rank(); ++axis) {
+      const int64_t expected = symbols_.evaluate(input.shape()[axis]);
+      require(expected == inputs[index].desc.shape[axis], "axis {} of input '{}' is {}, but {} is {}", axis,
+              input.node->name(), inputs[index].desc.shape[axis], input.shape()[axis], expected);
+    }
+  }
+}
+
+void Frame::view(Var var, View& result) const {
+  result.desc.dtype = var.dtype();
+  result.desc.shape.clear();
+  for (Dim extent : var.shape()) result.desc.shape.push_back(symbols_.evaluate(extent));
+  result.data = addresses_[model_.schedule().storage(var).id()];
+}
+
+void Frame::bind_from_data(const Node& binder) {
+  const Var storage = model_.schedule().storage(binder.inputs.back());
+  read_values_.resize(binder.dims.size());
+  run_.stream.copy(read_values_.data(), storage.constant() ? storage.constant().data() : address_of(storage),
+                   std::ssize(read_values_) * int64_t{sizeof(int64_t)});
+  run_.stream.synchronize();
+  for (size_t index = 0; index < read_values_.size(); ++index) {
+    const int64_t value = read_values_[index];
+    require(value >= 0 && value <= kMaxElements, "its count is {}", value);
+    symbols_.bind(binder.dims[index], value);
+  }
+}
+
+void Frame::run_control(const Node& node, size_t stage) {
+  std::unique_ptr<Control>& control = stages_[stage].control;
+  if (!control) control = make_control(model_, stage, run_);
+  const std::span<const View> results = control->run(*this);
+  for (size_t index = 0; index < node.output_types.size(); ++index) {
+    const Var output = node.output(index);
+    address_of(output) = const_cast<void*>(results[index].data);
+    const auto takes = [&](Dim declared, int64_t extent) {
+      symbols_.bind(declared, extent);
+      return symbols_.evaluate(declared) == extent;
+    };
+    require(std::ranges::equal(output.shape(), results[index].desc.shape, takes),
+            "it gives {}, but the model was compiled for {}", results[index].desc, output.type());
+  }
+  for (Dim symbol : node.new_symbols()) symbols_.evaluate(symbol);  // Each must have a value now.
 }
 
 const Plan& Frame::enter_stage(size_t stage) {
-  if (stage > 0) bind_data_symbol(*model_.schedule().stages()[stage].front());
+  if (stage > 0) {
+    const Node& opener = *model_.schedule().stages()[stage].front();
+    symbols_.extend(opener.new_symbols().size());
+    with_context([&] { return describe(opener); },
+                 [&] { opener.bodies.empty() ? bind_from_data(opener) : run_control(opener, stage); });
+  }
   stage_ = stage;
   StageState& state = stages_[stage];
-  if (!state.planner) state.planner = std::make_unique<Planner>(model_, stage, stream_);
-  state.plan = &state.planner->plan_for(symbol_values_, state.weights, progress_);
+  if (!state.planner) state.planner = std::make_unique<Planner>(model_, stage, run_.stream);
+  state.plan = &state.planner->plan_for(symbols_.all(), state.weights, run_.progress);
 
   const Plan& plan = *state.plan;
   std::byte* arena = state.arena.reserve(model_, plan.layout->arena_bytes, "the arena");
@@ -57,24 +122,22 @@ void Frame::run_step(size_t index) {
   for (size_t storage : step.wiring->outputs) outputs_.push_back(addresses_[storage]);
   std::byte* workspace = state.arena.memory.get() + state.plan->layout->slots[index].workspace.offset;
   with_context([&] { return describe(step.last_node()); },
-               [&] { bound.kernel->run({inputs_.data(), outputs_.data(), workspace, stream_}); });
-}
-
-void Frame::run_stage(Observer observer) {
-  const Steps& steps = stages_[stage_].plan->steps;
-  for (size_t index = 0; index < steps.size(); ++index) {
-    if (steps[index].bound->kernel) observer(steps[index], [&] { run_step(index); });
-  }
+               [&] { bound.kernel->run({inputs_.data(), outputs_.data(), workspace, run_.stream}); });
 }
 
 // A GPU runs a new shape by plain launches, and records only what repeats.
 void Frame::run_stage() {
-  const bool may_record = !model_.device().is_host();
+  const bool may_record = !model_.device().is_host() && run_.observer == nullptr;
   if (may_record) note_addresses();
   const StageState& state = stages_[stage_];
   Plan& plan = *state.plan;
-  if (plan.is_recorded) return plan.recording->replay();
-  for (size_t index = 0; index < plan.steps.size(); ++index) run_step(index);
+  if (may_record && plan.is_recorded) return plan.recording->replay();
+  for (size_t index = 0; index < plan.steps.size(); ++index) {
+    run_.fail_if_cancelled();
+    if (!plan.steps[index].bound->kernel) continue;
+    run_.observer == nullptr ? run_step(index)
+                             : (*run_.observer)(plan.steps[index], [&] { run_step(index); });
+  }
   const int64_t enough_runs =
       state.planner->plan_count() <= kFewPlans ? kRunsBeforeRecording : kRunsBeforeRecordingAmongMany;
   if (may_record && ++plan.runs_at_addresses >= enough_runs) record();
@@ -101,14 +164,17 @@ void Frame::record() {
   const std::vector<std::vector<size_t>> awaited = order_steps(plan.steps, *plan.layout);
   const auto enqueue = [&] {
     for (size_t index = 0; index < plan.steps.size(); ++index)
-      stream_.record_piece(awaited[index], [&] { run_step(index); });
+      run_.stream.record_piece(awaited[index], [&] { run_step(index); });
   };
-  plan.recording = stream_.record(enqueue, std::move(plan.recording));
+  plan.recording = run_.stream.record(enqueue, std::move(plan.recording));
   plan.is_recorded = plan.recording != nullptr;
 }
 
 void Frame::leave() {
-  for (StageState& state : stages_) state.weights = nullptr;
+  for (StageState& state : stages_) {
+    state.weights = nullptr;
+    if (state.control) state.control->leave();
+  }
 }
 
 void Frame::release_memory() {
@@ -117,7 +183,8 @@ void Frame::release_memory() {
 
 int64_t Frame::arena_bytes() const {
   int64_t total = 0;
-  for (const StageState& state : stages_) total += std::max<int64_t>(state.arena.capacity, 0);
+  for (const StageState& state : stages_)
+    total += std::max<int64_t>(state.arena.capacity, 0) + (state.control ? state.control->arena_bytes() : 0);
   return total;
 }
 

@@ -21,10 +21,17 @@ size_t index_by_name(const Ports& ports, NameOf name_of, std::string_view name, 
 Model::Model(const GraphPtr& graph, dnn::DevicePtr device)
     : Model(graph, std::make_shared<const Module>(std::move(device), std::vector{graph})) {}
 
-Model::Model(GraphPtr graph, ModulePtr module)
-    : graph_(std::move(graph)), module_(std::move(module)), schedule_(*graph_) {
-  for (size_t stage = 0; stage < schedule_.stages().size(); ++stage)
+Model::Model(GraphPtr graph, ModulePtr module, const Dims& shared_symbols)
+    : graph_(std::move(graph)),
+      module_(std::move(module)),
+      schedule_(*graph_, shared_symbols),
+      bodies_(schedule_.stages().size()) {
+  for (size_t stage = 0; stage < schedule_.stages().size(); ++stage) {
     stage_graphs_.emplace_back(schedule_, stage, device().kernels().fusion_rules);
+    const Node& opener = *schedule_.stages()[stage].front();
+    for (const GraphPtr& body : opener.bodies)
+      bodies_[stage].push_back(std::make_shared<const Model>(body, module_, symbols_shared_by(opener)));
+  }
 }
 
 size_t Model::input_index(std::string_view name) const {

@@ -8,12 +8,15 @@
 
 namespace graven::runtime {
 
+class Model;
+using ModelPtr = std::shared_ptr<const Model>;
+
 // A graph on a device. Any number of threads may share one, each through its own Context.
 class Model {
  public:
   Model(const GraphPtr& graph, dnn::DevicePtr device);
-  // One of the module's entry points.
-  Model(GraphPtr graph, ModulePtr module);
+  // One of the module's entry points, or a body with the symbols that it shares.
+  Model(GraphPtr graph, ModulePtr module, const Dims& shared_symbols = {});
 
   const Graph& graph() const { return *graph_; }
   const dnn::Device& device() const { return module_->device(); }
@@ -22,6 +25,8 @@ class Model {
   WeightCache& weights() const { return module_->weights(); }
   TuningRecords& tuning_records() const { return module_->tuning_records(); }
   const StageGraph& stage_graph(size_t stage) const { return stage_graphs_[stage]; }
+  // Of the node that opens the stage.
+  std::span<const ModelPtr> bodies(size_t stage) const { return bodies_[stage]; }
 
   // These refuse an unknown name, and list the known ones.
   size_t input_index(std::string_view name) const;
@@ -32,8 +37,7 @@ class Model {
   ModulePtr module_;
   Schedule schedule_;
   std::vector<StageGraph> stage_graphs_;
+  std::vector<std::vector<ModelPtr>> bodies_;
 };
-
-using ModelPtr = std::shared_ptr<const Model>;
 
 }  // namespace graven::runtime

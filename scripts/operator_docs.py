@@ -24,8 +24,8 @@ And these of ONNX Runtime's domain, `com.microsoft`:
 
 {of_vendor}
 
-Functions that a model defines are inlined. `If` needs a condition that is known at compile time, and so do
-some inputs that decide shapes; `--freeze` makes an input known. The element types are bool, signed and
+Functions that a model defines are inlined. [Control flow](control-flow.md) covers branches, loops,
+sequences and sizes from data. The element types are bool, signed and
 unsigned integers of 8 to 64 bits, bfloat16, float16, float32 and float64.
 [Importing](importing.md) says what happens to other models.
 

@@ -43,14 +43,11 @@ class Dumper {
   void write(const ModelFile& model, FunctionRef<void(Bytes)> sink) {
     require(!model.other_entry_points.contains(model.name), "two entry points are named '{}'", model.name);
     const Lists first = add_graph(*model.graph);
-    std::vector<Offset<schema::Function>> functions;
     std::vector<Offset<schema::EntryPoint>> entry_points{
         schema::CreateEntryPoint(builder_, builder_.CreateString(model.name), 0)};
     for (const auto& [name, graph] : model.other_entry_points) {
-      const Lists other = add_graph(*graph);
-      functions.push_back(schema::CreateFunctionDirect(builder_, &other.nodes, &other.outputs));
-      entry_points.push_back(
-          schema::CreateEntryPoint(builder_, builder_.CreateString(name), functions.size()));
+      const uint32_t function = add_function(*graph);
+      entry_points.push_back(schema::CreateEntryPoint(builder_, builder_.CreateString(name), function));
     }
     std::vector<Offset<schema::Property>> metadata;
     for (const auto& [key, value] : model.metadata) {
@@ -66,7 +63,7 @@ class Dumper {
       blobs.push_back(schema::CreateBlob(builder_, builder_.CreateString(key), &segment));
     }
     builder_.Finish(schema::CreateModelDirect(builder_, &dims_, &first.nodes, &first.outputs, &blobs,
-                                              &functions, &entry_points, &metadata, &vocabulary));
+                                              &functions_, &entry_points, &metadata, &vocabulary));
     container_.write(std::as_bytes(std::span(builder_.GetBufferPointer(), builder_.GetSize())), sink);
   }
 
@@ -84,6 +81,13 @@ class Dumper {
       lists.outputs.push_back(schema::CreateOutput(builder_, builder_.CreateString(output.name), &value));
     }
     return lists;
+  }
+
+  // Gives its number.
+  uint32_t add_function(const Graph& graph) {
+    const Lists lists = add_graph(graph);
+    functions_.push_back(schema::CreateFunctionDirect(builder_, &lists.nodes, &lists.outputs));
+    return functions_.size();
   }
 
   const std::string& stored_param(const Node& node) {
@@ -126,6 +130,8 @@ class Dumper {
   }
 
   Offset<schema::Node> add_node(const Node& node) {
+    std::vector<uint32_t> body_numbers;
+    for (const GraphPtr& body : node.bodies) body_numbers.push_back(add_function(*body));
     std::vector<uint32_t> dim_indices;
     for (Dim dim : node.dims) dim_indices.push_back(add_dim(dim));
     std::vector<schema::Var> input_references;
@@ -142,11 +148,13 @@ class Dumper {
     const auto dims = builder_.CreateVector(dim_indices);
     const auto value = add_tensor(node.value);
     const auto names = builder_.CreateVector(name_strings);
-    return schema::CreateNode(builder_, op, param, policy, inputs, dims, value, names);
+    const auto bodies = body_numbers.empty() ? 0 : builder_.CreateVector(body_numbers);
+    return schema::CreateNode(builder_, op, param, policy, inputs, dims, value, names, bodies);
   }
 
   flatbuffers::FlatBufferBuilder builder_;
   ContainerWriter container_;
+  std::vector<Offset<schema::Function>> functions_;  // From 1 on.
   std::vector<Offset<schema::Dim>> dims_;
   std::unordered_map<Dim, uint32_t, DimHash> dim_indices_;
   std::map<std::pair<const Storage*, int64_t>, SegmentRef> segments_;

@@ -26,6 +26,8 @@ std::vector<const T*> items_of(const List<T>* list) {
 struct StoredFunction {
   const List<schema::Node>* nodes;
   const List<schema::Output>* outputs;
+  std::vector<Maker> makers;  // For each node.
+  bool is_read = false;
 };
 
 std::vector<StoredFunction> functions_of(const schema::Model& model) {
@@ -60,14 +62,12 @@ class Loader {
     require(schema::VerifyModelBuffer(verifier), "its graph is malformed");
     const schema::Model& model = *schema::GetModel(data);
 
-    const std::vector<StoredFunction> functions = functions_of(model);
-    require_supported(model, functions);
-    container_.take_weights(end_of_weights(functions));
+    functions_ = functions_of(model);
+    require_supported(model);
+    container_.take_weights(end_of_weights(functions_));
 
     for (const schema::Dim* dim : *model.dims()) dims_.push_back(read_dim(*dim));
-    std::vector<GraphPtr> graphs;
-    for (const StoredFunction& function : functions) graphs.push_back(read_function(function));
-    ModelFile result = with_entry_points(model, graphs);
+    ModelFile result = read_entry_points(model);
     for (const schema::Property* property : items_of(model.metadata()))
       result.metadata[read_text(property->key())] = read_text(property->value());
     for (const schema::Blob* blob : *model.blobs()) {
@@ -78,49 +78,61 @@ class Loader {
   }
 
  private:
-  void require_supported(const schema::Model& model, const std::vector<StoredFunction>& functions) {
+  using Nodes = std::vector<const Node*>;  // Of one function, as the file numbers them.
+
+  void require_supported(const schema::Model& model) {
     size_t nodes = 0;
-    for (const StoredFunction& function : functions) nodes += function.nodes->size();
+    for (const StoredFunction& function : functions_) nodes += function.nodes->size();
     require(nodes <= kMaxNodes, "it exceeds the limit of {} nodes", kMaxNodes);
     // An unknown operator is the better thing to name.
-    for (const StoredFunction& function : functions) {
+    for (StoredFunction& function : functions_) {
       for (const schema::Node* node : *function.nodes)
-        makers_.push_back(Maker::find(operators_, node->op()->string_view(), node->inputs()->size()));
+        function.makers.push_back(Maker::find(operators_, node->op()->string_view(), node->inputs()->size()));
     }
     for (const flatbuffers::String* term : items_of(model.vocabulary()))
       require_known(read_text(term), operators_);
   }
 
-  GraphPtr read_function(const StoredFunction& function) {
+  // A function has one user, so bodies can neither recurse nor multiply.
+  bool is_unread(uint32_t number) const { return number < functions_.size() && !functions_[number].is_read; }
+
+  GraphPtr read_function(uint32_t number, size_t depth) {
     spend(sizeof(Graph));
-    graph_ = std::make_shared<Graph>();
-    nodes_.clear();
+    StoredFunction& function = functions_[number];
+    function.is_read = true;
+    const auto graph = std::make_shared<Graph>(depth);
+    Nodes nodes;
     for (const schema::Node* node : *function.nodes)
-      nodes_.push_back(&read_node(*node, makers_[next_maker_++]));
+      nodes.push_back(&read_node(*node, function.makers[nodes.size()], *graph, nodes));
     for (const schema::Output* output : *function.outputs)
-      graph_->add_output(read_text(output->name()), var_at(*output->value()));
-    return graph_;
+      graph->add_output(read_text(output->name()), var_at(*output->value(), nodes));
+    return graph;
   }
 
-  ModelFile with_entry_points(const schema::Model& model, const std::vector<GraphPtr>& graphs) {
-    const std::vector<const schema::EntryPoint*> entry_points = items_of(model.entry_points());
-    ModelFile file{graphs[0]};
-    std::vector<bool> is_entered(graphs.size());
-    for (size_t index = 0; index < entry_points.size(); ++index) {
-      std::string name = read_text(entry_points[index]->name());
-      const uint32_t function = entry_points[index]->function();
-      require(function < graphs.size() && !is_entered[function],
-              "entry point '{}' has no function of its own", name);
-      is_entered[function] = true;
-      if (index == 0) {
+  Bodies read_bodies(const flatbuffers::Vector<uint32_t>& numbers, size_t depth) {
+    std::vector<GraphPtr> bodies;
+    for (uint32_t number : numbers) {
+      require(is_unread(number), "a body has no function of its own");
+      bodies.push_back(read_function(number, depth));
+    }
+    return bodies;
+  }
+
+  ModelFile read_entry_points(const schema::Model& model) {
+    ModelFile file;
+    for (const schema::EntryPoint* entry_point : items_of(model.entry_points())) {
+      std::string name = read_text(entry_point->name());
+      require(is_unread(entry_point->function()), "entry point '{}' has no function of its own", name);
+      const GraphPtr graph = read_function(entry_point->function(), 0);
+      if (!file.graph) {
         file.name = std::move(name);
-        file.graph = graphs[function];
+        file.graph = graph;
       } else {
-        const bool is_new =
-            name != file.name && file.other_entry_points.emplace(name, graphs[function]).second;
+        const bool is_new = name != file.name && file.other_entry_points.emplace(name, graph).second;
         require(is_new, "two entry points are named '{}'", name);
       }
     }
+    if (!file.graph) file.graph = read_function(0, 0);
     return file;
   }
 
@@ -142,10 +154,10 @@ class Loader {
     return dims_[index];
   }
 
-  Var var_at(const schema::Var& var) const {
-    require(var.node() < nodes_.size() && var.output() < nodes_[var.node()]->output_types.size(),
+  static Var var_at(const schema::Var& var, const Nodes& nodes) {
+    require(var.node() < nodes.size() && var.output() < nodes[var.node()]->output_types.size(),
             "it refers to the undefined output {} of node {}", var.output(), var.node());
-    return nodes_[var.node()]->output(var.output());
+    return nodes[var.node()]->output(var.output());
   }
 
   Dim read_dim(const schema::Dim& dim) {
@@ -173,10 +185,10 @@ class Loader {
     return storage;
   }
 
-  const Node& read_node(const schema::Node& node, const Maker& maker) {
+  const Node& read_node(const schema::Node& node, const Maker& maker, Graph& graph, const Nodes& earlier) {
     spend(node.param()->size() + sizeof(Var) * node.inputs()->size() + sizeof(Dim) * node.dims()->size());
     NodeSpec spec;
-    for (const schema::Var* input : *node.inputs()) spec.inputs.push_back(var_at(*input));
+    for (const schema::Var* input : *node.inputs()) spec.inputs.push_back(var_at(*input, earlier));
     for (uint32_t index : *node.dims()) spec.dims.push_back(dim_at(index));
     std::vector<std::string> names;
     for (const flatbuffers::String* name : *node.names()) names.push_back(read_text(name));
@@ -192,18 +204,16 @@ class Loader {
           spec.origin.names.empty() ? "a weight" : fmt::format("'{}'", spec.origin.names[0]);
       spec.value = read_tensor(desc, *value->data(), what);
     }
+    if (node.bodies() != nullptr) spec.bodies = read_bodies(*node.bodies(), graph.depth() + 1);
     const std::string_view param(reinterpret_cast<const char*>(node.param()->data()), node.param()->size());
-    return maker.make(*graph_, param, std::move(spec));
+    return maker.make(graph, param, std::move(spec));
   }
 
   Container& container_;
   const opr::OperatorTable& operators_;
-  std::shared_ptr<Graph> graph_;  // Of the function that is being read.
-  std::vector<Maker> makers_;     // For the nodes of all functions, in order.
-  size_t next_maker_ = 0;
+  std::vector<StoredFunction> functions_;
   size_t spent_ = 0;
   Dims dims_;
-  std::vector<const Node*> nodes_;
   std::map<std::pair<uint64_t, uint64_t>, std::shared_ptr<const Storage>> segments_;
 };
 

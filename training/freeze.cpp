@@ -34,7 +34,7 @@ GraphPtr with_outputs(const Graph& source, const std::vector<std::string>& names
   for (const std::string& name : names) needed[output_named(source, name).var.node->id] = true;
   for (auto node = source.nodes().rbegin(); node != source.nodes().rend(); ++node) {
     // Later nodes may use its symbol without reading it.
-    if (node->type->role == Role::BindsSymbol) needed[node->id] = true;
+    if (!node->new_symbols().empty()) needed[node->id] = true;
     for (Var input : node->inputs) needed[input.node->id] = needed[input.node->id] || needed[node->id];
   }
   const auto target = std::make_shared<Graph>();

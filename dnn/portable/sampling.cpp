@@ -14,8 +14,10 @@ LaunchList resize(const Problem& problem) {
   const auto& param = problem.param.as<schema::ResizeParam>();
   const AxisSplit x = split_at(problem.inputs[0].shape, param.axis);
   const int64_t out = problem.dims[0];
-  const double shrinkage =
-      param.scale > 0 ? 1 / param.scale : static_cast<double>(x.extent) / static_cast<double>(out);
+  const double scale = problem.dims.size() == 1
+                           ? param.scale
+                           : static_cast<double>(problem.dims[1]) / static_cast<double>(problem.dims[2]);
+  const double shrinkage = scale > 0 ? 1 / scale : static_cast<double>(x.extent) / static_cast<double>(out);
   const double stretch = param.antialias ? std::max(shrinkage, 1.0) : 1;
   const double reach = std::ceil(stretch * (param.interpolation == Interpolation::Cubic ? 2 : 1));
   const int64_t taps = param.interpolation == Interpolation::Nearest ? 1 : 2 * static_cast<int64_t>(reach);
@@ -27,7 +29,7 @@ LaunchList resize(const Problem& problem) {
                          x.extent,
                          out,
                          taps,
-                         param.scale,
+                         scale,
                          stretch,
                          param.cubic_coefficient,
                          param.crop_begin,

@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "importer/converter.h"
-#include "importer/symbolic_values.h"
 #include "opr/checks.h"
 #include "opr/elemwise.h"
 #include "opr/layout.h"
@@ -13,43 +12,6 @@
 namespace graven::importer {
 namespace {
 
-Dims dims_or_attribute(NodeContext& node, std::string_view name, size_t index) {
-  return node.has_input(index) ? node.dims(index) : to_dims(node.required<Shape>(name));
-}
-
-// A bound of a slice, which may count from the end, clamped to [low, high].
-Dim bound(Dim given, Dim extent, Dim low, Dim high) {
-  // Exporters write "no limit" as the extreme of either integer type.
-  if (given == INT32_MAX || provably_at_most(kMaxElements, given)) return high;
-  if (given == INT32_MIN || provably_less(given, -kMaxElements)) return min(low, high);
-  return min(max(given + extent * is_less(given, 0), low), high);
-}
-
-Vars slice(NodeContext& node) {
-  const Var x = node.input(0);
-  const Dims firsts = dims_or_attribute(node, "starts", 1);
-  const Dims ends = dims_or_attribute(node, "ends", 2);
-  const Axes axes =
-      distinct_axes(node.integers_or_input("axes", 3).value_or(all_axes(firsts.size())), x.rank());
-  const Shape strides = node.integers_or_input("steps", 4).value_or(Shape(firsts.size(), 1));
-  require(ends.size() == firsts.size() && axes.size() == firsts.size() && strides.size() == firsts.size(),
-          "starts, ends, axes and steps differ in length");
-  Dims starts(x.rank(), 0);
-  Dims sizes = x.shape();
-  Shape steps(x.rank(), 1);
-  for (size_t i = 0; i < axes.size(); ++i) {
-    const Dim extent = x.shape()[axes[i]];
-    const int64_t step = steps[axes[i]] = std::clamp(strides[i], -kMaxElements, kMaxElements);
-    require(step != 0, "a step is 0");
-    const Dim high = step > 0 ? extent : extent - 1;
-    const Dim start = starts[axes[i]] = bound(firsts[i], extent, 0, high);
-    const Dim end = bound(ends[i], extent, step > 0 ? 0 : -1, high);
-    const Dim length = step > 0 ? end - start : start - end;
-    sizes[axes[i]] = ceil_div(length == extent ? extent : max(length, 0), Dim(std::abs(step)));
-  }
-  return {opr::slice(x, starts, sizes, steps)};
-}
-
 Vars split(NodeContext& node) {
   const Var x = node.input(0);
   const int64_t axis = normalize_axis(node.integer("axis", 0), x.rank());
@@ -57,7 +19,7 @@ Vars split(NodeContext& node) {
   const auto count = static_cast<int64_t>(node.output_count());
   require(count > 0 && node.integer("num_outputs", count) == count,
           "num_outputs is not the number of outputs");
-  Dims sizes = node.has_input(1) ? node.dims(1) : to_dims(node.integers("split"));
+  Dims sizes = node.has_input(1) ? node.extents(1) : to_dims(node.integers("split"));
   const bool is_even = sizes.empty();
   if (is_even) sizes.assign(count, ceil_div(extent, Dim(count)));
   require(std::ssize(sizes) == count, "it has {} sizes for {} outputs", sizes.size(), count);
@@ -128,11 +90,26 @@ Var pad_or_crop(Var x, const Dims& before, const Dims& after, schema::BorderMode
   return mode == schema::BorderMode::Constant ? cropped(padded(x)) : padded(cropped(x));
 }
 
+// Those of all axes, where the axes come from data.
+Var spread_pads(Var pads, Var axes, size_t rank) {
+  const Dim count = axes.shape()[0];
+  const Var halves = opr::reshape(pads, {2 * count});
+  return opr::concat({for_every_axis(opr::slice_axis(halves, 0, 0, count), axes, rank, 0),
+                      for_every_axis(opr::slice_axis(halves, 0, count, count), axes, rank, 0)},
+                     0);
+}
+
 Vars pad(NodeContext& node) {
   using enum schema::BorderMode;
   const Var x = node.input(0);
-  const Dims amounts = dims_or_attribute(node, "pads", 1);
-  const Axes axes = distinct_axes(node.integers_or_input("axes", 3).value_or(all_axes(x.rank())), x.rank());
+  Var pads = node.list("pads", 1);
+  Axes axes = all_axes(x.rank());
+  if (node.has_input(3) && node.input(3).node->foldable) {
+    axes = distinct_axes(node.constant(3).to_vector<int64_t>(), x.rank());
+  } else if (node.has_input(3)) {
+    pads = spread_pads(pads, node.list("axes", 3), x.rank());
+  }
+  const Dims amounts = node.target().signed_extents(pads);
   require(amounts.size() == 2 * axes.size(), "it has {} pads for {} axes", amounts.size(), axes.size());
   Dims before(x.rank(), 0);
   Dims after(x.rank(), 0);
@@ -164,12 +141,7 @@ Vars center_crop_pad(NodeContext& node) {
 
 Converters movement_converters() {
   return {
-      {"CenterCropPad", center_crop_pad},
-      {"Expand", expand},
-      {"Pad", pad},
-      {"Slice", slice},
-      {"Split", split},
-      {"Tile", tile},
+      {"CenterCropPad", center_crop_pad}, {"Expand", expand}, {"Pad", pad}, {"Split", split}, {"Tile", tile},
   };
 }
 

@@ -10,6 +10,7 @@
 #include "opr/layout.h"
 #include "opr/matmul.h"
 #include "opr/movement.h"
+#include "opr/source.h"
 
 namespace graven::importer {
 namespace {
@@ -29,11 +30,48 @@ Reals reals(NodeContext& node, size_t index) {
 struct Step {
   schema::ResizeParam param;
   Dim extent;
+  Dims scale;  // Its numerator and denominator, if it is not a constant.
 };
 
-Dim scaled(Dim extent, double scale) {
-  require(scale > 0 && scale <= 1 << 20, "it has the scale {}", scale);
-  return scaled_extent(extent, scale);
+// By one element of a float32 vector, which may come from shapes or from data.
+struct Scale {
+  Step step_along(int64_t axis, Dim extent, schema::ResizeParam param) const {
+    param.axis = axis;
+    if (!numerator.is_constant()) return {param, scaled, {numerator, kDenominator}};
+    require(value > 0 && value <= 1 << 20, "it has the scale {}", value);
+    param.scale = value;
+    return {param, scaled_extent(extent, value)};
+  }
+
+  static constexpr int64_t kDenominator = int64_t{1} << 40;
+
+  double value = 0;  // If it is a constant.
+  Dim numerator, scaled;
+};
+
+std::vector<Scale> constant_scales(const Reals& values) {
+  std::vector<Scale> scales;
+  for (double value : values) scales.push_back({value});
+  return scales;
+}
+
+// For axes of these extents.
+std::vector<Scale> scales_in(NodeContext& node, size_t index, const Dims& extents) {
+  if (!node.has_input(index) || product(node.input(index).shape()) == 0 || node.input(index).node->foldable)
+    return constant_scales(reals(node, index));
+  const int64_t count = std::ssize(extents);
+  const Var given = opr::reshape(opr::cast(node.input(index), DType::Float32), {count});
+  const Var whole = opr::elemwise(ElemwiseMode::Floor, {given});
+  const Var fraction = (given - whole) * static_cast<double>(Scale::kDenominator);
+  const Var scaled = opr::dim_values(node.graph(), extents, {count}, DType::Float32) * given;
+  const Dims parts = node.extents(opr::cast(opr::concat({whole, fraction, scaled}, 0), DType::Int64));
+  std::vector<Scale> scales;
+  for (int64_t i = 0; i < count; ++i) {
+    const Dim numerator = parts[i] * Scale::kDenominator + parts[count + i];
+    const double value = numerator.is_constant() ? numerator.lowest() / Scale::kDenominator : 0;
+    scales.push_back({value, numerator, parts[2 * count + i]});
+  }
+  return scales;
 }
 
 // Shrinking starts at the outer axes and enlarging ends there, where whole rows move at once.
@@ -47,11 +85,12 @@ Var resize_axes(Var x, std::vector<Step> steps) {
       !is_float(x.dtype()) && !steps.empty() && steps[0].param.interpolation != Interpolation::Nearest;
   require(!rounds || x.dtype() != DType::Bool, "it cannot interpolate bool");
   Var y = rounds ? opr::cast(x, size_of(x.dtype()) == 1 ? DType::Float32 : DType::Float64) : x;
-  for (const auto& [param, extent] : steps) {
-    const bool stays = extent == x.shape()[param.axis] && (param.scale == 0 || param.scale == 1) &&
-                       param.crop_begin == 0 && param.crop_end == 1 &&
-                       param.alignment != Alignment::TensorFlowHalfPixel;
-    if (!stays) y = apply<opr::Resize>(param, {y}, {extent});
+  for (auto [param, extent, dims] : steps) {
+    const bool stays = dims.empty() && extent == x.shape()[param.axis] &&
+                       (param.scale == 0 || param.scale == 1) && param.crop_begin == 0 &&
+                       param.crop_end == 1 && param.alignment != Alignment::TensorFlowHalfPixel;
+    dims.insert(dims.begin(), extent);
+    if (!stays) y = apply<opr::Resize>(param, {y}, dims);
   }
   if (!rounds) return y;
   y = opr::elemwise(ElemwiseMode::Round, {y});
@@ -69,16 +108,23 @@ Interpolation interpolation(NodeContext& node) {
 // Also Resize before opset 11.
 Vars upsample(NodeContext& node) {
   const Var x = node.input(0);
-  const Reals scales = node.has_input(1) ? reals(node, 1) : node.required<Reals>("scales");
+  const std::vector<Scale> scales =
+      node.has_input(1) ? scales_in(node, 1, x.shape()) : constant_scales(node.required<Reals>("scales"));
   require(scales.size() == x.rank(), "it has {} scales for {}", scales.size(), x.type());
+  const Interpolation kind = interpolation(node);
   std::vector<Step> steps;
   for (int64_t axis : all_axes(x.rank())) {
-    steps.push_back({{.axis = axis,
-                      .interpolation = interpolation(node),
-                      .alignment = Alignment::Asymmetric,
-                      .rounding = scales[axis] < 1 ? Rounding::Up : Rounding::Down,
-                      .scale = scales[axis]},
-                     scaled(x.shape()[axis], scales[axis])});
+    const Scale& scale = scales[axis];
+    const bool is_constant = scale.numerator.is_constant();
+    if (!is_constant && kind == Interpolation::Nearest) {
+      const Var numerator = opr::dim_values(node.graph(), {scale.numerator - Scale::kDenominator}, {});
+      node.target().require_at_run_time(opr::elemwise(ElemwiseMode::LessEqual, {0.0, numerator}),
+                                        "before opset 11, a scale below 1 must be known at compile time");
+    }
+    const Rounding rounding = is_constant && scale.value < 1 ? Rounding::Up : Rounding::Down;
+    steps.push_back(
+        scale.step_along(axis, x.shape()[axis],
+                         {.interpolation = kind, .alignment = Alignment::Asymmetric, .rounding = rounding}));
   }
   return {resize_axes(x, steps)};
 }
@@ -122,7 +168,7 @@ Vars resize_by_axes(NodeContext& node) {
   const Var x = node.input(0);
   const schema::ResizeParam shared = resize_param(node);
   const Axes axes = distinct_axes(node.attribute<Axes>("axes").value_or(all_axes(x.rank())), x.rank());
-  const Reals scales = reals(node, 2);
+  const std::vector<Scale> scales = scales_in(node, 2, permuted(x.shape(), axes));
   const int policy =
       node.choice<int>("keep_aspect_ratio_policy", {{"stretch", 0}, {"not_larger", -1}, {"not_smaller", 1}});
   const Dims sizes = !node.has_input(3) ? Dims() : policy == 0 ? node.extents(3) : node.dims(3);
@@ -135,11 +181,11 @@ Vars resize_by_axes(NodeContext& node) {
   std::vector<Step> steps;
   for (size_t i = 0; i < axes.size(); ++i) {
     const Dim from = x.shape()[axes[i]];
-    Step& step = steps.emplace_back(Step{shared, sizes.empty() ? scaled(from, scales[i]) : sizes[i]});
+    Step& step = steps.emplace_back(sizes.empty() ? scales[i].step_along(axes[i], from, shared)
+                                                  : Step{shared, sizes[i]});
     step.param.axis = axes[i];
     if (!crop.empty())
       std::tie(step.param.crop_begin, step.param.crop_end) = std::tie(crop[i], crop[axes.size() + i]);
-    if (!scales.empty()) step.param.scale = scales[i];
   }
   if (policy != 0 && scales.empty()) keep_aspect_ratio(x, steps, policy < 0);
   return {resize_axes(x, steps)};

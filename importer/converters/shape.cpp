@@ -1,16 +1,13 @@
 #include <algorithm>
 
 #include "importer/converter.h"
+#include "importer/reshape_target.h"
 #include "opr/checks.h"
 #include "opr/layout.h"
 #include "opr/source.h"
 
 namespace graven::importer {
 namespace {
-
-Vars identity(NodeContext& node) {
-  return {node.input(0)};
-}
 
 Tensor floats(Shape shape, const std::vector<double>& values) {
   return Tensor::of(std::move(shape), std::vector<float>(values.begin(), values.end()));
@@ -49,13 +46,7 @@ Vars concat(NodeContext& node) {
 
 Vars reshape(NodeContext& node) {
   const Var x = node.input(0);
-  Dims target = node.dims(1);
-  const bool zero_copies = !node.flag("allowzero");
-  for (size_t axis = 0; axis < target.size(); ++axis) {
-    if (zero_copies && target[axis] == 0)
-      target[axis] = x.shape()[normalize_axis(static_cast<int64_t>(axis), x.rank())];
-  }
-  return {opr::reshape(x, target)};
+  return {opr::reshape(x, reshape_target(x, node.list("shape", 1), !node.flag("allowzero"), node.target()))};
 }
 
 Vars flatten(NodeContext& node) {
@@ -76,8 +67,10 @@ Vars squeeze(NodeContext& node) {
   if (!axes.empty()) return {opr::squeeze(x, axes)};
   for (int64_t axis : all_axes(x.rank())) {
     const Dim extent = x.shape()[axis];
-    require(extent == 1 || !may_equal(extent, 1),
-            "without axes, its rank depends on whether '{}' is 1; --shape can fix that", extent);
+    if (extent != 1 && may_equal(extent, 1)) {
+      fail("without axes, its rank depends on whether '{}' is 1; {}", extent,
+           node.target().why_unknown(opr::dim_values(node.graph(), {extent}, {})));
+    }
     if (extent == 1) axes.push_back(axis);
   }
   return {opr::squeeze(x, axes)};
@@ -122,10 +115,17 @@ Vars space_to_depth(NodeContext& node) {
 
 Converters shape_converters() {
   return {
-      {"Concat", concat},   {"Constant", constant},   {"DepthToSpace", depth_to_space},
-      {"Flatten", flatten}, {"Identity", identity},   {"Reshape", reshape},
-      {"Shape", shape},     {"Size", size},           {"SpaceToDepth", space_to_depth},
-      {"Squeeze", squeeze}, {"Transpose", transpose}, {"Unsqueeze", unsqueeze},
+      {"Concat", concat},
+      {"Constant", constant},
+      {"DepthToSpace", depth_to_space},
+      {"Flatten", flatten},
+      {"Reshape", reshape},
+      {"Shape", shape},
+      {"Size", size},
+      {"SpaceToDepth", space_to_depth},
+      {"Squeeze", squeeze},
+      {"Transpose", transpose},
+      {"Unsqueeze", unsqueeze},
   };
 }
 

@@ -14,7 +14,8 @@ namespace {
 // Another operator's kernels may take nothing but the narrow type.
 bool can_widen(const Node& node, DType narrow) {
   return std::ranges::count(node.inputs, narrow, &Var::dtype) > 0 && node.type->role != Role::Update &&
-         !node.is<opr::BitCast>() && opr::OperatorTable::builtin().find(node.type->name) == node.type;
+         node.bodies.empty() && !node.is<opr::BitCast>() &&
+         opr::OperatorTable::builtin().find(node.type->name) == node.type;
 }
 
 using WideWeights = std::map<std::pair<const Storage*, int64_t>, Tensor>;  // By storage and count.
@@ -23,9 +24,10 @@ Tensor widened(const Tensor& value, const dnn::Device& device, WideWeights& know
   Tensor& wide = known[{value.storage().get(), value.count()}];
   if (wide) return wide.reshaped(value.shape());
   const TensorDesc desc{DType::Float32, value.shape()};
-  const Buffer buffer = device.is_host()
-                            ? device.allocate_within_budget(desc.bytes(), fmt::format("a {} weight as float32", value.dtype()))
-                            : allocate_host(desc.bytes());
+  const Buffer buffer =
+      device.is_host()
+          ? device.allocate_within_budget(desc.bytes(), fmt::format("a {} weight as float32", value.dtype()))
+          : allocate_host(desc.bytes());
   const auto convert_all = [&]<class Narrow>(Narrow) {
     const auto* halves = reinterpret_cast<const Narrow*>(value.data());
     std::transform(halves, halves + value.count(), reinterpret_cast<float*>(buffer.get()),
@@ -36,11 +38,9 @@ Tensor widened(const Tensor& value, const dnn::Device& device, WideWeights& know
   return wide;
 }
 
-GraphPtr widen(GraphPtr graph, DType narrow, const dnn::Device& device, WideWeights& weights) {
-  if (std::ranges::none_of(graph->nodes(), [&](const Node& node) { return can_widen(node, narrow); }))
-    return graph;
+GraphPtr widen(const Graph& graph, DType narrow, const dnn::Device& device, WideWeights& weights) {
   std::map<size_t, Var> wide;  // By the id of the narrow variable that each stands for.
-  return rewrite(*graph, [&](Rewriter& rewriter, const Node& node, Vars inputs) -> Replacement {
+  return rewrite(graph, [&](Rewriter& rewriter, const Node& node, Vars inputs) -> Replacement {
     if (!can_widen(node, narrow)) return {};
     for (Var& input : inputs) {
       if (input.dtype() != narrow) continue;
@@ -67,7 +67,11 @@ GraphPtr widen(GraphPtr graph, DType narrow, const dnn::Device& device, WideWeig
 std::vector<GraphPtr> widen_float16(std::vector<GraphPtr> graphs, const dnn::Device& device, DType narrow) {
   const std::vector<GraphPtr> originals = graphs;  // They keep the storages that `weights` names alive.
   WideWeights weights;
-  for (GraphPtr& graph : graphs) graph = widen(graph, narrow, device, weights);
+  const auto is_narrow = [&](const Node* node) { return can_widen(*node, narrow); };
+  for (GraphPtr& graph : graphs) {
+    if (std::ranges::none_of(live_nodes_with_bodies(*graph), is_narrow)) continue;
+    graph = in_all_bodies(*graph, [&](const Graph& each) { return widen(each, narrow, device, weights); });
+  }
   return graphs;
 }
 

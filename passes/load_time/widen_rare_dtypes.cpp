@@ -68,11 +68,11 @@ Replacement in_int64(Graph& graph, const Node& node, Vars inputs) {
 
 std::vector<GraphPtr> widen_rare_dtypes(std::vector<GraphPtr> graphs, const dnn::Device& device) {
   graphs = widen_float16(std::move(graphs), device, DType::BFloat16);
-  const auto needs_widening = [&](const Node& node) { return lacks_kernel(node, device); };
+  const auto needs_widening = [&](const Node* node) { return lacks_kernel(*node, device); };
   for (GraphPtr& graph : graphs) {
-    if (std::ranges::none_of(graph->nodes(), needs_widening)) continue;
-    graph = rewrite(*graph, [&](Rewriter& rewriter, const Node& node, const Vars& inputs) {
-      return needs_widening(node) ? in_int64(rewriter.graph(), node, inputs) : Replacement();
+    if (std::ranges::none_of(live_nodes_with_bodies(*graph), needs_widening)) continue;
+    graph = rewrite_with_bodies(*graph, [&](Rewriter& rewriter, const Node& node, const Vars& inputs) {
+      return needs_widening(&node) ? in_int64(rewriter.graph(), node, inputs) : Replacement();
     });
   }
   return graphs;

@@ -2,6 +2,7 @@
 
 from . import ops, train
 from ._compile import compile, link
+from ._control import Iteration, if_then_else, while_loop
 from ._core import Dim, Error
 from ._core import version as __version__
 from ._graph import Graph, Var, grad
@@ -11,14 +12,17 @@ __all__ = [
     "Dim",
     "Error",
     "Graph",
+    "Iteration",
     "Model",
     "Port",
     "Var",
     "__version__",
     "compile",
     "grad",
+    "if_then_else",
     "link",
     "load",
     "ops",
     "train",
+    "while_loop",
 ]

@@ -19,19 +19,39 @@ class Graph:
 
     def __init__(self) -> None:
         self._graph = _core.Graph()
+        self._bodies: list[_core.Body] = []  # Those that are being built, from the outermost on.
         self._files_read: list[bytes] = []
+
+    @property
+    def _here(self) -> _core.Graph:
+        """Where nodes are added now."""
+        return self._bodies[-1].graph() if self._bodies else self._graph
+
+    @property
+    def _outermost(self) -> _core.Graph:
+        if self._bodies:
+            raise Error("inputs, outputs and states are made outside of branches and loops")
+        return self._graph
+
+    @contextmanager
+    def _inside(self, body: _core.Body) -> Iterator[None]:
+        self._bodies.append(body)
+        try:
+            yield
+        finally:
+            self._bodies.pop()
 
     def input(self, name: str, shape: Iterable[Extent], dtype: DTypeLike = "float32") -> Var:
         """A string in `shape` names an extent that each run decides."""
-        return Var(self, self._graph.input(name, numpy_dtype(dtype).name, shape))
+        return Var(self, self._outermost.input(name, numpy_dtype(dtype).name, shape))
 
     def constant(self, value: object, dtype: DTypeLike = "float32") -> Var:
         """A copy of `value`. An array keeps its type; Python's own numbers and lists take `dtype`."""
-        return Var(self, self._graph.constant(dense_array(value, "a constant", dtype)))
+        return Var(self, self._here.constant(dense_array(value, "a constant", dtype)))
 
     def state(self, name: str, value: object, dtype: DTypeLike = "float32") -> Var:
         """A tensor that starts as `value` and lasts from run to run. `ops.update(new, state)` changes it."""
-        return Var(self, self._graph.state(name, dense_array(value, f"state '{name}'", dtype)))
+        return Var(self, self._outermost.state(name, dense_array(value, f"state '{name}'", dtype)))
 
     @contextmanager
     def policy(self, *strategy: str, workspace_limit: int | None = None) -> Iterator[None]:
@@ -42,11 +62,11 @@ class Graph:
         limit = 2**64 - 1 if workspace_limit is None else workspace_limit
         if not 0 <= limit < 2**64:
             raise Error(f"the workspace limit is {limit} bytes")
-        with closing(self._graph.policy([flag.capitalize() for flag in strategy], limit)):
+        with closing(self._here.policy([flag.capitalize() for flag in strategy], limit)):
             yield
 
     def output(self, name: str, var: Var) -> None:
-        self._graph.add_output(name, var._var)
+        self._outermost.add_output(name, var._var)
 
     def add(
         self, operator: str, /, *operands: object, dims: Iterable[Extent] = (), **param: object
@@ -56,7 +76,7 @@ class Graph:
         typed = [operand.dtype for operand in operands if isinstance(operand, Var)]
         dtype = typed[-1] if typed and (typed[-1].kind != "b" or len(operands) < 3) else "float32"
         inputs = [each if isinstance(each, Var) else self.constant(each, dtype) for each in operands]
-        return [Var(self, var) for var in self._graph.add(operator, [x._var for x in inputs], dims, param)]
+        return [Var(self, var) for var in self._here.add(operator, [x._var for x in inputs], dims, param)]
 
 
 def _binary(operator: str, reflected: bool = False, **param: str) -> Callable[[Var, object], Var]:
@@ -89,15 +109,27 @@ class Var:
 
     def __init__(self, graph: Graph, var: _core.Var) -> None:
         self.graph = graph
-        self._var = var
+        self._own = var
+        self._bodies = list(graph._bodies)  # Those that it lies in.
+
+    @property
+    def _var(self) -> _core.Var:
+        """As the body that is being built sees it."""
+        depth = len(self._bodies)
+        if self.graph._bodies[:depth] != self._bodies:
+            raise Error("a variable of a branch or a loop is used outside it; make it one of its results")
+        var = self._own
+        for body in self.graph._bodies[depth:]:
+            var = body.capture(var)
+        return var
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return numpy_dtype(self._var.dtype())
+        return numpy_dtype(self._own.dtype())
 
     @property
     def shape(self) -> tuple[int | Dim, ...]:
-        return self._var.shape()
+        return self._own.shape()
 
     @property
     def ndim(self) -> int:

@@ -73,6 +73,10 @@ class Model:
         values = self._model.run(self._entry, arrays)
         return {port.name: value for port, value in zip(self.outputs, values, strict=True)}
 
+    def cancel(self) -> None:
+        """Makes the runs that other threads have under way raise graven.Error soon."""
+        self._model.cancel()
+
     def set_seed(self, seed: int) -> None:
         """Starts the model's random numbers again from this seed, which is 0 after loading."""
         if not 0 <= operator.index(seed) < 2**64:

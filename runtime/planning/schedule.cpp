@@ -3,18 +3,12 @@
 #include <algorithm>
 
 namespace graven::runtime {
-namespace {
 
-// The extents of inputs are evaluated on each run, term by term.
-constexpr int kMaxInputTerms = 256;
-
-bool has_few_terms(Dim dim, int& allowed) {
-  if (--allowed < 0) return false;
-  if (dim.is_constant() || dim.kind() == Dim::Kind::Symbol) return true;
-  return has_few_terms(dim.left(), allowed) && has_few_terms(dim.right(), allowed);
+Dims symbols_shared_by(const Node& node) {
+  Dims symbols = symbols_in(node.dims);
+  std::erase_if(symbols, [&](Dim symbol) { return node.graph->binder_of(symbol) == &node; });
+  return symbols;
 }
-
-}  // namespace
 
 bool is_view(const Node& node) {
   return node.type->role == Role::View || node.type->role == Role::Update ||
@@ -25,9 +19,17 @@ bool computes(const Node& node) {
   return node.type->role == Role::Pure || node.type->role == Role::Impure;
 }
 
-Schedule::Schedule(const Graph& graph) : results_(graph.outputs()), facts_(graph.var_count()) {
+Schedule::Schedule(const Graph& graph, const Dims& shared_symbols)
+    : results_(graph.outputs()), facts_(graph.var_count()) {
   require(!graph.outputs().empty(), "the graph has no outputs");
-  bind_input_symbols(graph);
+  for (Dim symbol : shared_symbols) bind(symbol);
+  shared_symbols_ = symbols_.size();
+  for (Var input : graph.inputs()) {
+    for (Dim dim : input.shape()) {
+      if (dim.kind() == Dim::Kind::Symbol) bind(dim);
+    }
+  }
+  first_symbols_ = symbols_.size();
   for (const Node* node : graph.live_nodes()) add(*node);
   for (size_t index = 0; index < results_.size(); ++index) {
     const Facts& shown = facts_[results_[index].var.id()];
@@ -50,22 +52,11 @@ bool Schedule::bind(Dim symbol) {
   return true;
 }
 
-void Schedule::bind_input_symbols(const Graph& graph) {
-  for (Var input : graph.inputs()) {
-    for (Dim dim : input.shape()) {
-      int allowed = kMaxInputTerms;
-      require(has_few_terms(dim, allowed), "an extent of input '{}' is too complex", input.node->name());
-      if (dim.kind() == Dim::Kind::Symbol) bind(dim);
-    }
-  }
-}
-
 void Schedule::add(const Node& node) {
-  if (node.type->role == Role::BindsSymbol) {
-    const Dim symbol = node.dims[0];
+  if (node.type->role == Role::BindsSymbol || node.type->role == Role::Control) stages_.emplace_back();
+  for (Dim symbol : node.new_symbols()) {
     require(symbol.kind() == Dim::Kind::Symbol && bind(symbol), "{} must bind a new symbol, not '{}'",
             describe(node), symbol);
-    stages_.emplace_back();
   }
   for (Dim symbol : symbols_in(node.dims)) {
     if (!bound_.contains(symbol))

@@ -12,16 +12,20 @@ namespace graven::runtime {
 // What can be said about running a graph before any shape is known.
 class Schedule {
  public:
-  // Nodes that are planned together. Each stage but the first opens with a node that binds a symbol from
-  // data.
+  // Nodes that are planned together. Each stage but the first opens with a node that needs data to go on: one
+  // that binds symbols, an If or a While.
   using Stage = std::vector<const Node*>;
 
   // Refuses a graph with a symbol that nothing binds.
-  explicit Schedule(const Graph& graph);
+  explicit Schedule(const Graph& graph, const Dims& shared_symbols = {});
 
   const std::vector<Stage>& stages() const { return stages_; }
-  // The symbols that inputs bind, followed by one for each later stage.
+  // Those that a body shares with the graph around it, those that inputs bind, then those of each later
+  // stage.
   const Dims& symbols() const { return symbols_; }
+  std::span<const Dim> shared_symbols() const { return std::span(symbols_).first(shared_symbols_); }
+  // How many have values before stage 0.
+  size_t first_symbols() const { return first_symbols_; }
 
   const Vars& states() const { return states_; }
   // What a run must produce: the graph's outputs, then the new value of each updated state.
@@ -49,16 +53,19 @@ class Schedule {
 
   // False if it is bound already.
   bool bind(Dim symbol);
-  void bind_input_symbols(const Graph& graph);
   void add(const Node& node);
 
   std::vector<Stage> stages_{1};
   Dims symbols_;
+  size_t shared_symbols_ = 0, first_symbols_ = 0;
   std::unordered_set<Dim, DimHash> bound_;
   Vars states_;
   std::vector<Output> results_;
   std::vector<Facts> facts_;
 };
+
+// With its bodies, by an If or a While.
+Dims symbols_shared_by(const Node& node);
 
 bool is_view(const Node& node);
 // Whether the node needs a kernel.

@@ -62,7 +62,13 @@ class Builder {
   void add(const Node& node) {
     if (node.type->role == Role::BindsSymbol) keep_resident(node.inputs[0]);
     if (computes(node)) return add_vertex(node);
-    if (!symbols_of(node).empty()) class_of(node);
+    if (node.bodies.empty() && !symbols_of(node).empty()) class_of(node);
+  }
+
+  // An If or a While runs before its own stage is planned.
+  void add_inputs_of_next(const Node& opener) {
+    if (opener.bodies.empty()) return;
+    for (Var input : opener.inputs) keep_resident(input);
   }
 
   void add_results(const Schedule::Stage& stage) {
@@ -173,6 +179,7 @@ StageGraph::StageGraph(const Schedule& schedule, size_t stage, const dnn::Fusion
   Builder builder(*this, schedule, rules);
   for (const Node* node : schedule.stages()[stage]) builder.add(*node);
   builder.add_results(schedule.stages()[stage]);
+  if (stage + 1 < schedule.stages().size()) builder.add_inputs_of_next(*schedule.stages()[stage + 1].front());
 }
 
 Wiring StageGraph::wiring_of(const dnn::Match& match, const dnn::Fusion& fusion) const {

@@ -64,7 +64,7 @@ def test_a_model_that_extents_of_one_do_not_suit_is_still_described(model):
 
 def test_sizes_from_data_are_marked(tmp_path):
     model = compiled(onnx_model("g (float[9] x) => (int64[1, n] y) { y = NonZero(x) }"), tmp_path)
-    assert "up to the first size that depends on data" in graven("inspect", model).stdout
+    assert "up to the first size or branch that depends on data" in graven("inspect", model).stdout
 
 
 def test_tuning_records_are_listed(model):

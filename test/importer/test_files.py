@@ -234,8 +234,6 @@ def test_a_known_condition_picks_a_branch(compiled):
     assert np.array_equal(compiled(model, freeze={"c": True}).run({"x": X})["y"], np.maximum(X, 0) + X)
     with pytest.raises(graven.Error, match="Frobnicate"):
         compiled(model, freeze={"c": False})
-    with pytest.raises(graven.Error, match=r"If: .* --freeze"):
-        compiled(model)
 
 
 def test_shapes_and_frozen_values_fix_symbols_everywhere(compiled):

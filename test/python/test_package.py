@@ -211,11 +211,13 @@ def test_a_policy_steers_the_nodes_of_its_block_and_their_gradients(tmp_path):
 
 
 def test_the_backend_freezes_only_what_decides_shapes():
-    text = "g (float[6] x, int64[2] shape) => (float[a, b] y) { y = Reshape(x, shape) }"
+    text = "g (float[6] x, int64[1] axes) => (float[a, b] y) { y = Unsqueeze(x, axes) }"
     prepared = graven.backend.prepare(onnx_model(text))
-    for shape in ([2, 3], [3, 2]):
-        assert np.array_equal(prepared.run([random(6), np.array(shape)])["y"], random(6).reshape(shape))
-        assert list(prepared.frozen) == ["shape"]
+    for axis in (0, 1):
+        assert np.array_equal(
+            prepared.run([random(6), np.array([axis])])["y"], np.expand_dims(random(6), axis)
+        )
+        assert list(prepared.frozen) == ["axes"]
     with pytest.raises(graven.Error, match="Frobnicate"):
         graven.backend.run_model(
             onnx_model("g (float x) => (float y) { y = Frobnicate(x) }"), [np.float32(1)]

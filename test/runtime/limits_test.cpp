@@ -116,8 +116,8 @@ TEST_CASE("an input's extent cannot take exponential time to evaluate") {
   Fixture f;
   Dim extent = Dim::symbol("n");
   for (int i = 0; i < 60; ++i) extent = floor_div(extent + 7, extent + 1);
-  const Var x = opr::input(*f.graph, "x", DType::Float32, {Dim::symbol("n"), extent});
-  CHECK_REFUSED(runtime::Schedule(*f.finish({x})), "an extent of input 'x' is too complex");
+  const Var x = f.input_of(f.random({f.dtype, {1, 9}}), Dims{Dim::symbol("n"), extent});
+  CHECK_REFUSED(f.run(f.finish({x})), "axis 1 of input");
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "loader/open.h"
 #include "opr/attention.h"
 #include "opr/builders.h"
+#include "opr/control_builders.h"
 #include "opr/convolution.h"
 #include "opr/correlation.h"
 #include "opr/custom.h"

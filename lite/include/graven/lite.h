@@ -122,6 +122,8 @@ GRAVEN_API graven_status graven_context_set_stream(graven_context* context, void
 GRAVEN_API graven_status graven_context_set_seed(graven_context* context, uint64_t seed);
 /* After a failure the context can run again. */
 GRAVEN_API graven_status graven_context_run(graven_context* context);
+/* From any thread: the run that is under way fails at its next step. It has no effect on later runs. */
+GRAVEN_API graven_status graven_context_cancel(graven_context* context);
 /* The tensor is valid until the next run, and may be one of that run's inputs. */
 GRAVEN_API graven_status graven_context_get_output(const graven_context* context, const char* name,
                                                    graven_tensor* tensor);

@@ -181,6 +181,8 @@ class Context {
   void set_stream(void* cuda_stream) { detail::check(graven_context_set_stream(get(), cuda_stream)); }
   void set_seed(uint64_t seed) { detail::check(graven_context_set_seed(get(), seed)); }
   void run() { detail::check(graven_context_run(get())); }
+  // From any thread.
+  void cancel() { detail::check(graven_context_cancel(get())); }
 
   TensorView output(const std::string& name) const {
     graven_tensor tensor{};

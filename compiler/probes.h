@@ -1,0 +1,19 @@
+#pragma once
+
+#include "graph/rewriter.h"
+#include "runtime/context.h"
+
+// Shows values from inside a graph while it runs, in its bodies too.
+namespace graven::compiler {
+
+// Called for each live node, as a Rule is. Gives the variables to show, which are numbered from 0 over all
+// calls.
+using ChooseProbes = FunctionRef<Vars(Rewriter& rewriter, const Node& node, const Vars& inputs)>;
+
+// The probes become further outputs of the graph or body that they lie in. `choose` sees the original nodes.
+GraphPtr with_probes(const Graph& graph, ChooseProbes choose);
+
+// Runs the context. A probe in a body is seen each time that the body runs, and the others at the end.
+void run_with_probes(runtime::Context& context, FunctionRef<void(size_t probe, const Tensor& value)> see);
+
+}  // namespace graven::compiler
