@@ -1,5 +1,5 @@
 set(cpu_folders cpu cpu/simd cpu/loops cpu/gemm cpu/conv cpu/quantized cpu/attention cpu/ops cpu/fused)
-graven_library(dnn USES graven_base FOLDERS portable reference ${cpu_folders})
+graven_library(dnn USES graven_base FOLDERS portable loops reference ${cpu_folders})
 target_link_libraries(graven_dnn PRIVATE PkgConfig::hwy ${CMAKE_DL_LIBS})
 
 # Vector code is compiled once for each instruction set.

@@ -17,6 +17,10 @@ function(graven_test_program name)
 endfunction()
 
 graven_test_program(graven_tests FILES */*.cpp USES graven_compiler graven_training graven_lite)
+if(TARGET graven_loop_generator)
+  target_sources(graven_tests PRIVATE cuda/generator/generator_test.cpp)
+  target_link_libraries(graven_tests PRIVATE graven_loop_generator)
+endif()
 # The part that is worth a build of its own, for another processor or for ThreadSanitizer.
 graven_test_program(graven_kernel_tests USES graven_loader graven_passes
   FILES dnn/*.cpp opr/table_test.cpp runtime/threads_test.cpp samples/*.cpp support/algorithms.cpp

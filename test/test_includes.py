@@ -10,7 +10,7 @@ TOP = re.findall(r"add_subdirectory\((\w+)\)", (ROOT / "CMakeLists.txt").read_te
 # "" is the folder's own files.
 ORDERS = {
     "": TOP,
-    "dnn/": ["math", "", "portable", "reference", "cpu", "cuda"],
+    "dnn/": ["math", "", "portable", "loops", "reference", "cpu", "cuda"],
     "dnn/cpu/": ["", "simd", "loops", "gemm", "conv", "quantized", "attention", "ops", "fused"],
     "dnn/cuda/": [
         "",

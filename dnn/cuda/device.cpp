@@ -30,12 +30,12 @@ CudaDevice::CudaDevice(int ordinal, bool tf32, KernelTable kernels, Libraries li
   cudaDeviceProp gpu{};
   check(cudaGetDeviceProperties(&gpu, ordinal), "asking for the GPU's properties");
   const std::string_view name = gpu.name;
-  const int architecture = gpu.major * 10 + gpu.minor;
-  require(architecture >= kOldestArchitecture,
+  architecture_ = gpu.major * 10 + gpu.minor;
+  require(architecture_ >= kOldestArchitecture,
           "{} has compute capability {}.{}, but the plug-in needs 8.0 or later", name, gpu.major, gpu.minor);
   const cudaError_t status = find_features(profile_.hardware);
   require(status != cudaErrorNoKernelImageForDevice,
-          "the plug-in has no code for {}; add {} to GRAVEN_CUDA_ARCHITECTURES", name, architecture);
+          "the plug-in has no code for {}; add {} to GRAVEN_CUDA_ARCHITECTURES", name, architecture_);
   check(status, "loading the kernels");
   profile_.hardware.multiprocessors = gpu.multiProcessorCount;
   profile_.hardware.shared_bytes = static_cast<int>(gpu.sharedMemPerBlockOptin);

@@ -7,12 +7,14 @@ namespace graven::dnn::cuda {
 
 class Cublas;
 class CudnnPlans;
+class LoopCache;
 
 // What the libraries keep for each device.
 struct Libraries {
   std::string versions;
   std::shared_ptr<Cublas> cublas;
   std::shared_ptr<CudnnPlans> cudnn_plans;
+  std::shared_ptr<LoopCache> loops;
 };
 
 class CudaDevice final : public Device {
@@ -27,14 +29,18 @@ class CudaDevice final : public Device {
   std::unique_ptr<Stream> make_stream() const override;
 
   int ordinal() const { return ordinal_; }
+  // 90 stands for compute capability 9.0.
+  int architecture() const { return architecture_; }
   bool allows_tf32() const { return tf32_; }
   const Hardware& hardware() const { return profile_.hardware; }
   const GpuProfile& profile() const { return profile_; }
   Cublas& cublas() const { return *libraries_.cublas; }
   CudnnPlans& cudnn_plans() const { return *libraries_.cudnn_plans; }
+  LoopCache& loops() const { return *libraries_.loops; }
 
  private:
   int ordinal_;
+  int architecture_ = 0;
   bool tf32_;
   GpuProfile profile_;
   std::string identity_;

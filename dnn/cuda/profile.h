@@ -29,6 +29,8 @@ struct GpuProfile {
     int64_t least_winograd_channels = 32, least_winograd_tiles = 32;
     // Each element of the windows must be used often enough to pay for writing it.
     int64_t least_im2col_channels = 64, least_im2col_pixels = 1024;
+    // The K of one group, from which a launch for each costs little and cuDNN may have no fast kernel.
+    int64_t least_group_depth = 2048;
     int64_t most_staged_bytes = int64_t{1} << 30;
   } convolution;
 

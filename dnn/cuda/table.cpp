@@ -7,6 +7,7 @@
 #include "dnn/cuda/libraries/cudnn_plans.h"
 #include "dnn/cuda/libraries/family.h"
 #include "dnn/cuda/loops/family.h"
+#include "dnn/cuda/loops/loop_cache.h"
 #include "dnn/cuda/ops/family.h"
 #include "dnn/cuda/quantized/family.h"
 
@@ -15,7 +16,7 @@ namespace graven::dnn::cuda {
 const KernelTable& kernel_table() {
   static const KernelTable table{
       .algorithms = concatenate({
-          taking_rare_dtypes(elemwise_algorithms()),
+          taking_rare_dtypes(loop_algorithms()),
 
           depthwise_algorithms(),
           implicit_gemm_algorithms(),
@@ -38,7 +39,7 @@ const KernelTable& kernel_table() {
           reduction_algorithms(),
           portable_algorithms(),
       }),
-      .selectors = {select_matmul, select_convolution, select_quantized, select_attention},
+      .selectors = {select_matmul, select_convolution, select_quantized, select_attention, select_loop},
       .fusion_rules = fusion_rules()};
   return table;
 }
@@ -49,7 +50,7 @@ Libraries open_libraries() {
   require(cudnn >= kOldestCudnn, "cuDNN has version {}, but the plug-in needs {} or later", cudnn,
           kOldestCudnn);
   return {fmt::format("cuDNN {}, cuBLAS {}", cudnn, cublasLtGetVersion()), std::make_shared<Cublas>(),
-          std::make_shared<CudnnPlans>()};
+          std::make_shared<CudnnPlans>(), std::make_shared<LoopCache>()};
 }
 
 }  // namespace graven::dnn::cuda

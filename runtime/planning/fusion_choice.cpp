@@ -1,5 +1,6 @@
 #include "runtime/planning/fusion_choice.h"
 #include "base/log.h"
+#include "dnn/loops/lowering.h"
 #include "runtime/planning/timing.h"
 #include "runtime/planning/unfused.h"
 
@@ -48,6 +49,8 @@ bool pays_by_timing(const dnn::FusionRule& rule, const dnn::Fusion& fusion, cons
 
 bool pays(const dnn::FusionRule& rule, const dnn::Fusion& fusion, const ExecutionPolicy& policy,
           TuningRecords& records, dnn::Stream& stream) {
+  // A region may share parts with others, so there is no set of steps to time it against.
+  if (rule.name == dnn::loops::kRegionRule) return true;
   if (!has(policy, Strategy::Profile)) return pays_by_rule(rule, fusion);
   const std::string key = TuningRecords::key_of(fmt::format("{} of {}", rule.name, fusion.key()), policy);
   if (const auto winner = records.find(key, policy)) return *winner == rule.name;

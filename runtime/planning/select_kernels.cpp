@@ -3,7 +3,9 @@
 #include <mutex>
 #include <set>
 #include "base/log.h"
+#include "dnn/loops/lowering.h"
 #include "runtime/planning/fusion_choice.h"
+#include "runtime/planning/regions.h"
 
 namespace graven::runtime {
 namespace {
@@ -40,7 +42,16 @@ KernelSelector::KernelSelector(const Model& model, const StageGraph& graph, dnn:
       dag_(graph.dag),
       versions_(dag_.size()),
       unmatched_in_(dag_.size()),
-      singles_(graph.classes.size()) {}
+      singles_(graph.classes.size()),
+      fits_in_region_(dag_.size()) {
+  for (size_t vertex = 0; vertex < dag_.size(); ++vertex) {
+    for (const dnn::FusionRule* rule : graph.vertices[vertex].rules) {
+      if (rule->name != dnn::loops::kRegionRule) continue;
+      region_rule_ = rule;
+      fits_in_region_[vertex] = true;
+    }
+  }
+}
 
 KernelSelector::Selection KernelSelector::select_kernels(const Problems& problems,
                                                          WeightCache::Collector& weights,
@@ -56,6 +67,7 @@ KernelSelector::Selection KernelSelector::select_kernels(const Problems& problem
   Steps& steps = selection_.steps;
   steps.resize(dag_.size());
   std::vector<bool> is_taken(dag_.size());
+  std::vector<bool> is_open(dag_.size());
   for (size_t index = 0; index < dag_.size(); ++index) {
     const StageGraph::Vertex& vertex = graph_.vertices[index];
     const auto select = [&] {
@@ -66,6 +78,8 @@ KernelSelector::Selection KernelSelector::select_kernels(const Problems& problem
         }
         steps[taken->match.nodes.back()] = taken->step;
         first_untaken_ = std::max(first_untaken_, taken->match.nodes.back() + 1);
+      } else if (fits_in_region_[index] && dag_[index].problem != nullptr) {
+        is_open[index] = true;
       } else {
         steps[index] = {&vertex.wiring, use(find_single(vertex.node_class, problems, weights))};
       }
@@ -73,8 +87,44 @@ KernelSelector::Selection KernelSelector::select_kernels(const Problems& problem
     if (!is_taken[index]) with_context([&] { return describe(*vertex.wiring.nodes[0]); }, select);
     if (progress) progress(*vertex.wiring.nodes[0]);
   }
+  if (region_rule_ != nullptr) select_regions(is_open, problems, weights);
   std::erase_if(steps, [](const Step& step) { return step.wiring == nullptr; });
   return std::move(selection_);
+}
+
+// Regions are grown once, and again only if a new shape has broken one.
+void KernelSelector::select_regions(const std::vector<bool>& is_open, const Problems& problems,
+                                    WeightCache::Collector& weights) {
+  const dnn::Dag dag(dag_, 0);
+  const auto step_of = [&](const dnn::Match& region) -> Step {
+    const StageGraph::Vertex& last = graph_.vertices[region.nodes.back()];
+    return with_context([&] { return describe(*last.wiring.nodes[0]); },
+                        [&]() -> Step {
+                          if (region.nodes.size() == 1)
+                            return {&last.wiring, use(find_single(last.node_class, problems, weights))};
+                          const Fused& fused = find_fused(*region_rule_, dag, region, problems, weights);
+                          return {&fused.wiring, fused.kernel.bound != nullptr ? use(fused.kernel) : nullptr};
+                        });
+  };
+  const auto accepts = [&](const dnn::Match& region) {
+    const std::optional<ExecutionPolicy> policy = shared_policy(region);
+    return policy &&
+           choose_fusion(*region_rule_, dag.fusion_of(region), *policy, model_.tuning_records(), stream_);
+  };
+
+  std::vector<dnn::Match>& regions = regions_[is_open];
+  Steps steps;
+  const auto select_all = [&] {
+    steps.clear();
+    for (const dnn::Match& region : regions) steps.push_back(step_of(region));
+    return std::ranges::count(steps, nullptr, &Step::bound) == 0;
+  };
+  if (regions.empty() || !select_all()) {
+    regions = grow_regions(model_.schedule(), graph_, is_open, accepts);
+    require(select_all(), "a fused loop has refused a region that it took before");
+  }
+  for (size_t index = 0; index < regions.size(); ++index)
+    selection_.steps[regions[index].nodes.back()] = steps[index];
 }
 
 const BoundKernel* KernelSelector::use(const Held& kernel) {

@@ -49,6 +49,8 @@ class KernelSelector {
     Step step;  // It runs in the place of the last node.
   };
 
+  void select_regions(const std::vector<bool>& is_open, const Problems& problems,
+                      WeightCache::Collector& weights);
   bool may_match(size_t root) const;
   std::optional<Taken> fuse(size_t root, const Problems& problems, WeightCache::Collector& weights);
   const Fused& find_fused(const dnn::FusionRule& rule, const dnn::Dag& dag, const dnn::Match& match,
@@ -68,6 +70,10 @@ class KernelSelector {
   size_t first_untaken_ = 0;     // No later vertex has been fused yet.
   std::vector<Single> singles_;  // By class.
   std::map<std::pair<const dnn::FusionRule*, dnn::Match>, Fused> fused_;
+  const dnn::FusionRule* region_rule_ = nullptr;  // Null if the device has no fused loops.
+  std::vector<bool> fits_in_region_;              // By vertex.
+  // By the vertices that no other rule has taken.
+  std::map<std::vector<bool>, std::vector<dnn::Match>> regions_;
   // Of the call under way.
   Selection selection_;
   std::shared_ptr<KernelBatch> batch_;

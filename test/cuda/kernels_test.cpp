@@ -167,6 +167,20 @@ TEST_CASE("depthwise kernels take any window in every direction and type", "[cud
   }
 }
 
+TEST_CASE("the planar depthwise kernel takes dilations, long windows and any channels", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  const int64_t channels = GENERATE(5, 58, 24);
+  const Case cases[] = {
+      {{2, 9, 14, channels},
+       {channels, 5, 5, 1},
+       {.dilations = {2, 2}, .pads_begin = {4, 4}, .pads_end = {4, 4}, .groups = channels}},
+      {{2, 37, channels}, {channels, 31, 1}, {.strides = {2}, .pads_begin = {40}, .groups = channels}}};
+  for (const Case& c : cases) {
+    for (DType dtype : {DType::Float16, DType::Float32})
+      CHECK(check_forward(c, dtype).contains("depthwise_planar"));
+  }
+}
+
 TEST_CASE("depthwise strips and products cover edges, bands and partial blocks", "[cuda]") {
   SKIP_WITHOUT_GPU();
   const int64_t taps = GENERATE(3, 5, 7);
@@ -237,6 +251,16 @@ TEST_CASE("the implicit GEMM matches the reference with every tile", "[cuda]") {
   for (const Case& c : cases) CHECK(check_forward(c, DType::Float16).contains("gemm_128x128"));
   const Case deep{{1, 9, 9, 136}, {40, 3, 3, 136}, {.pads_begin = {1, 1}, .pads_end = {1, 1}}};
   CHECK(check_forward(deep, DType::Float16).contains("gemm_64x64_split_k"));
+}
+
+TEST_CASE("the implicit GEMM takes one group at a time", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  if (!has_warpgroups()) return;
+  const Case cases[] = {
+      {{2, 70, 144}, {120, 128, 48}, {.pads_begin = {64}, .pads_end = {64}, .groups = 3}},
+      {{2, 9, 8, 144}, {16, 3, 3, 72}, {.strides = {2, 1}, .pads_begin = {1, 1}, .groups = 2}},
+      {{1, 9, 8, 32}, {288, 1, 1, 16}, {.groups = 2}}};
+  for (const Case& c : cases) CHECK(check_forward(c, DType::Float16).contains("gemm_by_group"));
 }
 
 TEST_CASE("a block of the implicit GEMM goes on to further tiles", "[cuda][large]") {
@@ -317,8 +341,34 @@ TEST_CASE("attention on the GPU spans several tiles", "[cuda]") {
         opr::attention({f.input({1, 4, 65, 128}), f.input({1, 2, 140, 128}), f.input({1, 2, 140, 72})},
                        {.layout = schema::AttentionLayout::HeadsFirst, .scale = 0.25, .causal = true})};
     for (Var output : outputs)
-      CHECK(check_on_gpu(f, output).contains(dtype == DType::Float16 ? "flash_sm80" : "flash_rows"));
+      CHECK(check_on_gpu(f, output).contains(dtype == DType::Float64 ? "flash_rows" : "flash_sm80"));
   }
+}
+
+TEST_CASE("tensor cores take heads of any size, and share out the keys of few queries", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  Fixture f(GENERATE(DType::Float16, DType::Float32));
+  const auto [size, value_size] = GENERATE(
+      table<int64_t, int64_t>({{1, 1}, {26, 32}, {36, 36}, {80, 77}, {128, 100}, {160, 160}, {190, 256}}));
+  const auto [samples, queries, keys, causal] = GENERATE(table<int64_t, int64_t, int64_t, bool>(
+      {{2, 1, 700, false}, {1, 200, 210, true}, {2, 17, 30, false}, {40, 3, 150, false}}));
+  const Vars operands{f.input({samples, queries, 2, size}), f.input({samples, keys, 1, size}),
+                      f.input({samples, keys, 1, value_size}), f.input({queries, keys}, -3, 3)};
+  const Names ran = check_on_gpu(f, opr::attention(operands, {.scale = 0.4, .causal = causal}));
+  // The largest float32 heads need more shared memory than some GPUs have.
+  CHECK((ran.contains("flash_sm80") || (f.dtype == DType::Float32 && value_size > 160 && !has_warpgroups())));
+}
+
+TEST_CASE("float32 attention on tensor cores stays exact over many keys, and at infinities", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  Fixture f;
+  const Var q = f.input({70, 1, 1, 8}, 0.5, 1);
+  CHECK(check_on_gpu(f, opr::attention({q, f.input({70, 4000, 1, 8}), f.input({70, 4000, 1, 8}, 1, 2)}, {}))
+            .contains("flash_sm80"));
+  const Var k = f.input_of(Tensor::of<float>({1, 3, 1, 1}, {1, -INFINITY, 2}));
+  const Var v = f.input_of(Tensor::of<float>({1, 3, 1, 2}, {FLT_MAX, 1, 2, 3, 4, INFINITY}));
+  const Var y = opr::attention({f.input({1, 2, 1, 1}, 0.5, 1), k, v}, {.zero_nan_weights = true});
+  CHECK(check_on_gpu(f, y).contains("flash_sm80"));
 }
 
 TEST_CASE("float16 attention on the GPU takes a float32 mask", "[cuda]") {

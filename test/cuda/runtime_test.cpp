@@ -90,7 +90,7 @@ TEST_CASE("a stem and a squeeze-and-excite gate each fuse into one step", "[cuda
   runtime::Context context(open_model({compiler::optimize(graph, {.precision = "fp16"})}, {"cuda"}));
   context.set_input(0, f.inputs[0]);
   const std::string fused = run_listing_fusions(context);
-  if (has_warpgroups()) CHECK(fused == "stem, squeeze_excite");
+  if (has_warpgroups()) CHECK(fused == "stem, squeeze_excite, fused_loop");
   CHECK(relative_error(context.share_output(0), f.run(graph)[0]) < tolerance_for(DType::Float16));
 }
 
@@ -149,23 +149,6 @@ TEST_CASE("a gate fuses into the 1x1 convolution after it", "[cuda][large]") {
                     ? f.layer(gate * x, outputs)
                     : f.layer(x * gate, outputs, 1, {}, f.input({image[0], image[1], image[2], outputs}));
   f.check_fusing({y}, is_fused ? "gated_gemm" : "");
-}
-
-TEST_CASE("a residual and a LayerNorm fuse into one step", "[cuda]") {
-  SKIP_WITHOUT_GPU();
-  const DType dtype = GENERATE(DType::Float16, DType::Float32, DType::Float64);
-  const int64_t length = GENERATE(21, 9000);
-  Fixture f(dtype);
-  const Var sum = f.input({5, length}) + f.weight({5, length});
-  const GraphPtr graph = f.finish({opr::layer_norm({sum, f.weight({length}), f.weight({length})})[0]});
-  CHECK(check_algorithms(graph).contains("residual_norm"));
-  runtime::Context context(std::make_shared<runtime::Model>(graph, gpu()));
-  context.set_input(0, f.inputs[0]);
-  context.run([&](const runtime::Step& step, FunctionRef<void()> run_step) {
-    CHECK(step.bound->name == "residual_norm");
-    run_step();
-  });
-  check_close({context.share_output(0)}, f.run(graph));
 }
 
 TEST_CASE("branches of a recorded plan run side by side, and meet again", "[cuda]") {

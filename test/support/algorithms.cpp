@@ -64,8 +64,8 @@ Tensors run_kernel(dnn::Kernel& kernel, const dnn::Problem& problem, const Tenso
     buffer.write(values[index]);
     inputs[index] = buffer.data();
   }
-  kernel.run({inputs.data(), outputs.data(),
-              buffers.emplace_back(device, *stream, kernel.workspace_bytes()).data(), *stream});
+  void* const workspace = buffers.emplace_back(device, *stream, kernel.workspace_bytes()).data();
+  stream->enter([&] { kernel.run({inputs.data(), outputs.data(), workspace, *stream}); });
   stream->synchronize();
   CHECK(std::ranges::all_of(buffers, &GuardedBuffer::guards_hold));
   Tensors results;

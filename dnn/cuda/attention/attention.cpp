@@ -1,5 +1,7 @@
 #include "dnn/cuda/attention/attention.h"
 
+#include <algorithm>
+
 #include "dnn/attention_geometry.h"
 #include "dnn/cuda/attention/family.h"
 #include "dnn/cuda/common/tensor_map.h"
@@ -19,51 +21,96 @@ void run_with_maps(const Queue& queue, const Attention& a) {
                            map_heads(a.y, g.out, {g.batch, g.heads, g.queries, g.value_size}, kQueries)});
 }
 
-class AttentionKernel final : public Kernel {
- public:
-  using Launch = void (*)(const Queue&, const Attention&);
+// Without addresses.
+Attention describe(const Problem& problem) {
+  return {.dtype = problem.outputs[0].dtype,
+          .geometry = attention_geometry(problem),
+          .has_float32_bias = problem.inputs.back().dtype == DType::Float32};
+}
 
-  AttentionKernel(const Problem& problem, Launch launch)
-      : dtype_(problem.outputs[0].dtype),
-        g_(attention_geometry(problem)),
-        has_wide_bias_(problem.inputs.back().dtype != dtype_),
-        launch_(launch) {}
+Attention with_addresses(Attention a, const Call& call) {
+  const AttentionGeometry& g = a.geometry;
+  std::tie(a.q, a.k, a.v) = std::tie(call.inputs[g.q.input], call.inputs[g.k.input], call.inputs[g.v.input]);
+  a.bias = g.has_bias ? call.inputs[g.bias.input] : nullptr;
+  a.y = call.outputs[0];
+  return a;
+}
 
-  void run(const Call& call) override {
-    const Attention attention{dtype_,
-                              g_,
-                              call.inputs[g_.q.input],
-                              call.inputs[g_.k.input],
-                              call.inputs[g_.v.input],
-                              g_.has_bias ? call.inputs[g_.bias.input] : nullptr,
-                              call.outputs[0],
-                              has_wide_bias_};
-    launch_(queue_of(call), attention);
-    if (launch_ != run_row_attention && g_.hides_values()) repair_attention(queue_of(call), attention);
-  }
-
- private:
-  DType dtype_;
-  AttentionGeometry g_;
-  bool has_wide_bias_;
-  Launch launch_;
-};
+// Offsets within a tile, and block indices, are ints.
+bool fits_in_tiles(const AttentionGeometry& g) {
+  constexpr int64_t kLimit = 1 << 24;
+  const int64_t heads = g.batch * g.heads;
+  return g.size > 0 && g.keys > 0 &&
+         std::max({g.q.row, g.k.row, g.v.row, g.keys, g.queries, heads * g.queries / TiledAttention::kQueries,
+                   heads}) < kLimit;
+}
 
 KernelPtr warpgroups(const Problem& problem) {
-  const AttentionGeometry g = attention_geometry(problem);
-  const TensorDesc& y = problem.outputs[0];
-  if (!device_of(problem).hardware().has_warpgroups || !has_tiled_attention(y.dtype, g) || y.count() == 0)
+  constexpr int64_t kLargestHead = 128, kHalves = kVectorBytes / sizeof(Half);
+  const Attention attention = describe(problem);
+  const AttentionGeometry& g = attention.geometry;
+  if (!device_of(problem).hardware().has_warpgroups || attention.dtype != DType::Float16 ||
+      !fits_in_tiles(g) || std::max(g.size, g.value_size) > kLargestHead || g.size % kHalves != 0 ||
+      g.value_size % kHalves != 0)
     return nullptr;
-  return std::make_unique<AttentionKernel>(problem, run_with_maps);
+  return make_kernel([attention](const Call& call) {
+    const Attention a = with_addresses(attention, call);
+    run_with_maps(queue_of(call), a);
+    if (a.geometry.hides_values()) repair_attention(queue_of(call), a);
+  });
+}
+
+std::optional<TiledAttention> plan_tiles(const Attention& a, const Hardware& hardware) {
+  constexpr int64_t kLeastTilesToSplit = 3, kMostParts = 32;
+  const AttentionGeometry& g = a.geometry;
+  const int* const size = std::ranges::lower_bound(TiledAttention::kSizes, std::max(g.size, g.value_size));
+  if ((a.dtype != DType::Float16 && a.dtype != DType::Float32) || !fits_in_tiles(g) ||
+      size == std::end(TiledAttention::kSizes))
+    return std::nullopt;
+  const auto element_bytes = static_cast<int>(size_of(a.dtype));
+  const int keys_per_tile = TiledAttention::keys_per_tile(*size, element_bytes);
+  // The queries, and two tiles each of keys and of values.
+  const int shared_bytes =
+      (TiledAttention::kQueries + 4 * keys_per_tile) * (*size * element_bytes + kVectorBytes);
+  if (shared_bytes > hardware.shared_bytes) return std::nullopt;
+
+  const int64_t blocks = g.batch * g.heads * ceil_div(g.queries, TiledAttention::kQueries);
+  const int64_t keys = g.visible_keys(g.queries - 1);
+  const int64_t tiles = ceil_div(keys, keys_per_tile);
+  const int64_t wanted_parts =
+      tiles < kLeastTilesToSplit ? 1 : std::clamp<int64_t>(hardware.multiprocessors / blocks, 1, kMostParts);
+  const int64_t keys_per_part = ceil_div(tiles, wanted_parts) * keys_per_tile;
+  return TiledAttention{.attention = a,
+                        .size_index = static_cast<int>(size - TiledAttention::kSizes),
+                        .shared_bytes = shared_bytes,
+                        .blocks = blocks,
+                        .parts = static_cast<int>(ceil_div(keys, keys_per_part)),
+                        .keys_per_part = static_cast<int>(keys_per_part)};
 }
 
 KernelPtr tiles(const Problem& problem) {
-  if (!has_tiled_attention(problem.outputs[0].dtype, attention_geometry(problem))) return nullptr;
-  return std::make_unique<AttentionKernel>(problem, run_tiled_attention);
+  const std::optional<TiledAttention> plan = plan_tiles(describe(problem), device_of(problem).hardware());
+  if (!plan) return nullptr;
+  const auto bind_and_run = [plan = *plan](const Call& call) {
+    const Attention a = with_addresses(plan.attention, call);
+    const bool splits_floats = a.dtype == DType::Float32;
+    TiledAttention tiled = plan;
+    tiled.attention = a;
+    tiled.workspace = static_cast<float*>(call.workspace);
+    // The repair must see each NaN, to tell whether it is a true one.
+    if (splits_floats) tiled.attention.geometry.zeroes_nan_weights = false;
+    run(queue_of(call), tiled);
+    if (splits_floats || a.geometry.hides_values()) repair_attention(queue_of(call), a);
+  };
+  const AttentionGeometry& g = plan->attention.geometry;
+  const int64_t partial_floats = g.batch * g.heads * g.queries * plan->parts * (g.value_size + 2);
+  return make_kernel(bind_and_run, plan->parts > 1 ? partial_floats * int64_t{sizeof(float)} : 0);
 }
 
 KernelPtr rows(const Problem& problem) {
-  return std::make_unique<AttentionKernel>(problem, run_row_attention);
+  return make_kernel([attention = describe(problem)](const Call& call) {
+    run_row_attention(queue_of(call), with_addresses(attention, call));
+  });
 }
 
 }  // namespace

@@ -11,7 +11,7 @@ __device__ Wide<T> bias_of(const Attention& a, int64_t n, int64_t head, int64_t 
   const AttentionGeometry& g = a.geometry;
   if (!g.has_bias) return 0;
   const int64_t at = g.bias.at(n, head, query) + key * g.bias_key_stride;
-  return a.has_wide_bias ? load<float>(a.bias, at) : load<T>(a.bias, at);
+  return a.has_float32_bias ? load<float>(a.bias, at) : load<T>(a.bias, at);
 }
 
 template <class T, int N>
@@ -84,7 +84,8 @@ void run_row_attention(const Queue& queue, const Attention& a) {
 }
 
 void repair_attention(const Queue& queue, const Attention& a) {
-  attend<__half, kChunk>(queue, a, true);
+  visit_float_lanes(a.dtype, a.geometry.size,
+                    [&]<class T, int N>(T, Lanes<N>) { attend<T, N>(queue, a, true); });
 }
 
 }  // namespace graven::dnn::cuda

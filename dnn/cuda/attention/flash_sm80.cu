@@ -1,63 +1,82 @@
-// A warp takes 16 queries, and a block shares tiles of 64 keys and values.
+// A warp takes 16 queries, and a block shares tiles of keys and values.
 #include "dnn/cuda/attention/online_softmax.cuh"
-#include "dnn/cuda/common/shared_memory.cuh"
+#include "dnn/cuda/attention/row_tile.cuh"
 
 namespace graven::dnn::cuda {
 namespace {
 
-constexpr int kTileRows = 64, kThreads = 128;
+constexpr int kQueries = TiledAttention::kQueries, kThreads = 128;
 
-// 64 rows in shared memory. A spare chunk after each keeps a column out of a single bank.
-template <int kSize>
-struct RowTile {
-  static constexpr int kStride = (kSize + kChunk) * sizeof(__half), kBytes = kTileRows * kStride;
+// For heads of up to kSize elements.
+template <class T, int kSize>
+struct Tiling {
+  static constexpr int kKeys = TiledAttention::keys_per_tile(kSize, sizeof(T));
+  static constexpr int kStep = 2 * kLanes<T>;  // Of the elements of a row that one instruction multiplies.
+  static constexpr bool kKeepsQueries = std::is_same_v<T, __half> && kSize <= 128;  // In registers.
+  static constexpr int kBlocksPerMultiprocessor = kSize > 64 ? 2 : 4;
 
-  uint32_t address;
+  using QueryTile = RowTile<T, kSize, kQueries>;
+  using KeyTile = RowTile<T, kSize, kKeys>;
+};
 
-  // Zeros stand for the rows and columns that do not exist.
-  __device__ void fill(const __half* rows, int stride, int row_count, int size) const {
-    constexpr int kAcross = kSize / kChunk;
-    const int column = threadIdx.x % kAcross * kChunk;
-    GRAVEN_UNROLL
-    for (int pass = 0; pass < kTileRows; pass += kThreads / kAcross) {
-      const int row = pass + threadIdx.x / kAcross;
-      const bool present = row < row_count && column < size;
-      copy_async(address + row * kStride + column * sizeof(__half),
-                 rows + (present ? row * stride + column : 0), present);
-    }
-  }
+// A float32 as the sum of two TF32 numbers. Three products of those lose only its last bit or two.
+template <int N>
+struct SplitFloats {
+  Vector<uint32_t, N> high, low;
 
-  // The 16x16 square from (row, column) on, as its upper left, lower left, upper right and lower right
-  // quarter.
-  template <bool kTransposed = false>
-  __device__ Fragment square(int row, int column) const {
-    const int lane = threadIdx.x % kWarp;
-    return load_matrices<kTransposed>(address + (row + lane % 16) * kStride +
-                                      (column + lane / 16 * 8) * sizeof(__half));
+  __device__ explicit SplitFloats(const Vector<uint32_t, N>& bits) {
+    constexpr uint32_t kLastBit = 1 << 13;
+    high = generate<N>([&](int i) { return (bits[i] + kLastBit / 2) & -kLastBit; });
+    low = generate<N>(
+        [&](int i) { return __float_as_uint(__uint_as_float(bits[i]) - __uint_as_float(high[i])); });
   }
 };
 
-using Scores = float[kTileRows / 2];
+__device__ __forceinline__ void multiply_tf32(float* sums, const Fragment& a, const Vector<uint32_t, 2>& b) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+      "{%0, %1, %2, %3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
 
-template <int kSize>
-__device__ void score(Scores& scores, const Fragment (&q)[kSize / 16], const RowTile<kSize>& keys,
-                      int key_count) {
+// Tensor cores round their sums towards zero, which would add up. So they start from zero each time.
+__device__ __forceinline__ void multiply(float* sums, const SplitFloats<4>& a, uint32_t b_low,
+                                         uint32_t b_high) {
+  const SplitFloats<2> b({b_low, b_high});
+  float products[4] = {};
+  multiply_tf32(products, a.low, b.high);
+  multiply_tf32(products, a.high, b.low);
+  multiply_tf32(products, a.high, b.high);
   GRAVEN_UNROLL
-  for (int key = 0; key < kTileRows; key += 16) {
+  for (int i = 0; i < 4; ++i) sums[i] += products[i];
+}
+
+using cuda::multiply;
+
+// `query_square(i)` gives step i of the warp's queries.
+template <class T, int kSize, int kKeys, class QuerySquare>
+__device__ void score(float* scores, QuerySquare query_square, const RowTile<T, kSize, kKeys>& keys,
+                      int key_count) {
+  constexpr int kStep = Tiling<T, kSize>::kStep;
+  using Queries = std::conditional_t<std::is_same_v<T, float>, SplitFloats<4>, Fragment>;
+  GRAVEN_UNROLL
+  for (int key = 0; key < kKeys; key += 16) {
     if (key >= key_count) break;
     GRAVEN_UNROLL
-    for (int i = 0; i < kSize / 16; ++i) {
-      const Fragment k = keys.square(key, i * 16);
-      multiply(scores + key / 2, q[i], k[0], k[2]);
-      multiply(scores + key / 2 + 4, q[i], k[1], k[3]);
+    for (int i = 0; i < kSize / kStep; ++i) {
+      const Queries q(query_square(i));
+      const Fragment k = keys.square(key, i * kStep);
+      multiply(scores + key / 2, q, k[0], k[2]);
+      multiply(scores + key / 2 + 4, q, k[1], k[3]);
     }
   }
 }
 
-template <int kSize>
-__device__ void add_values(float* sums, const Scores& weights, const RowTile<kSize>& values, int key_count) {
+template <int kSize, int kKeys>
+__device__ void add_values(float* sums, const float* weights, const RowTile<__half, kSize, kKeys>& values,
+                           int key_count) {
   GRAVEN_UNROLL
-  for (int key = 0; key < kTileRows; key += 16) {
+  for (int key = 0; key < kKeys; key += 16) {
     if (key >= key_count) break;
     const Fragment p = narrow_square(weights + key / 2);
     GRAVEN_UNROLL
@@ -69,81 +88,165 @@ __device__ void add_values(float* sums, const Scores& weights, const RowTile<kSi
   }
 }
 
-template <int kSize>
-__global__ void __launch_bounds__(kThreads, kSize > 64 ? 2 : 4)
-    attention_kernel(const __grid_constant__ Attention a) {
+// The keys of a product may come in any order, so each lane supplies the two whose weights it has.
+template <int kSize, int kKeys>
+__device__ void add_values(float* sums, const float* weights, const RowTile<float, kSize, kKeys>& values,
+                           int key_count) {
+  const int own_key = threadIdx.x % 4 * 2, own_column = threadIdx.x % kWarp / 4;
+  GRAVEN_UNROLL
+  for (int key = 0; key < kKeys; key += 8) {
+    if (key >= key_count) break;
+    const SplitFloats<4> p(
+        generate<4>([&](int i) { return __float_as_uint(weights[key / 2 + i % 2 * 2 + i / 2]); }));
+    GRAVEN_UNROLL
+    for (int column = 0; column < kSize; column += 8) {
+      const auto value = [&](int row) {
+        return __float_as_uint(values.at(key + own_key + row, column + own_column));
+      };
+      multiply(sums + column / 2, p, value(0), value(1));
+    }
+  }
+}
+
+// What one part of the keys leaves for a query: its sums, their scale, and the total of its weights.
+__device__ float* partial_of(const TiledAttention& t, int64_t row, int part) {
+  return t.workspace + (row * t.parts + part) * (t.attention.geometry.value_size + 2);
+}
+
+// Calls visit(half, column, sum, next sum) for the pairs of columns in the lane's two rows.
+template <int kSize, class Visit>
+__device__ void for_own_pairs(const AttentionSums<kSize>& own, int value_size, Visit visit) {
+  GRAVEN_UNROLL
+  for (int i = 0; i < kSize / 2; i += 2) {
+    const int column = i / 4 * 8 + threadIdx.x % 4 * 2;
+    if (column < value_size) visit(i % 4 / 2, column, own.sums[i], own.sums[i + 1]);
+  }
+}
+
+template <class T, int kSize>
+__device__ void store_results(AttentionSums<kSize>& own, const TiledAttention& t, int n, int head,
+                              int query) {
+  const AttentionGeometry& g = t.attention.geometry;
+  const int value_size = g.value_size, rows = g.queries - query;
+  if (t.parts > 1) {
+    const int64_t row = (int64_t{n} * g.heads + head) * g.queries + query;
+    float* const partials[] = {partial_of(t, row, blockIdx.y), partial_of(t, row + 8, blockIdx.y)};
+    for_own_pairs(own, value_size, [&](int half, int column, float sum, float next) {
+      if (half * 8 < rows) partials[half][column] = sum;
+      if (half * 8 < rows && column + 1 < value_size) partials[half][column + 1] = next;
+    });
+    GRAVEN_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      const float total = own.total(half);
+      if (half * 8 >= rows || threadIdx.x % 4 != 0) continue;
+      partials[half][value_size] = own.largest(half);
+      partials[half][value_size + 1] = total;
+    }
+    return;
+  }
+  own.finish(g);
+  const int64_t starts[] = {g.out.at(n, head, query), g.out.at(n, head, query + 8)};
+  if (value_size % 2 == 0) {
+    return for_own_pairs(own, value_size, [&](int half, int column, float sum, float next) {
+      if (half * 8 < rows) store<T, 2>(t.attention.y, starts[half] + column, {sum, next});
+    });
+  }
+  for_own_pairs(own, value_size, [&](int half, int column, float sum, float next) {
+    if (half * 8 < rows) store<T>(t.attention.y, starts[half] + column, sum);
+    if (half * 8 < rows && column + 1 < value_size) store<T>(t.attention.y, starts[half] + column + 1, next);
+  });
+}
+
+template <class T, int kSize>
+__global__ void __launch_bounds__(kThreads, Tiling<T, kSize>::kBlocksPerMultiprocessor)
+    attention_kernel(const __grid_constant__ TiledAttention t) {
+  using Tiles = Tiling<T, kSize>;
+  constexpr int kKeys = Tiles::kKeys, kStep = Tiles::kStep;
   extern __shared__ uint4 shared[];
+  const Attention& a = t.attention;
   const AttentionGeometry& g = a.geometry;
-  const int queries = g.queries, query_tiles = (queries + kTileRows - 1) / kTileRows, heads = g.heads;
-  const int first_query = blockIdx.x % query_tiles * kTileRows;
+  const int queries = g.queries, query_tiles = (queries + kQueries - 1) / kQueries, heads = g.heads;
+  const int first_query = blockIdx.x % query_tiles * kQueries;
   const int head = blockIdx.x / query_tiles % heads, n = blockIdx.x / query_tiles / heads;
-  const int keys = g.visible_keys(first_query + kTileRows - 1);
-  const int warp_row = threadIdx.x / kWarp * 16, lane_column = threadIdx.x % 4 * 2;
-  const int query = first_query + warp_row + threadIdx.x % kWarp / 4;
-  const __half* k = static_cast<const __half*>(a.k) + g.k.at(n, g.key_head_of(head));
-  const __half* v = static_cast<const __half*>(a.v) + g.v.at(n, g.key_head_of(head));
-  // Keys and values take turns in tiles 0 and 1, then 2 and 3. The queries pass through tile 4.
+  const int begin = blockIdx.y * t.keys_per_part;
+  const int end = min(static_cast<int>(g.visible_keys(first_query + kQueries - 1)), begin + t.keys_per_part);
+  const int warp_row = threadIdx.x / kWarp * 16;
+  const T* k = static_cast<const T*>(a.k) + g.k.at(n, g.key_head_of(head));
+  const T* v = static_cast<const T*>(a.v) + g.v.at(n, g.key_head_of(head));
+  // Keys and values take turns in tiles 0 and 1, then 2 and 3.
+  const typename Tiles::QueryTile query_tile{reinterpret_cast<T*>(shared)};
   const auto tile = [&](int index) {
-    return RowTile<kSize>{shared_address(shared) + index * RowTile<kSize>::kBytes};
+    return
+        typename Tiles::KeyTile{query_tile.data + query_tile.kElements + index * Tiles::KeyTile::kElements};
   };
   const auto fetch = [&](int first, int slot) {
-    tile(slot).fill(k + first * g.k.row, g.k.row, keys - first, g.size);
-    tile(slot + 1).fill(v + first * g.v.row, g.v.row, keys - first, g.value_size);
+    tile(slot).template fill<kThreads>(k + first * g.k.row, g.k.row, end - first, g.size);
+    tile(slot + 1).template fill<kThreads>(v + first * g.v.row, g.v.row, end - first, g.value_size);
     commit_copies();
   };
 
   await_inputs();
-  tile(4).fill(static_cast<const __half*>(a.q) + g.q.at(n, head, first_query), g.q.row, queries - first_query,
-               g.size);
-  fetch(0, 0);
-  Fragment q[kSize / 16];
+  if (begin < end) {
+    query_tile.template fill<kThreads>(static_cast<const T*>(a.q) + g.q.at(n, head, first_query), g.q.row,
+                                       queries - first_query, g.size);
+    fetch(begin, 0);
+  }
+  Fragment kept[kSize / kStep] = {};
+  const auto query_square = [&](int i) {
+    return Tiles::kKeepsQueries ? kept[i] : query_tile.square(warp_row, i * kStep);
+  };
   AttentionSums<kSize> own;
-  for (int first = 0, slot = 0; first < keys; first += kTileRows, slot ^= 2) {
+  for (int first = begin, slot = 0; first < end; first += kKeys, slot ^= 2) {
     await_copies<0>();
     __syncthreads();
-    if (first + kTileRows < keys) fetch(first + kTileRows, slot ^ 2);
+    if (first + kKeys < end) fetch(first + kKeys, slot ^ 2);
     if (first_query + warp_row >= queries) continue;
     GRAVEN_UNROLL
-    for (int i = 0; i < kSize / 16; ++i) {
-      if (first == 0) q[i] = tile(4).square(warp_row, i * 16);
+    for (int i = 0; i < kSize / kStep; ++i) {
+      if (Tiles::kKeepsQueries && first == begin) kept[i] = query_tile.square(warp_row, i * kStep);
     }
-    Scores scores = {};
-    score(scores, q, tile(slot), keys - first);
+    float scores[kKeys / 2] = {};
+    score(scores, query_square, tile(slot), end - first);
     own.weigh(scores, a, n, head, first_query + warp_row, first);
-    add_values(own.sums, scores, tile(slot + 1), keys - first);
+    add_values(own.sums, scores, tile(slot + 1), end - first);
   }
-
-  own.finish(g);
-  GRAVEN_UNROLL
-  for (int half = 0; half < 2; ++half) {
-    const int64_t row = g.out.at(n, head, query + half * 8) + lane_column;
-    GRAVEN_UNROLL
-    for (int i = 0; i < kSize / 8; ++i) {
-      if (query + half * 8 < queries && i * 8 < g.value_size)
-        store<__half, 2>(a.y, row + i * 8, {own.sums[4 * i + 2 * half], own.sums[4 * i + 2 * half + 1]});
-    }
-  }
+  store_results<T>(own, t, n, head, first_query + warp_row + threadIdx.x % kWarp / 4);
 }
 
-template <int kSize>
-void launch_tiles(const Queue& queue, const Attention& a) {
-  const AttentionGeometry& g = a.geometry;
-  const unsigned blocks = g.batch * g.heads * blocks_for(g.queries, kTileRows);
-  launch(queue, attention_kernel<kSize>, {blocks, kThreads, 5 * RowTile<kSize>::kBytes}, a);
+template <class T>
+void join_parts(const Queue& queue, const TiledAttention& t) {
+  const AttentionGeometry& all = t.attention.geometry;
+  for_each(queue, all.batch * all.heads * all.queries * all.value_size, [t] __device__(int64_t index) {
+    const AttentionGeometry& g = t.attention.geometry;
+    const int size = g.value_size, queries = g.queries, heads = g.heads;
+    const int row = static_cast<int>(index) / size, column = static_cast<int>(index) % size;
+    float largest = -INFINITY, sum = 0, total = 0;
+    for (int part = 0; part < t.parts; ++part) largest = fmaxf(largest, partial_of(t, row, part)[size]);
+    for (int part = 0; part < t.parts; ++part) {
+      const float* partial = partial_of(t, row, part);
+      const float factor = quick_exp2(partial[size] - (largest == -INFINITY ? 0 : largest));
+      sum += factor * partial[column];
+      total += factor * partial[size + 1];
+    }
+    store<T>(t.attention.y, g.out.at(row / queries / heads, row / queries % heads, row % queries) + column,
+             g.gives_zeros(total) ? 0 : sum / total);
+  });
+}
+
+template <class T, size_t... kIndices>
+void launch_tiles(const Queue& queue, const TiledAttention& t, std::index_sequence<kIndices...>) {
+  void (*const kernels[])(TiledAttention) = {attention_kernel<T, TiledAttention::kSizes[kIndices]>...};
+  const dim3 blocks(static_cast<unsigned>(t.blocks), t.parts);
+  launch(queue, kernels[t.size_index], {blocks, kThreads, t.shared_bytes}, t);
+  if (t.parts > 1) join_parts<T>(queue, t);
 }
 
 }  // namespace
 
-bool has_tiled_attention(DType dtype, const AttentionGeometry& g) {
-  constexpr int64_t kLimit = 1 << 24;  // Offsets within a tile, and block indices, are ints.
-  return dtype == DType::Float16 && g.size > 0 && g.size % kChunk == 0 && g.value_size % kChunk == 0 &&
-         std::max(g.size, g.value_size) <= 128 && g.keys > 0 &&
-         std::max({g.q.row, g.k.row, g.v.row, g.keys, g.queries, g.batch * g.heads * g.queries / kTileRows,
-                   g.batch * g.heads}) < kLimit;
-}
-
-void run_tiled_attention(const Queue& queue, const Attention& a) {
-  (std::max(a.geometry.size, a.geometry.value_size) <= 64 ? launch_tiles<64> : launch_tiles<128>)(queue, a);
+void run(const Queue& queue, const TiledAttention& t) {
+  constexpr auto kIndices = std::make_index_sequence<std::size(TiledAttention::kSizes)>();
+  t.attention.dtype == DType::Float16 ? launch_tiles<__half>(queue, t, kIndices)
+                                      : launch_tiles<float>(queue, t, kIndices);
 }
 
 }  // namespace graven::dnn::cuda

@@ -42,8 +42,8 @@ class AttentionSums {
       });
     };
     if (g.has_bias)
-      a.has_wide_bias ? add_bias(static_cast<const float*>(a.bias))
-                      : add_bias(static_cast<const __half*>(a.bias));
+      a.has_float32_bias ? add_bias(static_cast<const float*>(a.bias))
+                         : add_bias(static_cast<const __half*>(a.bias));
     if (end > keys || (g.causal && end - 1 > first_query)) {
       adjust([&](float score, int query, int key) {
         return key >= keys || (g.causal && key > query) ? -INFINITY : score;
@@ -53,12 +53,17 @@ class AttentionSums {
     for (int half = 0; half < 2; ++half) weigh_row(scores, half, scale);
   }
 
+  // Of the lane's upper or lower row: the score, in units of log 2, that has a weight of 1, and all its
+  // weights.
+  __device__ float largest(int half) const { return largest_[half]; }
+  __device__ float total(int half) const { return quad().sum(total_[half]); }
+
   // Turns the sums into weighted means.
   __device__ void finish(const AttentionGeometry& g) {
     GRAVEN_UNROLL
     for (int half = 0; half < 2; ++half) {
-      const float total = quad().sum(total_[half]), factor = quick_reciprocal(total);
-      const bool gives_zeros = g.gives_zeros(total);
+      const float weights = total(half), factor = quick_reciprocal(weights);
+      const bool gives_zeros = g.gives_zeros(weights);
       GRAVEN_UNROLL
       for (int first = 2 * half; first < 2 * half + 2; ++first) {
         GRAVEN_UNROLL

@@ -9,16 +9,17 @@
 namespace graven::dnn::cuda {
 namespace {
 
-enum class Method { SmallTiles, MediumTiles, Strips, Mma };
+enum class Method { SmallTiles, MediumTiles, Strips, Mma, Planar };
 
 bool is_supported(const Problem& problem, Method method) {
   const Convolution c = describe_convolution(problem);
   const WindowGeometry& g = c.geometry;
   const EpiloguePlan plan(problem);
-  if (!is_depthwise(g) || !is_common_depthwise(g) || c.dtype == DType::Float64 || !problem.is_constant(1) ||
-      !plan.is_per_channel() || plan.has_z()) {
+  if (!is_depthwise(g) || (c.dtype != DType::Float16 && c.dtype != DType::Float32) ||
+      !problem.is_constant(1) || !plan.is_per_channel())
     return false;
-  }
+  if (method == Method::Planar) return is_planar_depthwise(g);
+  if (!is_common_depthwise(g) || plan.has_z()) return false;
   if (method == Method::SmallTiles || method == Method::MediumTiles) return true;
   const bool suits_mma = g.width.taps == 5 && g.width.stride == 1;
   return c.dtype == DType::Float16 && g.groups * sizeof(Half) % kVectorBytes == 0 &&
@@ -61,6 +62,7 @@ class CommonDepthwise final : public Kernel {
       case Method::Strips:
         return run_depthwise_strips(queue, c, shares_bytes_ > 0 ? call.workspace : nullptr);
       case Method::Mma: return run_depthwise_mma(queue, c);
+      case Method::Planar: return run_depthwise_planar(queue, c);
     }
   }
 
@@ -105,7 +107,8 @@ Algorithms depthwise_algorithms() {
                     {{.name = "depthwise_small", .create = create<Method::SmallTiles>},
                      {.name = "depthwise_medium", .create = create<Method::MediumTiles>},
                      {.name = "depthwise_strips", .create = create<Method::Strips>},
-                     {.name = "depthwise_mma", .create = create<Method::Mma>}}),
+                     {.name = "depthwise_mma", .create = create<Method::Mma>},
+                     {.name = "depthwise_planar", .create = create<Method::Planar>}}),
       for_operators({"Convolution", "ConvBias", "ConvolutionBackwardData", "ConvolutionBackwardFilter"},
                     {{.name = "depthwise_any", .create = depthwise}}),
   });

@@ -13,6 +13,10 @@ enum class DepthwiseTile { Small, Medium };
 // In float16 or float32. w is float32 and holds the channels last.
 void run_depthwise_tiles(const Queue& queue, const Convolution& convolution, DepthwiseTile tile);
 
+// Unlike the rest, this takes any 1-D or 2-D window, any number of channels, and z. w is as for tiles.
+bool is_planar_depthwise(const WindowGeometry& geometry);
+void run_depthwise_planar(const Queue& queue, const Convolution& convolution);
+
 // The others take float16, channels in multiples of 8 and a constant bias.
 
 // How a sample's results are cut up among threads.

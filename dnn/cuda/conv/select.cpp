@@ -16,9 +16,9 @@ int64_t outputs_per_multiprocessor(const Problem& problem) {
 Preference select_depthwise(const Problem& problem) {
   const GpuProfile::Convolution& limits = profile_of(problem).convolution;
   const int64_t outputs = outputs_per_multiprocessor(problem);
-  if (outputs < limits.least_medium_outputs) return {"depthwise_small", "depthwise_any"};
-  if (outputs < limits.least_strip_outputs) return {"depthwise_medium", "depthwise_any"};
-  return {"depthwise_strips", "depthwise_mma", "depthwise_medium", "depthwise_any"};
+  if (outputs < limits.least_medium_outputs) return {"depthwise_small", "depthwise_planar", "depthwise_any"};
+  if (outputs < limits.least_strip_outputs) return {"depthwise_medium", "depthwise_planar", "depthwise_any"};
+  return {"depthwise_strips", "depthwise_mma", "depthwise_medium", "depthwise_planar", "depthwise_any"};
 }
 
 bool can_stage(double floats, const GpuProfile::Convolution& limits) {
@@ -58,6 +58,9 @@ Preference select_convolution(const Problem& problem) {
   if (is_depthwise(c.geometry)) return select_depthwise(problem);
   const GpuProfile::Convolution& limits = profile_of(problem).convolution;
   Preference names = is_forward ? select_gemm(problem) : Preference();
+  const WindowGeometry& g = c.geometry;
+  if (g.groups > 1 && g.taps() * g.in_channels / g.groups >= limits.least_group_depth)
+    names.emplace_back("gemm_by_group");
   if (winograd_pays(c, limits)) names.emplace_back("winograd");
   if (im2col_pays(c.geometry, limits)) names.emplace_back("im2col");
   names.insert(names.end(), {"cudnn_fused", "cudnn", "cudnn_atomic"});

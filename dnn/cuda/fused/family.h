@@ -19,7 +19,4 @@ bool squeeze_excite_pays(const Fusion& fusion);
 FusionRules gated_rules();
 bool gated_pays(const Fusion& fusion);
 
-// An Add of two tensors of one shape, and a LayerNorm.
-FusionRules residual_norm_rules();
-
 }  // namespace graven::dnn::cuda

@@ -3,6 +3,7 @@
 #include "dnn/cuda/conv/family.h"
 #include "dnn/cuda/device.h"
 #include "dnn/cuda/fused/family.h"
+#include "dnn/cuda/loops/family.h"
 
 namespace graven::dnn::cuda {
 
@@ -26,8 +27,7 @@ bool gated_pays(const Fusion& fusion) {
 
 FusionRules fusion_rules() {
   FusionRules all;
-  for (const FusionRules& rules :
-       {stem_rules(), squeeze_excite_rules(), gated_rules(), residual_norm_rules()})
+  for (const FusionRules& rules : {stem_rules(), squeeze_excite_rules(), gated_rules(), loop_rules()})
     all.insert(all.end(), rules.begin(), rules.end());
   return all;
 }

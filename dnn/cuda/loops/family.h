@@ -2,9 +2,12 @@
 
 #include "dnn/kernel_table.h"
 
-// Elementwise programs, strided copies and reductions.
+// Fused loops, which are generated, and the strided copies and reductions that other families call.
 namespace graven::dnn::cuda {
 
-Algorithms elemwise_algorithms();
+// For a region, and for a node by itself.
+FusionRules loop_rules();
+Algorithms loop_algorithms();
+Preference select_loop(const Problem& problem);
 
 }  // namespace graven::dnn::cuda

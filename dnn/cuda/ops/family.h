@@ -12,7 +12,4 @@ Algorithms portable_algorithms();
 Algorithms random_algorithms();
 Algorithms reduction_algorithms();
 
-// With `adds`, the two inputs of an Add come first, and their sum is normalised.
-KernelPtr layer_norm_kernel(const Problem& problem, bool adds);
-
 }  // namespace graven::dnn::cuda

@@ -27,13 +27,7 @@ int element_bytes(const Problem& problem) {
   return static_cast<int>(size_of(problem.outputs[0].dtype));
 }
 
-KernelPtr transpose(const Problem& problem) {
-  const TensorDesc& x = problem.inputs[0];
-  const Axes& permutation = problem.param.as<schema::TransposeParam>().permutation;
-  return copy_kernel(
-      {{element_bytes(problem), transpose_indexer(x.shape, permutation), in_order(x.count())}});
-}
-
+// For more parts than a fused loop takes.
 KernelPtr concat(const Problem& problem) {
   const TensorDesc& y = problem.outputs[0];
   const int64_t outer = split_at(y.shape, problem.param.as<schema::AxisParam>().axis).outer;
@@ -79,9 +73,7 @@ class DimValues final : public Kernel {
 }  // namespace
 
 Algorithms layout_algorithms() {
-  return {{"Transpose", "copy", transpose},
-          {"Concat", "copy", concat},
-          {"DimValues", "copy", create_if_supported<DimValues>}};
+  return {{"Concat", "copy", concat}, {"DimValues", "copy", create_if_supported<DimValues>}};
 }
 
 }  // namespace graven::dnn::cuda

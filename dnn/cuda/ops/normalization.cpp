@@ -1,24 +1,13 @@
-#include "dnn/cuda/ops/normalization.h"
-
+#include "schema/normalization.h"
 #include "dnn/cuda/device.h"
 #include "dnn/cuda/loops/reduce.h"
 #include "dnn/cuda/ops/batch_norm.h"
 #include "dnn/cuda/ops/family.h"
 #include "dnn/cuda/stream.h"
 #include "dnn/geometry.h"
-#include "schema/normalization.h"
 
 namespace graven::dnn::cuda {
 namespace {
-
-KernelPtr softmax(const Problem& problem) {
-  const auto& param = problem.param.as<schema::SoftmaxParam>();
-  const TensorDesc& x = problem.inputs[0];
-  return make_kernel(
-      [dtype = x.dtype, split = split_at(x.shape, param.axis), log = param.log](const Call& call) {
-        run(queue_of(call), Softmax{dtype, split, log, call.inputs[0], call.outputs[0]});
-      });
-}
 
 // Input 2 has a value per channel in both operators.
 Channels channels_of(const Problem& problem, bool is_summed) {
@@ -63,24 +52,8 @@ KernelPtr batch_norm_gradient(const Problem& problem) {
 
 }  // namespace
 
-KernelPtr layer_norm_kernel(const Problem& problem, bool adds) {
-  const TensorDesc& x = problem.inputs[0];
-  const int64_t rows = problem.outputs[1].count();
-  return make_kernel([=, param = problem.param.as<schema::LayerNormParam>(),
-                      affine = problem.inputs.size() == 3](const Call& whole) {
-    const Call call = whole.from_input(adds ? 2 : 0);
-    run(queue_of(call),
-        LayerNorm{x.dtype, rows, x.count() / rows, param.epsilon, param.rms, whole.inputs[0],
-                  affine ? call.inputs[1] : nullptr, affine ? call.inputs[2] : nullptr, call.outputs[0],
-                  call.outputs[1], call.outputs[2], adds ? whole.inputs[1] : nullptr});
-  });
-}
-
 Algorithms normalization_algorithms() {
-  return {{"BatchNorm", "lines", batch_norm},
-          {"BatchNormBackward", "lines", batch_norm_gradient},
-          {"LayerNorm", "lines", [](const Problem& problem) { return layer_norm_kernel(problem, false); }},
-          {"Softmax", "lines", softmax}};
+  return {{"BatchNorm", "lines", batch_norm}, {"BatchNormBackward", "lines", batch_norm_gradient}};
 }
 
 }  // namespace graven::dnn::cuda

@@ -7,6 +7,7 @@
 #include "dnn/cuda/common/tensor_map.h"
 #include "dnn/cuda/device.h"
 #include "dnn/cuda/gemm/family.h"
+#include "dnn/cuda/gemm/select.h"
 #include "dnn/cuda/stream.h"
 
 namespace graven::dnn::cuda {
@@ -31,17 +32,20 @@ class GemmKernel final : public Kernel {
 
   void prepare(Weights& weights, Stream& /*stream*/) override {
     const WindowGeometry& g = lowered_.given;
-    const int64_t step_size = round_up(g.out_channels, kMaxTileN) * kGemmStepK;
-    const std::string layout =
-        fmt::format("gemm steps from {} in blocks of {}x{}", filter_strides_.row,
-                    lowered_.repack ? g.height.stride : 0, lowered_.repack ? g.width.stride : 0);
-    filter_ = weights.pack(lowered_.first_own_input + 1, layout, lowered_.steps() * step_size * kHalfBytes,
-                           [&](const void* source, void* packed) {
-                             std::fill_n(static_cast<Half*>(packed), lowered_.steps() * step_size, Half());
-                             for (int64_t tap = 0; tap < g.taps(); ++tap)
-                               pack_tap(tap, step_size, static_cast<const Half*>(source),
-                                        static_cast<Half*>(packed));
-                           });
+    const std::string layout = fmt::format(
+        "gemm steps of {} groups from {} in blocks of {}x{}", lowered_.groups, filter_strides_.row,
+        lowered_.repack ? g.height.stride : 0, lowered_.repack ? g.width.stride : 0);
+    const int64_t count = lowered_.groups * packed_per_group();
+    const auto pack = [&](const void* source, void* packed) {
+      std::fill_n(static_cast<Half*>(packed), count, Half());
+      for (int64_t group = 0; group < lowered_.groups; ++group) {
+        for (int64_t tap = 0; tap < g.taps(); ++tap) {
+          pack_tap(tap, static_cast<const Half*>(source) + group * g.out_channels * filter_strides_.column,
+                   static_cast<Half*>(packed) + group * packed_per_group());
+        }
+      }
+    };
+    filter_ = weights.pack(lowered_.first_own_input + 1, layout, count * kHalfBytes, pack);
     if (!lowered_.pads_window()) return;
     const int64_t bytes = g.out_channels * g.filter_strides().sample * kHalfBytes;
     plain_filter_ =
@@ -58,17 +62,24 @@ class GemmKernel final : public Kernel {
       cuda::run(queue_of(call), *lowered_.repack);
     }
     const WindowGeometry& g = lowered_.geometry;
-    const CUtensorMap map =
-        lowered_.is_pointwise()
-            ? map_rows(x, g.batch * g.in_pixels(), g.in_channels, tiling_.m / tiling_.multicast_blocks())
-            : map_windows(x, g, lowered_.pixel_stride(), lowered_.row_stride(), tiling_.m);
     std::optional<CUtensorMap> gate;
     if (lowered_.gate_input)
       gate = map_rows(whole.inputs[*lowered_.gate_input], g.batch, g.in_channels, kGatedSamples);
     plan_.around(call, [&](const Epilogue& epilogue) {
-      (tiling_.schedule == GemmSchedule::Blocks ? run_blocks : run_ping_pong)(
-          queue_of(call), {map, lowered_.is_pointwise(), g, tiling_, epilogue, has_constant_bias_, filter_,
-                           call.outputs[0], gate});
+      for (int64_t group = 0; group < lowered_.groups; ++group) {
+        const int64_t channel = group * g.out_channels;
+        (tiling_.schedule == GemmSchedule::Blocks ? run_blocks : run_ping_pong)(
+            queue_of(call), {map_of(from(x, group * g.in_channels)),
+                             lowered_.is_pointwise(),
+                             g,
+                             tiling_,
+                             {from(epilogue.bias, channel), from(epilogue.z, channel), epilogue.activation},
+                             has_constant_bias_,
+                             from(filter_, group * packed_per_group()),
+                             call.out<Half>() + channel,
+                             lowered_.groups * g.out_channels,
+                             gate});
+      }
       if (!lowered_.pads_window()) return;
       const void* const operands[] = {lowered_.repack->x, plain_filter_};
       const Convolution given{DType::Float16, Direction::Forward, lowered_.given};
@@ -81,19 +92,34 @@ class GemmKernel final : public Kernel {
  private:
   static constexpr int64_t kHalfBytes = sizeof(Half);
 
+  static const void* from(const void* halves, int64_t first) {
+    return halves != nullptr ? static_cast<const Half*>(halves) + first : nullptr;
+  }
+
+  int64_t step_size() const { return round_up(lowered_.given.out_channels, kMaxTileN) * kGemmStepK; }
+  int64_t packed_per_group() const { return lowered_.steps() * step_size(); }
+
+  CUtensorMap map_of(const void* x) const {
+    const WindowGeometry& g = lowered_.geometry;
+    return lowered_.is_pointwise()
+               ? map_rows(x, g.batch * g.in_pixels(), g.in_channels, tiling_.m / tiling_.multicast_blocks())
+               : map_windows(x, g, lowered_.pixel_stride(), lowered_.row_stride(), tiling_.m);
+  }
+
   // A step's worth of channels at a time, which keeps both sides in the cache whichever way the source lies.
-  void pack_tap(int64_t tap, int64_t step_size, const Half* source, Half* packed) const {
+  void pack_tap(int64_t tap, const Half* source, Half* packed) const {
+    const int64_t per_step = step_size();
     const int64_t channels = lowered_.given.in_channels;
     const int64_t start = lowered_.k_of(tap);
     const MatrixStrides strides = filter_strides_;
     for (int64_t first = 0; first < channels; first += kGemmStepK) {
       const int64_t end = std::min(first + kGemmStepK, channels);
       for (int64_t filter = 0; filter < lowered_.given.out_channels; ++filter) {
-        const Half* from = source + filter * strides.column + tap * channels * strides.row;
+        const Half* own = source + filter * strides.column + tap * channels * strides.row;
         const int64_t row = packed_position(filter, 0);
         for (int64_t c = first; c < end; ++c) {
           const auto k = static_cast<uint64_t>(start + c);
-          packed[k / kGemmStepK * step_size + (row ^ k % kGemmStepK)] = from[c * strides.row];
+          packed[k / kGemmStepK * per_step + (row ^ k % kGemmStepK)] = own[c * strides.row];
         }
       }
     }
@@ -119,6 +145,11 @@ KernelPtr create(const Problem& problem) {
   return make_implicit_gemm(problem, lowered, tiling);
 }
 
+KernelPtr by_group(const Problem& problem) {
+  const std::optional<Lowered> lowered = lower_groups(problem);
+  return lowered ? make_implicit_gemm(problem, *lowered, TilingRule(problem, *lowered).blocks()) : nullptr;
+}
+
 }  // namespace
 
 KernelPtr make_implicit_gemm(const Problem& problem, const Lowered& lowered, GemmTiling tiling) {
@@ -141,6 +172,7 @@ Algorithms implicit_gemm_algorithms() {
                         {.name = "gemm_64x32", .create = create<64, 32, false>},
                         {.name = "gemm_64x64_split_k", .create = create<64, 64, true>},
                         {.name = "gemm_64x32_split_k", .create = create<64, 32, true>},
+                        {.name = "gemm_by_group", .create = by_group},
                         {.name = "gemm_ping_pong", .create = create<128, 128, false, GemmSchedule::PingPong>},
                         {.name = "gemm_ping_pong_multicast",
                          .create = create<128, 128, false, GemmSchedule::MulticastPingPong>}});

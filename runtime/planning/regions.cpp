@@ -1,0 +1,134 @@
+#include "runtime/planning/regions.h"
+#include <algorithm>
+#include <set>
+#include <unordered_set>
+
+namespace graven::runtime {
+namespace {
+
+constexpr size_t kMostVertices = 48;
+constexpr size_t kMostCopies = 4;
+
+dnn::Match with_first(dnn::Match region, size_t vertex, bool is_kept) {
+  region.nodes.insert(region.nodes.begin(), vertex);
+  for (size_t& part : region.kept) ++part;
+  if (is_kept) region.kept.insert(region.kept.begin(), 0);
+  return region;
+}
+
+// Goes backwards through the stage, so that the readers of a vertex have their regions when its turn comes.
+class Grower {
+ public:
+  Grower(const Schedule& schedule, const StageGraph& graph, const std::vector<bool>& is_open,
+         FunctionRef<bool(const dnn::Match&)> accepts)
+      : schedule_(schedule),
+        graph_(graph),
+        is_open_(is_open),
+        accepts_(accepts),
+        regions_of_(is_open.size()) {
+    for (const StageGraph::Vertex& vertex : graph.vertices)
+      read_.insert(vertex.wiring.inputs.begin(), vertex.wiring.inputs.end());
+  }
+
+  std::vector<dnn::Match> grow() {
+    for (size_t vertex = is_open_.size(); vertex-- > 0;) {
+      if (!is_open_[vertex] || !regions_of_[vertex].empty()) continue;
+      if (needs_only_first_output(vertex) && (dissolve(vertex) || keep_in_first_reader(vertex))) continue;
+      regions_of_[vertex] = {regions_.size()};
+      regions_.push_back({{vertex}});
+    }
+    return std::move(regions_);
+  }
+
+ private:
+  const std::vector<dnn::Dag::Reader>& readers(size_t vertex) const { return graph_.dag[vertex].readers; }
+
+  bool needs_only_first_output(size_t vertex) const {
+    return std::ranges::none_of(
+        std::span(graph_.vertices[vertex].wiring.outputs).subspan(1),
+        [&](size_t storage) { return read_.contains(storage) || schedule_.outlives_stage(storage); });
+  }
+
+  bool is_cheap_to_repeat(size_t vertex) const {
+    const Node& node = *graph_.vertices[vertex].wiring.nodes[0];
+    return node.inputs.size() <= 1 &&
+           (node.type->traits.only_moves || node.type->name == "Cast" || node.type->name == "Broadcast");
+  }
+
+  // A later region has a lower number.
+  std::set<size_t> regions_of_readers(size_t vertex) const {
+    std::set<size_t> regions;
+    for (const dnn::Dag::Reader& reader : readers(vertex))
+      regions.insert(regions_of_[reader.node].begin(), regions_of_[reader.node].end());
+    return regions;
+  }
+
+  // Into the regions of all its readers, so that its result is never stored.
+  bool dissolve(size_t vertex) {
+    const auto is_outside = [&](const dnn::Dag::Reader& reader) { return regions_of_[reader.node].empty(); };
+    if (graph_.dag[vertex].is_read_later || std::ranges::any_of(readers(vertex), is_outside)) return false;
+    const std::set<size_t> hosts = regions_of_readers(vertex);
+    return !hosts.empty() && hosts.size() <= (is_cheap_to_repeat(vertex) ? kMostCopies : 1) &&
+           join(vertex, hosts, /*is_kept=*/false);
+  }
+
+  // That region then stores its result for the other readers, which must not run before it.
+  bool keep_in_first_reader(size_t vertex) {
+    const std::set<size_t> hosts = regions_of_readers(vertex);
+    if (hosts.empty()) return false;
+    const size_t first = *hosts.rbegin();
+    const auto is_early = [&](const dnn::Dag::Reader& reader) {
+      return regions_of_[reader.node].empty() && reader.node < regions_[first].nodes.back();
+    };
+    return std::ranges::none_of(readers(vertex), is_early) && join(vertex, {first}, /*is_kept=*/true);
+  }
+
+  // A move that makes input 0 of the vertex just before it, and that nothing else reads.
+  std::optional<size_t> private_move_before(size_t vertex) const {
+    if (vertex == 0) return std::nullopt;
+    const size_t before = vertex - 1;
+    const bool is_private =
+        readers(before).size() == 1 && readers(before)[0].node == vertex && !graph_.dag[before].is_read_later;
+    return is_open_[before] && is_private && is_cheap_to_repeat(before) ? std::optional(before)
+                                                                        : std::nullopt;
+  }
+
+  // A reduction that would cross the layout of a region may fit it together with the transpose before it.
+  bool join(size_t vertex, const std::set<size_t>& hosts, bool is_kept) {
+    const std::optional<size_t> move = private_move_before(vertex);
+    return join_all(hosts, vertex, is_kept, std::nullopt) || (move && join_all(hosts, vertex, is_kept, move));
+  }
+
+  bool join_all(const std::set<size_t>& hosts, size_t vertex, bool is_kept, std::optional<size_t> move) {
+    std::vector<dnn::Match> grown;
+    for (size_t host : hosts) {
+      dnn::Match region = with_first(regions_[host], vertex, is_kept);
+      if (move) region = with_first(std::move(region), *move, /*is_kept=*/false);
+      if (region.nodes.size() > kMostVertices || !accepts_(region)) return false;
+      grown.push_back(std::move(region));
+    }
+    auto next = grown.begin();
+    for (size_t host : hosts) regions_[host] = std::move(*next++);
+    regions_of_[vertex] = {hosts.begin(), hosts.end()};
+    if (move) regions_of_[*move] = regions_of_[vertex];
+    return true;
+  }
+
+  const Schedule& schedule_;
+  const StageGraph& graph_;
+  const std::vector<bool>& is_open_;
+  FunctionRef<bool(const dnn::Match&)> accepts_;
+  std::unordered_set<size_t> read_;  // Storages.
+  std::vector<dnn::Match> regions_;
+  std::vector<std::vector<size_t>> regions_of_;  // By vertex.
+};
+
+}  // namespace
+
+std::vector<dnn::Match> grow_regions(const Schedule& schedule, const StageGraph& graph,
+                                     const std::vector<bool>& is_open,
+                                     FunctionRef<bool(const dnn::Match&)> accepts) {
+  return Grower(schedule, graph, is_open, accepts).grow();
+}
+
+}  // namespace graven::runtime

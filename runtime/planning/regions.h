@@ -1,0 +1,15 @@
+#pragma once
+
+#include <span>
+#include "runtime/planning/stage_graph.h"
+
+namespace graven::runtime {
+
+// Groups the open vertices of a stage into regions that `accepts` takes, each to run as one fused loop in the
+// place of its last vertex. Every open vertex is in a region, if only by itself. One that merely moves or
+// casts may be in several, and then has no result in memory.
+std::vector<dnn::Match> grow_regions(const Schedule& schedule, const StageGraph& graph,
+                                     const std::vector<bool>& is_open,
+                                     FunctionRef<bool(const dnn::Match&)> accepts);
+
+}  // namespace graven::runtime
