@@ -1,12 +1,14 @@
 // GEMMs always run in float16. Operators that keep values in range follow when their inputs are float16
 // already, and all others, with what depends on them alone, stay float32: coordinates, masks, sums, powers.
 #include <algorithm>
+#include <cfloat>
 #include <map>
 
 #include "base/elemwise_modes.h"
 #include "base/log.h"
 #include "graph/rewriter.h"
 #include "opr/attention.h"
+#include "opr/convolution.h"
 #include "opr/elemwise.h"
 #include "opr/layout.h"
 #include "opr/matmul.h"
@@ -59,12 +61,30 @@ std::optional<double> beyond_range(const Tensor& value, bool may_vanish) {
              : std::nullopt;
 }
 
+// Of a convolution or MatMul without an activation, the size of weights that are all too small for float16.
+std::optional<double> size_of_tiny_weights(const Node& node, const Vars& inputs) {
+  const auto* convolution =
+      node.is<opr::Convolution>() ? node.as<opr::Convolution>() : node.as<opr::ConvBias>();
+  const auto* matmul = node.as<opr::MatMul>();
+  if (convolution == nullptr && matmul == nullptr) return std::nullopt;
+  const schema::Activation& activation = matmul != nullptr ? matmul->activation : convolution->activation;
+  if (activation.kind() != schema::ActivationKind::Identity || !is_float32(inputs[1]) ||
+      !inputs[1].constant())
+    return std::nullopt;
+  const std::optional<double> size = beyond_range(inputs[1].constant(), /*may_vanish=*/false);
+  return size && *size < kSmallestNormal && *size >= FLT_MIN ? size : std::nullopt;
+}
+
 class Narrower {
  public:
   explicit Narrower(const Graph& graph) : needs_float32_(find_float32_nodes(graph)) {}
 
   Replacement operator()(Rewriter& rewriter, const Node& node, Vars inputs) {
-    if (needs_float32_[node.id] || !should_narrow(node, inputs)) return {};
+    if (needs_float32_[node.id]) return {};
+    // An input that is still float32 may be as huge as the weights are tiny.
+    if (const auto size = size_of_tiny_weights(node, inputs); size && is_narrow_result(inputs[0]))
+      return with_enlarged_weights(node, inputs, *size);
+    if (!should_narrow(node, inputs)) return {};
     // A mask may stand for minus infinity with the lowest float32, and a row of infinities has no softmax.
     if (adds_mask(rewriter, node) && !narrow_.contains(inputs.back().id()))
       inputs.back() = clip_to_range(inputs.back());
@@ -80,6 +100,30 @@ class Narrower {
   }
 
  private:
+  bool is_narrow_result(Var var) const { return narrow_.contains(var.id()) && !var.constant(); }
+
+  // A tiny scale that was folded into the weights comes out again, as a power of two.
+  Var with_enlarged_weights(const Node& node, const Vars& inputs, double size) {
+    constexpr int kUsualExponent = -7;
+    const int exponent = kUsualExponent - std::ilogb(size);
+    const Tensor& tiny = inputs[1].constant();
+    const Tensor enlarged = Tensor::build({DType::Float16, tiny.shape()}, [&](void* data) {
+      std::ranges::transform(floats_of(tiny), static_cast<Half*>(data),
+                             [&](float weight) { return convert<Half>(std::ldexp(weight, exponent)); });
+    });
+    Graph& graph = inputs[0].graph();
+    const Var product =
+        graph.shallow_copy(node, {narrowed(inputs[0]), opr::constant(graph, enlarged)}).output();
+    Var y = opr::cast(product, DType::Float32) * std::ldexp(1.0, -exponent);
+    for (Var term : std::span(inputs).subspan(2)) y = y + term;
+    // Added to a float16 residual, it is in range again.
+    if (inputs.size() < 4 || !is_narrow_result(inputs[3])) return y;
+    const Var narrow = opr::cast(y, DType::Float16);
+    y = opr::cast(narrow, DType::Float32);
+    narrow_[y.id()] = narrow;
+    return y;
+  }
+
   static bool has_mask(const Node& node) { return node.is<opr::Attention>() && node.inputs.size() % 2 == 0; }
 
   // Only in float32 does a finite mask drown the scores of a query whose keys are all masked.
@@ -100,7 +144,7 @@ class Narrower {
   }
 
   bool should_narrow(const Node& node, const Vars& inputs) const {
-    const auto is_narrow = [&](Var input) { return narrow_.contains(input.id()) && !input.constant(); };
+    const auto is_narrow = [&](Var input) { return is_narrow_result(input); };
     const auto is_ready = [&](Var input) {
       return !is_float32(input) || is_narrow(input) || is_weight(input);
     };

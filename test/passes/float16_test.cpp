@@ -45,6 +45,16 @@ TEST_CASE("the float16 pass narrows what is safe, and the CPU widens it again") 
       {[](Fixture& f) { return product(f) * 1e9; }, "Cast:16 MatMul:16 Cast:32 Elemwise:32"},
       {[](Fixture& f) { return product(f) * 1e-9; }, "Cast:16 MatMul:16 Cast:32 Elemwise:32"},
       {[](Fixture& f) { return opr::matmul(f.input({4, 8}), f.weight({8, 8}, -1e6, 1e6)); }, "MatMul:32"},
+      {[](Fixture& f) { return opr::matmul(f.input({4, 8}, 0, 1e9), f.weight({8, 8}, 0, 1e-9)); },
+       "MatMul:32"},
+      {[](Fixture& f) { return opr::matmul(product(f), f.weight({8, 8}, -1e-9, 1e-9)); },
+       "Cast:16 MatMul:16 MatMul:16 Cast:32 Elemwise:32"},
+      {[](Fixture& f) {
+         const Var x = product(f);
+         return opr::relu(apply<opr::MatMul>({}, {x, f.weight({8, 8}, -1e-6, 1e-6), f.weight({8}), x}));
+       },
+       "Cast:16 MatMul:16 Cast:32 MatMul:16 Cast:32 Elemwise:32 Elemwise:32 Elemwise:32 Cast:16 Elemwise:16 "
+       "Cast:32"},
       {[](Fixture& f) {
          return apply<opr::MatMul>({}, {f.input({4, 8}), f.weight({8, 8}), f.weight({8}, 0, 1e-9)});
        },
