@@ -3,13 +3,10 @@
 import argparse
 import copy
 import multiprocessing
-import os
-import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 from threading import Barrier, Lock
@@ -18,9 +15,8 @@ from typing import Any
 import gpu_engines
 import torch
 from chart import speedup_chart
-from models import FOLDER, ROOT, seeded_network
+from models import FOLDER, seeded_network
 from tables import print_head, print_row
-from timing import interleaved_ms
 
 MODELS = ["resnet50", "mobilenet_v2", "efficientnet_b0", "vit_b_16"]
 FILES = FOLDER / "gpu"
@@ -40,36 +36,13 @@ class Result:
 
 
 def seconds_of_command(*words: object) -> float:
-    # Tuning records hold for one version of cuDNN and cuBLAS: the program gets those that PyTorch has loaded.
-    mapped = {line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
-    folders = {str(Path(path).parent) for path in mapped if "/libcudnn." in path or "/libcublasLt." in path}
-    environment = {
-        **os.environ,
-        "LD_LIBRARY_PATH": ":".join([*folders, os.environ.get("LD_LIBRARY_PATH", "")]),
-    }
     start = time.perf_counter()
-    result = subprocess.run(
-        [ROOT / "build/bin/graven", *map(str, words)], env=environment, capture_output=True, text=True
-    )
-    if result.returncode != 0:
-        raise RuntimeError(result.stderr)
+    gpu_engines.command(*words)
     return time.perf_counter() - start
 
 
-def synchronized_ms(runs: dict[str, gpu_engines.Run]) -> dict[str, float]:
-    """Wall time from launch to the end of a synchronise."""
-
-    def finish(run: gpu_engines.Run) -> None:
-        run()
-        torch.cuda.synchronize()
-
-    times = interleaved_ms([partial(finish, run) for run in runs.values()], SECONDS)
-    return dict(zip(runs, times, strict=True))
-
-
 def compile_files(network: Any, x: Any, stem: Path) -> None:  # noqa: ANN401
-    names: dict[str, Any] = {"input_names": ["x"], "output_names": ["y"], "dynamic_axes": {"x": {0: "batch"}}}
-    torch.onnx.export(network, (x[:2],), f"{stem}.onnx", dynamo=False, **names)
+    gpu_engines.export(network, x[:2], Path(f"{stem}.onnx"))
     for precision in ("fp32", "fp16"):
         seconds_of_command(
             "compile", f"{stem}.onnx", "-o", f"{stem}.{precision}.gvn", f"--precision={precision}"
@@ -96,7 +69,7 @@ def prepare_and_time(name: str, batch: int, peers: list[str], ready: Barrier, tu
         runs["tuned"] = gpu_engines.graven(Path(f"{stem}.tuned.gvn"), x, expected)
         errors["tuned"] = float((runs["tuned"]() - expected).norm() / expected.norm())
         del runs["fp32"]
-        result = Result(synchronized_ms(runs), errors, tune_seconds, start_seconds)
+        result = Result(gpu_engines.synchronized_ms(runs, SECONDS), errors, tune_seconds, start_seconds)
     ready.wait()  # A process that ends would disturb the others.
     return result
 

@@ -1,19 +1,57 @@
 """A network on the GPU through Graven's C API, and through PyTorch replayed in a CUDA graph."""
 
 import ctypes
+import os
+import subprocess
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from models import ROOT
+from timing import interleaved_ms
 
 # Queues one run on the current stream, and gives the tensor that will hold the result.
 Run = Callable[[], Any]
 
 
-def pytorch(network: Any, x: Any, compiled: bool) -> Run:  # noqa: ANN401
-    """In float16 and channels-last, with BatchNorm folded."""
+def command(*words: object) -> str:
+    """Runs the graven program, and gives what it prints."""
+    # Tuning records hold for one version of cuDNN and cuBLAS: the program gets those that PyTorch has loaded.
+    mapped = {line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
+    folders = {str(Path(path).parent) for path in mapped if "/libcudnn." in path or "/libcublasLt." in path}
+    environment = {
+        **os.environ,
+        "LD_LIBRARY_PATH": ":".join([*folders, os.environ.get("LD_LIBRARY_PATH", "")]),
+    }
+    result = subprocess.run(
+        [ROOT / "build/bin/graven", *map(str, words)], env=environment, capture_output=True, text=True
+    )
+    if result.returncode != 0:
+        raise RuntimeError(result.stderr)
+    return result.stdout
+
+
+def export(network: Any, x: Any, path: Path) -> None:  # noqa: ANN401
+    names: dict[str, Any] = {"input_names": ["x"], "output_names": ["y"], "dynamic_axes": {"x": {0: "batch"}}}
+    torch.onnx.export(network, (x,), path, dynamo=False, **names)
+
+
+def synchronized_ms(runs: dict[str, Run], seconds: float) -> dict[str, float]:
+    """Wall time from launch to the end of a synchronise."""
+
+    def finish(run: Run) -> None:
+        run()
+        torch.cuda.synchronize()
+
+    times = interleaved_ms([partial(finish, run) for run in runs.values()], seconds)
+    return dict(zip(runs, times, strict=True))
+
+
+def pytorch(network: Any, x: Any, compiled: bool, dtype: Any = torch.float16) -> Run:  # noqa: ANN401
+    """Channels-last, with BatchNorm folded if torch.fx can trace the network."""
     from torch._inductor import config
     from torch.fx.experimental.optimization import fuse
 
@@ -21,10 +59,12 @@ def pytorch(network: Any, x: Any, compiled: bool) -> Run:  # noqa: ANN401
     config.compile_threads = 2
     torch.backends.cudnn.benchmark = True
     if any(isinstance(module, torch.nn.BatchNorm2d) for module in network.modules()):
-        network = fuse(network)
-    network = network.half().to(memory_format=torch.channels_last)
+        with suppress(Exception):
+            network = fuse(network)
+    layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(x.ndim, torch.preserve_format)
+    network = network.to(dtype, memory_format=layout)
     network = torch.compile(network) if compiled else network
-    x = x.half().contiguous(memory_format=torch.channels_last)
+    x = x.to(dtype, memory_format=layout) if x.is_floating_point() else x
     graph = torch.cuda.CUDAGraph()
     with torch.no_grad():
         for _ in range(3):
@@ -84,7 +124,7 @@ class Context:
 
 
 def graven(path: Path, x: Any, like: Any) -> Run:  # noqa: ANN401
-    """From float32 NCHW on the device, to a float32 tensor shaped as `like`."""
+    """From an input on the device, to a float32 tensor shaped as `like`."""
     context, y = Context(path), torch.empty_like(like)
     context.set_input("x", x)
     context.set_output("y", y)

@@ -6,7 +6,7 @@ from pathlib import Path
 import gpu_engines
 import numpy as np
 import torch
-from gpu import FILES, compile_files, seconds_of_command, synchronized_ms
+from gpu import FILES, SECONDS, compile_files, seconds_of_command
 from models import seeded_network
 from tables import print_head, print_row
 
@@ -33,7 +33,7 @@ def measure(name: str, batches: list[int]) -> None:
                 precision: gpu_engines.graven(tuned, x, like),
                 f"untuned {precision}": gpu_engines.graven(plain, x, like),
             }
-        ms = synchronized_ms(runs)
+        ms = gpu_engines.synchronized_ms(runs, SECONDS)
         print_row(name, batch, *(f"{value:.3f}" for value in ms.values()), f"{ms['fp16'] / ms['int8']:.2f}")
 
 
