@@ -1,5 +1,6 @@
 // Fused loops: on the host through an interpreter, and on the GPU if there is one.
 #include "opr/builders.h"
+#include "opr/control_builders.h"
 #include "opr/elemwise.h"
 #include "opr/indexing.h"
 #include "opr/layout.h"
@@ -117,6 +118,16 @@ TEST_CASE_METHOD(Regions, "a region ends where fusing would be wrong or wasteful
     const Var moved = opr::transpose(x, {1, 0});
     CHECK(steps({opr::slice_axis(moved, 0, 0, 8), opr::slice_axis(moved, 0, 8, 8)}) == "2 2");
   }
+}
+
+TEST_CASE_METHOD(Regions, "regions grow within a body, and keep what it reads", "[loops]") {
+  const Var x = opr::sigmoid(input({4, 4}));
+  const Var limit = input_of(Tensor::of<int64_t>({}, {3}));
+  const auto step = [&](opr::Body& body, Var, const Vars& carried) {
+    const Var sum = opr::transpose(carried[0], {1, 0}) + body.capture(x);
+    return opr::Iteration{{sum, opr::softmax(sum) + carried[1]}};
+  };
+  steps(opr::while_loop(*graph, {limit}, {x * 2, x}, step));
 }
 
 TEST_CASE("regions follow new shapes", "[loops]") {
