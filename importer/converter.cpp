@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "importer/converters/microsoft/family.h"
 #include "opr/indexing.h"
 #include "opr/layout.h"
 #include "opr/movement.h"
@@ -147,6 +148,12 @@ const Converters& converters() {
              linear_algebra_converters(),
              linear_converters(),
              loss_converters(),
+             microsoft::attention_converters(),
+             microsoft::block_quantized_converters(),
+             microsoft::decoder_converters(),
+             microsoft::dynamic_quantization_converters(),
+             microsoft::fused_converters(),
+             microsoft::normalization_converters(),
              movement_converters(),
              normalization_converters(),
              packing_converters(),

@@ -7,6 +7,8 @@
 #include "importer/external_data.h"
 #include "importer/file_kinds.h"
 #include "importer/graven_onnx.pb.h"
+#include "importer/narrow_weights.h"
+#include "importer/packed_codes.h"
 
 namespace graven::importer {
 namespace {
@@ -143,6 +145,22 @@ class Reader {
                         [&] { return read_values(tensor, desc); });
   }
 
+  std::optional<NarrowWeight> read_narrow_weight(const proto::TensorProto& tensor) {
+    using Type = proto::TensorProto;
+    const int type = tensor.data_type();
+    const bool has_four_bits = type == Type::INT4 || type == Type::UINT4;
+    if (!has_four_bits && type != Type::INT2 && type != Type::UINT2) return std::nullopt;
+    const int64_t bits = has_four_bits ? 4 : 2;
+    const TensorDesc codes{type == Type::INT4 || type == Type::INT2 ? DType::Int8 : DType::UInt8,
+                           {tensor.dims().begin(), tensor.dims().end()}};
+    return with_context([&] { return fmt::format("weight '{}'", tensor.name()); },
+                        [&] {
+                          const Tensor packed =
+                              read_values(tensor, {DType::UInt8, {ceil_div(codes.count(), 8 / bits)}});
+                          return NarrowWeight{unpack_codes(packed.bytes(), bits, codes, 1), bits};
+                        });
+  }
+
   Attribute read_attribute(const proto::AttributeProto& attribute) {
     using Kind = proto::AttributeProto;
     switch (attribute.type()) {
@@ -202,8 +220,11 @@ class Reader {
 
   OnnxGraph read_graph(const proto::GraphProto& graph) {
     OnnxGraph result;
+    NarrowWeights outer_weights = narrow_weights_;
     for (const proto::TensorProto& tensor : graph.initializer()) {
       result.initializers[tensor.name()] = read_tensor<std::variant<Unsupported, Tensor>>(tensor);
+      narrow_weights_.erase(tensor.name());
+      if (const auto narrow = read_narrow_weight(tensor)) narrow_weights_[tensor.name()] = *narrow;
     }
     for (const proto::SparseTensorProto& tensor : graph.sparse_initializer()) {
       result.initializers[tensor.values().name()] = Unsupported{"sparse weights are not supported"};
@@ -212,6 +233,7 @@ class Reader {
       if (!result.initializers.contains(input.name())) result.inputs.push_back(read_input(input));
     }
     for (const proto::NodeProto& node : graph.node()) result.nodes.push_back(read_node(node));
+    offer_narrow_weights(std::exchange(narrow_weights_, std::move(outer_weights)), result);
     for (const proto::ValueInfoProto& output : graph.output()) {
       const auto& type = output.type().tensor_type();
       result.outputs.push_back({output.name()});
@@ -234,6 +256,7 @@ class Reader {
   std::shared_ptr<proto::ModelProto> model_ = std::make_shared<proto::ModelProto>();
   fs::path path_;
   std::map<fs::path, std::shared_ptr<const FileContents>> external_files_;
+  NarrowWeights narrow_weights_;  // Of the graph that is being read, and of those around it.
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "base/fork_guard.h"
 #include "opr/attention.h"
+#include "opr/block_quantization.h"
 #include "opr/control.h"
 #include "opr/convolution.h"
 #include "opr/correlation.h"
@@ -36,13 +37,14 @@
 namespace graven::opr {
 namespace {
 
-using Builtin = Joined<AttentionOperators, ControlOperators, ConvolutionOperators, CorrelationOperators,
-                       ElemwiseOperators, FakeQuantizationOperators, FourierOperators, IndexingOperators,
-                       LayoutOperators, LinearAlgebraOperators, LocalOperators, MatmulOperators,
-                       MovementOperators, NeighborhoodOperators, NormalizationOperators, PoolingOperators,
-                       QuantizationOperators, RandomOperators, RecurrenceOperators, ReduceOperators,
-                       RegionsOperators, RnnOperators, SamplingOperators, ScanOperators, SelectionOperators,
-                       ShapeCheckOperators, SortingOperators, SourceOperators, StateOperators>;
+using Builtin =
+    Joined<AttentionOperators, BlockQuantizationOperators, ControlOperators, ConvolutionOperators,
+           CorrelationOperators, ElemwiseOperators, FakeQuantizationOperators, FourierOperators,
+           IndexingOperators, LayoutOperators, LinearAlgebraOperators, LocalOperators, MatmulOperators,
+           MovementOperators, NeighborhoodOperators, NormalizationOperators, PoolingOperators,
+           QuantizationOperators, RandomOperators, RecurrenceOperators, ReduceOperators, RegionsOperators,
+           RnnOperators, SamplingOperators, ScanOperators, SelectionOperators, ShapeCheckOperators,
+           SortingOperators, SourceOperators, StateOperators>;
 
 // In alphabetical order.
 template <class... Ops>

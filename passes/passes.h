@@ -15,6 +15,8 @@ GraphPtr lower_variants(const Graph& graph);
 GraphPtr unflip_filters(const Graph& graph);
 // Turns an RNN or LSTM, and its backward operator, into a MatMul and a Recurrence per layer and direction.
 GraphPtr lower_rnn(const Graph& graph);
+// Lets a MatMul or Gather read a block-quantised matrix, in place of its dequantised copy.
+GraphPtr keep_weights_packed(const Graph& graph);
 // Merges equal weights and commuted operands, and with them everything that then computes the same.
 GraphPtr common_subexpressions(const Graph& graph);
 // Computes what depends on constants alone, unless the result would be larger than they are.

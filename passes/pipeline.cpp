@@ -12,6 +12,7 @@ constexpr Pass kPipeline[] = {
     {"lower_variants", lower_variants},
     {"unflip_filters", unflip_filters},
     {"lower_rnn", lower_rnn},
+    {"keep_weights_packed", keep_weights_packed},
     {"fold_constants", fold_constants},
     {"common_subexpressions", common_subexpressions},
     {"avoid_copies", avoid_copies},

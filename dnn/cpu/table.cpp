@@ -27,6 +27,7 @@ KernelTable kernel_table() {
               transposed_convolution_algorithms(),
               filter_gradient_algorithms(),
 
+              block_quantized_algorithms(),
               quantized_depthwise_algorithms(),
               quantized_gemm_algorithms(),
               quantized_winograd_algorithms(),
@@ -48,7 +49,7 @@ KernelTable kernel_table() {
               resize_algorithms(),
               portable_algorithms(),
           }),
-          .selectors = {select_matmul, select_convolution, select_quantized},
+          .selectors = {select_matmul, select_convolution, select_quantized, select_block_quantized},
           .fusion_rules = fusion_rules()};
 }
 

@@ -2,6 +2,7 @@
 
 #include <variant>
 
+#include "dnn/portable/block_quantization.h"
 #include "dnn/portable/convolution.h"
 #include "dnn/portable/correlation.h"
 #include "dnn/portable/deformable.h"
@@ -27,11 +28,12 @@
 namespace graven::dnn::portable {
 
 // Every portable kernel. A back end visits this with its one launcher.
-using Functor = Joined<ConvolutionFunctors, CorrelationFunctors, DeformableFunctors, FakeQuantizationFunctors,
-                       IndexingFunctors, LinearAlgebraFunctors, MovementFunctors, NeighborhoodFunctors,
-                       NormalizationFunctors, PoolingFunctors, QuantizationFunctors, RandomFunctors,
-                       RecurrenceFunctors, RegionsFunctors, ResizeFunctors, RnnFunctors, SamplingFunctors,
-                       ScanFunctors, SelectionFunctors, SortingFunctors, StateGemmFunctors>::As<std::variant>;
+using Functor =
+    Joined<BlockQuantizationFunctors, ConvolutionFunctors, CorrelationFunctors, DeformableFunctors,
+           FakeQuantizationFunctors, IndexingFunctors, LinearAlgebraFunctors, MovementFunctors,
+           NeighborhoodFunctors, NormalizationFunctors, PoolingFunctors, QuantizationFunctors, RandomFunctors,
+           RecurrenceFunctors, RegionsFunctors, ResizeFunctors, RnnFunctors, SamplingFunctors, ScanFunctors,
+           SelectionFunctors, SortingFunctors, StateGemmFunctors>::As<std::variant>;
 
 static_assert(std::is_trivially_copyable_v<Functor>);
 

@@ -8,6 +8,7 @@ const Rows& rows() {
   static const Rows table = [] {
     Rows all;
     for (const Rows& family : {
+             block_quantization_rows(),
              convolution_rows(),
              correlation_rows(),
              fake_quantization_rows(),

@@ -31,6 +31,7 @@ using Rows = std::vector<Row>;
 const Rows& rows();
 
 // The families, a file each.
+Rows block_quantization_rows();
 Rows convolution_rows();
 Rows correlation_rows();
 Rows fake_quantization_rows();

@@ -3,13 +3,12 @@
 #include <cmath>
 
 #include "importer/converter.h"
+#include "importer/converters/attention_steps.h"
 #include "opr/checks.h"
 #include "opr/elemwise.h"
 #include "opr/indexing.h"
 #include "opr/layout.h"
-#include "opr/matmul.h"
 #include "opr/movement.h"
-#include "opr/normalization.h"
 
 namespace graven::importer {
 namespace {
@@ -25,15 +24,7 @@ Var with_heads(NodeContext& node, Var x, std::string_view attribute) {
   if (x.rank() == 4) return x;
   const auto heads = node.required<int64_t>(attribute);
   require(heads > 0, "{} is {}", attribute, heads);
-  return opr::reshape(x, {x.shape()[0], x.shape()[1], heads, floor_div(x.shape()[2], heads)});
-}
-
-Var merge_heads(Var x) {
-  return opr::reshape(x, {x.shape()[0], x.shape()[1], x.shape()[2] * x.shape()[3]});
-}
-
-Var swap_heads_and_sequence(Var x) {
-  return opr::transpose(x, {0, 2, 1, 3});
+  return split_heads(x, heads);
 }
 
 // Query i lies at the position of key i + this.
@@ -78,45 +69,11 @@ Var bias_of(NodeContext& node, Dim queries, Dim keys, bool is_causal) {
   return bias;
 }
 
-Var repeat_heads(Var x, Dim heads) {
-  const Dims& shape = x.shape();
-  const Var repeated = opr::broadcast_to(
-      opr::unsqueeze(x, {2}), {shape[0], shape[1], floor_div(heads, shape[1]), shape[2], shape[3]});
-  return opr::reshape(repeated, {shape[0], heads, shape[2], shape[3]});
-}
-
-// The stages of the scores, as qk_matmul_output_mode numbers them.
-enum Stage { Scaled, Capped, Biased, Weights };
-
-// A masked score is replaced rather than added to, so that a NaN in its key is dropped.
-Vars score_stages(const Vars& qkv, Var bias, double scale, double cap) {
-  const Var q = float16_to_float32(qkv[Q]);
-  const Var k = repeat_heads(float16_to_float32(qkv[K]), q.shape()[1]);
-  const Var scaled = opr::matmul(q * scale, k, {.transpose_b = true});
-  const Var capped = cap != 0 ? opr::tanh(scaled / cap) * cap : scaled;
-  if (!bias) return {scaled, capped, capped, opr::softmax(capped)};
-  const Var is_masked = opr::elemwise(Equal, {bias, -INFINITY});
-  const Var biased = opr::where(is_masked, -INFINITY, capped + float16_to_float32(bias));
-  return {scaled, capped, biased, opr::where(is_masked, 0.0, opr::softmax(biased))};
-}
-
-// softmax(scores) v. A GEMM would multiply a masked NaN in v by its weight of 0. Attention skips it, and
-// takes the scores as its bias, beside a q and a k that add nothing.
-Var attend_by_scores(Var scores, Var v) {
-  constexpr int64_t kHeadSize = 8;  // The least that a GPU's tiled kernels take.
-  const auto zeros_for = [&](Dims shape) {
-    shape.back() = kHeadSize;
-    return opr::broadcast_to(opr::scalar_like(v, 0), shape);
-  };
-  return opr::attention({zeros_for(scores.shape()), zeros_for(v.shape()), v, scores},
-                        {.layout = schema::AttentionLayout::HeadsFirst, .scale = 1});
-}
-
 // For a node that caps its scores or wants to see them. Gives y and the scores.
 Vars step_by_step(NodeContext& node, const Vars& qkv, Var bias, double scale, double cap) {
   const int64_t shown = node.integer("qk_matmul_output_mode", Scaled);
   require(shown >= Scaled && shown <= Weights, "qk_matmul_output_mode is {}", shown);
-  const Vars stages = score_stages(qkv, bias, scale, cap);
+  const Vars stages = score_stages(qkv[Q], qkv[K], bias, scale, cap);
   return {attend_by_scores(stages[Biased], qkv[V]), opr::cast(stages[shown], qkv[Q].dtype())};
 }
 
@@ -175,16 +132,7 @@ Vars rotary_embedding(NodeContext& node) {
     opr::require_rank(table.type(), 3, 3, "a cache, once indexed by position,");
     return opr::unsqueeze(opr::slice_axis(table, 2, 0, half), {is_flat ? 2 : 1});
   };
-  const bool interleaved = node.flag("interleaved");
-  const Var a = opr::slice_axis(x, 3, 0, half, interleaved ? 2 : 1);
-  const Var b = opr::slice_axis(x, 3, interleaved ? 1 : half, half, interleaved ? 2 : 1);
-  const int64_t pair_axis = interleaved ? 4 : 3;
-  const Var real = opr::unsqueeze(a * angles(1) - b * angles(2), {pair_axis});
-  const Var imaginary = opr::unsqueeze(a * angles(2) + b * angles(1), {pair_axis});
-  Var y = opr::reshape(opr::concat({real, imaginary}, pair_axis),
-                       {x.shape()[0], x.shape()[1], x.shape()[2], rotated});
-  if (rotated != x.shape()[3])
-    y = opr::concat({y, opr::slice_axis(x, 3, rotated, x.shape()[3] - rotated)}, 3);
+  const Var y = rotate_pairs(x, angles(1), angles(2), node.flag("interleaved"));
   return {opr::reshape(y, node.input(0).shape())};
 }
 

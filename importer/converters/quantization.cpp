@@ -5,7 +5,9 @@
 #include <algorithm>
 
 #include "base/window.h"
+#include "importer/converters/blocked_weights.h"
 #include "importer/converters/linear.h"
+#include "importer/narrow_weights.h"
 #include "opr/checks.h"
 #include "opr/convolution.h"
 #include "opr/elemwise.h"
@@ -61,7 +63,23 @@ Vars quantize_linear(NodeContext& node) {
   return {opr::quantize(steps, opr::scalar_like(steps, 1), zero_point).integers};
 }
 
+// Empty unless x is a weight in blocks that the block-quantised operators take.
+Var dequantized_weight(NodeContext& node) {
+  const schema::BlockQuantizedParam format{.bits = node.integer(kCodeBitsAttribute, 8),
+                                           .block_size = node.integer("block_size", 0)};
+  const Var x = node.input(0);
+  const Var scales = node.input(1);
+  const bool has_blocks = format.block_size > 0 && format.block_size <= INT32_MAX &&
+                          format.block_size % opr::kBlockSizeUnit == 0 && scales.rank() == x.rank();
+  if (!has_blocks || !x.node->foldable || !is_byte(x.dtype()) || product(x.shape()) == 0) return {};
+  const DType dtype = node.dtype("output_dtype", scales.dtype());
+  if (dtype != scales.dtype()) return {};
+  return dequantize_blocks(format, node.constant(0), normalize_axis(node.integer("axis", 1), x.rank()),
+                           scales, node.has_input(2) ? node.input(2) : Var());
+}
+
 Vars dequantize_linear(NodeContext& node) {
+  if (const Var weight = dequantized_weight(node)) return {weight};
   const Var x = node.input(0);
   const auto [scale, zero_point] = parameters_of(node, x.dtype());
   const Var y = is_byte(x.dtype()) ? opr::dequantize({x, as_float(scale), zero_point})
@@ -211,6 +229,8 @@ Converters quantization_converters() {
       {"DynamicQuantizeLinear", dynamic_quantize_linear},
       {"MatMulInteger", matmul_integer},
       {"QuantizeLinear", quantize_linear},
+      {"com.microsoft.DequantizeLinear", dequantize_linear},
+      {"com.microsoft.QuantizeLinear", quantize_linear},
   };
 }
 

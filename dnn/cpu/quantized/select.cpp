@@ -6,6 +6,12 @@
 
 namespace graven::dnn::cpu {
 
+Preference select_block_quantized(const Problem& problem) {
+  if (problem.op != "BlockQuantizedMatMul") return {};
+  const TensorDesc& y = problem.outputs[0];
+  return {y.count() / y.shape.back() <= profile_of(problem).gemm.most_gemv_m ? "gemv" : "gemm"};
+}
+
 // VNNI multiplies bytes faster than Winograd's method can save on their 16-bit points.
 Preference select_quantized(const Problem& problem) {
   const CpuProfile& profile = profile_of(problem);

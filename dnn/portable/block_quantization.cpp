@@ -1,0 +1,22 @@
+#include "dnn/block_quantized_geometry.h"
+#include "dnn/portable/launch_list.h"
+
+namespace graven::dnn::portable {
+namespace {
+
+LaunchList matmul(const Problem& problem) {
+  const BlockGeometry w = block_geometry(problem);
+  return {{{BlockQuantizedMatMul{w}, problem.outputs[0].count(), 8 * (w.columns + 1)}}};
+}
+
+LaunchList gather(const Problem& problem) {
+  return {{{BlockQuantizedGather{block_geometry(problem)}, problem.outputs[0].count(), 40}}};
+}
+
+}  // namespace
+
+Rows block_quantization_rows() {
+  return {{"BlockQuantizedGather", gather}, {"BlockQuantizedMatMul", matmul, true}};
+}
+
+}  // namespace graven::dnn::portable

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "graph/graph.h"
+#include "schema/block_quantization.h"
+
+// Operators on a matrix w whose rows are cut into blocks of unsigned codes, each of which stands for
+// (code - zero point) * scale. It is given as (codes, scales, [zero points]):
+//
+//   codes        uint8 (rows, blocks, bytes of a block). The first code of a byte lies in its lowest bits.
+//   scales       (rows, blocks), of the dtype of the result.
+//   zero points  (rows, blocks), uint8 or like the scales. Without them, 2^(bits - 1).
+//
+// The last block of a row may reach beyond the columns of w.
+namespace graven::opr {
+
+// x w^T, from (x, codes, scales, [zero points]), where each row of w is blocks of 2-, 4- or 8-bit codes.
+struct BlockQuantizedMatMul {
+  using Param = schema::BlockQuantizedParam;
+  static constexpr std::string_view name = "BlockQuantizedMatMul";
+  static constexpr InputCounts input_counts{3, 4};
+  static TensorTypes infer(const Param& param, const Operands& in);
+  static double multiply_adds(const Param& param, const TensorDescs& in, const TensorDesc& out);
+};
+
+// Rows of the w that BlockQuantizedMatMul takes, from (indices, codes, scales, [zero points]), as Gather picks
+// them. Its one dim is the number of columns.
+struct BlockQuantizedGather {
+  using Param = schema::BlockQuantizedParam;
+  static constexpr std::string_view name = "BlockQuantizedGather";
+  static constexpr InputCounts input_counts{3, 4};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+using BlockQuantizationOperators = TypeList<BlockQuantizedMatMul, BlockQuantizedGather>;
+
+inline constexpr int64_t kBlockSizeUnit = 16;
+void check_block_format(const schema::BlockQuantizedParam& format);
+
+struct BlockQuantizedMatrix {
+  schema::BlockQuantizedParam format;
+  Var codes, scales, zero_points;  // The last may be empty.
+};
+
+Var block_quantized_matmul(Var x, const BlockQuantizedMatrix& w);
+Var block_quantized_gather(const BlockQuantizedMatrix& w, Var indices, Dim columns);
+
+}  // namespace graven::opr
