@@ -33,7 +33,7 @@ class Parser {
     run.add_option("-o,--output", arguments_.output, "The folder for output_0.npy, output_1.npy, ...")
         ->required();
     run.add_option("--seed", arguments_.seed, "Of the random numbers that the model draws; the default is 0")
-        ->check(CLI::NonNegativeNumber);
+        ->check([](const std::string& text) { return text.starts_with('-') ? "it cannot be negative" : ""; });
     add_device(run);
     add_loading_flags(run);
 

@@ -2,6 +2,7 @@
 
 #include "graph/graph.h"
 #include "schema/random.h"
+#include "schema/tensor.h"
 
 // Random numbers, from a counter-based generator.
 namespace graven::opr {
@@ -25,9 +26,19 @@ struct Random {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
-using RandomOperators = TypeList<RandomKey, Random>;
+// From (key, x, ratio): x, float32 or float64, times 0 or 1 / (1 - ratio), then the bool mask of what is
+// kept. The ratio is a scalar, and the key a RandomKey. Freezing a training step removes it.
+struct Dropout {
+  using Param = schema::EmptyParam;
+  static constexpr std::string_view name = "Dropout";
+  static constexpr InputCounts input_counts{3};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
 
-// New numbers on each run. Give each call a sequence of its own.
-Var random(Graph& graph, const Random::Param& param, Dims shape, uint64_t sequence);
+using RandomOperators = TypeList<RandomKey, Random, Dropout>;
+
+// Give each call a sequence of its own.
+Var random_key(Graph& graph, uint64_t sequence);
+Var random(Var key, const Random::Param& param, Dims shape);
 
 }  // namespace graven::opr

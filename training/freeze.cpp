@@ -5,7 +5,9 @@
 #include "graph/copy.h"
 #include "graph/rewriter.h"
 #include "opr/elemwise.h"
+#include "opr/movement.h"
 #include "opr/normalization.h"
+#include "opr/random.h"
 #include "opr/state.h"
 
 namespace graven::training {
@@ -14,6 +16,8 @@ namespace {
 Replacement without_state(Rewriter& rewriter, const Node& node, const Vars& inputs) {
   if (node.is<opr::State>()) return opr::constant(rewriter.graph(), node.value);
   if (node.is<opr::Update>()) return inputs[0];
+  if (node.is<opr::Dropout>())
+    return Vars{inputs[1], opr::filled(rewriter.graph(), DType::Bool, 1, inputs[1].shape())};
   const auto* param = node.as<opr::BatchNorm>();
   if (param == nullptr || param->mode != schema::BatchNormMode::Training || inputs.size() != 5) return {};
   const Var y = opr::batch_norm(inputs, {.epsilon = param->epsilon})[0];

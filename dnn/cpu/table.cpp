@@ -44,6 +44,7 @@ KernelTable kernel_table() {
               normalization_algorithms(),
               pooling_algorithms(),
               pooling_gradient_algorithms(),
+              random_algorithms(),
               recurrence_algorithms(),
               recurrence_step_algorithms(),
               resize_algorithms(),

@@ -12,6 +12,13 @@ struct RandomBits {
   GRAVEN_HOST_DEVICE uint64_t pair(int64_t index) const {
     return uint64_t{words[2 * index + 1]} << 32 | words[2 * index];
   }
+  // In [0, 1), with no more bits than the type holds.
+  GRAVEN_HOST_DEVICE float uniform_float(int index) const {
+    return static_cast<float>(words[index] >> 8) * 0x1p-24F;
+  }
+  GRAVEN_HOST_DEVICE double uniform_double(int index) const {
+    return static_cast<double>(pair(index) >> 11) * 0x1p-53;
+  }
 };
 
 // Philox4x32-10, of Salmon et al., "Parallel random numbers: as easy as 1, 2, 3". Its counter is (low, high).

@@ -1,5 +1,7 @@
 #include "dnn/portable/host.h"
 
+#include <algorithm>
+
 #include "dnn/portable/launch_list.h"
 
 namespace graven::dnn::portable {
@@ -68,6 +70,16 @@ KernelPtr create_on_host(const Problem& problem, Launcher launcher) {
 }
 
 void run_items(const Launch& launch, const Operands& operands, bool in_double, Range items) {
+  // A scatter begins with a plain copy, which may be far larger than its updates.
+  const auto* copy = std::get_if<StridedCopy>(&launch.functor);
+  if (copy != nullptr && copy->source.is_contiguous()) {
+    const int64_t size = operands.outputs[0].element_bytes;
+    const auto* from =
+        static_cast<const std::byte*>(operands.inputs[0].data) + copy->source(items.begin) * size;
+    std::copy_n(from, items.size() * size,
+                static_cast<std::byte*>(operands.outputs[0].data) + items.begin * size);
+    return;
+  }
   (in_double ? run_items_in<double> : run_items_in<float>)(launch.functor, operands, items);
 }
 

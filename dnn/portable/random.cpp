@@ -5,17 +5,25 @@
 namespace graven::dnn::portable {
 namespace {
 
+template <class Functor, class... Fields>
+LaunchList draw(const TensorDesc& y, Fields... fields) {
+  const Draws draws{y.count(), y.dtype == DType::Float32 ? 4 : 2};
+  return {{{Functor{draws, fields...}, ceil_div(draws.count, int64_t{draws.per_item}), 100}}};
+}
+
 LaunchList random(const Problem& problem) {
-  const auto& param = problem.param.as<schema::RandomParam>();
-  const Random functor{problem.outputs[0].count(), param.dtype == DType::Float32 ? 4 : 2,
-                       param.distribution == schema::Distribution::Normal};
-  return {{{functor, ceil_div(functor.count, int64_t{functor.per_item}), 100}}};
+  const schema::Distribution distribution = problem.param.as<schema::RandomParam>().distribution;
+  return draw<Random>(problem.outputs[0], distribution == schema::Distribution::Normal);
+}
+
+LaunchList dropout(const Problem& problem) {
+  return draw<Dropout>(problem.outputs[0]);
 }
 
 }  // namespace
 
 Rows random_rows() {
-  return {{"Random", random}};
+  return {{"Random", random}, {"Dropout", dropout}};
 }
 
 }  // namespace graven::dnn::portable

@@ -64,7 +64,7 @@ Var mean_of_floats(Var x, Var updates, Var count, ScatterAdd add) {
 // The mean of each element and its updates.
 Var scatter_mean(Var data, Var new_values, ScatterAdd add) {
   require(data.dtype() != DType::Bool, "it cannot take the mean of bool");
-  const DType wide = is_float(data.dtype()) ? DType::Float64 : DType::Int64;
+  const DType wide = is_float(data.dtype()) ? DType::Float64 : accumulator_of(data.dtype());
   const Var x = opr::cast(data, wide);
   const Var updates = opr::cast(new_values, wide);
   const auto ones_like = [](Var like) { return opr::broadcast_to(opr::scalar_like(like, 1), like.shape()); };

@@ -18,17 +18,17 @@ using enum ElemwiseMode;
 using opr::elemwise;
 using schema::Distribution;
 
-// In float32 or float64, whichever holds `dtype`. The node's name and its own seed pick the sequence.
-Var draw(NodeContext& node, Distribution distribution, DType dtype, Dims shape, double seed) {
-  require(is_float(dtype), "it needs a float type, not {}", dtype);
-  const uint64_t sequence =
-      hash_combine(checksum(join(node.graph().origin().names.items())), std::bit_cast<uint64_t>(seed));
-  return opr::random(node.graph(), {.distribution = distribution, .dtype = accumulator_of(dtype)},
-                     std::move(shape), sequence);
+// The node's name and its own seed pick the sequence.
+Var key_of(NodeContext& node, double seed) {
+  const uint64_t name = checksum(join(node.graph().origin().names.items()));
+  return opr::random_key(node.graph(), hash_combine(name, std::bit_cast<uint64_t>(seed)));
 }
 
+// In float32 or float64, whichever holds `dtype`.
 Var draw(NodeContext& node, Distribution distribution, DType dtype, Dims shape) {
-  return draw(node, distribution, dtype, std::move(shape), node.real("seed", 0));
+  require(is_float(dtype), "it needs a float type, not {}", dtype);
+  return opr::random(key_of(node, node.real("seed", 0)),
+                     {.distribution = distribution, .dtype = accumulator_of(dtype)}, std::move(shape));
 }
 
 Var scaled_and_shifted(Var x, double scale, double shift) {
@@ -90,13 +90,12 @@ Vars dropout(NodeContext& node) {
     const Var kept = opr::cast(opr::scalar_like(x, 1), node.opset() >= 10 ? DType::Bool : x.dtype());
     return {x, opr::broadcast_to(kept, x.shape())};
   }
-  const Var share = draw(node, Distribution::Uniform, x.dtype(), x.shape(), seed);
-  const Var given = node.has_input(1) ? opr::cast(opr::reshape(node.input(1), {}), share.dtype())
-                                      : opr::scalar_like(share, 0.5);
+  const Var wide = float16_to_float32(x);
+  const Var given = node.has_input(1) ? opr::cast(opr::reshape(node.input(1), {}), wide.dtype())
+                                      : opr::scalar_like(wide, 0.5);
   const Var ratio = opr::where(opr::reshape(node.input(2), {}), given, 0.0);
-  const Var mask = elemwise(LessEqual, {ratio, share});
-  const Var factor = opr::where(mask, 1.0 / (1.0 - ratio), 0.0);
-  return {opr::cast(opr::cast(x, share.dtype()) * factor, x.dtype()), mask};
+  const Vars results = apply<opr::Dropout>({}, {key_of(node, seed), wide, ratio}).node->outputs();
+  return {opr::cast(results[0], x.dtype()), results[1]};
 }
 
 }  // namespace

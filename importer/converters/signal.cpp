@@ -111,9 +111,9 @@ Vars mel_weight_matrix(NodeContext& node) {
 
 Converters signal_converters() {
   return {
-      {"BlackmanWindow", blackman_window},    {"DFT", dft},
+      {"BlackmanWindow", blackman_window},    {"DFT", in_float32<dft>},
       {"HammingWindow", hamming_window},      {"HannWindow", hann_window},
-      {"MelWeightMatrix", mel_weight_matrix}, {"STFT", stft},
+      {"MelWeightMatrix", mel_weight_matrix}, {"STFT", in_float32<stft>},
   };
 }
 

@@ -6,6 +6,7 @@
 #include "opr/neighborhood.h"
 #include "opr/normalization.h"
 #include "opr/pooling.h"
+#include "opr/random.h"
 #include "opr/regions.h"
 #include "opr/rnn.h"
 #include "opr/sampling.h"
@@ -39,6 +40,13 @@ Vars from_dy(const Node& node, const Vars& dy) {
 
 Var nothing(const Node& node, DType dtype) {
   return constant(*node.graph, Tensor::filled({dtype, {0}}, 0));
+}
+
+// The same key gives the same mask.
+Vars dropped(const Node& node, const Vars& dy) {
+  const Var ratio = node.inputs[2];
+  return {Var(), apply<Dropout>({}, {node.inputs[0], dy[0], ratio}),
+          sum_to(dy[0] * node.output(), {}) / (1.0 - ratio)};
 }
 
 Vars softmaxed(const Node& node, const Vars& dy) {
@@ -144,6 +152,7 @@ GradientRules network_gradients() {
       {DeformableConv::name, deformed},
       {DeformablePatches::name, deformably_sampled},
       {DeformablePSROIPooling::name, deformably_pooled},
+      {Dropout::name, dropped},
       {FakeQuant::name, from_dy<FakeQuantBackward>},
       {GridSample::name, from_inputs<GridSampleBackward>},
       {Images2Neibs::name, patches_taken},

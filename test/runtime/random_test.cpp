@@ -28,8 +28,10 @@ Draws draws_of(lite::Context& context) {
 
 lite::Context two_draws(const lite::Options& options, uint64_t second_sequence = 2) {
   Fixture f;
-  const GraphPtr graph =
-      f.finish({opr::random(*f.graph, {}, {20000}, 1), opr::random(*f.graph, {}, {20000}, second_sequence)});
+  const auto draw = [&](uint64_t sequence) {
+    return opr::random(opr::random_key(*f.graph, sequence), {}, {20000});
+  };
+  const GraphPtr graph = f.finish({draw(1), draw(second_sequence)});
   return lite::Context(lite::Model::load(serialization::dump({passes::optimize(graph)}), options));
 }
 

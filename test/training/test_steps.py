@@ -85,6 +85,20 @@ def test_freezing_uses_the_running_statistics_and_drops_the_labels(tmp_path):
         train.freeze(step, tmp_path / "frozen.gvn", ["y"])
 
 
+def test_dropout_passes_gradients_through_its_mask_until_it_is_frozen(tmp_path):
+    graph = graven.Graph()
+    x = graph.input("x", [1000])
+    y, _ = ops.dropout(graph.add("RandomKey")[0], x, 0.75)
+    graph.output("y", y)
+    graph.output("dx", graven.grad(y.sum(), [x])[0])
+    step, feeds = loaded(graph, tmp_path), {"x": random(1000)}
+    results = step.run(feeds)
+    assert set(results["dx"]) == {0, 4}
+    np.testing.assert_array_equal(results["y"], feeds["x"] * results["dx"])
+    train.freeze(step, tmp_path / "frozen.gvn", ["y"])
+    np.testing.assert_array_equal(graven.load(tmp_path / "frozen.gvn").run(feeds)["y"], feeds["x"])
+
+
 def test_resumed_training_of_an_onnx_model_equals_uninterrupted_training(tmp_path):
     text = """g (float[n, 8, 12, 12] x) => (float[n, 16] y) {
         a = Conv(x, w, b)

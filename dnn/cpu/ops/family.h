@@ -14,6 +14,7 @@ Algorithms normalization_algorithms();
 Algorithms pooling_algorithms();
 Algorithms pooling_gradient_algorithms();
 Algorithms portable_algorithms();
+Algorithms random_algorithms();
 Algorithms recurrence_algorithms();
 Algorithms recurrence_step_algorithms();
 Algorithms resize_algorithms();

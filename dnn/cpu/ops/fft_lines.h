@@ -21,7 +21,7 @@ template <class Real, class Lanes>
 class FftLines {
  public:
   using Value = Lanes;
-  static constexpr int kCount = sizeof(Lanes) / sizeof(Real);
+  static constexpr int kCount = sizeof(Lanes) / sizeof(Real);  // NOLINT(bugprone-sizeof-expression)
 
   FftLines(const FftCall<Real>& call, int64_t first) : call_(call) {
     for (int lane = 0; lane < kCount; ++lane) {

@@ -24,7 +24,7 @@ FftKernel<Real> kernel_for([[maybe_unused]] const FftPlan& plan) {
 template <class Real>
 class Fourier final : public Kernel {
  public:
-  static bool supports(const Problem& problem) { return is_plain(problem, dtype_of<Real>()); }
+  static bool supports(const Problem& problem) { return problem.outputs[0].dtype == dtype_of<Real>(); }
 
   explicit Fourier(const Problem& problem)
       : plan_(plan_fft(fourier_geometry(problem))),
