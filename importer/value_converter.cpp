@@ -7,7 +7,8 @@ namespace graven::importer {
 const ValueConverters& value_converters() {
   static const ValueConverters table = [] {
     ValueConverters all;
-    for (const ValueConverters& family : {branch_converters(), loop_converters(), sequence_converters()})
+    for (const ValueConverters& family :
+         {branch_converters(), flex_attention_converters(), loop_converters(), sequence_converters()})
       all.insert(all.end(), family.begin(), family.end());
     return all;
   }();

@@ -29,6 +29,7 @@ const ValueConverters& value_converters();
 const ValueConverter* find_value_converter(std::string_view op_type);
 
 ValueConverters branch_converters();
+ValueConverters flex_attention_converters();
 ValueConverters loop_converters();
 ValueConverters sequence_converters();
 

@@ -16,7 +16,7 @@ TEMPLATE = """\
 
 ## ONNX
 
-Graven imports these {count} operators of the standard domain, in opsets {oldest} to {newest}:
+Graven imports these {count} operators of the standard domain and its preview, in opsets {oldest} to {newest}:
 
 {imported}
 

@@ -1,8 +1,9 @@
 """Attention against its definition, in which a query reads only the keys that it may see."""
 
 import numpy as np
+import onnx.parser
 import pytest
-from one_node import Fed, Node
+from one_node import Fed, Node, check_model
 
 from harness import random
 
@@ -77,3 +78,17 @@ def test_a_nan_reaches_only_the_queries_whose_window_holds_it(route):
 def test_a_short_mask_hides_the_keys_beyond_it(route):
     k, v = (spoiled(x, KEY >= 4, np.nan) for x in (K, V))
     check([Q, k, v, np.ones((QUERIES, 4), bool)], definition(k, v, KEY < 4, route), **route)
+
+
+def test_flex_attention_shares_heads_and_reads_outer_values():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 26, "ai.onnx.preview" : 1]>
+        g (float[1, 4, l, 8] q, float[1, 2, s, 8] k, float[1, 2, s, 3] v, float[4, 1, s] bias)
+            => (float[1, 4, l, 3] y) {
+            y = ai.onnx.preview.FlexAttention(q, k, v) <
+                score_mod = f (float[1, 4, l, s] x) => (float[1, 4, l, s] z) { z = Add(x, bias) },
+                prob_mod = h (float[1, 4, l, s] x) => (float[1, 4, l, s] z) { z = Mul(x, x) }>
+        }""")
+    q, k, v, bias = random(1, 4, 5, 8), random(1, 2, 7, 8), random(1, 2, 7, 3), random(4, 1, 7)
+    weights = np.exp(q @ k.repeat(2, 1).swapaxes(2, 3) / np.sqrt(8) + bias)
+    weights /= weights.sum(-1, keepdims=True)
+    check_model(model, {"q": q, "k": k, "v": v, "bias": bias}, weights**2 @ v.repeat(2, 1))

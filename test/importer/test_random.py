@@ -71,6 +71,20 @@ def test_dropout_follows_its_training_mode_at_run_time(device):
     assert mask.all() and np.array_equal(y, x) and not model.frozen
 
 
+@on_every_device
+def test_each_iteration_of_a_loop_draws_new_numbers(device):
+    text = """g (int64 n) => (float[?, 3] y) {
+        y = Loop(n, "") <body = b (int64 i, bool c) => (bool d, float[3] r) {
+            d = Identity(c)
+            r = RandomUniform<shape = [3]>()
+        }>
+    }"""
+    model = backend.prepare(onnx_model(text), device)
+    draws = np.concatenate([model.run([np.int64(20)])[0] for _ in range(3)])
+    assert len(np.unique(draws, axis=0)) == 60
+    assert np.array_equal(draws, backend.prepare(onnx_model(text), "reference").run([np.int64(60)])[0])
+
+
 def test_a_seed_gives_the_same_in_python_and_on_the_command_line(tmp_path):
     onnx.save(onnx_model(TWO_DRAWS), tmp_path / "m.onnx")
     graven.compile(tmp_path / "m.onnx", tmp_path / "m.gvn")

@@ -10,7 +10,7 @@ from onnx import helper
 import graven
 from graven import backend
 from harness import graven as command
-from harness import random, relative_error
+from harness import onnx_model, random, relative_error
 
 BFLOAT16 = ml_dtypes.bfloat16
 INTEGERS = [np.int16, np.uint16, np.uint32, np.uint64]
@@ -142,3 +142,24 @@ def test_an_extent_wraps_in_a_rare_type():
     del model.graph.node[:]
     model.graph.node.extend(nodes)
     assert backend.prepare(model).run([random(3)])[0] == 2**32 - 1
+
+
+@on_every_device
+def test_rare_types_in_the_body_of_a_loop(device):
+    text = """g (int64 n, uint16[2] u, bfloat16[1, 2] b) => (uint16[2] v, bfloat16[1, 2] c) {
+        v, c = Loop(n, "", u, b) <body = f (int64 i, bool go, uint16[2] x, bfloat16[1, 2] y)
+            => (bool on, uint16[2] p, bfloat16[1, 2] q) {
+            on = Identity(go)
+            largest = ReduceMax(x)  p = Add(x, largest)
+            total = ReduceSum(y)  q = Add(y, total)
+        }>
+    }"""
+    model = backend.prepare(onnx_model(text), device)
+    v, c = model.run([np.int64(2), np.uint16([40000, 1]), np.array([[1, 2]], BFLOAT16)])
+    assert (v.tolist(), c.tolist()) == ([54465, 14466], [[13, 14]])
+
+
+def test_the_mean_of_a_scatter_keeps_the_top_bit_of_uint64():
+    x, updates = np.uint64([2**64 - 2]), np.uint64([2**62])
+    [y] = Node("ScatterElements", Fed(x), [0], updates, opset=29, reduction="mean").run()
+    assert y.tolist() == [(2**64 - 2 + 2**62) // 2]
