@@ -5,6 +5,7 @@
 #include "graph/rewriter.h"
 #include "opr/elemwise.h"
 #include "opr/layout.h"
+#include "opr/matmul.h"
 #include "opr/reduce.h"
 #include "passes/load_time/widen_float16.h"
 
@@ -14,19 +15,10 @@ namespace {
 using enum ElemwiseMode;
 using schema::ReduceMode;
 
-bool is_rare_integer(Var var) {
-  return is_rare(var.dtype()) && is_integer(var.dtype());
-}
-
-bool lacks_kernel(const Node& node, const dnn::Device& device) {
-  if (std::ranges::none_of(node.inputs, is_rare_integer)) return false;
-  bool has_rows = false;
-  for (const dnn::Algorithm& algorithm : device.algorithms()) {
-    if (algorithm.op != node.type->name) continue;
-    if (algorithm.takes_rare_dtypes || algorithm.is_callers) return false;
-    has_rows = true;
-  }
-  return has_rows;
+// Every other operator that takes rare integers has a kernel for them on each device.
+bool needs_widening(const Node* node) {
+  if (!node->is<opr::Reduce>() && !node->is<opr::MatMul>()) return false;
+  return is_rare(node->output().dtype()) && is_integer(node->output().dtype());
 }
 
 // Spreads the values over all of int64 in their order, so that the extremes of no elements come out right
@@ -56,22 +48,17 @@ Replacement in_int64(Graph& graph, const Node& node, Vars inputs) {
     if (param->mode == ReduceMode::Mean && inputs[0].dtype() == DType::UInt64)
       return mean_of_uint64(*param, inputs[0]);
   }
-  for (Var& input : inputs) {
-    if (is_rare_integer(input)) input = opr::cast(input, DType::Int64);
-  }
-  Vars outputs = graph.shallow_copy(node, inputs).outputs();
-  for (Var& output : outputs) output = opr::cast(output, node.output(output.index).dtype());
-  return outputs;
+  for (Var& input : inputs) input = opr::cast(input, DType::Int64);
+  return opr::cast(graph.shallow_copy(node, inputs).output(), node.output().dtype());
 }
 
 }  // namespace
 
 std::vector<GraphPtr> widen_rare_dtypes(std::vector<GraphPtr> graphs, const dnn::Device& device) {
   graphs = widen_float16(std::move(graphs), device, DType::BFloat16);
-  const auto needs_widening = [&](const Node* node) { return lacks_kernel(*node, device); };
   for (GraphPtr& graph : graphs) {
     if (std::ranges::none_of(live_nodes_with_bodies(*graph), needs_widening)) continue;
-    graph = rewrite_with_bodies(*graph, [&](Rewriter& rewriter, const Node& node, const Vars& inputs) {
+    graph = rewrite_with_bodies(*graph, [](Rewriter& rewriter, const Node& node, const Vars& inputs) {
       return needs_widening(&node) ? in_int64(rewriter.graph(), node, inputs) : Replacement();
     });
   }

@@ -10,15 +10,9 @@
 namespace graven::test {
 namespace {
 
-// It has a table of kernels and nothing else. Like a GPU's, its Reduce and MatMul know only the common
-// dtypes.
-struct CommonDevice final : dnn::Device {
-  CommonDevice() : Device({.algorithms = {{.op = "Reduce"}, {.op = "MatMul"}}}) {}
-  std::string identity() const override { return "common"; }
-  bool is_host() const override { return false; }
-  Buffer allocate(int64_t /*bytes*/) const override { return {}; }
-  std::unique_ptr<dnn::Stream> make_stream() const override { return nullptr; }
-};
+GraphPtr widened(const GraphPtr& graph) {
+  return passes::load_time::widen_rare_dtypes({graph}, *dnn::open_device({}))[0];
+}
 
 Var any_bits(Fixture& f, const Shape& shape) {
   const TensorDesc desc{f.dtype, shape};
@@ -34,7 +28,7 @@ TEST_CASE("rare integers give the same in int64, to the last bit") {
     outputs.push_back(opr::reduce(mode, any_bits(f, {2, 0}), {1}));
   }
   const GraphPtr graph = f.finish(outputs);
-  const GraphPtr wide = passes::load_time::widen_rare_dtypes({graph}, CommonDevice())[0];
+  const GraphPtr wide = widened(graph);
   for (const Node* node : wide->live_nodes()) {
     if (node->is<opr::Reduce>() || node->is<opr::MatMul>()) CHECK(node->output().dtype() == DType::Int64);
   }
@@ -56,7 +50,7 @@ TEST_CASE("every algorithm computes rare integers as the reference does", "[algo
 TEST_CASE("bfloat16 is computed in float32") {
   Fixture f(DType::BFloat16);
   const GraphPtr graph = f.finish({opr::tanh(opr::matmul(f.input({4, 30}), f.weight({30, 7})))});
-  const GraphPtr wide = passes::load_time::widen_rare_dtypes({graph}, CommonDevice())[0];
+  const GraphPtr wide = widened(graph);
   CHECK(operators_of(*wide) == "Cast MatMul Elemwise Cast");
   check_close(f.run(wide, gpu() ? "cuda" : "cpu"), f.run(graph));
 }
