@@ -10,8 +10,12 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
+#include <future>
+#include <thread>
+#include <vector>
 
 #include "base/error.h"
+#include "base/function_ref.h"
 #include "base/log.h"
 #include "base/protected_inputs.h"
 
@@ -26,6 +30,18 @@ struct ClosesOnExit {
     if (descriptor >= 0) close(descriptor);
   }
 };
+
+// Copying into fresh pages is bound by one core, so a few threads each take a piece. Whether all succeeded.
+bool for_pieces(size_t size, FunctionRef<bool(size_t begin, size_t count)> copy) {
+  constexpr size_t kMostThreads = 4, kGrain = 1 << 20;
+  static const size_t threads = std::clamp<size_t>(std::thread::hardware_concurrency(), 1, kMostThreads);
+  const size_t piece = (size / threads / kGrain + 1) * kGrain;
+  std::vector<std::future<bool>> others;
+  for (size_t begin = piece; begin < size; begin += piece)
+    others.push_back(std::async(copy, begin, std::min(piece, size - begin)));
+  const bool first = copy(0, std::min(piece, size));
+  return first && std::ranges::all_of(others, [](std::future<bool>& other) { return other.get(); });
+}
 
 // /tmp is often in memory, and /var/tmp is not.
 const char* snapshot_folder() {
@@ -47,6 +63,22 @@ bool copy_range(const InputFile& source, size_t offset, size_t size, int target)
     if (TEMP_FAILURE_RETRY(sendfile(target, source.descriptor(), &next, end - next)) <= 0) return false;
   }
   return true;
+}
+
+// Maps a nameless copy of the range at `address`. Each piece has its own, since writers of one file take
+// turns.
+bool map_copy(const InputFile& source, size_t offset, size_t size, std::byte* address) {
+  const ClosesOnExit copy{open(snapshot_folder(), O_RDWR | O_TMPFILE | O_EXCL | O_CLOEXEC, 0600)};
+  return copy.descriptor >= 0 && copy_range(source, offset, size, copy.descriptor) &&
+         mmap(address, size, PROT_READ, MAP_PRIVATE | MAP_FIXED, copy.descriptor, 0) != MAP_FAILED;
+}
+
+// With the descriptor -1, it only reserves addresses.
+Buffer map_pages(int descriptor, size_t size, const std::string& path) {
+  void* data =
+      mmap(nullptr, size, PROT_READ, MAP_PRIVATE | (descriptor < 0 ? MAP_ANONYMOUS : 0), descriptor, 0);
+  require_success(data != MAP_FAILED, "map", path);
+  return {static_cast<std::byte*>(data), [size](std::byte* start) { munmap(start, size); }};
 }
 
 void require_intact(bool was_whole, const InputFile& file) {
@@ -75,15 +107,16 @@ InputFile::~InputFile() {
 }
 
 bool InputFile::read(size_t offset, std::span<std::byte> target) const {
-  while (!target.empty()) {
-    const ssize_t count =
-        TEMP_FAILURE_RETRY(pread(descriptor_, target.data(), target.size(), static_cast<off_t>(offset)));
-    require_success(count >= 0, "read", path_);
-    if (count == 0) return false;
-    offset += count;
-    target = target.subspan(count);
-  }
-  return true;
+  return for_pieces(target.size(), [&](size_t begin, size_t size) {
+    for (const size_t end = begin + size; begin < end;) {
+      const ssize_t count = TEMP_FAILURE_RETRY(
+          pread(descriptor_, &target[begin], end - begin, static_cast<off_t>(offset + begin)));
+      require_success(count >= 0, "read", path_);
+      if (count == 0) return false;
+      begin += count;
+    }
+    return true;
+  });
 }
 
 bool InputFile::has_changed() const {
@@ -105,14 +138,18 @@ FileContents FileContents::read(const std::string& path) {
 
 FileContents FileContents::snapshot(const InputFile& file, size_t offset, size_t size) {
   if (size < kLeastSnapshotOnDisk || !may_write_file_of(size)) return read(file, offset, size);
-  const ClosesOnExit copy{open(snapshot_folder(), O_RDWR | O_TMPFILE | O_EXCL | O_CLOEXEC, 0600)};
-  if (copy.descriptor < 0 || !copy_range(file, offset, size, copy.descriptor)) {
+  Buffer mapping = map_pages(-1, size, file.path());
+  const auto copy = [&](size_t begin, size_t count) {
+    return map_copy(file, offset + begin, count, mapping.get() + begin);
+  };
+  if (!for_pieces(size, copy)) {
+    mapping = nullptr;
     log::info(
         fmt::format("keeping '{}' in memory, since '{}' takes no copy", file.path(), snapshot_folder()));
     return read(file, offset, size);
   }
   require_intact(/*was_whole=*/true, file);
-  return map(copy.descriptor, size, file.path());
+  return {mapping, size, /*is_mapped=*/true};
 }
 
 FileContents FileContents::snapshot(const std::string& path) {
@@ -121,14 +158,8 @@ FileContents FileContents::snapshot(const std::string& path) {
 }
 
 FileContents FileContents::map(const InputFile& file) {
-  return file.size() == 0 ? FileContents() : map(file.descriptor(), file.size(), file.path());
-}
-
-FileContents FileContents::map(int descriptor, size_t size, const std::string& path) {
-  void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  require_success(data != MAP_FAILED, "map", path);
-  const Buffer mapping(static_cast<std::byte*>(data), [size](std::byte* start) { munmap(start, size); });
-  return {mapping, size, /*is_mapped=*/true};
+  if (file.size() == 0) return {};
+  return {map_pages(file.descriptor(), file.size(), file.path()), file.size(), /*is_mapped=*/true};
 }
 
 FileContents FileContents::copy_of(Bytes bytes) {

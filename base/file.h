@@ -58,7 +58,6 @@ class FileContents {
  private:
   FileContents(std::shared_ptr<const std::byte> data, size_t size, bool is_mapped)
       : data_(std::move(data)), size_(size), is_mapped_(is_mapped) {}
-  static FileContents map(int descriptor, size_t size, const std::string& path);
 
   std::shared_ptr<const std::byte> data_;
   size_t size_ = 0;
