@@ -98,6 +98,7 @@ TEST_CASE("a NaN, an infinity or a huge pixel stays within its windows and its g
 
 TEST_CASE("a huge pixel under the masked taps of a causal filter costs no digits", "[algorithms]") {
   const Case cases[] = {
+      {{1, 13, 20, 8}, {8, 3, 3, 8}, {.pads_begin = {1, 1}, .pads_end = {1, 1}}, "winograd4"},
       {{1, 13, 20, 8}, {8, 5, 5, 8}, {.pads_begin = {2, 2}, .pads_end = {2, 2}}, "winograd6"},
       {{1, 60, 8}, {8, 7, 8}, {.pads_begin = {3}, .pads_end = {3}}, "winograd8"},
       {{1, 24, 6, 8}, {8, 7, 1, 8}, {}, "winograd8"}};
@@ -112,6 +113,27 @@ TEST_CASE("a huge pixel under the masked taps of a causal filter costs no digits
     const Var y = opr::convolution(with_outliers(f, c.x, outlier), w, c.param);
     CHECK(check_algorithms(f, y, check_each_alone).contains(c.algorithm));
   }
+}
+
+TEST_CASE("a huge channel that an output weighs with zero hides no outlier from it", "[algorithms]") {
+  constexpr int64_t kChannels = 16, kWidth = 20, kTaps = 9;
+  const bool is_striped = GENERATE(false, true);
+  Fixture f;
+  // Every window holds a huge value of channel 0, which some outputs ignore.
+  const auto is_huge = [&](int64_t i) {
+    const int64_t pixel = i / kChannels;
+    if (i % kChannels == 0) return !is_striped || pixel % kWidth % 3 == 0;
+    return !is_striped && i % kChannels == 1 && pixel == 5 * kWidth + 5;
+  };
+  const auto is_ignored = [&](int64_t i) {
+    return i % kChannels == 0 && (is_striped ? i / kChannels % 3 != 0 : i / kChannels / kTaps < 8);
+  };
+  const auto is_of_channel_0 = [&](int64_t i) { return i % kChannels == 0; };
+  const Tensor positive = with_value(weight_of(f, {16, 3, 3, kChannels}).constant(), 0.5, is_of_channel_0);
+  const Var x = f.input_of(with_value(f.random({f.dtype, {1, 14, kWidth, kChannels}}), 1e9, is_huge));
+  const Var y =
+      opr::convolution(x, f.constant(with_value(positive, 0, is_ignored)), {.format = schema::Format::NHWC});
+  CHECK(check_algorithms(f, y, check_each_alone).contains("winograd6"));
 }
 
 TEST_CASE("a window of zeros gives exactly zero beside others", "[algorithms]") {

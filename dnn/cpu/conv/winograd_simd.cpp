@@ -207,13 +207,12 @@ bool is_all_zero(const WinogradPatch& patch, int pixels) {
 }
 
 // A pixel's energy is the sum of its scaled channels' squares. Each lane sums some channels, and the lanes'
-// extremes add up to bounds on the true ones.
-template <int kPoints, int kAxes>
-bool is_accurate(const WinogradPatch& patch) {
-  constexpr int kRows = kAxes == 2 ? kPoints : 1;
-  const float* scales = patch.scales + patch.first_channel;
-  Vector energies[kRows][kPoints];
-  Vector largest = splat(0), total = splat(0);
+// extremes add up to bounds on the true ones. Gives the sum over all pixels.
+template <int kRows, int kPoints>
+HWY_INLINE float measure_pixels(const WinogradPatch& patch, const float* all_scales,
+                                Vector (&energies)[kRows][kPoints], Vector& largest) {
+  const float* scales = all_scales + patch.first_channel;
+  Vector total = splat(0);
   for (int y = 0; y < kRows; ++y) {
     const float* pixels[kPoints];
     Vector row[kPoints];
@@ -240,9 +239,18 @@ bool is_accurate(const WinogradPatch& patch) {
     largest = hn::Max(largest, row_largest);
     total += row_total;
   }
-  const float energy = sum_of_lanes(total);
+  return sum_of_lanes(total);
+}
+
+template <int kPoints, int kAxes>
+bool is_accurate(const WinogradPatch& patch) {
+  constexpr int kRows = kAxes == 2 ? kPoints : 1;
+  Vector energies[kRows][kPoints];
+  Vector largest = splat(0);
+  const float energy = measure_pixels(patch, patch.scales, energies, largest);
   if (!std::isfinite(energy)) return false;
   if (energy < math::kLeastWinogradEnergy) return is_all_zero(patch, kRows * kPoints);
+  if (patch.window_scales != patch.scales) measure_pixels(patch, patch.window_scales, energies, largest);
 
   Vector weakest = splat(INFINITY);
   for (int64_t top = 0; top < patch.rows; ++top) {

@@ -10,9 +10,10 @@ namespace graven::dnn::cpu::simd {
 struct WinogradPatch {
   const float* const* pixels;
   int64_t first_channel, channels;
-  const float* scales;    // Of all channels; see weigh_channels.
-  int64_t rows, columns;  // Of the windows whose outputs lie in the image. A line has one row.
-  int64_t taps;           // Along each axis, how many of a window's first pixels it reads in full.
+  const float* scales;         // Of all channels; see weigh_channels.
+  const float* window_scales;  // The same, or without the channels that a window cannot count on.
+  int64_t rows, columns;       // Of the windows whose outputs lie in the image. A line has one row.
+  int64_t taps;                // Along each axis, how many of a window's first pixels it reads in full.
 };
 
 // The transforms of Winograd's method along one axis or two. Along each, a patch of `points` pixels gives

@@ -1,5 +1,7 @@
 #include "dnn/cpu/conv/winograd_tiles.h"
 
+#include "dnn/filter_zeros.h"
+
 namespace graven::dnn::cpu {
 namespace {
 
@@ -7,21 +9,6 @@ namespace {
 int64_t whole_taps_of(const WindowGeometry& given) {
   const auto [fewer, more] = std::minmax(given.height.taps, given.width.taps);
   return (fewer == 1 ? more : fewer) / given.width.stride;
-}
-
-// Whether some tap has a weight of zero for every pair of channels, as in a filter that is masked to be
-// causal.
-bool has_masked_tap(const WindowGeometry& g, const float* w) {
-  const auto is_zero = [](float weight) { return weight == 0; };
-  for (int64_t tap = 0; tap < g.taps(); ++tap) {
-    bool is_masked = true;
-    for (int64_t output = 0; is_masked && output < g.out_channels; ++output) {
-      const float* row = w + (output * g.taps() + tap) * g.group_inputs();
-      is_masked = std::all_of(row, row + g.group_inputs(), is_zero);
-    }
-    if (is_masked) return true;
-  }
-  return false;
 }
 
 }  // namespace
@@ -47,15 +34,9 @@ TiledConvolution::TiledConvolution(const Problem& problem, int method_points, co
       whole_taps_(whole_taps_of(convolution_geometry(given))),
       is_accurate_(workspace.add<bool>(tile_count)),
       zeros_(g.in_channels) {
-  // One more element follows the channels' scales: 1 if the filter has a masked tap, else 0.
-  const auto weigh = [this](const float* w, int64_t group, float* scales) {
-    if (group == 0) scales[g.in_channels] = has_masked_tap(g, w) ? 1 : 0;
-    const int64_t rows = g.group_outputs() * g.taps();
-    simd::weigh_channels(w + group * rows * g.group_inputs(), rows, g.group_inputs(),
-                         scales + group * g.group_inputs());
-  };
-  const std::string layout = fmt::format("channel scales {}", g.groups);
-  channel_scales_ = {problem, 1, layout, g.in_channels + 1, g.groups, weigh, workspace};
+  const auto weigh = [this](const float* w, int64_t group, float* packed) { weigh_group(w, group, packed); };
+  const std::string layout = fmt::format("channel scales {} {}", g.groups, whole_taps_);
+  channel_scales_ = {problem, 1, layout, 2 * g.in_channels + 2 * g.groups, g.groups, weigh, workspace};
   const auto fill = [&](PixelOffsets& offsets, int64_t rows, int64_t columns, int64_t height, int64_t width,
                         int64_t channels) {
     // Such a tile never lies within the image, and its offsets could overflow.
@@ -65,6 +46,22 @@ TiledConvolution::TiledConvolution(const Problem& problem, int method_points, co
   };
   fill(input_offsets_, down.points, across.points, g.height.in, g.width.in, g.in_channels);
   fill(output_offsets_, down.outputs, across.outputs, g.height.out, g.width.out, g.out_channels);
+}
+
+// The packed form is the channels' scales; the same, but 0 where some output skips the channel; and for each
+// group whether there is such a channel, and whether it masks taps.
+void TiledConvolution::weigh_group(const float* w, int64_t group, float* packed) const {
+  const int64_t channels = g.group_inputs();
+  const float* own = w + group * g.group_outputs() * g.taps() * channels;
+  float* scales = packed + group * channels;
+  simd::weigh_channels(own, g.group_outputs() * g.taps(), channels, scales);
+  const FilterZeros zeros = find_filter_zeros(own, g.group_outputs(), g.taps(), channels, [&](int64_t tap) {
+    return tap / g.width.taps < whole_taps_ && tap % g.width.taps < whole_taps_;
+  });
+  for (int64_t c = 0; c < channels; ++c) scales[g.in_channels + c] = zeros.skips_channel[c] ? 0 : scales[c];
+  float* flags = packed + 2 * (g.in_channels + group);
+  flags[0] = std::ranges::count(zeros.skips_channel, true) > 0 ? 1 : 0;
+  flags[1] = zeros.masks_taps ? 1 : 0;
 }
 
 void TiledConvolution::prepare(Weights& weights, Stream& stream) {
@@ -88,23 +85,26 @@ void TiledConvolution::transform_input(const Call& call, int64_t tile, const Pix
                                        int64_t point_stride, int64_t spread) const {
   const InputPixels pixels = inputs_at(corner);
   kernels.transform_input(pixels.data(), g.in_channels, points, point_stride, spread);
+  int64_t group = 0;
+  while (group < g.groups && kernels.is_accurate(patch_of(pixels, corner, group))) ++group;
+  is_accurate_.in(call)[tile] = group == g.groups;
+}
+
+simd::WinogradPatch TiledConvolution::patch_of(const InputPixels& pixels, const Pixel& corner,
+                                               int64_t group) const {
+  const float* flags = scales_ + 2 * (g.in_channels + group);
+  // Under a mask, a window may have to make do with any one of its pixels.
+  const bool is_masked = flags[1] != 0;
   simd::WinogradPatch patch{.pixels = pixels.data(),
+                            .first_channel = group * g.group_inputs(),
                             .channels = g.group_inputs(),
                             .scales = scales_,
-                            .rows = down.outputs_inside(corner.y),
-                            .columns = across.outputs_inside(corner.x),
-                            .taps = whole_taps_};
-  // Under a mask, a huge pixel can lie in a window and add nothing to its sum. So no pixel may dwarf another.
-  const bool is_masked = scales_[g.in_channels] != 0;
-  if (is_masked) {
-    patch.rows = down.points;
-    patch.columns = across.points;
-    patch.taps = 1;
-  }
+                            .window_scales = flags[0] != 0 ? scales_ + g.in_channels : scales_,
+                            .rows = is_masked ? down.points : down.outputs_inside(corner.y),
+                            .columns = is_masked ? across.points : across.outputs_inside(corner.x),
+                            .taps = is_masked ? 1 : whole_taps_};
   if (across.points == 1) std::swap(patch.rows, patch.columns);
-  while (patch.first_channel < g.in_channels && kernels.is_accurate(patch))
-    patch.first_channel += patch.channels;
-  is_accurate_.in(call)[tile] = patch.first_channel == g.in_channels;
+  return patch;
 }
 
 TiledConvolution::InputPixels TiledConvolution::inputs_at(const Pixel& corner) const {

@@ -78,6 +78,8 @@ class TiledConvolution : public DenseConvolution {
   const int64_t point_count = down.points * across.points, tile_count = g.batch * down.count * across.count;
 
  private:
+  void weigh_group(const float* w, int64_t group, float* packed) const;
+  simd::WinogradPatch patch_of(const InputPixels& pixels, const Pixel& corner, int64_t group) const;
   InputPixels inputs_at(const Pixel& corner) const;
 
   DirectPixels<float> direct_;

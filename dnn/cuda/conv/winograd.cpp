@@ -5,6 +5,7 @@
 #include "dnn/cuda/conv/family.h"
 #include "dnn/cuda/gemm/staged_gemm.h"
 #include "dnn/cuda/stream.h"
+#include "dnn/filter_zeros.h"
 
 namespace graven::dnn::cuda {
 namespace {
@@ -114,12 +115,23 @@ class Winograd final : public Kernel {
   TiledImage patches_{}, tiles_{};
 };
 
+// The check of each patch counts on every weight of a window.
+bool has_patterns_of_zeros(const Problem& problem, const Convolution& c) {
+  if (c.direction != Direction::Forward || !problem.is_constant(1)) return false;
+  const WindowGeometry& g = c.geometry;
+  const FilterZeros zeros =
+      find_filter_zeros(reinterpret_cast<const float*>(problem.constants[1].data()), g.out_channels, g.taps(),
+                        g.in_channels, [](int64_t) { return true; });
+  return zeros.masks_taps || std::ranges::count(zeros.skips_channel, true) > 0;
+}
+
 KernelPtr create(const Problem& problem) {
   const Convolution c = describe_convolution(problem);
   const auto fits = [](const WindowAxis& axis) {
     return axis.taps == kWinogradTaps && axis.stride == 1 && axis.dilation == 1;
   };
   if (!can_be_staged(problem, c) || !fits(c.geometry.height) || !fits(c.geometry.width)) return nullptr;
+  if (has_patterns_of_zeros(problem, c)) return nullptr;
   auto kernel = std::make_unique<Winograd>(problem, c);
   return kernel->is_possible() ? std::move(kernel) : nullptr;
 }
