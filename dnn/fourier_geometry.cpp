@@ -152,4 +152,8 @@ Complex<double> root_of_unity(int64_t k, int64_t n) {
   return root;
 }
 
+bool transforms_in_float64(const Problem& problem) {
+  return problem.op == "STFT" || problem.outputs[0].dtype == DType::Float64;
+}
+
 }  // namespace graven::dnn

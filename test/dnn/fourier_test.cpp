@@ -22,6 +22,21 @@ TEST_CASE("the FFT takes lines that exceed a GPU's shared memory", "[algorithms]
             .contains("fft"));
 }
 
+TEST_CASE("the quiet bins of a steady signal do not cancel to zero", "[algorithms]") {
+  Fixture f;
+  std::vector<float> hann(20);
+  for (size_t i = 0; i < hann.size(); ++i)
+    hann[i] = 0.5F - 0.5F * std::cos(0.31415927F * static_cast<float>(i));
+  const Var steady = f.input_of(Tensor::filled({f.dtype, {1, 100, 1}}, -0.00705188));
+  const Var y = apply<opr::STFT>({.onesided = true}, {steady, f.constant(Tensor::of({20}, hann))}, {5});
+  check_algorithms(f, y, [](const Tensors& actual, const Tensors& expected) {
+    const std::vector<double> bins = actual[0].to_vector<double>();
+    const std::vector<double> exact = expected[0].to_vector<double>();
+    for (size_t i = 0; i < bins.size(); ++i)
+      CHECK(std::abs(bins[i] - exact[i]) <= 1e-6 * std::abs(exact[i]) + 1e-15);
+  });
+}
+
 TEST_CASE("a NaN in a signal reaches only the frames that hold it", "[algorithms]") {
   Fixture f;
   std::vector<float> samples(400, 1);

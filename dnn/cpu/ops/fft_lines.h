@@ -7,23 +7,24 @@
 
 namespace graven::dnn::cpu {
 
-template <class Real>
+// It computes in Real, on tensors of Stored.
+template <class Real, class Stored>
 struct FftCall {
   const FftPlan& plan;
   const Complex<Real>* table;
-  const Real *x, *window;
-  Real* y;
+  const Stored *x, *window;
+  Stored* y;
 };
 
 // Neighbouring lines, one in each lane of Lanes: Real itself, or one of the compiler's vectors of it. Lanes
 // beyond the last line repeat it.
-template <class Real, class Lanes>
+template <class Real, class Stored, class Lanes>
 class FftLines {
  public:
   using Value = Lanes;
   static constexpr int kCount = sizeof(Lanes) / sizeof(Real);  // NOLINT(bugprone-sizeof-expression)
 
-  FftLines(const FftCall<Real>& call, int64_t first) : call_(call) {
+  FftLines(const FftCall<Real, Stored>& call, int64_t first) : call_(call) {
     for (int lane = 0; lane < kCount; ++lane) {
       const int64_t line = std::min(first + lane, call.plan.lines - 1);
       x_[lane] = call.x + call.plan.in.start(line);
@@ -64,27 +65,28 @@ class FftLines {
 
   void scatter(int64_t at, const Lanes& values) const {
     if constexpr (kCount == 1) {
-      y_[0][at] = values;
+      y_[0][at] = static_cast<Stored>(values);
     } else {
-      for (int lane = 0; lane < kCount; ++lane) y_[lane][at] = values[lane];
+      for (int lane = 0; lane < kCount; ++lane) y_[lane][at] = static_cast<Stored>(values[lane]);
     }
   }
 
-  const FftCall<Real>& call_;
-  const Real* x_[kCount];
-  Real* y_[kCount];
+  const FftCall<Real, Stored>& call_;
+  const Stored* x_[kCount];
+  Stored* y_[kCount];
 };
 
 // Transforms so many lines at once.
-template <class Real>
+template <class Real, class Stored>
 struct FftKernel {
   int lanes;
-  void (*transform)(const FftCall<Real>& call, int64_t first_line, void* buffers);
+  void (*transform)(const FftCall<Real, Stored>& call, int64_t first_line, void* buffers);
 };
 
 namespace simd {
 // With the widest vectors that the processor has.
-FftKernel<float> fft_kernel();
+FftKernel<float, float> fft_kernel(float real);
+FftKernel<double, float> fft_kernel(double real);
 }  // namespace simd
 
 }  // namespace graven::dnn::cpu

@@ -11,18 +11,24 @@ namespace graven::dnn::cpu::simd::HWY_NAMESPACE {
 namespace {
 
 // The steps are shared with scalar code, so they take a vector type that has the operators of a number.
-constexpr int kLines = std::max<int>(kLanes, 4);
-using Lanes [[gnu::vector_size(kLines * sizeof(float))]] = float;
+constexpr int kBytes = std::max<int>(kLanes, 4) * sizeof(float);
+using FloatLines [[gnu::vector_size(kBytes)]] = float;
+using DoubleLines [[gnu::vector_size(kBytes)]] = double;
 
 // Only what is inlined here is compiled for this target.
-[[gnu::flatten]] void transform(const FftCall<float>& call, int64_t first_line, void* buffers) {
-  FftLines<float, Lanes>(call, first_line).transform(buffers);
+template <class Real, class Lanes>
+[[gnu::flatten]] void transform(const FftCall<Real, float>& call, int64_t first_line, void* buffers) {
+  FftLines<Real, float, Lanes>(call, first_line).transform(buffers);
 }
 
 }  // namespace
 
-FftKernel<float> find_fft_kernel() {
-  return {kLines, transform};
+FftKernel<float, float> find_fft_kernel() {
+  return {kBytes / sizeof(float), transform<float, FloatLines>};
+}
+
+FftKernel<double, float> find_wide_fft_kernel() {
+  return {kBytes / sizeof(double), transform<double, DoubleLines>};
 }
 
 }  // namespace graven::dnn::cpu::simd::HWY_NAMESPACE
@@ -32,9 +38,14 @@ HWY_AFTER_NAMESPACE();
 namespace graven::dnn::cpu::simd {
 
 HWY_EXPORT(find_fft_kernel);
+HWY_EXPORT(find_wide_fft_kernel);
 
-FftKernel<float> fft_kernel() {
+FftKernel<float, float> fft_kernel(float /*real*/) {
   return HWY_DYNAMIC_DISPATCH(find_fft_kernel)();
+}
+
+FftKernel<double, float> fft_kernel(double /*real*/) {
+  return HWY_DYNAMIC_DISPATCH(find_wide_fft_kernel)();
 }
 
 }  // namespace graven::dnn::cpu::simd

@@ -13,11 +13,12 @@ class Fourier final : public Kernel {
   static bool supports(const Problem& /*problem*/) { return true; }
 
   explicit Fourier(const Problem& problem)
-      : device_(device_of(problem)), fft_{plan_fft(fourier_geometry(problem)), problem.outputs[0].dtype} {}
+      : device_(device_of(problem)),
+        fft_{plan_fft(fourier_geometry(problem)), problem.outputs[0].dtype, transforms_in_float64(problem)} {}
 
   int64_t workspace_bytes() const override { return workspace_for(fft_, device_.hardware()); }
   int64_t table_bytes() const override {
-    return 2 * size_of(accumulator_of(fft_.dtype)) * fft_.plan.table_size;
+    return 2 * size_of(fft_.in_float64 ? DType::Float64 : DType::Float32) * fft_.plan.table_size;
   }
 
   void prepare(Weights& /*weights*/, Stream& stream) override {
@@ -27,7 +28,7 @@ class Fourier final : public Kernel {
       stream.copy(table_.get(), table.data(), table_bytes());
       stream.synchronize();
     };
-    fft_.dtype == DType::Float64 ? upload(fft_table<double>(fft_.plan)) : upload(fft_table<float>(fft_.plan));
+    fft_.in_float64 ? upload(fft_table<double>(fft_.plan)) : upload(fft_table<float>(fft_.plan));
   }
 
   void run(const Call& call) override {

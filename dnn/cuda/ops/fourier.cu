@@ -28,11 +28,14 @@ struct Line {
 
   __device__ Real read(const void* data, int64_t at) const {
     if (fft.dtype == DType::Float16) return __half2float(static_cast<const __half*>(data)[at]);
+    if (fft.dtype == DType::Float32) return static_cast<const float*>(data)[at];
     return static_cast<const Real*>(data)[at];
   }
   __device__ void write(int64_t at, Real value) const {
     if (fft.dtype == DType::Float16) {
       static_cast<__half*>(fft.y)[at] = __float2half(static_cast<float>(value));
+    } else if (fft.dtype == DType::Float32) {
+      static_cast<float*>(fft.y)[at] = static_cast<float>(value);
     } else {
       static_cast<Real*>(fft.y)[at] = value;
     }
@@ -54,8 +57,7 @@ struct Line {
 };
 
 int64_t line_bytes(const Fft& fft) {
-  return int64_t{2} * fft.plan.size *
-         (fft.dtype == DType::Float64 ? sizeof(Complex<double>) : sizeof(Complex<float>));
+  return int64_t{2} * fft.plan.size * (fft.in_float64 ? sizeof(Complex<double>) : sizeof(Complex<float>));
 }
 
 template <class Real>
@@ -105,7 +107,7 @@ int64_t workspace_for(const Fft& fft, const Hardware& hardware) {
 }
 
 void run(const Queue& queue, const Fft& fft) {
-  fft.dtype == DType::Float64 ? transform<double>(queue, fft) : transform<float>(queue, fft);
+  fft.in_float64 ? transform<double>(queue, fft) : transform<float>(queue, fft);
 }
 
 }  // namespace graven::dnn::cuda

@@ -5,10 +5,11 @@
 
 namespace graven::dnn::cuda {
 
-// It computes in double for float64, and otherwise in float.
+// It computes in double or in float.
 struct Fft {
   FftPlan plan;
   DType dtype;
+  bool in_float64;
   const void *table, *x, *window;
   void *y, *workspace;
 };
