@@ -35,9 +35,12 @@ struct ResizeTaps {
   GRAVEN_HOST_DEVICE double unscaled(double position) const {
     if (scale == 0) return position * static_cast<double>(in) / static_cast<double>(out);
     // A scale such as 0.6 was rounded to float32, which must not push a position off a whole pixel.
-    return interpolation == schema::Interpolation::Nearest && in < (1 << 20)
-               ? static_cast<float>(position / scale)
-               : position / scale;
+    const double exact = position / scale;
+    if (interpolation != schema::Interpolation::Nearest || in >= (1 << 20)) return exact;
+    // Nor must it break a tie between two pixels.
+    const bool has_ties = rounding == schema::Rounding::HalfDown || rounding == schema::Rounding::HalfUp;
+    const double half = std::round(2 * exact) / 2;
+    return has_ties && std::fabs(exact - half) <= half * 0x1p-24 ? half : static_cast<float>(exact);
   }
 
   GRAVEN_HOST_DEVICE double position(double pixel) const {

@@ -141,6 +141,10 @@ def test_resize_is_not_thrown_off_by_rounding_in_its_scale():
     nearest = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     Node("Resize", Fed(x), None, floats(0.7), **nearest).check(np.arange(7) * 10 // 7)
     Node("Resize", Fed(x), None, floats(0.6), **nearest).check(np.arange(6) * 10 // 6)
+    # Pixel 19 lies halfway between 14 and 15.
+    Node("Resize", Fed(np.arange(20, dtype=np.float32)), None, floats(1.3)).check(
+        (np.arange(26) * 10 + 4) // 13
+    )
     Node("Resize", Fed(x), floats(0.6), opset=10).check([0, 2, 4, 5, 7, 9])
     Node("Upsample", Fed(x), scales=[1.5], opset=7).check(np.arange(15) * 2 // 3)
 
