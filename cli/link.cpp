@@ -9,8 +9,8 @@ void link_command(const Arguments& arguments) {
   for (const std::string& text : arguments.entry_points)
     entry_points.push_back(split_assignment(text, "NAME=FILE.gvn"));
   compiler::link(entry_points, arguments.output);
-  print_line(fmt::format("{}: {} entry points, {} bytes", arguments.output, entry_points.size(),
-                         std::filesystem::file_size(arguments.output)));
+  print_line(fmt::format("{}: {} entry point{}, {} bytes", arguments.output, entry_points.size(),
+                         entry_points.size() == 1 ? "" : "s", std::filesystem::file_size(arguments.output)));
 }
 
 }  // namespace graven::cli

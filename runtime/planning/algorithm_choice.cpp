@@ -87,7 +87,7 @@ Choice choose_algorithm(const dnn::Problem& problem, const ExecutionPolicy& poli
   Choice choice = choose(problem, policy, records, stream);
   if (!choice.kernel) {
     require(std::ranges::count(problem.device->algorithms(), problem.op, &dnn::Algorithm::op) > 0,
-            "this operator has no kernel on {}", problem.device->identity());
+            "this operator has no kernel on {}, or all are disabled", problem.device->identity());
     fail("no algorithm on {} takes ({}) within its execution policy", problem.device->identity(),
          join(problem.inputs));
   }

@@ -13,10 +13,10 @@ TEST_CASE("Attention matches the reference over several blocks of queries and ke
   for (bool causal : {false, true}) {
     Fixture f;
     CHECK(check_algorithms(f, opr::attention({f.input({1, 150, 3, 2, 12})}, {.causal = causal}))
-              .contains("tiled"));
+              .contains("flash"));
     const Vars inputs{f.input({1, 600, 1, 3}), f.input({1, 590, 1, 3}), f.input({1, 590, 1, 2}),
                       f.input({600, 1})};
-    CHECK(check_algorithms(f, opr::attention(inputs, {.causal = causal})).contains("tiled"));
+    CHECK(check_algorithms(f, opr::attention(inputs, {.causal = causal})).contains("flash"));
   }
 }
 

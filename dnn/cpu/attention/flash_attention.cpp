@@ -12,11 +12,11 @@
 namespace graven::dnn::cpu {
 namespace {
 
-class TiledAttention final : public Kernel {
+class FlashAttention final : public Kernel {
  public:
   static bool supports(const Problem& problem) { return is_plain_float32(problem); }
 
-  explicit TiledAttention(const Problem& problem)
+  explicit FlashAttention(const Problem& problem)
       : g_(attention_geometry(problem)),
         stride_(round_up(g_.keys, simd::gemm_kernels().lanes)),
         blocks_(ceil_div(g_.queries, rows_that_fit())),
@@ -135,7 +135,7 @@ class TiledAttention final : public Kernel {
 }  // namespace
 
 Algorithms attention_algorithms() {
-  return {{"Attention", "tiled", create_if_supported<TiledAttention>}};
+  return {{"Attention", "flash", create_if_supported<FlashAttention>}};
 }
 
 }  // namespace graven::dnn::cpu

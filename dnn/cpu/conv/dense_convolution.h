@@ -17,7 +17,7 @@ class DenseConvolution : public ConvolutionKernel {
   void pack_tap(const T* w, const BasicGemm<T>& gemm, int64_t index, int64_t tap, Range inputs,
                 T* rows) const;
 
-  // Sets `filter` to the panels that this GEMM reads, with the taps along its depth.
+  // Sets `filter` to the panels that this GEMM reads, with the taps along its K.
   template <class T>
   void pack_filter_for(const Problem& problem, const BasicGemm<T>& gemm) {
     const auto pack = [this, &gemm](const T* w, int64_t panel, T* packed) {

@@ -28,7 +28,7 @@ void multiply_columns(const GemmBlock& block, const int64_t* offsets, const floa
     tile.start_from(block.bias != nullptr ? block.bias + column : kNoBias<float>, last_lanes);
     const float* rows = block.a + row * kStride;
     const float* b = panel;
-    for (int64_t k = 0, depth = block.k; k < depth; ++k) {
+    for (int64_t k = 0, k_count = block.k; k < k_count; ++k) {
       const float* a = rows;
       step(a, offsets[k]);
       tile.add_outer_product([a](int r) GRAVEN_INLINE_LAMBDA { return a[r * kStride]; }, step(b, width));

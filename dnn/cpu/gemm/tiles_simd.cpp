@@ -28,7 +28,7 @@ constexpr int64_t kFetchDistance = 24 * kLanesOf<T>;
 
 // `ends` points past each run, so that one index counts up to zero.
 template <bool kFetches, class T, int kRows, int kVectors>
-HWY_INLINE void add_runs(Tile<T, kRows, kVectors>& tile, const T* const (&ends)[kRows], int64_t depth,
+HWY_INLINE void add_runs(Tile<T, kRows, kVectors>& tile, const T* const (&ends)[kRows], int64_t k_count,
                          const T*& b, int64_t width, Lookahead<T>& ahead) {
   const auto add_term = [&](int64_t k, const T* weights) GRAVEN_INLINE_LAMBDA {
     if constexpr (kFetches) {
@@ -37,7 +37,7 @@ HWY_INLINE void add_runs(Tile<T, kRows, kVectors>& tile, const T* const (&ends)[
     }
     tile.add_outer_product([&](int r) GRAVEN_INLINE_LAMBDA { return ends[r][k]; }, weights);
   };
-  int64_t k = -depth;
+  int64_t k = -k_count;
   for (; k <= -kUnroll<T>; k += kUnroll<T>) {
     ahead.fetch();
     const T* weights = kHasFixedWidth<kVectors> ? step(b, kUnroll<T> * width) : nullptr;
@@ -67,11 +67,11 @@ struct Panel {
 
 template <class T, int kRows, int kVectors, bool kIndirect, bool kFetches>
 HWY_NOINLINE void multiply_tiles(const BasicGemmBlock<T>& block, Panel<T>& panel) {
-  const int64_t depth = block.k;
+  const int64_t k_count = block.k;
   const int64_t a_stride = block.a_stride;
   const int64_t width = panel_width_of<kVectors>(block);
   const int64_t out_stride = block.out_stride;
-  const T* a = kIndirect ? nullptr : block.a + panel.next_row * a_stride + depth;
+  const T* a = kIndirect ? nullptr : block.a + panel.next_row * a_stride + k_count;
   const T* const* a_runs = kIndirect ? block.a_runs + panel.next_row : nullptr;
   panel.next_row += panel.strip.tiles * kRows;
 
@@ -84,20 +84,20 @@ HWY_NOINLINE void multiply_tiles(const BasicGemmBlock<T>& block, Panel<T>& panel
     const T* ends[kRows];
     if constexpr (kIndirect) {
       const T* const* runs = step(a_runs, kRows);
-      const int64_t to_end = block.a_offset + depth;
+      const int64_t to_end = block.a_offset + k_count;
       for (int64_t segment = block.segments; segment > 0; --segment, runs += a_stride) {
         if (runs[0] == block.zeros && are_all_equal(runs, kRows)) [[unlikely]] {
-          b += depth * width;
+          b += k_count * width;
           continue;
         }
         GRAVEN_UNROLL
         for (int r = 0; r < kRows; ++r) ends[r] = runs[r] + to_end;
-        add_runs<kFetches>(tile, ends, depth, b, width, strip.ahead);
+        add_runs<kFetches>(tile, ends, k_count, b, width, strip.ahead);
       }
     } else {
       GRAVEN_UNROLL
       for (int r = 0; r < kRows; ++r) ends[r] = step(a, a_stride);
-      add_runs<kFetches>(tile, ends, depth, b, width, strip.ahead);
+      add_runs<kFetches>(tile, ends, k_count, b, width, strip.ahead);
     }
     tile.finish(strip, out_stride, block.activation);
   }

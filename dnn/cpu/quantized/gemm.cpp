@@ -169,13 +169,13 @@ class QuantizedGemm final : public Kernel {
     const int64_t block = task / column_blocks_ / bands_;
     const Range rows =
         part_of(rows_, row_blocks_, block % row_blocks_, row_blocks_ == 1 ? 1 : simd::kTileRows);
-    const int64_t product = block / row_blocks_;
+    const int64_t matrix = block / row_blocks_;
     if (rows.size() == 0) return;
-    const uint8_t* x = call.in<uint8_t>(0) + linear_.x_sample(product) * g_.in_pixels() * g_.in_channels;
+    const uint8_t* x = call.in<uint8_t>(0) + linear_.x_sample(matrix) * g_.in_pixels() * g_.in_channels;
     load_rows(x + band * band_inputs_, rows, gathered_.in(call, thread), a_.in(call, thread));
 
     const int64_t width = kernels_.panel_width;
-    const int32_t* filter = packed + (linear_.filter_of(product) * bands_ + band) * panels_ * panel_words_;
+    const int32_t* filter = packed + (linear_.filter_of(matrix) * bands_ + band) * panels_ * panel_words_;
     for (int64_t index = panels.begin; index < panels.end; ++index) {
       const int32_t* panel = filter + index * panel_words_;
       const int64_t columns = std::min(width, band_outputs_ - index * width);
@@ -184,7 +184,7 @@ class QuantizedGemm final : public Kernel {
       kernels_.multiply({a_.in(call, thread), rows.size(), words_, panel,
                          index + 1 < panels_ ? panel + panel_words_ : filter, columns, sums});
       requantizer_.finish_products(call, {sums, width, rows.size(), columns}, panel + words_ * width,
-                                   product * rows_ + rows.begin, channel);
+                                   matrix * rows_ + rows.begin, channel);
     }
   }
 

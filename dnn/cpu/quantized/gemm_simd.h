@@ -5,7 +5,7 @@
 namespace graven::dnn::cpu::simd {
 
 // The exact int32 products of rows with one panel of signed weights. Both are held in 32-bit words,
-// each with a few neighbours along the depth.
+// each with a few neighbours along K.
 struct IntegerBlock {
   const int32_t* a;  // Dense rows.
   int64_t rows, words;
