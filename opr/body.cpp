@@ -10,8 +10,8 @@ Body::Body(Graph& outer) : outer_(outer), graph_(std::make_shared<Graph>(outer.d
   origin_.emplace(*graph_, Origin{.policy = outer.origin().policy});
 }
 
-Var Body::new_input(const TensorType& type) {
-  return input(*graph_, fmt::format("#{}", graph_->inputs().size()), type.dtype, type.shape);
+Var Body::new_input(const TensorType& type, std::string_view name) {
+  return input(*graph_, fmt::format("{}#{}", name, graph_->inputs().size()), type.dtype, type.shape);
 }
 
 Var Body::parameter(const TensorType& type) {
@@ -25,7 +25,7 @@ Var Body::capture(Var outer) {
   if (inner_.contains(outer.id())) return inner_[outer.id()];
   if (outer.node->foldable || outer.node->is<DimValues>()) return copy(outer);
   captured_.push_back(outer);
-  return inner_[outer.id()] = new_input(outer.type());
+  return inner_[outer.id()] = new_input(outer.type(), outer.node->name());
 }
 
 // With all that it is computed from.

@@ -34,7 +34,7 @@ class Body {
   GraphPtr finish(const Vars& results);
 
  private:
-  Var new_input(const TensorType& type);
+  Var new_input(const TensorType& type, std::string_view name = {});
   Var copy(Var outer);
 
   Graph& outer_;

@@ -27,11 +27,12 @@ struct CheckExact {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
-// Refuses a run, with the param's message, if its one dim is 0.
+// Refuses a run, with the param's message, if its one dim is 0. An input only counts as read, so that its
+// extents are checked on every run.
 struct Require {
   using Param = schema::RequireParam;
   static constexpr std::string_view name = "Require";
-  static constexpr InputCounts input_counts{0};
+  static constexpr InputCounts input_counts = InputCounts::at_least(0);
   static constexpr Role role = Role::Check;
   static TensorTypes infer(const Param& param, const Operands& in);
 };

@@ -29,28 +29,51 @@ void Frame::enter(std::span<const View> inputs, const Frame* outer) {
   symbols_.clear();
   symbols_.extend(schedule.first_symbols());
   for (Dim shared : schedule.shared_symbols()) symbols_.bind(shared, outer->symbols_.evaluate(shared));
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    const Var input = model_.graph().inputs()[index];
-    address_of(input) = const_cast<void*>(inputs[index].data);
-    for (size_t axis = 0; axis < input.rank(); ++axis) {
-      const int64_t extent = inputs[index].desc.shape[axis];
-      const int64_t value = symbols_.bind(input.shape()[axis], extent);
-      require(value == extent, "dimension '{}' is {} on axis {} of input '{}', but {} before it",
-              input.shape()[axis], extent, axis, input.node->name(), value);
+  given_inputs_ = inputs;
+  // A merged decoder's first step passes an empty cache that only the other branch reads.
+  enum class Trust : uint8_t { Checked, ForBranches, EmptyForBranches };
+  const auto trust_in = [&](size_t index) {
+    if (!schedule.is_for_branches(model_.graph().inputs()[index])) return Trust::Checked;
+    return inputs[index].desc.count() > 0 ? Trust::ForBranches : Trust::EmptyForBranches;
+  };
+  for (Trust trust : {Trust::Checked, Trust::ForBranches, Trust::EmptyForBranches}) {
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      if (trust_in(index) == trust) bind_input(index);
     }
   }
-  // An extent that is an expression binds nothing, and must agree with the symbols that others have bound.
   for (size_t index = 0; index < inputs.size(); ++index) {
-    const Var input = model_.graph().inputs()[index];
-    for (size_t axis = 0; axis < input.rank(); ++axis) {
-      const int64_t expected = symbols_.evaluate(input.shape()[axis]);
-      require(expected == inputs[index].desc.shape[axis], "axis {} of input '{}' is {}, but {} is {}", axis,
-              input.node->name(), inputs[index].desc.shape[axis], input.shape()[axis], expected);
-    }
+    if (trust_in(index) == Trust::Checked) check_input(index);
+  }
+}
+
+// An extent that is an expression binds nothing.
+void Frame::bind_input(size_t index) {
+  const Var input = model_.graph().inputs()[index];
+  address_of(input) = const_cast<void*>(given_inputs_[index].data);
+  for (size_t axis = 0; axis < input.rank(); ++axis)
+    symbols_.bind(input.shape()[axis], given_inputs_[index].desc.shape[axis]);
+}
+
+void Frame::check_input(size_t index) const {
+  const Var input = model_.graph().inputs()[index];
+  for (size_t axis = 0; axis < input.rank(); ++axis) {
+    const Dim declared = input.shape()[axis];
+    const int64_t extent = given_inputs_[index].desc.shape[axis];
+    const int64_t expected = symbols_.evaluate(declared);
+    if (extent == expected) continue;
+    require(declared.kind() != Dim::Kind::Symbol,
+            "dimension '{}' is {} on axis {} of input '{}', but {} before it", declared, extent, axis,
+            input.node->name(), expected);
+    fail("axis {} of input '{}' is {}, but {} is {}", axis, input.node->name(), extent, declared, expected);
   }
 }
 
 void Frame::view(Var var, View& result) const {
+  if (var.node->type->role == Role::Input) {
+    const Vars& inputs = model_.graph().inputs();
+    result = given_inputs_[std::ranges::lower_bound(inputs, var.id(), {}, &Var::id) - inputs.begin()];
+    return;
+  }
   result.desc.dtype = var.dtype();
   result.desc.shape.clear();
   for (Dim extent : var.shape()) result.desc.shape.push_back(symbols_.evaluate(extent));

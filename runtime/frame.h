@@ -24,7 +24,8 @@ class Frame {
   void*& address_of(Var storage) { return addresses_[storage.id()]; }
 
   // Begins a run on inputs that the device reaches. Their shapes bind symbols, and must agree with each
-  // other. A body takes the symbols that it shares from the frame around it.
+  // other. They must stay as they are for the run. A body takes the symbols that it shares from the frame
+  // around it.
   void enter(std::span<const View> inputs, const Frame* outer = nullptr);
   // Runs the node that opens the stage, finds or makes the stage's plan, and places its tensors. The plan's
   // weights stay until `leave`.
@@ -48,6 +49,8 @@ class Frame {
     OwnedBuffer arena;
   };
 
+  void bind_input(size_t index);
+  void check_input(size_t index) const;
   void bind_from_data(const Node& binder);
   void run_control(const Node& node, size_t stage);
   void run_step(size_t index);
@@ -58,6 +61,7 @@ class Frame {
   Run& run_;
   std::vector<StageState> stages_;
   size_t stage_ = 0;  // The one entered last.
+  std::span<const View> given_inputs_;
   SymbolValues symbols_;
   Shape read_values_;
   std::vector<void*> addresses_;  // By the id of the variable that owns the storage.

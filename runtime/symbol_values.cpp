@@ -10,11 +10,10 @@ size_t SymbolValues::position_of(Dim symbol) const {
   return position;
 }
 
-int64_t SymbolValues::bind(Dim extent, int64_t value) {
-  if (extent.kind() != Dim::Kind::Symbol) return value;
+void SymbolValues::bind(Dim extent, int64_t value) {
+  if (extent.kind() != Dim::Kind::Symbol) return;
   int64_t& bound = values_[position_of(extent)];
   if (bound == kUnbound) bound = value;
-  return bound;
 }
 
 // Unlike a Substitution it allocates nothing, but it computes shared terms again.

@@ -15,9 +15,8 @@ class SymbolValues {
   void clear() { values_.clear(); }
   // Makes room for the next symbols, which have no values yet.
   void extend(size_t count) { values_.resize(values_.size() + count, kUnbound); }
-  // An extent that is an unbound symbol takes this value. Gives the value that it has then; that of an
-  // expression is not looked at.
-  int64_t bind(Dim extent, int64_t value);
+  // An extent that is an unbound symbol takes this value. Any other stays as it is.
+  void bind(Dim extent, int64_t value);
   // Refuses an extent with an unbound symbol.
   int64_t evaluate(Dim extent) const;
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "opr/control.h"
+
 namespace graven::runtime {
 
 Dims symbols_shared_by(const Node& node) {
@@ -32,7 +34,8 @@ Schedule::Schedule(const Graph& graph, const Dims& shared_symbols)
   first_symbols_ = symbols_.size();
   for (const Node* node : graph.live_nodes()) add(*node);
   for (size_t index = 0; index < results_.size(); ++index) {
-    const Facts& shown = facts_[results_[index].var.id()];
+    Facts& shown = facts_[results_[index].var.id()];
+    shown.readers = Readers::Any;
     Facts& owner = facts_[shown.storage.id()];
     owner.outlives_stage = true;
     if (shown.is_whole && computes(*shown.storage.node) && !owner.output) owner.output = index;
@@ -73,6 +76,8 @@ void Schedule::add(const Node& node) {
 
   const size_t stage = stages_.size() - 1;
   for (Var input : node.inputs) {
+    Readers& readers = facts_[input.id()].readers;
+    readers = std::max(readers, node.is<opr::If>() ? Readers::Branches : Readers::Any);
     Facts& owner = facts_[storage(input).id()];
     if (owner.stage != stage) owner.outlives_stage = true;
   }

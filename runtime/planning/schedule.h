@@ -27,6 +27,10 @@ class Schedule {
   // How many have values before stage 0.
   size_t first_symbols() const { return first_symbols_; }
 
+  // Whether nothing but branches reads this input. Its extents are then checked only by a branch that is
+  // taken.
+  bool is_for_branches(Var input) const { return facts_[input.id()].readers == Readers::Branches; }
+
   const Vars& states() const { return states_; }
   // What a run must produce: the graph's outputs, then the new value of each updated state.
   const std::vector<Output>& results() const { return results_; }
@@ -42,8 +46,10 @@ class Schedule {
   std::optional<size_t> output_holding(size_t storage) const { return facts_[storage].output; }
 
  private:
+  enum class Readers : uint8_t { None, Branches, Any };
   struct Facts {
     Var storage;
+    Readers readers = Readers::None;
     bool is_whole = true;  // Not a truncated view.
     bool is_updated = false;
     bool outlives_stage = false;

@@ -37,6 +37,20 @@ def test_a_branch_that_is_not_taken_checks_nothing():
     assert model.run(feeds | {"c": TRUE})["y"].shape == (2, 4)
 
 
+def test_an_input_that_only_the_other_branch_reads_may_be_empty():
+    text = """g (float[n, 4] cache, float[n, 4] x, bool c) => (y) {{
+        y = If(c) <then_branch = a () => (t) {{ t = Neg(cache) }}, else_branch = b () => (t) {{ t = {} }}>
+        size = Size(cache)  real = Cast<to = 1>(size)
+    }}"""
+    x = random(3, 4)
+    first = {"cache": random(0, 4), "x": x, "c": FALSE}
+    model = check(text.format("Relu(x)"), first, {"cache": x, "x": x, "c": TRUE})
+    with pytest.raises(graven.Error, match="'n' is 0 on axis 0 of input 'cache"):
+        model.run(first | {"c": TRUE})
+    with pytest.raises(graven.Error, match="dimension 'n' is"):
+        compiled(text.format("Add(x, real)")).run(first)
+
+
 def test_a_condition_that_shapes_decide_is_folded(tmp_path):
     text = """g (float[n, 4] x) => (float[n, 4] y) <int64[1] one = {1}> {
         columns = Shape<start = 1>(x)  c = Equal(columns, one)
