@@ -1,7 +1,6 @@
 """Compares Graven with ONNX Runtime on whole models. Each is compiled once and run on several shapes."""
 
 import argparse
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -10,11 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from models import FOLDER, TEXT, VISION, Feeds, onnx_file, sample_feeds
+import published_models
+from models import TEXT, VISION, Feeds, exported, onnx_file, sample_feeds
 
 import graven
 
 TOLERANCE = 1e-4
+TOLERANCES = {published_models.KOKORO: 0.1}
 SHAPES: dict[str, list[tuple[int, ...]]] = {
     "unet": [(1, 3, 64, 64), (2, 3, 45, 83), (1, 3, 130, 7)],
     "lstm": [(1, 1, 40), (1, 50, 40), (3, 17, 40)],
@@ -22,14 +23,6 @@ SHAPES: dict[str, list[tuple[int, ...]]] = {
     "pretrained_vit": [(1, 3, 224, 224), (2, 3, 224, 224)],
     "whisper_encoder": [(1, 80, 3000)],
 }
-
-
-def exported(name: str) -> Path:
-    path = FOLDER / f"{name}.onnx"
-    if not path.exists():
-        FOLDER.mkdir(parents=True, exist_ok=True)
-        subprocess.run([sys.executable, Path(__file__).with_name("networks.py"), name, path], check=True)
-    return path
 
 
 def padded_text(batch: int, tokens: int) -> Feeds:
@@ -56,10 +49,18 @@ def cases() -> dict[str, tuple[Callable[[], Path], list[Feeds]]]:
             )
             for name, shapes in SHAPES.items()
         },
+        **published_models.cases(),
     }
 
 
-def worst_error(source: Path, samples: list[Feeds], device: str) -> float:
+def band_energies(waveform: np.ndarray) -> np.ndarray:
+    """In 32 bands for each 2,400 samples. They do not depend on phases."""
+    frames = waveform[..., : waveform.shape[-1] // 2400 * 2400].reshape(-1, 2400)
+    spectra = np.abs(np.fft.rfft(frames * np.hanning(2400))[:, :1184]) ** 2
+    return np.asarray(np.sqrt(spectra.reshape(len(frames), 32, -1).sum(-1)))
+
+
+def worst_error(source: Path, samples: list[Feeds], device: str, by_spectrum: bool = False) -> float:
     with tempfile.TemporaryDirectory() as folder:
         graven.compile(source, Path(folder, "model.gvn"))
         model = graven.load(Path(folder, "model.gvn"), device=device)
@@ -72,7 +73,8 @@ def worst_error(source: Path, samples: list[Feeds], device: str) -> float:
             elif theirs.dtype.kind == "f" and theirs.size > 0 and not theirs.any():
                 raise SystemExit(f"{source} gives only zeros, which would hide a fault")
             elif not np.array_equal(ours, theirs):
-                errors.append(float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)))
+                actual, wanted = map(band_energies, (ours, theirs)) if by_spectrum else (ours, theirs)
+                errors.append(float(np.linalg.norm(actual - wanted) / np.linalg.norm(wanted)))
     return float(np.max(errors))
 
 
@@ -89,15 +91,15 @@ def main() -> int:
     for name in options.models:
         source, samples = known[name]
         try:
-            error = worst_error(source(), samples, options.device)
+            error = worst_error(source(), samples, options.device, name == published_models.KOKORO)
         except graven.Error as refusal:
             print(refusal, file=sys.stderr)
             error = np.nan
         print(f"| {name} | {len(samples)} | {error:.1e} |", flush=True)
-        if not error <= TOLERANCE:
+        if not error <= TOLERANCES.get(name, TOLERANCE):
             failed.append(name)
     if failed:
-        print(f"Not within {TOLERANCE}: {', '.join(failed)}", file=sys.stderr)
+        print(f"Not within the tolerance: {', '.join(failed)}", file=sys.stderr)
     return 1 if failed else 0
 
 

@@ -2,6 +2,9 @@
 
 import os
 import shutil
+import subprocess
+import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +72,21 @@ def onnx_file(name: str, dynamo: bool = False) -> Path:
     else:
         export_vision(name, path, dynamo)
     return path
+
+
+def made(name: str, make: Callable[[Path], object]) -> Path:
+    """The file of this name, which `make` writes on first use."""
+    path = FOLDER / f"{name}.onnx"
+    if not path.exists():
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        make(path)
+    return path
+
+
+def exported(name: str) -> Path:
+    """One of those in networks.py."""
+    script = Path(__file__).with_name("networks.py")
+    return made(name, lambda path: subprocess.run([sys.executable, script, name, path], check=True))
 
 
 def sample_feeds(name: str, batch: int, tokens: int = TOKENS) -> Feeds:

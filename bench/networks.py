@@ -2,8 +2,10 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import detectors
 import torch
 import torchvision
 from torch import Tensor, nn
@@ -84,7 +86,12 @@ def whisper_encoder() -> tuple[nn.Module, Tensor, Axes]:
     return Function(lambda x: network(x)[0], network), torch.randn(1, 80, 3000), {"x": {0: "batch"}}
 
 
+def torchvision_detector(name: str) -> tuple[nn.Module, Tensor, Axes]:
+    return detectors.Detector(name), torch.rand(3, 240, 300), {"x": {1: "height", 2: "width"}}
+
+
 NETWORKS = {each.__name__: each for each in (unet, lstm, detector, pretrained_vit, whisper_encoder)}
+NETWORKS |= {name: partial(torchvision_detector, name) for name in detectors.OPTIONS}
 
 if __name__ == "__main__":
     torch.manual_seed(0)
