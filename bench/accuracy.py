@@ -9,13 +9,14 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import optimized_models
 import published_models
 from models import TEXT, VISION, Feeds, exported, onnx_file, sample_feeds
 
 import graven
 
 TOLERANCE = 1e-4
-TOLERANCES = {published_models.KOKORO: 0.1}
+TOLERANCES = {published_models.KOKORO: 0.1, **optimized_models.TOLERANCES}
 SHAPES: dict[str, list[tuple[int, ...]]] = {
     "unet": [(1, 3, 64, 64), (2, 3, 45, 83), (1, 3, 130, 7)],
     "lstm": [(1, 1, 40), (1, 50, 40), (3, 17, 40)],
@@ -50,6 +51,7 @@ def cases() -> dict[str, tuple[Callable[[], Path], list[Feeds]]]:
             for name, shapes in SHAPES.items()
         },
         **published_models.cases(),
+        **optimized_models.cases(),
     }
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import onnx.version_converter
 import onnxruntime
-from models import FOLDER, TEXT, Feeds, onnx_file, sample_feeds
+from models import TEXT, Feeds, made, onnx_file, sample_feeds
 
 DECODER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WHISPER = "openai/whisper-tiny"
@@ -20,14 +20,6 @@ HEAD_SIZE = 64
 # These round between steps. With int8, the first activation that rounds the other way spreads through the
 # later layers, so the limit catches only gross faults.
 TOLERANCES = {f"{TEXT}.optimized.fp16": 5e-3, f"{TEXT}.optimized.int8": 0.2}
-
-
-def made(name: str, make: Callable[[Path], None]) -> Path:
-    path = FOLDER / f"{name}.onnx"
-    if not path.exists():
-        FOLDER.mkdir(parents=True, exist_ok=True)
-        make(path)
-    return path
 
 
 def optimize_graph(path: Path) -> None:
