@@ -25,7 +25,7 @@ class Detector(nn.Module):  # type: ignore[misc]
         self.take_statistics()
 
     def take_statistics(self) -> None:
-        """Activations of ordinary size, and weak residual branches, give scores that rounding does not reorder."""
+        """With ordinary activations and weak residual branches, rounding reorders no scores."""
         for name, module in self.named_modules():
             if isinstance(module, nn.BatchNorm2d):
                 module.train().momentum = 1.0

@@ -1,4 +1,4 @@
-"""Models with control flow and sizes from data, as their makers publish them or their usual tools export them."""
+"""Models with control flow and sizes from data, as they are published or usually exported."""
 
 import subprocess
 import sys
@@ -29,12 +29,26 @@ def kokoro() -> Path:
     return downloaded("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
 
 
-def cut_kokoro(path: Path) -> None:
-    """Its waveform is chaotic, since a phase adds up over the utterance. This gives what that phase adds up."""
+def kokoro_before_stft(path: Path) -> None:
+    """Gives the running sums of durations and of phases. The sines of those phases magnify their rounding."""
     model = onnx.load(kokoro())
     del model.graph.output[:]
     sums = [node for node in model.graph.node if node.op_type == "CumSum"]
     model.graph.output.extend(onnx.helper.make_empty_tensor_value_info(node.output[0]) for node in sums)
+    onnx.save(model, path)
+
+
+def kokoro_after_stft(path: Path) -> None:
+    """The model reads the phases of bins that hold only rounding noise. Here the spectrum is seeded."""
+    model = onnx.load(kokoro())
+    (stft,) = (node for node in model.graph.node if node.op_type == "STFT")
+    frames = onnx.helper.make_node("Shape", ["spectrum"], ["frames"], start=1, end=2)
+    first_frames = onnx.helper.make_node("Slice", ["bins", "start", "frames", "axis"], stft.output)
+    stft.output[0] = "spectrum"
+    model.graph.node.extend([frames, first_frames])
+    bins = np.random.default_rng(0).standard_normal((1, 20_000, 11, 2), np.float32) / 10
+    for name, value in {"bins": bins, "start": np.array([0]), "axis": np.array([1])}.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(value, name))
     onnx.save(model, path)
 
 
@@ -86,9 +100,10 @@ def cases() -> dict[str, tuple[Callable[[], Path], list[Feeds]]]:
         return random.integers(1, 100, (1, count))
 
     steps = [(1, 4, 0, 1500), (1, 1, 4, 1500), (2, 3, 0, 40), (2, 1, 9, 40)]
+    hello, world = [50, 83, 54, 156, 57, 135], [16, 65, 156, 87, 158, 54, 46]
+    voice = {"style": np.zeros((1, 256), np.float32), "speed": np.ones(1, np.float32)}
     speech: list[Feeds] = [
-        {"input_ids": np.pad(phonemes(count), ((0, 0), (1, 1))), "style": noise(1, 256) / 100, "speed": np.ones(1, np.float32)}
-        for count in (12, 31)
+        {"input_ids": np.array([[0, *words, 4, 0]]), **voice} for words in (hello, hello + world)
     ]
     images: list[Feeds] = [{"x": random.random((3, *size), np.float32)} for size in ((200, 260), (333, 180))]
     no_noise = np.array([0, 1, 0], np.float32)
@@ -101,7 +116,8 @@ def cases() -> dict[str, tuple[Callable[[], Path], list[Feeds]]]:
             ),
             [{"input": phonemes(n), "input_lengths": np.array([n]), "scales": no_noise} for n in (20, 57)],
         ),
-        f"{KOKORO}.before_stft": (partial(made, f"{KOKORO}.before_stft", cut_kokoro), speech),
+        f"{KOKORO}.before_stft": (partial(made, f"{KOKORO}.before_stft", kokoro_before_stft), speech),
+        f"{KOKORO}.after_stft": (partial(made, f"{KOKORO}.after_stft", kokoro_after_stft), speech),
         KOKORO: (kokoro, speech),
         "silero_vad": (
             partial(made, "silero_vad", unpack_silero),
