@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/log.h"
 #include "importer/branches.h"
 #include "importer/node_order.h"
 #include "opr/elemwise.h"
@@ -19,6 +20,9 @@ struct Side {
     const OnnxGraph no_weights;
     Scope inner = scope.inside(no_weights, branch.target, gaps);
     inner.assume(divergence.key, holds);
+    const auto close = [](Import* import) { --import->open_divergences; };
+    const std::unique_ptr<Import, decltype(close)> on_leaving(&scope.import());
+    ++scope.import().open_divergences;
     try {
       std::optional<Values> results = inner.convert(nodes, outputs);
       state = results && gaps.empty() ? State::Converted : State::Failed;
@@ -124,6 +128,12 @@ class Settlement {
           fmt::format("these inputs ask for its {} branch, which the rest of the model does not suit: {}",
                       holds ? "else" : "then", why_not_otherwise));
     });
+    if (scope_.import().open_divergences == 0 && std::holds_alternative<Dim>(divergence_.key)) {
+      log::warning(fmt::format(
+          "If '{}' is compiled for its {} branch alone, since the other gives another rank; for "
+          "inputs that take the other, {}",
+          divergence_.name, holds ? "then" : "else", scope_.target().why_unknown(divergence_.condition)));
+    }
     scope_.assume(divergence_.key, holds);
     next_ -= affected_.size();
     std::ranges::copy(affected_, nodes_.begin() + static_cast<int64_t>(next_));
@@ -131,8 +141,8 @@ class Settlement {
   }
 
   void attempt(FunctionRef<void()> action) {
-    const Graph::Scope origin(scope_.target().graph(), {.names = {divergence_.key.first}});
-    scope_.gaps().attempt("If: ", fmt::format("node '{}'", divergence_.key.first), action);
+    const Graph::Scope origin(scope_.target().graph(), {.names = {divergence_.name}});
+    scope_.gaps().attempt("If: ", fmt::format("node '{}'", divergence_.name), action);
   }
 
   const Divergence& divergence_;
@@ -149,6 +159,8 @@ class Settlement {
 
 size_t settle(const Divergence& divergence, Scope& scope, Scope::Nodes& nodes, size_t first,
               const std::vector<OnnxOutput>& outputs) {
+  constexpr size_t kMostOverlapping = 4;
+  if (scope.import().open_divergences == kMostOverlapping) throw TooManyDivergences{divergence};
   return Settlement(divergence, scope, nodes, first, outputs).run();
 }
 

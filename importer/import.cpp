@@ -118,11 +118,16 @@ std::set<std::string> trainable_weights(const OnnxGraph& graph) {
 // Whatever keeps an output from being a tensor becomes a gap.
 Vars convert_to_tensors(Scope& scope, const std::vector<OnnxOutput>& outputs) {
   Values values;
+  const auto report = [&](const Divergence& divergence) {
+    scope.gaps().attempt("If: ", fmt::format("node '{}'", divergence.name),
+                         [&] { fail("{}", divergence.description); });
+  };
   try {
     values = scope.convert().value_or(Values());
   } catch (const Divergence& divergence) {
-    scope.gaps().attempt("If: ", fmt::format("node '{}'", divergence.key.first),
-                         [&] { fail("{}", divergence.description); });
+    report(divergence);
+  } catch (const TooManyDivergences& many) {
+    report(many.last);
   }
   Vars tensors;
   for (size_t index = 0; index < values.size(); ++index) {

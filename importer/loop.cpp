@@ -20,7 +20,7 @@ class RolledLoop {
   RolledLoop(const Loop& loop, Scope& scope, Gaps& gaps) : loop_(loop), scope_(scope), gaps_(gaps) {
     for (const Value& value : loop.initial) {
       const bool may_be_collected = value.is_sequence() && !value.form.is_optional;
-      slots_.push_back({value, may_be_collected ? ++scope.import().loops : 0});
+      slots_.push_back({value, may_be_collected ? ++scope.import().collected_lists : 0});
     }
   }
 

@@ -38,7 +38,7 @@ Var Scope::constant(const std::string& name, const Tensor& value) const {
 }
 
 std::optional<bool> Scope::assumption(const Divergence::Key& key) const {
-  const auto found = assumptions_.find(key);
+  const auto found = std::ranges::find(assumptions_, key, &Assumption::first);
   return found == assumptions_.end() ? std::nullopt : std::optional(found->second);
 }
 

@@ -15,16 +15,25 @@ struct Import {
   const OnnxModel& model;
   int64_t conversions_left = 0;     // Bodies may be converted several times, and bodies nest.
   std::set<std::string> trainable;  // Weights of the main graph.
-  size_t loops = 0;
+  size_t collected_lists = 0;
+  size_t open_divergences = 0;  // Those whose branches are being tried.
 };
 
 // Thrown by an If whose branches differ in rank. See divergence.h.
 struct Divergence {
-  using Key = std::pair<std::string, const OnnxGraph*>;  // The If's name, and its first branch.
+  // Equal for Ifs that are known to take the same branch: their condition, if it comes from shapes, and
+  // otherwise the If's name and its first branch.
+  using Key = std::variant<Dim, std::pair<std::string, const OnnxGraph*>>;
 
   Key key;
+  std::string name;
   Var condition;
   std::string description;
+};
+
+// Ends the import where so many overlap that trying all their branches would take too long.
+struct TooManyDivergences {
+  Divergence last;
 };
 
 // Converts one ONNX graph: the model's own, a branch, the body of a loop, or that of a function at one call.
@@ -55,10 +64,12 @@ class Scope {
   std::optional<Divergence> add(const OnnxNode& node);
 
   // From now on, here and in the scopes inside, this If takes one branch alone.
-  void assume(const Divergence::Key& key, bool holds) { assumptions_[key] = holds; }
+  void assume(const Divergence::Key& key, bool holds) { assumptions_.emplace_back(key, holds); }
   std::optional<bool> assumption(const Divergence::Key& key) const;
 
  private:
+  using Assumption = std::pair<Divergence::Key, bool>;
+
   Scope(Import& import, const OnnxGraph& graph, int64_t opset, Target& target, Gaps& gaps)
       : import_(import), graph_(graph), opset_(opset), target_(target), gaps_(gaps) {}
 
@@ -78,7 +89,7 @@ class Scope {
   Scope* outer_ = nullptr;  // Whose values it sees.
   std::string prefix_;      // Of node names, so that each call of a function has its own.
   Attributes attributes_;   // Of the call.
-  std::map<Divergence::Key, bool> assumptions_;
+  std::vector<Assumption> assumptions_;
   std::unordered_map<std::string, std::optional<Value>> values_;
 };
 

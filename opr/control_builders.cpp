@@ -162,8 +162,13 @@ Vars while_loop(Graph& graph, const LoopBounds& bounds, const Vars& initial, Bui
     ControlNode node(graph, While::name, inputs);
     node.add_body(body, results);
     for (Var value : carried) {
-      for (Dim extent : value.shape())
-        body.is_known_outside(extent) ? node.add_extent(extent) : void(node.add_new_extent());
+      for (Dim extent : value.shape()) {
+        if (body.is_known_outside(extent)) {
+          node.add_extent(extent);
+        } else {
+          node.add_new_extent();
+        }
+      }
     }
     const std::optional<Dim> iterations = known_iterations(limit, inputs[1], results[0]);
     for (Var rows : next.rows) add_extents_of_rows(node, body, rows.shape(), iterations);

@@ -11,7 +11,9 @@ Results if_then_else(const ValueNode& given) {
   const Var condition = node.input(0);
   require(condition.dtype() == DType::Bool && may_equal(product(condition.shape()), 1),
           "its condition is {}, not one bool", condition.type());
-  const Divergence::Key key{node.source().name, &then_graph};
+  const std::optional<Dims> from_shapes = node.known_dims(condition);
+  const Divergence::Key key =
+      from_shapes ? Divergence::Key(from_shapes->at(0)) : std::pair(node.source().name, &then_graph);
   std::optional<bool> holds = scope.assumption(key);
   if (const std::optional<int64_t> known = scope.target().known_integer(condition)) holds = *known != 0;
   if (holds) return convert_body(scope, *holds ? then_graph : else_graph, {}, scope.target(), scope.gaps());
@@ -25,7 +27,7 @@ Results if_then_else(const ValueNode& given) {
   if_false.results = *false_results;
   if (const std::optional<size_t> index = result_of_two_ranks(if_true, if_false)) {
     throw Divergence{
-        key, condition,
+        key, node.source().name, condition,
         fmt::format("the branches of '{}' give {} and {}, and nothing after it settles the rank, so its "
                     "condition must be known at compile time; {}",
                     node.source().name, if_true.results[*index].parts[0].type(),

@@ -7,6 +7,7 @@
 #include "importer/value_converter.h"
 #include "opr/elemwise.h"
 #include "opr/indexing.h"
+#include "opr/layout.h"
 #include "opr/movement.h"
 #include "opr/source.h"
 
@@ -31,9 +32,15 @@ Iteration iteration_from(Var condition, std::span<const Value> outputs, size_t c
 Results loop(const ValueNode& given) {
   const OnnxGraph& body = given.node.subgraph("body");
   require(!body.outputs.empty(), "its body gives no condition");
+  // Exporters declare these two as scalars, or as vectors of one element.
+  const auto as_declared = [&](Var scalar, size_t input) {
+    const bool is_vector =
+        input < body.inputs.size() && body.inputs[input].shape.value_or(Dims()).size() == 1;
+    return is_vector ? opr::reshape(scalar, {1}) : scalar;
+  };
   const auto convert = [&](Target& target, Gaps& gaps, Var number, const Values& carried,
                            const std::string& prefix) -> std::optional<Iteration> {
-    Values inputs{number, opr::filled(target.graph(), DType::Bool, 1)};
+    Values inputs{as_declared(number, 0), as_declared(opr::filled(target.graph(), DType::Bool, 1), 1)};
     inputs.insert(inputs.end(), carried.begin(), carried.end());
     const Results outputs = convert_body(given.scope, body, inputs, target, gaps, prefix);
     if (!outputs) return std::nullopt;

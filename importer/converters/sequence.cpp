@@ -138,7 +138,8 @@ Value split_by_sizes(Var x, int64_t axis, Var sizes, Target& target) {
   if (provably_at_most(sizes.shape()[0], kLongestList) && sizes.shape()[0].is_constant())
     return split_to_list(x, axis, target.extents(sizes));
   const Var extent = integer(x.graph(), x.shape()[axis]);
-  target.require_at_run_time(opr::elemwise(Equal, {opr::sum(opr::relu(sizes), {0}), extent}),
+  const auto adds_up = [&](Var parts) { return opr::elemwise(Equal, {opr::sum(parts, {0}), extent}); };
+  target.require_at_run_time(opr::elemwise(And, {adds_up(sizes), adds_up(opr::relu(sizes))}),
                              "the sizes do not add up to the extent");
   const Var longest = opr::relu(opr::reduce(schema::ReduceMode::Max, sizes, {0}));
   return split_to_stack(x, axis, sizes, target.extents(longest)[0]);
@@ -177,6 +178,14 @@ Results split(const ValueNode& given) {
   if (!node.has_input(1)) return Values{unbind(x, axis, keeps_axis)};
   const Var sizes = opr::cast(node.input(1), DType::Int64);
   require(sizes.rank() <= 1, "its sizes are {}", sizes.type());
+  // As PyTorch spells repeat_interleave.
+  if (sizes.rank() == 1 && sizes.node->is<opr::Broadcast>() &&
+      node.target().known_integer(sizes.node->inputs[0]) == 1) {
+    const Var are_enough =
+        opr::elemwise(Equal, {integer(x.graph(), sizes.shape()[0]), integer(x.graph(), x.shape()[axis])});
+    node.target().require_at_run_time(are_enough, "the sizes do not add up to the extent");
+    return Values{unbind(x, axis, true)};
+  }
   if (sizes.rank() == 1) return Values{split_by_sizes(x, axis, sizes, node.target())};
   const Dim size = node.extents(sizes)[0];
   require(!provably_less(size, 1), "its pieces have the size {}", size);

@@ -3,6 +3,7 @@
 #include "importer/converter.h"
 #include "importer/reshape_target.h"
 #include "opr/checks.h"
+#include "opr/elemwise.h"
 #include "opr/layout.h"
 #include "opr/source.h"
 
@@ -61,16 +62,25 @@ Vars unsqueeze(NodeContext& node) {
   return {opr::unsqueeze(node.input(0), node.integers_or_input("axes", 1).value_or(Axes()))};
 }
 
+// A flag can fix an extent that comes from shapes. One from data, as in nonzero().squeeze(), is seldom 1.
+void keep_variable_axis(Dim extent, Target& target) {
+  const std::string problem = fmt::format("without axes, its rank depends on whether '{}' is 1", extent);
+  const Var value = opr::dim_values(target.graph(), {extent}, {});
+  const auto is_from_data = [&](Dim symbol) { return target.graph().binder_of(symbol) != nullptr; };
+  if (std::ranges::none_of(symbols_in({&extent, 1}), is_from_data))
+    fail("{}; {}", problem, target.why_unknown(value));
+  target.require_at_run_time(
+      opr::elemwise(ElemwiseMode::Not, {opr::elemwise(ElemwiseMode::Equal, {value, 1.0})}),
+      problem + ", and the model is compiled for when it is not");
+}
+
 Vars squeeze(NodeContext& node) {
   const Var x = node.input(0);
   Axes axes = node.integers_or_input("axes", 1).value_or(Axes());
   if (!axes.empty()) return {opr::squeeze(x, axes)};
   for (int64_t axis : all_axes(x.rank())) {
     const Dim extent = x.shape()[axis];
-    if (extent != 1 && may_equal(extent, 1)) {
-      fail("without axes, its rank depends on whether '{}' is 1; {}", extent,
-           node.target().why_unknown(opr::dim_values(node.graph(), {extent}, {})));
-    }
+    if (extent != 1 && may_equal(extent, 1)) keep_variable_axis(extent, node.target());
     if (extent == 1) axes.push_back(axis);
   }
   return {opr::squeeze(x, axes)};

@@ -172,6 +172,34 @@ def test_a_rank_is_settled_outside_the_function_that_leaves_it_open():
     assert relative_error(model.run({"x": random(2, 1, 3)})["y"], expected) < 1e-6
 
 
+def squeezed_side_by_side(extents):
+    """Each input is squeezed, and all are joined."""
+    names = [f"x{index}" for index in range(len(extents))]
+    inputs = ", ".join(f"float[2, {extent}, 3] {name}" for name, extent in zip(names, extents, strict=True))
+    squeezes = [
+        SQUEEZE.format(x=x, y=f"s{x}").replace("extent", f"n{x}").replace("is_one", f"c{x}") for x in names
+    ]
+    total = f"sum = Sum({', '.join(f's{x}' for x in names)})  y = Reshape(sum, flat)"
+    constants = "int64[1] one = {1}, int64[1] flat = {-1}"
+    return f"g ({inputs}) => (y) <{constants}> {{ {' '.join(squeezes)} {total} }}"
+
+
+def test_one_choice_decides_all_branches_with_its_condition():
+    feeds = [{f"x{index}": random(2, m, 3) + index for index in range(12)} for m in (1, 4)]
+    check(squeezed_side_by_side(["m"] * 12), *feeds)
+    with pytest.raises(graven.Error, match="--shape m"):
+        compiled(squeezed_side_by_side([f"m{index}" for index in range(12)]))
+
+
+def test_a_body_may_declare_its_iteration_as_a_vector():
+    text = """g (int64 n) => (numbers, conditions) {
+        numbers, conditions = Loop(n, "") <body = b (int64[1] i, bool[1] go) => (more, number, condition) {
+            more = Identity(go)  number = Identity(i)  condition = Identity(go)
+        }>
+    }"""
+    assert [y.shape for y in compiled(text).run({"n": 2}).values()] == [(2, 1), (2, 1)]
+
+
 def test_a_rank_that_nothing_settles_is_refused_with_advice_that_works():
     model = after_squeeze("y = Relu(s)")
     with pytest.raises(graven.Error, match=r"nothing after it settles the rank.*--shape m=N"):

@@ -36,8 +36,15 @@ def test_positions_and_sizes_may_come_from_data(device):
         model = check(text, *feeds, device=device)
         with pytest.raises(graven.Error, match=r"outside the sequence|out of range"):
             model.run(feeds[0] | {"at": 4})
-        with pytest.raises(graven.Error, match=r"add up|reshape"):
-            model.run(feeds[0] | {"sizes": [2, 1, 5]})
+        for sizes in ([2, 1, 5], [2, -1, 5]):
+            with pytest.raises(graven.Error, match=r"add up|reshape|count is -1"):
+                model.run(feeds[0] | {"sizes": sizes})
+
+
+def test_a_split_into_ones_keeps_its_extents_known():
+    body = """rows = Shape<end = 1>(x)  ones = ConstantOfShape<value = int64[1] {1}>(rows)
+        s = SplitToSequence(x, ones)  y = SequenceAt(s, last)"""
+    assert check(graph(body), *ROWS).outputs[0].shape == (1, 4)
 
 
 def loop_over_rows(step, join="<axis = 0>"):

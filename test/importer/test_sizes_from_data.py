@@ -112,6 +112,14 @@ def test_any_operator_may_compute_a_size_from_shapes(operator):
     check(text, *({"x": random(n)} for n in (2, 10, 37)))
 
 
+def test_a_squeeze_without_axes_keeps_an_extent_from_data():
+    model = check(
+        "g (float[n] x) => (y) { found = NonZero(x)  y = Squeeze(found) }", {"x": np.float32([1, 0, 2])}
+    )
+    with pytest.raises(graven.Error, match="its rank depends on whether"):
+        model.run({"x": [0, 3]})
+
+
 def test_a_refusal_names_the_input_at_fault():
     text = """g (float[2, 3] x, int64[1] k, int64[2, 2] big) => (y, z) {
         axes = Abs(k)  y = ReduceSum(x, axes)
