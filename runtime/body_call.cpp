@@ -34,6 +34,7 @@ std::span<const View> BodyCall::run(const Frame& outer, size_t side, bool keeps_
   for (size_t output = 0; output < outputs_.size(); ++output) {
     View& view = outputs_[output];
     view.data = frame_.address_of(storage_of(output));
+    // In a loop, a carried value has the same position among the inputs and the outputs.
     const bool is_handed_on = output < inputs_.size() && storage_of(output) == body_.graph().inputs()[output];
     if (!keeps_outputs || is_computed_in_place(output) || is_handed_on) continue;
     void* kept = buffer_for(output, side);

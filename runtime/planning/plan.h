@@ -6,7 +6,7 @@ namespace graven::runtime {
 
 // How one stage runs for one set of symbol values.
 struct Plan {
-  Shape symbol_values;
+  Shape symbol_values;  // Of StageGraph::used_symbols.
   Steps steps;
   KernelBatches kernels;
   std::shared_ptr<const MemoryLayout> layout;

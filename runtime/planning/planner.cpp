@@ -19,7 +19,9 @@ Planner::Planner(const Model& model, size_t stage, dnn::Stream& stream)
       selector_(model, graph_, stream) {}
 
 Plan& Planner::plan_for(const Shape& symbol_values, WeightCache::Pin& weights, const Progress& progress) {
-  if (const auto known = by_symbol_values_.find(symbol_values); known != by_symbol_values_.end()) {
+  key_.clear();
+  for (size_t symbol : graph_.used_symbols) key_.push_back(symbol_values[symbol]);
+  if (const auto known = by_symbol_values_.find(key_); known != by_symbol_values_.end()) {
     plans_.splice(plans_.begin(), plans_, known->second);
     weights = model_.weights().pin(plans_.front().weights);
     if (weights) return plans_.front();
@@ -30,7 +32,7 @@ Plan& Planner::plan_for(const Shape& symbol_values, WeightCache::Pin& weights, c
   const std::chrono::duration<double, std::micro> took = std::chrono::steady_clock::now() - start;
   log::debug(fmt::format("planning {} steps for [{}] took {:.0f} us", plans_.front().steps.size(),
                          join(symbol_values), took.count()));
-  by_symbol_values_[symbol_values] = plans_.begin();
+  by_symbol_values_[key_] = plans_.begin();
   bytes_ += plans_.front().bytes;
   const int64_t limit = model_.device().is_host() ? kMostHostPlanBytes : kMostGpuPlanBytes;
   // The two latest stay at any size, so that alternating between two shapes never plans again.
@@ -52,14 +54,14 @@ void Planner::drop(std::list<Plan>::iterator plan) {
 Plan Planner::make_plan(const Shape& symbol_values, WeightCache::Pin& weights, const Progress& progress) {
   const ForkGuard guard;  // Kernels fill their static tables on first use.
   Substitution extents;
-  for (size_t i = 0; i < symbol_values.size(); ++i)
-    extents.bind(model_.schedule().symbols()[i], symbol_values[i]);
+  for (size_t symbol : graph_.used_symbols)
+    extents.bind(model_.schedule().symbols()[symbol], symbol_values[symbol]);
   // All checks come first, so that a refused input costs no packing.
   problems_.update(symbol_values, extents);
 
   WeightCache::Collector collector(model_.weights(), stream_);
   KernelSelector::Selection selection = selector_.select_kernels(problems_, collector, progress);
-  Plan plan{symbol_values, std::move(selection.steps), std::move(selection.kernels)};
+  Plan plan{key_, std::move(selection.steps), std::move(selection.kernels)};
   plan.bytes = int64_t{sizeof(Plan)} + std::ssize(plan.steps) * int64_t{sizeof(Step)} + selection.new_bytes;
   lay_out(plan);
   for (const StageGraph::Result& result : graph_.results)

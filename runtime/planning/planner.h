@@ -32,6 +32,7 @@ class Planner {
   std::shared_ptr<const MemoryLayout> layout_;  // The latest.
   std::list<Plan> plans_;                       // The most recently used first.
   std::map<Shape, std::list<Plan>::iterator> by_symbol_values_;
+  Shape key_;  // The values of the symbols that the stage uses.
   int64_t bytes_ = 0;
 };
 

@@ -1,5 +1,6 @@
 #include "runtime/planning/stage_graph.h"
 #include <algorithm>
+#include <set>
 #include <unordered_map>
 #include <unordered_set>
 #include "base/hash.h"
@@ -87,6 +88,17 @@ class Builder {
     }
   }
 
+  size_t symbol_set_of(const Node& node) {
+    const Dims& all = schedule_.symbols();
+    std::vector<size_t> places;
+    for (Dim symbol : symbols_of(node)) places.push_back(std::ranges::find(all, symbol) - all.begin());
+    if (places.empty()) return 0;
+    std::ranges::sort(places);
+    const auto [known, is_new] = symbol_sets_.try_emplace(places, graph_.symbol_sets.size());
+    if (is_new) graph_.symbol_sets.push_back(std::move(places));
+    return known->second;
+  }
+
  private:
   bool is_rectified(Var var) const { return rectified_.contains(schedule_.storage(var).id()); }
 
@@ -105,17 +117,6 @@ class Builder {
     }
     const size_t twin = twins_.try_emplace(std::move(key), known->second).first->second;
     graph_.classes.push_back({&node, known->first.has_rectified_input, twin, symbol_set_of(node)});
-    return known->second;
-  }
-
-  size_t symbol_set_of(const Node& node) {
-    const Dims& all = schedule_.symbols();
-    std::vector<size_t> places;
-    for (Dim symbol : symbols_of(node)) places.push_back(std::ranges::find(all, symbol) - all.begin());
-    if (places.empty()) return 0;
-    std::ranges::sort(places);
-    const auto [known, is_new] = symbol_sets_.try_emplace(places, graph_.symbol_sets.size());
-    if (is_new) graph_.symbol_sets.push_back(std::move(places));
     return known->second;
   }
 
@@ -180,6 +181,10 @@ StageGraph::StageGraph(const Schedule& schedule, size_t stage, const dnn::Fusion
   for (const Node* node : schedule.stages()[stage]) builder.add(*node);
   builder.add_results(schedule.stages()[stage]);
   if (stage + 1 < schedule.stages().size()) builder.add_inputs_of_next(*schedule.stages()[stage + 1].front());
+  for (const Result& result : results) builder.symbol_set_of(*result.var.node);
+  std::set<size_t> used;
+  for (const std::vector<size_t>& symbols : symbol_sets) used.insert(symbols.begin(), symbols.end());
+  used_symbols.assign(used.begin(), used.end());
 }
 
 Wiring StageGraph::wiring_of(const dnn::Match& match, const dnn::Fusion& fusion) const {

@@ -45,11 +45,12 @@ struct StageGraph {
 
   // As places in Schedule::symbols(). The first is empty.
   std::vector<std::vector<size_t>> symbol_sets{1};
-  std::vector<NodeClass> classes;   // Also of the other nodes, if their shape rules depend on symbols.
-  std::vector<Vertex> vertices;     // In the order of execution.
-  std::vector<dnn::Dag::Node> dag;  // For each vertex, but without its problem.
-  std::vector<Result> results;      // Those that are computed in this stage, or whose shape is settled in it.
-  Vars residents;                   // The constants that something other than a kernel reads.
+  std::vector<size_t> used_symbols;  // All that its plans depend on.
+  std::vector<NodeClass> classes;    // Also of the other nodes, if their shape rules depend on symbols.
+  std::vector<Vertex> vertices;      // In the order of execution.
+  std::vector<dnn::Dag::Node> dag;   // For each vertex, but without its problem.
+  std::vector<Result> results;  // Those that are computed in this stage, or whose shape is settled in it.
+  Vars residents;               // The constants that something other than a kernel reads.
   std::vector<size_t> outside_arena;  // The storages that vertices use, and that this stage does not place.
 };
 

@@ -124,7 +124,7 @@ TEST_CASE_METHOD(Regions, "regions grow within a body, and keep what it reads", 
   const Var x = opr::sigmoid(input({4, 4}));
   const Var limit = input_of(Tensor::of<int64_t>({}, {3}));
   const auto step = [&](opr::Body& body, Var, const Vars& carried) {
-    const Var sum = opr::transpose(carried[0], {1, 0}) + body.capture(x);
+    const Var sum = -carried[0] + body.capture(x);
     return opr::Iteration{{sum, opr::softmax(sum) + carried[1]}};
   };
   steps(opr::while_loop(*graph, {limit}, {x * 2, x}, step));
