@@ -22,8 +22,8 @@ struct BlockQuantizedMatMul {
   static double multiply_adds(const Param& param, const TensorDescs& in, const TensorDesc& out);
 };
 
-// Rows of the w that BlockQuantizedMatMul takes, from (indices, codes, scales, [zero points]), as Gather picks
-// them. Its one dim is the number of columns.
+// Rows of the w that BlockQuantizedMatMul takes, from (indices, codes, scales, [zero points]), as Gather
+// picks them. Its one dim is the number of columns.
 struct BlockQuantizedGather {
   using Param = schema::BlockQuantizedParam;
   static constexpr std::string_view name = "BlockQuantizedGather";
