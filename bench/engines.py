@@ -3,10 +3,13 @@
 import importlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from models import Feeds
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from onnxruntime import SessionOptions
 
 Run = Callable[[], NDArray[Any]]
 
@@ -18,13 +21,20 @@ def open_graven(path: Path, feeds: Feeds, threads: int) -> Run:
     return lambda: next(iter(model.run(feeds).values()))
 
 
-def open_onnxruntime(path: Path, feeds: Feeds, threads: int) -> Run:
+def onnxruntime_options(threads: int) -> "SessionOptions":
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     # Its threads spin within a run as usual, but not into the next engine's turn.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
+
+
+def open_onnxruntime(path: Path, feeds: Feeds, threads: int) -> Run:
+    import onnxruntime
+
+    options = onnxruntime_options(threads)
     shape = next(iter(feeds.values())).shape
     for symbol, extent in {"batch": shape[0], "batch_size": shape[0], "sequence_length": shape[1]}.items():
         options.add_free_dimension_override_by_name(symbol, extent)

@@ -5,7 +5,12 @@ from statistics import median
 LEAST_ROUNDS = 3
 
 
-def interleaved_ms(runs: Sequence[Callable[[], object]], seconds: float) -> list[float]:
+def interleaved_ms(
+    runs: Sequence[Callable[[], object]],
+    seconds: float,
+    turn: float = 0.03,
+    summary: Callable[[list[float]], float] = median,
+) -> list[float]:
     """The engines take short turns, so that all meet the same changes in the machine's speed."""
     times: list[list[float]] = [[] for _ in runs]
     deadline = time.perf_counter() + seconds
@@ -15,8 +20,10 @@ def interleaved_ms(runs: Sequence[Callable[[], object]], seconds: float) -> list
         for run, samples in zip(runs, times, strict=True):
             # A turn starts untimed: caches refill, and the last engine's threads go to sleep.
             for phase in ([], samples):
-                end = time.perf_counter() + 0.03
-                while (start := time.perf_counter()) < end:
+                start = time.perf_counter()
+                end = start + turn
+                while start < end:
                     run()
                     phase.append((time.perf_counter() - start) * 1e3)
-    return [median(samples) for samples in times]
+                    start = time.perf_counter()
+    return [summary(samples) for samples in times]
