@@ -4,7 +4,12 @@
 #include <map>
 
 #include "graph/rewriter.h"
+#include "opr/indexing.h"
 #include "opr/layout.h"
+#include "opr/movement.h"
+#include "opr/sampling.h"
+#include "opr/selection.h"
+#include "opr/sorting.h"
 #include "opr/source.h"
 #include "opr/table.h"
 
@@ -16,6 +21,17 @@ bool can_widen(const Node& node, DType narrow) {
   return std::ranges::count(node.inputs, narrow, &Var::dtype) > 0 && node.type->role != Role::Update &&
          node.bodies.empty() && !node.is<opr::BitCast>() &&
          opr::OperatorTable::builtin().find(node.type->name) == node.type;
+}
+
+// Its result is elements of its inputs, or their places, and the CPU finds those in any dtype.
+bool only_selects(const Node& node) {
+  if (const auto* param = node.as<opr::Resize>())
+    return param->interpolation == schema::Interpolation::Nearest &&
+           param->alignment != schema::Alignment::Crop;
+  if (node.is<opr::ScatterND>() || node.is<opr::ScatterElements>())
+    return node.param.as<schema::ScatterParam>().mode == schema::ScatterMode::Replace;
+  return node.is<opr::Gather>() || node.is<opr::GatherElements>() || node.is<opr::GatherND>() ||
+         node.is<opr::Pad>() || node.is<opr::TopK>() || node.is<opr::NonZero>() || node.is<opr::SortRows>();
 }
 
 using WideWeights = std::map<std::pair<const Storage*, int64_t>, Tensor>;  // By storage and count.
@@ -42,6 +58,7 @@ GraphPtr widen(const Graph& graph, DType narrow, const dnn::Device& device, Wide
   std::map<size_t, Var> wide;  // By the id of the narrow variable that each stands for.
   return rewrite(graph, [&](Rewriter& rewriter, const Node& node, Vars inputs) -> Replacement {
     if (!can_widen(node, narrow)) return {};
+    if (device.is_host() && only_selects(node) && !wide.contains(inputs[0].id())) return {};
     for (Var& input : inputs) {
       if (input.dtype() != narrow) continue;
       Var& known = wide[input.id()];

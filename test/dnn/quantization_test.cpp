@@ -161,7 +161,7 @@ TEST_CASE("quantised addition and pooling give the reference's integers", "[algo
     Fixture f;
     for (const int64_t channels : {48, 107})
       CHECK(
-          check_algorithms(f, opr::pooling(bytes(f, dtype, {2, 7, 5, channels}), window)).contains("bytes"));
+          check_algorithms(f, opr::pooling(bytes(f, dtype, {2, 7, 5, channels}), window)).contains("vector"));
   }
   for (const auto mode : {schema::PoolingMode::Average, schema::PoolingMode::AverageExcludePadding}) {
     window.mode = mode;

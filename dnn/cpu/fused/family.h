@@ -27,4 +27,12 @@ bool pointwise_pays(const Fusion& fusion);
 // Whether the convolution had better join the depthwise one after it, whose tensors are wider.
 bool opens_separable(const Dag& dag, size_t convolution);
 
+// A pooling between transposes to and from NHWC, on the planes as they are.
+FusionRules planar_pooling_rules();
+
+// A GatherElements or ScatterElements whose indices are a Broadcast. It reads each once, and moves whole
+// runs.
+FusionRules shared_index_rules();
+bool shared_indices_pay(const Fusion& fusion);
+
 }  // namespace graven::dnn::cpu

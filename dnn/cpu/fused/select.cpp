@@ -48,6 +48,11 @@ bool pointwise_pays(const Fusion& fusion) {
   return exceeds(fusion[0].outputs[0], least, profile);
 }
 
+// A scatter by itself may work in place, which beats copying a tensor that is far larger than its indices.
+bool shared_indices_pay(const Fusion& fusion) {
+  return fusion[1].inputs[1].bytes() >= fusion[1].outputs[0].bytes() / 4;
+}
+
 bool opens_separable(const Dag& dag, size_t convolution) {
   return std::ranges::any_of(dag.readers(convolution), [&](const Dag::Reader& reader) {
     return is_image_convolution(dag[reader.node]) && separable_pays({{dag[convolution], dag[reader.node]}});
@@ -56,7 +61,8 @@ bool opens_separable(const Dag& dag, size_t convolution) {
 
 FusionRules fusion_rules() {
   FusionRules all;
-  for (const FusionRules& rules : {separable_rules(), stem_rules(), gated_rules(), pointwise_rules()})
+  for (const FusionRules& rules : {separable_rules(), stem_rules(), gated_rules(), pointwise_rules(),
+                                   planar_pooling_rules(), shared_index_rules()})
     all.insert(all.end(), rules.begin(), rules.end());
   return all;
 }

@@ -11,49 +11,7 @@
 namespace graven::dnn::cpu {
 namespace {
 
-using schema::PoolingMode;
 using schema::ReduceMode;
-
-KernelPtr pooling(const Problem& problem) {
-  if (!is_plain_float32(problem)) return nullptr;
-  const WindowGeometry g = pooling_geometry(problem);
-  if (!g.channels_last || !every_window_meets_image(g)) return nullptr;
-  const PoolingMode mode = problem.param.as<schema::PoolingParam>().mode;
-  return make_kernel([g, mode, &kernels = simd::reduce_kernels()](const Call& call) {
-    const int64_t channels = g.in_channels;
-    const int64_t line = g.width.in * channels;
-    const int64_t row_cost = g.width.out * channels * g.taps() / 8;
-    pool_of(call.stream).for_ranges(g.batch * g.depth.out * g.height.out, row_cost, [&](Range rows, int) {
-      for (int64_t row = rows.begin; row < rows.end; ++row) {
-        Pixel pixel = g.out_pixel(row * g.width.out);
-        const Range down = taps_inside(g.height, pixel.y);
-        const Range deep = taps_inside(g.depth, pixel.z);
-        const int64_t front = pixel.n * g.depth.in + g.depth.source(pixel.z, deep.begin);
-        const float* top =
-            call.in<float>(0) + (front * g.height.in + g.height.source(pixel.y, down.begin)) * line;
-        float* out = call.out<float>() + row * g.width.out * channels;
-        for (; pixel.x < g.width.out; ++pixel.x, out += channels) {
-          const Range across = taps_inside(g.width, pixel.x);
-          const simd::PixelGrid grid{top + g.width.source(pixel.x, across.begin) * channels,
-                                     down.size(),
-                                     g.height.dilation * line,
-                                     across.size(),
-                                     g.width.dilation * channels,
-                                     channels,
-                                     deep.size(),
-                                     g.depth.dilation * g.height.in * line};
-          if (mode == PoolingMode::Max) {
-            kernels.max_of_pixels(grid, out);
-          } else {
-            const int64_t count = mode == PoolingMode::Average ? g.padded_taps(pixel)
-                                                               : deep.size() * down.size() * across.size();
-            kernels.sum_of_pixels(grid, 1 / static_cast<float>(count), out);
-          }
-        }
-      }
-    });
-  });
-}
 
 KernelPtr reduce_rows(const Indexer& kept, int64_t count, bool is_max, float scale) {
   return make_kernel([=, &kernels = simd::reduce_kernels()](const Call& call) {
@@ -120,7 +78,7 @@ KernelPtr reduce(const Problem& problem) {
 }  // namespace
 
 Algorithms pooling_algorithms() {
-  return {{"Pooling", "vector", pooling}, {"Reduce", "vector", reduce}};
+  return {{"Reduce", "vector", reduce}};
 }
 
 }  // namespace graven::dnn::cpu

@@ -1,106 +1,142 @@
-// Each output pixel along the axis is a weighted sum of whole runs of the axes behind it.
+// Along one axis, by a table of taps that is made once.
 #include <algorithm>
 
 #include "dnn/cpu/host_device.h"
+#include "dnn/cpu/ops/blend_simd.h"
 #include "dnn/cpu/ops/family.h"
-#include "dnn/cpu/simd/row_sums.h"
+#include "dnn/cpu/ops/runs.h"
 #include "dnn/cpu/support.h"
 #include "dnn/portable/launch_list.h"
 
 namespace graven::dnn::cpu {
 namespace {
 
-class ResizeByRuns final : public Kernel {
- public:
-  static bool supports(const Problem& problem) { return is_plain_float32(problem); }
-
-  explicit ResizeByRuns(const Problem& problem) {
+class ResizeKernel : public Kernel {
+ protected:
+  explicit ResizeKernel(const Problem& problem) {
     const portable::LaunchList list = portable::launches_for(problem);
     table_ = std::get<portable::ResizeTaps>(list.launches.front().functor);
     g_ = std::get<portable::Resize>(list.launches.back().functor);
     // The scale of an antialiased window sets its taps, however small the tensors are.
     problem.device->budget().require_within_limit(list.workspace_bytes, "its table of taps");
-    rows_ = workspace_.add<const float*>(g_.taps, threads_of(problem));
   }
 
-  int64_t table_bytes() const override {
-    return (std::ssize(starts_) + std::ssize(offsets_)) * int64_t{sizeof(int64_t)} +
-           std::ssize(weights_) * int64_t{sizeof(float)};
-  }
-  int64_t workspace_bytes() const override { return workspace_.bytes(); }
-
-  void prepare(Weights&, Stream&) override {
-    std::vector<portable::ResizeTap> taps(g_.taps);
-    starts_ = {0};
-    for (int64_t pixel = 0; pixel < g_.out; ++pixel) {
-      table_.compute(pixel, taps.data());
-      for (const auto& [source, weight] : taps) {
-        if (source < 0) break;
-        if (weight == 0) continue;
-        offsets_.push_back(source * g_.x.inner);
-        weights_.push_back(static_cast<float>(weight));
-      }
-      starts_.push_back(std::ssize(offsets_));
-    }
-  }
-
-  void run(const Call& call) override {
-    const int64_t run = g_.x.inner;
-    pool_of(call.stream).for_ranges(g_.x.outer * g_.out, 4 + run * g_.taps / 4, [&](Range range, int thread) {
-      while (range.begin < range.end) {
-        const int64_t first = range.begin % g_.out;
+  // Threads share the pixels of the output's lines. Calls visit(lines, their pixels), `group` lines at a
+  // time.
+  void for_each_stretch(const Call& call, int64_t group, FunctionRef<void(Range, Range)> visit) const {
+    const int64_t cycles = 1 + group * g_.x.inner * g_.taps / 4;
+    pool_of(call.stream).for_ranges(ceil_div(g_.x.outer, group) * g_.out, cycles, [&](Range range, int) {
+      int64_t line = range.begin / g_.out * group;
+      for (int64_t first = range.begin % g_.out; range.begin < range.end; first = 0, line += group) {
         const Range pixels{first, std::min(g_.out, first + range.size())};
-        const int64_t line = range.begin / g_.out;
-        const float* x = call.in<float>(0) + line * g_.x.extent * run;
-        float* out = call.out<float>() + line * g_.out * run;
-        if (run == 1) {
-          blend_pixels(x, pixels, out);
-        } else {
-          for (int64_t pixel = pixels.begin; pixel < pixels.end; ++pixel)
-            blend(x, {starts_[pixel], starts_[pixel + 1]}, rows_.in(call, thread), out + pixel * run);
-        }
+        visit({line, std::min(line + group, g_.x.outer)}, pixels);
         range.begin += pixels.size();
       }
     });
   }
 
- private:
-  void blend_pixels(const float* x, Range pixels, float* out) const {
-    const auto outside = static_cast<float>(g_.extrapolation);
-    for (int64_t pixel = pixels.begin, tap = starts_[pixel]; pixel < pixels.end; ++pixel) {
-      const int64_t end = starts_[pixel + 1];
-      float sum = tap < end ? -0.0F : outside;
-      for (; tap < end; ++tap) sum += weights_[tap] * x[offsets_[tap]];
-      out[pixel] = sum;
-    }
+  [[gnu::noinline]] void find_taps(int64_t pixel, portable::ResizeTap* taps) const {
+    table_.compute(pixel, taps);
   }
 
-  void blend(const float* x, Range taps, const float** rows, float* out) const {
-    const int64_t run = g_.x.inner;
-    if (taps.size() == 0) {
-      std::fill_n(out, run, static_cast<float>(g_.extrapolation));
-    } else if (taps.size() == 1) {
-      std::copy_n(x + offsets_[taps.begin], run, out);
-    } else {
-      for (int64_t tap = taps.begin; tap < taps.end; ++tap) rows[tap - taps.begin] = x + offsets_[tap];
-      sums_.weighted(rows, &weights_[taps.begin], taps.size(), out, run);
-    }
-  }
-
-  portable::ResizeTaps table_{};
   portable::Resize g_{};
-  // The taps of output pixel i are those from starts_[i] up to starts_[i + 1].
-  Shape starts_, offsets_;
-  std::vector<float> weights_;
-  simd::RowSums sums_ = simd::row_sums();
-  WorkspaceLayout workspace_;
-  WorkspaceLayout::Part<const float*> rows_;
+
+ private:
+  portable::ResizeTaps table_{};
+};
+
+// Each output pixel is a copy of one run of the axes behind it, in any dtype.
+class ResizeToNearest final : public ResizeKernel {
+ public:
+  static bool supports(const Problem& problem) {
+    const auto& param = problem.param.as<schema::ResizeParam>();
+    return param.interpolation == schema::Interpolation::Nearest &&
+           param.alignment != schema::Alignment::Crop;
+  }
+
+  explicit ResizeToNearest(const Problem& problem)
+      : ResizeKernel(problem), run_bytes_(g_.x.inner * size_of(problem.outputs[0].dtype)) {}
+
+  int64_t table_bytes() const override { return std::ssize(offsets_) * int64_t{sizeof(int64_t)}; }
+
+  void prepare(Weights&, Stream&) override {
+    offsets_.resize(g_.out);
+    for (int64_t pixel = 0; pixel < g_.out; ++pixel) {
+      portable::ResizeTap tap{};
+      find_taps(pixel, &tap);
+      offsets_[pixel] = tap.pixel * run_bytes_;
+    }
+  }
+
+  void run(const Call& call) override {
+    for_each_stretch(call, 1, [&](Range lines, Range pixels) {
+      gather_runs(call.in<std::byte>(0) + lines.begin * g_.x.extent * run_bytes_,
+                  std::span(offsets_).subspan(pixels.begin, pixels.size()), run_bytes_,
+                  call.out<std::byte>() + (lines.begin * g_.out + pixels.begin) * run_bytes_);
+    });
+  }
+
+ private:
+  int64_t run_bytes_;
+  Shape offsets_;
+};
+
+template <class T>
+class ResizeByBlending final : public ResizeKernel {
+ public:
+  static bool supports(const Problem& problem) { return is_plain(problem, dtype_of<T>()); }
+
+  explicit ResizeByBlending(const Problem& problem) : ResizeKernel(problem) {}
+
+  int64_t table_bytes() const override {
+    return static_cast<int64_t>(std::span(taps_).size_bytes() + std::span(points_).size_bytes());
+  }
+
+  void prepare(Weights&, Stream&) override {
+    std::vector<portable::ResizeTap> window(g_.taps);
+    taps_ = std::vector<simd::Tap<T>>(g_.out * g_.taps);
+    points_ = std::vector<simd::Point<T>>(g_.out);
+    simd::Tap<T>* next = taps_.data();
+    for (int64_t pixel = 0; pixel < g_.out; ++pixel) {
+      find_taps(pixel, window.data());
+      const simd::Tap<T>* first = next;
+      for (const auto& [source, weight] : window) {
+        if (source < 0) break;
+        if (weight != 0) *next++ = {source * g_.x.inner, static_cast<T>(weight)};
+      }
+      points_[pixel] = {first, next, static_cast<T>(window[0].pixel < 0 ? g_.extrapolation : -0.0)};
+    }
+  }
+
+  // The channels of the blend are the axes behind the resized one. Without any, lines take their place.
+  void run(const Call& call) override {
+    constexpr int64_t kLinesAtOnce = 4;
+    const int64_t inner = g_.x.inner;
+    for_each_stretch(call, inner == 1 ? kLinesAtOnce : 1, [&](Range lines, Range pixels) {
+      blend_({.points = std::span(points_).subspan(pixels.begin, pixels.size()),
+              .channels = inner * lines.size(),
+              .x = call.in<T>(0) + lines.begin * g_.x.extent * inner,
+              .x_channel_stride = inner == 1 ? g_.x.extent : 1,
+              .out = call.out<T>() + (lines.begin * g_.out + pixels.begin) * inner,
+              .out_point_stride = inner,
+              .out_channel_stride = inner == 1 ? g_.out : 1});
+    });
+  }
+
+ private:
+  std::vector<simd::Tap<T>> taps_;
+  std::vector<simd::Point<T>> points_;
+  simd::BlendFunction<T> blend_ = simd::blend_function<T>();
 };
 
 }  // namespace
 
 Algorithms resize_algorithms() {
-  return {{"Resize", "runs", create_if_supported<ResizeByRuns>}};
+  return {{.op = "Resize",
+           .name = "runs",
+           .create = create_if_supported<ResizeToNearest>,
+           .takes_rare_dtypes = true},
+          {"Resize", "blend", create_on_floats<ResizeByBlending>}};
 }
 
 }  // namespace graven::dnn::cpu

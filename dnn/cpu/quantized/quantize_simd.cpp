@@ -208,26 +208,10 @@ void sum_of_pixels(const BytePixels& arguments, int32_t start, int32_t* sums) {
   });
 }
 
-void max_of_pixels(const BytePixels& arguments, uint8_t* y) {
-  const BytePixels x = arguments;
-  const auto across = [&](auto d, int64_t c) GRAVEN_INLINE_LAMBDA {
-    const auto flip = hn::Set(d, x.flip);
-    const auto lanes = static_cast<int64_t>(hn::MaxLanes(d));
-    for (; c + lanes <= x.channels; c += lanes) {
-      auto most = hn::Zero(d);
-      for (int64_t i = 0; i < x.count; ++i)
-        most = hn::Max(most, hn::Xor(hn::LoadU(d, x.pixels[i] + c), flip));
-      hn::StoreU(hn::Xor(most, flip), d, y + c);
-    }
-    return c;
-  };
-  across(hn::CappedTag<uint8_t, 1>(), across(kBytes, across(hn::ScalableTag<uint8_t>(), 0)));
-}
-
 }  // namespace
 
 const QuantizeKernels* find_quantize_kernels() {
-  static const QuantizeKernels kernels{quantize, requantize, copy_flipped, sum_of_pixels, max_of_pixels};
+  static const QuantizeKernels kernels{quantize, requantize, copy_flipped, sum_of_pixels};
   return &kernels;
 }
 

@@ -50,7 +50,6 @@ struct QuantizeKernels {
   void (*requantize)(const math::Requantization& steps, const Activation& activation, const SumBlock& block);
   void (*copy_flipped)(const uint8_t* from, int64_t count, uint8_t flip, uint8_t* to);
   void (*sum_of_pixels)(const BytePixels& pixels, int32_t start, int32_t* sums);
-  void (*max_of_pixels)(const BytePixels& pixels, uint8_t* y);
 };
 
 const QuantizeKernels& quantize_kernels();

@@ -122,22 +122,10 @@ KernelPtr average_pooling(const Problem& problem) {
                       });
 }
 
-KernelPtr max_pooling(const Problem& problem) {
-  if (!is_byte(problem.inputs[0].dtype) ||
-      problem.param.as<schema::PoolingParam>().mode != schema::PoolingMode::Max)
-    return nullptr;
-  return over_windows(problem, pooling_geometry(problem),
-                      [&kernels = simd::quantize_kernels()](const Call& call, const simd::BytePixels& x,
-                                                            int64_t index, int32_t*) {
-                        kernels.max_of_pixels(x, call.out<uint8_t>() + index * x.channels);
-                      });
-}
-
 }  // namespace
 
 Algorithms quantized_weightless_algorithms() {
   return {{"Dequantize", "vector", dequantize},
-          {"Pooling", "bytes", max_pooling},
           {"Quantize", "vector", quantize},
           {"QuantizedAdd", "vector", add},
           {"QuantizedPooling", "vector", average_pooling}};
