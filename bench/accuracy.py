@@ -64,6 +64,15 @@ def band_energies(waveform: np.ndarray) -> np.ndarray:
     return np.asarray(np.sqrt(spectra.reshape(len(frames), 32, -1).sum((0, 2))))
 
 
+def relative_error(ours: np.ndarray, theirs: np.ndarray, by_spectrum: bool) -> float:
+    if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
+        return np.inf
+    if np.array_equal(ours, theirs):
+        return 0.0
+    actual, wanted = map(band_energies, (ours, theirs)) if by_spectrum else (ours, theirs)
+    return float(np.linalg.norm(actual - wanted) / np.linalg.norm(wanted))
+
+
 def worst_error(source: Path, samples: list[Feeds], device: str, by_spectrum: bool = False) -> float:
     with tempfile.TemporaryDirectory() as folder:
         graven.compile(source, Path(folder, "model.gvn"))
@@ -72,13 +81,9 @@ def worst_error(source: Path, samples: list[Feeds], device: str, by_spectrum: bo
     errors = [0.0]
     for feeds in samples:
         for ours, theirs in zip(model.run(feeds).values(), session.run(None, feeds), strict=True):
-            if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
-                errors.append(np.inf)
-            elif theirs.dtype.kind == "f" and theirs.size > 0 and not theirs.any():
+            if theirs.dtype.kind == "f" and theirs.size > 0 and not theirs.any():
                 raise SystemExit(f"{source} gives only zeros, which would hide a fault")
-            elif not np.array_equal(ours, theirs):
-                actual, wanted = map(band_energies, (ours, theirs)) if by_spectrum else (ours, theirs)
-                errors.append(float(np.linalg.norm(actual - wanted) / np.linalg.norm(wanted)))
+            errors.append(relative_error(ours, theirs, by_spectrum))
     return float(np.max(errors))
 
 

@@ -1,4 +1,4 @@
-"""Exports networks that are not classifiers of a fixed size. Usage: networks.py NAME FILE.onnx"""
+"""Exports the networks that models.py does not. Usage: networks.py NAME FILE.onnx"""
 
 import sys
 from collections.abc import Callable
@@ -86,11 +86,67 @@ def whisper_encoder() -> tuple[nn.Module, Tensor, Axes]:
     return Function(lambda x: network(x)[0], network), torch.randn(1, 80, 3000), {"x": {0: "batch"}}
 
 
+def pretrained_resnet18() -> tuple[nn.Module, Tensor, Axes]:
+    import timm
+
+    network = timm.create_model("resnet18.a1_in1k", pretrained=True)
+    return network, torch.randn(1, 3, 224, 224), {"x": {0: "batch"}}
+
+
+def dinov2() -> tuple[nn.Module, Tensor, Axes]:
+    from transformers import AutoModel
+
+    network = AutoModel.from_pretrained("facebook/dinov2-small")
+    return Function(lambda x: network(x)[0], network), torch.randn(1, 3, 224, 224), {"x": {0: "batch"}}
+
+
+def detr() -> tuple[nn.Module, Tensor, Axes]:
+    from transformers import AutoModelForObjectDetection
+
+    network = AutoModelForObjectDetection.from_pretrained("facebook/detr-resnet-50")
+    return Function(lambda x: network(x)[:2], network), torch.randn(1, 3, 320, 480), {}
+
+
+def distilbert() -> tuple[nn.Module, Tensor, Axes]:
+    from transformers import AutoModel
+
+    network = AutoModel.from_pretrained("distilbert/distilbert-base-uncased")
+    axes = {"x": {0: "batch", 1: "tokens"}}
+    return Function(lambda x: network(x)[0], network), torch.ones(2, 9, dtype=torch.long), axes
+
+
+def wav2vec2() -> tuple[nn.Module, Tensor, Axes]:
+    from transformers import AutoModelForCTC
+
+    network = AutoModelForCTC.from_pretrained("facebook/wav2vec2-base-960h")
+    return Function(lambda x: network(x).logits, network), torch.randn(1, 8000), {"x": {1: "samples"}}
+
+
+def yolo11n() -> tuple[nn.Module, Tensor, Axes]:
+    """Seeded, with the statistics of one batch, so that its activations do not fade."""
+    from ultralytics import settings
+    from ultralytics.nn.tasks import DetectionModel
+
+    settings.update({"sync": False})
+    network = DetectionModel("yolo11n.yaml", verbose=False).train()
+    for module in network.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            module.momentum = 1.0
+            nn.init.constant_(module.weight, 0.5)
+    with torch.no_grad():
+        network(nn.functional.interpolate(torch.rand(4, 3, 40, 40), 320, mode="bilinear"))
+    network.model[-1].export, network.model[-1].format = True, "onnx"
+    return network.eval().fuse(verbose=False), torch.rand(1, 3, 640, 640), {}
+
+
 def torchvision_detector(name: str) -> tuple[nn.Module, Tensor, Axes]:
     return detectors.Detector(name), torch.rand(3, 240, 300), {"x": {1: "height", 2: "width"}}
 
 
 NETWORKS = {each.__name__: each for each in (unet, lstm, detector, pretrained_vit, whisper_encoder)}
+NETWORKS |= {
+    each.__name__: each for each in (pretrained_resnet18, dinov2, detr, distilbert, wav2vec2, yolo11n)
+}
 NETWORKS |= {name: partial(torchvision_detector, name) for name in detectors.OPTIONS}
 
 if __name__ == "__main__":

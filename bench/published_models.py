@@ -56,11 +56,11 @@ def pip(*arguments: object) -> None:
     subprocess.run([sys.executable, "-m", "pip", "-q", *map(str, arguments)], check=True)
 
 
-def unpack_silero(path: Path) -> None:
+def unpack_from_wheel(package: str, member: str, path: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        pip("download", "--no-deps", "--dest", folder, "silero-vad")
+        pip("download", "--no-deps", "--dest", folder, package)
         with zipfile.ZipFile(next(Path(folder).glob("*.whl"))) as wheel:
-            path.write_bytes(wheel.read("silero_vad/data/silero_vad.onnx"))
+            path.write_bytes(wheel.read(member))
 
 
 def export_merged_decoder(name: str, task: str, path: Path) -> None:
@@ -107,6 +107,7 @@ def cases() -> dict[str, tuple[Callable[[], Path], list[Feeds]]]:
     ]
     images: list[Feeds] = [{"x": random.random((3, *size), np.float32)} for size in ((200, 260), (333, 180))]
     no_noise = np.array([0, 1, 0], np.float32)
+    silero = partial(unpack_from_wheel, "silero-vad", "silero_vad/data/silero_vad.onnx")
     whisper = partial(export_merged_decoder, "openai/whisper-tiny", "automatic-speech-recognition-with-past")
     t5 = partial(export_merged_decoder, "google-t5/t5-small", "text2text-generation-with-past")
     return {
@@ -120,7 +121,7 @@ def cases() -> dict[str, tuple[Callable[[], Path], list[Feeds]]]:
         f"{KOKORO}.after_stft": (partial(made, f"{KOKORO}.after_stft", kokoro_after_stft), speech),
         KOKORO: (kokoro, speech),
         "silero_vad": (
-            partial(made, "silero_vad", unpack_silero),
+            partial(made, "silero_vad", silero),
             [
                 {"input": noise(batch, samples), "state": noise(2, batch, 128), "sr": np.array(rate)}
                 for batch, samples, rate in ((1, 576, 16000), (3, 288, 8000))
