@@ -5,6 +5,11 @@ target_link_libraries(graven_dnn PRIVATE PkgConfig::hwy ${CMAKE_DL_LIBS})
 # Vector code is compiled once for each instruction set.
 file(GLOB simd_sources CONFIGURE_DEPENDS cpu/simd/*.cpp cpu/*/*_simd.cpp)
 graven_simd_sources(${simd_sources})
+if(NOT GRAVEN_SANITIZE)
+  # Their loops are unrolled by pragma, and -O3 would only double their size.
+  set_property(SOURCE cpu/attention/online_softmax_simd.cpp cpu/gemm/unpacked_simd.cpp cpu/quantized/quantize_simd.cpp
+    APPEND PROPERTY COMPILE_OPTIONS -O2)
+endif()
 
 file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS cpu/*.cpp portable/host.cpp)
 list(REMOVE_ITEM cpu_sources ${simd_sources})

@@ -25,6 +25,9 @@ struct CpuProfile {
     int64_t least_sparse_m = 16;  // Fewer rows do not repay bringing B into the first-level cache.
     int64_t least_sparse_n = 64;
     int64_t least_sparse_run = 48;  // Of neighbouring terms.
+    int64_t most_unpacked_m = 16;   // More rows repay packing a B that is not a constant.
+    int64_t most_short_dots = 64;   // In one matrix.
+    int64_t least_dot_k = 32;       // Shorter dot products spend their time on adding up lanes.
   } gemm;
 
   // Costs are in multiply-adds.
@@ -32,13 +35,21 @@ struct CpuProfile {
     int64_t weight_fetch_cost = 14;
     double transform_cost = 10;           // Of one of Winograd's points, per channel.
     int64_t filter_transform_cost = 120;  // In registers, per pair of channels.
-    double sparse_share = 0.8;  // What skipping the zeros of a ReLU leaves of the direct method's time.
+    double sparse_share = 0.8;        // What skipping the zeros of a ReLU leaves of the direct method's time.
+    int64_t most_planar_outputs = 4;  // So few channels would leave most of a tile's lanes empty.
+    int64_t most_planar_transposed_outputs = 8;
+    int64_t least_planar_width = 16;
   } convolution;
 
   struct Quantized {
     int64_t least_winograd_channels = 32;
     int64_t least_winograd_extent = 6;
+    double most_saturating_pairs = 0.008;  // As a share of the weights. Each makes a slow word in its panel.
   } quantized;
+
+  struct Attention {
+    int64_t most_unpacked_rows = 16;  // More queries of one key head repay packing its keys and values.
+  } attention;
 
   // Sizes are shares of the second-level cache.
   struct Fused {
@@ -48,6 +59,7 @@ struct CpuProfile {
     double most_line_filter = 0.25;  // It must stay in the cache from line to line.
     int64_t least_line_pixels = 24;  // Shorter lines leave register tiles partly empty.
     int64_t most_line_channels = 4;  // With more, a window gains from Winograd's method.
+    int64_t most_planar_terms = 64;  // With more, transposing the result takes little of the time.
     int64_t least_gated_pixels =
         16;  // Per output channel and thread, each of which scales a filter of its own.
   } fused;

@@ -18,6 +18,7 @@ KernelTable kernel_table() {
               taking_rare_dtypes(integer_elemwise_algorithms()),
 
               matmul_algorithms(),
+              taking_rare_dtypes(unpacked_matmul_algorithms()),
 
               convolution_algorithms(),
               depthwise_algorithms(),
@@ -25,6 +26,7 @@ KernelTable kernel_table() {
               lean_winograd_algorithms(),
               folded_winograd_algorithms(),
               transposed_convolution_algorithms(),
+              planar_algorithms(),
               filter_gradient_algorithms(),
 
               block_quantized_algorithms(),
@@ -60,7 +62,8 @@ KernelTable kernel_table() {
               window_algorithms(),
               portable_algorithms(),
           }),
-          .selectors = {select_matmul, select_convolution, select_quantized, select_block_quantized},
+          .selectors = {select_matmul, select_convolution, select_quantized, select_block_quantized,
+                        select_attention},
           .fusion_rules = fusion_rules()};
 }
 
@@ -70,7 +73,7 @@ CpuProfile find_profile(int threads) {
           .threads = threads,
           .float_lanes = simd::gemm_kernels().lanes,
           .l2_bytes = cache_sizes().level2,
-          .has_vnni = simd::integer_gemm_kernels(true) != nullptr,
+          .has_vnni = simd::integer_gemm_kernels(simd::IntegerMethod::Vnni) != nullptr,
           .sparse_gemm_time = time_sparse_against_tiles()};
 }
 

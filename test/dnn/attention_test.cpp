@@ -20,6 +20,37 @@ TEST_CASE("Attention matches the reference over several blocks of queries and ke
   }
 }
 
+TEST_CASE("Attention of few queries reads shared keys and values in place", "[algorithms]") {
+  const auto layout = schema::AttentionLayout::HeadsFirst;
+  for (const int64_t queries : {1, 2, 5}) {
+    for (const double scale : {0.4, -3.0}) {
+      Fixture f;
+      Vars inputs{f.input({2, 6, queries, 19}), f.input({2, 2, 801, 19}), f.input({2, 2, 801, 70})};
+      CHECK(check_algorithms(f, opr::attention(inputs, {.layout = layout, .scale = scale}))
+                .contains("flash_unpacked"));
+      inputs.push_back(f.input({6, 1, 801}, -9, 9));
+      CHECK(check_algorithms(f, opr::attention(inputs, {.layout = layout, .scale = scale}))
+                .contains("flash_unpacked"));
+    }
+  }
+}
+
+TEST_CASE("Attention skips whole blocks of masked keys, whatever their values", "[algorithms]") {
+  constexpr int64_t kKeys = 1000;
+  for (const auto& [first, last] : {std::pair{0, 900}, {100, kKeys}, {0, kKeys}}) {
+    std::vector<float> bias(kKeys, 0), values(kKeys, 0.5);
+    std::fill(bias.begin() + first, bias.begin() + last, -INFINITY);
+    std::fill(values.begin() + first, values.begin() + last, NAN);
+    Fixture f;
+    const Vars inputs{f.input({1, 7, 1, 4}), f.input({1, kKeys, 1, 4}),
+                      f.input_of(Tensor::of({1, kKeys, 1, 1}, values)),
+                      f.input_of(Tensor::of({kKeys}, bias))};
+    const Var y = opr::attention(inputs, {.mask = schema::AttentionMask::Exclude});
+    CHECK(check_algorithms(f, y).contains("flash"));
+    CHECK(f.values_of(y) == std::vector<double>(7, last - first == kKeys ? 0 : 0.5));
+  }
+}
+
 TEST_CASE("LayerNorm takes short rows together, and long ones alone", "[algorithms]") {
   for (const int64_t size : {1, 5, 32, 300, 5000}) {
     Fixture f;

@@ -38,6 +38,28 @@ TEST_CASE("MatMul matches the reference with batches, transposes and depth", "[a
   }
 }
 
+TEST_CASE("MatMul on unpacked operands matches the reference in every type", "[algorithms]") {
+  using enum DType;
+  const std::pair<Shape, Shape> cases[] = {{{1, 70}, {70, 1301}},    {{7, 37}, {37, 251}},
+                                           {{50, 9}, {9, 5}},        {{1100, 41}, {41, 1}},
+                                           {{90, 3, 3}, {90, 3, 3}}, {{1, 999}, {999, 1}}};
+  const DType dtype = GENERATE(Float32, Float64, Int32, Int64);
+  const auto [transpose_a, transpose_b] =
+      GENERATE(table<bool, bool>({{false, false}, {false, true}, {true, false}, {true, true}}));
+  const double largest = dtype == Int64 ? 1e12 : dtype == Int32 ? 1e6 : 1;  // Integers wrap.
+  for (auto [a, b] : cases) {
+    const int64_t columns = b.back();
+    if (transpose_a) std::swap(a.end()[-1], a.end()[-2]);
+    if (transpose_b) std::swap(b.end()[-1], b.end()[-2]);
+    Fixture f(dtype);
+    Vars inputs{f.input(a, -largest, largest), f.input(b, -largest, largest)};
+    if (is_float(dtype)) inputs.push_back(f.weight({columns}));
+    CHECK(check_algorithms(
+              f, apply<opr::MatMul>({.transpose_a = transpose_a, .transpose_b = transpose_b}, inputs))
+              .contains("unpacked"));
+  }
+}
+
 TEST_CASE("a fused ReLU passes NaN on", "[algorithms]") {
   Fixture f;
   const Var a = f.input_of(Tensor::of<float>({2, 2}, {NAN, 1, -2, 1}));

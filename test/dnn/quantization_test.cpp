@@ -1,7 +1,10 @@
 #include "test/support/algorithms.h"
 #include "test/support/quantized.h"
 
+#include "dnn/cpu/quantized/gemm_simd.h"
+#include "opr/elemwise.h"
 #include "opr/pooling.h"
+#include "passes/passes.h"
 
 namespace graven::test {
 namespace {
@@ -146,6 +149,47 @@ TEST_CASE("products of extreme bytes do not saturate", "[algorithms]") {
   CHECK(f.values_of(y) == std::vector<double>(32, 7 - 255.0 * 128 * 9 * kChannels));
 }
 
+TEST_CASE("sums of bytes are widened before they could leave 16 bits", "[algorithms]") {
+  schema::QuantizedParam param;
+  param.x = {1, 0};
+  param.dtype = Int32;
+  param.matmul = boxed(schema::MatMulParam());
+  // Weights of one sign reach the bound soonest. Those around 64 lie on both sides of it within one pair.
+  const std::pair<int, int> ranges[] = {{0, 1}, {0, 3}, {-9, 0}, {-20, 21}, {30, 35}, {60, 67}, {-66, -59}};
+  for (const auto& [low, high] : ranges) {
+    for (const int64_t rows : {1, 2, 7, 11}) {
+      Fixture f;
+      const Var y = apply<opr::QuantizedMatMul>(param, {f.input_of(f.random({UInt8, {rows, 1101}}, 253, 256)),
+                                                        f.constant(f.random({Int8, {1101, 21}}, low, high)),
+                                                        f.constant(Tensor::filled({Float32, {21}}, 1)),
+                                                        f.constant(Tensor::filled({Int32, {21}}, 0))});
+      const bool has_avx2 =
+          dnn::cpu::simd::integer_gemm_kernels(dnn::cpu::simd::IntegerMethod::ShortSums) != nullptr;
+      const Names ran = check_algorithms(f, y);
+      CHECK((ran.contains("gemm_short") || !has_avx2));
+    }
+  }
+}
+
+TEST_CASE("an integer GEMM takes in the bias, residual and activation after it", "[algorithms]") {
+  const auto fuses = [](auto after) {
+    Fixture f;
+    schema::QuantizedParam param = steps_for(UInt8, 50, Float32);
+    param.matmul = boxed(schema::MatMulParam());
+    const Var y = quantized_linear<opr::QuantizedMatMul>(f, param, bytes(f, UInt8, {2, 9, 50}), {50, 37}, 37);
+    return check_algorithms(passes::fuse_elemwise(*f.finish({after(f, y)}))).contains("integer_epilogue");
+  };
+  const auto gelu = [](Var x) { return opr::elemwise(ElemwiseMode::Gelu, {x}); };
+  CHECK(fuses([](Fixture& f, Var y) { return f.weight({37}) + y; }));
+  CHECK(fuses([](Fixture& f, Var y) { return opr::relu(y + f.input({2, 9, 37})); }));
+  CHECK(fuses([&](Fixture& f, Var y) { return gelu(y + f.weight({37})); }));
+  CHECK(fuses([](Fixture& f, Var y) { return f.input({2, 9, 37}) + (y + f.input({1, 37})); }));
+  CHECK_FALSE(fuses([&](Fixture& f, Var y) { return gelu(y) + f.weight({37}); }));
+  CHECK_FALSE(fuses([](Fixture& f, Var y) { return y + f.weight({9, 1}); }));
+  CHECK_FALSE(fuses([](Fixture& f, Var y) { return y * f.weight({37}); }));
+  CHECK_FALSE(fuses([](Fixture&, Var y) { return y + y; }));
+}
+
 TEST_CASE("quantised addition and pooling give the reference's integers", "[algorithms]") {
   const auto with_addend = [](Fixture& f, Var x, std::optional<DType> z, const Shape& shape) {
     return !z ? Vars{x} : Vars{x, is_byte(*z) ? bytes(f, *z, shape) : f.input(shape)};
@@ -184,6 +228,20 @@ TEST_CASE("Quantize rounds halves to even and saturates", "[algorithms]") {
     CHECK(check_algorithms(g, opr::quantize(g.input({5004}, -3, 3), {0.02F, 100}, dtype).integers)
               .contains("vector"));
     CHECK(check_algorithms(g, opr::dequantize(opr::with_levels(bytes(g, dtype, {5004}), {0.3F, 9})))
+              .contains("vector"));
+  }
+}
+
+TEST_CASE("Quantize and Dequantize take scales and zero points along any axes", "[algorithms]") {
+  const std::pair<Shape, Shape> cases[] = {
+      {{3, 1, 1}, {3, 1, 1}}, {{21}, {21}}, {{21}, {}}, {{}, {5, 21}}, {{3, 5, 21}, {5, 1}}};
+  const DType dtype = GENERATE(Int8, UInt8);
+  for (const auto& [of_scale, of_zero_point] : cases) {
+    Fixture f;
+    const Var scale = f.input(of_scale, 0.01, 0.03), zero_point = bytes(f, dtype, of_zero_point);
+    CHECK(check_algorithms(f, opr::quantize(f.input({2, 3, 5, 21}, -3, 3), scale, zero_point).integers)
+              .contains("vector"));
+    CHECK(check_algorithms(f, opr::dequantize({bytes(f, dtype, {2, 3, 5, 21}), scale, zero_point}))
               .contains("vector"));
   }
 }

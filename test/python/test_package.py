@@ -196,7 +196,7 @@ def test_the_builder_refuses_mistakes(build, message):
 
 def test_a_policy_steers_the_nodes_of_its_block_and_their_gradients(tmp_path):
     graph = graven.Graph()
-    x, w = graph.input("x", [9, 4]), graph.input("w", [4, 3])
+    x, w = graph.input("x", [90, 4]), graph.input("w", [4, 3])
     with graph.policy("reproducible", workspace_limit=0):
         limited = x @ w
     graph.output("dx", graven.grad((limited * limited).sum(), [x])[0])
@@ -205,7 +205,7 @@ def test_a_policy_steers_the_nodes_of_its_block_and_their_gradients(tmp_path):
     report = json.loads(command("bench", tmp_path / "m.gvn", "--seconds=0", "--profile", "--json").stdout)
     # The GEMM needs scratch memory to pack an operand that is not a constant.
     algorithms = [node["algorithm"] for node in report["nodes"] if node["op"] == "MatMul"]
-    assert algorithms == ["reference", "reference", "gemm"]
+    assert algorithms == ["unpacked", "unpacked", "gemm"]
     with pytest.raises(graven.Error, match="no strategy 'Fastest'"), graph.policy("fastest"):
         pass
 

@@ -8,4 +8,6 @@ namespace graven::dnn::cpu {
 Algorithms attention_algorithms();
 Algorithms linear_attention_algorithms();
 
+Preference select_attention(const Problem& problem);
+
 }  // namespace graven::dnn::cpu

@@ -1,8 +1,10 @@
-// One block of queries at a time, so that its scores stay in the cache and the whole score matrix never
-// exists.
+// One block of queries against one block of keys at a time, so that the scores stay in the cache and their
+// whole matrix never exists.
 #include "dnn/attention_geometry.h"
 #include "dnn/cpu/attention/family.h"
+#include "dnn/cpu/attention/online_softmax_simd.h"
 #include "dnn/cpu/gemm/gemm.h"
+#include "dnn/cpu/gemm/unpacked_simd.h"
 #include "dnn/cpu/host_device.h"
 #include "dnn/cpu/last_prepared.h"
 #include "dnn/cpu/processor.h"
@@ -12,130 +14,215 @@
 namespace graven::dnn::cpu {
 namespace {
 
-class FlashAttention final : public Kernel {
+constexpr int64_t kMostRows = 12 * simd::kTileRows;
+// A multiple of every panel's width.
+constexpr int64_t kBlockKeys = 384;
+
+// A task takes some rows of a group of heads, which share their keys and values. The rows of a group are the
+// queries of each of its heads in turn.
+class FlashAttention : public Kernel {
  public:
   static bool supports(const Problem& problem) { return is_plain_float32(problem); }
 
-  explicit FlashAttention(const Problem& problem)
-      : g_(attention_geometry(problem)),
-        stride_(round_up(g_.keys, simd::gemm_kernels().lanes)),
-        blocks_(ceil_div(g_.queries, rows_that_fit())),
-        score_gemm_({g_.queries, g_.keys, g_.size}, 1),
-        value_gemm_({g_.queries, g_.value_size, g_.keys}, 1),
-        last_head_(threads_of(problem)) {
-    const int threads = threads_of(problem);
-    keys_ = workspace_.add<float>(score_gemm_.packed_size(), threads);
-    values_ = workspace_.add<float>(value_gemm_.packed_size(), threads);
-    scores_ = workspace_.add<float>(queries_of(0).size() * stride_, threads);
-  }
-
-  int64_t workspace_bytes() const override { return workspace_.bytes(); }
+  int64_t workspace_bytes() const override { return workspace.bytes(); }
 
   void run(const Call& call) override {
-    last_head_.forget_all();
-    pool_of(call.stream).for_each(g_.batch * g_.heads * blocks_, [&](int64_t task, int thread) {
-      const int64_t n = task / blocks_ / g_.heads;
-      const int64_t head = task / blocks_ % g_.heads;
-      pack_head(call, thread, n, g_.key_head_of(head));
-      attend(call, thread, n, head, queries_of(task % blocks_));
+    const int64_t groups = g.heads / group_heads_;
+    pool_of(call.stream).for_each(g.batch * groups * blocks_, [&](int64_t index, int thread) {
+      const int64_t head = index / blocks_ % groups * group_heads_;
+      const Range rows = part_of(group_heads_ * g.queries, blocks_, index % blocks_, row_unit_);
+      attend({call, thread, index / blocks_ / groups, head, g.key_head_of(head), rows});
     });
   }
 
+ protected:
+  struct Task {
+    const Call& call;
+    int thread;
+    int64_t sample, first_head, key_head;
+    Range rows;
+  };
+
+  FlashAttention(const Problem& problem, bool groups_heads, int64_t row_unit)
+      : g(attention_geometry(problem)),
+        threads(threads_of(problem)),
+        group_heads_(groups_heads ? g.heads / g.key_heads : 1),
+        row_unit_(row_unit) {
+    const int64_t rows = group_heads_ * g.queries;
+    const int64_t groups = g.batch * g.heads / group_heads_;
+    blocks_ = std::clamp(ceil_div(threads, groups), ceil_div(rows, kMostRows), ceil_div(rows, row_unit));
+    scores_ = workspace.add<float>(most_rows() * score_stride, threads);
+    weighted_ = workspace.add<float>(most_rows() * g.value_size, threads);
+  }
+
+  virtual void begin(const Task& task) = 0;
+  // Q K^T, in rows that are `score_stride` apart.
+  virtual void multiply_keys(const Task& task, Range keys, float* scores) const = 0;
+  // In dense rows.
+  virtual void multiply_values(const Task& task, Range keys, const float* weights, float* out) const = 0;
+
+  int64_t most_rows() const { return part_of(group_heads_ * g.queries, blocks_, 0, row_unit_).size(); }
+  const float* key_of(const Task& task, int64_t key) const {
+    return task.call.in<float>(g.k.input) + g.k.at(task.sample, task.key_head, key);
+  }
+  const float* value_of(const Task& task, int64_t key) const {
+    return task.call.in<float>(g.v.input) + g.v.at(task.sample, task.key_head, key);
+  }
+  // Calls visit(place in the task, head, query).
+  template <class Visit>
+  void for_each_row(const Task& task, Visit visit) const {
+    int64_t head = task.first_head + task.rows.begin / g.queries, query = task.rows.begin % g.queries;
+    for (int64_t i = 0; i < task.rows.size(); ++i) {
+      visit(i, head, query);
+      if (++query == g.queries) query = 0, ++head;
+    }
+  }
+
+  const AttentionGeometry g;
+  const int threads;
+  const int64_t score_stride = round_up(std::min(g.keys, kBlockKeys), simd::gemm_kernels().lanes);
+  WorkspaceLayout workspace;
+
  private:
-  static constexpr int64_t kMostTiles = 12, kMostRows = kMostTiles * simd::kTileRows;
-
-  int64_t rows_that_fit() const {
-    const int64_t tiles = cache_sizes().level2 / 4 / (stride_ * int64_t{sizeof(float)} * simd::kTileRows);
-    return std::clamp<int64_t>(tiles, 4, kMostTiles) * simd::kTileRows;
-  }
-
-  Range queries_of(int64_t block) const { return part_of(g_.queries, blocks_, block, simd::kTileRows); }
-
-  void pack_head(const Call& call, int thread, int64_t n, int64_t key_head) {
-    if (last_head_.repeats(thread, n * g_.key_heads + key_head)) return;
-    score_gemm_.pack(call.in<float>(g_.k.input) + g_.k.at(n, key_head), {1, g_.k.row},
-                     keys_.in(call, thread));
-    value_gemm_.pack(call.in<float>(g_.v.input) + g_.v.at(n, key_head), {g_.v.row, 1},
-                     values_.in(call, thread));
-  }
-
-  void attend(const Call& call, int thread, int64_t n, int64_t head, Range queries) const {
+  void attend(const Task& task) {
     const FlushDenormals flush;
-    float* scores = scores_.in(call, thread);
-    const int64_t keys = g_.visible_keys(queries.end - 1);
-    // The packed keys end in zeros, so the last vector can be whole.
-    score_gemm_.multiply({.m = queries.size(),
-                          .n = round_up(keys, simd::gemm_kernels().lanes),
-                          .a = call.in<float>(g_.q.input) + g_.q.at(n, head, queries.begin),
-                          .a_stride = g_.q.row,
-                          .k = g_.size,
-                          .b = keys_.in(call, thread),
-                          .panel_stride = score_gemm_.panel_size(),
-                          .out = scores,
-                          .out_stride = stride_});
-    float of_row[kMostRows];  // Its largest logit, and then the sum of its weights.
-    for (int64_t i = 0, query = queries.begin; query < queries.end; ++i, ++query) {
-      of_row[i] = kernels_.logits_and_max(scores + i * stride_, g_.visible_keys(query),
-                                          static_cast<float>(g_.scale), bias_of(call, n, head, query),
-                                          g_.bias_key_stride, g_.masking_bias, scores + i * stride_);
-    }
-    for (int64_t i = 0; i < queries.size(); ++i) {
-      float* row = scores + i * stride_;
-      const int64_t visible = g_.visible_keys(queries.begin + i);
-      of_row[i] = kernels_.exponentials(row, visible, of_row[i] == -INFINITY ? 0 : of_row[i], false, row);
-      std::fill(row + visible, row + keys, 0.0F);
-    }
-    float* out = call.out<float>() + g_.out.at(n, head, queries.begin);
-    value_gemm_.multiply({.m = queries.size(),
-                          .n = g_.value_size,
-                          .a = scores,
-                          .a_stride = stride_,
-                          .k = keys,
-                          .b = values_.in(call, thread),
-                          .panel_stride = value_gemm_.panel_size(),
-                          .out = out,
-                          .out_stride = g_.out.row});
-    for (int64_t i = 0; i < queries.size(); ++i, out += g_.out.row) {
-      if (g_.hides_values() && std::isnan(kernels_.sum_of_row(out, g_.value_size)))
-        sum_read_values(call, n, head, queries.begin + i, scores + i * stride_, out);
-      if (g_.gives_zeros(of_row[i])) {
-        std::fill_n(out, g_.value_size, 0.0F);
-      } else {
-        kernels_.rescale(out, g_.value_size, 1 / of_row[i], 0);
-      }
-    }
-  }
+    const Call& call = task.call;
+    const std::span queries(queries_.in(call, task.thread), task.rows.size());
+    int64_t visible_keys = 0;
+    for_each_row(task, [&](int64_t i, int64_t head, int64_t query) {
+      queries[i] = {
+          .bias = g.has_bias ? call.in<float>(g.bias.input) + g.bias.at(task.sample, head, query) : nullptr,
+          .visible_keys = g.visible_keys(query),
+          .out = call.out<float>() + g.out.at(task.sample, head, query)};
+      visible_keys = std::max(visible_keys, queries[i].visible_keys);
+    });
 
-  const float* bias_of(const Call& call, int64_t n, int64_t head, int64_t query) const {
-    return g_.has_bias ? call.in<float>(g_.bias.input) + g_.bias.at(n, head, query) : nullptr;
+    begin(task);
+    float* scores = scores_.in(call, task.thread);
+    float* weighted = weighted_.in(call, task.thread);
+    for (int64_t first = 0; first < visible_keys; first += kBlockKeys) {
+      const Range keys{first, std::min(first + kBlockKeys, visible_keys)};
+      multiply_keys(task, keys, scores);
+      softmax_.weigh({scores, score_stride, first, keys.size(), static_cast<float>(g.scale),
+                      g.bias_key_stride, g.masking_bias},
+                     queries);
+      multiply_values(task, keys, scores, weighted);
+      if (g.hides_values() && std::isnan(reduce_.sum_of_row(weighted, task.rows.size() * g.value_size))) {
+        for (int64_t i = 0; i < task.rows.size(); ++i)
+          sum_read_values(task, keys, queries[i], scores + i * score_stride, weighted + i * g.value_size);
+      }
+      softmax_.accumulate(weighted, g.value_size, queries, first == 0, keys.end == visible_keys);
+    }
+    for (const simd::Query& query : queries) {
+      if (g.gives_zeros(query.total)) std::fill_n(query.out, g.value_size, 0.0F);
+    }
   }
 
   // In the GEMM, a hidden value that is not finite makes a NaN even at a weight of zero.
-  void sum_read_values(const Call& call, int64_t n, int64_t head, int64_t query, const float* weights,
+  void sum_read_values(const Task& task, Range keys, const simd::Query& query, const float* weights,
                        float* out) const {
-    const float* bias = bias_of(call, n, head, query);
-    std::fill_n(out, g_.value_size, 0.0F);
-    for (int64_t key = 0; key < g_.visible_keys(query); ++key) {
-      if (bias != nullptr && g_.excludes(bias[key * g_.bias_key_stride])) continue;
-      const float* value = call.in<float>(g_.v.input) + g_.v.at(n, g_.key_head_of(head), key);
-      for (int64_t i = 0; i < g_.value_size; ++i) out[i] += weights[key] * value[i];
+    if (!std::isnan(reduce_.sum_of_row(out, g.value_size))) return;
+    std::fill_n(out, g.value_size, 0.0F);
+    for (int64_t key = keys.begin; key < std::min(keys.end, query.visible_keys); ++key) {
+      if (query.bias != nullptr && g.excludes(query.bias[key * g.bias_key_stride])) continue;
+      const float* value = value_of(task, key);
+      for (int64_t i = 0; i < g.value_size; ++i) out[i] += weights[key - keys.begin] * value[i];
     }
   }
 
-  const simd::ReduceKernels& kernels_ = simd::reduce_kernels();
-  AttentionGeometry g_;
-  int64_t stride_;  // Of a row of scores.
+  const simd::OnlineSoftmaxKernels& softmax_ = simd::online_softmax_kernels();
+  const simd::ReduceKernels& reduce_ = simd::reduce_kernels();
+  const int64_t group_heads_, row_unit_;
   int64_t blocks_;
-  Gemm score_gemm_, value_gemm_;
-  WorkspaceLayout workspace_;
-  WorkspaceLayout::Part<float> keys_, values_, scores_;
-  LastPrepared last_head_;
+  WorkspaceLayout::Part<simd::Query> queries_ = workspace.add<simd::Query>(kMostRows, threads);
+  WorkspaceLayout::Part<float> scores_, weighted_;
+};
+
+// For many queries. Each thread packs the keys and values of the head that it works on.
+class PackedAttention final : public FlashAttention {
+ public:
+  explicit PackedAttention(const Problem& problem)
+      : FlashAttention(problem, /*groups_heads=*/false, simd::kTileRows) {}
+
+  void run(const Call& call) override {
+    last_head_.forget_all();
+    FlashAttention::run(call);
+  }
+
+ private:
+  void begin(const Task& task) override {
+    if (last_head_.repeats(task.thread, task.sample * g.key_heads + task.key_head)) return;
+    key_gemm_.pack(key_of(task, 0), {1, g.k.row}, keys_.in(task.call, task.thread));
+    value_gemm_.pack(value_of(task, 0), {g.v.row, 1}, values_.in(task.call, task.thread));
+  }
+
+  // The packed keys end in zeros, so the last vector can be whole.
+  void multiply_keys(const Task& task, Range keys, float* scores) const override {
+    const float* values = values_.in(task.call, task.thread);
+    key_gemm_.multiply(
+        {.m = task.rows.size(),
+         .n = round_up(keys.size(), simd::gemm_kernels().lanes),
+         .a = task.call.in<float>(g.q.input) + g.q.at(task.sample, task.first_head, task.rows.begin),
+         .a_stride = g.q.row,
+         .k = g.size,
+         .b = keys_.in(task.call, task.thread) + keys.begin * g.size,
+         .panel_stride = key_gemm_.panel_size(),
+         .b_next = values + keys.begin * value_gemm_.panel_width(),
+         .out = scores,
+         .out_stride = score_stride});
+  }
+
+  void multiply_values(const Task& task, Range keys, const float* weights, float* out) const override {
+    value_gemm_.multiply({.m = task.rows.size(),
+                          .n = g.value_size,
+                          .a = weights,
+                          .a_stride = score_stride,
+                          .k = keys.size(),
+                          .b = values_.in(task.call, task.thread) + keys.begin * value_gemm_.panel_width(),
+                          .panel_stride = value_gemm_.panel_size(),
+                          .out = out,
+                          .out_stride = g.value_size});
+  }
+
+  const Gemm key_gemm_{{g.queries, g.keys, g.size}, 1}, value_gemm_{{g.queries, g.value_size, g.keys}, 1};
+  const WorkspaceLayout::Part<float> keys_ = workspace.add<float>(key_gemm_.packed_size(), threads);
+  const WorkspaceLayout::Part<float> values_ = workspace.add<float>(value_gemm_.packed_size(), threads);
+  LastPrepared last_head_{threads};
+};
+
+// For few queries, as in decoding. It reads the keys and values where they lie, once for all heads that share
+// them.
+class UnpackedAttention final : public FlashAttention {
+ public:
+  explicit UnpackedAttention(const Problem& problem) : FlashAttention(problem, /*groups_heads=*/true, 1) {}
+
+ private:
+  void begin(const Task& task) override {
+    for_each_row(task, [&](int64_t i, int64_t head, int64_t query) {
+      std::copy_n(task.call.in<float>(g.q.input) + g.q.at(task.sample, head, query), g.size,
+                  gathered_.in(task.call, task.thread) + i * g.size);
+    });
+  }
+
+  void multiply_keys(const Task& task, Range keys, float* scores) const override {
+    kernels_.dot_rows({task.rows.size(), keys.size(), g.size, gathered_.in(task.call, task.thread), g.size,
+                       key_of(task, keys.begin), g.k.row, scores, score_stride});
+  }
+
+  void multiply_values(const Task& task, Range keys, const float* weights, float* out) const override {
+    kernels_.combine_rows({task.rows.size(), g.value_size, keys.size(), weights, score_stride,
+                           value_of(task, keys.begin), g.v.row, out, g.value_size});
+  }
+
+  const simd::UnpackedKernels<float>& kernels_ = simd::unpacked_kernels();
+  const WorkspaceLayout::Part<float> gathered_ = workspace.add<float>(most_rows() * g.size, threads);
 };
 
 }  // namespace
 
 Algorithms attention_algorithms() {
-  return {{"Attention", "flash", create_if_supported<FlashAttention>}};
+  return {{"Attention", "flash", create_if_supported<PackedAttention>},
+          {"Attention", "flash_unpacked", create_if_supported<UnpackedAttention>}};
 }
 
 }  // namespace graven::dnn::cpu

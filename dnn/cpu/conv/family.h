@@ -10,6 +10,7 @@ Algorithms depthwise_algorithms();
 Algorithms filter_gradient_algorithms();
 Algorithms folded_winograd_algorithms();
 Algorithms lean_winograd_algorithms();
+Algorithms planar_algorithms();
 Algorithms transposed_convolution_algorithms();
 Algorithms winograd_algorithms();
 

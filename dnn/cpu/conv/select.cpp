@@ -1,6 +1,7 @@
 #include "dnn/cpu/conv/select.h"
 #include "dnn/cpu/conv/depthwise.h"
 #include "dnn/cpu/conv/indirect_convolution.h"
+#include "dnn/cpu/conv/planar.h"
 #include "dnn/cpu/conv/winograd_tiles.h"
 #include "dnn/cpu/gemm/select.h"
 #include "dnn/patterns.h"
@@ -105,6 +106,16 @@ bool prefers_depthwise(const Problem& problem) {
   return g.group_inputs() == 1 || (is_narrow && g.taps() > 1 && 2 * g.width.out > simd::kDepthwisePixels);
 }
 
+bool prefers_planar(const Problem& problem) {
+  if (!supports_planar(problem)) return false;
+  const CpuProfile::Convolution& limits = profile_of(problem).convolution;
+  const WindowGeometry g = convolution_geometry(problem);
+  if (!is_forward_convolution(problem)) return g.in_channels <= limits.most_planar_transposed_outputs;
+  // Making planes of the input takes as long as a pointwise GEMM.
+  return g.out_channels <= limits.most_planar_outputs && g.width.out >= limits.least_planar_width &&
+         (g.taps() > 1 || g.in_channels <= limits.most_planar_outputs);
+}
+
 MicroKernelKind micro_kernel_for(const Problem& problem, bool by_lines) {
   return select_micro_kernel(band_gemm(convolution_geometry(problem), by_lines), profile_of(problem),
                              problem.has_rectified_input);
@@ -119,6 +130,7 @@ std::optional<int> cheapest_winograd_points(const Problem& problem) {
 }
 
 Preference select_convolution(const Problem& problem) {
+  if (prefers_planar(problem)) return {"planar"};
   if (!is_forward_convolution(problem) || !ConvolutionKernel::supports(problem)) return {};
   if (prefers_depthwise(problem)) return {"depthwise"};
   Preference names = winograd_preference(problem);

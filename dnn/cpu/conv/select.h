@@ -8,6 +8,8 @@
 namespace graven::dnn::cpu {
 
 bool prefers_depthwise(const Problem& problem);
+// In either direction.
+bool prefers_planar(const Problem& problem);
 // For the implicit GEMM.
 MicroKernelKind micro_kernel_for(const Problem& problem, bool by_lines = false);
 // Among the variants of Winograd's method with a transformed filter. Empty if none takes the window.

@@ -15,6 +15,14 @@ bool separable_pays(const Fusion& fusion);
 // The first convolution of a network, reading the caller's NCHW image in place of its transposition.
 FusionRules stem_rules();
 
+// A planar convolution that reads or writes NCHW, in place of the transpositions around it.
+FusionRules planar_rules();
+bool planar_pays(const Fusion& fusion);
+
+// An integer GEMM with a float result, and the bias, the residual and the activation after it. Dynamic
+// quantisation leaves those apart.
+FusionRules integer_epilogue_rules();
+
 // The end of squeeze-and-excite: a factor for each channel of each sample, then a pointwise convolution. The
 // factors go into the filter, which is far smaller than the image.
 FusionRules gated_rules();

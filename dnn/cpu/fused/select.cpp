@@ -32,6 +32,20 @@ bool separable_pays(const Fusion& fusion) {
   return middle + 1 == fusion.parts.size() || suits_lines(fusion.parts.back());
 }
 
+bool planar_pays(const Fusion& fusion) {
+  const Problem& convolution = fusion[fusion[0].is<op::Transpose>() ? 1 : 0];
+  if (prefers_planar(convolution)) return true;
+  if (!is_forward_convolution(convolution)) return false;
+  const CpuProfile& profile = profile_of(convolution);
+  const WindowGeometry g = convolution_geometry(convolution);
+  if (g.width.out < profile.convolution.least_planar_width) return false;
+  if (fusion[0].is<op::Transpose>() && g.out_channels <= profile.convolution.most_planar_outputs) return true;
+  // Each group would pick its channels out of all of an image in NHWC.
+  if (g.groups > 1 && !fusion[0].is<op::Transpose>()) return false;
+  return fusion.parts.back().is<op::Transpose>() &&
+         g.taps() * g.group_inputs() <= profile.fused.most_planar_terms;
+}
+
 // An image in the cache is cheap to scale.
 bool gated_pays(const Fusion& fusion) {
   const CpuProfile& profile = profile_of(fusion[0]);
@@ -61,8 +75,9 @@ bool opens_separable(const Dag& dag, size_t convolution) {
 
 FusionRules fusion_rules() {
   FusionRules all;
-  for (const FusionRules& rules : {separable_rules(), stem_rules(), gated_rules(), pointwise_rules(),
-                                   planar_pooling_rules(), shared_index_rules()})
+  for (const FusionRules& rules :
+       {integer_epilogue_rules(), separable_rules(), planar_rules(), stem_rules(), gated_rules(),
+        pointwise_rules(), planar_pooling_rules(), shared_index_rules()})
     all.insert(all.end(), rules.begin(), rules.end());
   return all;
 }

@@ -1,6 +1,7 @@
 #include "dnn/cpu/gemm/gemm.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "dnn/cpu/processor.h"
 #include "dnn/cpu/simd/transpose.h"
@@ -17,6 +18,7 @@ constexpr int64_t kTasksPerThread = 4;
 // Fetching a panel of B takes as long as multiplying it by this many rows.
 constexpr int64_t kRowsPerFetch = 12;
 constexpr int64_t kMostSlices = 16;
+constexpr size_t kLineBytes = 64;
 
 }  // namespace
 
@@ -112,7 +114,13 @@ void BasicGemm<T>::pack_panel(const T* b, MatrixStrides strides, int64_t index, 
   const int64_t width = std::min(stride, shape_.n - index * stride);
   b += index * stride * strides.column;
   if (width < stride) std::fill_n(panel, panel_size(), T{});
-  if (strides.column == 1) {
+  if (strides.column == 1 && width * sizeof(T) % kLineBytes == 0) {
+    // Copies of a fixed size need no call.
+    for (int64_t k = 0; k < shape_.k; ++k) {
+      for (int64_t i = 0; i < width; i += kLineBytes / sizeof(T))
+        std::memcpy(panel + k * stride + i, b + k * strides.row + i, kLineBytes);
+    }
+  } else if (strides.column == 1) {
     for (int64_t k = 0; k < shape_.k; ++k) std::copy_n(b + k * strides.row, width, panel + k * stride);
   } else {
     simd::transpose_function<T>()(b, strides.column, panel, stride, width, shape_.k);

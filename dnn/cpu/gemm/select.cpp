@@ -5,6 +5,17 @@
 #include "dnn/geometry.h"
 
 namespace graven::dnn::cpu {
+namespace {
+
+bool prefers_unpacked(const MatMulGeometry& g, bool is_b_constant, const CpuProfile::Gemm& gemm) {
+  const bool has_long_dots = g.k >= gemm.least_dot_k;
+  if (g.n == 1 && has_long_dots) return true;
+  if (is_b_constant) return false;
+  if (g.b.column != 1 && !has_long_dots) return g.m * g.n <= gemm.most_short_dots;
+  return g.m <= gemm.most_unpacked_m;
+}
+
+}  // namespace
 
 bool suits_sparse(const GemmShape& shape, const CpuProfile& profile) {
   const CpuProfile::Gemm& gemm = profile.gemm;
@@ -23,6 +34,7 @@ MicroKernelKind select_micro_kernel(const GemmShape& shape, const CpuProfile& pr
 Preference select_matmul(const Problem& problem) {
   if (!problem.is<op::MatMul>()) return {};
   const MatMulGeometry g = with_batch_as_rows(matmul_geometry(problem));
+  if (prefers_unpacked(g, problem.is_constant(1), profile_of(problem).gemm)) return {"unpacked"};
   const MicroKernelKind kind =
       select_micro_kernel({g.m, g.n, g.k}, profile_of(problem), problem.has_rectified_input);
   return {std::string(algorithm_name(kind))};

@@ -72,8 +72,11 @@ struct Lookahead {
     return {panel, (share + lines - 1) / lines, lines};
   }
 
+  // After at most so many elements.
+  template <int64_t kMostElements>
   HWY_INLINE void fetch() {
     __builtin_prefetch(step(next, stride), 0, 2);
+    if constexpr (kMostElements <= kLineElements<T>) return;
     for (int64_t line = 1; line < lines; ++line) __builtin_prefetch(step(next, stride), 0, 2);
   }
 

@@ -37,15 +37,20 @@ HWY_INLINE void add_runs(Tile<T, kRows, kVectors>& tile, const T* const (&ends)[
     }
     tile.add_outer_product([&](int r) GRAVEN_INLINE_LAMBDA { return ends[r][k]; }, weights);
   };
+  // Around a loop of one term, GCC spills the sums of a tile that needs all 16 registers.
+  constexpr int kTerms =
+      kRegisters == 16 && kLanes > 1 && kRows == kTileRows && kVectors == kTileVectors ? 4 : kUnroll<T>;
   int64_t k = -k_count;
-  for (; k <= -kUnroll<T>; k += kUnroll<T>) {
-    ahead.fetch();
-    const T* weights = kHasFixedWidth<kVectors> ? step(b, kUnroll<T> * width) : nullptr;
+  for (; k <= -kTerms; k += kTerms) {
     GRAVEN_UNROLL
-    for (int u = 0; u < kUnroll<T>; ++u)
+    for (int u = 0; u < kTerms; u += kUnroll<T>)
+      ahead.template fetch<kUnroll<T> * kTileVectors * kLanesOf<T>>();
+    const T* weights = kHasFixedWidth<kVectors> ? step(b, kTerms * width) : nullptr;
+    GRAVEN_UNROLL
+    for (int u = 0; u < kTerms; ++u)
       add_term(k + u, kHasFixedWidth<kVectors> ? weights + u * width : step(b, width));
   }
-  for (; kUnroll<T> > 1 && k != 0; step(k, 1)) add_term(k, step(b, width));
+  for (; kTerms > 1 && k != 0; step(k, 1)) add_term(k, step(b, width));
 }
 
 template <class T>

@@ -1,5 +1,7 @@
 // Quantised convolutions and GEMMs. A task gathers the windows of a block of output pixels as the
 // rows of a matrix, and multiplies them with one panel of weights after another.
+#include "dnn/cpu/quantized/gemm.h"
+
 #include <algorithm>
 #include <cstring>
 
@@ -7,8 +9,6 @@
 #include "dnn/cpu/packed_operand.h"
 #include "dnn/cpu/processor.h"
 #include "dnn/cpu/quantized/family.h"
-#include "dnn/cpu/quantized/gemm_simd.h"
-#include "dnn/cpu/quantized/requantizer.h"
 #include "dnn/geometry.h"
 
 namespace graven::dnn::cpu {
@@ -34,14 +34,15 @@ void advance(const WindowGeometry& g, Pixel& pixel) {
 
 class QuantizedGemm final : public Kernel {
  public:
-  QuantizedGemm(const Problem& problem, const simd::IntegerGemmKernels& kernels)
-      : linear_(linear_geometry(problem)), requantizer_(problem), kernels_(kernels) {
+  QuantizedGemm(const Problem& problem, const simd::IntegerGemmKernels& kernels,
+                const Requantizer& requantizer)
+      : linear_(linear_geometry(problem)), requantizer_(requantizer), kernels_(kernels) {
     const int threads = threads_of(problem);
     cut_into_tasks(threads);
     const auto& strides = linear_.w_strides;
     const std::string layout =
-        fmt::format("integer gemm {} {} {} {} {} {}", kernels.per_word, kernels.panel_width, g_.groups,
-                    linear_.flipped, strides.output, strides.channel);
+        fmt::format("integer gemm {} {} {} {} {} {} {}", kernels.per_word, kernels.panel_width, run_words_,
+                    g_.groups, linear_.flipped, strides.output, strides.channel);
     const int64_t parts = linear_.filters * bands_ * panels_;
     const auto pack = [this](const int8_t* w, int64_t index, int32_t* packed) {
       pack_panel(w, index, packed + index * panel_words_);
@@ -80,21 +81,34 @@ class QuantizedGemm final : public Kernel {
     }
   }
 
-  // The sum of each column follows its words.
+  // The sum of each column follows its words, and the runs follow those.
   void pack_panel(const int8_t* w, int64_t index, int32_t* panel) const {
     const int64_t width = kernels_.panel_width;
     const int64_t first = index % panels_ * width;
-    const int64_t band = index / panels_ % bands_;
+    const int64_t columns = std::min(width, band_outputs_ - first);
+    const int64_t channel = index / panels_ % bands_ * band_outputs_ + first;
+    w += index / panels_ / bands_ * linear_.w_strides.filter + channel * linear_.w_strides.output;
+    std::fill_n(panel, panel_words_, 0);
+    if (linear_.w_strides.output == 1 && g_.taps() == 1 && g_.groups == 1) {
+      kernels_.pack({w, band_inputs_, linear_.w_strides.channel, columns}, panel, panel + words_ * width);
+    } else {
+      pack_by_columns(w, first, columns, panel);
+    }
+    if (run_words_ > 0)
+      kernels_.find_runs(panel, words_, reinterpret_cast<uint8_t*>(panel + (words_ + 1) * width));
+  }
+
+  // `w` starts at column `first` of its band.
+  void pack_by_columns(const int8_t* w, int64_t first, int64_t columns, int32_t* panel) const {
+    const int64_t width = kernels_.panel_width;
     const int64_t bits = 32 / kernels_.per_word;
     const int word_shift = std::countr_zero(static_cast<uint64_t>(kernels_.per_word));
     const int64_t inputs = g_.group_inputs();
-    std::fill_n(panel, panel_words_, 0);
-    for (int64_t column = 0; column < std::min(width, band_outputs_ - first); ++column) {
+    for (int64_t column = 0; column < columns; ++column) {
       const int64_t first_input = (first + column) / g_.group_outputs() * inputs;
       uint32_t sum = 0;
       for (int64_t tap = 0; tap < g_.taps(); ++tap) {
-        const int8_t* value =
-            w + linear_.weight_at(index / panels_ / bands_, band * band_outputs_ + first + column, tap);
+        const int8_t* value = w + linear_.weight_at(0, column, tap);
         const int64_t begin = tap * band_inputs_ + first_input;
         for (int64_t k = begin; k < begin + inputs; ++k, value += linear_.w_strides.channel) {
           const auto extended = static_cast<uint32_t>(int32_t{*value});
@@ -182,7 +196,8 @@ class QuantizedGemm final : public Kernel {
       const int64_t channel = band * band_outputs_ + index * width;
       int32_t* sums = sums_.in(call, thread);
       kernels_.multiply({a_.in(call, thread), rows.size(), words_, panel,
-                         index + 1 < panels_ ? panel + panel_words_ : filter, columns, sums});
+                         index + 1 < panels_ ? panel + panel_words_ : filter, columns, sums,
+                         reinterpret_cast<const uint8_t*>(panel + (words_ + 1) * width)});
       requantizer_.finish_products(call, {sums, width, rows.size(), columns}, panel + words_ * width,
                                    matrix * rows_ + rows.begin, channel);
     }
@@ -200,7 +215,9 @@ class QuantizedGemm final : public Kernel {
   const int64_t words_ = ceil_div(g_.taps() * band_inputs_, kernels_.per_word);
   const int64_t row_bytes_ = words_ * kernels_.per_word;
   const int64_t panels_ = ceil_div(band_outputs_, kernels_.panel_width);
-  const int64_t panel_words_ = (words_ + 1) * kernels_.panel_width;
+  const int64_t run_words_ =
+      kernels_.find_runs != nullptr ? round_up(ceil_div(words_ + 1, 4), kernels_.panel_width) : 0;
+  const int64_t panel_words_ = (words_ + 1) * kernels_.panel_width + run_words_;
   const bool has_short_runs_ = bands_ == 1 && is_planar(g_) && g_.width.dilation == 1 &&
                                g_.width.taps * g_.in_channels <= kShortRun &&
                                g_.width.in * g_.in_channels >= kShortRun;
@@ -211,21 +228,27 @@ class QuantizedGemm final : public Kernel {
   WorkspaceLayout::Part<int32_t> a_, sums_;
 };
 
-template <bool kWithVnni>
+template <simd::IntegerMethod kMethod>
 KernelPtr create(const Problem& problem) {
-  const simd::IntegerGemmKernels* kernels = simd::integer_gemm_kernels(kWithVnni);
-  if (kernels == nullptr || problem.inputs[0].count() == 0 || !linear_geometry(problem).g.channels_last)
-    return nullptr;
-  return std::make_unique<QuantizedGemm>(problem, *kernels);
+  return create_quantized_gemm(problem, kMethod, Requantizer(problem));
 }
 
 }  // namespace
 
+KernelPtr create_quantized_gemm(const Problem& problem, simd::IntegerMethod method,
+                                const Requantizer& requantizer) {
+  const simd::IntegerGemmKernels* kernels = simd::integer_gemm_kernels(method);
+  if (kernels == nullptr || problem.inputs[0].count() == 0 || !linear_geometry(problem).g.channels_last)
+    return nullptr;
+  return std::make_unique<QuantizedGemm>(problem, *kernels, requantizer);
+}
+
 Algorithms quantized_gemm_algorithms() {
-  Algorithms rows;
-  for (const char* op : {"QuantizedBatchConvBias", "QuantizedConvBias", "QuantizedMatMul"})
-    rows.insert(rows.end(), {{op, "vnni", create<true>}, {op, "gemm", create<false>}});
-  return rows;
+  using enum simd::IntegerMethod;
+  return for_operators({"QuantizedBatchConvBias", "QuantizedConvBias", "QuantizedMatMul"},
+                       {{.name = "vnni", .create = create<Vnni>},
+                        {.name = "gemm", .create = create<Widened>},
+                        {.name = "gemm_short", .create = create<ShortSums>}});
 }
 
 }  // namespace graven::dnn::cpu

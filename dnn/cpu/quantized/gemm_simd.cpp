@@ -11,6 +11,7 @@
 #include <hwy/foreach_target.h>
 
 #include "dnn/cpu/quantized/bytes-inl.h"
+#include "dnn/cpu/quantized/short_sums-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graven::dnn::cpu::simd::HWY_NAMESPACE {
@@ -18,7 +19,7 @@ namespace {
 
 constexpr int kTileVectors = kRegisters / 8;
 constexpr int64_t kPanelWidth = kTileVectors * kLanes;
-constexpr int kUnroll = 4;
+constexpr int kUnroll = kLanes > 1 ? 4 : 1;
 
 // Highway has no VNNI for these targets, and assembly keeps each sum in its register.
 template <bool kVnni, int kVectors>
@@ -84,7 +85,7 @@ HWY_NOINLINE void multiply_tiles(const IntegerBlock& block, int64_t tiles, Desce
       GRAVEN_UNROLL
       for (int u = 0; u < kUnroll; ++u) add_word(k + u, b + u * kPanelWidth);
     }
-    for (; k != 0; step(k, 1)) add_word(k, step(panel, kPanelWidth));
+    for (; kUnroll > 1 && k != 0; step(k, 1)) add_word(k, step(panel, kPanelWidth));
 
     int32_t* out = step(at.sums, kRows * kPanelWidth);
     GRAVEN_UNROLL
@@ -125,14 +126,54 @@ void load(const uint8_t* __restrict bytes, int64_t count, uint8_t flip, int32_t*
   }
 }
 
+// `Value` is as wide as a weight's part of a word.
+template <class Value>
+void pack(const WeightColumns& arguments, int32_t* __restrict panel, int32_t* __restrict column_sums) {
+  constexpr int kPerWord = sizeof(int32_t) / sizeof(Value);
+  static constexpr int8_t kZeros[kPanelWidth] = {};
+  const WeightColumns w = arguments;
+  Integers sums[kTileVectors];
+  for (Integers& sum : sums) sum = integers(0);
+  for (int64_t row = 0; row < w.rows; row += kPerWord, panel += kPanelWidth) {
+    const auto pack_vector = [&](int v, auto access) GRAVEN_INLINE_LAMBDA {
+      Integers word = integers(0);
+      GRAVEN_UNROLL
+      for (int i = kPerWord - 1; i >= 0; --i) {
+        const int8_t* from = row + i < w.rows ? w.first + (row + i) * w.row_stride : kZeros;
+        const Integers bytes = load_bytes(access, reinterpret_cast<const uint8_t*>(from) + v * kLanes);
+        const Integers weights = hn::Xor(bytes, integers(0x80)) - integers(0x80);
+        sums[v] += weights;
+        word = hn::Or(hn::ShiftLeft<8 * sizeof(Value)>(word), hn::And(weights, integers(Value(-1))));
+      }
+      hn::StoreU(word, kIntegers, panel + v * kLanes);
+    };
+    GRAVEN_UNROLL
+    for (int v = 0; v < kTileVectors; ++v) {
+      const int64_t left = w.columns - v * kLanes;
+      if (left <= 0) break;
+      !kHasMasks&& left >= kLanes ? pack_vector(v, Whole{})
+                                  : pack_vector(v, Partial{static_cast<size_t>(std::min(left, kLanes))});
+    }
+  }
+  for (int v = 0; v < kTileVectors; ++v) hn::StoreU(sums[v], kIntegers, column_sums + v * kLanes);
+}
+
 }  // namespace
 
-const IntegerGemmKernels* find_integer_gemm_kernels(bool with_vnni) {
-  static const IntegerGemmKernels widened{kLanes, kPanelWidth, 2, load<int16_t>, multiply<false>};
-  if (!with_vnni) return &widened;
+const IntegerGemmKernels* find_integer_gemm_kernels(IntegerMethod method) {
+  static const IntegerGemmKernels widened{kLanes,        kPanelWidth,    2,
+                                          load<int16_t>, pack<uint16_t>, multiply<false>};
+  if (method == IntegerMethod::Widened) return &widened;
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-  static const IntegerGemmKernels vnni{kLanes, kPanelWidth, 4, load<uint8_t>, multiply<true>};
-  if (kLanes == 8 ? __builtin_cpu_supports("avxvnni") : __builtin_cpu_supports("avx512vnni")) return &vnni;
+  static const IntegerGemmKernels vnni{kLanes, kPanelWidth, 4, load<uint8_t>, pack<uint8_t>, multiply<true>};
+  const bool has_vnni =
+      kLanes == 8 ? __builtin_cpu_supports("avxvnni") : __builtin_cpu_supports("avx512vnni");
+  if (method == IntegerMethod::Vnni && has_vnni) return &vnni;
+#endif
+#if HWY_TARGET == HWY_AVX2
+  static const IntegerGemmKernels short_sums{
+      kLanes, kPanelWidth, 4, load<uint8_t>, pack<uint8_t>, multiply_in_short_sums, find_short_runs};
+  if (method == IntegerMethod::ShortSums) return &short_sums;
 #endif
   return nullptr;
 }
@@ -145,8 +186,8 @@ namespace graven::dnn::cpu::simd {
 
 HWY_EXPORT(find_integer_gemm_kernels);
 
-const IntegerGemmKernels* integer_gemm_kernels(bool with_vnni) {
-  return HWY_DYNAMIC_DISPATCH(find_integer_gemm_kernels)(with_vnni);
+const IntegerGemmKernels* integer_gemm_kernels(IntegerMethod method) {
+  return HWY_DYNAMIC_DISPATCH(find_integer_gemm_kernels)(method);
 }
 
 }  // namespace graven::dnn::cpu::simd

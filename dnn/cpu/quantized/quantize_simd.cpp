@@ -42,11 +42,46 @@ struct VectorGrid {
   Integers zero_point;
 };
 
-void quantize(const float* x, int64_t count, const math::Grid& grid, uint8_t* y) {
-  const VectorGrid to(grid);
-  for_each_vector(count, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
-    store_bytes(access, to.quantized(to.nearest_plus_rounder(access.load(x + i) / to.scale)), y + i);
+// Calls visit(offset, access, scale, zero point of flipped bytes) for each vector of a row.
+template <class Visit>
+HWY_INLINE void for_each_grid(const RowGrid grid, int64_t count, Visit visit) {
+  const Vector scale = splat(*grid.scale);
+  const Integers zero_point = integers(*grid.zero_point ^ grid.flip);
+  int64_t done = 0;
+  if (!grid.scale_varies && !grid.zero_point_varies) {
+    for (; done + kLanes <= count; done += kLanes) visit(done, Whole{}, scale, zero_point);
+  }
+  for_each_vector(count - done, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
+    visit(done + i, access, grid.scale_varies ? access.load(grid.scale + i) : scale,
+          grid.zero_point_varies ? hn::Xor(load_bytes(access, grid.zero_point + i), integers(grid.flip))
+                                 : zero_point);
   });
+}
+
+template <class Access>
+HWY_INLINE Vector load_values(Access access, const uint8_t* x, Integers flip, Integers zero_point,
+                              Vector scale) {
+  return hn::ConvertTo(kFloats, hn::Xor(load_bytes(access, x), flip) - zero_point) * scale;
+}
+
+void quantize(const float* x, int64_t count, const RowGrid& grid, uint8_t* y) {
+  VectorGrid to{math::Grid()};
+  const Integers flip = integers(grid.flip);
+  for_each_grid(
+      grid, count, [&](int64_t i, auto access, Vector scale, Integers zero_point) GRAVEN_INLINE_LAMBDA {
+        to.low = hn::Neg(hn::ConvertTo(kFloats, zero_point));
+        to.high = to.low + splat(UINT8_MAX);
+        to.zero_point = hn::Xor(zero_point, flip);
+        store_bytes(access, to.quantized(to.nearest_plus_rounder(access.load(x + i) / scale)), y + i);
+      });
+}
+
+void dequantize(const uint8_t* x, int64_t count, const RowGrid& grid, float* y) {
+  const Integers flip = integers(grid.flip);
+  for_each_grid(grid, count,
+                [&](int64_t i, auto access, Vector scale, Integers zero_point) GRAVEN_INLINE_LAMBDA {
+                  access.store(load_values(access, x + i, flip, zero_point, scale), y + i);
+                });
 }
 
 // A vector of columns in a few rows. Each step is taken for all rows before the next, since one row's chain
@@ -76,8 +111,8 @@ struct Rows {
   Vector values[kRows];
 };
 
-// Calls visit(rows, scale), the values being the bits of the whole int32 sums. Going down the columns keeps
-// their constants in registers.
+// Calls visit(rows, scale, float bias), the values being the bits of the whole int32 sums. Going down the
+// columns keeps their constants in registers.
 template <class Visit>
 HWY_INLINE void for_each_sum(const math::Requantization& steps, const SumBlock block, Visit visit) {
   constexpr int kTogether = 4;
@@ -89,6 +124,7 @@ HWY_INLINE void for_each_sum(const math::Requantization& steps, const SumBlock b
       missing = load_integers(access, block.bias + c) -
                 integers(unsigned_zero_point(steps.x)) * load_integers(access, block.weight_sums + c);
     }
+    const Vector float_bias = block.float_bias != nullptr ? access.load(block.float_bias + c) : splat(0);
     int64_t row = 0;
     const auto take = [&]<int kRows>() GRAVEN_INLINE_LAMBDA {
       for (; row + kRows <= block.rows; row += kRows) {
@@ -97,7 +133,7 @@ HWY_INLINE void for_each_sum(const math::Requantization& steps, const SumBlock b
         rows.each([&](Vector& value, const int32_t* sum, int64_t) GRAVEN_INLINE_LAMBDA {
           value = hn::BitCast(kFloats, hn::LoadU(kIntegers, sum) + missing);
         });
-        visit(rows, scale);
+        visit(rows, scale, float_bias);
       }
     };
     if constexpr (std::is_same_v<Access, Whole>) take.template operator()<kTogether>();
@@ -112,7 +148,7 @@ HWY_INLINE void for_each_value(const math::Requantization steps, const SumBlock 
   const Vector z_scale = splat(steps.z.scale);
   const Integers z_flip = integers(flip_for(steps.z_dtype));
   const Integers z_zero = integers(unsigned_zero_point(steps.z));
-  for_each_sum(steps, block, [&](auto& rows, Vector scale) GRAVEN_INLINE_LAMBDA {
+  for_each_sum(steps, block, [&](auto& rows, Vector scale, Vector float_bias) GRAVEN_INLINE_LAMBDA {
     rows.map([&](Vector sum) GRAVEN_INLINE_LAMBDA {
       return hn::ConvertTo(kFloats, hn::BitCast(kIntegers, sum)) * scale;
     });
@@ -120,14 +156,15 @@ HWY_INLINE void for_each_value(const math::Requantization steps, const SumBlock 
       rows.to_nearest_plus_rounder(rounded);
       rows.map([&](Vector value) GRAVEN_INLINE_LAMBDA { return (value - splat(kRounder)) * rounded.scale; });
     }
+    if (block.float_bias != nullptr)
+      rows.map([&](Vector value) GRAVEN_INLINE_LAMBDA { return value + float_bias; });
     if (block.z != nullptr && steps.z_dtype == DType::Float32) {
       rows.each([&](Vector& value, int32_t*, int64_t at) GRAVEN_INLINE_LAMBDA {
         value += rows.access.load(static_cast<const float*>(block.z) + at);
       });
     } else if (block.z != nullptr) {
       rows.each([&](Vector& value, int32_t*, int64_t at) GRAVEN_INLINE_LAMBDA {
-        const Integers z = load_bytes(rows.access, static_cast<const uint8_t*>(block.z) + at);
-        value += hn::ConvertTo(kFloats, hn::Xor(z, z_flip) - z_zero) * z_scale;
+        value += load_values(rows.access, static_cast<const uint8_t*>(block.z) + at, z_flip, z_zero, z_scale);
       });
     }
     visit(rows);
@@ -149,16 +186,40 @@ HWY_INLINE void store_quantized(Rows<kRows, Access>& rows, const VectorGrid& gri
   store_rows_of_bytes(rows.access, quantized, static_cast<uint8_t*>(y) + rows.at, rows.stride);
 }
 
-// The usual case, in which no value is NaN. The clamp of the activation then only narrows the range of
-// quantised values.
-void clamp_and_quantize(const math::Requantization& steps, const Activation& activation,
-                        const SumBlock& block) {
-  VectorGrid to(steps.y);
+// Where no value is NaN, as is usual, the clamp of the activation only narrows the range of quantised values.
+HWY_INLINE VectorGrid narrowed(const math::Grid& grid, const Activation& activation) {
+  VectorGrid to(grid);
   const Vector low = to.nearest_plus_rounder(splat(activation.low) * to.inverse);
   to.high = to.nearest_plus_rounder(splat(activation.high) * to.inverse) - splat(kRounder);
   to.low = low - splat(kRounder);
+  return to;
+}
+
+void clamp_and_quantize(const math::Requantization& steps, const Activation& activation,
+                        const SumBlock& block) {
+  const VectorGrid to = narrowed(steps.y, activation);
   for_each_value(steps, block,
                  [&, y = block.y](auto& rows) GRAVEN_INLINE_LAMBDA { store_quantized(rows, to, y); });
+}
+
+void add_bytes(const math::Requantization& steps, const Activation& activation, const uint8_t* x,
+               const uint8_t* z, int64_t count, uint8_t* y) {
+  const VectorGrid to = narrowed(steps.y, activation);
+  const Integers x_flip = integers(flip_for(steps.x_dtype)), x_zero = integers(unsigned_zero_point(steps.x));
+  const Integers z_flip = integers(flip_for(steps.z_dtype)), z_zero = integers(unsigned_zero_point(steps.z));
+  const Vector x_scale = splat(steps.x.scale), z_scale = splat(steps.z.scale);
+  const auto add = [&]<int kRows, class Access>(int64_t first, Access access) GRAVEN_INLINE_LAMBDA {
+    Rows<kRows, Access> rows{.access = access, .at = first, .stride = kLanes};
+    rows.each([&](Vector& value, int32_t*, int64_t at) GRAVEN_INLINE_LAMBDA {
+      value = load_values(access, x + at, x_flip, x_zero, x_scale) +
+              load_values(access, z + at, z_flip, z_zero, z_scale);
+    });
+    store_quantized(rows, to, y);
+  };
+  int64_t i = 0;
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes) add.template operator()<4>(i, Whole{});
+  for (; i < count; i += kLanes)
+    add.template operator()<1>(i, Partial{static_cast<size_t>(std::min(kLanes, count - i))});
 }
 
 // The values wait where the sums lay while the activation goes over them.
@@ -189,13 +250,17 @@ void requantize(const math::Requantization& steps, const Activation& activation,
     results.weight_sums = nullptr;
   }
   const VectorGrid to(steps.y);
-  for_each_sum(steps, results, [&, y = block.y](auto& rows, Vector) GRAVEN_INLINE_LAMBDA {
+  for_each_sum(steps, results, [&, y = block.y](auto& rows, Vector, Vector) GRAVEN_INLINE_LAMBDA {
     gives_bytes ? store_quantized(rows, to, y) : store_floats(rows, y);
   });
 }
 
 void copy_flipped(const uint8_t* __restrict from, int64_t count, uint8_t flip, uint8_t* __restrict to) {
-  for (int64_t i = 0; i < count; ++i) to[i] = from[i] ^ flip;
+  constexpr auto kAll = kTag<uint8_t>;
+  int64_t i = 0;
+  for (; i + kLanesOf<uint8_t> <= count; i += kLanesOf<uint8_t>)
+    hn::StoreU(hn::Xor(hn::LoadU(kAll, from + i), hn::Set(kAll, flip)), kAll, to + i);
+  for (; i < count; ++i) to[i] = from[i] ^ flip;
 }
 
 void sum_of_pixels(const BytePixels& arguments, int32_t start, int32_t* sums) {
@@ -211,7 +276,8 @@ void sum_of_pixels(const BytePixels& arguments, int32_t start, int32_t* sums) {
 }  // namespace
 
 const QuantizeKernels* find_quantize_kernels() {
-  static const QuantizeKernels kernels{quantize, requantize, copy_flipped, sum_of_pixels};
+  static const QuantizeKernels kernels{quantize,   dequantize,   add_bytes,
+                                       requantize, copy_flipped, sum_of_pixels};
   return &kernels;
 }
 

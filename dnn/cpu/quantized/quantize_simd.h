@@ -32,6 +32,7 @@ struct SumBlock {
   const float* weight_scales = nullptr;
   const int32_t* bias = nullptr;
 
+  const float* float_bias = nullptr;  // Per column, added before z.
   const void* z = nullptr;
   void* y = nullptr;
   int64_t stride;  // Of both.
@@ -44,8 +45,20 @@ struct BytePixels {
   uint8_t flip;
 };
 
+// The scales and zero points of a row: one for all, or one for each element.
+struct RowGrid {
+  const float* scale;
+  const uint8_t* zero_point;
+  bool scale_varies, zero_point_varies;
+  uint8_t flip;
+};
+
 struct QuantizeKernels {
-  void (*quantize)(const float* x, int64_t count, const math::Grid& grid, uint8_t* y);
+  void (*quantize)(const float* x, int64_t count, const RowGrid& grid, uint8_t* y);
+  void (*dequantize)(const uint8_t* x, int64_t count, const RowGrid& grid, float* y);
+  // For steps from two rows of bytes to a third, that neither round in between nor do more than clamp.
+  void (*add_bytes)(const math::Requantization& steps, const Activation& activation, const uint8_t* x,
+                    const uint8_t* z, int64_t count, uint8_t* y);
   // `activation` stands for that of `steps`.
   void (*requantize)(const math::Requantization& steps, const Activation& activation, const SumBlock& block);
   void (*copy_flipped)(const uint8_t* from, int64_t count, uint8_t flip, uint8_t* to);

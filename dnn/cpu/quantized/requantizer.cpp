@@ -7,8 +7,14 @@ namespace graven::dnn::cpu {
 
 Requantizer::Requantizer(const Problem& problem)
     : steps(requantization_of(problem)),
-      activation_(simd::make_activation(problem.param.as<schema::QuantizedParam>().activation)),
+      activation(simd::make_activation(problem.param.as<schema::QuantizedParam>().activation)),
       channels_(problem.outputs[0].rank() > 0 ? problem.outputs[0].shape.back() : 1) {}
+
+Requantizer::Requantizer(const Problem& problem, const FloatEpilogue& epilogue) : Requantizer(problem) {
+  steps.z_input = epilogue.addend_input;
+  activation = simd::make_activation(epilogue.activation);
+  float_bias_input_ = epilogue.bias_input;
+}
 
 void Requantizer::finish_products(const Call& call, simd::SumBlock block, const int32_t* weight_sums,
                                   int64_t pixel, int64_t channel) const {
@@ -16,6 +22,7 @@ void Requantizer::finish_products(const Call& call, simd::SumBlock block, const 
   block.weight_sums = weight_sums;
   block.weight_scales = call.in<float>(kWeightScaleInput) + channel;
   block.bias = call.in<int32_t>(kBiasInput) + channel;
+  if (float_bias_input_ > 0) block.float_bias = call.in<float>(float_bias_input_) + channel;
   block.stride = channels_;
   finish(call, block, pixel * channels_ + channel);
 }
@@ -24,7 +31,7 @@ void Requantizer::finish(const Call& call, simd::SumBlock block, int64_t offset)
   const auto bytes_before = [&](DType dtype) { return is_byte(dtype) ? offset : offset * 4; };
   if (steps.z_input > 0) block.z = call.in<std::byte>(steps.z_input) + bytes_before(steps.z_dtype);
   block.y = call.out<std::byte>() + bytes_before(steps.y_dtype);
-  kernels.requantize(steps, activation_, block);
+  kernels.requantize(steps, activation, block);
 }
 
 }  // namespace graven::dnn::cpu

@@ -2,13 +2,23 @@
 
 #include "dnn/cpu/quantized/quantize_simd.h"
 #include "dnn/quantized_geometry.h"
+#include "schema/activation.h"
 
 namespace graven::dnn::cpu {
+
+// Nodes after a float result that its kernel takes in: activation(result + bias + addend). Their operands are
+// inputs of the Call, or 0 if absent.
+struct FloatEpilogue {
+  int bias_input = 0, addend_input = 0;
+  schema::Activation activation;
+};
 
 // The last step of each quantised kernel: from sums to the output.
 class Requantizer {
  public:
   explicit Requantizer(const Problem& problem);
+  // For a problem that has neither an addend nor an activation of its own.
+  Requantizer(const Problem& problem, const FloatEpilogue& epilogue);
 
   // Writes the block from element `offset` of the output on.
   void finish(const Call& call, simd::SumBlock block, int64_t offset) const;
@@ -24,12 +34,13 @@ class Requantizer {
     return input > 0 && input == steps.z_input && steps.z_dtype == steps.y_dtype;
   }
 
-  const math::Requantization steps;
+  math::Requantization steps;
+  simd::Activation activation;  // It stands for that of `steps`.
   const simd::QuantizeKernels& kernels = simd::quantize_kernels();
 
  private:
-  const simd::Activation activation_;
   const int64_t channels_;
+  int float_bias_input_ = 0;
 };
 
 }  // namespace graven::dnn::cpu

@@ -1,5 +1,7 @@
 // The operators on 8-bit tensors that have no weights.
 #include <algorithm>
+#include <array>
+#include <numeric>
 
 #include "dnn/cpu/host_device.h"
 #include "dnn/cpu/quantized/family.h"
@@ -9,16 +11,6 @@
 
 namespace graven::dnn::cpu {
 namespace {
-
-bool is_per_tensor(const Problem& problem) {
-  return problem.inputs[1].count() == 1 && problem.inputs[2].count() == 1;
-}
-
-math::Grid given_grid(const Call& call, DType dtype) {
-  const bool is_signed = dtype == DType::Int8;
-  return math::Grid::of(*call.in<float>(1), is_signed ? int{*call.in<int8_t>(2)} : int{*call.in<uint8_t>(2)},
-                        is_signed);
-}
 
 // Calls finish(block, offset) for blocks of x minus its zero point.
 template <class Finish>
@@ -46,31 +38,90 @@ void for_each_block(const Call& call, int64_t count, const math::Grid& grid, DTy
   });
 }
 
+// A tensor as rows, along which its scale and its zero point each stay the same or lie as the elements do.
+class GridRows {
+ public:
+  GridRows(const Problem& problem, DType dtype) : flip_(simd::flip_for(dtype)) {
+    const Shape& shape = problem.outputs[0].shape;
+    for (size_t input : {1, 2}) {
+      const Indexer& at = at_[input - 1] = broadcast_indexer(problem.inputs[input].shape, shape);
+      length_ = std::gcd(length_, at.extents[at.rank - 1]);
+    }
+  }
+
+  // Calls visit(first element, count, grid) for parts of rows.
+  void for_each(const Call& call, FunctionRef<void(int64_t, int64_t, const simd::RowGrid&)> visit) const {
+    const auto varies = [](const Indexer& at) { return at.strides[at.rank - 1] != 0; };
+    pool_of(call.stream).for_ranges(at_[0].count(), 1, [&](Range range, int) {
+      int64_t end = range.begin / length_ * length_ + length_;
+      for (int64_t first = range.begin; first < range.end; first = end, end += length_) {
+        visit(first, std::min(end, range.end) - first,
+              {call.in<float>(1) + at_[0](first), call.in<uint8_t>(2) + at_[1](first), varies(at_[0]),
+               varies(at_[1]), flip_});
+      }
+    });
+  }
+
+ private:
+  Indexer at_[2];
+  int64_t length_ = 0;
+  uint8_t flip_;
+};
+
 KernelPtr quantize(const Problem& problem) {
-  if (!is_per_tensor(problem)) return nullptr;
-  return make_kernel([y = problem.outputs[0], &kernels = simd::quantize_kernels()](const Call& call) {
-    pool_of(call.stream).for_ranges(y.count(), 1, [&](Range range, int) {
-      kernels.quantize(call.in<float>(0) + range.begin, range.size(), given_grid(call, y.dtype),
-                       call.out<uint8_t>() + range.begin);
+  return make_kernel([rows = GridRows(problem, problem.outputs[0].dtype),
+                      &kernels = simd::quantize_kernels()](const Call& call) {
+    rows.for_each(call, [&](int64_t first, int64_t count, const simd::RowGrid& grid) {
+      kernels.quantize(call.in<float>(0) + first, count, grid, call.out<uint8_t>() + first);
     });
   });
 }
 
 KernelPtr dequantize(const Problem& problem) {
-  if (!is_per_tensor(problem)) return nullptr;
-  return make_kernel([x = problem.inputs[0], &kernels = simd::quantize_kernels()](const Call& call) {
-    const math::Requantization steps{.y_dtype = DType::Float32};
-    for_each_block(call, x.count(), given_grid(call, x.dtype), x.dtype, kernels,
-                   [&](simd::SumBlock block, int64_t at) {
-                     block.y = call.out<float>() + at;
-                     kernels.requantize(steps, {}, block);
-                   });
+  return make_kernel([rows = GridRows(problem, problem.inputs[0].dtype),
+                      &kernels = simd::quantize_kernels()](const Call& call) {
+    rows.for_each(call, [&](int64_t first, int64_t count, const simd::RowGrid& grid) {
+      kernels.dequantize(call.in<uint8_t>(0) + first, count, grid, call.out<float>() + first);
+    });
+  });
+}
+
+// Without an addend, each of the 256 bytes has one result.
+KernelPtr look_up_bytes(const Problem& problem) {
+  const Requantizer last(problem);
+  constexpr int kBytes = 256;
+  int32_t sums[kBytes];
+  for (int byte = 0; byte < kBytes; ++byte) sums[byte] = (byte ^ last.x_flip()) - last.x_zero();
+  std::array<uint8_t, kBytes> table{};
+  last.kernels.requantize(last.steps, last.activation,
+                          {.sums = sums,
+                           .sum_stride = kBytes,
+                           .rows = 1,
+                           .columns = kBytes,
+                           .scale = last.steps.x.scale,
+                           .y = table.data()});
+  return make_kernel([table, count = problem.outputs[0].count()](const Call& call) {
+    pool_of(call.stream).for_ranges(count, 1, [&](Range range, int) {
+      std::transform(call.in<uint8_t>(0) + range.begin, call.in<uint8_t>(0) + range.end,
+                     call.out<uint8_t>() + range.begin,
+                     [results = table.data()](uint8_t byte) { return results[byte]; });
+    });
   });
 }
 
 KernelPtr add(const Problem& problem) {
+  if (problem.inputs.size() == 1 && is_byte(problem.outputs[0].dtype)) return look_up_bytes(problem);
   return make_kernel([count = problem.outputs[0].count(), last = Requantizer(problem)](const Call& call) {
-    for_each_block(call, count, last.steps.x, last.steps.x_dtype, last.kernels,
+    const math::Requantization& steps = last.steps;
+    if (is_byte(steps.z_dtype) && is_byte(steps.y_dtype) && !steps.is_rounded &&
+        last.activation.function == nullptr) {
+      return pool_of(call.stream).for_ranges(count, 1, [&](Range range, int) {
+        last.kernels.add_bytes(steps, last.activation, call.in<uint8_t>(0) + range.begin,
+                               call.in<uint8_t>(1) + range.begin, range.size(),
+                               call.out<uint8_t>() + range.begin);
+      });
+    }
+    for_each_block(call, count, steps.x, steps.x_dtype, last.kernels,
                    [&](const simd::SumBlock& block, int64_t at) { last.finish(call, block, at); });
   });
 }

@@ -148,7 +148,7 @@ class QuantizedWinograd final : public Kernel {
   const LinearGeometry linear_;
   const WindowGeometry& g_ = linear_.g;
   const Requantizer requantizer_;
-  const simd::IntegerGemmKernels& gemm_ = *simd::integer_gemm_kernels(false);
+  const simd::IntegerGemmKernels& gemm_ = *simd::integer_gemm_kernels(simd::IntegerMethod::Widened);
   const simd::IntegerWinogradKernels& transforms_ = simd::integer_winograd_kernels();
   const int64_t width_ = gemm_.panel_width, panels_ = ceil_div(g_.out_channels, width_);
   const int64_t words_ = g_.in_channels / 2, panel_words_ = (kIntegerPoints * words_ + 1) * width_;
