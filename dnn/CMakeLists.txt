@@ -10,6 +10,9 @@ if(NOT GRAVEN_SANITIZE)
   set_property(SOURCE cpu/attention/online_softmax_simd.cpp cpu/gemm/unpacked_simd.cpp cpu/quantized/quantize_simd.cpp
     APPEND PROPERTY COMPILE_OPTIONS -O2)
 endif()
+# The compiler vectorises these, which it may do only if nothing looks at errno or the exception flags.
+set_property(SOURCE cpu/loops/arithmetic_simd.cpp cpu/loops/conversion_simd.cpp
+             APPEND PROPERTY COMPILE_OPTIONS -fno-trapping-math -fno-math-errno)
 
 file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS cpu/*.cpp portable/host.cpp)
 list(REMOVE_ITEM cpu_sources ${simd_sources})

@@ -153,7 +153,7 @@ Complex<double> root_of_unity(int64_t k, int64_t n) {
 }
 
 bool transforms_in_float64(const Problem& problem) {
-  return problem.op == "STFT" || problem.outputs[0].dtype == DType::Float64;
+  return problem.is<op::Stft>() || problem.outputs[0].dtype == DType::Float64;
 }
 
 }  // namespace graven::dnn

@@ -30,6 +30,14 @@ struct Attention {
   static constexpr std::string_view name = "Attention";
 };
 
+struct BlockQuantizedMatMul {
+  static constexpr std::string_view name = "BlockQuantizedMatMul";
+};
+
+struct Broadcast {
+  static constexpr std::string_view name = "Broadcast";
+};
+
 struct Cast {
   using Param = schema::TypedParam;
   static constexpr std::string_view name = "Cast";
@@ -98,6 +106,22 @@ struct QuantizedMatMul {
 struct Reduce {
   using Param = schema::ReduceParam;
   static constexpr std::string_view name = "Reduce";
+};
+
+struct Resize {
+  static constexpr std::string_view name = "Resize";
+};
+
+struct Slice {
+  static constexpr std::string_view name = "Slice";
+};
+
+struct Softmax {
+  static constexpr std::string_view name = "Softmax";
+};
+
+struct Stft {
+  static constexpr std::string_view name = "STFT";
 };
 
 struct Transpose {

@@ -7,10 +7,10 @@
 
 namespace graven::runtime {
 
-Tensors run_once(GraphPtr graph, const Tensors& inputs, const dnn::DeviceOptions& device) {
+Tensors run_once(const GraphPtr& graph, const Tensors& inputs, const dnn::DeviceOptions& device) {
   require(inputs.size() == graph->inputs().size(), "the graph takes {} inputs, not {}",
           graph->inputs().size(), inputs.size());
-  Context context(std::make_shared<Model>(std::move(graph), dnn::open_device(device)));
+  Context context(std::make_shared<Model>(graph, dnn::open_device(device)));
   for (size_t index = 0; index < inputs.size(); ++index) context.set_input(index, inputs[index]);
   context.run();
   Tensors outputs;

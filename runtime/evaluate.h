@@ -7,7 +7,7 @@
 namespace graven::runtime {
 
 // Runs a graph once, on inputs in the graph's order.
-Tensors run_once(GraphPtr graph, const Tensors& inputs, const dnn::DeviceOptions& device = {});
+Tensors run_once(const GraphPtr& graph, const Tensors& inputs, const dnn::DeviceOptions& device = {});
 
 // Computes foldable nodes at compile time, on the CPU.
 class Evaluator {

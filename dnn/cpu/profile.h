@@ -18,6 +18,13 @@ struct CpuProfile {
   // once in each process, and infinite for an instruction set without that kernel.
   double sparse_gemm_time = INFINITY;
 
+  // When a region of nodes is better left apart.
+  struct Loops {
+    int64_t few_tiles = 8;  // So few take no longer than the steps that they replace.
+    int64_t least_tile_points = 128;
+    int64_t least_piece = 8;  // Of a concat or a pad, on the innermost axis.
+  } loops;
+
   struct Gemm {
     int64_t most_gemv_m = 2;  // So few rows wait for B, which memory serves faster as several streams.
     int64_t least_gemv_n = 32;

@@ -14,9 +14,6 @@ namespace graven::dnn::cpu {
 
 KernelTable kernel_table() {
   return {.algorithms = concatenate({
-              elemwise_algorithms(),
-              taking_rare_dtypes(integer_elemwise_algorithms()),
-
               matmul_algorithms(),
               taking_rare_dtypes(unpacked_matmul_algorithms()),
 
@@ -43,14 +40,12 @@ KernelTable kernel_table() {
               grid_sample_algorithms(),
               grouped_matmul_algorithms(),
               taking_rare_dtypes(indexing_algorithms()),
-              taking_rare_dtypes(layout_algorithms()),
-              taking_rare_dtypes(movement_algorithms()),
+              taking_rare_dtypes(concat_algorithms()),
               lrn_algorithms(),
               non_max_suppression_algorithms(),
               taking_rare_dtypes(non_zero_algorithms()),
               normalization_algorithms(),
               taking_rare_dtypes(pad_algorithms()),
-              pooling_algorithms(),
               pooling_gradient_algorithms(),
               random_algorithms(),
               recurrence_algorithms(),

@@ -53,7 +53,8 @@ class Lowering {
   };
   static std::span<const Row> rows();
 
-  Lowering(const Fusion& fusion, const Space& space) : fusion_(fusion), added_(space.added), builder_(space) {
+  Lowering(const Fusion& fusion, const Space& space, const Abilities& abilities)
+      : fusion_(fusion), abilities_(abilities), added_(space.added), builder_(space) {
     size_t first_input = 0;
     for (const Problem& part : fusion.parts) {
       first_inputs_.push_back(first_input);
@@ -394,7 +395,8 @@ class Lowering {
     using schema::ReduceMode;
     const auto& param = fusion_[element.part].param.as<schema::ReduceParam>();
     const TensorDesc& x = fusion_[element.part].inputs[0];
-    if (!is_float(x.dtype) || x.count() == 0 || element.guard != kNoValue) return give_up();
+    const bool has_known_type = is_float(x.dtype) || abilities_.reduces_integers;
+    if (!has_known_type || x.count() == 0 || element.guard != kNoValue) return give_up();
     const ReduceGeometry g = reduce_geometry(x.shape, param.axes);
     const int64_t length = g.reduced.count();
     Position position = builder_.offset_at(g.kept, element.position);
@@ -408,7 +410,8 @@ class Lowering {
     const Value value = read_wide(element, 0, position);
     switch (param.mode) {
       case ReduceMode::Sum: return builder_.cast(over_line(Add, value, length), x.dtype);
-      case ReduceMode::Mean: return builder_.cast(mean_over_line(value, length), x.dtype);
+      case ReduceMode::Mean:
+        return builder_.cast(mean_over_line(builder_.cast(value, accumulator_of(x.dtype)), length), x.dtype);
       case ReduceMode::Max: return builder_.cast(over_line(Max, value, length), x.dtype);
       case ReduceMode::Min: return builder_.cast(over_line(Min, value, length), x.dtype);
       default: return builder_.cast(over_line(Multiply, value, length), x.dtype);
@@ -416,6 +419,7 @@ class Lowering {
   }
 
   const Fusion& fusion_;
+  Abilities abilities_;
   AxisSet added_;
   Builder builder_;
   std::vector<size_t> first_inputs_;  // By part.
@@ -457,13 +461,13 @@ Nest empty_statistics(const Problem& problem) {
 
 }  // namespace
 
-std::optional<Nest> lower(const Fusion& fusion) {
+std::optional<Nest> lower(const Fusion& fusion, const Abilities& abilities) {
   if (std::ranges::any_of(fusion.parts, [](const Problem& part) { return part.outputs[0].count() == 0; })) {
     if (fusion.parts.size() > 1 || !fusion[0].is<op::LayerNorm>()) return std::nullopt;
     return empty_statistics(fusion[0]);
   }
   for (Space space{{fusion.parts.back().outputs[0].count()}};;) {
-    Lowering lowering(fusion, space);
+    Lowering lowering(fusion, space, abilities);
     std::optional<Nest> nest = lowering.run();
     if (!lowering.better_space()) return nest;
     space = *lowering.better_space();

@@ -7,9 +7,14 @@
 
 namespace graven::dnn::loops {
 
+// What a device's loops can do, beyond those of any other.
+struct Abilities {
+  bool reduces_integers = false;
+};
+
 // One nest that computes all outputs of the fusion, and rounds each part's result as that part would. A part
 // may read another under any shape. Empty if no nest can, or only by repeating much of the work.
-std::optional<Nest> lower(const Fusion& fusion);
+std::optional<Nest> lower(const Fusion& fusion, const Abilities& abilities = {});
 
 // A problem as a fusion of one part.
 Fusion alone(const Problem& problem);

@@ -52,9 +52,9 @@ std::optional<Indexer> repeated_pixels(const Problem& problem) {
 std::optional<Indexer> strided_move(const Problem& problem) {
   if (const auto* param = problem.as<op::Transpose>())
     return transpose_indexer(problem.inputs[0].shape, param->permutation);
-  if (problem.op == "Slice" || problem.op == "Broadcast")
+  if (problem.is<op::Slice, op::Broadcast>())
     return std::get<portable::StridedCopy>(portable::launches_for(problem).launches[0].functor).source;
-  return problem.op == "Resize" ? repeated_pixels(problem) : std::nullopt;
+  return problem.is<op::Resize>() ? repeated_pixels(problem) : std::nullopt;
 }
 
 std::optional<LinearSampling> linear_sampling(const Problem& problem) {

@@ -1,28 +1,125 @@
 #include "opr/elemwise.h"
 
 #include "opr/layout.h"
+#include "runtime/context.h"
 #include "test/support/algorithms.h"
 
 namespace graven::test {
 namespace {
 
-Var apply_mode(Fixture& f, ElemwiseMode mode, const std::function<Tensor(DType)>& operand) {
-  std::vector<opr::Term> terms;
-  for (int index = 0; index < signature(mode).arity; ++index) {
-    const bool is_bool =
-        signature(mode).domain == Domain::Bits || (mode == ElemwiseMode::Where && index == 0);
-    terms.emplace_back(f.input_of(operand(is_bool ? DType::Bool : DType::Float32)));
+using Operand = std::function<Tensor(DType)>;
+
+bool takes(ElemwiseMode mode, DType dtype) {
+  switch (signature(mode).domain) {
+    case Domain::Float: return is_float(dtype);
+    case Domain::Number: return dtype != DType::Bool;
+    case Domain::Bits:
+      return dtype == DType::Bool ? mode != ElemwiseMode::ShiftLeft && mode != ElemwiseMode::ShiftRight
+                                  : is_integer(dtype);
+    default: return true;
   }
+}
+
+Var apply_mode(Fixture& f, ElemwiseMode mode, const Operand& operand) {
+  std::vector<opr::Term> terms;
+  for (int index = 0; index < signature(mode).arity; ++index)
+    terms.emplace_back(
+        f.input_of(operand(mode == ElemwiseMode::Where && index == 0 ? DType::Bool : f.dtype)));
   return opr::elemwise(mode, terms);
 }
 
 TEST_CASE("every Elemwise mode matches the reference", "[algorithms]") {
   for (ElemwiseMode mode : schema::EnumValuesElemwiseMode()) {
     for (double size : {1e-4, 1.0, 8.0}) {
+      Fixture f(takes(mode, DType::Float32) ? DType::Float32
+                : takes(mode, DType::Bool)  ? DType::Bool
+                                            : DType::UInt8);
+      const Var y =
+          apply_mode(f, mode, [&](DType dtype) { return f.random({dtype, {3, 211}}, -size, size); });
+      CHECK(check_algorithms(f, y).contains("loop"));
+    }
+  }
+}
+
+// The one node of a fixture on every CPU target.
+void check_on_cpus(Fixture& f, Var output, Judge judge) {
+  const Tensors expected = f.run(f.finish({output}));
+  for_each_cpu([&](const dnn::DevicePtr& device) {
+    INFO(device->identity());
+    runtime::Context context(std::make_shared<runtime::Model>(f.graph, device));
+    for (size_t input = 0; input < f.inputs.size(); ++input) context.set_input(input, f.inputs[input]);
+    context.run();
+    judge({context.share_output(0)}, expected);
+  });
+}
+
+TEST_CASE("the CPU has every Elemwise mode in every type", "[algorithms]") {
+  for (DType dtype : schema::EnumValuesDType()) {
+    for (ElemwiseMode mode : schema::EnumValuesElemwiseMode()) {
+      if (!takes(mode, dtype)) continue;
+      INFO(EnumNameElemwiseMode(mode) << " on " << to_string(dtype));
+      Fixture f(dtype);
+      const double size = is_float(dtype) ? 3 : 100;
+      check_on_cpus(f, apply_mode(f, mode, [&](DType own) { return f.random({own, {3, 67}}, -size, size); }),
+                    check_close);
+    }
+  }
+}
+
+void check_each_to_last_places(const Tensors& actual, const Tensors& expected) {
+  const std::vector<double> got = actual[0].to_vector<double>();
+  const std::vector<double> wanted = expected[0].to_vector<double>();
+  const bool is_single = expected[0].dtype() == DType::Float32;
+  for (size_t i = 0; i < got.size(); ++i) {
+    if (got[i] == wanted[i] || (std::isnan(got[i]) && std::isnan(wanted[i]))) continue;
+    const double allowed =
+        is_single ? 6e-7 * std::fabs(wanted[i]) + 1e-44 : 2e-15 * std::fabs(wanted[i]) + 1e-322;
+    if (!(std::fabs(got[i] - wanted[i]) <= allowed) || std::isinf(wanted[i]))
+      FAIL(fmt::format("element {} is {}, not {}", i, got[i], wanted[i]));
+  }
+  SUCCEED();
+}
+
+TEST_CASE("maths functions are right to their last places at every magnitude", "[algorithms]") {
+  using enum ElemwiseMode;
+  std::vector<double> values{0, 1, 2, 3, 0.5, 0.9999999, 1.0000001, INFINITY, NAN};
+  for (int step = -430; step < 385; ++step) values.push_back(std::pow(10.0, step / 10.0));
+  for (int quarter = 1; quarter < 24000; quarter += 1 + quarter / 20) values.push_back(quarter * M_PI_2);
+  for (size_t count = values.size(), i = 0; i < count; ++i) values.push_back(-values[i]);
+  for (DType dtype : {DType::Float32, DType::Float64}) {
+    const auto tensor = [&](const Shape& shape, const std::vector<double>& all) {
+      return Tensor::build({dtype, shape}, [&](void* data) {
+        for (size_t i = 0; i < all.size(); ++i) store_element(data, dtype, static_cast<int64_t>(i), all[i]);
+      });
+    };
+    for (ElemwiseMode mode : {Expm1, Log, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh,
+                              Softplus, Round, Power}) {
+      INFO(EnumNameElemwiseMode(mode) << " on " << to_string(dtype));
+      Fixture f(dtype);
+      std::vector<opr::Term> terms{f.input_of(tensor({std::ssize(values)}, values))};
+      if (mode == Power)
+        terms.emplace_back(f.input_of(tensor({9, 1}, {0, 1, 2, 3, -3, 0.3, -7.5, 1e9, NAN})));
+      check_on_cpus(f, opr::elemwise(mode, terms), check_each_to_last_places);
+    }
+  }
+}
+
+TEST_CASE("casts on the CPU round, saturate and wrap as the reference does", "[algorithms]") {
+  const std::vector<double> values{0,      -0.0,  0.5,  -1.5,  255.9,    256,       -129,    2049,   2051,
+                                   65519,  65520, 6e-8, 3e-8,  0x1p31,   -0x1p31,   0x1p32,  0x1p63, 0x1p64,
+                                   -1e300, 1e30,  NAN,  257.5, INFINITY, -INFINITY, 16777217};
+  const auto check_equal = [](const Tensors& actual, const Tensors& expected) {
+    CHECK(relative_error(actual[0], expected[0]) == 0);
+  };
+  for (DType from : schema::EnumValuesDType()) {
+    for (DType to : schema::EnumValuesDType()) {
+      if (from == to) continue;
+      INFO(to_string(from) << " to " << to_string(to));
       Fixture f;
-      const auto ran = check_algorithms(
-          f, apply_mode(f, mode, [&](DType dtype) { return f.random({dtype, {3, 211}}, -size, size); }));
-      CHECK((ran.contains("vector") || mode == ElemwiseMode::ShiftLeft || mode == ElemwiseMode::ShiftRight));
+      const Tensor x = Tensor::build({from, {100}}, [&](void* data) {
+        for (int64_t i = 0; i < 100; ++i) store_element(data, from, i, values[i % values.size()]);
+      });
+      check_on_cpus(f, opr::cast(f.input_of(x), to), check_equal);
     }
   }
 }
@@ -33,7 +130,7 @@ TEST_CASE("activations saturate and pass NaN on", "[algorithms]") {
     for (float value : {NAN, INFINITY, 3e38F, -3e38F, 1000.0F, -1000.0F, 88.5F, -88.5F, 20.0F, -20.0F}) {
       Fixture f;
       const Var x = f.input_of(Tensor::of<float>({2}, {value, 1}));
-      CHECK(check_algorithms(f, opr::elemwise(mode, {x})).contains("vector"));
+      CHECK(check_algorithms(f, opr::elemwise(mode, {x})).contains("loop"));
     }
   }
 }
@@ -51,8 +148,8 @@ TEST_CASE("Elemwise broadcasts", "[algorithms]") {
   for (const auto& [a, b] : cases) {
     Fixture f;
     const Var x = f.input(a);
-    CHECK(check_algorithms(f, x - f.input(b)).contains("vector"));
-    CHECK(check_algorithms(f, f.input(b) * x).contains("vector"));
+    CHECK(check_algorithms(f, x - f.input(b)).contains("loop"));
+    CHECK(check_algorithms(f, f.input(b) * x).contains("loop"));
   }
 }
 

@@ -11,13 +11,18 @@ TEST_CASE("Transpose matches the reference for every permutation", "[algorithms]
   for (DType dtype : {DType::Float32, DType::Float16, DType::Int64, DType::UInt8}) {
     for (Axes order = all_axes(4); std::ranges::next_permutation(order).found;) {
       Fixture f(dtype);
-      CHECK(check_algorithms(f, opr::transpose(f.input({2, 5, 19, 7}, 0, 100), order)).contains("strided"));
+      CHECK(check_algorithms(f, opr::transpose(f.input({2, 5, 19, 7}, 0, 100), order)).contains("loop"));
     }
   }
-  Fixture f;
-  for (int64_t rows : {2, 3, 4, 17})
-    CHECK(!check_algorithms(f, opr::transpose(f.input({rows, 1031}), {1, 0})).empty());
-  CHECK(!check_algorithms(f, opr::transpose(f.input({531, 70}), {1, 0})).empty());
+  for (DType dtype : {DType::Float32, DType::Float16, DType::Int64, DType::UInt8}) {
+    for (int64_t side : {2, 3, 4, 17, 70}) {
+      Fixture f(dtype);
+      CHECK(check_algorithms(f, opr::transpose(f.input({side, 1031}, 0, 100), {1, 0})).contains("loop"));
+      CHECK(check_algorithms(f, opr::transpose(f.input({1031, side}, 0, 100), {1, 0})).contains("loop"));
+      CHECK(
+          check_algorithms(f, opr::broadcast_to(f.input({1031, 1}, 0, 100), {1031, side})).contains("loop"));
+    }
+  }
 }
 
 TEST_CASE("Concat matches the reference", "[algorithms]") {

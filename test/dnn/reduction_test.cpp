@@ -1,6 +1,7 @@
 #include "opr/normalization.h"
 #include "opr/pooling.h"
 #include "opr/reduce.h"
+#include "opr/selection.h"
 #include "test/support/algorithms.h"
 
 namespace graven::test {
@@ -28,12 +29,42 @@ TEST_CASE("Pooling matches the reference", "[algorithms]") {
 
 TEST_CASE("Reduce matches the reference", "[algorithms]") {
   using enum schema::ReduceMode;
-  const std::pair<Shape, Axes> cases[] = {{{2, 7, 7, 75}, {1, 2}}, {{1, 999, 130}, {1}}, {{3, 5, 9}, {2}},
-                                          {{5000, 3}, {0}},        {{2, 9001}, {0, 1}},  {{4, 1, 3}, {1}}};
+  const std::pair<Shape, Axes> cases[] = {
+      {{2, 7, 7, 75}, {1, 2}}, {{1, 999, 130}, {1}}, {{3, 5, 9}, {2}},          {{5000, 3}, {0}},
+      {{2, 9001}, {0, 1}},     {{4, 1, 3}, {1}},     {{700, 49}, {1}},          {{30, 9, 100}, {0, 2}},
+      {{1500, 3}, {1}},        {{90, 9, 5}, {1}},    {{6, 5, 30, 7, 3}, {1, 3}}};
   for (const auto& [shape, axes] : cases) {
-    for (schema::ReduceMode mode : {Sum, Mean, Max}) {
-      Fixture f;
-      CHECK(check_algorithms(f, opr::reduce(mode, f.input(shape, -3, 1), axes)).contains("vector"));
+    for (DType dtype : {DType::Float32, DType::Float64, DType::Int32, DType::UInt8}) {
+      for (schema::ReduceMode mode : {Sum, Mean, Max, Min}) {
+        Fixture f(dtype);
+        const Var x = is_float(dtype) ? f.input(shape, -3, 1) : f.input(shape, 0, 250);
+        CHECK(check_algorithms(f, opr::reduce(mode, x, axes)).contains("loop"));
+      }
+    }
+  }
+  Fixture f;
+  CHECK(check_algorithms(f, opr::reduce(Product, f.input({70, 33}, 0.9, 1.1), {1})).contains("loop"));
+}
+
+TEST_CASE("a long sum does not drift", "[algorithms]") {
+  const auto [shape, axis] =
+      GENERATE(table<Shape, int64_t>({{{1 << 22}, 0}, {{1 << 20, 3}, 0}, {{3000, 2000}, 0}}));
+  Fixture f;
+  const Var x = f.input_of(Tensor::of(shape, std::vector(element_count(shape), 0.1F)));
+  const Tensor means = f.run(f.finish({opr::mean(x, {axis})}), "cpu")[0];
+  for (double mean : means.to_vector<double>()) REQUIRE(std::fabs(mean - 0.1) < 3e-7);
+}
+
+TEST_CASE("running sums and products match the reference", "[algorithms]") {
+  for (DType dtype : {DType::Float32, DType::Int32}) {
+    for (int flags = 0; flags < 8; ++flags) {
+      for (int64_t axis : {0, 1, 2}) {
+        Fixture f(dtype);
+        const opr::Cumulative::Param param{
+            .axis = axis, .product = (flags & 1) != 0, .exclusive = (flags & 2) != 0, .reverse = flags >= 4};
+        CHECK(check_algorithms(f, apply<opr::Cumulative>(param, {f.input({3, 31, 19}, 1, 4)}))
+                  .contains("lines"));
+      }
     }
   }
 }

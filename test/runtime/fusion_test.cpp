@@ -185,7 +185,7 @@ TEST_CASE_METHOD(Separable, "nodes fuse across the steps of another branch", "[a
   SECTION("unless that needs a result which is not written yet") {
     const Var filtered = layer(wide, 20, 3, {.groups = 20});
     const Var early = opr::sigmoid(filtered);
-    CHECK(steps({early + opr::reduce(schema::ReduceMode::Mean, filtered, {1, 2}, true)}) == "2111");
+    CHECK(steps({early + opr::reduce(schema::ReduceMode::Mean, filtered, {1, 2}, true)}) == "23");
   }
 }
 

@@ -2,6 +2,7 @@
 #include "opr/elemwise.h"
 #include "opr/matmul.h"
 #include "opr/movement.h"
+#include "opr/normalization.h"
 #include "opr/reduce.h"
 #include "opr/sampling.h"
 #include "opr/source.h"
@@ -36,7 +37,8 @@ Tensor ones(int64_t rows, int64_t columns) {
 
 TEST_CASE("the memory limit is shared by a model's contexts, and a refused one stays usable") {
   Fixture f;
-  const runtime::ModelPtr model = limited(f.finish({opr::sum(rows_input(f, 256) * 2, {0})}), kMebibyte);
+  const Var sums = opr::sum(opr::softmax(rows_input(f, 256), 1), {0});
+  const runtime::ModelPtr model = limited(f.finish({sums}), kMebibyte);
   Context context(model);
   CHECK_REFUSED(run(context, ones(1025, 256)),
                 "its result would take 1049600 bytes, beyond the memory limit of 1048576 bytes");
@@ -46,7 +48,7 @@ TEST_CASE("the memory limit is shared by a model's contexts, and a refused one s
     CHECK_REFUSED(run(context, ones(600, 256)), "the arena would take");
   }
   run(context, ones(600, 256));
-  CHECK(context.share_output(0) == Tensor::filled({DType::Float32, {256}}, 1200));
+  CHECK(context.share_output(0) == Tensor::filled({DType::Float32, {256}}, 600.0 / 256));
 }
 
 TEST_CASE("outputs that the caller keeps do not count against the memory limit") {

@@ -1,4 +1,6 @@
-// Fused loops: on the host through an interpreter, and on the GPU if there is one.
+// Fused loops: through an interpreter, on the CPU, and on the GPU if there is one.
+#include "dnn/cpu/loops/fused_loop.h"
+#include "dnn/loops/lowering.h"
 #include "opr/builders.h"
 #include "opr/control_builders.h"
 #include "opr/elemwise.h"
@@ -10,17 +12,27 @@
 #include "opr/reduce.h"
 #include "opr/sampling.h"
 #include "runtime/context.h"
+#include "test/support/algorithms.h"
 #include "test/support/gpu.h"
 #include "test/support/loops.h"
 
 namespace graven::test {
 namespace {
 
+// Whether or not the CPU's rule would think that it pays.
+dnn::DevicePtr device_with_tiles() {
+  return device_with_loops([](const dnn::Fusion& fusion) -> dnn::KernelPtr {
+    const std::optional<dnn::loops::Nest> nest = dnn::loops::lower(fusion);
+    return nest ? std::make_unique<dnn::cpu::FusedLoop>(*nest, /*threads=*/3) : nullptr;
+  });
+}
+
 struct Regions : Fixture {
   // How many nodes each step runs.
   std::string steps(const Vars& outputs) {
     finish(outputs);
     const std::string on_host = check_steps(*this, device_with_loops());
+    CHECK(check_steps(*this, device_with_tiles()) == on_host);
     if (gpu()) CHECK(check_steps(*this, gpu()) == on_host);
     return on_host;
   }
@@ -135,7 +147,7 @@ TEST_CASE("regions follow new shapes", "[loops]") {
   const Var x = f.input_of(f.random({f.dtype, {1, 8}}), Dims{Dim::symbol("rows"), 8});
   const Var scale = opr::sigmoid(f.input({8}));
   f.finish({opr::softmax(opr::concat({x * scale, x}, 0), 1)});
-  for (const dnn::DevicePtr& device : {device_with_loops(), gpu()}) {
+  for (const dnn::DevicePtr& device : {device_with_loops(), device_with_tiles(), gpu()}) {
     if (!device) continue;
     runtime::Context context(std::make_shared<runtime::Model>(f.graph, device));
     for (int64_t rows : {1, 2, 100, 0, 3, 1}) {
@@ -158,7 +170,7 @@ TEST_CASE("a loop counts beyond an int where a tensor within it is that large", 
   const Tensors expected = few.run(build(few, 2));
   Fixture many;
   build(many, (int64_t{1} << 33) / length);
-  for (const dnn::DevicePtr& device : {device_with_loops(), gpu()}) {
+  for (const dnn::DevicePtr& device : {device_with_loops(), device_with_tiles(), gpu()}) {
     if (!device) continue;
     runtime::Context context(std::make_shared<runtime::Model>(many.graph, device));
     context.set_input(0, many.inputs[0]);
@@ -171,7 +183,7 @@ TEST_CASE("a norm over no elements has no statistics", "[loops]") {
   Fixture f;
   const Vars normal = opr::layer_norm({f.input({3, 0})});
   f.finish(normal);
-  for (const dnn::DevicePtr& device : {device_with_loops(), gpu()}) {
+  for (const dnn::DevicePtr& device : {device_with_loops(), device_with_tiles(), gpu()}) {
     if (!device) continue;
     runtime::Context context(std::make_shared<runtime::Model>(f.graph, device));
     context.set_input(0, f.inputs[0]);
@@ -180,11 +192,12 @@ TEST_CASE("a norm over no elements has no statistics", "[loops]") {
   }
 }
 
-void check_random_graphs(const dnn::DevicePtr& device, uint64_t first_seed, uint64_t count) {
+void check_random_graphs(const dnn::DevicePtr& device, uint64_t first_seed, uint64_t count,
+                         bool is_large = false) {
   for (uint64_t seed = first_seed; seed < first_seed + count; ++seed) {
     INFO("seed " << seed);
     Fixture f(std::array{DType::Float32, DType::Float16, DType::Float64}[seed % 3]);
-    random_loop_graph(f, seed);
+    random_loop_graph(f, seed, is_large);
     check_steps(f, device);
   }
 }
@@ -197,6 +210,21 @@ uint64_t first_seed() {
 
 TEST_CASE("the loops of random graphs match the reference", "[loops]") {
   check_random_graphs(device_with_loops(), first_seed(), 300);
+}
+
+TEST_CASE("the tiles of random graphs match the reference", "[loops]") {
+  check_random_graphs(device_with_tiles(), first_seed(), 300);
+  check_random_graphs(device_with_tiles(), first_seed(), 100, /*is_large=*/true);
+  uint64_t seed = first_seed() + 100;
+  for_each_cpu(
+      [&](const dnn::DevicePtr& cpu) { check_random_graphs(cpu, seed += 15, 15, /*is_large=*/true); });
+}
+
+TEST_CASE("a fused gather refuses an index that is out of range", "[loops]") {
+  const int64_t rows = GENERATE(1, 5);
+  Fixture f;
+  f.finish({opr::relu(opr::gather(f.weight({rows, 300}), f.input_of(Tensor::of<int64_t>({2}, {0, 5}))))});
+  CHECK_REFUSED(f.run(f.graph, "cpu"), "out of range");
 }
 
 TEST_CASE("generated kernels of random graphs match the reference", "[cuda][loops]") {

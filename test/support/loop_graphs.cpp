@@ -16,14 +16,16 @@ class RandomGraph {
  public:
   RandomGraph(Fixture& f, uint64_t seed) : f_(f), random_(seed) {}
 
-  GraphPtr build() {
-    constexpr int64_t kMostElements = 20000;
+  GraphPtr build(bool is_large) {
+    constexpr int64_t kLeastLarge = 12000;
+    const int64_t most_elements = is_large ? 100000 : 20000;
     Shape shape;
     for (int64_t rank = 1 + below(3); rank > 0; --rank) shape.push_back(one_of({1, 2, 3, 4, 6, 8, 16, 24}));
+    while (is_large && element_count(shape) < kLeastLarge) shape[below(std::ssize(shape))] *= one_of({2, 3});
     made_ = {f_.input(shape)};
     for (int64_t count = 2 + below(9); count > 0; --count) {
       const Var y = next(below(5) == 0 ? any() : made_.back());
-      if (!y.node->is<opr::Input>() && element_count(shape_of(y)) <= kMostElements) made_.push_back(y);
+      if (!y.node->is<opr::Input>() && element_count(shape_of(y)) <= most_elements) made_.push_back(y);
     }
     return f_.finish(below(2) == 0 ? Vars{made_.back()} : Vars{any(), made_.back()});
   }
@@ -144,8 +146,8 @@ class RandomGraph {
 
 }  // namespace
 
-GraphPtr random_loop_graph(Fixture& f, uint64_t seed) {
-  return RandomGraph(f, seed).build();
+GraphPtr random_loop_graph(Fixture& f, uint64_t seed, bool is_large) {
+  return RandomGraph(f, seed).build(is_large);
 }
 
 // Results may cancel to nothing, so an error counts against 1 where they are smaller.

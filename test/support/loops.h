@@ -13,7 +13,7 @@ dnn::KernelPtr interpret_loop(const dnn::Fusion& fusion);
 dnn::DevicePtr device_with_loops(dnn::KernelPtr (*create)(const dnn::Fusion&) = interpret_loop);
 
 // Some moves, arithmetic and reductions, wired at random. The seed of the fixture does not decide them.
-GraphPtr random_loop_graph(Fixture& f, uint64_t seed);
+GraphPtr random_loop_graph(Fixture& f, uint64_t seed, bool is_large = false);
 
 // Runs a graph of the fixture, and compares it with the reference. Gives how many nodes each step had, as "3
 // 1".

@@ -5,7 +5,7 @@
 #include "dnn/cpu/conv/select.h"
 #include "dnn/cpu/fused/family.h"
 #include "dnn/cpu/fused/member.h"
-#include "dnn/cpu/loops/elemwise.h"
+#include "dnn/cpu/loops/fused_loop.h"
 #include "dnn/cpu/ops/concat.h"
 
 namespace graven::dnn::cpu {
@@ -38,18 +38,18 @@ class PointwiseChain final : public Kernel {
     float* out = rows_.in(call, thread);
     if (!elemwise_) return concat_->kernel.copy(call, rows, out, [](Range, void*) {});
     const Call own = elemwise_->share_of(call);
-    ElemwiseProgram::Cursor cursor(elemwise_->kernel, own, thread);
+    TileCursor cursor = elemwise_->kernel.cursor(own, thread);
     const auto positions_of = [&](Range some) { return Range{some.begin * channels_, some.end * channels_}; };
-    if (!concat_) return cursor.compute(positions_of(rows), out);
+    if (!concat_) return cursor.compute(positions_of(rows), out, /*in_place=*/false);
     concat_->kernel.copy(call, rows, out, [&](Range few, void* joined) {
-      cursor.compute(positions_of(few), joined, static_cast<float*>(joined));
+      cursor.compute(positions_of(few), joined, /*in_place=*/true);
     });
   }
 
   const int64_t channels_;
   WorkspaceLayout workspace_;
   std::optional<ChainMember<ConcatRows>> concat_;
-  std::optional<ChainMember<ElemwiseProgram>> elemwise_;
+  std::optional<ChainMember<FusedLoop>> elemwise_;
   std::optional<ChainMember<IndirectConvolution<float>>> convolution_;
   WorkspaceLayout::Part<float> rows_;
 };
@@ -61,8 +61,7 @@ bool joins_channels(const Problem& problem) {
 }
 
 bool is_elemwise(const Problem& problem) {
-  return problem.is<op::Elemwise, op::FusedElemwise>() && is_plain_float32(problem) &&
-         ElemwiseProgram::supports(problem);
+  return problem.is<op::Elemwise, op::FusedElemwise>() && is_plain_float32(problem);
 }
 
 // A joined tensor that broadcasts has other rows than the convolution reads.

@@ -1,6 +1,7 @@
 #include "dnn/cpu/conv/select.h"
 #include "dnn/cpu/fused/family.h"
 #include "dnn/cpu/fused/member.h"
+#include "dnn/cpu/loops/family.h"
 
 namespace graven::dnn::cpu {
 namespace {
@@ -77,7 +78,7 @@ FusionRules fusion_rules() {
   FusionRules all;
   for (const FusionRules& rules :
        {integer_epilogue_rules(), separable_rules(), planar_rules(), stem_rules(), gated_rules(),
-        pointwise_rules(), planar_pooling_rules(), shared_index_rules()})
+        pointwise_rules(), planar_pooling_rules(), shared_index_rules(), loop_rules()})
     all.insert(all.end(), rules.begin(), rules.end());
   return all;
 }

@@ -2,10 +2,14 @@
 
 #include "dnn/kernel_table.h"
 
-// Elementwise programs and strided copies.
+// Fused loops, which serve elementwise programs, casts, strided moves, reductions and norms; and scans.
 namespace graven::dnn::cpu {
 
-Algorithms elemwise_algorithms();
-Algorithms integer_elemwise_algorithms();
+// A node by itself.
+Algorithms loop_algorithms();
+// Regions of nodes.
+FusionRules loop_rules();
+
+Algorithms scan_algorithms();
 
 }  // namespace graven::dnn::cpu

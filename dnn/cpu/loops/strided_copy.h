@@ -52,7 +52,4 @@ void gather(const From* from, const Indexer& source, Range positions, To* out) {
   }
 }
 
-// The kernel of any operator whose output element i is element source(i) of input 0.
-KernelPtr strided_copy(const Indexer& source, DType dtype);
-
 }  // namespace graven::dnn::cpu

@@ -2,6 +2,7 @@
 
 #include "dnn/cpu/host_device.h"
 #include "dnn/cpu/loops/strided_copy.h"
+#include "dnn/cpu/ops/family.h"
 #include "dnn/geometry.h"
 #include "schema/tensor.h"
 
@@ -31,6 +32,10 @@ void ConcatRows::copy(const Call& call, Range rows, void* out, FunctionRef<void(
     }
     visit(few, first);
   }
+}
+
+Algorithms concat_algorithms() {
+  return {{"Concat", "rows", create_if_supported<ConcatRows>}};
 }
 
 }  // namespace graven::dnn::cpu

@@ -6,18 +6,16 @@
 namespace graven::dnn::cpu {
 
 Algorithms batch_norm_algorithms();
+Algorithms concat_algorithms();
 Algorithms fourier_algorithms();
 Algorithms grid_sample_algorithms();
 Algorithms grouped_matmul_algorithms();
 Algorithms indexing_algorithms();
-Algorithms layout_algorithms();
 Algorithms lrn_algorithms();
-Algorithms movement_algorithms();
 Algorithms non_max_suppression_algorithms();
 Algorithms non_zero_algorithms();
 Algorithms normalization_algorithms();
 Algorithms pad_algorithms();
-Algorithms pooling_algorithms();
 Algorithms pooling_gradient_algorithms();
 Algorithms portable_algorithms();
 Algorithms random_algorithms();

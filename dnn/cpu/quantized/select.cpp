@@ -41,7 +41,7 @@ simd::IntegerMethod select_integer_method(const Problem& problem) {
 }
 
 Preference select_block_quantized(const Problem& problem) {
-  if (problem.op != "BlockQuantizedMatMul") return {};
+  if (!problem.is<op::BlockQuantizedMatMul>()) return {};
   const TensorDesc& y = problem.outputs[0];
   return {y.count() / y.shape.back() <= profile_of(problem).gemm.most_gemv_m ? "gemv" : "gemm"};
 }

@@ -6,7 +6,7 @@
 namespace graven::dnn::cpu::simd {
 
 // out[i] = f(a[i], b[i], c[i]). `out` may be any of the operands; those that f does not take are not read.
-using RowFunction = void (*)(const float* a, const float* b, const float* c, float* out, int64_t count);
+using RowFunction = void (*)(const void* a, const void* b, const void* c, void* out, int64_t count);
 
 // An activation as kernels apply it: a clamp while the values are in registers, then, if it is anything else,
 // a function over each finished row.

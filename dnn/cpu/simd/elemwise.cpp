@@ -15,10 +15,6 @@ namespace {
 
 using enum ElemwiseMode;
 
-HWY_INLINE Vector as_bool(hn::Mask<Floats> mask) {
-  return hn::IfThenElseZero(mask, splat(1));
-}
-
 template <ElemwiseMode kMode>
 HWY_INLINE Vector compute(Vector a, Vector b, Vector c) {
   const Vector zero = splat(0);
@@ -26,11 +22,9 @@ HWY_INLINE Vector compute(Vector a, Vector b, Vector c) {
   switch (kMode) {
     case Add: return a + b;
     case Subtract: return a - b;
-    case Multiply:
-    case And: return a * b;
+    case Multiply: return a * b;
     case Divide: return a / b;
-    case Max:
-    case Or: return maximum(a, b);
+    case Max: return maximum(a, b);
     case Min: return minimum(a, b);
     case Negate: return hn::Neg(a);
     case Abs: return hn::Abs(a);
@@ -49,23 +43,17 @@ HWY_INLINE Vector compute(Vector a, Vector b, Vector c) {
     case HardSwish: return a * clamp(hn::MulAdd(a, splat(1.0F / 6), splat(0.5F)), zero, one);
     case Silu: return times_sigmoid(a, a);
     case Gelu: return gelu(a);
-    case GeluTanh: return gelu_tanh(a);
-    case Equal: return as_bool(a == b);
-    case Less: return as_bool(a < b);
-    case LessEqual: return as_bool(a <= b);
-    case IsNan: return as_bool(hn::IsNaN(a));
-    case Xor: return hn::Abs(a - b);
-    case Not: return one - a;
-    default: return hn::IfThenElse(a == zero, c, b);  // Where
+    default: return gelu_tanh(a);
   }
 }
 
 template <ElemwiseMode kMode>
-void compute_row(const float* a, const float* b, const float* c, float* out, int64_t count) {
+void compute_row(const void* a, const void* b, const void* c, void* out, int64_t count) {
   constexpr int kArity = signature(kMode).arity;
-  map_vectors(count, out, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
-    const Vector x = access.load(a + i);
-    return compute<kMode>(x, kArity > 1 ? access.load(b + i) : x, kArity > 2 ? access.load(c + i) : x);
+  map_vectors(count, static_cast<float*>(out), [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
+    const auto load = [&](const void* x)
+                          GRAVEN_INLINE_LAMBDA { return access.load(static_cast<const float*>(x) + i); };
+    return compute<kMode>(load(a), load(kArity > 1 ? b : a), load(kArity > 2 ? c : a));
   });
 }
 
@@ -94,8 +82,8 @@ struct ModeList {
 
 RowFunction find_row_function(ElemwiseMode mode) {
   return ModeList<Add, Subtract, Multiply, Divide, Max, Min, Negate, Abs, Reciprocal, Sqrt, Exp, Floor, Ceil,
-                  Erf, Tanh, Relu, LeakyRelu, Clip, Sigmoid, HardSigmoid, HardSwish, Silu, Gelu, GeluTanh,
-                  Equal, Less, LessEqual, IsNan, And, Or, Xor, Not, Where>::row(mode);
+                  Erf, Tanh, Relu, LeakyRelu, Clip, Sigmoid, HardSigmoid, HardSwish, Silu, Gelu,
+                  GeluTanh>::row(mode);
 }
 
 decltype(Activation::function) find_activation(ElemwiseMode mode) {

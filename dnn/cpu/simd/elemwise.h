@@ -6,7 +6,7 @@
 
 namespace graven::dnn::cpu::simd {
 
-// Bools are 0 and 1. Null for a mode that has no vector form.
+// On floats. Null for the modes that networks seldom spend time in, and those with a bool.
 RowFunction row_function(schema::ElemwiseMode mode);
 
 Activation make_activation(const schema::Activation& activation);

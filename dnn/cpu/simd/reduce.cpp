@@ -72,15 +72,6 @@ HWY_INLINE float sum_of_terms(int64_t count, Term term) {
   return static_cast<float>(total);
 }
 
-float max_of_row(const float* x, int64_t count) {
-  auto any_nan = hn::FirstN(kFloats, 0);
-  const Vector largest = largest_term(count, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
-    any_nan = hn::Or(any_nan, hn::IsNaN(access.load(x + i)));
-    return access.load(x + i);
-  });
-  return hn::AllFalse(kFloats, any_nan) ? hn::GetLane(largest) : NAN;
-}
-
 HWY_INLINE float sum_of_row(const float* x, int64_t count) {
   return sum_of_terms(count, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA { return access.load(x + i); });
 }
@@ -150,9 +141,9 @@ float largest(const float* x, int64_t count) {
 }  // namespace
 
 const ReduceKernels* find_reduce_kernels() {
-  static constexpr ReduceKernels kKernels{max_of_pixels, combine_channels<false>, max_of_row,   sum_of_row,
-                                          normalize,     logits_and_max,          exponentials, rescale,
-                                          largest};
+  static constexpr ReduceKernels kKernels{
+      max_of_pixels, combine_channels<false>, sum_of_row, normalize, logits_and_max, exponentials, rescale,
+      largest};
   return &kKernels;
 }
 

@@ -26,7 +26,6 @@ struct NormalizedRows {
 struct ReduceKernels {
   void (*max_of_pixels)(const PixelGrid& grid, float* out);
   void (*sum_of_pixels)(const PixelGrid& grid, float scale, float* out);
-  float (*max_of_row)(const float* x, int64_t count);
   float (*sum_of_row)(const float* x, int64_t count);
   void (*normalize)(const NormalizedRows& rows);
   // The parts of y = softmax(scale * x + bias), to be run on several rows in turn: within one row, each would

@@ -1,7 +1,7 @@
 #include "dnn/cpu/simd/transpose.h"
 
 #include <algorithm>
-#include <utility>
+#include <tuple>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "dnn/cpu/simd/transpose.cpp"
@@ -81,29 +81,124 @@ HWY_INLINE void transpose_strips(D d, const T* from, int64_t from_stride, T* to,
   }
 }
 
+// Of a square whose rows fill 16 bytes. Each round interleaves the upper half of the rows with the lower.
+template <class T>
+HWY_INLINE void transpose_square(const T* from, int64_t from_stride, T* to, int64_t to_stride) {
+  constexpr int kSide = 16 / sizeof(T);
+#if HWY_TARGET == HWY_SCALAR
+  transpose_pixels(from, from_stride, to, to_stride, kSide, kSide);
+#else
+  constexpr hn::Full128<T> d;
+  hn::Vec<hn::Full128<T>> rows[kSide], mixed[kSide];
+  GRAVEN_UNROLL
+  for (int i = 0; i < kSide; ++i) rows[i] = hn::LoadU(d, from + i * from_stride);
+  GRAVEN_UNROLL
+  for (int round = 1; round < kSide; round *= 2) {
+    GRAVEN_UNROLL
+    for (int i = 0; i < kSide / 2; ++i) {
+      mixed[2 * i] = hn::InterleaveLower(d, rows[i], rows[i + kSide / 2]);
+      mixed[2 * i + 1] = hn::InterleaveUpper(d, rows[i], rows[i + kSide / 2]);
+    }
+    GRAVEN_UNROLL
+    for (int i = 0; i < kSide; ++i) rows[i] = mixed[i];
+  }
+  GRAVEN_UNROLL
+  for (int i = 0; i < kSide; ++i) hn::StoreU(rows[i], d, to + i * to_stride);
+#endif
+}
+
+template <class T>
+HWY_INLINE void transpose_squares(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t rows,
+                                  int64_t columns) {
+  constexpr int64_t kSide = 16 / sizeof(T);
+  if (rows < kSide || columns < kSide)
+    return transpose_pixels(from, from_stride, to, to_stride, rows, columns);
+  for (int64_t x = 0; x < columns; x += kSide) {
+    const int64_t column = std::min(x, columns - kSide);
+    for (int64_t y = 0; y < rows; y += kSide) {
+      const int64_t row = std::min(y, rows - kSide);
+      transpose_square(from + row * from_stride + column, from_stride, to + column * to_stride + row,
+                       to_stride);
+    }
+  }
+}
+
+// Two or three rows become the channels of pixels.
+template <class T>
+HWY_INLINE void interleave(const T* from, int64_t from_stride, T* to, int64_t rows, int64_t columns) {
+  for (int64_t x = 0; x < columns; x += kLanesOf<T>) {
+    const int64_t column = std::min(x, columns - kLanesOf<T>);
+    const auto row = [&](int index)
+                         GRAVEN_INLINE_LAMBDA { return Whole().load(from + index * from_stride + column); };
+    rows == 2 ? hn::StoreInterleaved2(row(0), row(1), kTag<T>, to + column * rows)
+              : hn::StoreInterleaved3(row(0), row(1), row(2), kTag<T>, to + column * rows);
+  }
+}
+
+// The reverse.
+template <class T>
+HWY_INLINE void deinterleave(const T* from, T* to, int64_t to_stride, int64_t rows, int64_t columns) {
+  for (int64_t y = 0; y < rows; y += kLanesOf<T>) {
+    const int64_t row = std::min(y, rows - kLanesOf<T>);
+    VectorOf<T> first, second, third;
+    if (columns == 2) {
+      hn::LoadInterleaved2(kTag<T>, from + row * 2, first, second);
+    } else {
+      hn::LoadInterleaved3(kTag<T>, from + row * 3, first, second, third);
+      Whole().store(third, to + 2 * to_stride + row);
+    }
+    Whole().store(first, to + row);
+    Whole().store(second, to + to_stride + row);
+  }
+}
+
 template <class T>
 void transpose(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t rows, int64_t columns) {
-  // The halves of a channel shuffle, or the planes of a colour image.
-  if (constexpr int64_t kStep = kLanesOf<T>;
-      (rows == 2 || rows == 3) && to_stride == rows && columns >= kStep) {
-    for (int64_t x = 0; x < columns; x += kStep) {
-      const int64_t column = std::min(x, columns - kStep);
-      const auto row = [&](int index)
-                           GRAVEN_INLINE_LAMBDA { return Whole().load(from + index * from_stride + column); };
-      rows == 2 ? hn::StoreInterleaved2(row(0), row(1), kTag<T>, to + column * rows)
-                : hn::StoreInterleaved3(row(0), row(1), row(2), kTag<T>, to + column * rows);
-    }
-    return;
+  // The halves of a channel shuffle, complex numbers, or a colour image.
+  if ((rows == 2 || rows == 3) && to_stride == rows && columns >= kLanesOf<T>)
+    return interleave(from, from_stride, to, rows, columns);
+  if ((columns == 2 || columns == 3) && from_stride == columns && rows >= kLanesOf<T>)
+    return deinterleave(from, to, to_stride, rows, columns);
+  if constexpr (std::is_same_v<T, float>) {
+    if (columns >= 4 && rows >= kLanes)
+      return transpose_strips(kTag<T>, from, from_stride, to, to_stride, rows, columns);
   }
-  if (columns < 4 || rows < 4) return transpose_pixels(from, from_stride, to, to_stride, rows, columns);
-  if (rows >= kLanesOf<T>) return transpose_strips(kTag<T>, from, from_stride, to, to_stride, rows, columns);
-  transpose_strips(hn::CappedTag<T, 4>(), from, from_stride, to, to_stride, rows, columns);
+  transpose_squares(from, from_stride, to, to_stride, rows, columns);
+}
+
+template <class T>
+void fill(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t rows, int64_t columns) {
+  constexpr int64_t kStep = kLanesOf<T>;
+  const auto value_of = [&](int64_t row)
+                            GRAVEN_INLINE_LAMBDA { return hn::Set(kTag<T>, from[row * from_stride]); };
+  int64_t row = 0;
+  if (columns >= kStep) {
+    for (; row < rows; ++row) {
+      const VectorOf<T> value = value_of(row);
+      for (int64_t x = 0; x + kStep < columns; x += kStep) Whole().store(value, to + row * to_stride + x);
+      Whole().store(value, to + row * to_stride + columns - kStep);
+    }
+  } else if (to_stride == columns) {
+    // What a short row writes beyond its end, the next writes over.
+    for (; (rows - row) * columns >= kStep; ++row) Whole().store(value_of(row), to + row * columns);
+  }
+  for (; row < rows; ++row) {
+    for (int64_t x = 0; x < columns; ++x)
+      std::memcpy(to + row * to_stride + x, from + row * from_stride, sizeof(T));
+  }
 }
 
 }  // namespace
 
-std::pair<TransposeFunction<float>, TransposeFunction<double>> find_transpose_function() {
-  return {transpose<float>, transpose<double>};
+using Functions = std::tuple<TransposeFunction<uint8_t>, TransposeFunction<uint16_t>,
+                             TransposeFunction<float>, TransposeFunction<double>>;
+
+Functions find_transpose_function() {
+  return {transpose<uint8_t>, transpose<uint16_t>, transpose<float>, transpose<double>};
+}
+
+Functions find_fill_function() {
+  return {fill<uint8_t>, fill<uint16_t>, fill<float>, fill<double>};
 }
 
 }  // namespace graven::dnn::cpu::simd::HWY_NAMESPACE
@@ -113,14 +208,26 @@ HWY_AFTER_NAMESPACE();
 namespace graven::dnn::cpu::simd {
 
 HWY_EXPORT(find_transpose_function);
+HWY_EXPORT(find_fill_function);
 
 template <class T>
 TransposeFunction<T> transpose_function() {
   return std::get<TransposeFunction<T>>(HWY_DYNAMIC_DISPATCH(find_transpose_function)());
 }
 
+template <class T>
+TransposeFunction<T> fill_function() {
+  return std::get<TransposeFunction<T>>(HWY_DYNAMIC_DISPATCH(find_fill_function)());
+}
+
+template TransposeFunction<uint8_t> transpose_function();
+template TransposeFunction<uint16_t> transpose_function();
 template TransposeFunction<float> transpose_function();
 template TransposeFunction<double> transpose_function();
+template TransposeFunction<uint8_t> fill_function();
+template TransposeFunction<uint16_t> fill_function();
+template TransposeFunction<float> fill_function();
+template TransposeFunction<double> fill_function();
 
 }  // namespace graven::dnn::cpu::simd
 #endif

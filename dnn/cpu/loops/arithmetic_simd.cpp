@@ -1,0 +1,129 @@
+// The elementwise modes that are a few instructions, in every type.
+#include <span>
+
+#include "dnn/cpu/loops/primitives.h"
+#include "dnn/math/elemwise.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "dnn/cpu/loops/arithmetic_simd.cpp"
+#include <hwy/foreach_target.h>
+
+#include "dnn/cpu/loops/blocks-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace graven::dnn::cpu::simd::HWY_NAMESPACE {
+namespace {
+
+using enum ElemwiseMode;
+
+template <class T, ElemwiseMode kMode>
+T ternary(T a, T b, T c) {
+  if constexpr (std::is_floating_point_v<T>) {
+    return math::on_floats(kMode, a, b, c);
+  } else if constexpr (kMode == Max || kMode == Min || kMode == Relu || kMode == Clip) {
+    return math::on_any_number(kMode, a, b, c);
+  } else if constexpr (std::is_same_v<T, uint64_t>) {
+    return math::on_uint64(kMode, a, b, c);
+  } else {
+    return static_cast<T>(math::on_integers(kMode, std::is_same_v<T, bool>, a, b, c));
+  }
+}
+
+template <class T, ElemwiseMode kMode>
+auto binary(T a, T b) {
+  if constexpr (signature(kMode).gives_bool) {
+    return kMode == Equal ? a == b : kMode == Less ? a < b : a <= b;
+  } else {
+    return ternary<T, kMode>(a, b, b);
+  }
+}
+
+template <class T, ElemwiseMode kMode>
+auto unary(T a) {
+  if constexpr (kMode == IsNan) {
+    return static_cast<bool>(std::isnan(a));
+  } else {
+    return ternary<T, kMode>(a, a, a);
+  }
+}
+
+template <class T>
+T choose(bool condition, T if_true, T if_false) {
+  return condition ? if_true : if_false;
+}
+
+template <class T, ElemwiseMode kMode>
+constexpr Primitive primitive_for() {
+  if constexpr (kMode == Where) {
+    return kMapped<&choose<T>>;
+  } else if constexpr (signature(kMode).arity == 1) {
+    return kMapped<&unary<T, kMode>>;
+  } else if constexpr (signature(kMode).arity == 2) {
+    return kMapped<&binary<T, kMode>>;
+  } else {
+    return kMapped<&ternary<T, kMode>>;
+  }
+}
+
+struct Row {
+  ElemwiseMode mode;
+  Primitive primitive;
+};
+
+template <class T, ElemwiseMode... kModes>
+constexpr Row kRows[] = {{kModes, primitive_for<T, kModes>()}...};
+
+HWY_NOINLINE Primitive find_among(ElemwiseMode mode, std::initializer_list<std::span<const Row>> tables) {
+  for (std::span<const Row> rows : tables) {
+    if (const auto row = std::ranges::find(rows, mode, &Row::mode); row != rows.end()) return row->primitive;
+  }
+  return {};
+}
+
+template <class T>
+Primitive find_for(ElemwiseMode mode) {
+  if constexpr (std::is_same_v<T, bool>) {
+    return find_among(mode == Max   ? Or
+                      : mode == Min ? And
+                                    : mode,
+                      {kRows<T, And, Or, Xor, Not, Equal>, kRows<uint8_t, Where>});
+  } else if constexpr (std::is_integral_v<T>) {
+    // The first of these do not tell signed from unsigned.
+    return find_among(
+        mode,
+        {kRows<std::make_unsigned_t<T>, Add, Subtract, Multiply, Negate, And, Or, Xor, Not, Equal, Where>,
+         kRows<T, Max, Min, Relu, Clip, Abs, Less, LessEqual>});
+  } else if constexpr (std::is_same_v<T, float>) {
+    // The others are in simd/elemwise.cpp.
+    return find_among(mode, {kRows<T, Sign, Round, Equal, Less, LessEqual, IsNan>, kRows<uint32_t, Where>});
+  } else if constexpr (std::is_same_v<T, double>) {
+    return find_among(
+        mode,
+        {kRows<T, Add, Subtract, Multiply, Divide, Max, Min, Negate, Abs, Sign, Reciprocal, Sqrt, Floor, Ceil,
+               Round, Relu, LeakyRelu, Clip, HardSigmoid, HardSwish, Equal, Less, LessEqual, IsNan>,
+         kRows<uint64_t, Where>});
+  } else {
+    return {};
+  }
+}
+
+}  // namespace
+
+Primitive find_arithmetic(ElemwiseMode mode, DType dtype) {
+  return visit(dtype, [&]<class T>(T) HWY_ATTR { return find_for<T>(mode); });
+}
+
+}  // namespace graven::dnn::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace graven::dnn::cpu::simd {
+
+HWY_EXPORT(find_arithmetic);
+
+Primitive arithmetic(ElemwiseMode mode, DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(find_arithmetic)(mode, dtype);
+}
+
+}  // namespace graven::dnn::cpu::simd
+#endif

@@ -1,0 +1,101 @@
+#include "dnn/cpu/loops/primitives.h"
+
+#include <cstring>
+
+#include "dnn/cpu/simd/elemwise.h"
+#include "dnn/math/elemwise.h"
+
+namespace graven::dnn::cpu {
+namespace {
+
+using enum ElemwiseMode;
+
+template <class T>
+T on_element(ElemwiseMode mode, T a, T b, T c) {
+  if constexpr (std::is_floating_point_v<T>) {
+    return math::on_floats(mode, a, b, c);
+  } else if constexpr (std::is_same_v<T, uint64_t>) {
+    return math::on_uint64(mode, a, b, c);
+  } else {
+    return static_cast<T>(math::on_integers(mode, false, a, b, c));
+  }
+}
+
+template <class T, ElemwiseMode kMode>
+[[gnu::flatten]] void one_by_one(const void* a, const void* b, const void* c, void* out, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    static_cast<T*>(out)[i] = on_element(kMode, static_cast<const T*>(a)[i], static_cast<const T*>(b)[i],
+                                         static_cast<const T*>(c)[i]);
+  }
+}
+
+template <class T, ElemwiseMode... kModes>
+simd::RowFunction find_among(ElemwiseMode mode) {
+  simd::RowFunction found = nullptr;
+  ((found = mode == kModes ? &one_by_one<T, kModes> : found), ...);
+  return found;
+}
+
+// The modes that lack a vector form in some type, or on some processor.
+simd::RowFunction scalar_function(ElemwiseMode mode, DType dtype) {
+  return visit(dtype, [&]<class T>(T) -> simd::RowFunction {
+    if constexpr (std::is_floating_point_v<T>) {
+      return find_among<T, Modulo, Remainder, Power, Exp, Expm1, Log, Erf, Sin, Cos, Tan, Asin, Acos, Atan,
+                        Sinh, Cosh, Tanh, Asinh, Acosh, Atanh, Sigmoid, Silu, Gelu, GeluTanh, Softplus>(mode);
+    } else if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
+      return find_among<T, Modulo, Remainder, Power, Divide, LeakyRelu, Sign, ShiftLeft, ShiftRight>(mode);
+    } else {
+      return nullptr;
+    }
+  });
+}
+
+Primitive of_any_length(simd::RowFunction function, DType dtype) {
+  return {function, 1, {0, 0, 0, static_cast<uint8_t>(size_of(dtype))}};
+}
+
+// The type through which a cast goes if it has no function of its own. Nothing is rounded twice.
+DType between(DType from, DType to) {
+  if (is_narrow_float(from)) return DType::Float32;
+  if (size_of(from) >= 4 && is_narrow_float(to)) return DType::Float64;
+  return is_narrow_float(to) ? DType::Float32 : DType::Int32;
+}
+
+}  // namespace
+
+void Primitive::operator()(const void* a, const void* b, const void* c, void* out, int64_t count) const {
+  const int64_t rest = count & (block - 1);
+  const int64_t whole = count - rest;
+  if (whole > 0) function(a, b, c, out, whole);
+  if (rest == 0) return;
+
+  const void* const operands[] = {a, b, c};
+  alignas(64) std::byte copies[4][kLongestBlock * sizeof(int64_t)];
+  for (int i = 0; i < 3 && sizes[i] != 0; ++i) {
+    std::memset(copies[i], 0, size_t{block} * sizes[i]);
+    std::memcpy(copies[i], static_cast<const std::byte*>(operands[i]) + whole * sizes[i], rest * sizes[i]);
+  }
+  function(copies[0], copies[1], copies[2], copies[3], block);
+  std::memcpy(static_cast<std::byte*>(out) + whole * sizes[3], copies[3], rest * sizes[3]);
+}
+
+Primitive compute_primitive(ElemwiseMode mode, DType dtype) {
+  if (dtype == DType::Float32) {
+    if (const simd::RowFunction function = simd::row_function(mode)) return of_any_length(function, dtype);
+  }
+  if (const Primitive found = simd::arithmetic(mode, dtype); found.function != nullptr) return found;
+  if (const Primitive found = simd::transcendental(mode, dtype); found.function != nullptr) return found;
+  const simd::RowFunction function = scalar_function(mode, dtype);
+  require(function != nullptr, "there is no {} on {}", schema::EnumNameElemwiseMode(mode), dtype);
+  return of_any_length(function, dtype);
+}
+
+std::vector<Primitive> cast_primitives(DType from, DType to) {
+  if (from == to || (is_integer(from) && is_integer(to) && size_of(from) == size_of(to))) return {};
+  if (const Primitive direct = simd::conversion(from, to); direct.function != nullptr) return {direct};
+  std::vector<Primitive> all = cast_primitives(from, between(from, to));
+  for (const Primitive& later : cast_primitives(between(from, to), to)) all.push_back(later);
+  return all;
+}
+
+}  // namespace graven::dnn::cpu

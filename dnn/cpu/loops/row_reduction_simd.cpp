@@ -1,0 +1,95 @@
+#include <limits>
+
+#include "dnn/cpu/loops/primitives.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "dnn/cpu/loops/row_reduction_simd.cpp"
+#include <hwy/foreach_target.h>
+
+#include "dnn/cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace graven::dnn::cpu::simd::HWY_NAMESPACE {
+namespace {
+
+using enum ElemwiseMode;
+
+template <ElemwiseMode kMode, class V>
+HWY_INLINE V combined(V a, V b) {
+  return kMode == Add ? a + b : kMode == Max ? hn::Max(a, b) : hn::Min(a, b);
+}
+
+template <class T, ElemwiseMode kMode>
+HWY_INLINE T reduce_row(const T* x, int64_t length) {
+  constexpr hn::ScalableTag<T> d;
+  constexpr int64_t kStep = kLanesOf<T>;
+  // The instructions for the largest and the least may drop a NaN.
+  constexpr bool kSeeksNan = kMode != Add && std::is_floating_point_v<T>;
+  auto any_nan = hn::FirstN(d, 0);
+  const auto term = [&](int64_t at) GRAVEN_INLINE_LAMBDA {
+    if constexpr (kSeeksNan) any_nan = hn::Or(any_nan, hn::IsNaN(hn::LoadU(d, x + at)));
+    return hn::LoadU(d, x + at);
+  };
+
+  // The last vector overlaps the others, and a sum must not count those lanes twice.
+  const int64_t end = (length - 1) / kStep * kStep;
+  auto total = term(length - kStep);
+  if (kMode == Add) total = hn::IfThenZeroElse(hn::FirstN(d, end + kStep - length), total);
+  int64_t done = 0;
+  for (; done + 4 * kStep <= end; done += 4 * kStep) {
+    const auto first_pair = combined<kMode>(term(done), term(done + kStep));
+    const auto second_pair = combined<kMode>(term(done + 2 * kStep), term(done + 3 * kStep));
+    total = combined<kMode>(total, combined<kMode>(first_pair, second_pair));
+  }
+  for (; done < end; done += kStep) total = combined<kMode>(total, term(done));
+
+  if (kSeeksNan && !hn::AllFalse(d, any_nan)) return std::numeric_limits<T>::quiet_NaN();
+  if (kMode == Add) return hn::GetLane(hn::SumOfLanes(d, total));
+  return hn::GetLane(kMode == Max ? hn::MaxOfLanes(d, total) : hn::MinOfLanes(d, total));
+}
+
+template <class T, ElemwiseMode kMode>
+void reduce_rows(const void* x, int64_t rows, int64_t length, void* out) {
+  for (int64_t row = 0; row < rows; ++row)
+    static_cast<T*>(out)[row] = reduce_row<T, kMode>(static_cast<const T*>(x) + row * length, length);
+}
+
+// Signed sums are taken as unsigned ones, which wrap.
+template <class T, class Sum = T>
+RowReduction find_for(ElemwiseMode mode) {
+  switch (mode) {
+    case Add: return reduce_rows<Sum, Add>;
+    case Max: return reduce_rows<T, Max>;
+    case Min: return reduce_rows<T, Min>;
+    default: return nullptr;
+  }
+}
+
+}  // namespace
+
+RowReduction find_row_reduction(ElemwiseMode mode, DType dtype) {
+  static_assert(kLanes <= kShortestReducedRow);
+  if (kLanes == 1) return nullptr;
+  switch (dtype) {
+    case DType::Float32: return find_for<float>(mode);
+    case DType::Float64: return find_for<double>(mode);
+    case DType::Int32: return find_for<int32_t, uint32_t>(mode);
+    case DType::Int64: return find_for<int64_t, uint64_t>(mode);
+    default: return nullptr;
+  }
+}
+
+}  // namespace graven::dnn::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace graven::dnn::cpu::simd {
+
+HWY_EXPORT(find_row_reduction);
+
+RowReduction row_reduction(ElemwiseMode mode, DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(find_row_reduction)(mode, dtype);
+}
+
+}  // namespace graven::dnn::cpu::simd
+#endif

@@ -1,0 +1,307 @@
+#include "dnn/cpu/loops/tile_cursor.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "dnn/cpu/loops/fold.h"
+#include "dnn/portable/host.h"
+
+namespace graven::dnn::cpu {
+namespace {
+
+using loops::contains;
+using loops::Op;
+using loops::Value;
+using Kind = TileProgram::Kind;
+
+// Long sums are added up in runs of this many tiles, which keeps their rounding error small.
+constexpr int64_t kTilesPerRun = 128;
+
+void count_up(int64_t first, const PerAxis& strides, const PerAxis& extents, int64_t* out) {
+  *out = first;
+  int64_t done = 1;
+  for (size_t axis = 0; axis < kBoxRank; done *= extents[axis++]) {
+    for (int64_t i = done; i < done * extents[axis]; ++i) out[i] = out[i - done] + strides[axis];
+  }
+}
+
+}  // namespace
+
+int64_t TileCursor::workspace_bytes(const TileProgram& program) {
+  return program.buffer_bytes() + std::ssize(program.nest().program) * int64_t{sizeof(Address)} +
+         std::ssize(program.steps()) * int64_t{sizeof(std::byte*)};
+}
+
+TileCursor::TileCursor(const TileProgram& program, const Call& call, std::byte* workspace)
+    : program_(program),
+      nest_(program.nest()),
+      call_(call),
+      buffers_(workspace),
+      addresses_(reinterpret_cast<Address*>(workspace + program.buffer_bytes())),
+      results_(reinterpret_cast<const std::byte**>(addresses_ + nest_.program.size())) {
+  for (Address& known : std::span(addresses_, nest_.program.size())) known.move = 0;
+  std::fill_n(results_, program.steps().size(), nullptr);
+}
+
+void TileCursor::move_to_group(int64_t group) {
+  move_to(program_.tiling().kept(), group);
+}
+
+// The index of a gather must be checked even if no address depends on it.
+void TileCursor::move_to_tile(int64_t tile) {
+  move_to(program_.tiling().reduced(), tile);
+  for (Value index : program_.gathered_indices()) {
+    if (is_reached(nest_[index])) address(index);
+  }
+}
+
+void TileCursor::move_to(const std::vector<Tiling::Axis>& axes, int64_t tile) {
+  for (const Tiling::Axis& axis : axes) {
+    const int64_t tiles = tile == 0 ? 1 : axis.tiles();
+    move_along(axis, axis.range_of(tile % tiles));
+    tile /= tiles;
+  }
+  forget_stale_results();
+}
+
+void TileCursor::move_along(const Tiling::Axis& axis, Range range) {
+  if (std::exchange(origin_[axis.of_nest], range.begin) != range.begin) moved_ |= 1U << axis.of_nest;
+  if (axis.in_box != Tiling::kOutsideBox &&
+      std::exchange(extents_[axis.in_box], range.size()) != range.size())
+    resized_ |= 1U << axis.in_box;
+}
+
+void TileCursor::forget_stale_results() {
+  if (moved_ == 0 && resized_ == 0) return;
+  const std::byte** known = results_;
+  for (const Step& step : program_.steps()) {
+    if ((step.axes & moved_) != 0 || (step.spans & resized_) != 0) *known = nullptr;
+    ++known;
+  }
+  ++moves_;
+  moved_ = resized_ = 0;
+}
+
+PerAxis TileCursor::extents_over(BoxAxes axes) const {
+  PerAxis extents;
+  for (size_t axis = 0; axis < kBoxRank; ++axis) extents[axis] = contains(axes, axis) ? extents_[axis] : 1;
+  return extents;
+}
+
+int64_t TileCursor::count_over(BoxAxes axes) const {
+  int64_t count = 1;
+  for (int64_t extent : extents_over(axes)) count *= extent;
+  return count;
+}
+
+PerAxis TileCursor::dense_strides(BoxAxes axes) const {
+  PerAxis strides{};
+  int64_t stride = 1;
+  for (size_t axis = 0; axes >> axis != 0; ++axis) {
+    if (contains(axes, axis)) strides[axis] = std::exchange(stride, stride * extents_[axis]);
+  }
+  return strides;
+}
+
+bool TileCursor::is_dense(const PerAxis& strides, BoxAxes axes) const {
+  int64_t stride = 1;
+  for (size_t axis = 0; axes >> axis != 0; ++axis) {
+    if (!contains(axes, axis) || extents_[axis] == 1) continue;
+    if (strides[axis] != stride) return false;
+    stride *= extents_[axis];
+  }
+  return true;
+}
+
+const TileCursor::Address& TileCursor::address(Value value) {
+  Address& known = addresses_[value];
+  if (known.move != moves_) {
+    known = compute_address(value);
+    known.move = moves_;
+  }
+  return known;
+}
+
+size_t TileCursor::piece_of(const loops::Instruction& instruction) {
+  return instruction.piece == loops::kNoValue ? 0 : address(instruction.piece).offset;
+}
+
+bool TileCursor::is_reached(const loops::Instruction& instruction) {
+  return instruction.guard == loops::kNoValue || address(instruction.guard).offset != 0;
+}
+
+// The tiling sees to it that all but axes and their sums are the same throughout a tile.
+TileCursor::Address TileCursor::compute_address(Value value) {
+  const loops::Instruction& instruction = nest_[value];
+  const Shape& numbers = instruction.numbers;
+  const auto operand = [&] { return address(instruction.operands[0]).offset; };
+  switch (instruction.op) {
+    case Op::Axis: {
+      Address coordinate{origin_[value]};
+      if (const int axis = program_.tiling().box_axis_of(value); axis != Tiling::kOutsideBox)
+        coordinate.strides[axis] = 1;
+      return coordinate;
+    }
+    case Op::Quotient: return {operand() / numbers[0]};
+    case Op::Remainder: return {operand() % numbers[0]};
+    case Op::Piece: return {std::ranges::upper_bound(numbers, operand()) - numbers.begin()};
+    case Op::Guard: return {is_reached(instruction) && piece_of(instruction) == numbers[0] ? 1 : 0};
+    case Op::Index: {
+      const int64_t index = *reinterpret_cast<const int64_t*>(view(instruction.operands[0]).data);
+      if (index < -numbers[0] || index >= numbers[0]) portable::refuse_index(index, numbers[0]);
+      return {index < 0 ? index + numbers[0] : index};
+    }
+    default: {
+      const int64_t* factor = &numbers[piece_of(instruction) * (instruction.operands.size() + 1)];
+      Address sum{*factor};
+      for (Value term : instruction.operands) {
+        if (*++factor == 0) continue;  // It belongs to another piece.
+        const Address& part = address(term);
+        sum.offset += *factor * part.offset;
+        for (size_t axis = 0; axis < kBoxRank; ++axis) sum.strides[axis] += *factor * part.strides[axis];
+      }
+      return sum;
+    }
+  }
+}
+
+TileCursor::View TileCursor::view(Value value, std::byte* target) {
+  const loops::Instruction& instruction = nest_[value];
+  switch (instruction.op) {
+    case Op::Literal: return {program_.literal(value), {}};
+    case Op::Choose: return view(instruction.operands[piece_of(instruction)]);
+    case Op::Load: {
+      const Address& at = address(instruction.operands[0]);
+      const size_t input = instruction.numbers[piece_of(instruction)];
+      if (input == 0 && first_input_ != nullptr) return {first_input_, at.strides};
+      return {call_.in<std::byte>(input) + at.offset * size_of(instruction.dtype), at.strides};
+    }
+    default: {
+      const int step = program_.step_of(value);
+      return {result(step, target), dense_strides(program_.steps()[step].spans)};
+    }
+  }
+}
+
+const std::byte* TileCursor::result(int step, std::byte* target) {
+  const Step& own = program_.steps()[step];
+  if (results_[step] == nullptr)
+    results_[step] = compute_result(own, target != nullptr ? target : buffers_ + own.buffer);
+  return results_[step];
+}
+
+const std::byte* TileCursor::compute_result(const Step& step, std::byte* out) {
+  if (step.kind == Kind::Pack) {
+    const View from = view(step.value);
+    if (is_dense(from.strides, step.spans)) return from.data;
+    copy_box(extents_over(step.spans), step.size, from, {out, dense_strides(step.spans)});
+  } else if (step.kind == Kind::Count) {
+    const Address& first = address(step.value);
+    count_up(first.offset, first.strides, extents_over(step.spans), reinterpret_cast<int64_t*>(out));
+  } else {
+    const std::byte* const a = result(step.operands[0]);
+    const std::byte* const b = step.operands[1] != TileProgram::kNoStep ? result(step.operands[1]) : a;
+    const std::byte* const c = step.operands[2] != TileProgram::kNoStep ? result(step.operands[2]) : a;
+    step.primitive(a, b, c, out, count_over(step.spans));
+  }
+  return out;
+}
+
+void TileCursor::write(Value value, BoxAxes spans, const Strided<std::byte>& to) {
+  const int step = program_.step_of(value);
+  const bool fits =
+      step != TileProgram::kNoStep && program_.steps()[step].spans == spans && is_dense(to.strides, spans);
+  const View from = view(value, fits ? to.data : nullptr);
+  if (from.data != to.data) copy_box(extents_over(spans), size_of(nest_[value].dtype), from, to);
+}
+
+void TileCursor::write(const loops::Store& store) {
+  const Address& at = address(store.offset);
+  BoxAxes spans = 0;
+  for (size_t axis = 0; axis < kBoxRank; ++axis) spans |= at.strides[axis] != 0 ? 1U << axis : 0;
+  write(store.value, spans,
+        {call_.out<std::byte>(store.output) + at.offset * size_of(nest_[store.value].dtype), at.strides});
+}
+
+void TileCursor::store(Range tiles) {
+  const auto is_for_line = [&](const loops::Store& store) {
+    return (nest_[store.offset].axes & nest_.reduced) == 0;
+  };
+  for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
+    if (tile > 0 && std::ranges::all_of(nest_.stores, is_for_line)) return;
+    move_to_tile(tile);
+    for (const loops::Store& store : nest_.stores) {
+      if (tile == 0 || !is_for_line(store)) write(store);
+    }
+  }
+}
+
+// From the outermost axis inwards, since folding is fastest where the most lies within.
+const std::byte* TileCursor::reduce_tile(const Step& step) {
+  const std::byte* terms = result(step.operands[0]);
+  BoxAxes spans = program_.steps()[step.operands[0]].spans;
+  Folder folder(step.primitive, step.reduce_rows, step.size, scratch(1), scratch(2));
+  for (size_t axis = kBoxRank; axis-- > 0;) {
+    if (!contains(spans & ~step.spans, axis)) continue;
+    const BoxAxes within = (1U << axis) - 1;
+    spans &= ~(1U << axis);
+    terms = folder.fold(terms, {count_over(spans & ~within), extents_[axis], count_over(spans & within)});
+  }
+  return terms;
+}
+
+std::span<std::byte> TileCursor::reduce(int step, Range tiles) {
+  const Step& own = program_.steps()[step];
+  const int64_t count = count_over(own.spans);
+  const auto add_to = [&](std::byte* sum, const std::byte* terms, bool is_first) {
+    is_first ? void(std::memcpy(sum, terms, count * own.size)) : own.primitive(sum, terms, terms, sum, count);
+  };
+  std::byte* const total = buffers_ + own.buffer;
+  for (int64_t first = tiles.begin; first < tiles.end; first += kTilesPerRun) {
+    std::byte* const sum = first == tiles.begin ? total : scratch(0);
+    for (int64_t tile = first; tile < std::min(tiles.end, first + kTilesPerRun); ++tile) {
+      move_to_tile(tile);
+      add_to(sum, reduce_tile(own), tile == first);
+    }
+    if (sum != total) add_to(total, sum, false);
+  }
+  results_[step] = total;
+  return {total, static_cast<size_t>(count * own.size)};
+}
+
+void TileCursor::join_reductions(int step, const std::byte* first, int64_t stride, int64_t count) {
+  const Step& own = program_.steps()[step];
+  std::byte* const total = buffers_ + own.buffer;
+  std::memcpy(total, first, count_over(own.spans) * own.size);
+  for (int64_t part = 1; part < count; ++part)
+    own.primitive(total, first + part * stride, total, total, count_over(own.spans));
+  results_[step] = total;
+}
+
+void TileCursor::compute(Range positions, void* out, bool in_place) {
+  auto* to = static_cast<std::byte*>(out);
+  const Value value = nest_.stores[0].value;
+  const BoxAxes spans = program_.tiling().in_box(nest_.long_axes());
+  while (positions.size() > 0) {
+    // The largest tile that starts here, and is contiguous.
+    int64_t rest = positions.begin;
+    int64_t count = 1;
+    bool is_whole = true;
+    for (const Tiling::Axis& axis : program_.tiling().kept()) {
+      const int64_t first = rest % axis.extent;
+      const int64_t length =
+          is_whole ? std::min({axis.step, axis.extent - first, positions.size() / count}) : 1;
+      move_along(axis, {first, first + length});
+      is_whole = length == axis.extent;
+      count *= length;
+      rest /= axis.extent;
+    }
+    forget_stale_results();
+    first_input_ = in_place ? to : nullptr;
+    write(value, spans, {to, dense_strides(spans)});
+    positions.begin += count;
+    to += count * size_of(nest_[value].dtype);
+  }
+}
+
+}  // namespace graven::dnn::cpu

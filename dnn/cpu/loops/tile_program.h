@@ -1,0 +1,66 @@
+#pragma once
+
+#include "dnn/cpu/loops/primitives.h"
+#include "dnn/cpu/loops/tiling.h"
+
+namespace graven::dnn::cpu {
+
+// A nest as operations on whole tiles. Each step gives a dense array over just those axes of the tile that it
+// needs, and has a buffer for it. Loads, literals and choices need no step: they are strided views.
+class TileProgram {
+ public:
+  static constexpr int kNoStep = -1;
+
+  enum class Kind : uint8_t {
+    Pack,    // The view of `value`, copied unless it is dense already.
+    Count,   // The index `value`, as int64.
+    Apply,   // `primitive` of the operands.
+    Reduce,  // operands[0] over a line, by `primitive`.
+  };
+
+  struct Step {
+    Kind kind;
+    loops::Value value;
+    BoxAxes spans;
+    loops::AxisSet axes;  // Those that it depends on.
+    int64_t size;         // Of an element.
+    std::array<int, 3> operands{kNoStep, kNoStep, kNoStep};
+    Primitive primitive;
+    RowReduction reduce_rows = nullptr;
+    int64_t buffer = 0;  // In bytes from the first.
+    int readers = 0;
+  };
+
+  explicit TileProgram(loops::Nest nest);
+
+  const loops::Nest& nest() const { return nest_; }
+  const Tiling& tiling() const { return tiling_; }
+  const std::vector<Step>& steps() const { return steps_; }
+  const std::vector<int>& reductions() const { return reductions_; }  // Their steps, in order.
+  const std::vector<loops::Value>& gathered_indices() const { return gathered_indices_; }
+  // kNoStep for a view.
+  int step_of(loops::Value value) const { return steps_of_values_[value]; }
+  const std::byte* literal(loops::Value value) const;
+
+  // Three buffers that any reduction may use lie at the start, each this large.
+  int64_t scratch_bytes() const { return scratch_bytes_; }
+  int64_t buffer_bytes() const { return buffer_bytes_; }
+
+ private:
+  int add(const Step& step);
+  int dense(loops::Value value, BoxAxes spans);
+  void view(loops::Value value);
+  int compile(loops::Value value);
+  int cast(const Step& result, loops::Value operand);
+  void place_buffers();
+
+  loops::Nest nest_;
+  Tiling tiling_;
+  std::vector<Step> steps_;
+  std::vector<int> steps_of_values_, reductions_;
+  std::vector<loops::Value> gathered_indices_;
+  Shape literals_;  // By value, as they are stored.
+  int64_t scratch_bytes_ = 0, buffer_bytes_ = 0;
+};
+
+}  // namespace graven::dnn::cpu
