@@ -78,6 +78,10 @@ struct FusedElemwise {
   static constexpr std::string_view name = "FusedElemwise";
 };
 
+struct Gather {
+  static constexpr std::string_view name = "Gather";
+};
+
 struct LayerNorm {
   using Param = schema::LayerNormParam;
   static constexpr std::string_view name = "LayerNorm";

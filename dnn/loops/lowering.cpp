@@ -50,6 +50,7 @@ class Lowering {
     std::string_view op;
     Value (Lowering::*lower)(const Element&);
     bool calculates = false;
+    bool joins_regions = true;
   };
   static std::span<const Row> rows();
 
@@ -390,6 +391,25 @@ class Lowering {
     return builder_.cast(y, problem.outputs[0].dtype);
   }
 
+  Value batch_norm(const Element& element) {
+    const Problem& problem = fusion_[element.part];
+    const auto& param = problem.param.as<schema::BatchNormParam>();
+    if (param.mode != schema::BatchNormMode::Inference) return give_up();
+    const TensorDesc& y = problem.outputs[0];
+    const Position channel =
+        builder_.offset_at(broadcast_indexer(problem.inputs[1].shape, y.shape), element.position);
+    const bool is_wide = problem.inputs[1].dtype == DType::Float64 || y.dtype == DType::Float64;
+    const auto operand = [&](size_t input) {
+      return builder_.cast(read(element, input, input == 0 ? element.position : channel),
+                           is_wide ? DType::Float64 : DType::Float32);
+    };
+    const Value radicand = builder_.compute(Add, {operand(4), literal_like(operand(4), param.epsilon)});
+    const Value scale = builder_.compute(Divide, {operand(1), builder_.compute(Sqrt, {radicand})});
+    const Value scaled =
+        builder_.compute(Multiply, {builder_.compute(Subtract, {operand(0), operand(3)}), scale});
+    return builder_.cast(builder_.compute(Add, {scaled, operand(2)}), y.dtype);
+  }
+
   // Over the axes that its position does not depend on. If there are none, the space needs another.
   Value reduce(const Element& element) {
     using schema::ReduceMode;
@@ -444,6 +464,8 @@ std::span<const Lowering::Row> Lowering::rows() {
       {"Softmax", &Lowering::softmax, true},
       {"LayerNorm", &Lowering::layer_norm, true},
       {"Reduce", &Lowering::reduce, true},
+      // Passes have folded all but a few.
+      {.op = "BatchNorm", .lower = &Lowering::batch_norm, .calculates = true, .joins_regions = false},
   };
   return kRows;
 }
@@ -480,8 +502,9 @@ Fusion alone(const Problem& problem) {
 
 FusionRules region_rules(KernelPtr (*create)(const Fusion& fusion)) {
   FusionRules rules;
-  for (const Lowering::Row& row : Lowering::rows())
-    rules.push_back({row.op, kRegionRule, [](const Dag&) { return Match(); }, create});
+  for (const Lowering::Row& row : Lowering::rows()) {
+    if (row.joins_regions) rules.push_back({row.op, kRegionRule, [](const Dag&) { return Match(); }, create});
+  }
   return rules;
 }
 

@@ -92,8 +92,8 @@ TEST_CASE("maths functions are right to their last places at every magnitude", "
         for (size_t i = 0; i < all.size(); ++i) store_element(data, dtype, static_cast<int64_t>(i), all[i]);
       });
     };
-    for (ElemwiseMode mode : {Expm1, Log, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh,
-                              Softplus, Round, Power}) {
+    for (ElemwiseMode mode : {Expm1, Log, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh,
+                              Atanh, Softplus, Round, Power}) {
       INFO(EnumNameElemwiseMode(mode) << " on " << to_string(dtype));
       Fixture f(dtype);
       std::vector<opr::Term> terms{f.input_of(tensor({std::ssize(values)}, values))};

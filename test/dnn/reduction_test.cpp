@@ -69,6 +69,14 @@ TEST_CASE("running sums and products match the reference", "[algorithms]") {
   }
 }
 
+TEST_CASE("BatchNorm with given statistics matches the reference", "[algorithms]") {
+  Fixture f(GENERATE(DType::Float16, DType::Float32, DType::Float64));
+  const Shape channel = GENERATE(Shape{1, 5, 1, 1}, Shape{1, 1, 1, 19});
+  const Vars operands{f.input({2, 5, 33, 19}), f.input(channel), f.input(channel), f.input(channel),
+                      f.input(channel, 0.5, 2)};
+  CHECK(check_algorithms(f, opr::batch_norm(operands, {})[0]).contains("loop"));
+}
+
 TEST_CASE("a maximum passes NaN on", "[algorithms]") {
   for (size_t position = 0; position < 18; ++position) {
     std::vector<float> values(18, 1);

@@ -20,8 +20,13 @@ template <class T, ElemwiseMode kMode>
 T ternary(T a, T b, T c) {
   if constexpr (std::is_floating_point_v<T>) {
     return math::on_floats(kMode, a, b, c);
-  } else if constexpr (kMode == Max || kMode == Min || kMode == Relu || kMode == Clip) {
+  } else if constexpr (kMode == Max || kMode == Min || kMode == Relu || kMode == Clip || kMode == Sign) {
     return math::on_any_number(kMode, a, b, c);
+  } else if constexpr (kMode == Negate || kMode == Abs) {
+    // The compiler would not find its way back from 64 bits.
+    return kMode == Abs && a >= T{} ? a : static_cast<T>(0 - static_cast<std::make_unsigned_t<T>>(a));
+  } else if constexpr ((kMode == ShiftLeft || kMode == ShiftRight) && std::is_unsigned_v<T>) {
+    return b >= 8 * sizeof(T) ? 0 : kMode == ShiftLeft ? a << b : a >> b;
   } else if constexpr (std::is_same_v<T, uint64_t>) {
     return math::on_uint64(kMode, a, b, c);
   } else {
@@ -89,10 +94,9 @@ Primitive find_for(ElemwiseMode mode) {
                       {kRows<T, And, Or, Xor, Not, Equal>, kRows<uint8_t, Where>});
   } else if constexpr (std::is_integral_v<T>) {
     // The first of these do not tell signed from unsigned.
-    return find_among(
-        mode,
-        {kRows<std::make_unsigned_t<T>, Add, Subtract, Multiply, Negate, And, Or, Xor, Not, Equal, Where>,
-         kRows<T, Max, Min, Relu, Clip, Abs, Less, LessEqual>});
+    return find_among(mode, {kRows<std::make_unsigned_t<T>, Add, Subtract, Multiply, Negate, And, Or, Xor,
+                                   Not, ShiftLeft, Equal, Where>,
+                             kRows<T, Max, Min, Relu, Clip, Abs, Sign, ShiftRight, Less, LessEqual>});
   } else if constexpr (std::is_same_v<T, float>) {
     // The others are in simd/elemwise.cpp.
     return find_among(mode, {kRows<T, Sign, Round, Equal, Less, LessEqual, IsNan>, kRows<uint32_t, Where>});

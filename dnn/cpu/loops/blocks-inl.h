@@ -32,9 +32,7 @@ template <auto kFunction, class Out, class... Operands>
   const int64_t whole = count & -kBlockOf<Out, Operands...>;
   const auto at = [&]<size_t... kIndex>(int64_t i, std::index_sequence<kIndex...>)
                       GRAVEN_INLINE_LAMBDA { return kFunction(element_of<Operands>(arrays[kIndex], i)...); };
-#ifndef __clang__
-#pragma GCC ivdep
-#endif
+  GRAVEN_INDEPENDENT
   for (int64_t i = 0; i < whole; ++i)
     static_cast<Out*>(out)[i] = at(i, std::index_sequence_for<Operands...>());
 }

@@ -30,6 +30,15 @@ uint16_t narrowed(From value) {
   return convert<Narrow>(value).bits;
 }
 
+// Highway saturates, too.
+void truncate_floats(const void* x, const void*, const void*, void* out, int64_t count) {
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Vector value = Whole().load(static_cast<const float*>(x) + i);
+    Whole().store(hn::ConvertTo(kTag<int32_t>, hn::IfThenZeroElse(hn::IsNaN(value), value)),
+                  static_cast<int32_t*>(out) + i);
+  }
+}
+
 // x86 converts float16 itself. Highway's code for other targets does not round to nearest.
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
 constexpr hn::Rebind<hwy::float16_t, Floats> kHalves;
@@ -59,6 +68,7 @@ template <class From, class To>
 constexpr Primitive find_for() {
   constexpr bool kAreWide = sizeof(From) >= 4 && (sizeof(To) >= 4 || std::is_same_v<To, bool>);
   constexpr bool kHasInt32 = std::is_same_v<From, int32_t> || std::is_same_v<To, int32_t>;
+  constexpr bool kIsByteToFloat = sizeof(From) == 1 && std::is_same_v<To, float>;
   if constexpr (std::is_same_v<From, To>) {
     return {};
   } else if constexpr (kIsNarrowFloat<From> && std::is_same_v<To, float>) {
@@ -66,9 +76,12 @@ constexpr Primitive find_for() {
     return kMapped<&widened<BFloat16>>;
   } else if constexpr (std::is_same_v<From, float> && std::is_same_v<To, Half>) {
     return kToHalf;
+  } else if constexpr (std::is_same_v<From, float> && std::is_same_v<To, int32_t>) {
+    return {truncate_floats, kLanes, {4, 0, 0, 4}};
   } else if constexpr (std::is_floating_point_v<From> && kIsNarrowFloat<To>) {
     return kMapped<&narrowed<From, To>>;
-  } else if constexpr (kIsNarrowFloat<From> || kIsNarrowFloat<To> || !(kAreWide || kHasInt32)) {
+  } else if constexpr (kIsNarrowFloat<From> || kIsNarrowFloat<To> ||
+                       !(kAreWide || kHasInt32 || kIsByteToFloat)) {
     return {};
   } else if constexpr (std::is_integral_v<From> && std::is_integral_v<To> && std::is_signed_v<To>) {
     return kMapped<&converted<From, std::make_unsigned_t<To>>>;

@@ -16,6 +16,8 @@ T on_element(ElemwiseMode mode, T a, T b, T c) {
     return math::on_floats(mode, a, b, c);
   } else if constexpr (std::is_same_v<T, uint64_t>) {
     return math::on_uint64(mode, a, b, c);
+  } else if (mode == Divide && sizeof(T) <= 4 && b > 0) {
+    return a / b;  // In fewer bits, which is faster.
   } else {
     return static_cast<T>(math::on_integers(mode, false, a, b, c));
   }
@@ -43,7 +45,7 @@ simd::RowFunction scalar_function(ElemwiseMode mode, DType dtype) {
       return find_among<T, Modulo, Remainder, Power, Exp, Expm1, Log, Erf, Sin, Cos, Tan, Asin, Acos, Atan,
                         Sinh, Cosh, Tanh, Asinh, Acosh, Atanh, Sigmoid, Silu, Gelu, GeluTanh, Softplus>(mode);
     } else if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
-      return find_among<T, Modulo, Remainder, Power, Divide, LeakyRelu, Sign, ShiftLeft, ShiftRight>(mode);
+      return find_among<T, Modulo, Remainder, Power, Divide, LeakyRelu>(mode);
     } else {
       return nullptr;
     }

@@ -15,10 +15,11 @@ std::unique_ptr<FusedLoop> loop_for(const Fusion& fusion) {
 }
 
 // Norms and interpolation have kernels that keep more in registers. Saving a transposition outweighs that for
-// a norm.
+// a norm. Under a broadcast, a gather would make tiles stride through the larger tensor.
 bool has_faster_part(const Fusion& fusion) {
   const bool transposes = std::ranges::any_of(fusion.parts, &Problem::is<op::Transpose>);
   return std::ranges::any_of(fusion.parts, [&](const Problem& part) {
+    if (part.is<op::Gather>()) return part.outputs[0].count() < fusion.parts.back().outputs[0].count();
     if (part.is<op::Resize>()) return !loops::strided_move(part);
     return part.is<op::Softmax, op::LayerNorm>() && part.outputs[0].dtype == DType::Float32 && !transposes;
   });
@@ -47,7 +48,7 @@ KernelPtr for_node(const Problem& problem) {
 
 Algorithms loop_algorithms() {
   return for_operators({"Elemwise", "FusedElemwise", "Cast", "Iota", "Transpose", "Slice", "Broadcast",
-                        "Reduce", "Softmax", "LayerNorm"},
+                        "Reduce", "Softmax", "LayerNorm", "BatchNorm"},
                        {{.name = "loop", .create = for_node, .takes_rare_dtypes = true}});
 }
 

@@ -198,6 +198,11 @@ const std::byte* TileCursor::compute_result(const Step& step, std::byte* out) {
   } else if (step.kind == Kind::Count) {
     const Address& first = address(step.value);
     count_up(first.offset, first.strides, extents_over(step.spans), reinterpret_cast<int64_t*>(out));
+  } else if (step.kind == Kind::PerRow) {
+    const BoxAxes rows = program_.steps()[step.operands[1]].spans;
+    step.per_row(reinterpret_cast<const float*>(result(step.operands[0])),
+                 reinterpret_cast<const float*>(result(step.operands[1])), reinterpret_cast<float*>(out),
+                 count_over(rows), count_over(step.spans & ~rows));
   } else {
     const std::byte* const a = result(step.operands[0]);
     const std::byte* const b = step.operands[1] != TileProgram::kNoStep ? result(step.operands[1]) : a;

@@ -1,6 +1,7 @@
 #include "dnn/cpu/loops/tile_program.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/tensor.h"
 
@@ -61,10 +62,7 @@ int TileProgram::compile(Value value) {
       for (Value operand : operands) view(operand);
       return kNoStep;
     case Op::Cast: return cast(step, operands[0]);
-    case Op::Compute:
-      for (size_t i = 0; i < operands.size(); ++i) step.operands[i] = dense(operands[i], step.spans);
-      step.primitive = compute_primitive(instruction.mode, nest_[operands.back()].dtype);
-      return add(step);
+    case Op::Compute: return compute(step);
     case Op::Reduce:
       step.kind = Kind::Reduce;
       step.operands[0] = dense(operands[0], step.spans | tiling_.in_box(nest_.reduced));
@@ -74,6 +72,32 @@ int TileProgram::compile(Value value) {
       return reductions_.emplace_back(add(step));
     default: return kNoStep;
   }
+}
+
+int TileProgram::compute(Step step) {
+  const loops::Instruction& instruction = nest_[step.value];
+  std::vector<Value> operands = instruction.operands;
+  const DType dtype = nest_[operands.back()].dtype;
+  if (dtype == DType::Float32) step.per_row = simd::per_row_function(instruction.mode);
+  if (step.per_row != nullptr && signature(instruction.mode).commutes && is_per_row(operands[0], step.spans))
+    std::swap(operands[0], operands[1]);
+  if (step.per_row != nullptr && is_per_row(operands[1], step.spans)) {
+    step.kind = Kind::PerRow;
+    step.operands[0] = dense(operands[0], step.spans);
+    step.operands[1] = dense(operands[1], tiling_.in_box(nest_[operands[1]].axes));
+  } else {
+    for (size_t i = 0; i < operands.size(); ++i) step.operands[i] = dense(operands[i], step.spans);
+    step.primitive = compute_primitive(instruction.mode, dtype);
+  }
+  return add(step);
+}
+
+// Whether it lacks just some inner axes, which make rows that repay a loop of their own.
+bool TileProgram::is_per_row(Value operand, BoxAxes spans) const {
+  constexpr int64_t kShortestRow = 32;
+  const BoxAxes own = tiling_.in_box(nest_[operand].axes);
+  const BoxAxes lacking = spans & ~own;
+  return (own == 0 || lacking < 1U << std::countr_zero(own)) && tiling_.points(lacking) >= kShortestRow;
 }
 
 int TileProgram::cast(const Step& result, Value operand) {
@@ -96,7 +120,7 @@ void TileProgram::place_buffers() {
   buffer_bytes_ = 3 * scratch_bytes_;
   for (Step& step : steps_) {
     const auto donor = std::ranges::find_if(step.operands, [&](int index) {
-      if (index == kNoStep || step.kind != Kind::Apply) return false;
+      if (index == kNoStep || step.kind == Kind::Reduce) return false;
       const Step& operand = steps_[index];
       return operand.readers == 1 && operand.kind != Kind::Reduce && operand.axes == step.axes &&
              operand.size == step.size;

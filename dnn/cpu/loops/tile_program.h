@@ -2,6 +2,7 @@
 
 #include "dnn/cpu/loops/primitives.h"
 #include "dnn/cpu/loops/tiling.h"
+#include "dnn/cpu/simd/elemwise.h"
 
 namespace graven::dnn::cpu {
 
@@ -15,6 +16,7 @@ class TileProgram {
     Pack,    // The view of `value`, copied unless it is dense already.
     Count,   // The index `value`, as int64.
     Apply,   // `primitive` of the operands.
+    PerRow,  // `per_row` of the operands, the second of which lacks the inner axes.
     Reduce,  // operands[0] over a line, by `primitive`.
   };
 
@@ -26,6 +28,7 @@ class TileProgram {
     int64_t size;         // Of an element.
     std::array<int, 3> operands{kNoStep, kNoStep, kNoStep};
     Primitive primitive;
+    simd::PerRowFunction per_row = nullptr;
     RowReduction reduce_rows = nullptr;
     int64_t buffer = 0;  // In bytes from the first.
     int readers = 0;
@@ -51,6 +54,8 @@ class TileProgram {
   int dense(loops::Value value, BoxAxes spans);
   void view(loops::Value value);
   int compile(loops::Value value);
+  int compute(Step step);
+  bool is_per_row(loops::Value operand, BoxAxes spans) const;
   int cast(const Step& result, loops::Value operand);
   void place_buffers();
 

@@ -12,8 +12,8 @@ namespace {
 using namespace loops;
 using Axis = Tiling::Axis;
 
-constexpr int64_t kCachedBytes = 32 << 10;  // For all values of a tile.
-constexpr int64_t kLeastValueBytes = 2 << 10;
+constexpr int64_t kCachedBytes = 64 << 10;  // For all values of a tile, most of which share buffers.
+constexpr int64_t kLeastValueBytes = 2 << 10, kMostValueBytes = 16 << 10;
 constexpr int64_t kLongestHeldLine = 8 << 10;
 constexpr int64_t kVectorPoints = 16;
 
@@ -101,14 +101,17 @@ bool revisits_lines(const Nest& nest) {
 }
 
 int64_t most_points(const Nest& nest) {
-  int64_t values = 0;
+  int64_t values = 1;
   int64_t widest = 1;
+  const AxisSet all_axes = nest.long_axes();
   for (const Instruction& instruction : nest.program) {
-    if (instruction.is_index()) continue;
+    // The rest are seldom computed, or small.
+    if (instruction.is_index() || (instruction.axes & all_axes) != all_axes) continue;
     ++values;
     widest = std::max(widest, size_of(instruction.dtype));
   }
-  const int64_t bytes = std::max(kCachedBytes / values, kLeastValueBytes);
+  widest = std::max(widest, size_of(nest[nest.stores.back().value].dtype));
+  const int64_t bytes = std::clamp(kCachedBytes / values, kLeastValueBytes, kMostValueBytes);
   const auto points = static_cast<int64_t>(std::bit_floor<uint64_t>(bytes / widest));
   const bool holds_line = revisits_lines(nest) && nest.line_length() <= kLongestHeldLine;
   return holds_line ? std::max(points, nest.line_length()) : points;

@@ -107,32 +107,37 @@ void compute_row(const void* operand, const void*, const void*, void* out, int64
   }
 }
 
-// As exp(b log |a|) in double, which leaves no error that a float would show.
+// As exp(b log |a|) in double, which leaves no error that a float would show. The logarithms of a block go
+// first, so that the long chains of several vectors overlap.
+constexpr int64_t kPowerBlock = 32;
+
 [[maybe_unused]] void power_row(const void* bases, const void* exponents, const void*, void* out,
                                 int64_t count) {
   constexpr hn::ScalableTag<double> wide;
-  constexpr hn::Rebind<float, hn::ScalableTag<double>> d;
-  for (int64_t i = 0; i < count; i += kLanesOf<double>) {
-    const float* a = static_cast<const float*>(bases) + i;
-    const float* b = static_cast<const float*>(exponents) + i;
-    const auto base = hn::LoadU(d, a);
-    const auto exponent = hn::LoadU(d, b);
-    const auto is_real = hn::Or(base > hn::Zero(d), exponent == hn::Floor(exponent));
-    const auto is_ordinary =
-        hn::And(hn::And(hn::Abs(base) > hn::Zero(d), hn::Abs(base) < hn::Set(d, INFINITY)),
-                hn::Abs(exponent) < hn::Set(d, 1e6F));
-    const auto is_within = hn::And(is_real, is_ordinary);
-    const auto or_one = [&](auto x) GRAVEN_INLINE_LAMBDA {
-      return hn::PromoteTo(wide, hn::IfThenElse(is_within, x, hn::Set(d, 1)));
-    };
-    const auto logarithm = or_one(exponent) * hn::Log(wide, or_one(hn::Abs(base)));
-    const auto size =
-        hn::DemoteTo(d, hn::Exp(wide, clamp(logarithm, hn::Set(wide, -120), hn::Set(wide, 120))));
-    const auto half = exponent * hn::Set(d, 0.5F);
-    const auto y = hn::IfThenElse(half == hn::Floor(half), size, hn::CopySignToAbs(size, base));
-    // On some targets an overflow has become the largest float.
-    store_mended(d, Power, a, b, hn::And(is_within, size < hn::Set(d, 3e38F)), y,
-                 static_cast<float*>(out) + i);
+  constexpr hn::Rebind<float, hn::ScalableTag<double>> half;
+  for (int64_t first = 0; first < count; first += kPowerBlock) {
+    const float* a = static_cast<const float*>(bases) + first;
+    const float* b = static_cast<const float*>(exponents) + first;
+    double logarithms[kPowerBlock];
+    float sizes[kPowerBlock];
+    for (int64_t i = 0; i < kPowerBlock; i += kLanesOf<double>) {
+      const auto product = hn::PromoteTo(wide, hn::LoadU(half, b + i)) *
+                           hn::Log(wide, hn::Abs(hn::PromoteTo(wide, hn::LoadU(half, a + i))));
+      Whole().store(clamp(product, hn::Set(wide, -120), hn::Set(wide, 120)), logarithms + i);
+    }
+    for (int64_t i = 0; i < kPowerBlock; i += kLanesOf<double>)
+      hn::StoreU(hn::DemoteTo(half, hn::Exp(wide, Whole().load(logarithms + i))), half, sizes + i);
+    for (int64_t i = 0; i < kPowerBlock; i += kLanes) {
+      const Vector base = Whole().load(a + i), exponent = Whole().load(b + i), size = Whole().load(sizes + i);
+      const auto is_whole = [](Vector x) GRAVEN_INLINE_LAMBDA { return x == hn::Floor(x); };
+      const auto is_real = hn::Or(base > splat(0), hn::And(base < splat(0), is_whole(exponent)));
+      // On some targets an overflow has become the largest float.
+      const auto is_finite =
+          hn::And(hn::Abs(base) + hn::Abs(exponent) < splat(INFINITY), size < splat(3e38F));
+      const Vector y = hn::IfThenElse(is_whole(exponent * splat(0.5F)), size, hn::CopySignToAbs(size, base));
+      store_mended(kFloats, Power, a + i, b + i, hn::And(is_real, is_finite), y,
+                   static_cast<float*>(out) + first + i);
+    }
   }
 }
 
@@ -162,7 +167,7 @@ Primitive find_transcendental([[maybe_unused]] ElemwiseMode mode, [[maybe_unused
   if constexpr (kLanes > 1) {
     if (dtype == DType::Float64) return find_for<double>(mode);
     if (dtype == DType::Float32)
-      return mode == Power ? Primitive{power_row, kLanesOf<double>, {4, 4, 0, 4}} : find_for<float>(mode);
+      return mode == Power ? Primitive{power_row, kPowerBlock, {4, 4, 0, 4}} : find_for<float>(mode);
   }
   return {};
 }

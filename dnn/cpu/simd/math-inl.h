@@ -84,13 +84,16 @@ HWY_INLINE Vector times_sigmoid(Vector numerator, Vector x) {
   return numerator / hn::MulAdd(near_one, whole, splat(1));
 }
 
+// As e / (e + 2) with e = exp(2|x|) - 1, which is found without a difference that would cancel near 0.
 HWY_INLINE Vector tanh(Vector x) {
-  const Vector size = hn::Abs(x);
-  const Vector far = splat(1) - splat(2) / (saturating_exp(size, 2) + splat(1));
-  // Near 0 that difference cancels, and the Taylor series takes over.
-  const Vector near =
-      size * polynomial(x * x, 1.0F, -1.0F / 3, 2.0F / 15, -17.0F / 315, 62.0F / 2835, -1382.0F / 155925);
-  return hn::CopySignToAbs(hn::IfThenElse(size < splat(0.4F), near, hn::Abs(far)), x);
+  const Vector twice = at_most(hn::Abs(x + x), splat(20));
+  const Vector rounded = hn::MulAdd(twice, splat(kLog2OfE), splat(kRounder));
+  const Vector r = hn::NegMulAdd(rounded - splat(kRounder), splat(0.693147181F), twice);
+  const Vector of_remainder = hn::MulAdd(
+      r * r, polynomial(r, 0.500000006F, 0.166665429F, 0.0416662817F, 0.00836660181F, 0.00139464772F), r);
+  const Vector whole = power_of_two(rounded);
+  const Vector e = hn::MulAdd(of_remainder, whole, whole - splat(1));
+  return hn::CopySignToAbs(hn::Abs(e / (e + splat(2))), x);
 }
 
 // For x >= 0: Abramowitz and Stegun, formula 7.1.26.

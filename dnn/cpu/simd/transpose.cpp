@@ -113,12 +113,16 @@ HWY_INLINE void transpose_squares(const T* from, int64_t from_stride, T* to, int
   constexpr int64_t kSide = 16 / sizeof(T);
   if (rows < kSide || columns < kSide)
     return transpose_pixels(from, from_stride, to, to_stride, rows, columns);
-  for (int64_t x = 0; x < columns; x += kSide) {
-    const int64_t column = std::min(x, columns - kSide);
-    for (int64_t y = 0; y < rows; y += kSide) {
-      const int64_t row = std::min(y, rows - kSide);
-      transpose_square(from + row * from_stride + column, from_stride, to + column * to_stride + row,
-                       to_stride);
+  // Bands use up whole cache lines of the target.
+  constexpr int64_t kBand = 4 * kSide;
+  for (int64_t top = 0; top < rows; top += kBand) {
+    for (int64_t x = 0; x < columns; x += kSide) {
+      const int64_t column = std::min(x, columns - kSide);
+      for (int64_t y = top; y < std::min(top + kBand, rows); y += kSide) {
+        const int64_t row = std::min(y, rows - kSide);
+        transpose_square(from + row * from_stride + column, from_stride, to + column * to_stride + row,
+                         to_stride);
+      }
     }
   }
 }

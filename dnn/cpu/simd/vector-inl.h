@@ -16,6 +16,13 @@
 // Vectors stay in registers only if the lambdas that handle them are inlined, and their loops unrolled.
 #define GRAVEN_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
 #define GRAVEN_UNROLL _Pragma("GCC unroll 32")
+// No iteration of the next loop reads what another writes, so it can be vectorised without a check for
+// overlap.
+#ifdef __clang__
+#define GRAVEN_INDEPENDENT
+#else
+#define GRAVEN_INDEPENDENT _Pragma("GCC ivdep")
+#endif
 
 HWY_BEFORE_NAMESPACE();
 namespace graven::dnn::cpu::simd::HWY_NAMESPACE {
