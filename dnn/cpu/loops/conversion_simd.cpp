@@ -68,7 +68,7 @@ template <class From, class To>
 constexpr Primitive find_for() {
   constexpr bool kAreWide = sizeof(From) >= 4 && (sizeof(To) >= 4 || std::is_same_v<To, bool>);
   constexpr bool kHasInt32 = std::is_same_v<From, int32_t> || std::is_same_v<To, int32_t>;
-  constexpr bool kIsByteToFloat = sizeof(From) == 1 && std::is_same_v<To, float>;
+  constexpr bool kIsByteToFloat = std::is_same_v<From, uint8_t> && std::is_same_v<To, float>;
   if constexpr (std::is_same_v<From, To>) {
     return {};
   } else if constexpr (kIsNarrowFloat<From> && std::is_same_v<To, float>) {
