@@ -55,6 +55,9 @@ KernelTable kernel_table() {
               separable_pooling_algorithms(),
               taking_rare_dtypes(sorting_algorithms()),
               window_algorithms(),
+
+              loop_algorithms(),
+              scan_algorithms(),
               portable_algorithms(),
           }),
           .selectors = {select_matmul, select_convolution, select_quantized, select_block_quantized,

@@ -98,9 +98,10 @@ Vars bit_shift(NodeContext& node) {
 
 Vars is_inf(NodeContext& node) {
   const Var x = node.input(0);
-  // Nothing equals NaN.
-  const Var above = elemwise(Equal, {x, node.flag("detect_positive", true) ? INFINITY : NAN});
-  return {elemwise(Or, {above, elemwise(Equal, {x, node.flag("detect_negative", true) ? -INFINITY : NAN})})};
+  const bool positive = node.flag("detect_positive", true);
+  const bool negative = node.flag("detect_negative", true);
+  if (positive && negative) return {elemwise(Equal, {elemwise(Abs, {x}), INFINITY})};
+  return {elemwise(Equal, {x, positive ? INFINITY : negative ? -INFINITY : NAN})};  // Nothing equals NaN.
 }
 
 // An absent bound is no bound, so that infinities pass.

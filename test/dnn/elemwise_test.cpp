@@ -66,6 +66,25 @@ TEST_CASE("the CPU has every Elemwise mode in every type", "[algorithms]") {
   }
 }
 
+TEST_CASE("integer modes wrap at the ends of their types", "[algorithms]") {
+  using enum ElemwiseMode;
+  for (DType dtype : schema::EnumValuesDType()) {
+    if (!is_integer(dtype)) continue;
+    const auto lowest = static_cast<int64_t>(uint64_t{1} << (8 * size_of(dtype) - 1));
+    const Shape ends{0, 1, -1, 2, -3, 7, 8, 31, 32, 64, lowest, ~lowest, lowest + 1};
+    const Tensor values = Tensor::build({dtype, {13}}, [&](void* data) {
+      for (int64_t i = 0; i < 13; ++i) store_element(data, dtype, i, ends[i]);
+    });
+    for (ElemwiseMode mode :
+         {Divide, Modulo, Remainder, Negate, Abs, Sign, Less, Max, ShiftLeft, ShiftRight}) {
+      INFO(EnumNameElemwiseMode(mode) << " on " << to_string(dtype));
+      Fixture f(dtype);
+      const auto operand = [&](DType) { return f.inputs.empty() ? values : values.reshaped({13, 1}); };
+      check_on_cpus(f, apply_mode(f, mode, operand), check_close);
+    }
+  }
+}
+
 void check_each_to_last_places(const Tensors& actual, const Tensors& expected) {
   const std::vector<double> got = actual[0].to_vector<double>();
   const std::vector<double> wanted = expected[0].to_vector<double>();

@@ -16,6 +16,14 @@ namespace {
 
 using enum ElemwiseMode;
 
+// Vectors divide only floats, and a double holds enough of the quotient to truncate it.
+template <class T>
+T quotient(int32_t a, int32_t b) {
+  const auto truncated =
+      static_cast<uint32_t>(static_cast<int32_t>(static_cast<double>(a) / (b == 0 || b == -1 ? 1 : b)));
+  return static_cast<T>(b == 0 ? 0 : b == -1 ? 0 - truncated : truncated);
+}
+
 template <class T, ElemwiseMode kMode>
 T ternary(T a, T b, T c) {
   if constexpr (std::is_floating_point_v<T>) {
@@ -25,6 +33,10 @@ T ternary(T a, T b, T c) {
   } else if constexpr (kMode == Negate || kMode == Abs) {
     // The compiler would not find its way back from 64 bits.
     return kMode == Abs && a >= T{} ? a : static_cast<T>(0 - static_cast<std::make_unsigned_t<T>>(a));
+  } else if constexpr (kMode == Not && !std::is_same_v<T, bool>) {
+    return ~a;
+  } else if constexpr (kMode == Divide) {
+    return quotient<T>(a, b);
   } else if constexpr ((kMode == ShiftLeft || kMode == ShiftRight) && std::is_unsigned_v<T>) {
     return b >= 8 * sizeof(T) ? 0 : kMode == ShiftLeft ? a << b : a >> b;
   } else if constexpr (std::is_same_v<T, uint64_t>) {
@@ -93,6 +105,9 @@ Primitive find_for(ElemwiseMode mode) {
                                     : mode,
                       {kRows<T, And, Or, Xor, Not, Equal>, kRows<uint8_t, Where>});
   } else if constexpr (std::is_integral_v<T>) {
+    if constexpr (std::is_same_v<T, int32_t> || sizeof(T) == 1) {
+      if (mode == Divide) return primitive_for<T, Divide>();
+    }
     // The first of these do not tell signed from unsigned.
     return find_among(mode, {kRows<std::make_unsigned_t<T>, Add, Subtract, Multiply, Negate, And, Or, Xor,
                                    Not, ShiftLeft, Equal, Where>,

@@ -16,8 +16,6 @@ T on_element(ElemwiseMode mode, T a, T b, T c) {
     return math::on_floats(mode, a, b, c);
   } else if constexpr (std::is_same_v<T, uint64_t>) {
     return math::on_uint64(mode, a, b, c);
-  } else if (mode == Divide && sizeof(T) <= 4 && b > 0) {
-    return a / b;  // In fewer bits, which is faster.
   } else {
     return static_cast<T>(math::on_integers(mode, false, a, b, c));
   }
