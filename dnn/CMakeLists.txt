@@ -19,15 +19,16 @@ list(REMOVE_ITEM cpu_sources ${simd_sources})
 # GCC crashes on a header that was precompiled at another level.
 set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 set_source_files_properties(cpu/ops/pooling_gradient.cpp PROPERTIES COMPILE_OPTIONS -O3)
-# These loops are vectorised by hand, and -O3 would only make more copies of them.
-set_property(SOURCE cpu/ops/blend_simd.cpp cpu/ops/pooling_simd.cpp cpu/ops/selection_simd.cpp APPEND PROPERTY
-             COMPILE_OPTIONS -fno-unswitch-loops -fno-tree-vectorize -fno-peel-loops -fno-split-loops)
 # These leave their inner loops to other files, and are built for size.
 set_source_files_properties(cpu/fused/planar_pooling.cpp cpu/fused/shared_indices.cpp cpu/ops/image_sampler.cpp
-  cpu/ops/resize.cpp cpu/ops/roi_align.cpp PROPERTIES COMPILE_OPTIONS -Os)
+  cpu/ops/indexing.cpp cpu/ops/resize.cpp cpu/ops/roi_align.cpp PROPERTIES COMPILE_OPTIONS -Os)
 
 if(GRAVEN_SANITIZE)
   set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS -O1)
+else()
+  # These are unrolled by hand, and -O3 would only make more copies of their loops.
+  set_property(SOURCE cpu/ops/blend_simd.cpp cpu/ops/pooling_simd.cpp cpu/ops/selection_simd.cpp
+               APPEND PROPERTY COMPILE_OPTIONS -O2)
 endif()
 if(GRAVEN_SANITIZE MATCHES fuzzer)
   # Tracing each comparison of an inner loop makes runs many times slower, and tells the fuzzer nothing.

@@ -53,7 +53,8 @@ KernelTable kernel_table() {
               resize_algorithms(),
               roi_align_algorithms(),
               separable_pooling_algorithms(),
-              taking_rare_dtypes(sorting_algorithms()),
+              taking_rare_dtypes(sort_rows_algorithms()),
+              taking_rare_dtypes(top_k_algorithms()),
               window_algorithms(),
 
               loop_algorithms(),

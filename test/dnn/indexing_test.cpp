@@ -54,7 +54,7 @@ TEST_CASE("gathers and scatters follow any axis", "[algorithms]") {
 
 TEST_CASE("a scatter reduces its duplicates in order", "[algorithms]") {
   using enum DType;
-  for (const DType dtype : {Float32, Float64, Int8, UInt8, Int32, Int64}) {
+  for (const DType dtype : {Float32, Float64, Bool, Int8, UInt8, Int32, Int64}) {
     for (const schema::ScatterMode mode : schema::EnumValuesScatterMode()) {
       for (const int64_t width : {1, 19, 2500}) {
         Fixture f(dtype);
@@ -131,6 +131,12 @@ TEST_CASE("Pad fills borders of any width, on any axes", "[algorithms]") {
     }
   }
   Fixture f;
+  for (const schema::BorderMode mode : schema::EnumValuesBorderMode()) {
+    for (const int64_t extent : {1, 2, 7}) {
+      const Var y = opr::pad(f.input({2, extent, 3}), {0, 40, 0}, {0, 31, 0}, mode, f.input({}));
+      CHECK(check_algorithms(f, y, check_equal).contains("lines"));
+    }
+  }
   for (const Shape& empty : {Shape{0, 3}, Shape{2, 0}})
     CHECK(check_algorithms(f, opr::pad(f.input(empty), {1, 2}, {1, 0}, {}, f.input({}))).contains("lines"));
 }

@@ -34,7 +34,7 @@ TEST_CASE("TopK orders every dtype as the reference does", "[algorithms]") {
       GENERATE(Float32, Float64, Float16, BFloat16, Int8, UInt8, Int16, UInt16, Int32, UInt32, Int64, UInt64);
   const bool largest = GENERATE(false, true);
   for (const Shape& shape : {Shape{3, 1100, 1}, Shape{600, 3, 1}, Shape{2, 40, 3}, Shape{2, 5, 531},
-                             Shape{4, 2, 3}, Shape{99, 31, 1}}) {
+                             Shape{4, 2, 3}, Shape{99, 31, 1}, Shape{41, 30, 9}}) {
     Fixture f(dtype);
     const Var x = awkward(f, shape);
     for (const int64_t k : std::set<int64_t>{1, 2, shape[1] / 2, shape[1]})

@@ -18,6 +18,8 @@ const std::pair<opr::Pooling::Param, Shape> kWindows[] = {
     {{.window = {2, 2, 2}, .strides = {2, 1, 2}, .pads_begin = {1, 0, 0}}, {4, 3, 10}},
     {{.window = {5}, .strides = {3}, .pads_begin = {2}, .pads_end = {4}}, {4000}},
     {{.window = {300}, .strides = {100}}, {1000}},
+    {{.window = {2, 37}, .dilations = {1, 2}, .pads_begin = {0, 30}}, {9, 90}},
+    {{.window = {3, 11}, .strides = {1, 2}}, {9, 51}},
     {{.window = {1, 1}}, {2, 1}},
 };
 

@@ -37,6 +37,7 @@ bool opens_separable(const Dag& dag, size_t convolution);
 
 // A pooling between transposes to and from NHWC, on the planes as they are.
 FusionRules planar_pooling_rules();
+bool planar_pooling_pays(const Fusion& fusion);
 
 // A GatherElements or ScatterElements whose indices are a Broadcast. It reads each once, and moves whole
 // runs.

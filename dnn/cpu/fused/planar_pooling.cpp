@@ -42,7 +42,7 @@ KernelPtr create(const Fusion& fusion) {
 }  // namespace
 
 FusionRules planar_pooling_rules() {
-  return {{"Transpose", "planar_pooling", match, create}};
+  return {{"Transpose", "planar_pooling", match, create, planar_pooling_pays}};
 }
 
 }  // namespace graven::dnn::cpu

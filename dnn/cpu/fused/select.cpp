@@ -63,6 +63,13 @@ bool pointwise_pays(const Fusion& fusion) {
   return exceeds(fusion[0].outputs[0], least, profile);
 }
 
+// Vectors are better filled by many channels than by the rows of a tiny plane.
+bool planar_pooling_pays(const Fusion& fusion) {
+  const WindowGeometry g = pooling_geometry(fusion[1]);
+  const int64_t two_vectors = 2 * profile_of(fusion[1]).float_lanes;
+  return g.width.in > two_vectors || g.in_channels < two_vectors;
+}
+
 // A scatter by itself may work in place, which beats copying a tensor that is far larger than its indices.
 bool shared_indices_pay(const Fusion& fusion) {
   return fusion[1].inputs[1].bytes() >= fusion[1].outputs[0].bytes() / 4;

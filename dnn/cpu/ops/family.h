@@ -24,7 +24,8 @@ Algorithms recurrence_step_algorithms();
 Algorithms resize_algorithms();
 Algorithms roi_align_algorithms();
 Algorithms separable_pooling_algorithms();
-Algorithms sorting_algorithms();
+Algorithms sort_rows_algorithms();
+Algorithms top_k_algorithms();
 Algorithms window_algorithms();
 
 }  // namespace graven::dnn::cpu

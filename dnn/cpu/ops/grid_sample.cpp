@@ -23,7 +23,7 @@ class GridSample final : public Kernel {
         most_taps_(rule_.interpolation == schema::Interpolation::Nearest  ? 1
                    : rule_.interpolation == schema::Interpolation::Linear ? 1 << g_.axes
                                                                           : 1 << 2 * g_.axes),
-        sampler_(problem, static_cast<double>(g_.out_pixels * most_taps_), workspace_),
+        sampler_(problem, g_.out_pixels * most_taps_, workspace_),
         taps_(workspace_.add<Tap<T>>(kBlock * most_taps_, threads_of(problem))) {}
 
   int64_t workspace_bytes() const override { return workspace_.bytes(); }
@@ -46,9 +46,22 @@ class GridSample final : public Kernel {
     const T* coordinates = call.in<T>(1) + (sample * g_.out_pixels + first) * g_.axes;
     Point<T> points[kBlock];
     Tap<T>* next = taps_.in(call, thread);
+    const bool is_bilinear = g_.axes == 2 && rule_.interpolation == schema::Interpolation::Linear;
+    const T scales[] = {g_.pixels_per_unit<T>(0), g_.pixels_per_unit<T>(1)};
+    const T limits[] = {static_cast<T>(g_.extents[0] - 1), static_cast<T>(g_.extents[1] - 1)};
+    const T shift = g_.align_corners ? 0 : 0.5;
+    const int64_t across = sampler_.pixel_stride();
+    const int64_t down = across * g_.extents[0];
     for (int64_t i = 0; i < count; ++i, coordinates += g_.axes) {
       points[i].begin = next;
-      points[i].end = next = taps_at(coordinates, next);
+      const T x = (coordinates[0] + 1) * scales[0] - shift;
+      const T y = is_bilinear ? (coordinates[1] + 1) * scales[1] - shift : -1;
+      if (x >= 0 && x < limits[0] && y >= 0 && y < limits[1]) {
+        next = bilinear_taps(y, x, down, across, T{1}, next);
+      } else {
+        next = taps_at(coordinates, next);
+      }
+      points[i].end = next;
       points[i].initial = 0;
     }
     sampler_.blend(call, thread, sample, std::span(points).first(count),
@@ -121,7 +134,11 @@ class DeformablePatches final : public Kernel {
       const float x = static_cast<float>(column + i * g.width.stride) + shifts[g.out_pixels() + i];
       // A mask that is not finite spoils the point, even outside the image.
       points[i] = {taps + 4 * i, taps + 4 * i, masks[i] * 0};
-      if (y > -1 && x > -1) {
+      if (y >= 0 && y < static_cast<float>(g.height.in - 1) && x >= 0 &&
+          x < static_cast<float>(g.width.in - 1)) {
+        points[i].end =
+            bilinear_taps(y, x, g.width.in * g.in_channels, g.in_channels, masks[i], taps + 4 * i);
+      } else if (y > -1 && x > -1) {
         const std::span down(rows, axis_taps(y, g.height.in, g.width.in * g.in_channels, rule, rows));
         for (Tap<float>& each : down) each.weight *= masks[i];
         points[i].end = outer_product<float>(

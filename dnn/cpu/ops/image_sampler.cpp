@@ -3,12 +3,12 @@
 namespace graven::dnn::cpu {
 
 template <class T>
-ImageSampler<T>::ImageSampler(const Problem& problem, double taps, WorkspaceLayout& workspace,
+ImageSampler<T>::ImageSampler(const Problem& problem, int64_t taps, WorkspaceLayout& workspace,
                               bool takes_maximum)
     : batch_(problem.inputs[0].shape[0]),
       channels_(problem.inputs[0].shape[1]),
       pixels_(problem.inputs[0].count() / batch_ / channels_),
-      interleaves_(channels_ >= profile_of(problem).float_lanes && taps > static_cast<double>(pixels_)),
+      interleaves_(channels_ >= profile_of(problem).float_lanes && taps > pixels_),
       takes_maximum_(takes_maximum) {
   if (!interleaves_) return;
   image_ = workspace.add<T>(problem.inputs[0].count());

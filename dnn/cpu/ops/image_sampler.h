@@ -15,7 +15,7 @@ class ImageSampler {
   static constexpr int64_t kMostPoints = 64;
 
   // `taps` is about how many it will be given for each sample.
-  ImageSampler(const Problem& problem, double taps, WorkspaceLayout& workspace, bool takes_maximum = false);
+  ImageSampler(const Problem& problem, int64_t taps, WorkspaceLayout& workspace, bool takes_maximum = false);
 
   // What the offsets of taps count pixels in.
   int64_t pixel_stride() const { return interleaves_ ? channels_ : 1; }

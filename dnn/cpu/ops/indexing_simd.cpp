@@ -10,6 +10,7 @@ HWY_BEFORE_NAMESPACE();
 namespace graven::dnn::cpu::simd::HWY_NAMESPACE {
 namespace {
 
+template <class Index>
 int64_t find_offsets([[maybe_unused]] const IndexLine& arguments) {
 #if HWY_TARGET == HWY_SCALAR
   return 0;
@@ -26,7 +27,14 @@ int64_t find_offsets([[maybe_unused]] const IndexLine& arguments) {
   auto signs = hn::Zero(d);
   int64_t done = 0;
   for (; done + kWidth <= line.count; done += kWidth) {
-    const auto given = hn::LoadU(d, line.indices + done);
+    const auto stored = hn::LoadU(hn::Rebind<Index, hn::ScalableTag<int64_t> >(),
+                                  static_cast<const Index*>(line.indices) + done);
+    VectorOf<int64_t> given;
+    if constexpr (std::is_same_v<Index, int64_t>) {
+      given = stored;
+    } else {
+      given = hn::PromoteTo(d, stored);
+    }
     const auto index = given + hn::And(hn::BroadcastSignBit(given), extent);
     signs = hn::Or(signs, hn::Or(index, last - index));
     const auto distance = hn::MulEven(hn::BitCast(kTag<uint32_t>, index), stride);
@@ -39,8 +47,8 @@ int64_t find_offsets([[maybe_unused]] const IndexLine& arguments) {
 
 }  // namespace
 
-FindOffsets choose_find_offsets() {
-  return find_offsets;
+FindOffsets choose_find_offsets(bool are_wide) {
+  return are_wide ? find_offsets<int64_t> : find_offsets<int32_t>;
 }
 
 }  // namespace graven::dnn::cpu::simd::HWY_NAMESPACE
@@ -51,8 +59,8 @@ namespace graven::dnn::cpu::simd {
 
 HWY_EXPORT(choose_find_offsets);
 
-FindOffsets find_offsets_function() {
-  return HWY_DYNAMIC_DISPATCH(choose_find_offsets)();
+FindOffsets find_offsets_function(bool are_wide) {
+  return HWY_DYNAMIC_DISPATCH(choose_find_offsets)(are_wide);
 }
 
 }  // namespace graven::dnn::cpu::simd

@@ -6,7 +6,7 @@ namespace graven::dnn::cpu::simd {
 
 // offsets[i] = start + i * step + indices[i] * stride, where an index may count from the end of the extent.
 struct IndexLine {
-  const int64_t* indices;
+  const void* indices;
   int64_t count;
   int64_t start, step;
   uint32_t extent, stride;
@@ -16,6 +16,7 @@ struct IndexLine {
 // Does whole vectors, and says how many offsets that were: 0 if one of their indices is out of range.
 using FindOffsets = int64_t (*)(const IndexLine& line);
 
-FindOffsets find_offsets_function();
+// For indices in int64, or else in int32.
+FindOffsets find_offsets_function(bool are_wide);
 
 }  // namespace graven::dnn::cpu::simd

@@ -47,7 +47,7 @@ class PadLines final : public Kernel {
   void pad_lines(const Call& call, int64_t first, int64_t count) const {
     std::byte* out = call.out<std::byte>() + first * line_bytes_;
     const int64_t source = pad_.source(first, along_);
-    if (source < 0) return fill(call, out, count * line_bytes_);
+    if (source < 0) return fill(call.inputs[1], size_, out, count * line_bytes_);
     const portable::PaddedAxis& axis = pad_.axes[along_];
     const int64_t in_bytes = axis.in * run_bytes_;
     const std::byte* in = call.in<std::byte>(0) + source * in_bytes;
@@ -55,23 +55,44 @@ class PadLines final : public Kernel {
     for (const Range border : {Range{0, axis.before}, Range{axis.before + axis.in, axis.out}}) {
       if (pad_.mode == schema::BorderMode::Constant) {
         std::byte* top = out + border.begin * run_bytes_;
-        fill(call, top, border.size() * run_bytes_);
+        fill(call.inputs[1], size_, top, border.size() * run_bytes_);
         if (count > 1)
           copy_rows(top, 0, top + line_bytes_, line_bytes_, count - 1, border.size() * run_bytes_);
-        continue;
-      }
-      for (int64_t column = border.begin; column < border.end; ++column) {
-        copy_rows(in + axis.source(pad_.mode, column) * run_bytes_, in_bytes, out + column * run_bytes_,
-                  line_bytes_, count, run_bytes_);
+      } else {
+        for (Range rest = border; rest.size() > 0;) rest.begin += copy_stretch(in, out, count, rest);
       }
     }
   }
 
-  // With the constant, by doubling what is there.
-  void fill(const Call& call, std::byte* out, int64_t bytes) const {
+  // Does as many of the columns as follow the input in one direction, or repeat its edge. Says how many.
+  int64_t copy_stretch(const std::byte* in, std::byte* out, int64_t lines, Range columns) const {
+    const portable::PaddedAxis& axis = pad_.axes[along_];
+    const int64_t source = axis.source(pad_.mode, columns.begin);
+    const int64_t in_bytes = axis.in * run_bytes_;
+    in += source * run_bytes_;
+    out += columns.begin * run_bytes_;
+    if (columns.size() <= lines) {
+      copy_rows(in, in_bytes, out, line_bytes_, lines, run_bytes_);
+      return 1;
+    }
+    const int64_t step = axis.source(pad_.mode, columns.begin + 1) - source;
+    const int64_t most = step == 0    ? columns.size()
+                         : step == 1  ? axis.in - source
+                         : step == -1 ? source + 1
+                                      : 1;
+    const int64_t length = std::min(columns.size(), most);
+    for (int64_t line = 0; line < lines; ++line, in += in_bytes, out += line_bytes_) {
+      step == 0 ? fill(in, run_bytes_, out, length * run_bytes_)
+                : copy_rows(in, step * run_bytes_, out, run_bytes_, length, run_bytes_);
+    }
+    return length;
+  }
+
+  // By doubling what is there.
+  static void fill(const void* pattern, int64_t pattern_bytes, std::byte* out, int64_t bytes) {
     if (bytes == 0) return;
-    std::memcpy(out, call.inputs[1], size_);
-    for (int64_t done = size_; done < bytes; done *= 2)
+    std::memcpy(out, pattern, pattern_bytes);
+    for (int64_t done = pattern_bytes; done < bytes; done *= 2)
       std::memcpy(out + done, out, std::min(done, bytes - done));
   }
 

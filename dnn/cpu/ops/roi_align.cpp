@@ -28,8 +28,7 @@ class RoiAlign final : public Kernel {
         bins_(roi_.r.height.out * roi_.r.width.out),
         axis_room_(std::min(kMostAxisTaps, std::max(most_taps_along(0), most_taps_along(1)))),
         room_(std::max(axis_room_ * axis_room_, kLeastRoom)),
-        sampler_(problem, static_cast<double>(roi_.r.boxes * bins_ * kUsualTaps / roi_.r.batch), workspace_,
-                 !is_mean()),
+        sampler_(problem, roi_.r.boxes * bins_ * kUsualTaps / roi_.r.batch, workspace_, !is_mean()),
         taps_(workspace_.add<Tap<T>>(room_ + (roi_.r.width.out + 1) * axis_room_, threads_of(problem))),
         columns_(workspace_.add<AxisTaps>(roi_.r.width.out, threads_of(problem))) {}
 

@@ -1,9 +1,12 @@
 #include "dnn/cpu/ops/runs.h"
 
+#include <algorithm>
 #include <cstring>
 
 namespace graven::dnn::cpu {
 namespace {
+
+using schema::ScatterMode;
 
 // Two pieces that overlap cover any run of up to twice their size.
 template <int64_t kPiece>
@@ -33,26 +36,71 @@ void with_copy_of(int64_t bytes, Loop loop) {
   loop([bytes](std::byte* to, const std::byte* from) { std::memcpy(to, from, bytes); });
 }
 
+void scatter_runs(const std::byte* from, int64_t stride, Offsets offsets, int64_t bytes, std::byte* to) {
+  with_copy_of(bytes, [=](auto copy) {
+    const std::byte* run = from;
+    for (const int64_t offset : offsets) {
+      copy(to + offset, run);
+      run += stride;
+    }
+  });
+}
+
+template <ScatterMode kMode, class T>
+T combined(T a, T b) {
+  // Narrow integers would be promoted to int, which must not overflow.
+  using Wrapping = std::conditional_t<std::is_integral_v<T> && sizeof(T) < sizeof(int), unsigned, T>;
+  if constexpr (kMode == ScatterMode::Add) return static_cast<T>(static_cast<Wrapping>(a) + b);
+  if constexpr (kMode == ScatterMode::Multiply) return static_cast<T>(static_cast<Wrapping>(a) * b);
+  const T chosen = kMode == ScatterMode::Max ? std::max(a, b) : std::min(a, b);
+  if constexpr (std::is_floating_point_v<T>) return std::isnan(b) ? b : chosen;
+  return chosen;
+}
+
+// As scatter_runs, but each element meets the one that is there.
+template <ScatterMode kMode, class T>
+void reduce_runs(const std::byte* from, int64_t stride, Offsets offsets, int64_t bytes, std::byte* to) {
+  constexpr int64_t kLanes = 16 / sizeof(T);
+  const int64_t count = bytes / int64_t{sizeof(T)};
+  for (const int64_t offset : offsets) {
+    auto* target = reinterpret_cast<T*>(to + offset);
+    const auto* update = reinterpret_cast<const T*>(from);
+    int64_t i = 0;
+    for (; i + kLanes <= count; i += kLanes) {
+#pragma GCC ivdep
+      for (int64_t lane = 0; lane < kLanes; ++lane)
+        target[i + lane] = combined<kMode>(target[i + lane], update[i + lane]);
+    }
+    for (; i < count; ++i) target[i] = combined<kMode>(target[i], update[i]);
+    from += stride;
+  }
+}
+
 }  // namespace
 
-void gather_runs(const std::byte* from, std::span<const int64_t> offsets, int64_t bytes, std::byte* to) {
+ScatterRuns scatter_function(ScatterMode mode, DType dtype) {
+  using enum ScatterMode;
+  if (mode == Replace) return scatter_runs;
+  if (dtype == DType::Bool) return scatter_function(mode == Add || mode == Max ? Max : Min, DType::UInt8);
+  return visit(dtype, [&]<class T>(T) -> ScatterRuns {
+    if constexpr (std::is_arithmetic_v<T> && !std::is_same_v<T, bool> && !is_rare(dtype_of<T>())) {
+      // Integers wrap, so their sign matters only to their order.
+      using Wrapping = typename std::conditional_t<std::is_integral_v<T>, std::make_unsigned<T>,
+                                                   std::type_identity<T>>::type;
+      if (mode == Max || mode == Min) return mode == Max ? reduce_runs<Max, T> : reduce_runs<Min, T>;
+      return mode == Add ? reduce_runs<Add, Wrapping> : reduce_runs<Multiply, Wrapping>;
+    }
+    return nullptr;
+  });
+}
+
+void gather_runs(const std::byte* from, Offsets offsets, int64_t bytes, std::byte* to) {
   with_copy_of(bytes, [=](auto copy) {
     std::byte* run = to;
 #pragma GCC unroll 2
     for (const int64_t offset : offsets) {
       copy(run, from + offset);
       run += bytes;
-    }
-  });
-}
-
-void scatter_runs(const std::byte* from, int64_t stride, std::span<const int64_t> offsets, int64_t bytes,
-                  std::byte* to) {
-  with_copy_of(bytes, [=](auto copy) {
-    const std::byte* run = from;
-    for (const int64_t offset : offsets) {
-      copy(to + offset, run);
-      run += stride;
     }
   });
 }

@@ -27,8 +27,9 @@ HWY_INLINE const T* whole_block(const T* from, int64_t left, T (&spare)[kCount])
 }
 
 template <class Bits, class Key>
-void make_keys_of(const void* elements, int64_t count, const KeyOrder& order, Key* keys) {
+void make_keys_of(const void* elements, int64_t count, const KeyOrder& order, void* out) {
   constexpr auto d = kTag<Key>;
+  auto* keys = static_cast<Key*>(out);
   const auto magnitude_bits = hn::Set(d, std::numeric_limits<Bits>::max());
   const auto infinity = hn::Set(d, static_cast<Key>(order.infinity));
   const auto flip = hn::Set(d, static_cast<Key>(order.flip));
@@ -52,15 +53,16 @@ void make_keys_of(const void* elements, int64_t count, const KeyOrder& order, Ke
   hn::StoreU(hn::Set(d, std::numeric_limits<Key>::max()), d, keys + count);
 }
 
-void make_narrow_keys(const void* elements, int64_t count, const KeyOrder& order, int32_t* keys) {
-  if (order.size == 1) return make_keys_of<int8_t>(elements, count, order, keys);
-  if (order.size == 2) return make_keys_of<int16_t>(elements, count, order, keys);
-  make_keys_of<int32_t>(elements, count, order, keys);
+void make_narrow_keys(const void* elements, int64_t count, const KeyOrder& order, void* keys) {
+  if (order.size == 1) return make_keys_of<int8_t, int32_t>(elements, count, order, keys);
+  if (order.size == 2) return make_keys_of<int16_t, int32_t>(elements, count, order, keys);
+  make_keys_of<int32_t, int32_t>(elements, count, order, keys);
 }
 
 template <class Key>
-Key least_key(const Key* keys, int64_t count) {
+int64_t least_key(const void* array, int64_t count) {
   constexpr auto d = kTag<Key>;
+  const auto* keys = static_cast<const Key*>(array);
   auto least = hn::LoadU(d, keys);
   auto other_chain = least;
   int64_t i = kLanesOf<Key>;
@@ -73,37 +75,41 @@ Key least_key(const Key* keys, int64_t count) {
 }
 
 template <class Key>
-int64_t first_below(const Key* keys, int64_t count, Key bound) {
+int64_t first_below(const void* array, int64_t count, int64_t bound) {
   constexpr auto d = kTag<Key>;
+  const auto* keys = static_cast<const Key*>(array);
   for (int64_t i = 0; i < count; i += kLanesOf<Key>) {
-    const int64_t lane = hn::FindFirstTrue(d, hn::LoadU(d, keys + i) < hn::Set(d, bound));
+    const int64_t lane = hn::FindFirstTrue(d, hn::LoadU(d, keys + i) < hn::Set(d, static_cast<Key>(bound)));
     if (lane >= 0) return i + lane;
   }
   return count;
 }
 
 template <class Key>
-void insert_keys(const Key* keys, int64_t count, Key row, const Ranking<Key>& arguments) {
+void insert_keys(const void* array, int64_t count, int64_t row, const Ranking& arguments) {
   constexpr auto d = kTag<Key>;
-  const Ranking<Key> ranking = arguments;
-  const int64_t taken = std::min<int64_t>(row, ranking.places) * ranking.stride;
+  const auto* keys = static_cast<const Key*>(array);
+  const Ranking ranking = arguments;
+  auto* least = static_cast<Key*>(ranking.keys);
+  auto* rows = static_cast<Key*>(ranking.rows);
+  const int64_t taken = std::min(row, ranking.places) * ranking.stride;
   for (int64_t i = 0; i < count; i += kLanesOf<Key>) {
     const auto key = hn::LoadU(d, keys + i);
     // From the new key's place on, each place takes what is carried and hands on what it had.
     auto carried_key = key;
-    auto carried_row = hn::Set(d, row);
+    auto carried_row = hn::Set(d, static_cast<Key>(row));
     for (int64_t at = i; at < taken; at += ranking.stride) {
-      const auto own_key = hn::LoadU(d, ranking.keys + at);
-      const auto own_row = hn::LoadU(d, ranking.rows + at);
+      const auto own_key = hn::LoadU(d, least + at);
+      const auto own_row = hn::LoadU(d, rows + at);
       const auto yields = key < own_key;
-      hn::StoreU(hn::IfThenElse(yields, carried_key, own_key), d, ranking.keys + at);
-      hn::StoreU(hn::IfThenElse(yields, carried_row, own_row), d, ranking.rows + at);
+      hn::StoreU(hn::IfThenElse(yields, carried_key, own_key), d, least + at);
+      hn::StoreU(hn::IfThenElse(yields, carried_row, own_row), d, rows + at);
       carried_key = hn::IfThenElse(yields, own_key, carried_key);
       carried_row = hn::IfThenElse(yields, own_row, carried_row);
     }
     if (row >= ranking.places) continue;
-    hn::StoreU(carried_key, d, ranking.keys + taken + i);
-    hn::StoreU(carried_row, d, ranking.rows + taken + i);
+    hn::StoreU(carried_key, d, least + taken + i);
+    hn::StoreU(carried_row, d, rows + taken + i);
   }
 }
 
@@ -160,8 +166,9 @@ bool overlaps_any(const Box& box, const BoxColumns& others, float threshold) {
 const SelectionKernels* find_selection_kernels() {
   static_assert(kLanes <= kKeySlack);
   static constexpr SelectionKernels kKernels{
-      {make_narrow_keys, least_key<int32_t>, first_below<int32_t>, insert_keys<int32_t>},
-      {make_keys_of<int64_t, int64_t>, least_key<int64_t>, first_below<int64_t>, insert_keys<int64_t>},
+      {sizeof(int32_t), make_narrow_keys, least_key<int32_t>, first_below<int32_t>, insert_keys<int32_t>},
+      {sizeof(int64_t), make_keys_of<int64_t, int64_t>, least_key<int64_t>, first_below<int64_t>,
+       insert_keys<int64_t>},
       mark_nonzeros,
       overlaps_any};
   return &kKernels;

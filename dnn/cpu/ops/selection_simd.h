@@ -19,23 +19,28 @@ struct KeyOrder {
   int64_t flip;          // The bits of each key to invert.
 };
 
-// The least keys of each column so far, ascending, and the rows that they came from. Both are (places,
-// stride).
-template <class Key>
+// The least keys of each column so far, ascending, and the rows that they came from, in the keys' type. Both
+// are (places, stride).
 struct Ranking {
-  Key *keys, *rows;
+  void *keys, *rows;
   int64_t places, stride;  // The stride is a multiple of the slack.
 };
 
-template <class Key>
+// For keys of one size.
 struct KeyKernels {
+  int64_t size;
   // It fills the slack with the largest key, which the next two rely on.
-  void (*make)(const void* elements, int64_t count, const KeyOrder& order, Key* keys);
-  Key (*least)(const Key* keys, int64_t count);
+  void (*make)(const void* elements, int64_t count, const KeyOrder& order, void* keys);
+  int64_t (*least)(const void* keys, int64_t count);
   // The position of the first key below the bound, or `count`.
-  int64_t (*first_below)(const Key* keys, int64_t count, Key bound);
+  int64_t (*first_below)(const void* keys, int64_t count, int64_t bound);
   // Each key is inserted in its own column of the ranking, behind its equals. `row` counts the calls.
-  void (*insert)(const Key* keys, int64_t count, Key row, const Ranking<Key>& ranking);
+  void (*insert)(const void* keys, int64_t count, int64_t row, const Ranking& ranking);
+
+  int64_t at(const void* keys, int64_t index) const {
+    return size == sizeof(int32_t) ? static_cast<const int32_t*>(keys)[index]
+                                   : static_cast<const int64_t*>(keys)[index];
+  }
 };
 
 struct Box {
@@ -49,21 +54,13 @@ struct BoxColumns {
 };
 
 struct SelectionKernels {
-  KeyKernels<int32_t> narrow;
-  KeyKernels<int64_t> wide;
+  KeyKernels narrow, wide;
   // Sets a bit for each element that is not zero, in whole words, and gives their number.
   int64_t (*mark_nonzeros)(const void* elements, int64_t count, DType dtype, uint64_t* words);
   // Whether the intersection over union with any of the others exceeds the threshold.
   bool (*overlaps_any)(const Box& box, const BoxColumns& others, float threshold);
 
-  template <class Key>
-  const KeyKernels<Key>& of_keys() const {
-    if constexpr (sizeof(Key) == sizeof(int32_t)) {
-      return narrow;
-    } else {
-      return wide;
-    }
-  }
+  const KeyKernels& keys_for(DType dtype) const { return size_of(dtype) == wide.size ? wide : narrow; }
 };
 
 const SelectionKernels& selection_kernels();

@@ -33,7 +33,7 @@ class SeparablePooling final : public Kernel {
     rows_ = std::clamp<int64_t>(kTileBytes / pitch, 1, g.height.out);
     const int threads = threads_of(problem);
     lines_ = workspace_.add<std::byte>(rows_ * pitch, threads);
-    if (decimates()) pooled_ = workspace_.add<std::byte>(rows_ * pitch + pixel_, threads);
+    if (decimates() || shortens()) pooled_ = workspace_.add<std::byte>(rows_ * pitch + pixel_, threads);
     const int64_t most_rows = std::min(g.depth.taps, g.depth.in) * std::min(g.height.taps, g.height.in);
     offsets_ = workspace_.add<int64_t>(std::max(most_rows, g.width.taps), threads);
   }
@@ -78,6 +78,10 @@ class SeparablePooling final : public Kernel {
   bool decimates() const {
     constexpr int64_t kNarrowestVector = 16, kLongestStep = 64;
     return g_.width.stride > 1 && pixel_ < kNarrowestVector && g_.width.stride <= kLongestStep / pixel_;
+  }
+
+  bool shortens() const {
+    return mode_ == PoolingMode::Max && (decimates() || g_.width.taps > 4 * g_.width.stride);
   }
 
   // What a mean divides by, along one axis.
@@ -126,9 +130,26 @@ class SeparablePooling final : public Kernel {
     }
   }
 
-  void pool_across(const Tile& tile, std::byte* pooled, std::byte* y) const {
-    const std::span taps(tile.offsets, g_.width.taps);
-    for (int64_t tap = 0; tap < g_.width.taps; ++tap) taps[tap] = tap * g_.width.dilation * pixel_;
+  // The maximum of a long window is that of a few shorter ones, which may overlap. Each pass replaces the
+  // lines by the maxima of windows four times as long. Gives the taps that are left.
+  std::span<int64_t> shorten_window(Tile& tile, std::byte*& spare) const {
+    const int64_t tap_bytes = g_.width.dilation * pixel_;
+    int64_t covered = 1;
+    for (; shortens() && g_.width.taps > 6 * covered; covered *= 4) {
+      const int64_t step = covered * tap_bytes;
+      const int64_t offsets[] = {0, step, 2 * step, 3 * step};
+      const int64_t bytes = tile.rows.size() * tile.pitch - (4 * covered - 1) * tap_bytes;
+      pool_lines_({tile.lines, offsets, spare, bytes});
+      std::swap(tile.lines, spare);
+    }
+    const std::span taps(tile.offsets, ceil_div(g_.width.taps, covered));
+    for (int64_t tap = 0; tap < std::ssize(taps); ++tap)
+      taps[tap] = std::min(tap * covered, g_.width.taps - covered) * tap_bytes;
+    return taps;
+  }
+
+  void pool_across(Tile tile, std::byte* pooled, std::byte* y) const {
+    const std::span<const int64_t> taps = shorten_window(tile, pooled);
     const double scale = 1 / static_cast<double>(g_.width.taps);
     const int64_t line = g_.width.out * pixel_;
     const int64_t rows = tile.rows.size();
@@ -138,7 +159,7 @@ class SeparablePooling final : public Kernel {
     if (step == pixel_) {
       pool_lines_({tile.lines, taps, out, columns * pixel_, rows, tile.pitch, line, scale});
     } else if (decimates()) {
-      pool_lines_({tile.lines, taps, pooled, rows * tile.pitch - taps.back(), 1, 0, 0, scale});
+      pool_lines_({tile.lines, taps, pooled, rows * tile.pitch - (reach_ - 1) * pixel_, 1, 0, 0, scale});
       if (pixel_ == sizeof(float) && step == 2 * pixel_) {
         keep_even_({pooled, {}, out, columns * pixel_, rows, tile.pitch, line});
       } else {
