@@ -11,6 +11,7 @@ struct ElemwiseParam;
 struct FusedElemwiseParam;
 struct LayerNormParam;
 struct MatMulParam;
+struct PoolingParam;
 struct QuantizedParam;
 struct ReduceParam;
 struct TransposeParam;
@@ -82,6 +83,10 @@ struct Gather {
   static constexpr std::string_view name = "Gather";
 };
 
+struct GatherElements {
+  static constexpr std::string_view name = "GatherElements";
+};
+
 struct LayerNorm {
   using Param = schema::LayerNormParam;
   static constexpr std::string_view name = "LayerNorm";
@@ -90,6 +95,11 @@ struct LayerNorm {
 struct MatMul {
   using Param = schema::MatMulParam;
   static constexpr std::string_view name = "MatMul";
+};
+
+struct Pooling {
+  using Param = schema::PoolingParam;
+  static constexpr std::string_view name = "Pooling";
 };
 
 struct QuantizedBatchConvBias {
@@ -114,6 +124,10 @@ struct Reduce {
 
 struct Resize {
   static constexpr std::string_view name = "Resize";
+};
+
+struct ScatterElements {
+  static constexpr std::string_view name = "ScatterElements";
 };
 
 struct Slice {

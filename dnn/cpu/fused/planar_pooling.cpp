@@ -25,7 +25,7 @@ bool moves_channels_first(const Problem& problem) {
 }
 
 bool pools_channels_last(const Problem& problem) {
-  const auto* param = problem.op == "Pooling" ? &problem.param.as<schema::PoolingParam>() : nullptr;
+  const auto* param = problem.as<op::Pooling>();
   return param != nullptr && param->format == schema::Format::NHWC;
 }
 

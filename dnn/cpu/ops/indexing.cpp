@@ -138,7 +138,7 @@ KernelPtr elements(const Problem& problem) {
 }  // namespace
 
 KernelPtr index_elements(const Problem& problem, const Shape& stored_indices) {
-  if (problem.inputs.size() == 2)
+  if (problem.is<op::GatherElements>())
     return gather_by(locate_elements(problem, problem.param.as<schema::AxisParam>().axis, stored_indices));
   return scatter_by(problem,
                     locate_elements(problem, problem.param.as<schema::ScatterParam>().axis, stored_indices));

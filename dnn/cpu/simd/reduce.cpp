@@ -16,15 +16,14 @@ namespace {
 // Long sums are added up in pieces of this many terms, which keeps their rounding error small.
 constexpr int64_t kPieceTerms = 256;
 
-template <bool kIsMax, int kVectors, class Access>
-HWY_INLINE void combine_pixels(const PixelGrid& grid, int64_t channel, Access access, float scale,
+template <int kVectors, class Access>
+HWY_INLINE void add_up_pixels(const PixelGrid& grid, int64_t channel, Access access, float scale,
                                float* out) {
   Vector totals[kVectors];
   GRAVEN_UNROLL
-  for (Vector& total : totals) total = splat(kIsMax ? -INFINITY : 0);
-  for (int64_t plane = 0, row = 0; plane < grid.planes;) {
-    const float* pixel = grid.first + plane * grid.plane_stride + row * grid.row_stride + channel;
-    if (++row == grid.rows) row = 0, ++plane;
+  for (Vector& total : totals) total = splat(0);
+  for (int64_t row = 0; row < grid.rows; ++row) {
+    const float* pixel = grid.first + row * grid.row_stride + channel;
     for (int64_t column = 0; column < grid.columns;) {
       Vector pieces[kVectors];
       GRAVEN_UNROLL
@@ -32,32 +31,25 @@ HWY_INLINE void combine_pixels(const PixelGrid& grid, int64_t channel, Access ac
       for (const int64_t end = std::min(grid.columns, column + kPieceTerms); column < end; ++column) {
         GRAVEN_UNROLL
         for (int v = 0; v < kVectors; ++v) {
-          const Vector x = access.load(pixel + v * kLanes);
-          if (kIsMax) totals[v] = maximum(totals[v], x);
-          pieces[v] += x;
+          pieces[v] += access.load(pixel + v * kLanes);
         }
         pixel += grid.column_stride;
       }
       GRAVEN_UNROLL
-      for (int v = 0; v < kVectors && !kIsMax; ++v) totals[v] += pieces[v];
+      for (int v = 0; v < kVectors; ++v) totals[v] += pieces[v];
     }
   }
   GRAVEN_UNROLL
   for (int v = 0; v < kVectors; ++v) access.store(totals[v] * splat(scale), out + channel + v * kLanes);
 }
 
-template <bool kIsMax>
-void combine_channels(const PixelGrid& grid, float scale, float* out) {
+void sum_of_pixels(const PixelGrid& grid, float scale, float* out) {
   int64_t done = 0;
   for (; done + 4 * kLanes <= grid.channels; done += 4 * kLanes)
-    combine_pixels<kIsMax, 4>(grid, done, Whole{}, scale, out);
+    add_up_pixels<4>(grid, done, Whole{}, scale, out);
   for_each_vector(grid.channels - done, [&](int64_t c, auto access) GRAVEN_INLINE_LAMBDA {
-    combine_pixels<kIsMax, 1>(grid, done + c, access, scale, out);
+    add_up_pixels<1>(grid, done + c, access, scale, out);
   });
-}
-
-void max_of_pixels(const PixelGrid& grid, float* out) {
-  combine_channels<true>(grid, 1, out);
 }
 
 template <class Term>
@@ -142,7 +134,7 @@ float largest(const float* x, int64_t count) {
 
 const ReduceKernels* find_reduce_kernels() {
   static constexpr ReduceKernels kKernels{
-      max_of_pixels, combine_channels<false>, sum_of_row, normalize, logits_and_max, exponentials, rescale,
+      sum_of_pixels, sum_of_row, normalize, logits_and_max, exponentials, rescale,
       largest};
   return &kKernels;
 }

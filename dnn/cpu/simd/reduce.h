@@ -10,7 +10,6 @@ struct PixelGrid {
   int64_t rows, row_stride;
   int64_t columns, column_stride;
   int64_t channels;
-  int64_t planes = 1, plane_stride = 0;
 };
 
 // y = (x - mean) * scale * gamma + beta, with the mean and the scale of each row. y may be x.
@@ -24,7 +23,6 @@ struct NormalizedRows {
 };
 
 struct ReduceKernels {
-  void (*max_of_pixels)(const PixelGrid& grid, float* out);
   void (*sum_of_pixels)(const PixelGrid& grid, float scale, float* out);
   float (*sum_of_row)(const float* x, int64_t count);
   void (*normalize)(const NormalizedRows& rows);
