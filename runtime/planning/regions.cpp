@@ -131,4 +131,18 @@ std::vector<dnn::Match> grow_regions(const Schedule& schedule, const StageGraph&
   return Grower(schedule, graph, is_open, accepts).grow();
 }
 
+std::vector<size_t> form_of(const StageGraph& graph, const dnn::Match& region, bool by_twins) {
+  constexpr size_t kEndOfList = SIZE_MAX;
+  std::vector<size_t> form = region.kept;
+  for (size_t vertex : region.nodes) {
+    const size_t node_class = graph.vertices[vertex].node_class;
+    form.insert(form.end(), {kEndOfList, by_twins ? graph.classes[node_class].twin : node_class});
+    for (const dnn::Dag::Reader& reader : graph.dag[vertex].readers) {
+      const size_t part = std::ranges::find(region.nodes, reader.node) - region.nodes.begin();
+      if (part < region.nodes.size()) form.insert(form.end(), {part, reader.input});
+    }
+  }
+  return form;
+}
+
 }  // namespace graven::runtime

@@ -12,4 +12,7 @@ std::vector<dnn::Match> grow_regions(const Schedule& schedule, const StageGraph&
                                      const std::vector<bool>& is_open,
                                      FunctionRef<bool(const dnn::Match&)> accepts);
 
+// Equal for regions that are wired alike from nodes of the same classes, or with `by_twins` of twin classes.
+std::vector<size_t> form_of(const StageGraph& graph, const dnn::Match& region, bool by_twins);
+
 }  // namespace graven::runtime

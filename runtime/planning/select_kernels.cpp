@@ -41,7 +41,7 @@ KernelSelector::KernelSelector(const Model& model, const StageGraph& graph, dnn:
       stream_(stream),
       dag_(graph.dag),
       versions_(dag_.size()),
-      unmatched_in_(dag_.size()),
+      roots_(dag_.size()),
       singles_(graph.classes.size()),
       fits_in_region_(dag_.size()) {
   for (size_t vertex = 0; vertex < dag_.size(); ++vertex) {
@@ -71,13 +71,13 @@ KernelSelector::Selection KernelSelector::select_kernels(const Problems& problem
   for (size_t index = 0; index < dag_.size(); ++index) {
     const StageGraph::Vertex& vertex = graph_.vertices[index];
     const auto select = [&] {
-      if (const std::optional<Taken> taken = fuse(index, problems, weights)) {
-        for (size_t part : taken->match.nodes) {
+      if (const Root& root = fuse(index, problems, weights); root.match) {
+        for (size_t part : root.match.nodes) {
           is_taken[part] = true;
           dag_[part].problem = nullptr;
         }
-        steps[taken->match.nodes.back()] = taken->step;
-        first_untaken_ = std::max(first_untaken_, taken->match.nodes.back() + 1);
+        steps[root.match.nodes.back()] = {&root.fused->wiring, use(root.fused->kernel)};
+        first_untaken_ = std::max(first_untaken_, root.match.nodes.back() + 1);
       } else if (fits_in_region_[index] && dag_[index].problem != nullptr) {
         is_open[index] = true;
       } else {
@@ -95,36 +95,52 @@ KernelSelector::Selection KernelSelector::select_kernels(const Problems& problem
 // Regions are grown once, and again only if a new shape has broken one.
 void KernelSelector::select_regions(const std::vector<bool>& is_open, const Problems& problems,
                                     WeightCache::Collector& weights) {
+  std::vector<Region>& regions = regions_[is_open];
+  if (!regions.empty() && select_for(regions, problems, weights)) return;
+  for (const Region& region : regions) selection_.steps[region.match.nodes.back()] = {};
+  regions = find_regions(is_open);
+  require(select_for(regions, problems, weights), "a fused loop has refused a region that it took before");
+}
+
+std::vector<KernelSelector::Region> KernelSelector::find_regions(const std::vector<bool>& is_open) {
   const dnn::Dag dag(dag_, 0);
-  const auto step_of = [&](const dnn::Match& region) -> Step {
-    const StageGraph::Vertex& last = graph_.vertices[region.nodes.back()];
-    return with_context([&] { return describe(*last.wiring.nodes[0]); },
-                        [&]() -> Step {
-                          if (region.nodes.size() == 1)
-                            return {&last.wiring, use(find_single(last.node_class, problems, weights))};
-                          const Fused& fused = find_fused(*region_rule_, dag, region, problems, weights);
-                          return {&fused.wiring, fused.kernel.bound != nullptr ? use(fused.kernel) : nullptr};
-                        });
-  };
+  std::map<std::vector<size_t>, bool> answers;  // The layers of a model ask the same questions.
   const auto accepts = [&](const dnn::Match& region) {
+    const auto [answer, is_new] = answers.try_emplace(form_of(graph_, region, /*by_twins=*/true));
+    if (!is_new) return answer->second;
     const std::optional<ExecutionPolicy> policy = shared_policy(region);
-    return policy &&
-           choose_fusion(*region_rule_, dag.fusion_of(region), *policy, model_.tuning_records(), stream_);
+    return answer->second = policy && choose_fusion(*region_rule_, dag.fusion_of(region), *policy,
+                                                    model_.tuning_records(), stream_);
   };
 
-  std::vector<dnn::Match>& regions = regions_[is_open];
-  Steps steps;
-  const auto select_all = [&] {
-    steps.clear();
-    for (const dnn::Match& region : regions) steps.push_back(step_of(region));
-    return std::ranges::count(steps, nullptr, &Step::bound) == 0;
-  };
-  if (regions.empty() || !select_all()) {
-    regions = grow_regions(model_.schedule(), graph_, is_open, accepts);
-    require(select_all(), "a fused loop has refused a region that it took before");
+  std::vector<Region> regions;
+  std::map<std::vector<size_t>, size_t> firsts;
+  for (dnn::Match& match : grow_regions(model_.schedule(), graph_, is_open, accepts)) {
+    Fused* const fused = match.nodes.size() > 1 ? &find_fused(*region_rule_, match) : nullptr;
+    const size_t first =
+        firsts.try_emplace(form_of(graph_, match, /*by_twins=*/false), regions.size()).first->second;
+    regions.push_back({std::move(match), fused, first});
   }
-  for (size_t index = 0; index < regions.size(); ++index)
-    selection_.steps[regions[index].nodes.back()] = steps[index];
+  return regions;
+}
+
+bool KernelSelector::select_for(const std::vector<Region>& regions, const Problems& problems,
+                                WeightCache::Collector& weights) {
+  return std::ranges::all_of(regions, [&](const Region& region) {
+    const StageGraph::Vertex& last = graph_.vertices[region.match.nodes.back()];
+    const auto find_kernel = [&]() -> const BoundKernel* {
+      const Region& first = regions[region.first_alike];
+      if (&first != &region) return selection_.steps[first.match.nodes.back()].bound;
+      const Held& kernel = region.fused != nullptr
+                               ? update(*region.fused, *region_rule_, region.match, weights)
+                               : find_single(last.node_class, problems, weights);
+      return kernel.bound != nullptr ? use(kernel) : nullptr;
+    };
+    Step& step = selection_.steps[region.match.nodes.back()];
+    step = {region.fused != nullptr ? &region.fused->wiring : &last.wiring,
+            with_context([&] { return describe(*last.wiring.nodes[0]); }, find_kernel)};
+    return step.bound != nullptr;
+  });
 }
 
 const BoundKernel* KernelSelector::use(const Held& kernel) {
@@ -133,48 +149,55 @@ const BoundKernel* KernelSelector::use(const Held& kernel) {
   return kernel.bound;
 }
 
-// Not if none did before, and no problem within its reach has changed since.
-bool KernelSelector::may_match(size_t root) const {
+bool KernelSelector::is_current(size_t root, WeightCache::Collector& weights) const {
+  const Root& known = roots_[root];
   const auto reach =
       std::span(versions_).subspan(root, std::min(dnn::Dag::kMostNodes, versions_.size() - root));
-  return dag_[root].problem != nullptr && std::ranges::max(reach) > unmatched_in_[root];
+  const auto is_free = [&](size_t part) { return dag_[part].problem != nullptr; };
+  return std::ranges::max(reach) <= known.version && std::ranges::all_of(known.match.nodes, is_free) &&
+         (!known.match || weights.reuse(known.fused->kernel.bound->weights));
 }
 
-std::optional<KernelSelector::Taken> KernelSelector::fuse(size_t root, const Problems& problems,
-                                                          WeightCache::Collector& weights) {
-  if (!may_match(root)) return std::nullopt;
+const KernelSelector::Root& KernelSelector::fuse(size_t root, const Problems& problems,
+                                                 WeightCache::Collector& weights) {
+  if (is_current(root, weights)) return roots_[root];
+  roots_[root] = {};
+  if (dag_[root].problem == nullptr) return roots_[root];
   const dnn::Dag dag(dag_, root);
-  bool has_matched = false;
   for (const dnn::FusionRule* rule : graph_.vertices[root].rules) {
     dnn::Match match = rule->match(dag);
     if (!match || !dag.can_fuse(match)) continue;
-    has_matched = true;
-    const Fused& fused = find_fused(*rule, dag, match, problems, weights);
-    if (fused.kernel.bound != nullptr) return Taken{std::move(match), {&fused.wiring, use(fused.kernel)}};
+    Fused& fused = find_fused(*rule, match);
+    if (update(fused, *rule, match, weights).bound != nullptr)
+      return roots_[root] = {problems.version(), std::move(match), &fused};
   }
-  if (!has_matched && first_untaken_ <= root) unmatched_in_[root] = problems.version();
-  return std::nullopt;
+  // Another time, the later vertices that are taken now may be free.
+  if (first_untaken_ <= root) roots_[root].version = problems.version();
+  return roots_[root];
 }
 
-const KernelSelector::Fused& KernelSelector::find_fused(const dnn::FusionRule& rule, const dnn::Dag& dag,
-                                                        const dnn::Match& match, const Problems& problems,
-                                                        WeightCache::Collector& weights) {
-  std::vector<ProblemPtr> parts;
-  for (size_t vertex : match.nodes) parts.push_back(problems.of(graph_.vertices[vertex].node_class));
-  Fused& fused = fused_[{&rule, match}];
-  if (fused.problems == parts &&
-      (fused.kernel.bound == nullptr || weights.reuse(fused.kernel.bound->weights)))
-    return fused;
+KernelSelector::Fused& KernelSelector::find_fused(const dnn::FusionRule& rule, const dnn::Match& match) {
+  const auto [known, is_new] = fused_.try_emplace({&rule, match});
+  if (is_new) known->second.wiring = graph_.wiring_of(match, dnn::Dag(dag_, 0).fusion_of(match));
+  return known->second;
+}
 
-  dnn::Fusion fusion = dag.fusion_of(match);
-  if (fused.wiring.nodes.empty()) fused.wiring = graph_.wiring_of(match, fusion);
+const KernelSelector::Held& KernelSelector::update(Fused& fused, const dnn::FusionRule& rule,
+                                                   const dnn::Match& match, WeightCache::Collector& weights) {
+  int64_t version = 0;
+  for (size_t vertex : match.nodes) version = std::max(version, versions_[vertex]);
+  if (fused.version == version &&
+      (fused.kernel.bound == nullptr || weights.reuse(fused.kernel.bound->weights)))
+    return fused.kernel;
+
+  dnn::Fusion fusion = dnn::Dag(dag_, 0).fusion_of(match);
   const std::optional<ExecutionPolicy> policy = shared_policy(match);
   dnn::KernelPtr kernel =
       policy ? choose_fusion(rule, fusion, *policy, model_.tuning_records(), stream_) : nullptr;
   fused.kernel =
       kernel ? bind({fusion.as_problem(), std::move(fusion), rule.name, std::move(kernel)}, weights) : Held();
-  fused.problems = std::move(parts);
-  return fused;
+  fused.version = version;
+  return fused.kernel;
 }
 
 // Nodes that ask for different strategies stay apart.

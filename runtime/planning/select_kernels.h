@@ -40,21 +40,33 @@ class KernelSelector {
     const dnn::Algorithm* algorithm = nullptr;
   };
   struct Fused {
-    std::vector<ProblemPtr> problems;
+    int64_t version = 0;  // The latest of its parts' problems.
     Wiring wiring;
     Held kernel;  // Empty if the parts run apart.
   };
-  struct Taken {
+  // What the rules made of a vertex, as the root of their matches.
+  struct Root {
+    int64_t version = 0;  // It holds until a problem within reach changes.
+    dnn::Match match;     // Empty if no rule took it.
+    const Fused* fused = nullptr;
+  };
+  struct Region {
     dnn::Match match;
-    Step step;  // It runs in the place of the last node.
+    Fused* fused;        // Null for a single vertex.
+    size_t first_alike;  // The first region of the same form, whose kernel it shares.
   };
 
+  std::vector<Region> find_regions(const std::vector<bool>& is_open);
+  // False if the device refuses one of them.
+  bool select_for(const std::vector<Region>& regions, const Problems& problems,
+                  WeightCache::Collector& weights);
   void select_regions(const std::vector<bool>& is_open, const Problems& problems,
                       WeightCache::Collector& weights);
-  bool may_match(size_t root) const;
-  std::optional<Taken> fuse(size_t root, const Problems& problems, WeightCache::Collector& weights);
-  const Fused& find_fused(const dnn::FusionRule& rule, const dnn::Dag& dag, const dnn::Match& match,
-                          const Problems& problems, WeightCache::Collector& weights);
+  bool is_current(size_t root, WeightCache::Collector& weights) const;
+  const Root& fuse(size_t root, const Problems& problems, WeightCache::Collector& weights);
+  const Held& update(Fused& fused, const dnn::FusionRule& rule, const dnn::Match& match,
+                     WeightCache::Collector& weights);
+  Fused& find_fused(const dnn::FusionRule& rule, const dnn::Match& match);
   std::optional<ExecutionPolicy> shared_policy(const dnn::Match& match) const;
   const Held& find_single(size_t node_class, const Problems& problems, WeightCache::Collector& weights);
   Choice choose_like_twin(size_t node_class, const Problems& problems);
@@ -65,15 +77,15 @@ class KernelSelector {
   const StageGraph& graph_;
   dnn::Stream& stream_;
   std::vector<dnn::Dag::Node> dag_;
-  // By vertex: the version of its problem, and a version in which no rule matched at it.
-  std::vector<int64_t> versions_, unmatched_in_;
-  size_t first_untaken_ = 0;     // No later vertex has been fused yet.
-  std::vector<Single> singles_;  // By class.
+  std::vector<int64_t> versions_;  // Of each vertex's problem.
+  std::vector<Root> roots_;        // By vertex.
+  size_t first_untaken_ = 0;       // No later vertex has been fused yet.
+  std::vector<Single> singles_;    // By class.
   std::map<std::pair<const dnn::FusionRule*, dnn::Match>, Fused> fused_;
   const dnn::FusionRule* region_rule_ = nullptr;  // Null if the device has no fused loops.
   std::vector<bool> fits_in_region_;              // By vertex.
   // By the vertices that no other rule has taken.
-  std::map<std::vector<bool>, std::vector<dnn::Match>> regions_;
+  std::map<std::vector<bool>, std::vector<Region>> regions_;
   // Of the call under way.
   Selection selection_;
   std::shared_ptr<KernelBatch> batch_;
