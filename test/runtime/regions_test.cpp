@@ -22,7 +22,7 @@ namespace {
 // Whether or not the CPU's rule would think that it pays.
 dnn::DevicePtr device_with_tiles() {
   return device_with_loops([](const dnn::Fusion& fusion) -> dnn::KernelPtr {
-    const std::optional<dnn::loops::Nest> nest = dnn::loops::lower(fusion);
+    const std::optional<dnn::loops::Nest> nest = dnn::loops::lower(fusion, {.reduces_integers = true});
     return nest ? std::make_unique<dnn::cpu::FusedLoop>(*nest, /*threads=*/3) : nullptr;
   });
 }
@@ -218,6 +218,13 @@ TEST_CASE("the tiles of random graphs match the reference", "[loops]") {
   uint64_t seed = first_seed() + 100;
   for_each_cpu(
       [&](const dnn::DevicePtr& cpu) { check_random_graphs(cpu, seed += 15, 15, /*is_large=*/true); });
+}
+
+TEST_CASE("the index of a gather may come from a reduction in its loop", "[loops]") {
+  Fixture f;
+  const Var length = opr::sum(f.input_of(Tensor::of<int64_t>({1, 5}, {1, 1, 1, 0, 0})), {1});
+  f.finish({opr::gather(f.weight({6}), length - 1)});
+  CHECK(check_steps(f, dnn::open_device({"cpu"})) == "3");
 }
 
 TEST_CASE("a fused gather refuses an index that is out of range", "[loops]") {

@@ -6,6 +6,7 @@
 #include "opr/normalization.h"
 #include "opr/reduce.h"
 #include "opr/sampling.h"
+#include "opr/source.h"
 #include "runtime/context.h"
 #include "test/support/loops.h"
 
@@ -40,7 +41,7 @@ class RandomGraph {
     const Shape shape = shape_of(x);
     const int64_t axis = below(std::ssize(shape));
     const int64_t extent = shape[axis];
-    switch (below(18)) {
+    switch (below(21)) {
       case 0: return opr::sigmoid(x);
       case 1: return x * broadcast_operand(shape);
       case 2: return x - like(x);
@@ -59,6 +60,9 @@ class RandomGraph {
       case 13: return reduced(x, axis);
       case 14: return x - reduced(x, axis);
       case 15: return opr::broadcast_to(opr::slice_axis(x, axis, below(extent), 1), x.shape());
+      case 17: return opr::gather(x, computed_indices(extent), axis);
+      case 18: return opr::where(mask_for(x), x, like(x));
+      case 19: return x + opr::cast(opr::reshape(computed_indices(3, extent), along(x, axis)), f_.dtype);
       case 16:
         return apply<opr::Resize>({.axis = axis,
                                    .interpolation = schema::Interpolation::Linear,
@@ -131,6 +135,29 @@ class RandomGraph {
     const auto extent = static_cast<double>(shape_of(x)[axis]);
     const DType dtype = below(2) == 0 ? DType::Int64 : DType::Int32;
     return opr::gather(x, f_.input_of(f_.random({dtype, {one_of({1, 4, 5})}}, -extent, extent)), axis);
+  }
+
+  // Integers are exact, so no rounding can change which element is picked.
+  Var computed_indices(int64_t limit, std::optional<int64_t> wanted = std::nullopt) {
+    const int64_t count = wanted.value_or(one_of({1, 1, 5}));
+    const Var terms = f_.input_of(f_.random({DType::Int64, {count, one_of({1, 7, 300})}}, 0, 50));
+    const Var sums = below(2) == 0 ? opr::sum(terms, {1}) : opr::iota(*f_.graph, count) * 7;
+    return opr::elemwise(ElemwiseMode::Modulo, {sums, static_cast<double>(limit)});
+  }
+
+  static Dims along(Var x, int64_t axis) {
+    Dims shape(x.rank(), 1);
+    shape[axis] = x.shape()[axis];
+    return shape;
+  }
+
+  Var mask_for(Var x) {
+    const auto positions = [&] {
+      const int64_t axis = below(std::ssize(x.shape()));
+      return opr::reshape(opr::iota(*f_.graph, x.shape()[axis]), along(x, axis));
+    };
+    const Var first = positions();
+    return opr::elemwise(ElemwiseMode::Less, {first, positions() + 1});
   }
 
   Var reduced(Var x, int64_t axis) {

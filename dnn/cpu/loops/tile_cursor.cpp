@@ -48,8 +48,7 @@ void TileCursor::move_to_group(int64_t group) {
 }
 
 // The index of a gather must be checked even if no address depends on it.
-void TileCursor::move_to_tile(int64_t tile) {
-  move_to(program_.tiling().reduced(), tile);
+void TileCursor::check_indices() {
   for (Value index : program_.gathered_indices()) {
     if (is_reached(nest_[index])) address(index);
   }
@@ -233,8 +232,10 @@ void TileCursor::store(Range tiles) {
     return (nest_[store.offset].axes & nest_.reduced) == 0;
   };
   for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
-    if (tile > 0 && std::ranges::all_of(nest_.stores, is_for_line)) return;
-    move_to_tile(tile);
+    if (tile > 0 && std::ranges::all_of(nest_.stores, is_for_line) && program_.gathered_indices().empty())
+      return;
+    move_to(program_.tiling().reduced(), tile);
+    check_indices();
     for (const loops::Store& store : nest_.stores) {
       if (tile == 0 || !is_for_line(store)) write(store);
     }
@@ -265,7 +266,7 @@ std::span<std::byte> TileCursor::reduce(int step, Range tiles) {
   for (int64_t first = tiles.begin; first < tiles.end; first += kTilesPerRun) {
     std::byte* const sum = first == tiles.begin ? total : scratch(0);
     for (int64_t tile = first; tile < std::min(tiles.end, first + kTilesPerRun); ++tile) {
-      move_to_tile(tile);
+      move_to(program_.tiling().reduced(), tile);
       add_to(sum, reduce_tile(own), tile == first);
     }
     if (sum != total) add_to(total, sum, false);

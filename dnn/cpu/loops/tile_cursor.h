@@ -39,7 +39,6 @@ class TileCursor {
     int64_t move;  // At which it was computed.
   };
 
-  void move_to_tile(int64_t tile);
   void move_to(const std::vector<Tiling::Axis>& axes, int64_t tile);
   void move_along(const Tiling::Axis& axis, Range range);
   void forget_stale_results();
@@ -52,6 +51,7 @@ class TileCursor {
   const Address& address(loops::Value value);
   Address compute_address(loops::Value value);
   bool is_reached(const loops::Instruction& instruction);
+  void check_indices();
   size_t piece_of(const loops::Instruction& instruction);
   // A result that is computed now goes to `target`, unless that is null.
   View view(loops::Value value, std::byte* target = nullptr);
