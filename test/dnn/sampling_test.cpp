@@ -47,6 +47,16 @@ TEST_CASE("Resize copies the nearest pixels of any dtype", "[algorithms]") {
   }
 }
 
+TEST_CASE("Resize repeats single elements by a whole factor", "[algorithms]") {
+  for (const Shape& shape : {Shape{900, 7}, Shape{1, 3}, Shape{1, 1}}) {
+    for (const int64_t factor : {2, 3, 4, 21}) {
+      Fixture f;
+      CHECK(check_algorithms(f, apply<opr::Resize>({.axis = 1}, {f.input(shape)}, {shape[1] * factor}))
+                .contains("repeat"));
+    }
+  }
+}
+
 TEST_CASE("GridSample matches the reference with few channels and with many", "[algorithms]") {
   const std::pair<Shape, Shape> shapes[] = {{{2, 3, 9, 7}, {2, 10, 13, 2}},
                                             {{2, 37, 9, 7}, {2, 10, 13, 2}},

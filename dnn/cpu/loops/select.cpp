@@ -20,7 +20,10 @@ bool has_faster_part(const Fusion& fusion) {
   const bool transposes = std::ranges::any_of(fusion.parts, &Problem::is<op::Transpose>);
   return std::ranges::any_of(fusion.parts, [&](const Problem& part) {
     if (part.is<op::Gather>()) return part.outputs[0].count() < fusion.parts.back().outputs[0].count();
-    if (part.is<op::Resize>()) return !loops::strided_move(part);
+    if (part.is<op::Resize>()) {
+      const std::optional<Indexer> move = loops::strided_move(part);
+      return !move || move->strides[move->rank - 1] == 0;
+    }
     return part.is<op::Softmax, op::LayerNorm>() && part.outputs[0].dtype == DType::Float32 && !transposes;
   });
 }

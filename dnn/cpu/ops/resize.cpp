@@ -5,7 +5,9 @@
 #include "dnn/cpu/ops/blend_simd.h"
 #include "dnn/cpu/ops/family.h"
 #include "dnn/cpu/ops/runs.h"
+#include "dnn/cpu/simd/transpose.h"
 #include "dnn/cpu/support.h"
+#include "dnn/loops/moves.h"
 #include "dnn/portable/launch_list.h"
 
 namespace graven::dnn::cpu {
@@ -129,10 +131,26 @@ class ResizeByBlending final : public ResizeKernel {
   simd::BlendFunction<T> blend_ = simd::blend_function<T>();
 };
 
+// To repeat each element is to transpose a matrix whose rows are all x.
+KernelPtr repeat_elements(const Problem& problem) {
+  const std::optional<Indexer> move = loops::strided_move(problem);
+  if (!move || move->strides[move->rank - 1] != 0 || size_of(problem.inputs[0].dtype) != sizeof(float))
+    return nullptr;
+  const int64_t repeats = move->extents[move->rank - 1];
+  return make_kernel(
+      [repeats, count = problem.inputs[0].count(), transpose = simd::transpose_function()](const Call& call) {
+        pool_of(call.stream).for_ranges(count, repeats / 2, [&](Range range, int) {
+          transpose(call.in<float>(0) + range.begin, 0, call.out<float>() + range.begin * repeats, repeats,
+                    repeats, range.size());
+        });
+      });
+}
+
 }  // namespace
 
 Algorithms resize_algorithms() {
-  return {{.op = "Resize",
+  return {{"Resize", "repeat", repeat_elements},
+          {.op = "Resize",
            .name = "runs",
            .create = create_if_supported<ResizeToNearest>,
            .takes_rare_dtypes = true},
