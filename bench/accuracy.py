@@ -64,7 +64,7 @@ def band_energies(waveform: np.ndarray) -> np.ndarray:
     return np.asarray(np.sqrt(spectra.reshape(len(frames), 32, -1).sum((0, 2))))
 
 
-def relative_error(ours: np.ndarray, theirs: np.ndarray, by_spectrum: bool) -> float:
+def relative_error(ours: np.ndarray, theirs: np.ndarray, by_spectrum: bool = False) -> float:
     if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
         return np.inf
     if np.array_equal(ours, theirs):

@@ -6,11 +6,12 @@ import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import accuracy
 import numpy as np
+import onnxruntime
 import optimized_models
 import real_inputs
 from models import FOLDER, TEXT, TRAINED, Feeds, exported, made, onnx_file
@@ -23,8 +24,6 @@ OCR_FILES = {
     "recogniser": "ch_PP-OCRv4_rec_infer",
     "classifier": "ch_ppocr_mobile_v2.0_cls_infer",
 }
-# As for the int8 model in optimized_models.py.
-INT8_TOLERANCE = 0.2
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,10 @@ class Case:
     feeds: Callable[[], Feeds]
     about: str  # The input, in words.
     is_trained: bool = True
-    tolerance: float = accuracy.TOLERANCE
+    # Rounding errors spread through a quantised model, so its tolerance comes from the float original.
+    original: Callable[[], Path] | None = None
+    # Checked in the place of a model that magnifies rounding noise.
+    parts: tuple[Callable[[], Path], ...] = ()
 
 
 def export_yolo(path: Path) -> None:
@@ -44,14 +46,17 @@ def export_yolo(path: Path) -> None:
         pip("install", "--target", packages, "requests", "psutil")
     with tempfile.TemporaryDirectory() as settings:
         offline = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_CONFIG_DIR": settings}
-        command = [sys.executable, Path(__file__).with_name("networks.py"), "yolo11n", path]
+        command = [sys.executable, str(Path(__file__).with_name("networks.py")), "yolo11n", str(path)]
         subprocess.run(command, env={**os.environ, **offline, "PYTHONPATH": str(packages)}, check=True)
 
 
-def export_decoder(path: Path) -> None:
-    import language_models
+def llama() -> Path:
+    def export(path: Path) -> None:
+        import language_models
 
-    language_models.export_decoder(DECODER, path)
+        language_models.export_decoder(DECODER, path)
+
+    return made("decoder", export)
 
 
 def ocr(part: str) -> Path:
@@ -71,13 +76,22 @@ def dynamically_quantised(case: Case, weights: str = "QInt8") -> Case:
     def source() -> Path:
         return made(f"{case.source().stem}.dynamic.{weights}", quantise)
 
-    return Case(source, case.feeds, case.about, case.is_trained, INT8_TOLERANCE)
+    return Case(source, case.feeds, case.about, case.is_trained, original=case.source)
 
 
-def llama_step(tokens: int, past: int) -> Feeds:
-    feeds = optimized_models.decoder_feeds(1, tokens, past)
-    positions = np.arange(past, past + tokens)[None]
-    return feeds | {"input_ids": real_inputs.token_ids(DECODER, tokens), "position_ids": positions}
+def llama_prompt(tokens: int) -> Feeds:
+    prose = {"input_ids": real_inputs.token_ids(DECODER, tokens), "position_ids": np.arange(tokens)[None]}
+    return optimized_models.decoder_feeds(1, tokens, 0) | prose
+
+
+@cache
+def llama_step(past: int) -> Feeds:
+    """The token after a prompt, with the cache that ONNX Runtime makes of that."""
+    session = onnxruntime.InferenceSession(llama())
+    logits, *caches = session.run(None, llama_prompt(past))
+    names = [output.name.replace("present", "past_key_values") for output in session.get_outputs()[1:]]
+    token = {"input_ids": logits[:, -1:].argmax(-1), "position_ids": np.array([[past]])}
+    return optimized_models.decoder_feeds(1, 1, past) | dict(zip(names, caches, strict=True)) | token
 
 
 def t5_step() -> Feeds:
@@ -102,9 +116,10 @@ def cases() -> dict[str, Case]:
     distilbert = Case(partial(exported, "distilbert"), lambda: {"x": bert_text()["input_ids"]}, "128 tokens")
     vit = Case(file_of("pretrained_vit"), standardised_photo, "photo 224x224")
     encoder = Case(file_of("whisper_encoder"), mel_spectrogram, "30 s of speech")
-    decoder = Case(file_of("whisper_decoder.merged"), partial(decoder_step, 4, 6, 1, 1, 16, 1500), "1 token")
-    llama = partial(made, "decoder", export_decoder)
-    token = Case(llama, partial(llama_step, 1, 256), "1 token after 256")
+    decoder = Case(
+        file_of("whisper_decoder.merged"), partial(decoder_step, 4, 6, 1, 1, 16, 1500), "1 token, noise"
+    )
+    token = Case(llama, partial(llama_step, 128), "1 token after 128")
     return {
         "resnet18": Case(partial(exported, "pretrained_resnet18"), standardised_photo, "photo 224x224"),
         "resnet50": Case(partial(onnx_file, TRAINED), standardised_photo, "photo 224x224"),
@@ -127,12 +142,12 @@ def cases() -> dict[str, Case]:
         "minilm.int8": dynamically_quantised(minilm),
         "minilm.optimized": Case(file_of(f"{TEXT}.optimized"), bert_text, "128 tokens"),
         "minilm.optimized.int8": Case(
-            file_of(f"{TEXT}.optimized.int8"), bert_text, "128 tokens", tolerance=INT8_TOLERANCE
+            file_of(f"{TEXT}.optimized.int8"), bert_text, "128 tokens", original=minilm.source
         ),
         "distilbert": distilbert,
         "distilbert.int8": dynamically_quantised(distilbert),
-        "t5_decoder": Case(file_of("t5_decoder.merged"), t5_step, "1 token"),
-        "smollm2.prompt": Case(llama, partial(llama_step, 64, 0), "64 tokens"),
+        "t5_decoder": Case(file_of("t5_decoder.merged"), t5_step, "1 token, noise"),
+        "smollm2.prompt": Case(llama, partial(llama_prompt, 64), "64 tokens"),
         "smollm2": token,
         "smollm2.int8": dynamically_quantised(token),
         "smollm2.int4": Case(file_of("smollm2.int4"), token.feeds, token.about),
@@ -143,6 +158,9 @@ def cases() -> dict[str, Case]:
         "silero_vad": Case(file_of("silero_vad"), voice_activity, "32 ms of speech"),
         "piper": Case(file_of("piper"), real_inputs.phonemes, "a sentence"),
         KOKORO: Case(
-            file_of(KOKORO), lambda: known[KOKORO][1][0], "a word", True, accuracy.TOLERANCES[KOKORO]
+            file_of(KOKORO),
+            lambda: known[KOKORO][1][0],
+            "a word, no voice",
+            parts=(file_of(f"{KOKORO}.before_stft"), file_of(f"{KOKORO}.after_stft")),
         ),
     }

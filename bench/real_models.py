@@ -3,15 +3,16 @@
 import argparse
 import sys
 import tempfile
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
 import onnxruntime
-from accuracy import relative_error
+from accuracy import TOLERANCE, relative_error, worst_error
 from engines import onnxruntime_options
-from published_models import KOKORO
+from models import Feeds
 from real_cases import Case, cases
 from tables import print_head, print_row
 from timing import interleaved_ms
@@ -25,8 +26,19 @@ def open_session(source: Path, threads: int) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 
 
-def measure(name: str, case: Case, options: argparse.Namespace) -> tuple[list[list[float]], float]:
-    """Our time and theirs for each number of threads, and the largest error. Both get variable shapes."""
+def largest_error(actual: Iterable[np.ndarray], expected: Iterable[np.ndarray]) -> float:
+    return float(np.max([relative_error(*pair) for pair in zip(actual, expected, strict=True)]))
+
+
+def tolerance_of(case: Case, feeds: Feeds, theirs: list[np.ndarray]) -> float:
+    """Two engines may differ by what both lose to quantisation."""
+    if case.original is None:
+        return TOLERANCE
+    return 2 * largest_error(theirs, open_session(case.original(), 0).run(None, feeds))
+
+
+def measure(case: Case, options: argparse.Namespace) -> tuple[list[list[float]], float, float]:
+    """Our time and theirs for each number of threads, the largest error, and its tolerance."""
     source, offered = case.source(), case.feeds()
     times, errors = [], []
     with tempfile.TemporaryDirectory() as folder:
@@ -35,11 +47,13 @@ def measure(name: str, case: Case, options: argparse.Namespace) -> tuple[list[li
             model = graven.load(Path(folder, "model.gvn"), threads=threads)
             session = open_session(source, threads)
             feeds = {each.name: offered[each.name] for each in session.get_inputs()}
-            results = zip(model.run(feeds).values(), session.run(None, feeds), strict=True)
-            errors += [relative_error(ours, theirs, by_spectrum=name == KOKORO) for ours, theirs in results]
+            theirs = session.run(None, feeds)
+            errors.append(largest_error(model.run(feeds).values(), theirs))
             runs = [partial(model.run, feeds), partial(session.run, None, feeds)]
             times.append(interleaved_ms(runs, options.seconds))
-    return times, float(np.max(errors))
+    if case.parts and np.isfinite(errors).all():
+        errors = [worst_error(part(), [feeds], "cpu") for part in case.parts]
+    return times, float(np.max(errors)), tolerance_of(case, feeds, theirs)
 
 
 def main() -> int:
@@ -51,16 +65,16 @@ def main() -> int:
     options = parser.parse_args()
     onnxruntime.disable_telemetry_events()
     columns = [each for count in options.threads for each in (f"{count} thread(s)", "Speed-up")]
-    title = f"Median ms, Graven / ONNX Runtime {onnxruntime.__version__}. The decoders' caches hold noise."
+    title = f"Median ms, Graven / ONNX Runtime {onnxruntime.__version__}"
     print_head(title, "Model", "Weights", "Input", *columns, "Error")
     speedups, failed = [], []
     for name in options.models:
         case = known[name]
-        times, error = measure(name, case, options)
+        times, error, tolerance = measure(case, options)
         speedups.append([theirs / ours for ours, theirs in times])
         cells = [each for a, b in times for each in (f"{a:.4g} / {b:.4g}", f"{b / a:.2f}")]
         print_row(name, "trained" if case.is_trained else "seeded", case.about, *cells, f"{error:.0e}")
-        if not error <= case.tolerance:
+        if not error <= tolerance:
             failed.append(name)
     for label, summary in (("Geometric mean", geometric_mean), ("Worst", min)):
         cells = [
