@@ -33,8 +33,9 @@ struct CpuProfile {
     int64_t least_sparse_n = 64;
     int64_t least_sparse_run = 48;  // Of neighbouring terms.
     int64_t most_unpacked_m = 16;   // More rows repay packing a B that is not a constant.
-    int64_t most_short_dots = 64;   // In one matrix.
-    int64_t least_dot_k = 32;       // Shorter dot products spend their time on adding up lanes.
+    int64_t most_narrow_n = 256;
+    int64_t most_short_dots = 64;  // In one matrix.
+    int64_t least_dot_k = 32;      // Shorter dot products spend their time on adding up lanes.
   } gemm;
 
   // Costs are in multiply-adds.

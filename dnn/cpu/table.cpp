@@ -29,6 +29,7 @@ KernelTable kernel_table() {
               block_quantized_algorithms(),
               quantized_depthwise_algorithms(),
               quantized_gemm_algorithms(),
+              quantized_unpacked_algorithms(),
               quantized_winograd_algorithms(),
               quantized_weightless_algorithms(),
 

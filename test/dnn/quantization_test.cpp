@@ -113,11 +113,9 @@ TEST_CASE("quantised depthwise convolution gives the reference's integers", "[al
 }
 
 TEST_CASE("quantised MatMul gives the reference's integers", "[algorithms]") {
-  const std::pair<Shape, Shape> cases[] = {{{1, 300}, {300, 70}},
-                                           {{2, 101, 64}, {64, 96}},
-                                           {{2, 1, 5, 9}, {3, 9, 7}},
-                                           {{7, 32}, {2, 32, 16}},
-                                           {{3, 0}, {0, 4}}};
+  const std::pair<Shape, Shape> cases[] = {{{1, 300}, {300, 70}},    {{2, 7}, {7, 1100}},
+                                           {{2, 101, 64}, {64, 96}}, {{2, 1, 5, 9}, {3, 9, 7}},
+                                           {{7, 32}, {2, 32, 16}},   {{3, 0}, {0, 4}}};
   for (const auto& shapes : cases) {
     for (const bool transposes : {false, true}) {
       Shape w = shapes.second;
@@ -130,6 +128,7 @@ TEST_CASE("quantised MatMul gives the reference's integers", "[algorithms]") {
                                                           z == UInt8);
           });
       CHECK(ran.contains("gemm") == (shapes.first.back() > 0));
+      CHECK(ran.contains("unpacked") == (shapes.first.back() > 0 && !transposes));
     }
   }
 }

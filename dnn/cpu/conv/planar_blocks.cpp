@@ -39,11 +39,18 @@ void clear_ends(float* line, int64_t count, Range inside) {
 
 PlanarBlocks::PlanarBlocks(const WindowGeometry& window, int threads)
     : g_(window), strides_(g_.in_strides()) {
+  // So that the threads get equal shares, where the other axes have too few blocks for that.
+  const auto evened = [&](int64_t blocks, int64_t others, int64_t most) {
+    return std::min(round_up(blocks, ceil_div(threads, others)), most);
+  };
   // The pixels of one plane that fit the cache, and then as many lines of positions as the window has taps.
   const int64_t room =
       cache_sizes().level2 / 2 / int64_t{sizeof(float)} / (g_.group_inputs() * g_.depth.taps);
   const int64_t fitting_columns = room / (2 * reach_of(g_.height) + 1) / g_.width.stride;
   column_blocks_ = ceil_div(g_.width.out, std::clamp(fitting_columns, kLeastColumns, kMostColumns));
+  if (g_.height.out == 1)
+    column_blocks_ =
+        evened(column_blocks_, g_.batch * g_.groups * g_.depth.out, ceil_div(g_.width.out, kColumnUnit));
   columns_ = part_of(g_.width.out, column_blocks_, 0, kColumnUnit).size();
   phase_stride_ = columns_ + reach_of(g_.width) / g_.width.stride;
   line_stride_ = std::min(g_.width.stride, reach_of(g_.width) + 1) * phase_stride_;
@@ -51,7 +58,7 @@ PlanarBlocks::PlanarBlocks(const WindowGeometry& window, int threads)
   const int64_t fitting_lines = (room / line_stride_ - reach_of(g_.height)) / g_.height.stride;
   const int64_t other_blocks = g_.batch * g_.groups * g_.depth.out * column_blocks_;
   line_blocks_ = ceil_div(g_.height.out, std::clamp<int64_t>(fitting_lines, 1, kMostLines));
-  line_blocks_ = std::clamp(ceil_div(threads, other_blocks), line_blocks_, g_.height.out);
+  line_blocks_ = evened(line_blocks_, other_blocks, g_.height.out);
   plane_stride_ = ((most_lines() - 1) * g_.height.stride + reach_of(g_.height) + 1) * line_stride_;
   // An odd number of cache lines spreads the channels over the cache's sets.
   channel_stride_ = round_up(g_.depth.taps * plane_stride_, kColumnUnit) | kColumnUnit;

@@ -12,7 +12,9 @@ bool prefers_unpacked(const MatMulGeometry& g, bool is_b_constant, const CpuProf
   if (g.n == 1 && has_long_dots) return true;
   if (is_b_constant) return false;
   if (g.b.column != 1 && !has_long_dots) return g.m * g.n <= gemm.most_short_dots;
-  return g.m <= gemm.most_unpacked_m;
+  // Combining the rows of a large B stores and loads the sums after every few of them.
+  const bool combines_wide_rows = g.b.column == 1 && g.n > gemm.most_narrow_n;
+  return g.m <= gemm.most_unpacked_m / (combines_wide_rows ? 2 : 1);
 }
 
 }  // namespace

@@ -8,6 +8,7 @@ namespace graven::dnn::cpu {
 Algorithms block_quantized_algorithms();
 Algorithms quantized_depthwise_algorithms();
 Algorithms quantized_gemm_algorithms();
+Algorithms quantized_unpacked_algorithms();
 Algorithms quantized_weightless_algorithms();
 Algorithms quantized_winograd_algorithms();
 

@@ -126,6 +126,13 @@ void load(const uint8_t* __restrict bytes, int64_t count, uint8_t flip, int32_t*
   }
 }
 
+template <class Access>
+HWY_INLINE Integers load_weights(Access access, const int8_t* from) {
+  if constexpr (std::is_same_v<Access, Whole>)
+    return hn::PromoteTo(kIntegers, hn::LoadU(hn::Rebind<int8_t, Floats>(), from));
+  return hn::Xor(load_bytes(access, reinterpret_cast<const uint8_t*>(from)), integers(0x80)) - integers(0x80);
+}
+
 // `Value` is as wide as a weight's part of a word.
 template <class Value>
 void pack(const WeightColumns& arguments, int32_t* __restrict panel, int32_t* __restrict column_sums) {
@@ -140,8 +147,7 @@ void pack(const WeightColumns& arguments, int32_t* __restrict panel, int32_t* __
       GRAVEN_UNROLL
       for (int i = kPerWord - 1; i >= 0; --i) {
         const int8_t* from = row + i < w.rows ? w.first + (row + i) * w.row_stride : kZeros;
-        const Integers bytes = load_bytes(access, reinterpret_cast<const uint8_t*>(from) + v * kLanes);
-        const Integers weights = hn::Xor(bytes, integers(0x80)) - integers(0x80);
+        const Integers weights = load_weights(access, from + v * kLanes);
         sums[v] += weights;
         word = hn::Or(hn::ShiftLeft<8 * sizeof(Value)>(word), hn::And(weights, integers(Value(-1))));
       }
@@ -158,7 +164,31 @@ void pack(const WeightColumns& arguments, int32_t* __restrict panel, int32_t* __
   for (int v = 0; v < kTileVectors; ++v) hn::StoreU(sums[v], kIntegers, column_sums + v * kLanes);
 }
 
+void add_row(const ByteRow& x, const WeightColumns& w, int32_t* sums) {
+  constexpr int kTogether = kLanes > 1 ? 4 : 1;
+  for (int64_t row = 0; row < w.rows; row += kTogether) {
+    // Beyond the last row, that one is taken again, times zero.
+    Integers factors[kTogether];
+    const int8_t* rows[kTogether];
+    GRAVEN_UNROLL
+    for (int i = 0; i < kTogether; ++i) {
+      factors[i] = integers(row + i < w.rows ? (x.bytes[row + i] ^ x.flip) - x.zero_point : 0);
+      rows[i] = w.first + std::min(row + i, w.rows - 1) * w.row_stride;
+    }
+    for_each_vector(w.columns, [&](int64_t c, auto access) GRAVEN_INLINE_LAMBDA {
+      Integers sum = hn::LoadU(kIntegers, sums + c);
+      GRAVEN_UNROLL
+      for (int i = 0; i < kTogether; ++i) sum += factors[i] * load_weights(access, rows[i] + c);
+      hn::StoreU(sum, kIntegers, sums + c);
+    });
+  }
+}
+
 }  // namespace
+
+AddRowFunction find_add_row_function() {
+  return add_row;
+}
 
 const IntegerGemmKernels* find_integer_gemm_kernels(IntegerMethod method) {
   static const IntegerGemmKernels widened{kLanes,        kPanelWidth,    2,
@@ -184,7 +214,12 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace graven::dnn::cpu::simd {
 
+HWY_EXPORT(find_add_row_function);
 HWY_EXPORT(find_integer_gemm_kernels);
+
+AddRowFunction add_row_function() {
+  return HWY_DYNAMIC_DISPATCH(find_add_row_function)();
+}
 
 const IntegerGemmKernels* integer_gemm_kernels(IntegerMethod method) {
   return HWY_DYNAMIC_DISPATCH(find_integer_gemm_kernels)(method);

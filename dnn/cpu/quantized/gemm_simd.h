@@ -16,7 +16,7 @@ struct IntegerBlock {
   const uint8_t* runs = nullptr;  // As `find_runs` leaves them.
 };
 
-// Up to a panel's width of the columns of a row-major matrix.
+// Some columns of a row-major matrix.
 struct WeightColumns {
   const int8_t* first;
   int64_t rows, row_stride, columns;
@@ -36,7 +36,7 @@ struct IntegerGemmKernels {
   int64_t per_word;
   // `count` bytes, each xored with `flip`, as words.
   void (*load)(const uint8_t* bytes, int64_t count, uint8_t flip, int32_t* words);
-  // Into a panel of zeros.
+  // Up to a panel's width of columns, into a panel of zeros.
   void (*pack)(const WeightColumns& w, int32_t* panel, int32_t* column_sums);
   void (*multiply)(const IntegerBlock& block);
   // Writes a byte for each word of a packed panel, and one more. Null if `multiply` needs none.
@@ -45,5 +45,15 @@ struct IntegerGemmKernels {
 
 // Null if the processor lacks the method's instructions.
 const IntegerGemmKernels* integer_gemm_kernels(IntegerMethod method);
+
+// It stands for each byte xored with `flip`, less the zero point.
+struct ByteRow {
+  const uint8_t* bytes;
+  uint8_t flip, zero_point;
+};
+
+// sums += x w, for any number of columns. The sums have room for a whole number of vectors.
+using AddRowFunction = void (*)(const ByteRow& x, const WeightColumns& w, int32_t* sums);
+AddRowFunction add_row_function();
 
 }  // namespace graven::dnn::cpu::simd

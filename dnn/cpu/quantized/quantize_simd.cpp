@@ -119,11 +119,12 @@ HWY_INLINE void for_each_sum(const math::Requantization& steps, const SumBlock b
   for_each_vector(block.columns, [&]<class Access>(int64_t c, Access access) GRAVEN_INLINE_LAMBDA {
     Vector scale = splat(block.scale);
     Integers missing = integers(0);
-    if (block.weight_sums != nullptr) {
+    if (block.bias != nullptr) {
       scale = scale * access.load(block.weight_scales + c);
-      missing = load_integers(access, block.bias + c) -
-                integers(unsigned_zero_point(steps.x)) * load_integers(access, block.weight_sums + c);
+      missing = load_integers(access, block.bias + c);
     }
+    if (block.weight_sums != nullptr)
+      missing -= integers(unsigned_zero_point(steps.x)) * load_integers(access, block.weight_sums + c);
     const Vector float_bias = block.float_bias != nullptr ? access.load(block.float_bias + c) : splat(0);
     int64_t row = 0;
     const auto take = [&]<int kRows>() GRAVEN_INLINE_LAMBDA {
@@ -172,9 +173,9 @@ HWY_INLINE void for_each_value(const math::Requantization steps, const SumBlock 
 }
 
 template <class AnyRows>
-HWY_INLINE void store_floats(AnyRows& rows, void* y) {
-  rows.each([&](Vector value, int32_t*, int64_t at)
-                GRAVEN_INLINE_LAMBDA { rows.access.store(value, static_cast<float*>(y) + at); });
+HWY_INLINE void store_in_place(AnyRows& rows) {
+  rows.each([&](Vector value, int32_t* sum, int64_t)
+                GRAVEN_INLINE_LAMBDA { hn::StoreU(hn::BitCast(kIntegers, value), kIntegers, sum); });
 }
 
 template <int kRows, class Access>
@@ -228,14 +229,24 @@ void activate_in_place(const math::Requantization& steps, const Activation& acti
   const Vector low = splat(activation.low);
   const Vector high = splat(activation.high);
   for_each_value(steps, block, [&](auto& rows) GRAVEN_INLINE_LAMBDA {
-    rows.each([&](Vector value, int32_t* sum, int64_t) GRAVEN_INLINE_LAMBDA {
-      hn::StoreU(hn::BitCast(kIntegers, clamp(value, low, high)), kIntegers, sum);
-    });
+    rows.map([&](Vector value) GRAVEN_INLINE_LAMBDA { return clamp(value, low, high); });
+    store_in_place(rows);
   });
   auto* values = reinterpret_cast<float*>(block.sums);
   if (block.columns == block.sum_stride) return activation.finish(values, block.rows * block.columns);
   for (int64_t row = 0; row < block.rows; ++row)
     activation.finish(values + row * block.sum_stride, block.columns);
+}
+
+// By rows, since going down a column could evict each line of y before its next vector is written.
+void copy_rows(const SumBlock block) {
+  for (int64_t row = 0; row < block.rows; ++row) {
+    const auto* from = reinterpret_cast<const float*>(block.sums + row * block.sum_stride);
+    float* to = static_cast<float*>(block.y) + row * block.stride;
+    for_each_vector(block.columns, [&](int64_t c, auto access) GRAVEN_INLINE_LAMBDA {
+      access.store(Whole().load(from + c), to + c);
+    });
+  }
 }
 
 void requantize(const math::Requantization& steps, const Activation& activation, const SumBlock& block) {
@@ -244,14 +255,17 @@ void requantize(const math::Requantization& steps, const Activation& activation,
       (block.z == nullptr || steps.z_dtype != DType::Float32))
     return clamp_and_quantize(steps, activation, block);
 
-  SumBlock results = block;
-  if (steps.y_dtype != DType::Int32) {
+  if (steps.y_dtype == DType::Int32) {
+    for_each_sum(steps, block, [](auto& rows, Vector, Vector) GRAVEN_INLINE_LAMBDA { store_in_place(rows); });
+  } else {
     activate_in_place(steps, activation, block);
-    results.weight_sums = nullptr;
   }
+  if (!gives_bytes) return copy_rows(block);
+  SumBlock results = block;
+  results.weight_sums = results.bias = nullptr;
   const VectorGrid to(steps.y);
   for_each_sum(steps, results, [&, y = block.y](auto& rows, Vector, Vector) GRAVEN_INLINE_LAMBDA {
-    gives_bytes ? store_quantized(rows, to, y) : store_floats(rows, y);
+    store_quantized(rows, to, y);
   });
 }
 

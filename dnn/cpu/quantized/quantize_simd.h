@@ -27,7 +27,8 @@ struct SumBlock {
   int64_t sum_stride, rows, columns;
   float scale;
 
-  // Per column, for sums of flipped bytes times weights. Null for sums that lack nothing.
+  // Per column, for sums of products with weights, and else null. The first is null also if the zero point
+  // was taken from the flipped bytes.
   const int32_t* weight_sums = nullptr;
   const float* weight_scales = nullptr;
   const int32_t* bias = nullptr;

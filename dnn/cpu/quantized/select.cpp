@@ -49,6 +49,10 @@ Preference select_block_quantized(const Problem& problem) {
 // VNNI multiplies bytes faster than Winograd's method can save on their 16-bit points.
 Preference select_quantized(const Problem& problem) {
   const CpuProfile& profile = profile_of(problem);
+  if (problem.is<op::QuantizedMatMul>() && !problem.is_constant(kWeightInput)) {
+    const LinearGeometry linear = linear_geometry(problem);
+    if (linear.g.batch * linear.g.width.out <= profile.gemm.most_gemv_m * linear.filters) return {"unpacked"};
+  }
   if (!problem.is<op::QuantizedConvBias, op::QuantizedMatMul>() || profile.has_vnni ||
       !problem.is_constant(kWeightInput))
     return {};
