@@ -102,9 +102,11 @@ KernelPtr look_up_bytes(const Problem& problem) {
                            .y = table.data()});
   return make_kernel([table, count = problem.outputs[0].count()](const Call& call) {
     pool_of(call.stream).for_ranges(count, 1, [&](Range range, int) {
-      std::transform(call.in<uint8_t>(0) + range.begin, call.in<uint8_t>(0) + range.end,
-                     call.out<uint8_t>() + range.begin,
-                     [results = table.data()](uint8_t byte) { return results[byte]; });
+      const uint8_t* results = table.data();
+      const auto* x = call.in<uint8_t>(0);
+      auto* y = call.out<uint8_t>();
+#pragma GCC unroll 8
+      for (int64_t i = range.begin; i < range.end; ++i) y[i] = results[x[i]];
     });
   });
 }
