@@ -37,9 +37,9 @@ HWY_INLINE void add_runs(Tile<T, kRows, kVectors>& tile, const T* const (&ends)[
     }
     tile.add_outer_product([&](int r) GRAVEN_INLINE_LAMBDA { return ends[r][k]; }, weights);
   };
-  // Around a loop of one term, GCC spills the sums of a tile that needs all 16 registers.
+  // Around a loop of one term, GCC spills the sums of a tile that needs most of 16 registers.
   constexpr int kTerms =
-      kRegisters == 16 && kLanes > 1 && kRows == kTileRows && kVectors == kTileVectors ? 4 : kUnroll<T>;
+      kRegisters == 16 && kLanes > 1 && kRows >= kTileRows - 1 && kVectors == kTileVectors ? 4 : kUnroll<T>;
   int64_t k = -k_count;
   for (; k <= -kTerms; k += kTerms) {
     GRAVEN_UNROLL
