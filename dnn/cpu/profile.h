@@ -22,7 +22,8 @@ struct CpuProfile {
   struct Loops {
     int64_t few_tiles = 8;  // So few take no longer than the steps that they replace.
     int64_t least_tile_points = 128;
-    int64_t least_piece = 8;  // Of a concat or a pad, on the innermost axis.
+    int64_t least_gathered_points = 1024;
+    int64_t least_run = 8;  // Of neighbouring elements.
   } loops;
 
   struct Gemm {

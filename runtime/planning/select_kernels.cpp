@@ -58,7 +58,7 @@ KernelSelector::Selection KernelSelector::select_kernels(const Problems& problem
                                                          const Progress& progress) {
   selection_ = {};
   batch_ = std::make_shared<KernelBatch>();
-  first_untaken_ = 0;
+  taken_end_ = 0;
   for (size_t vertex = 0; vertex < dag_.size(); ++vertex) {
     dag_[vertex].problem = problems.with_work(graph_.vertices[vertex].node_class);
     versions_[vertex] = problems.version_of(graph_.vertices[vertex].node_class);
@@ -77,7 +77,7 @@ KernelSelector::Selection KernelSelector::select_kernels(const Problems& problem
           dag_[part].problem = nullptr;
         }
         steps[root.match.nodes.back()] = {&root.fused->wiring, use(root.fused->kernel)};
-        first_untaken_ = std::max(first_untaken_, root.match.nodes.back() + 1);
+        taken_end_ = std::max(taken_end_, root.match.nodes.back() + 1);
       } else if (fits_in_region_[index] && dag_[index].problem != nullptr) {
         is_open[index] = true;
       } else {
@@ -172,7 +172,7 @@ const KernelSelector::Root& KernelSelector::fuse(size_t root, const Problems& pr
       return roots_[root] = {problems.version(), std::move(match), &fused};
   }
   // Another time, the later vertices that are taken now may be free.
-  if (first_untaken_ <= root) roots_[root].version = problems.version();
+  if (taken_end_ <= root) roots_[root].version = problems.version();
   return roots_[root];
 }
 

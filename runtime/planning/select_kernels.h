@@ -79,7 +79,7 @@ class KernelSelector {
   std::vector<dnn::Dag::Node> dag_;
   std::vector<int64_t> versions_;  // Of each vertex's problem.
   std::vector<Root> roots_;        // By vertex.
-  size_t first_untaken_ = 0;       // No later vertex has been fused yet.
+  size_t taken_end_ = 0;           // One past the last vertex that a rule has taken so far.
   std::vector<Single> singles_;    // By class.
   std::map<std::pair<const dnn::FusionRule*, dnn::Match>, Fused> fused_;
   const dnn::FusionRule* region_rule_ = nullptr;  // Null if the device has no fused loops.

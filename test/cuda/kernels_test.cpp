@@ -270,7 +270,7 @@ TEST_CASE("a block of the implicit GEMM goes on to further tiles", "[cuda][large
   for (const Case& c : cases) CHECK(check_forward(c, DType::Float16).contains("gemm_128x128"));
 }
 
-TEST_CASE("the teams of a relay take several tiles each, round the ring", "[cuda][large]") {
+TEST_CASE("ping-pong warpgroups take several tiles each, round the ring of stages", "[cuda][large]") {
   SKIP_WITHOUT_GPU();
   if (!has_warpgroups()) return;
   const auto [c, name] = GENERATE(table<Case, std::string>(

@@ -13,9 +13,7 @@ bool takes(ElemwiseMode mode, DType dtype) {
   switch (signature(mode).domain) {
     case Domain::Float: return is_float(dtype);
     case Domain::Number: return dtype != DType::Bool;
-    case Domain::Bits:
-      return dtype == DType::Bool ? mode != ElemwiseMode::ShiftLeft && mode != ElemwiseMode::ShiftRight
-                                  : is_integer(dtype);
+    case Domain::Bits: return !is_float(dtype);
     default: return true;
   }
 }
@@ -31,9 +29,7 @@ Var apply_mode(Fixture& f, ElemwiseMode mode, const Operand& operand) {
 TEST_CASE("every Elemwise mode matches the reference", "[algorithms]") {
   for (ElemwiseMode mode : schema::EnumValuesElemwiseMode()) {
     for (double size : {1e-4, 1.0, 8.0}) {
-      Fixture f(takes(mode, DType::Float32) ? DType::Float32
-                : takes(mode, DType::Bool)  ? DType::Bool
-                                            : DType::UInt8);
+      Fixture f(takes(mode, DType::Float32) ? DType::Float32 : DType::Bool);
       const Var y =
           apply_mode(f, mode, [&](DType dtype) { return f.random({dtype, {3, 211}}, -size, size); });
       CHECK(check_algorithms(f, y).contains("loop"));
@@ -90,6 +86,7 @@ void check_each_to_last_places(const Tensors& actual, const Tensors& expected) {
   const std::vector<double> wanted = expected[0].to_vector<double>();
   const bool is_single = expected[0].dtype() == DType::Float32;
   for (size_t i = 0; i < got.size(); ++i) {
+    if (wanted[i] == 0 && got[i] == 0) CHECK(std::signbit(got[i]) == std::signbit(wanted[i]));
     if (got[i] == wanted[i] || (std::isnan(got[i]) && std::isnan(wanted[i]))) continue;
     const double allowed =
         is_single ? 6e-7 * std::fabs(wanted[i]) + 1e-44 : 2e-15 * std::fabs(wanted[i]) + 1e-322;

@@ -220,6 +220,21 @@ TEST_CASE("the tiles of random graphs match the reference", "[loops]") {
       [&](const dnn::DevicePtr& cpu) { check_random_graphs(cpu, seed += 15, 15, /*is_large=*/true); });
 }
 
+TEST_CASE("the CPU leaves nodes apart where a loop would be slower", "[loops]") {
+  Fixture f;
+  const auto indices = [&](int64_t count) { return f.input_of(f.random({DType::Int64, {count}}, 0, 64)); };
+  SECTION("a gather of single elements") {
+    f.finish({opr::relu(opr::gather(f.input({2048, 64}), indices(64), 1))});
+  }
+  SECTION("a gather of short rows") {
+    f.finish({opr::mean(opr::gather(f.weight({64, 128}), indices(100)), {1})});
+  }
+  SECTION("a norm and one transpose") {
+    f.finish({opr::transpose(opr::softmax(f.input({90, 512})), {1, 0})});
+  }
+  CHECK(check_steps(f, dnn::open_device({"cpu"})) == "1 1");
+}
+
 TEST_CASE("the index of a gather may come from a reduction in its loop", "[loops]") {
   Fixture f;
   const Var length = opr::sum(f.input_of(Tensor::of<int64_t>({1, 5}, {1, 1, 1, 0, 0})), {1});

@@ -2,7 +2,7 @@
 // been folded into the channels of one pixel. Winograd's method then applies.
 #include "dnn/cpu/conv/select.h"
 #include "dnn/cpu/conv/winograd_tiles.h"
-#include "dnn/cpu/loops/strided_copy.h"
+#include "dnn/cpu/loops/copy_rows.h"
 
 namespace graven::dnn::cpu {
 namespace {

@@ -37,7 +37,7 @@ T ternary(T a, T b, T c) {
     return ~a;
   } else if constexpr (kMode == Divide) {
     return quotient<T>(a, b);
-  } else if constexpr ((kMode == ShiftLeft || kMode == ShiftRight) && std::is_unsigned_v<T>) {
+  } else if constexpr ((kMode == ShiftLeft || kMode == ShiftRight) && is_unsigned(dtype_of<T>())) {
     return b >= 8 * sizeof(T) ? 0 : kMode == ShiftLeft ? a << b : a >> b;
   } else if constexpr (std::is_same_v<T, uint64_t>) {
     return math::on_uint64(kMode, a, b, c);
@@ -103,7 +103,7 @@ Primitive find_for(ElemwiseMode mode) {
     return find_among(mode == Max   ? Or
                       : mode == Min ? And
                                     : mode,
-                      {kRows<T, And, Or, Xor, Not, Equal>, kRows<uint8_t, Where>});
+                      {kRows<T, And, Or, Xor, Not, ShiftLeft, ShiftRight, Equal>, kRows<uint8_t, Where>});
   } else if constexpr (std::is_integral_v<T>) {
     if constexpr (std::is_same_v<T, int32_t> || sizeof(T) == 1) {
       if (mode == Divide) return primitive_for<T, Divide>();

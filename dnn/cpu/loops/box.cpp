@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "dnn/cpu/loops/strided_copy.h"
+#include "dnn/cpu/loops/copy_rows.h"
 #include "dnn/cpu/simd/transpose.h"
 
 namespace graven::dnn::cpu {

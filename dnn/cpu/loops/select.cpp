@@ -14,28 +14,44 @@ std::unique_ptr<FusedLoop> loop_for(const Fusion& fusion) {
   return nest ? std::make_unique<FusedLoop>(std::move(*nest), threads_of(fusion[0])) : nullptr;
 }
 
-// Norms and interpolation have kernels that keep more in registers. Saving a transposition outweighs that for
-// a norm. Under a broadcast, a gather would make tiles stride through the larger tensor.
+// Its own kernel keeps more in registers. Only saving the transposes on both sides of it outweighs that.
+bool is_norm_better_alone(const Problem& norm, const Fusion& fusion) {
+  return norm.outputs[0].dtype == DType::Float32 &&
+         std::ranges::count_if(fusion.parts, &Problem::is<op::Transpose>) < 2;
+}
+
+// A loop only matches its kernel at repeating long pixels.
+bool is_resize_better_alone(const Problem& resize, const CpuProfile::Loops& profile) {
+  const std::optional<Indexer> move = loops::strided_move(resize);
+  return !move || move->strides[move->rank - 1] == 0 || move->extents[move->rank - 1] < profile.least_run;
+}
+
+// Under a broadcast, it would make tiles stride through the larger tensor.
+bool is_gather_better_alone(const Problem& gather, const Fusion& fusion) {
+  return gather.outputs[0].count() < fusion.parts.back().outputs[0].count();
+}
+
 bool has_faster_part(const Fusion& fusion) {
-  const bool transposes = std::ranges::any_of(fusion.parts, &Problem::is<op::Transpose>);
   return std::ranges::any_of(fusion.parts, [&](const Problem& part) {
-    if (part.is<op::Gather>()) return part.outputs[0].count() < fusion.parts.back().outputs[0].count();
-    if (part.is<op::Resize>()) {
-      const std::optional<Indexer> move = loops::strided_move(part);
-      return !move || move->strides[move->rank - 1] == 0;
-    }
-    return part.is<op::Softmax, op::LayerNorm>() && part.outputs[0].dtype == DType::Float32 && !transposes;
+    if (part.is<op::Gather>()) return is_gather_better_alone(part, fusion);
+    if (part.is<op::Resize>()) return is_resize_better_alone(part, profile_of(part).loops);
+    return part.is<op::Softmax, op::LayerNorm>() && is_norm_better_alone(part, fusion);
   });
 }
 
-// Pieces and gathered indices break a nest into tiles, which must not get too small.
+// Pieces and gathered indices break a nest into tiles, which must not get too small or too narrow.
 bool has_full_tiles(const TileProgram& program, const CpuProfile::Loops& profile) {
   const Tiling& tiling = program.tiling();
   const int64_t tiles = tiling.groups() * tiling.tiles_per_group();
-  if (tiles <= profile.few_tiles) return true;
-  const auto is_piece = [](const loops::Instruction& each) { return each.op == loops::Op::Piece; };
-  return program.nest().count() / tiles >= profile.least_tile_points &&
-         (tiling.mean_run() >= profile.least_piece || std::ranges::none_of(program.nest().program, is_piece));
+  if (tiles == 1) return true;
+  const bool gathers = !program.gathered_indices().empty();
+  const Tiling::Axis& innermost = tiling.innermost();
+  const bool has_short_runs =
+      innermost.tiles() > 1 && innermost.extent / innermost.tiles() < profile.least_run;
+  // A gather among so few channels has no better way than a channel at a time.
+  if (has_short_runs && !(gathers && innermost.extent < profile.least_run)) return false;
+  const int64_t least_points = gathers ? profile.least_gathered_points : profile.least_tile_points;
+  return tiles <= profile.few_tiles || program.nest().count() / tiles >= least_points;
 }
 
 KernelPtr for_region(const Fusion& fusion) {

@@ -53,7 +53,8 @@ class TileCursor {
   bool is_reached(const loops::Instruction& instruction);
   void check_indices();
   size_t piece_of(const loops::Instruction& instruction);
-  // A result that is computed now goes to `target`, unless that is null.
+  // A result that is computed now goes to `target`, unless that is null. Later steps may read it there, since
+  // no element of an output is stored twice.
   View view(loops::Value value, std::byte* target = nullptr);
   const std::byte* result(int step, std::byte* target = nullptr);
   const std::byte* compute_result(const Step& step, std::byte* out);

@@ -14,7 +14,7 @@ TileProgram::TileProgram(loops::Nest nest) : nest_(std::move(nest)), tiling_(nes
   literals_.resize(nest_.program.size());
   for (Value value = 0; value < std::ssize(nest_.program); ++value)
     steps_of_values_.push_back(compile(value));
-  for (const loops::Store& store : nest_.stores) view(store.value);
+  for (const loops::Store& store : nest_.stores) count_reader(store.value);
   place_buffers();
 }
 
@@ -30,8 +30,8 @@ int TileProgram::add(const Step& step) {
   return static_cast<int>(steps_.size()) - 1;
 }
 
-// Notes that something reads the value as a view.
-void TileProgram::view(Value value) {
+// For what reads the value as a view, and so is not a step with it as an operand.
+void TileProgram::count_reader(Value value) {
   if (step_of(value) != kNoStep) ++steps_[step_of(value)].readers;
 }
 
@@ -41,7 +41,7 @@ int TileProgram::dense(Value value, BoxAxes spans) {
     return step.kind == Kind::Pack && step.value == value && step.spans == spans;
   });
   if (known != steps_.end()) return static_cast<int>(known - steps_.begin());
-  view(value);
+  count_reader(value);
   return add({Kind::Pack, value, spans, nest_[value].axes, size_of(nest_[value].dtype)});
 }
 
@@ -56,10 +56,10 @@ int TileProgram::compile(Value value) {
       return kNoStep;
     case Op::Index:
       gathered_indices_.push_back(value);
-      view(operands[0]);
+      count_reader(operands[0]);
       return kNoStep;
     case Op::Choose:
-      for (Value operand : operands) view(operand);
+      for (Value operand : operands) count_reader(operand);
       return kNoStep;
     case Op::Cast: return cast(step, operands[0]);
     case Op::Compute: return compute(step);

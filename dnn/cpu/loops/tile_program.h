@@ -52,7 +52,7 @@ class TileProgram {
  private:
   int add(const Step& step);
   int dense(loops::Value value, BoxAxes spans);
-  void view(loops::Value value);
+  void count_reader(loops::Value value);
   int compile(loops::Value value);
   int compute(Step step);
   bool is_per_row(loops::Value operand, BoxAxes spans) const;

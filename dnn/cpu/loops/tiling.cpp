@@ -28,7 +28,7 @@ class Breaks {
     for (const Instruction& instruction : nest.program) {
       const bool jumps = instruction.op == Op::Quotient || instruction.op == Op::Remainder ||
                          instruction.op == Op::Index ||
-                         (instruction.op == Op::Piece && !cut_for(instruction));
+                         (instruction.op == Op::Piece && !try_to_cut(instruction));
       if (jumps) everywhere_ |= nest[instruction.operands[0]].axes;
     }
   }
@@ -37,8 +37,8 @@ class Breaks {
   const std::set<int64_t>& on(size_t axis) const { return cuts_[axis]; }
 
  private:
-  // False unless the piece follows from the coordinate on one axis.
-  bool cut_for(const Instruction& piece) {
+  // Adds the cuts between the pieces, if these follow from the coordinate on one axis.
+  bool try_to_cut(const Instruction& piece) {
     const Instruction& sum = nest_[piece.operands[0]];
     const auto is_axis = [&](Value value) { return nest_[value].op == Op::Axis; };
     if (sum.piece != kNoValue || sum.operands.empty() || !std::ranges::all_of(sum.operands, is_axis))
@@ -57,12 +57,18 @@ class Breaks {
     const auto first_beyond = [&](int64_t bound, int64_t start) {
       return stride > 0 ? -floor_divide(start - bound, stride) : floor_divide(start - bound, -stride) + 1;
     };
+    if (stride == 0) return false;
     const Value axis = sum.operands[outermost];
-    return stride != 0 && std::ranges::all_of(piece.numbers, [&](int64_t bound) {
-             const int64_t cut = std::clamp<int64_t>(first_beyond(bound, least), 0, nest_.extents[axis]);
-             cuts_[axis].insert(cut);
-             return cut == std::clamp<int64_t>(first_beyond(bound, most), 0, nest_.extents[axis]);
-           });
+    const auto cuts_from = [&](int64_t start) {
+      Shape cuts;
+      for (int64_t bound : piece.numbers)
+        cuts.push_back(std::clamp<int64_t>(first_beyond(bound, start), 0, nest_.extents[axis]));
+      return cuts;
+    };
+    const Shape cuts = cuts_from(least);
+    if (cuts != cuts_from(most)) return false;
+    cuts_[axis].insert(cuts.begin(), cuts.end());
+    return true;
   }
 
   const Nest& nest_;
@@ -215,7 +221,7 @@ Tiling::Tiling(const Nest& nest) {
     }
     (contains(nest.reduced, axis.of_nest) ? reduced_ : kept_).push_back(axis);
   }
-  if (!axes.empty()) mean_run_ = axes[0].extent / axes[0].tiles();
+  reduces_innermost_ = !axes.empty() && contains(nest.reduced, axes[0].of_nest);
 }
 
 int64_t Tiling::groups() const {

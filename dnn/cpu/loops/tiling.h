@@ -41,14 +41,14 @@ class Tiling {
   BoxAxes in_box(loops::AxisSet axes) const;
   // Of the largest tile, over some of its axes.
   int64_t points(BoxAxes axes = ~BoxAxes{}) const;
-  // The mean length of a tile along the axis that is innermost in memory.
-  int64_t mean_run() const { return mean_run_; }
+  // In memory. There is none if the nest is a single point.
+  const Axis& innermost() const { return (reduces_innermost_ ? reduced_ : kept_).front(); }
 
  private:
   std::vector<Axis> kept_, reduced_;
   std::array<int, loops::kMostAxes> box_axes_;
   PerAxis largest_{1, 1, 1, 1};
-  int64_t mean_run_ = 1;
+  bool reduces_innermost_ = false;
 };
 
 }  // namespace graven::dnn::cpu

@@ -38,16 +38,22 @@ constexpr Interval range_of(ElemwiseMode mode) {
   }
 }
 
+// For the functions in which Highway loses the sign of a zero.
+template <class D, class V>
+HWY_INLINE V keeping_zeros(D d, V x, V y) {
+  return hn::IfThenElse(x == hn::Zero(d), x, y);
+}
+
 template <ElemwiseMode kMode, class D, class V>
 HWY_INLINE V within_range(D d, V x) {
   const V one = hn::Set(d, 1);
   switch (kMode) {
     case Exp: return hn::CallExp(d, x);
-    case Expm1: return hn::Expm1(d, x);
+    case Expm1: return keeping_zeros(d, x, hn::Expm1(d, x));
     case Log: return hn::Log(d, x);
-    case Sin: return hn::Sin(d, x);
+    case Sin: return keeping_zeros(d, x, hn::Sin(d, x));
     case Cos: return hn::Cos(d, x);
-    case Tan: return hn::CallSin(d, x) / hn::CallCos(d, x);
+    case Tan: return keeping_zeros(d, x, hn::CallSin(d, x) / hn::CallCos(d, x));
     case Asin: return hn::Asin(d, x);
     case Acos: return hn::Acos(d, x);
     case Atan: return hn::Atan(d, x);

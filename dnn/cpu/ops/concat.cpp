@@ -1,7 +1,7 @@
 #include "dnn/cpu/ops/concat.h"
 
 #include "dnn/cpu/host_device.h"
-#include "dnn/cpu/loops/strided_copy.h"
+#include "dnn/cpu/loops/copy_rows.h"
 #include "dnn/cpu/ops/family.h"
 #include "dnn/geometry.h"
 #include "schema/tensor.h"

@@ -1,7 +1,7 @@
 // A tile holds a few columns of all channels, with zeros around them, so that a window is a few shifted
 // loads.
 #include "dnn/cpu/host_device.h"
-#include "dnn/cpu/loops/strided_copy.h"
+#include "dnn/cpu/loops/copy_rows.h"
 #include "dnn/cpu/ops/family.h"
 #include "dnn/cpu/support.h"
 #include "dnn/geometry.h"

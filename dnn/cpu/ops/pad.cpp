@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "dnn/cpu/host_device.h"
-#include "dnn/cpu/loops/strided_copy.h"
+#include "dnn/cpu/loops/copy_rows.h"
 #include "dnn/cpu/ops/family.h"
 #include "dnn/cpu/ops/functor_for.h"
 

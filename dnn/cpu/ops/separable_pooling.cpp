@@ -4,7 +4,7 @@
 #include "dnn/cpu/ops/separable_pooling.h"
 
 #include "dnn/cpu/host_device.h"
-#include "dnn/cpu/loops/strided_copy.h"
+#include "dnn/cpu/loops/copy_rows.h"
 #include "dnn/cpu/ops/family.h"
 #include "dnn/cpu/ops/pooling_simd.h"
 #include "dnn/geometry.h"

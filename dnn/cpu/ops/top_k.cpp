@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "dnn/cpu/host_device.h"
-#include "dnn/cpu/loops/strided_copy.h"
+#include "dnn/cpu/loops/copy_rows.h"
 #include "dnn/cpu/ops/family.h"
 #include "dnn/cpu/ops/key_sort.h"
 #include "dnn/cpu/ops/selection_simd.h"

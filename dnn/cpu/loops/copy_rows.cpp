@@ -1,4 +1,4 @@
-#include "dnn/cpu/loops/strided_copy.h"
+#include "dnn/cpu/loops/copy_rows.h"
 
 #include <array>
 #include <bit>
