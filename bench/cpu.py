@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -20,7 +21,7 @@ import graven
 
 PEERS = ["onnxruntime", "openvino"]
 TOLERANCE = 1e-4
-COLD_STARTS = 3
+COLD_STARTS = 7
 
 
 def json_from(*command: object) -> Any:  # noqa: ANN401
@@ -81,6 +82,7 @@ def start_up_table(options: argparse.Namespace, threads: int, folder: Path) -> N
         subprocess.run(
             [program, "tune", plain, "-o", tuned, f"--threads={threads}"], check=True, capture_output=True
         )
+        os.sync()  # Or the files would be written back during the timing.
         commands = [
             [*cold_start, "graven", name, plain, threads],
             [*cold_start, "onnxruntime", name, onnx_file(name), threads],

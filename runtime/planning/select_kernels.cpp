@@ -58,7 +58,6 @@ KernelSelector::Selection KernelSelector::select_kernels(const Problems& problem
                                                          const Progress& progress) {
   selection_ = {};
   batch_ = std::make_shared<KernelBatch>();
-  taken_end_ = 0;
   for (size_t vertex = 0; vertex < dag_.size(); ++vertex) {
     dag_[vertex].problem = problems.with_work(graph_.vertices[vertex].node_class);
     versions_[vertex] = problems.version_of(graph_.vertices[vertex].node_class);
@@ -71,13 +70,12 @@ KernelSelector::Selection KernelSelector::select_kernels(const Problems& problem
   for (size_t index = 0; index < dag_.size(); ++index) {
     const StageGraph::Vertex& vertex = graph_.vertices[index];
     const auto select = [&] {
-      if (const Root& root = fuse(index, problems, weights); root.match) {
+      if (const Root& root = fuse(index, weights); root.match) {
         for (size_t part : root.match.nodes) {
           is_taken[part] = true;
           dag_[part].problem = nullptr;
         }
         steps[root.match.nodes.back()] = {&root.fused->wiring, use(root.fused->kernel)};
-        taken_end_ = std::max(taken_end_, root.match.nodes.back() + 1);
       } else if (fits_in_region_[index] && dag_[index].problem != nullptr) {
         is_open[index] = true;
       } else {
@@ -149,31 +147,31 @@ const BoundKernel* KernelSelector::use(const Held& kernel) {
   return kernel.bound;
 }
 
-bool KernelSelector::is_current(size_t root, WeightCache::Collector& weights) const {
-  const Root& known = roots_[root];
-  const auto reach =
-      std::span(versions_).subspan(root, std::min(dnn::Dag::kMostNodes, versions_.size() - root));
-  const auto is_free = [&](size_t part) { return dag_[part].problem != nullptr; };
-  return std::ranges::max(reach) <= known.version && std::ranges::all_of(known.match.nodes, is_free) &&
-         (!known.match || weights.reuse(known.fused->kernel.bound->weights));
+KernelSelector::Reach KernelSelector::reach_of(size_t root) const {
+  Reach reach;
+  for (size_t vertex = root; vertex < std::min(root + dnn::Dag::kMostNodes, dag_.size()); ++vertex) {
+    reach.version = std::max(reach.version, versions_[vertex]);
+    if (dag_[vertex].problem != nullptr) reach.free_vertices |= 1U << (vertex - root);
+  }
+  return reach;
 }
 
-const KernelSelector::Root& KernelSelector::fuse(size_t root, const Problems& problems,
-                                                 WeightCache::Collector& weights) {
-  if (is_current(root, weights)) return roots_[root];
-  roots_[root] = {};
-  if (dag_[root].problem == nullptr) return roots_[root];
+const KernelSelector::Root& KernelSelector::fuse(size_t root, WeightCache::Collector& weights) {
+  Root& known = roots_[root];
+  const Reach reach = reach_of(root);
+  if (known.reach == reach && (!known.match || weights.reuse(known.fused->kernel.bound->weights)))
+    return known;
+  known = {};
+  if (dag_[root].problem == nullptr) return known;
   const dnn::Dag dag(dag_, root);
   for (const dnn::FusionRule* rule : graph_.vertices[root].rules) {
     dnn::Match match = rule->match(dag);
     if (!match || !dag.can_fuse(match)) continue;
     Fused& fused = find_fused(*rule, match);
     if (update(fused, *rule, match, weights).bound != nullptr)
-      return roots_[root] = {problems.version(), std::move(match), &fused};
+      return known = {reach, std::move(match), &fused};
   }
-  // Another time, the later vertices that are taken now may be free.
-  if (taken_end_ <= root) roots_[root].version = problems.version();
-  return roots_[root];
+  return known = {reach};
 }
 
 KernelSelector::Fused& KernelSelector::find_fused(const dnn::FusionRule& rule, const dnn::Match& match) {

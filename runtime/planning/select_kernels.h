@@ -44,10 +44,17 @@ class KernelSelector {
     Wiring wiring;
     Held kernel;  // Empty if the parts run apart.
   };
+  // All that the rules see from a root.
+  struct Reach {
+    int64_t version = 0;         // The latest of its vertices' problems.
+    uint32_t free_vertices = 0;  // A bit for each that has work, and that no rule has taken.
+
+    bool operator==(const Reach&) const = default;
+  };
   // What the rules made of a vertex, as the root of their matches.
   struct Root {
-    int64_t version = 0;  // It holds until a problem within reach changes.
-    dnn::Match match;     // Empty if no rule took it.
+    Reach reach;       // It holds for as long as this stays the same.
+    dnn::Match match;  // Empty if no rule took it.
     const Fused* fused = nullptr;
   };
   struct Region {
@@ -62,8 +69,8 @@ class KernelSelector {
                   WeightCache::Collector& weights);
   void select_regions(const std::vector<bool>& is_open, const Problems& problems,
                       WeightCache::Collector& weights);
-  bool is_current(size_t root, WeightCache::Collector& weights) const;
-  const Root& fuse(size_t root, const Problems& problems, WeightCache::Collector& weights);
+  Reach reach_of(size_t root) const;
+  const Root& fuse(size_t root, WeightCache::Collector& weights);
   const Held& update(Fused& fused, const dnn::FusionRule& rule, const dnn::Match& match,
                      WeightCache::Collector& weights);
   Fused& find_fused(const dnn::FusionRule& rule, const dnn::Match& match);
@@ -79,7 +86,6 @@ class KernelSelector {
   std::vector<dnn::Dag::Node> dag_;
   std::vector<int64_t> versions_;  // Of each vertex's problem.
   std::vector<Root> roots_;        // By vertex.
-  size_t taken_end_ = 0;           // One past the last vertex that a rule has taken so far.
   std::vector<Single> singles_;    // By class.
   std::map<std::pair<const dnn::FusionRule*, dnn::Match>, Fused> fused_;
   const dnn::FusionRule* region_rule_ = nullptr;  // Null if the device has no fused loops.
