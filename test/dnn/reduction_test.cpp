@@ -91,13 +91,16 @@ TEST_CASE("a maximum passes NaN on", "[algorithms]") {
 TEST_CASE("Softmax matches the reference", "[algorithms]") {
   for (int64_t axis : {0, 1, 2}) {
     Fixture f;
-    const Var x = f.input({3, 19, 37}, 990, 1010);
+    const Var x = f.input({13, 19, 37}, 990, 1010);
     CHECK(check_algorithms(f, opr::softmax(x, axis)).contains("vector"));
     CHECK(check_algorithms(f, opr::log_softmax(x, axis)).contains("vector"));
   }
   Fixture f;
   const Var masked = f.input_of(Tensor::of<float>({3, 2}, {-INFINITY, 1, -INFINITY, -INFINITY, -3e38F, 2}));
-  CHECK(check_algorithms(f, opr::softmax(masked)).contains("vector"));
+  CHECK(check_algorithms(f, opr::softmax(masked)).contains("loop"));
+  std::vector<float> wide(48, -INFINITY);
+  wide[1] = 1, wide[32] = -3e38F, wide[33] = 2;
+  CHECK(check_algorithms(f, opr::softmax(f.input_of(Tensor::of({3, 16}, wide)))).contains("vector"));
 }
 
 }  // namespace

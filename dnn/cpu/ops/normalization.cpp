@@ -11,6 +11,8 @@ namespace graven::dnn::cpu {
 namespace {
 
 constexpr int64_t kBlockLines = 16;
+// Shorter lines leave vectors mostly empty, and a fused loop works across them.
+constexpr int64_t kShortestLine = 12;
 
 // As many as stay in the first cache from one pass to the next.
 int64_t rows_together(int64_t count) {
@@ -20,7 +22,10 @@ int64_t rows_together(int64_t count) {
 
 class Softmax final : public Kernel {
  public:
-  static bool supports(const Problem& problem) { return is_plain_float32(problem); }
+  static bool supports(const Problem& problem) {
+    const AxisSplit x = split_at(problem.inputs[0].shape, problem.param.as<schema::SoftmaxParam>().axis);
+    return is_plain_float32(problem) && x.extent >= kShortestLine;
+  }
 
   explicit Softmax(const Problem& problem)
       : split_(split_at(problem.inputs[0].shape, problem.param.as<schema::SoftmaxParam>().axis)),
