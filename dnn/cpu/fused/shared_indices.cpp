@@ -7,7 +7,8 @@ namespace {
 
 Match match(const Dag& dag) {
   for (const Dag::Reader& reader : dag.readers(dag.root())) {
-    if (reader.input == 1 && dag[reader.node].is<op::GatherElements, op::ScatterElements>() && dag.readers(dag.root()).size() == 1)
+    if (reader.input == 1 && dag[reader.node].is<op::GatherElements, op::ScatterElements>() &&
+        dag.readers(dag.root()).size() == 1)
       return {{dag.root(), reader.node}};
   }
   return {};

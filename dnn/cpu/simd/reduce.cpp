@@ -18,7 +18,7 @@ constexpr int64_t kPieceTerms = 256;
 
 template <int kVectors, class Access>
 HWY_INLINE void add_up_pixels(const PixelGrid& grid, int64_t channel, Access access, float scale,
-                               float* out) {
+                              float* out) {
   Vector totals[kVectors];
   GRAVEN_UNROLL
   for (Vector& total : totals) total = splat(0);
@@ -133,9 +133,8 @@ float largest(const float* x, int64_t count) {
 }  // namespace
 
 const ReduceKernels* find_reduce_kernels() {
-  static constexpr ReduceKernels kKernels{
-      sum_of_pixels, sum_of_row, normalize, logits_and_max, exponentials, rescale,
-      largest};
+  static constexpr ReduceKernels kKernels{sum_of_pixels, sum_of_row, normalize, logits_and_max,
+                                          exponentials,  rescale,    largest};
   return &kKernels;
 }
 
