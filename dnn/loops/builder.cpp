@@ -8,10 +8,6 @@ namespace {
 
 using Term = Position::Term;
 
-int64_t floor_divide(int64_t value, int64_t divisor) {
-  return value / divisor - (value % divisor < 0 ? 1 : 0);
-}
-
 }  // namespace
 
 Builder::Builder(Space space) : space_(std::move(space)), nest_{space_.extents, space_.added} {

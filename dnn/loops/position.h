@@ -6,6 +6,11 @@
 
 namespace graven::dnn::loops {
 
+// The divisor is positive.
+constexpr int64_t floor_divide(int64_t value, int64_t divisor) {
+  return value / divisor - (value % divisor < 0 ? 1 : 0);
+}
+
 // An index as a sum of terms with known ranges, which is what lets most divisions be done ahead of time.
 struct Position {
   // stride * value, where the value is at least 0 and below the extent.

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/dtype.h"
+#include "dnn/loops/position.h"
 
 namespace graven::dnn::cpu {
 namespace {
@@ -16,10 +17,6 @@ constexpr int64_t kCachedBytes = 64 << 10;  // For all values of a tile, most of
 constexpr int64_t kLeastValueBytes = 2 << 10, kMostValueBytes = 16 << 10;
 constexpr int64_t kLongestHeldLine = 8 << 10;
 constexpr int64_t kVectorPoints = 16;
-
-int64_t floor_divide(int64_t value, int64_t divisor) {
-  return value / divisor - (value % divisor < 0 ? 1 : 0);
-}
 
 // Where addresses stop moving by strides.
 class Breaks {
