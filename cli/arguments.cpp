@@ -63,7 +63,11 @@ class Parser {
     add_compile_flags(verify);
     add_device(verify);
 
-    CLI::App& inspect = command("inspect", "Describe a model", inspect_command);
+    CLI::App& inspect = command("inspect", "Describe a model", inspect_command, "A .gvn or an .onnx file");
+    inspect
+        .add_option("--profile", arguments_.profile_file,
+                    "Show the times that 'bench --profile --json' has printed")
+        ->type_name("FILE.json");
     add_device(inspect);
     add_loading_flags(inspect);
     add_shapes(inspect, "The shape of an input, for the FLOPs and the arena; other variable extents are 1");
@@ -122,6 +126,11 @@ class Parser {
                    "Let the rarest values saturate, as with 99.999; the default is 100, or min-max");
     add_list(app, "--keep-float", arguments_.keep_float, "NODE", "Do not quantise this node");
     add_shapes(app, "Fix the shape of an input");
+    app.add_option("--outputs", arguments_.outputs,
+                   "Cut the model at these tensors, which become its outputs")
+        ->type_name("A,B")
+        ->delimiter(',')
+        ->allow_extra_args(false);
     add_list(app, "--freeze", arguments_.frozen, "NAME=FILE.npy", "Make an input a constant");
     add_list(app, "--disable-pass", arguments_.disabled_passes, "NAME", "Leave a pass out");
     app.add_flag("--no-passes", arguments_.no_passes, "Leave all passes out");

@@ -76,11 +76,12 @@ class Floors {
   std::map<DType, double> gemm_rates_;
 };
 
-Json describe_step(const runtime::Step& step) {
+Json describe_step(const runtime::Step& step, const std::string& name) {
   std::vector<std::string> names;
   for (const Node* node : step.wiring->nodes)
     std::ranges::copy(node->origin.names, std::back_inserter(names));
   return {{"op", step.last_node().type->name},
+          {"name", name},
           {"names", names},
           {"algorithm", step.bound->name},
           {"shapes", fmt::format("{} -> {}",
@@ -103,12 +104,19 @@ struct StepRecord {
 Json profile(runtime::Context& context, double seconds) {
   std::vector<StepRecord> records;
   std::map<const Node*, size_t> places;
+  std::map<const Graph*, std::vector<std::string>> names;
+  const auto name_of = [&](const Node& node) {
+    if (!names.contains(node.graph)) names[node.graph] = unique_names(*node.graph);
+    return names[node.graph][node.id];
+  };
   size_t runs = 0;
   repeat_for(seconds, [&] {
     ++runs;
     context.run([&](const runtime::Step& step, FunctionRef<void()> run_step) {
       const auto [place, is_new] = places.try_emplace(&step.last_node(), records.size());
-      if (is_new) records.push_back({describe_step(step), {}, step.bound->problem.outputs[0].dtype});
+      if (is_new)
+        records.push_back(
+            {describe_step(step, name_of(step.last_node())), {}, step.bound->problem.outputs[0].dtype});
       StepRecord& record = records[place->second];
       record.times.resize(runs);
       record.times.back() += context.stream().time(run_step) * 1e3;

@@ -25,7 +25,7 @@ struct Arguments {
   bool map_file = false;
   std::optional<std::string> memory_limit;
   std::vector<std::string> inputs, shapes, frozen, disabled_passes, disabled_algorithms, metadata,
-      entry_points;
+      entry_points, outputs;
   std::optional<std::string> entry;
   std::string precision = "fp32";
   std::optional<std::string> calibrate;
@@ -37,7 +37,7 @@ struct Arguments {
   double seconds = 2;
   bool json = false, dot = false, html = false;
   bool profile = false;
-  std::string trace;
+  std::string trace, profile_file;
 };
 
 // A file each.

@@ -101,7 +101,7 @@ std::string to_dot(const Json& nested) {
 std::string to_html(const Json& summary) {
   constexpr std::string_view kSlot = "SUMMARY";
   // Inside a script element, only '<' can begin markup.
-  const std::string data = replaced(with_printable_text(flattened(summary)).dump(), '<', R"(\u003c)");
+  const std::string data = replaced(with_printable_text(summary).dump(), '<', R"(\u003c)");
   return std::string(kViewer).replace(kViewer.find(kSlot), kSlot.size(), data);
 }
 

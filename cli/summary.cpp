@@ -1,9 +1,13 @@
 #include "cli/summary.h"
 
 #include "base/log.h"
+#include "cli/profile_file.h"
 #include "cli/values.h"
+#include "compiler/read.h"
 #include "loader/open.h"
+#include "passes/passes.h"
 #include "runtime/cost.h"
+#include "serialization/container.h"
 
 namespace graven::cli {
 namespace {
@@ -69,12 +73,26 @@ Json describe_port(std::string_view name, Var var) {
   return port;
 }
 
+Json describe_policy(const ExecutionPolicy& policy) {
+  Json flags = Json::array();
+  for (Strategy flag : schema::EnumValuesStrategy()) {
+    if (has(policy, flag)) flags.push_back(EnumNameStrategy(flag));
+  }
+  const bool is_limited = policy.workspace_limit != ExecutionPolicy().workspace_limit;
+  return {{"strategy", flags}, {"workspace_limit", is_limited ? Json(policy.workspace_limit) : Json()}};
+}
+
 Json describe_body(const Graph& body);
 
-Json describe_node(const Node& node) {
-  Json result = {{"op", node.type->name},          {"names", node.origin.names.items()},
-                 {"param", node.param.describe()}, {"dims", Json::array()},
-                 {"inputs", Json::array()},        {"outputs", Json::array()}};
+Json describe_node(const Node& node, const std::string& name) {
+  Json result = {{"op", node.type->name},
+                 {"name", name},
+                 {"names", node.origin.names.items()},
+                 {"param", node.param.describe()},
+                 {"policy", describe_policy(node.origin.policy)},
+                 {"dims", Json::array()},
+                 {"inputs", Json::array()},
+                 {"outputs", Json::array()}};
   for (Dim dim : node.dims) result["dims"].push_back(to_string(dim));
   for (Var input : node.inputs) result["inputs"].push_back(describe_variable(input));
   for (Var output : node.outputs()) result["outputs"].push_back(describe_variable(output));
@@ -82,9 +100,15 @@ Json describe_node(const Node& node) {
   return result;
 }
 
+Json describe_nodes(const Graph& graph) {
+  const std::vector<std::string> names = unique_names(graph);
+  Json nodes = Json::array();
+  for (const Node& node : graph.nodes()) nodes.push_back(describe_node(node, names[node.id]));
+  return nodes;
+}
+
 Json describe_body(const Graph& body) {
-  Json result = {{"nodes", Json::array()}, {"outputs", Json::array()}};
-  for (const Node& node : body.nodes()) result["nodes"].push_back(describe_node(node));
+  Json result = {{"nodes", describe_nodes(body)}, {"outputs", Json::array()}};
   for (const auto& [name, var] : body.outputs()) result["outputs"].push_back(describe_port(name, var));
   return result;
 }
@@ -110,10 +134,17 @@ int64_t weight_bytes(const Graph& graph) {
   return total;
 }
 
+// Before any pass.
+serialization::ModelFile imported(const Arguments& arguments) {
+  const Network network = compiler::read(arguments.model, {}, arguments.entry);
+  return {.graph = in_all_bodies(*network.graph, &passes::dead_code), .metadata = network.metadata};
+}
+
 }  // namespace
 
 Json summarize(const Arguments& arguments) {
-  const serialization::ModelFile file = load_model(arguments);
+  const bool is_source = !serialization::is_model_file(arguments.model);
+  const serialization::ModelFile file = is_source ? imported(arguments) : load_model(arguments);
   const Graph& graph = *file.graph;
   const int64_t weights = weight_bytes(graph);
   const runtime::ModelPtr model = graven::open_model(file, device_options(arguments));
@@ -121,7 +152,7 @@ Json summarize(const Arguments& arguments) {
 
   Json inputs = Json::array();
   Json outputs = Json::array();
-  Json nodes = Json::array();
+  Json nodes = describe_nodes(graph);
   std::map<std::string, int> counts;
   double flops = 0;
   for (Var input : graph.inputs()) inputs.push_back(describe_port(input.node->name(), input));
@@ -131,11 +162,11 @@ Json summarize(const Arguments& arguments) {
       ++counts[std::string(node.type->name)];
   });
   for (const Node& node : graph.nodes()) {
-    nodes.push_back(describe_node(node));
     if (!sizes || !sizes->flops.contains(node.id)) continue;
-    nodes.back()["flops"] = sizes->flops.at(node.id);
+    nodes[node.id]["flops"] = sizes->flops.at(node.id);
     flops += sizes->flops.at(node.id);
   }
+  if (!arguments.profile_file.empty()) add_times(nodes, arguments.profile_file, is_source);
   Json entry_points = Json::array();
   for (const serialization::EntryPoint& entry : file.entry_points()) entry_points.push_back(entry.name);
   return {{"file", arguments.model},

@@ -83,7 +83,7 @@ compiler::CompileOptions compile_options(const Arguments& arguments) {
     if (std::ranges::count(known, name) == 0)
       throw UsageError(fmt::format("there is no pass '{}'; there are {}", name, join(known)));
   }
-  return {.import = {parse_shapes(arguments.shapes), read_tensors(arguments.frozen)},
+  return {.import = {parse_shapes(arguments.shapes), read_tensors(arguments.frozen), arguments.outputs},
           .precision = arguments.precision,
           .disabled_passes = arguments.disabled_passes,
           .run_passes = !arguments.no_passes,

@@ -1,7 +1,7 @@
 include(CMakePackageConfigHelpers)
 
 # The libraries of the tree as one archive, so that their division is no concern of a user's.
-set(objects base dnn graph opr serialization runtime passes load_time_passes loader training importer compiler)
+set(objects base dnn graph opr editing serialization runtime passes load_time_passes loader training importer compiler)
 list(TRANSFORM objects REPLACE ".+" "$<TARGET_OBJECTS:graven_\\0>")
 add_library(graven_archive STATIC ${objects})
 set_target_properties(graven_archive PROPERTIES OUTPUT_NAME graven EXPORT_NAME graven LINKER_LANGUAGE CXX)

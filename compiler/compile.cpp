@@ -4,6 +4,7 @@
 
 #include "base/fork_guard.h"
 #include "base/protected_inputs.h"
+#include "compiler/tensor_tracker.h"
 #include "graph/rewriter.h"
 #include "opr/quantization.h"
 #include "passes/passes.h"
@@ -50,32 +51,40 @@ GraphPtr optimize(GraphPtr graph, const CompileOptions& options) {
 
 namespace {
 
-GraphPtr optimize_and_save(GraphPtr graph, const std::string& output_path, const CompileOptions& options) {
+GraphPtr optimize_and_save(const Network& network, const std::string& output_path,
+                           const CompileOptions& options) {
   ProtectedInputs::require_none_is(output_path);  // Saving checks too, but only after all the work.
-  graph = optimize(std::move(graph), options);
+  TensorTracker tracker(network);
+  const GraphPtr graph = optimize(network.graph, options);
   const runtime::Schedule runnable(*graph);  // What could never run is refused now, not at load.
-  serialization::save({.graph = graph, .metadata = options.metadata}, output_path);
+  serialization::ModelFile file{
+      .graph = graph, .metadata = options.metadata, .source_tensors = tracker.tensors_of(graph)};
+  file.metadata.insert(network.metadata.begin(), network.metadata.end());
+  serialization::save(file, output_path);
   return graph;
 }
 
 }  // namespace
 
 GraphPtr compile(GraphPtr graph, const std::string& output_path, const CompileOptions& options) {
+  return compile(Network{std::move(graph)}, output_path, options);
+}
+
+GraphPtr compile(const Network& network, const std::string& output_path, const CompileOptions& options) {
   require(options.import.shapes.empty() && options.import.frozen.empty(),
           "only the inputs of an ONNX model can be frozen or given shapes");
-  require(!graph->outputs().empty(), "the graph has no outputs");
+  require(options.import.outputs.empty() && options.import.trainable.empty(),
+          "outputs and trainable weights are chosen when a model is read");
+  require(!network.graph->outputs().empty(), "the graph has no outputs");
   const ProtectedInputs samples;
-  return optimize_and_save(std::move(graph), output_path, options);
+  return optimize_and_save(network, output_path, options);
 }
 
 GraphPtr compile(const std::string& onnx_path, const std::string& output_path,
                  const CompileOptions& options) {
   const ProtectedInputs inputs({onnx_path});
   ProtectedInputs::require_none_is(output_path);
-  importer::Imported imported = importer::import_with_metadata(onnx_path, options.import);
-  CompileOptions with_metadata = options;
-  with_metadata.metadata.merge(imported.metadata);
-  return optimize_and_save(std::move(imported.graph), output_path, with_metadata);
+  return optimize_and_save(importer::import_network(onnx_path, options.import), output_path, options);
 }
 
 }  // namespace graven::compiler

@@ -26,6 +26,8 @@ GraphPtr optimize(GraphPtr graph, const CompileOptions& options = {});
 
 // A graph to .gvn; returns the graph that was saved.
 GraphPtr compile(GraphPtr graph, const std::string& output_path, const CompileOptions& options = {});
+// Likewise, with its metadata. The file keeps the names of the tensors that it still computes.
+GraphPtr compile(const Network& network, const std::string& output_path, const CompileOptions& options = {});
 
 // ONNX to .gvn; returns the graph that was saved. A failure leaves `output_path` as it was.
 GraphPtr compile(const std::string& onnx_path, const std::string& output_path,

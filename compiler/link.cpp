@@ -1,6 +1,6 @@
 #include "compiler/link.h"
 #include "base/protected_inputs.h"
-#include "serialization/model_file.h"
+#include "runtime/planning/schedule.h"
 
 namespace graven::compiler {
 namespace {
@@ -18,6 +18,16 @@ void require_same_states(const serialization::ModelFile& module) {
   }
 }
 
+void add_entry_point(serialization::ModelFile& module, const std::string& name, GraphPtr graph) {
+  if (!module.graph) {
+    module.name = name;
+    module.graph = std::move(graph);
+    return;
+  }
+  const bool is_new = name != module.name && module.other_entry_points.emplace(name, std::move(graph)).second;
+  require(is_new, "two entry points are named '{}'", name);
+}
+
 }  // namespace
 
 void link(const std::vector<std::pair<std::string, std::string>>& entry_points,
@@ -30,17 +40,32 @@ void link(const std::vector<std::pair<std::string, std::string>>& entry_points,
     require(file.other_entry_points.empty(),
             "'{}' has several entry points; link the files that it was made of", path);
     require(!name.empty(), "the entry point for '{}' has no name", path);
-    if (!module.graph) {
-      module.name = name;
-      module.graph = file.graph;
-    } else {
-      const bool is_new = name != module.name && module.other_entry_points.emplace(name, file.graph).second;
-      require(is_new, "two entry points are named '{}'", name);
-    }
+    add_entry_point(module, name, file.graph);
     for (const auto& [key, value] : file.metadata) {
       if (module.metadata.emplace(key, value).first->second != value)
         module.metadata[fmt::format("{}.{}", name, key)] = value;
     }
+  }
+  require_same_states(module);
+  serialization::save(module, output_path);
+}
+
+void compile(const std::vector<serialization::EntryPoint>& entry_points, const std::string& output_path,
+             const CompileOptions& options) {
+  require(!entry_points.empty(), "there is nothing to compile");
+  require(options.import.shapes.empty() && options.import.frozen.empty(),
+          "only the inputs of an ONNX model can be frozen or given shapes");
+  const ProtectedInputs samples;
+  ProtectedInputs::require_none_is(output_path);
+  serialization::ModelFile module{.metadata = options.metadata};
+  for (const serialization::EntryPoint& entry : entry_points) {
+    require(!entry.name.empty(), "an entry point has no name");
+    with_context([&] { return fmt::format("entry point '{}'", entry.name); },
+                 [&] {
+                   const GraphPtr graph = optimize(entry.graph, options);
+                   const runtime::Schedule runnable(*graph);
+                   add_entry_point(module, entry.name, graph);
+                 });
   }
   require_same_states(module);
   serialization::save(module, output_path);

@@ -12,7 +12,7 @@ target_link_libraries(digits PRIVATE graven::lite)
 add_executable(build_and_run build_and_run.cpp)
 target_link_libraries(build_and_run PRIVATE graven::graven graven::lite)
 
-foreach(name custom_operator custom_pass)
+foreach(name custom_operator custom_pass edit_graph)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE graven::graven)
 endforeach()

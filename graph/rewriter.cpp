@@ -3,11 +3,15 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/rewrite_listener.h"
+
 namespace graven {
 namespace {
 
 // Beyond this many, names add nothing to a profile and would make long fusions quadratic.
 constexpr size_t kMaxNames = 32;
+
+thread_local RewriteListener* listener = nullptr;
 
 void append_names(std::vector<std::string>& names, const SharedList<std::string>& more) {
   for (const std::string& name : more) {
@@ -33,6 +37,12 @@ Replacement with_new_bodies(const Node& node, const Vars& inputs, FunctionRef<Gr
 }
 
 }  // namespace
+
+RewriteListener::RewriteListener() : outer_(std::exchange(listener, this)) {}
+
+RewriteListener::~RewriteListener() {
+  listener = outer_;
+}
 
 Rewriter::Rewriter(const Graph& source)
     : live_(source.live_nodes()),
@@ -95,6 +105,7 @@ GraphPtr rewrite(const Graph& source, Rule rule) {
   for (const Output& output : source.outputs())
     rewriter.graph().add_output(output.name, rewriter[output.var]);
   for (const Output& output : rewriter.further_outputs_) rewriter.graph().add_output(output.name, output.var);
+  if (listener != nullptr) listener->rewritten(source, rewriter.target_, rewriter.mapped_);
   return rewriter.target_;
 }
 

@@ -35,6 +35,8 @@ GraphPtr in_all_bodies(const Graph& source, FunctionRef<GraphPtr(const Graph&)> 
 class Rewriter {
  public:
   Graph& graph() { return *target_; }
+  // For a rule whose variables may outlive a rewrite that fails.
+  std::shared_ptr<Graph> shared_graph() { return target_; }
 
   // The new variable that stands for an already visited one.
   Var operator[](Var source) const { return mapped_[source.id()]; }

@@ -4,10 +4,12 @@
 
 #include "base/fork_guard.h"
 #include "base/log.h"
+#include "base/patterns.h"
 #include "importer/converter.h"
 #include "importer/inlining.h"
 #include "importer/kept_checks.h"
 #include "importer/scope.h"
+#include "importer/trainable.h"
 #include "opr/source.h"
 
 namespace graven::importer {
@@ -98,21 +100,29 @@ class Inputs {
   Substitution fixed_;
 };
 
-// Float initializers other than scalars, statistics and the operands that steer an operator.
-std::set<std::string> trainable_weights(const OnnxGraph& graph) {
-  static const std::map<std::string, size_t> kFirstSetting{
-      {"BatchNormalization", 3}, {"Clip", 1}, {"OneHot", 1}, {"Pad", 1}, {"Resize", 1}, {"Upsample", 1}};
-  std::set<std::string> names;
-  for (const auto& [name, weight] : graph.initializers) {
-    const auto* value = std::get_if<Tensor>(&weight);
-    if (value != nullptr && is_float(value->dtype()) && !value->shape().empty()) names.insert(name);
+// The name of a node stands for its first output.
+OnnxOutput output_named(const OnnxGraph& graph, const std::string& name) {
+  std::vector<std::string> known;
+  for (const OnnxInput& input : graph.inputs) known.push_back(input.name);
+  for (const auto& [weight, value] : graph.initializers) known.push_back(weight);
+  for (const OnnxNode& node : graph.nodes) std::ranges::copy(node.outputs, std::back_inserter(known));
+  std::erase(known, "");
+  if (std::ranges::count(known, name) == 0) {
+    const auto node = std::ranges::find(graph.nodes, name, &OnnxNode::name);
+    if (node == graph.nodes.end() || node->outputs.empty())
+      fail("the model has no tensor named '{}'; {}", name, most_alike(known, name));
+    return {node->outputs[0]};
   }
-  for (const OnnxNode& node : graph.nodes) {
-    if (!kFirstSetting.contains(node.op_type)) continue;
-    for (size_t index = kFirstSetting.at(node.op_type); index < node.inputs.size(); ++index)
-      names.erase(node.inputs[index]);
-  }
-  return names;
+  const auto declared = std::ranges::find(graph.outputs, name, &OnnxOutput::name);
+  return declared == graph.outputs.end() ? OnnxOutput{name} : *declared;
+}
+
+OnnxModel read_with_outputs(const std::string& path, const std::vector<std::string>& names) {
+  OnnxModel model = read_onnx(path);
+  std::vector<OnnxOutput> outputs;
+  for (const std::string& name : names) outputs.push_back(output_named(model.graph, name));
+  if (!names.empty()) model.graph.outputs = outputs;
+  return model;
 }
 
 // Whatever keeps an output from being a tensor becomes a gap.
@@ -142,17 +152,17 @@ Vars convert_to_tensors(Scope& scope, const std::vector<OnnxOutput>& outputs) {
 }  // namespace
 
 GraphPtr import_onnx(const std::string& path, const Options& options) {
-  return import_with_metadata(path, options).graph;
+  return import_network(path, options).graph;
 }
 
-Imported import_with_metadata(const std::string& path, const Options& options) {
+Network import_network(const std::string& path, const Options& options) {
   const ForkGuard guard;  // Protobuf and the converters fill their static tables on first use.
-  const OnnxModel model = read_onnx(path);
+  const OnnxModel model = read_with_outputs(path, options.outputs);
   require(!model.graph.outputs.empty(), "'{}' has no outputs", path);
   const size_t nodes = with_context([&] { return fmt::format("cannot import '{}'", path); },
                                     [&] { return check_inlining(model); });
   Import import{model, kFreeConversions + kConversionsPerNode * static_cast<int64_t>(nodes)};
-  if (options.trainable) import.trainable = trainable_weights(model.graph);
+  import.trainable = trainable_weights(model.graph, options.trainable);
   const auto graph = std::make_shared<Graph>();
   Target target(*graph);
   Gaps gaps;
@@ -167,8 +177,10 @@ Imported import_with_metadata(const std::string& path, const Options& options) {
   if (!gaps.empty()) fail("cannot import '{}' (opset {}):\n{}", path, model.opset, gaps.report());
   keep_checks(*graph, target.read(), outputs);
   for (size_t index = 0; index < outputs.size(); ++index)
-    graph->add_output(model.graph.outputs[index].name, outputs[index]);
-  return {graph, model.metadata};
+    graph->add_output(options.outputs.empty() ? model.graph.outputs[index].name : options.outputs[index],
+                      outputs[index]);
+  const Network network{graph, scope.tensors(), model.metadata};
+  return options.outputs.empty() ? network : cut(network, options.outputs);
 }
 
 Tensor narrowed_for_input(std::string_view name, DType declared, const Tensor& value) {

@@ -64,6 +64,10 @@ class Reader {
       const std::string domain = is_standard(function.domain()) ? "" : function.domain();
       model.functions[{domain, function.name(), function.overload()}] = read_function(function, model.opset);
     }
+    const std::string& version = model_->producer_version();
+    if (!model_->producer_name().empty())
+      model.metadata["producer"] = model_->producer_name() + (version.empty() ? "" : " " + version);
+    if (!model_->doc_string().empty()) model.metadata["description"] = model_->doc_string();
     for (const proto::StringStringEntryProto& entry : model_->metadata_props())
       model.metadata[entry.key()] = entry.value();
     return model;
@@ -187,6 +191,9 @@ class Reader {
                     .overload = node.overload()};
     for (const std::string& output : result.outputs) {
       if (result.name.empty()) result.name = output;
+    }
+    for (const proto::StringStringEntryProto& entry : node.metadata_props()) {
+      if (entry.key() == "pkg.onnxscript.rewriter.rule_name") result.rewrites = entry.value();
     }
     for (const proto::AttributeProto& attribute : node.attribute()) {
       if (!attribute.ref_attr_name().empty()) {

@@ -34,6 +34,7 @@ struct OnnxNode {
       references;  // Attributes that take the value of one of their function's.
   std::map<std::string, std::shared_ptr<const OnnxGraph>> subgraphs;
   std::string overload;  // Tells functions of one name apart.
+  std::string rewrites;  // The rules of onnxscript's optimiser that have made it.
 };
 
 struct OnnxInput {

@@ -48,13 +48,22 @@ std::optional<Value> Scope::find(const std::string& name) {
   if (const auto weight = graph_.initializers.find(name); weight != graph_.initializers.end()) {
     const Tensor& value = supported(weight->second);
     const bool is_state = &graph_ == &import_.model.graph && import_.trainable.contains(name);
-    return values_[name] = is_state ? opr::state(target_.graph(), name, value) : constant(name, value);
+    return values_[name] = is_state ? opr::state(target_.graph(), import_.trainable.at(name), value)
+                                    : constant(name, value);
   }
   require(outer_ != nullptr, "nothing defines the value '{}'", name);
   std::optional<Value> value = outer_->find(name);
   if (!value) return std::nullopt;
   for (Var& part : value->parts) part = target_.capture(part);
   return value;
+}
+
+std::map<std::string, Var> Scope::tensors() const {
+  std::map<std::string, Var> tensors;
+  for (const auto& [name, value] : values_) {
+    if (value && value->form == Form{Form::Kind::Tensor} && value->tensor()) tensors[name] = value->tensor();
+  }
+  return tensors;
 }
 
 std::optional<Values> Scope::find_all(const std::vector<std::string>& names) {

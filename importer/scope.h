@@ -13,8 +13,8 @@ namespace graven::importer {
 // What all scopes of one import share.
 struct Import {
   const OnnxModel& model;
-  int64_t conversions_left = 0;     // Bodies may be converted several times, and bodies nest.
-  std::set<std::string> trainable;  // Weights of the main graph.
+  int64_t conversions_left = 0;                  // Bodies may be converted several times, and bodies nest.
+  std::map<std::string, std::string> trainable;  // Weights of the main graph, with the names of their states.
   size_t collected_lists = 0;
   size_t open_divergences = 0;  // Those whose branches are being tried.
 };
@@ -56,6 +56,9 @@ class Scope {
   Var constant(const std::string& name, const Tensor& value) const;
   // Nothing if the value depends on a gap, which is reported already.
   std::optional<Value> find(const std::string& name);
+
+  // The values so far that are plain tensors.
+  std::map<std::string, Var> tensors() const;
 
   // The graph's outputs, or nothing if one of them depends on a gap.
   std::optional<Values> convert();

@@ -83,4 +83,8 @@ Var check_shapes(const Node& node) {
   return node.graph->add<CheckShapes>(std::move(param), std::move(constants), std::move(dims)).output();
 }
 
+void require_equal(Graph& graph, Dim a, Dim b, std::string message) {
+  if (a != b) graph.add<Require>({.message = std::move(message)}, {}, {1 - min(max(a - b, b - a), 1)});
+}
+
 }  // namespace graven::opr

@@ -42,4 +42,7 @@ using ShapeCheckOperators = TypeList<CheckShapes, CheckExact, Require>;
 // Adds the check that stands for `node` to its graph.
 Var check_shapes(const Node& node);
 
+// Makes each run fail with this message unless the two extents are equal in it.
+void require_equal(Graph& graph, Dim a, Dim b, std::string message);
+
 }  // namespace graven::opr

@@ -5,7 +5,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "graph/graph.h"
+#include "editing/network.h"
 
 // The extension module graven._core. It is private: the Python files beside it are the interface.
 namespace graven::python {
@@ -46,12 +46,20 @@ nb::object to_numpy(Tensor tensor);
 
 // A tuple of ints, and of Dims where the extent is symbolic.
 nb::tuple to_tuple(const Dims& dims);
+// From ints, names of symbols, and Dims.
+Dims dims_from(const nb::iterable& extents);
 
 // The param of an operator from a dict of its fields. Those left out keep their defaults.
 Param make_param(const OperatorType& type, const nb::dict& fields);
+// The other way, with all fields. The values of enums are in snake case.
+nb::dict fields_of(const Param& param);
 std::vector<std::string> field_names(const OperatorType& type);
 
+// From (graph, tensors). It has the live nodes alone.
+Network copy_of_network(const nb::tuple& source);
+
 void bind_graph(nb::module_& module);
+void bind_editing(nb::module_& module);
 void bind_control(nb::module_& module);
 void bind_training(nb::module_& module);
 void bind_model(nb::module_& module);

@@ -19,12 +19,6 @@ Dim to_dim(nb::handle extent) {
   return value;
 }
 
-Dims dims_from(const nb::iterable& extents) {
-  Dims dims;
-  for (nb::handle extent : extents) dims.push_back(to_dim(extent));
-  return dims;
-}
-
 nb::object to_object(Dim dim) {
   return dim.is_constant() ? nb::cast(dim.value()) : nb::cast(dim);
 }
@@ -43,6 +37,9 @@ void bind_dim(nb::module_& module) {
                                       : Dim::apply(static_cast<Dim::Kind>(nb::cast<uint8_t>(state[0])),
                                                    to_dim(state[1]), to_dim(state[2])));
   });
+  dim.def("__neg__", [](Dim self) { return to_object(-self); });
+  module.def("least", [](nb::handle a, nb::handle b) { return to_object(min(to_dim(a), to_dim(b))); });
+  module.def("greatest", [](nb::handle a, nb::handle b) { return to_object(max(to_dim(a), to_dim(b))); });
   using Operation = Dim (*)(Dim, Dim);
   const std::tuple<const char*, const char*, Operation> operations[] = {
       {"__add__", "__radd__", &graven::operator+ },
@@ -76,6 +73,12 @@ ExecutionPolicy make_policy(const std::vector<std::string>& flags, uint64_t work
 
 }  // namespace
 
+Dims dims_from(const nb::iterable& extents) {
+  Dims dims;
+  for (nb::handle extent : extents) dims.push_back(to_dim(extent));
+  return dims;
+}
+
 nb::tuple to_tuple(const Dims& dims) {
   nb::list extents;
   for (Dim dim : dims) extents.append(to_object(dim));
@@ -86,6 +89,7 @@ nb::tuple to_tuple(const Dims& dims) {
 void bind_graph(nb::module_& module) {
   bind_dim(module);
   nb::class_<Var>(module, "Var")
+      .def("id", &Var::id)
       .def("dtype", [](Var self) { return std::string(to_string(self.dtype())); })
       .def("shape", [](Var self) { return to_tuple(self.shape()); })
       .def("grad", [](Var self, const Vars& wrt) { return opr::grad(self, wrt); })
@@ -105,9 +109,15 @@ void bind_graph(nb::module_& module) {
       .def("add", add_node)
       .def("policy",
            [](Graph& self, const std::vector<std::string>& flags, uint64_t workspace_limit) {
-             return std::make_unique<PolicyScope>(std::in_place, self,
-                                                  Origin{.policy = make_policy(flags, workspace_limit)});
+             return std::make_unique<PolicyScope>(
+                 std::in_place, self, Origin{self.origin().names, make_policy(flags, workspace_limit)});
            })
+      .def("scope",
+           [](Graph& self, const std::string& name) {
+             return std::make_unique<PolicyScope>(std::in_place, self, Origin{{name}, self.origin().policy});
+           })
+      .def("new_symbol", [](Graph& self, const std::string& stem) { return self.new_symbol(stem); })
+      .def("size", [](const Graph& self) { return self.nodes().size() + self.outputs().size(); })
       .def("add_output", &Graph::add_output);
 }
 

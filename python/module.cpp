@@ -28,8 +28,8 @@ compiler::Samples to_samples(nb::handle given) {
   return samples;
 }
 
-// `source` is the path of an ONNX file, or a Graph that was built from `files_read`.
-// `calibration` is (samples, percentile, keep_float).
+// `source` is the path of an ONNX file, or what was built from `files_read`: (graph, tensors), or a dict of
+// graphs. `calibration` is (samples, percentile, keep_float).
 nb::dict compile(nb::handle source, const std::vector<nb::bytes>& files_read, const nb::bytes& output,
                  std::string precision, std::map<std::string, Shape> shapes,
                  const std::map<std::string, Array>& frozen, std::vector<std::string> disabled_passes,
@@ -47,11 +47,17 @@ nb::dict compile(nb::handle source, const std::vector<nb::bytes>& files_read, co
   options.calibration.report = [&](const std::vector<compiler::NodeLoss>& found) { losses = found; };
   for (const auto& [name, value] : frozen) options.import.frozen[name] = copy_of(value);
   const std::string output_path = to_text(output);
-  if (nb::isinstance<Graph>(source)) {
+  if (nb::isinstance<nb::tuple>(source)) {
     // A copy, since other threads may go on building.
-    const GraphPtr graph = passes::dead_code(nb::cast<const Graph&>(source));
+    const Network network = copy_of_network(nb::cast<nb::tuple>(source));
     const WithoutGil others_may_run;
-    compiler::compile(graph, output_path, options);
+    compiler::compile(network, output_path, options);
+  } else if (nb::isinstance<nb::dict>(source)) {
+    std::vector<serialization::EntryPoint> entry_points;
+    for (const auto [name, graph] : nb::cast<nb::dict>(source))
+      entry_points.push_back({nb::cast<std::string>(name), passes::dead_code(nb::cast<const Graph&>(graph))});
+    const WithoutGil others_may_run;
+    compiler::compile(entry_points, output_path, options);
   } else {
     const std::string onnx_path = to_text(nb::cast<nb::bytes>(source));
     const WithoutGil others_may_run;
@@ -138,6 +144,7 @@ NB_MODULE(_core, module) {  // NOLINT
   module.attr("version") = GRAVEN_VERSION;
   bind_tables(module);
   bind_graph(module);
+  bind_editing(module);
   bind_control(module);
   bind_model(module);
   bind_training(module);

@@ -1,4 +1,5 @@
-// Serializes Python values by the reflection tables of the schema, so that no operator needs a binding.
+// Turns Python values into params and back by the reflection tables of the schema, so that no operator needs
+// a binding.
 #include <flatbuffers/minireflect.h>
 
 #include <cstring>
@@ -74,6 +75,7 @@ std::string element(const Field& field, nb::handle value) {
     case flatbuffers::ET_UCHAR: return bytes_of(static_cast<uint8_t>(index_of(*field.definition, value)));
     case flatbuffers::ET_USHORT: return number<uint16_t>(value);
     case flatbuffers::ET_INT: return number<int32_t>(value);
+    case flatbuffers::ET_UINT: return number<uint32_t>(value);
     case flatbuffers::ET_LONG: return number<int64_t>(value);
     case flatbuffers::ET_ULONG: return number<uint64_t>(value);
     case flatbuffers::ET_FLOAT: return number<float>(value);
@@ -139,7 +141,72 @@ const TypeTable& table_of(const OperatorType& type) {
   return load(type, empty, empty.EndTable(empty.StartTable())).fields();
 }
 
+// HardSwish becomes "hard_swish", and UInt8 "uint8".
+std::string snake_case(std::string_view name) {
+  std::string result;
+  bool follows_lower_case = false;
+  for (const unsigned char letter : name) {
+    if (follows_lower_case && std::isupper(letter) != 0) result += '_';
+    follows_lower_case = std::islower(letter) != 0;
+    result += static_cast<char>(std::tolower(letter));
+  }
+  return result;
+}
+
+// Makes a dict of each table and struct, and a list of each vector.
+class FieldReader final : public flatbuffers::IterationVisitor {
+ public:
+  nb::dict result() const { return nb::cast<nb::dict>(root_[0]); }
+
+  void StartSequence() override { open(nb::dict()); }
+  void EndSequence() override { open_.pop_back(); }
+  void StartVector() override { open(nb::list()); }
+  void EndVector() override { open_.pop_back(); }
+  void Field(size_t, size_t, flatbuffers::ElementaryType type, bool is_list, const TypeTable*,
+             const char* name, const uint8_t* at) override {
+    field_ = name;
+    if (at == nullptr && is_list) put(nb::list());
+    if (at == nullptr && !is_list && type == flatbuffers::ET_STRING) put(nb::str(""));
+  }
+  void Bool(bool value) override { put(nb::bool_(value)); }
+  void UChar(uint8_t, const char* name) override { put(nb::cast(snake_case(name))); }
+  void UShort(uint16_t value, const char*) override { put(nb::cast(value)); }
+  void Int(int32_t value, const char*) override { put(nb::cast(value)); }
+  void UInt(uint32_t value, const char*) override { put(nb::cast(value)); }
+  void Long(int64_t value) override { put(nb::cast(value)); }
+  void ULong(uint64_t value) override { put(nb::cast(value)); }
+  void Float(float value) override { put(nb::cast(value)); }
+  void Double(double value) override { put(nb::cast(value)); }
+  void String(const flatbuffers::String* text) override { put(leniently_decoded(text->c_str())); }
+
+ private:
+  void put(const nb::object& value) {
+    if (nb::isinstance<nb::list>(open_.back())) {
+      nb::borrow<nb::list>(open_.back()).append(value);
+    } else {
+      open_.back()[field_] = value;
+    }
+  }
+
+  void open(const nb::object& container) {
+    put(container);
+    open_.push_back(container);
+  }
+
+  nb::list root_;
+  std::vector<nb::object> open_{root_};
+  const char* field_ = "";
+};
+
 }  // namespace
+
+nb::dict fields_of(const Param& param) {
+  std::vector<uint64_t> aligned(param.bytes().size() / sizeof(uint64_t) + 1);
+  std::memcpy(aligned.data(), param.bytes().data(), param.bytes().size());
+  FieldReader reader;
+  flatbuffers::IterateFlatBuffer(reinterpret_cast<const uint8_t*>(aligned.data()), &param.fields(), &reader);
+  return reader.result();
+}
 
 std::vector<std::string> field_names(const OperatorType& type) {
   const TypeTable& table = table_of(type);

@@ -1,61 +1,74 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+
 #include "base/protected_inputs.h"
 #include "compiler/compile.h"
-#include "graph/copy.h"
-#include "graph/rewriter.h"
-#include "opr/state.h"
 #include "python/bindings.h"
 #include "serialization/model_file.h"
 #include "training/freeze.h"
+#include "training/schedules.h"
 #include "training/step.h"
 
 namespace graven::python {
 namespace {
 
-// The inputs, outputs and parameters of the model, each by name, as variables of `graph`. Then the files that
-// it was read from.
-nb::tuple add_onnx(Graph& graph, const nb::bytes& path) {
-  const auto with_policy = [&](Rewriter& rewriter, NodeSpec node, const Vars& inputs) -> Replacement {
-    node.inputs = inputs;
-    node.origin.policy = graph.origin().policy;
-    return rewriter.graph().add(std::move(node)).outputs();
-  };
-  const ProtectedInputs read;
-  const GraphPtr model = rewrite(*importer::import_onnx(path.c_str(), {.trainable = true}), with_policy);
-  const Vars copies = copy_nodes(*model, graph, [](const Node&) { return true; });
-  nb::dict inputs;
-  nb::dict outputs;
-  nb::dict parameters;
-  for (const Output& output : model->outputs()) outputs[output.name.c_str()] = copies[output.var.id()];
-  for (const Node& node : model->nodes()) {
-    if (!node.is<opr::Input>() && !node.is<opr::State>()) continue;
-    (node.is<opr::Input>() ? inputs : parameters)[node.origin.names[0].c_str()] = copies[node.output().id()];
-  }
-  nb::list files;
-  for (const std::string& file : read.paths()) files.append(nb::bytes(file.c_str()));
-  return nb::make_tuple(inputs, outputs, parameters, files);
+template <class Optimizer>
+void descend_by_adam(const Vars& parameters, const Vars& gradients, Var rate, double beta1, double beta2,
+                     double epsilon, double weight_decay) {
+  training::descend({parameters, gradients}, Optimizer{rate, beta1, beta2, epsilon, weight_decay});
+}
+
+template <auto kSchedule>
+Var scheduled(Graph& graph, double peak, int64_t steps, int64_t warmup, double last) {
+  return kSchedule(graph, {peak, steps, warmup, last});
+}
+
+Var cross_entropy(Var logits, Var labels, std::optional<int64_t> ignored_label, double label_smoothing) {
+  return training::cross_entropy(logits, labels, {ignored_label, label_smoothing});
+}
+
+void freeze(const nb::bytes& file, size_t entry, const std::vector<nb::bytes>& files_read,
+            const nb::bytes& output, const std::vector<std::string>& outputs, const std::string& precision) {
+  const ProtectedInputs inputs(to_texts(files_read));
+  const serialization::ModelFile step =
+      serialization::load(Bytes(static_cast<const std::byte*>(file.data()), file.size()));
+  compiler::compile(training::freeze(*step.entry_points().at(entry).graph, outputs), output.c_str(),
+                    {.precision = precision, .metadata = step.metadata});
 }
 
 }  // namespace
 
 void bind_training(nb::module_& module) {
-  module.def("add_onnx", add_onnx);
-  module.def("cross_entropy", training::cross_entropy);
+  module.def("cross_entropy", cross_entropy, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
+  module.def("binary_cross_entropy", training::binary_cross_entropy);
+  module.def("mean_squared_error", training::mean_squared_error);
+  module.def("dropout", training::dropout);
   module.def("batch_norm", training::batch_norm);
-  module.def("sgd", [](Var loss, const Vars& parameters, Var rate, double momentum, double weight_decay) {
-    training::minimize(loss, parameters, training::Sgd{rate, momentum, weight_decay});
+
+  module.def("gradients_of", [](Var loss, const Vars& parameters) {
+    return training::gradients_of(loss, parameters).values;
   });
-  module.def("adam", [](Var loss, const Vars& parameters, Var rate, double beta1, double beta2,
-                        double epsilon, double weight_decay) {
-    training::minimize(loss, parameters, training::Adam{rate, beta1, beta2, epsilon, weight_decay});
+  module.def("norm_of", [](const Vars& gradients) { return training::norm_of({{}, gradients}); });
+  module.def("clip_by_norm", [](const Vars& gradients, double max_norm) {
+    return training::clip_by_norm({{}, gradients}, max_norm).values;
   });
-  module.def("freeze", [](const nb::bytes& file, size_t entry, const std::vector<nb::bytes>& files_read,
-                          const nb::bytes& output, const std::vector<std::string>& outputs,
-                          const std::string& precision) {
-    const ProtectedInputs inputs(to_texts(files_read));
-    const Bytes bytes(static_cast<const std::byte*>(file.data()), file.size());
-    const GraphPtr step = serialization::load(bytes).entry_points().at(entry).graph;
-    compiler::compile(training::freeze(*step, outputs), output.c_str(), {.precision = precision});
+  module.def("sgd", [](const Vars& parameters, const Vars& gradients, Var rate, double momentum,
+                       double weight_decay) {
+    training::descend({parameters, gradients}, training::Sgd{rate, momentum, weight_decay});
   });
+  module.def("adam", descend_by_adam<training::Adam>);
+  module.def("adamw", descend_by_adam<training::AdamW>);
+  module.def("belongs_to_optimizer",
+             [](const std::string& state) { return training::belongs_to_optimizer(state); });
+
+  module.def("steps_taken", training::steps_taken);
+  module.def("linear_schedule", scheduled<training::linear_schedule>);
+  module.def("cosine_schedule", scheduled<training::cosine_schedule>);
+  module.def("step_schedule", training::step_schedule);
+
+  module.def("evaluation", training::evaluation);
+  module.def("freeze_untrained", training::freeze_untrained);
+  module.def("freeze", freeze);
 }
 
 }  // namespace graven::python

@@ -90,6 +90,12 @@ class SegmentStorage final : public Storage {
 
 }  // namespace
 
+bool is_model_file(const std::string& path) {
+  if (path.ends_with(".gvn")) return true;
+  std::array<char, kMagic.size()> start{};
+  return InputFile(path).read(0, std::as_writable_bytes(std::span(start))) && start == kMagic;
+}
+
 SegmentRef ContainerWriter::add_segment(Bytes bytes) {
   const SegmentRef ref{segments_size_, bytes.size(), checksum(bytes)};
   for (auto [known, end] = by_checksum_.equal_range(ref.checksum); known != end; ++known) {

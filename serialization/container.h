@@ -15,6 +15,9 @@ namespace graven::serialization {
 
 inline constexpr uint32_t kFormatVersion = 2;
 
+// Whether it is named or begins as a .gvn file does.
+bool is_model_file(const std::string& path);
+
 struct SegmentRef {
   uint64_t offset, size, checksum;
 };

@@ -62,8 +62,10 @@ class Dumper {
       const schema::Segment segment = add_segment(data);
       blobs.push_back(schema::CreateBlob(builder_, builder_.CreateString(key), &segment));
     }
+    const std::vector<Offset<schema::SourceTensor>> tensors = add_source_tensors(model);
     builder_.Finish(schema::CreateModelDirect(builder_, &dims_, &first.nodes, &first.outputs, &blobs,
-                                              &functions_, &entry_points, &metadata, &vocabulary));
+                                              &functions_, &entry_points, &metadata, &vocabulary,
+                                              tensors.empty() ? nullptr : &tensors));
     container_.write(std::as_bytes(std::span(builder_.GetBufferPointer(), builder_.GetSize())), sink);
   }
 
@@ -81,6 +83,19 @@ class Dumper {
       lists.outputs.push_back(schema::CreateOutput(builder_, builder_.CreateString(output.name), &value));
     }
     return lists;
+  }
+
+  std::vector<Offset<schema::SourceTensor>> add_source_tensors(const ModelFile& model) {
+    std::vector<Offset<schema::SourceTensor>> tensors;
+    if (model.source_tensors.graph != model.graph) return tensors;
+    for (const auto& [name, var, permutation] : model.source_tensors.items) {
+      const schema::Var value = reference_to(var);
+      const auto stored_name = builder_.CreateString(name);
+      const std::vector<uint8_t> axes(permutation.begin(), permutation.end());
+      tensors.push_back(schema::CreateSourceTensor(builder_, stored_name, &value,
+                                                   axes.empty() ? 0 : builder_.CreateVector(axes)));
+    }
+    return tensors;
   }
 
   // Gives its number.

@@ -28,6 +28,8 @@ struct StoredFunction {
   const List<schema::Output>* outputs;
   std::vector<Maker> makers;  // For each node.
   bool is_read = false;
+  GraphPtr graph;
+  std::vector<const Node*> read_nodes;  // As the file numbers them.
 };
 
 std::vector<StoredFunction> functions_of(const schema::Model& model) {
@@ -68,6 +70,7 @@ class Loader {
 
     for (const schema::Dim* dim : *model.dims()) dims_.push_back(read_dim(*dim));
     ModelFile result = read_entry_points(model);
+    result.source_tensors = read_source_tensors(model);
     for (const schema::Property* property : items_of(model.metadata()))
       result.metadata[read_text(property->key())] = read_text(property->value());
     for (const schema::Blob* blob : *model.blobs()) {
@@ -101,7 +104,8 @@ class Loader {
     StoredFunction& function = functions_[number];
     function.is_read = true;
     const auto graph = std::make_shared<Graph>(depth);
-    Nodes nodes;
+    function.graph = graph;
+    Nodes& nodes = function.read_nodes;
     for (const schema::Node* node : *function.nodes)
       nodes.push_back(&read_node(*node, function.makers[nodes.size()], *graph, nodes));
     for (const schema::Output* output : *function.outputs)
@@ -134,6 +138,17 @@ class Loader {
     }
     if (!file.graph) file.graph = read_function(0, 0);
     return file;
+  }
+
+  SourceTensors read_source_tensors(const schema::Model& model) {
+    SourceTensors tensors{functions_[0].graph, {}};
+    for (const schema::SourceTensor* tensor : items_of(model.source_tensors())) {
+      const auto* axes = tensor->permutation();
+      require(axes == nullptr || axes->size() <= kMaxRank, "a tensor exceeds the limit of {} axes", kMaxRank);
+      tensors.items.push_back({read_text(tensor->name()), var_at(*tensor->value(), functions_[0].read_nodes),
+                               axes == nullptr ? Axes() : Axes(axes->begin(), axes->end())});
+    }
+    return tensors;
   }
 
   // Tables may share their parts, so a small file could otherwise unfold into any amount of memory.

@@ -14,6 +14,18 @@ struct EntryPoint {
   GraphPtr graph;
 };
 
+// Named tensors of the model that was compiled, and where a graph still computes them.
+struct SourceTensors {
+  struct Item {
+    std::string name;
+    Var var;
+    Axes permutation;  // Unless it is empty, transposing `var` by it gives the layout that the source had.
+  };
+
+  GraphPtr graph;
+  std::vector<Item> items;
+};
+
 // What a .gvn file holds. Its entry points share equal weights, and states of the same name.
 struct ModelFile {
   // The default one first.
@@ -29,6 +41,7 @@ struct ModelFile {
   std::string name = "main";  // Of the default entry point.
   std::map<std::string, GraphPtr> other_entry_points;
   std::map<std::string, std::string> metadata;
+  SourceTensors source_tensors;  // They are saved only if their graph is still the default entry point.
 };
 
 // The same model always gives the same bytes. A failed save leaves `path` as it was.

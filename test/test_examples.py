@@ -29,3 +29,9 @@ def test_a_custom_pass_drops_the_softmax_and_keeps_the_answers(tmp_path):
     example("custom_pass", ROOT / "examples/digits/digits.onnx", tmp_path / "m.gvn")
     assert "Softmax" not in graven("inspect", tmp_path / "m.gvn").stdout
     assert "10 of 10 right" in example("digits", tmp_path / "m.gvn", ROOT / "examples/digits/samples.txt")
+
+
+def test_the_graph_api_example_edits_what_it_has_saved(tmp_path):
+    lines = example("edit_graph", tmp_path / "m.gvn").splitlines()
+    assert "MatMul layer#2: float32[batch, 2], reproducible" in lines
+    assert lines[-1] == "features: 7, 6"

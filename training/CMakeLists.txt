@@ -1,1 +1,1 @@
-graven_library(training USES graven_opr)
+graven_library(training USES graven_editing)

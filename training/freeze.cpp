@@ -1,9 +1,9 @@
 #include "training/freeze.h"
 
 #include <algorithm>
+#include <set>
 
-#include "graph/copy.h"
-#include "graph/rewriter.h"
+#include "editing/network.h"
 #include "opr/elemwise.h"
 #include "opr/movement.h"
 #include "opr/normalization.h"
@@ -13,8 +13,7 @@
 namespace graven::training {
 namespace {
 
-Replacement without_state(Rewriter& rewriter, const Node& node, const Vars& inputs) {
-  if (node.is<opr::State>()) return opr::constant(rewriter.graph(), node.value);
+Replacement for_inference(Rewriter& rewriter, const Node& node, const Vars& inputs) {
   if (node.is<opr::Update>()) return inputs[0];
   if (node.is<opr::Dropout>())
     return Vars{inputs[1], opr::filled(rewriter.graph(), DType::Bool, 1, inputs[1].shape())};
@@ -24,36 +23,35 @@ Replacement without_state(Rewriter& rewriter, const Node& node, const Vars& inpu
   return Vars{y, inputs[3], inputs[4], inputs[3], 1 / opr::sqrt(inputs[4] + param->epsilon)};
 }
 
-const Output& output_named(const Graph& graph, const std::string& name) {
-  const auto found = std::ranges::find(graph.outputs(), name, &Output::name);
-  if (found == graph.outputs().end()) {
-    fail("the model has no output named '{}'; it has {}", name, join(graph.outputs(), ", ", &Output::name));
-  }
-  return *found;
-}
-
-// A graph always keeps its inputs, so this copies only those that are read.
-GraphPtr with_outputs(const Graph& source, const std::vector<std::string>& names) {
-  std::vector<bool> needed(source.nodes().size());
-  for (const std::string& name : names) needed[output_named(source, name).var.node->id] = true;
-  for (auto node = source.nodes().rbegin(); node != source.nodes().rend(); ++node) {
-    // Later nodes may use its symbol without reading it.
-    if (!node->new_symbols().empty()) needed[node->id] = true;
-    for (Var input : node->inputs) needed[input.node->id] = needed[input.node->id] || needed[node->id];
-  }
-  const auto target = std::make_shared<Graph>();
-  const Vars copies = copy_nodes(source, *target, [&](const Node& node) { return needed[node.id]; });
-  for (const std::string& name : names) target->add_output(name, copies[output_named(source, name).var.id()]);
-  return target;
+GraphPtr with_constants(const Graph& graph, FunctionRef<bool(const Node&)> is_fixed) {
+  return rewrite(graph, [&](Rewriter& rewriter, const Node& node, const Vars&) -> Replacement {
+    return node.is<opr::State>() && is_fixed(node) ? opr::constant(rewriter.graph(), node.value) : Var();
+  });
 }
 
 }  // namespace
 
-GraphPtr freeze(const Graph& graph, const std::vector<std::string>& outputs) {
+GraphPtr evaluation(const Graph& graph, const std::vector<std::string>& outputs) {
+  for (const std::string& name : outputs) {
+    if (std::ranges::count(graph.outputs(), name, &Output::name) == 0)
+      fail("the model has no output named '{}'; it has {}", name, join(graph.outputs(), ", ", &Output::name));
+  }
   const auto rule = [](Rewriter& rewriter, const Node& node, const Vars& inputs) {
-    return without_state(rewriter, node, inputs);
+    return for_inference(rewriter, node, inputs);
   };
-  return with_outputs(*rewrite(graph, rule), outputs);
+  return cut({rewrite_with_bodies(graph, rule)}, outputs).graph;
+}
+
+GraphPtr freeze(const Graph& graph, const std::vector<std::string>& outputs) {
+  return with_constants(*evaluation(graph, outputs), [](const Node&) { return true; });
+}
+
+GraphPtr freeze_untrained(const Graph& graph, const std::vector<std::string>& parameters) {
+  std::set<std::string_view> untrained(parameters.begin(), parameters.end());
+  for (const Node& node : graph.nodes()) {
+    if (node.is<opr::Update>()) untrained.erase(node.inputs[1].node->name());
+  }
+  return with_constants(graph, [&](const Node& state) { return untrained.contains(state.name()); });
 }
 
 }  // namespace graven::training

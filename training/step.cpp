@@ -2,16 +2,19 @@
 
 #include <algorithm>
 
-#include "opr/checks.h"
 #include "opr/gradient.h"
-#include "opr/indexing.h"
 #include "opr/layout.h"
 #include "opr/normalization.h"
+#include "opr/random.h"
 #include "opr/reduce.h"
 #include "opr/state.h"
+#include "training/schedules.h"
 
 namespace graven::training {
 namespace {
+
+constexpr std::string_view kVelocity = "velocity", kFirstMoment = "first_moment",
+                           kSecondMoment = "second_moment";
 
 // A further state of the parameter's shape, which starts at zero.
 Var companion(Var parameter, std::string_view role) {
@@ -58,9 +61,7 @@ Vars zeroed_for_empty_means(Vars gradients) {
   return gradients;
 }
 
-// `step` gives what to subtract from a parameter, from the parameter and its gradient.
-template <class Step>
-void descend(Var loss, const Vars& parameters, double weight_decay, Step step) {
+void require_trainable(const Vars& parameters) {
   require(!parameters.empty(), "there are no parameters to train");
   for (Var parameter : parameters) {
     const Node& node = *parameter.node;
@@ -69,13 +70,23 @@ void descend(Var loss, const Vars& parameters, double weight_decay, Step step) {
     require(parameter.dtype() == DType::Float32 || parameter.dtype() == DType::Float64,
             "the parameter '{}' is {}, but must be float32 or float64", node.name(), parameter.dtype());
   }
-  const Vars gradients = zeroed_for_empty_means(opr::grad(loss, parameters));
-  for (size_t index = 0; index < parameters.size(); ++index) {
-    const Var parameter = parameters[index];
-    const Graph::Scope scope(loss.graph(), {parameter.node->origin.names, loss.graph().origin().policy});
-    const Var gradient = weight_decay == 0 ? gradients[index] : gradients[index] + parameter * weight_decay;
-    opr::update(parameter, parameter - step(parameter, gradient));
+}
+
+// `next` gives the new value of a parameter, from the parameter and its gradient.
+template <class Next>
+void update_each(const Gradients& gradients, Next next) {
+  require_trainable(gradients.parameters);
+  require(gradients.values.size() == gradients.parameters.size(), "each parameter needs a gradient");
+  for (size_t index = 0; index < gradients.parameters.size(); ++index) {
+    const Var parameter = gradients.parameters[index];
+    Graph& graph = parameter.graph();
+    const Graph::Scope scope(graph, {parameter.node->origin.names, graph.origin().policy});
+    opr::update(parameter, next(parameter, gradients.values[index]));
   }
+}
+
+Var with_penalty(Var gradient, Var parameter, double weight_decay) {
+  return weight_decay == 0 ? gradient : gradient + parameter * weight_decay;
 }
 
 Var moving_average(Var parameter, std::string_view role, double decay, Var value) {
@@ -85,18 +96,49 @@ Var moving_average(Var parameter, std::string_view role, double decay, Var value
   return next;
 }
 
+// What Adam subtracts from each parameter.
+class AdamStep {
+ public:
+  template <class Settings>
+  AdamStep(Graph& graph, const Settings& adam)
+      : rate_(adam.rate),
+        beta1_(adam.beta1),
+        beta2_(adam.beta2),
+        epsilon_(adam.epsilon),
+        count_(steps_taken(graph) + 1) {
+    require(beta1_ >= 0 && beta1_ < 1 && beta2_ >= 0 && beta2_ < 1,
+            "Adam's betas are {} and {}, but must be at least 0 and below 1", beta1_, beta2_);
+  }
+
+  Var operator()(Var parameter, Var gradient) const {
+    const auto unbiasing = [&](double beta) {
+      return opr::cast(1 / (1 - opr::elemwise(ElemwiseMode::Power, {beta, count_})), parameter.dtype());
+    };
+    const Var first = moving_average(parameter, kFirstMoment, beta1_, gradient);
+    const Var second = moving_average(parameter, kSecondMoment, beta2_, gradient * gradient);
+    return first * (rate_for(parameter, rate_) * unbiasing(beta1_)) /
+           (opr::sqrt(second * unbiasing(beta2_)) + epsilon_);
+  }
+
+ private:
+  opr::Term rate_;
+  double beta1_, beta2_, epsilon_;
+  Var count_;
+};
+
+Graph& graph_of(const Gradients& gradients) {
+  require_trainable(gradients.parameters);
+  return gradients.parameters[0].graph();
+}
+
 }  // namespace
 
-Var cross_entropy(Var logits, Var labels) {
-  opr::require_rank(logits.type(), 1, kMaxRank, "the logits");
-  require(is_integer(labels.dtype()), "the labels are {}, but must be integers", labels.dtype());
-  opr::require_shape(labels.type(), {logits.shape().begin(), logits.shape().end() - 1}, "the labels");
-  // Gathering would count a negative label from the end; this moves it out of range.
-  const Var wide = opr::cast(labels, DType::Int64);
-  const Var classes = opr::dim_values(logits.graph(), {logits.shape().back()}, {});
-  const Var checked = opr::where(opr::elemwise(ElemwiseMode::Less, {wide, 0.0}), wide - classes, wide);
-  const Var picked = opr::gather_elements(opr::log_softmax(logits), opr::unsqueeze(checked, {-1}), -1);
-  return -opr::mean(picked, all_axes(picked.rank()));
+Var dropout(Var x, double ratio) {
+  require(ratio >= 0 && ratio < 1, "the ratio of dropout is {}, but must be at least 0 and below 1", ratio);
+  if (ratio == 0) return x;
+  const Var wide = opr::cast(x, is_narrow_float(x.dtype()) ? DType::Float32 : x.dtype());
+  const Var key = opr::random_key(x.graph(), x.graph().nodes().size());
+  return opr::cast(apply<opr::Dropout>({}, {key, wide, opr::scalar_like(wide, ratio)}), x.dtype());
 }
 
 Var batch_norm(Var x, Var gamma, Var beta, const std::string& name, double momentum, double epsilon) {
@@ -112,36 +154,62 @@ Var batch_norm(Var x, Var gamma, Var beta, const std::string& name, double momen
   return results[0];
 }
 
-void minimize(Var loss, const Vars& parameters, const Sgd& sgd) {
-  descend(loss, parameters, sgd.weight_decay, [&](Var parameter, Var direction) {
+Gradients gradients_of(Var loss, const Vars& parameters) {
+  require_trainable(parameters);
+  return {parameters, zeroed_for_empty_means(opr::grad(loss, parameters))};
+}
+
+Var norm_of(const Gradients& gradients) {
+  require(!gradients.values.empty(), "there are no gradients");
+  Vars sums;
+  for (Var value : gradients.values) {
+    const Var flat = opr::reshape(value, {product(value.shape())});
+    sums.push_back(opr::cast(opr::sum(flat * flat, {0}, true), DType::Float64));
+  }
+  return opr::cast(opr::sqrt(opr::sum(opr::concat(sums, 0), {0})), gradients.values[0].dtype());
+}
+
+Gradients clip_by_norm(Gradients gradients, double max_norm) {
+  require(max_norm > 0, "the largest norm is {}, but must be above 0", max_norm);
+  constexpr double kGuard = 1e-6;  // PyTorch's.
+  const Var factor = opr::elemwise(ElemwiseMode::Min, {max_norm / (norm_of(gradients) + kGuard), 1.0});
+  for (Var& value : gradients.values) value = value * opr::cast(factor, value.dtype());
+  return gradients;
+}
+
+void descend(const Gradients& gradients, const Sgd& sgd) {
+  update_each(gradients, [&](Var parameter, Var gradient) {
+    Var direction = with_penalty(gradient, parameter, sgd.weight_decay);
     if (sgd.momentum != 0) {
-      const Var velocity = companion(parameter, "velocity");
+      const Var velocity = companion(parameter, kVelocity);
       direction = velocity * sgd.momentum + direction;
       opr::update(velocity, direction);
     }
-    return direction * rate_for(parameter, sgd.rate);
+    return parameter - direction * rate_for(parameter, sgd.rate);
   });
 }
 
-void minimize(Var loss, const Vars& parameters, const Adam& adam) {
-  require(adam.beta1 >= 0 && adam.beta1 < 1 && adam.beta2 >= 0 && adam.beta2 < 1,
-          "Adam's betas are {} and {}, but must be at least 0 and below 1", adam.beta1, adam.beta2);
-  Var steps;
-  descend(loss, parameters, adam.weight_decay, [&](Var parameter, Var gradient) {
-    if (!steps) {
-      const Var count = opr::state(loss.graph(), fmt::format("{}.steps", parameter.node->name()),
-                                   Tensor::filled({DType::Float64, {}}, 0));
-      steps = count + 1;
-      opr::update(count, steps);
-    }
-    const auto unbiasing = [&](double beta) {
-      return opr::cast(1 / (1 - opr::elemwise(ElemwiseMode::Power, {beta, steps})), parameter.dtype());
-    };
-    const Var first = moving_average(parameter, "first_moment", adam.beta1, gradient);
-    const Var second = moving_average(parameter, "second_moment", adam.beta2, gradient * gradient);
-    return first * (rate_for(parameter, adam.rate) * unbiasing(adam.beta1)) /
-           (opr::sqrt(second * unbiasing(adam.beta2)) + adam.epsilon);
+void descend(const Gradients& gradients, const Adam& adam) {
+  const AdamStep step(graph_of(gradients), adam);
+  update_each(gradients, [&](Var parameter, Var gradient) {
+    return parameter - step(parameter, with_penalty(gradient, parameter, adam.weight_decay));
   });
+}
+
+void descend(const Gradients& gradients, const AdamW& adam) {
+  const AdamStep step(graph_of(gradients), adam);
+  update_each(gradients, [&](Var parameter, Var gradient) {
+    const Var decayed = adam.weight_decay == 0
+                            ? parameter
+                            : parameter * (1 - rate_for(parameter, adam.rate) * adam.weight_decay);
+    return decayed - step(parameter, gradient);
+  });
+}
+
+bool belongs_to_optimizer(std::string_view state) {
+  const auto has_role = [&](std::string_view role) { return state.ends_with(fmt::format(".{}", role)); };
+  return state == kStepCounter ||
+         std::ranges::any_of(std::array{kVelocity, kFirstMoment, kSecondMoment}, has_role);
 }
 
 }  // namespace graven::training

@@ -5,7 +5,8 @@ from ._compile import compile, link
 from ._control import Iteration, if_then_else, while_loop
 from ._core import Dim, Error
 from ._core import version as __version__
-from ._graph import Graph, Var, grad
+from ._editing import Rewriter, read, rewrite
+from ._graph import Graph, Node, Policy, Var, grad
 from ._model import Model, Port, load
 
 __all__ = [
@@ -14,7 +15,10 @@ __all__ = [
     "Graph",
     "Iteration",
     "Model",
+    "Node",
+    "Policy",
     "Port",
+    "Rewriter",
     "Var",
     "__version__",
     "compile",
@@ -23,6 +27,8 @@ __all__ = [
     "link",
     "load",
     "ops",
+    "read",
+    "rewrite",
     "train",
     "while_loop",
 ]

@@ -1,10 +1,11 @@
 import os
+from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from . import _core
 from ._graph import Graph
-from ._values import Path, dense_array, encode_path, names_in, whole_number
+from ._values import Path, dense_array, encode_path, names_in, shape_of
 
 
 def _named_arrays(sample: object) -> dict[str, Any]:
@@ -20,13 +21,22 @@ def _samples(given: Path | Iterable[object] | None) -> bytes | list[dict[str, An
     return None if given is None else [_named_arrays(sample) for sample in given]
 
 
-def _shape(name: str, given: Iterable[int] | int) -> list[int]:
-    extents = given if isinstance(given, Iterable) else [given]
-    return [whole_number(extent, f"an extent of '{name}'") for extent in extents]
+def _source(model: Path | Graph | Mapping[str, Graph]) -> tuple[Any, list[Graph]]:
+    """As the extension takes it, and the graphs in it."""
+    if isinstance(model, Graph):
+        graph = model._to_compile()
+        return (graph, model._own_tensors() if graph is model._graph else {}), [model]
+    if not isinstance(model, Mapping):
+        return encode_path(model), []
+    if not all(isinstance(name, str) and isinstance(graph, Graph) for name, graph in model.items()):
+        raise TypeError("entry points are a dict from names to graphs")
+    # A parameter that one entry point trains stays a state in all of them.
+    trained = {name for graph in model.values() for name in _core.states_of(graph._to_compile())}
+    return {name: graph._to_compile(trained) for name, graph in model.items()}, list(model.values())
 
 
 def compile(
-    model: Path | Graph,
+    model: Path | Graph | Mapping[str, Graph],
     output: Path,
     *,
     precision: str = "fp32",
@@ -41,6 +51,8 @@ def compile(
 ) -> dict[str, float]:
     """Compiles an ONNX file or a Graph to a .gvn file. A failure leaves `output` as it was.
 
+    Several graphs by name become the entry points of the file.
+
     `output` must not be one of the files that the model or its samples are read from.
 
     `shapes` fixes inputs or named extents of an ONNX model, and `freeze` turns inputs into constants.
@@ -49,17 +61,18 @@ def compile(
     For the precision "int8", `calibrate` is a folder of .npy files, or samples that are each an array or a
     dict by input. The result gives the relative error of each node that was calibrated, the largest first.
     """
+    source, graphs = _source(model)
     return _core.compile(
-        model._graph if isinstance(model, Graph) else encode_path(model),
-        model._files_read if isinstance(model, Graph) else [],
+        source,
+        [file for graph in graphs for file in graph._files_read],
         encode_path(output),
         precision,
-        {name: _shape(name, shape) for name, shape in (shapes or {}).items()},
+        {name: shape_of(name, shape) for name, shape in (shapes or {}).items()},
         {name: dense_array(value, f"input '{name}'") for name, value in (freeze or {}).items()},
         names_in(disable_passes),
         passes,
         (_samples(calibrate), float(percentile), names_in(keep_float)),
-        dict(metadata or {}),
+        dict(ChainMap(dict(metadata or {}), *(graph.metadata for graph in graphs))),
     )
 
 

@@ -1,26 +1,55 @@
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from . import _core
 from ._core import Dim, Error
-from ._values import dense_array, numpy_dtype
+from ._values import dense_array, numpy_dtype, snake_case
 
 Extent = int | str | Dim
+Tensors: TypeAlias = "str | Iterable[str] | Mapping[str, str | Var]"
+
+
+UNLIMITED = 2**64 - 1
 
 
 class Graph:
-    """A graph under construction. Each node is checked as it is added."""
+    """A graph that nodes can be added to. Each is checked as it is added, and none ever changes."""
 
     def __init__(self) -> None:
+        self.tensors: dict[str, Var] = {}  # By the names that its source gave them. More may be added.
+        self.metadata: dict[str, str] = {}  # It is compiled with the graph.
         self._graph = _core.Graph()
         self._bodies: list[_core.Body] = []  # Those that are being built, from the outermost on.
         self._files_read: list[bytes] = []
+        self._parameters: set[str] = set()  # The states that become constants unless they are updated.
+        self._prefix = ""
+        self._unique_names: tuple[int, list[str]] = (0, [])  # At this size of the graph.
+
+    def _derived(self, graph: _core.Graph, tensors: Mapping[str, _core.Var] | None = None) -> Graph:
+        """One that was made from this graph."""
+        derived = Graph()
+        derived._graph = graph
+        derived.tensors = derived._named(tensors or {})
+        derived.metadata = dict(self.metadata)
+        derived._files_read = list(self._files_read)
+        derived._parameters = self._parameters & _core.states_of(graph).keys()
+        return derived
+
+    def _named(self, variables: Mapping[str, _core.Var]) -> dict[str, Var]:
+        return {name: Var(self, var, bodies=()) for name, var in variables.items()}
+
+    def _own_tensors(self) -> dict[str, _core.Var]:
+        return {name: var._own for name, var in self.tensors.items()}
+
+    def _to_compile(self, trained_elsewhere: Iterable[str] = ()) -> _core.Graph:
+        candidates = list(self._parameters.difference(trained_elsewhere))
+        return _core.freeze_untrained(self._graph, candidates) if candidates else self._graph
 
     @property
     def _here(self) -> _core.Graph:
@@ -53,14 +82,33 @@ class Graph:
         """A tensor that starts as `value` and lasts from run to run. `ops.update(new, state)` changes it."""
         return Var(self, self._outermost.state(name, dense_array(value, f"state '{name}'", dtype)))
 
+    def parameter(self, name: str, value: object, dtype: DTypeLike = "float32") -> Var:
+        """A weight. It is a state if an optimizer updates it, and otherwise compiles as a constant."""
+        if name in _core.states_of(self._graph):
+            raise Error(f"there is a state named '{name}' already")
+        var = self.state(name, value, dtype)
+        self._parameters.add(name)
+        return var
+
+    @contextmanager
+    def scope(self, name: str) -> Iterator[None]:
+        """Nodes added in this block get this name, and those of a called graph get it in front of theirs."""
+        outer = self._prefix
+        with closing(self._here.scope(outer + name)):
+            self._prefix = f"{outer}{name}."
+            try:
+                yield
+            finally:
+                self._prefix = outer
+
     @contextmanager
     def policy(self, *strategy: str, workspace_limit: int | None = None) -> Iterator[None]:
         """Nodes added in this block, and later their gradients, choose algorithms by these flags.
 
         They are "heuristic" (implied unless "profile" is given), "profile", "reproducible" and "optimized".
         """
-        limit = 2**64 - 1 if workspace_limit is None else workspace_limit
-        if not 0 <= limit < 2**64:
+        limit = UNLIMITED if workspace_limit is None else workspace_limit
+        if not 0 <= limit <= UNLIMITED:
             raise Error(f"the workspace limit is {limit} bytes")
         with closing(self._here.policy([flag.capitalize() for flag in strategy], limit)):
             yield
@@ -77,6 +125,90 @@ class Graph:
         dtype = typed[-1] if typed and (typed[-1].kind != "b" or len(operands) < 3) else "float32"
         inputs = [each if isinstance(each, Var) else self.constant(each, dtype) for each in operands]
         return [Var(self, var) for var in self._here.add(operator, [x._var for x in inputs], dims, param)]
+
+    @property
+    def inputs(self) -> dict[str, Var]:
+        return self._named(_core.inputs_of(self._graph))
+
+    @property
+    def outputs(self) -> dict[str, Var]:
+        return self._named(_core.outputs_of(self._graph))
+
+    @property
+    def states(self) -> dict[str, Var]:
+        return self._named(_core.states_of(self._graph))
+
+    @property
+    def parameters(self) -> dict[str, Var]:
+        """The weights that can be trained."""
+        return {name: var for name, var in self.states.items() if name in self._parameters}
+
+    @property
+    def nodes(self) -> list[Node]:
+        """In an order in which they can run. Once the graph has outputs, without those that nothing needs."""
+        return [Node(self, node) for node in _core.nodes_of(self._graph)]
+
+    def tensor(self, name: str) -> Var:
+        """An output, an input or one of `tensors`; or else the first result of the node of this name."""
+        return Var(self, _core.tensor(self._graph, self._own_tensors(), name), bodies=())
+
+    def cut(self, outputs: Tensors, inputs: Tensors = ()) -> Graph:
+        """The part that computes `outputs`, from `inputs` and those of the old inputs that it needs.
+
+        Each is the name of a tensor, a list of names, or a dict from new names to names or variables.
+        """
+        ends, starts = (
+            {
+                name: (self.tensor(each) if isinstance(each, str) else each)._own
+                for name, each in _by_name(given)
+            }
+            for given in (outputs, inputs)
+        )
+        return self._derived(*_core.cut(self._graph, self._own_tensors(), ends, starts))
+
+    def __call__(self, /, *variables: object, **named: object) -> dict[str, Var]:
+        """Copies this graph into that of the variables, which it reads as its inputs. Gives its outputs.
+
+        Its weights are not copied, and calls in the same scope share its states.
+        """
+        declared = self.inputs
+        given = dict(zip(declared, variables, strict=False))
+        if len(variables) > len(declared) or given.keys() & named.keys():
+            raise Error(f"the graph takes the inputs {list(declared)}, each once")
+        given |= named
+        target = next((each.graph for each in given.values() if isinstance(each, Var)), None)
+        if target is None:
+            raise Error("a graph is called on variables; to run it on arrays, compile and load it")
+        dtypes = {name: each.dtype for name, each in declared.items()}
+        return self._call_in(
+            target,
+            {
+                name: each if isinstance(each, Var) else target.constant(each, dtypes.get(name, "float32"))
+                for name, each in given.items()
+            },
+        )
+
+    def _call_in(self, target: Graph, inputs: Mapping[str, Var]) -> dict[str, Var]:
+        operands = {name: each._var for name, each in inputs.items()}
+        results = _core.call(self._graph, self._own_tensors(), target._here, operands)
+        target._files_read += self._files_read
+        target._parameters |= {target._prefix + name for name in self._parameters}
+        if not target._bodies:
+            for name, var in results.items():
+                target.tensors.setdefault(target._prefix + name, Var(target, var))
+        return {name: Var(target, results[name]) for name in self.outputs}
+
+    def __repr__(self) -> str:
+        return f"Graph({self.inputs} -> {self.outputs}, {len(self.nodes)} nodes)"
+
+
+def _by_name(tensors: Tensors) -> list[tuple[str, str | Var]]:
+    if isinstance(tensors, Mapping):
+        return list(tensors.items())
+    names: list[Any] = [tensors] if isinstance(tensors, str | Var) else list(tensors)
+    if not all(isinstance(name, str) for name in names):
+        raise Error("a variable to cut at needs a name; give a dict, as in {'features': variable}")
+    return [(name, name) for name in names]
 
 
 def _binary(operator: str, reflected: bool = False, **param: str) -> Callable[[Var, object], Var]:
@@ -107,10 +239,10 @@ class Var:
 
     __array_ufunc__ = None  # So that array + var comes here.
 
-    def __init__(self, graph: Graph, var: _core.Var) -> None:
+    def __init__(self, graph: Graph, var: _core.Var, bodies: Sequence[_core.Body] | None = None) -> None:
         self.graph = graph
         self._own = var
-        self._bodies = list(graph._bodies)  # Those that it lies in.
+        self._bodies = list(graph._bodies if bodies is None else bodies)  # Those that it lies in.
 
     @property
     def _var(self) -> _core.Var:
@@ -134,6 +266,33 @@ class Var:
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def node(self) -> Node:
+        """The one that computes it."""
+        return Node(self.graph, _core.Node(self._own), self._bodies)
+
+    def __getitem__(self, key: object) -> Var:
+        """NumPy's indexing. Bounds may be Dims, and indices and masks may be variables."""
+        from ._indexing import index
+
+        return index(self, key)
+
+    def __iter__(self) -> Iterator[Var]:
+        if self.ndim == 0 or not isinstance(self.shape[0], int):
+            raise Error(f"{self} has no fixed number of rows")
+        return (self[row] for row in range(self.shape[0]))
+
+    def __eq__(self, other: object) -> bool:
+        """Whether both are the same tensor of the same graph. `ops.equal` compares elements."""
+        return isinstance(other, Var) and (self.graph, self._bodies, self._own.id()) == (
+            other.graph,
+            other._bodies,
+            other._own.id(),
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.graph, self._own.id()))
 
     def reshape(self, *shape: Extent) -> Var:
         """One extent may be -1, for the rest."""
@@ -169,6 +328,90 @@ class Var:
     __neg__, __abs__, __invert__ = _unary("Negate"), _unary("Abs"), _unary("Not")
     sum, mean, prod = _reduction("Sum"), _reduction("Mean"), _reduction("Product")
     max, min = _reduction("Max"), _reduction("Min")
+
+
+class Policy(NamedTuple):
+    """As `Graph.policy` takes it."""
+
+    strategy: tuple[str, ...]
+    workspace_limit: int | None
+
+
+class Node:
+    """An operator on its inputs. To change one, `graven.rewrite` its graph."""
+
+    def __init__(self, graph: Graph, node: _core.Node, bodies: Sequence[_core.Body] = ()) -> None:
+        self.graph = graph
+        self._node = node
+        self._bodies = bodies  # Those that it lies in.
+
+    @property
+    def name(self) -> str:
+        """Unique in its graph. Where several nodes have the same source, all but the last end in #ID."""
+        if self._bodies:
+            return self._node.unique_names()[self._node.id()]
+        if self.graph._unique_names[0] != (size := self.graph._graph.size()):
+            self.graph._unique_names = size, self._node.unique_names()
+        return self.graph._unique_names[1][self._node.id()]
+
+    @property
+    def source_names(self) -> list[str]:
+        """Of the nodes of the source that it stands for: one, unless passes have fused several."""
+        return self._node.names()
+
+    @property
+    def operator(self) -> str:
+        """As `Graph.add` takes it, such as "Convolution" or "Elemwise"."""
+        return self._node.operator()
+
+    @property
+    def kind(self) -> str:
+        """The function of `graven.ops` that makes it, such as "convolution" or "relu"."""
+        return str(self.param["mode"]) if self.operator == "Elemwise" else snake_case(self.operator)
+
+    @property
+    def param(self) -> dict[str, Any]:
+        """All fields, as `Graph.add` takes them."""
+        return self._node.param()
+
+    @property
+    def dims(self) -> tuple[int | Dim, ...]:
+        return self._node.dims()
+
+    @property
+    def policy(self) -> Policy:
+        flags, limit = self._node.policy()
+        return Policy(tuple(flag.lower() for flag in flags), None if limit == UNLIMITED else limit)
+
+    @property
+    def inputs(self) -> list[Var]:
+        return [Var(self.graph, var, self._bodies) for var in self._node.inputs()]
+
+    @property
+    def outputs(self) -> list[Var]:
+        return [Var(self.graph, var, self._bodies) for var in self._node.outputs()]
+
+    @property
+    def value(self) -> NDArray[Any] | None:
+        """Of a constant, or what a state starts from. It is read-only."""
+        value: NDArray[Any] | None = self._node.value()
+        if value is not None:
+            value.flags.writeable = False
+        return value
+
+    @property
+    def bodies(self) -> list[Graph]:
+        """The branches of an If, or the body of a While."""
+        return [self.graph._derived(body) for body in self._node.bodies()]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Node) and self.outputs[0] == other.outputs[0]
+
+    def __hash__(self) -> int:
+        return hash(self.outputs[0])
+
+    def __repr__(self) -> str:
+        return f"Node({self.name!r}: {self.kind}{tuple(self.inputs)} -> {self.outputs})"
 
 
 def grad(loss: Var, wrt: Iterable[Var]) -> list[Var]:

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -83,3 +84,14 @@ def dense_array(value: object, what: str, dtype: DTypeLike | None = None) -> obj
 
 def names_in(given: Iterable[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
+
+
+def shape_of(name: str, given: Iterable[int] | int) -> list[int]:
+    extents = given if isinstance(given, Iterable) else [given]
+    return [whole_number(extent, f"an extent of '{name}'") for extent in extents]
+
+
+def snake_case(name: str) -> str:
+    return re.sub(
+        r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])", "_", name.replace("MatMul", "Matmul")
+    ).lower()

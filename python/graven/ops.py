@@ -6,12 +6,12 @@ Operands are variables, arrays or numbers, and keywords are the fields of the op
 is a Var, or a list of them if the operator has several outputs.
 """
 
-import re
 from collections.abc import Callable
 from typing import Any
 
 from . import _core
 from ._graph import Var
+from ._values import snake_case
 
 
 def _builder(operator: str, **fixed: Any) -> Callable[..., Any]:
@@ -25,15 +25,9 @@ def _builder(operator: str, **fixed: Any) -> Callable[..., Any]:
     return build
 
 
-def _snake_case(name: str) -> str:
-    return re.sub(
-        r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])", "_", name.replace("MatMul", "Matmul")
-    ).lower()
-
-
 _BUILDERS = {
-    **{_snake_case(mode): _builder("Elemwise", mode=mode) for mode in _core.elemwise_modes},
-    **{_snake_case(operator): _builder(operator) for operator in _core.operators},
+    **{snake_case(mode): _builder("Elemwise", mode=mode) for mode in _core.elemwise_modes},
+    **{snake_case(operator): _builder(operator) for operator in _core.operators},
 }
 __all__ = sorted(_BUILDERS)
 

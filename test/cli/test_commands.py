@@ -103,7 +103,7 @@ def test_a_damaged_file_is_refused(model, damage, cause):
 
 def test_a_missing_or_foreign_file_is_named(source, model):
     assert "absent.gvn': No such file" in refusal("inspect", model.parent / "absent.gvn")
-    assert "graven compile" in refusal("inspect", source)
+    assert "graven compile" in refusal("bench", source)
     assert "is a folder" in refusal("inspect", model.parent)
 
 

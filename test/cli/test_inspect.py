@@ -102,3 +102,28 @@ def test_names_add_no_markup_to_the_page(hostile):
     assert tags[tags.index("aside") :] == ["aside", "script", "script"]
     data = json.loads(re.search('type="application/json">([^<]*)</script>', page)[1])
     assert data["inputs"][0]["name"] == name or not name.isprintable()
+
+
+def test_an_onnx_file_is_described_before_any_pass(tmp_path):
+    source = onnx_model(NETWORK, w=random(8, 3, 3, 3), dense=random(8, 5))
+    source.producer_name, source.producer_version, source.doc_string = "pytorch", "2.9", "Finds cats."
+    model = compiled(source, tmp_path)
+    report = summary(tmp_path / "m.onnx", "--shape", "x=2x3x12x12")
+    assert [node["name"] for node in report["nodes"] if node["inputs"]] == ["c", "g", "f", "y"]
+    assert report["flops"] == 2 * 2 * (10 * 10 * 8 * 27 + 8 * 5)
+    expected = {"producer": "pytorch 2.9", "description": "Finds cats."}
+    assert report["metadata"] == summary(model)["metadata"] == expected
+
+
+def test_a_profile_gives_each_step_to_one_node(model, tmp_path):
+    profile, shape = tmp_path / "profile.json", ["--shape", "x=1x3x12x12"]
+    profile.write_text(graven("bench", model, *shape, "--seconds", 0, "--profile", "--json").stdout)
+    total = sum(step["ms"] for step in json.loads(profile.read_text())["nodes"])
+    for file in (model, tmp_path / "m.onnx"):
+        nodes = summary(file, *shape, "--profile", profile)["nodes"]
+        assert sum(node.get("ms", 0) for node in nodes) == pytest.approx(total)
+        assert next(node for node in nodes if node["op"] == "MatMul")["ms"] > 0
+    other = compiled(onnx_model("g (float[2] x) => (float[2] z) { z = Relu(x) }"), tmp_path)
+    assert "the profile of another model" in refusal("inspect", other, "--profile", profile)
+    profile.write_text("[1]")
+    assert "is not what 'graven bench" in refusal("inspect", other, "--profile", profile)

@@ -4,6 +4,8 @@
 // graven::graven. docs/compatibility.md says what stays the same in later releases.
 #include "compiler/compile.h"
 #include "compiler/link.h"
+#include "compiler/read.h"
+#include "editing/network.h"
 #include "graph/rewriter.h"
 #include "loader/open.h"
 #include "opr/attention.h"
@@ -34,5 +36,7 @@
 #include "opr/state.h"
 #include "opr/table.h"
 #include "runtime/evaluate.h"
+#include "serialization/model_file.h"
 #include "training/freeze.h"
+#include "training/schedules.h"
 #include "training/step.h"

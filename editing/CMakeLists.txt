@@ -1,0 +1,1 @@
+graven_library(editing USES graven_opr)
