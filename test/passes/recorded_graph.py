@@ -20,7 +20,7 @@ class RecordedVar(graven.Var):
 class RecordedGraph(graven.Graph):
     def __init__(self):
         super().__init__()
-        self.calls, self.outputs = [], {}
+        self.calls = []
 
     def record(self, variables, *call):
         results = [RecordedVar(self, var._var) for var in variables]
@@ -40,10 +40,6 @@ class RecordedGraph(graven.Graph):
         constants = (made[0] for made, *_ in self.calls[first:])
         inputs = [each if isinstance(each, graven.Var) else next(constants) for each in operands]
         return self.record(results, operator, inputs, dims, param)
-
-    def output(self, name, var):
-        super().output(name, var)
-        self.outputs[name] = var
 
     def live_calls(self):
         needed, live = set(self.outputs.values()), []

@@ -54,6 +54,26 @@ def test_random_graphs(load, dtype, tolerance):
                 check_outputs(model.run(feeds), expected, tolerance)
 
 
+def test_the_tensors_that_a_file_keeps_have_their_values_and_layouts(load, tmp_path):
+    kept = 0
+    for seed in range(COUNT // 3):
+        print(f"seed {seed}")
+        sample = RandomGraph(seed, "float64")
+        graph, feeds = sample.graph, sample.feeds(3)
+        graph.tensors = {
+            node.name: node.outputs[0] for node in graph.nodes if node.outputs[0].dtype.kind == "f"
+        }
+        graven.compile(graph, tmp_path / "whole.gvn")
+        compiled = graven.read(tmp_path / "whole.gvn")
+        if not compiled.tensors:
+            continue
+        kept += len(compiled.tensors)
+        parts = [each.cut(list(compiled.tensors)) for each in (compiled, graph)]
+        results = [plain(load, part).run({name: feeds[name] for name in part.inputs}) for part in parts]
+        check_outputs(*results, 1e-11)
+    assert kept > COUNT // 3
+
+
 def distance(a, b):
     """Infinite where only one of them is NaN."""
     with np.errstate(invalid="ignore"):
