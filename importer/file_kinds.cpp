@@ -6,7 +6,8 @@ namespace {
 using namespace std::string_view_literals;
 
 constexpr std::string_view kLfsPointer = "version https://git-lfs";
-constexpr std::string_view kCheckpoint = "a PyTorch checkpoint; export the model with torch.onnx.export";
+constexpr std::string_view kCheckpoint =
+    "a PyTorch checkpoint; export the model with torch.export to a file named *.pt2";
 
 struct Signature {
   size_t offset;

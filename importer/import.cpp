@@ -8,6 +8,7 @@
 #include "importer/converter.h"
 #include "importer/inlining.h"
 #include "importer/kept_checks.h"
+#include "importer/pytorch_program.h"
 #include "importer/scope.h"
 #include "importer/trainable.h"
 #include "opr/source.h"
@@ -156,6 +157,7 @@ GraphPtr import_onnx(const std::string& path, const Options& options) {
 }
 
 Network import_network(const std::string& path, const Options& options) {
+  if (is_pytorch_program(path)) return import_pytorch_program(path, options);
   const ForkGuard guard;  // Protobuf and the converters fill their static tables on first use.
   const OnnxModel model = read_with_outputs(path, options.outputs);
   require(!model.graph.outputs.empty(), "'{}' has no outputs", path);

@@ -18,7 +18,8 @@ target_compile_definitions(graven_python PRIVATE GRAVEN_VERSION="${PROJECT_VERSI
 set_target_properties(graven_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
 install(TARGETS graven_python LIBRARY DESTINATION graven COMPONENT python EXCLUDE_FROM_ALL)
 
-file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/graven graven/*.py* graven/py.typed)
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/graven graven/*.py* graven/py.typed
+     graven/pytorch)
 file(MAKE_DIRECTORY ${package})
 foreach(module IN LISTS modules)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/graven/${module} ${package}/${module} SYMBOLIC)

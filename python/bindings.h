@@ -61,6 +61,7 @@ Network copy_of_network(const nb::tuple& source);
 void bind_graph(nb::module_& module);
 void bind_editing(nb::module_& module);
 void bind_control(nb::module_& module);
+void bind_lowering(nb::module_& module);
 void bind_training(nb::module_& module);
 void bind_model(nb::module_& module);
 

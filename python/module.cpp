@@ -146,6 +146,7 @@ NB_MODULE(_core, module) {  // NOLINT
   bind_graph(module);
   bind_editing(module);
   bind_control(module);
+  bind_lowering(module);
   bind_model(module);
   bind_training(module);
   module.def("as_bfloat16", as_bfloat16);

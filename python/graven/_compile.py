@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from . import _core
+from ._editing import is_from_pytorch, read
 from ._graph import Graph
 from ._values import Path, dense_array, encode_path, names_in, shape_of
 
@@ -36,9 +37,11 @@ def _source(model: Path | Graph | Mapping[str, Graph]) -> tuple[Any, list[Graph]
 
 
 def compile(
-    model: Path | Graph | Mapping[str, Graph],
+    model: Path | Graph | Mapping[str, Graph] | Any,
     output: Path,
     *,
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
     precision: str = "fp32",
     shapes: Mapping[str, Sequence[int] | int] | None = None,
     freeze: Mapping[str, object] | None = None,
@@ -49,18 +52,25 @@ def compile(
     keep_float: Iterable[str] = (),
     metadata: Mapping[str, str] | None = None,
 ) -> dict[str, float]:
-    """Compiles an ONNX file or a Graph to a .gvn file. A failure leaves `output` as it was.
+    """Compiles an ONNX file, a Graph or a PyTorch model to a .gvn file. A failure leaves `output` as it was.
+
+    A PyTorch model, `example_inputs` and `dynamic_shapes` are as `read` takes them.
 
     Several graphs by name become the entry points of the file.
 
     `output` must not be one of the files that the model or its samples are read from.
 
-    `shapes` fixes inputs or named extents of an ONNX model, and `freeze` turns inputs into constants.
+    `shapes` fixes inputs or named extents of an imported model, and `freeze` turns inputs into constants.
     `metadata` is stored beside that of the ONNX model, which it overrides.
 
     For the precision "int8", `calibrate` is a folder of .npy files, or samples that are each an array or a
     dict by input. The result gives the relative error of each node that was calibrated, the largest first.
     """
+    if is_from_pytorch(model, example_inputs, dynamic_shapes):
+        model = read(
+            model, example_inputs=example_inputs, dynamic_shapes=dynamic_shapes, shapes=shapes, freeze=freeze
+        )
+        shapes = freeze = None
     source, graphs = _source(model)
     return _core.compile(
         source,

@@ -1,5 +1,8 @@
 """Reading a model as a Graph, and passes that are written in Python."""
 
+import importlib.util
+import os
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,25 +12,57 @@ from ._graph import Extent, Graph, Node, Var
 from ._values import Path, dense_array, encode_path, names_in, shape_of
 
 
+def is_from_pytorch(model: object, example_inputs: object, dynamic_shapes: object) -> bool:
+    """It does not import PyTorch to find out."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(model, torch.nn.Module):
+        return True
+    if example_inputs is not None or dynamic_shapes is not None:
+        raise Error("example_inputs and dynamic_shapes are for a PyTorch module")
+    if isinstance(model, str | os.PathLike) and os.fspath(model).endswith(".pt2"):
+        if importlib.util.find_spec("torch") is None:
+            raise Error(f"'{model}' is a PyTorch program, which needs the package torch")
+        return True
+    return torch is not None and isinstance(model, torch.export.ExportedProgram)
+
+
 def read(
-    model: Path,
+    model: Path | Any,
     *,
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
+    training: bool | None = False,
     outputs: str | Iterable[str] = (),
     trainable: str | Iterable[str] = (),
     shapes: Mapping[str, Sequence[int] | int] | None = None,
     freeze: Mapping[str, object] | None = None,
     entry_point: str | None = None,
 ) -> Graph:
-    """An ONNX file before any pass, or a .gvn file as it was compiled.
+    """An ONNX file or a PyTorch model before any pass, or a .gvn file as it was compiled.
 
     `outputs` cuts it at these tensors; what follows them need not be supported. Weights are constants, except
     that those whose names match a pattern of `trainable`, such as "layer4.*", become `parameters`.
     `shapes` and `freeze` are those of `compile`.
+
+    From PyTorch it takes an ExportedProgram, a .pt2 file or a module. A module is traced on `example_inputs`:
+    a tensor, a tuple of arguments or a dict of keywords. `dynamic_shapes` is that of torch.export, and may
+    also name an extent by a string. With `training`, its dropout and BatchNorm act as in training, and with
+    None each submodule keeps its mode. The graph's constants share the memory of the module's weights.
     """
     patterns = names_in(trainable)
+    fixed = {name: shape_of(name, shape) for name, shape in (shapes or {}).items()}
+    if is_from_pytorch(model, example_inputs, dynamic_shapes):
+        if entry_point is not None:
+            raise Error("only a .gvn file has entry points")
+        importer = importlib.import_module("graven.pytorch._program")
+        program = importer.exported(model, example_inputs, dynamic_shapes, training)
+        imported: Graph = importer.to_graph(program, names_in(outputs), patterns, fixed, freeze or {})
+        return imported
+    if training:
+        raise Error("only a PyTorch module can be put into training mode")
     core, tensors, metadata, files = _core.read(
         encode_path(model),
-        {name: shape_of(name, shape) for name, shape in (shapes or {}).items()},
+        fixed,
         {name: dense_array(value, f"input '{name}'") for name, value in (freeze or {}).items()},
         names_in(outputs),
         patterns,
@@ -38,6 +73,14 @@ def read(
     if patterns:
         graph._parameters = set(graph.states)
     return graph
+
+
+def read_program_file(
+    path: bytes, outputs: list[str], shapes: dict[str, list[int]], freeze: dict[str, object]
+) -> tuple[_core.Graph, dict[str, _core.Var]]:
+    """The command line calls this for a .pt2 file."""
+    graph = read(os.fsdecode(path), outputs=outputs, shapes=shapes, freeze=freeze)
+    return graph._graph, graph._own_tensors()
 
 
 class Rewriter:

@@ -1,0 +1,97 @@
+"""From what the caller has to an ExportedProgram."""
+
+import inspect
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch._export.utils import _get_shape_env_from_gm
+from torch.utils import _pytree as pytree
+
+from .._core import Error
+from .._values import encode_path
+from ._names import dotted, input_paths
+
+
+class Exported(NamedTuple):
+    program: Any
+    extent_names: dict[str, str]  # Such as {"x[0]": "batch"}.
+    files: list[bytes]  # That it was read from.
+
+
+def exported(model: Any, example_inputs: Any, dynamic_shapes: Any, training: bool | None) -> Exported:
+    if isinstance(model, torch.nn.Module):
+        if example_inputs is None:
+            raise Error("a PyTorch module needs example_inputs to be traced with")
+        with _mode(model, training):
+            return _export(model, example_inputs, dynamic_shapes)
+    if training:
+        raise Error("an exported program keeps its mode; export the module in training mode")
+    if isinstance(model, torch.export.ExportedProgram):
+        return Exported(model, {}, [])
+    return Exported(_load(model), {}, [os.path.realpath(encode_path(model))])
+
+
+def _load(path: str | os.PathLike[str]) -> Any:
+    try:
+        with open(path, "rb") as file:
+            program = torch.export.load(file)
+    except Exception as error:
+        raise Error(f"cannot load '{os.fspath(path)}' with torch.export.load: {error}") from error
+    # Loading lists derived sizes, such as 2 * n, among the symbols, and decomposing would then fail on them.
+    if (sizes := _get_shape_env_from_gm(program.graph_module)) is not None:
+        for derived in [each for each in sizes.var_to_range if not each.is_Symbol]:
+            del sizes.var_to_range[derived]
+    return program
+
+
+@contextmanager
+def _mode(module: Any, training: bool | None) -> Iterator[None]:
+    before = {part: part.training for part in module.modules()}
+    try:
+        if training is not None:
+            module.train(training)
+        yield
+    finally:
+        for part, was_training in before.items():
+            part.training = was_training
+
+
+def _export(module: Any, example_inputs: Any, dynamic_shapes: Any) -> Exported:
+    if isinstance(example_inputs, Mapping):
+        args, kwargs = (), dict(example_inputs)
+    else:
+        args, kwargs = (
+            tuple(example_inputs) if isinstance(example_inputs, tuple | list) else (example_inputs,),
+            {},
+        )
+    # Export would take one tensor that is given twice for one input.
+    args, kwargs = pytree.tree_map_only(torch.Tensor, lambda x: x.detach().clone(), (args, kwargs))
+    hints = pytree.tree_map_only(str, lambda _: torch.export.Dim.DYNAMIC, dynamic_shapes)
+    program = torch.export.export(module, args, kwargs, dynamic_shapes=hints, strict=False)
+    # The program has forgotten the names of its extents.
+    arguments = inspect.signature(module.forward).bind(*args, **kwargs).arguments
+    by_position = isinstance(dynamic_shapes, list | tuple)
+    names = dict(_named_axes(list(arguments.values()) if by_position else arguments, dynamic_shapes))
+    inputs = zip(input_paths(program), pytree.tree_leaves((args, kwargs)), strict=True)
+    places = {id(value): dotted(path) for path, value in inputs}
+    return Exported(
+        program, {f"{places[tensor]}[{axis}]": name for (tensor, axis), name in names.items()}, []
+    )
+
+
+def _named_axes(value: Any, shapes: Any) -> Iterator[tuple[tuple[int, int], str]]:
+    """Each by the id of its tensor and its number."""
+    for key, shape in _items(shapes).items():
+        if not isinstance(value, torch.Tensor):
+            yield from _named_axes(_items(value).get(key), shape)
+        elif isinstance(shape, str) or hasattr(shape, "__name__"):
+            yield (id(value), key), getattr(shape, "__name__", shape)
+
+
+def _items(container: Any) -> Mapping[Any, Any]:
+    if isinstance(container, list | tuple):
+        return dict(enumerate(container))
+    return container if isinstance(container, Mapping) else {}

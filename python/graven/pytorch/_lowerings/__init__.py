@@ -1,0 +1,41 @@
+"""A file per family of ATen operators."""
+
+from . import (
+    attention,
+    complex_numbers,
+    control,
+    elemwise,
+    generators,
+    indexing,
+    linear,
+    movement,
+    normalization,
+    random,
+    recurrent,
+    reduction,
+    sampling,
+    scalars,
+    selection,
+    vision,
+    window,
+)
+
+__all__ = [
+    "attention",
+    "complex_numbers",
+    "control",
+    "elemwise",
+    "generators",
+    "indexing",
+    "linear",
+    "movement",
+    "normalization",
+    "random",
+    "recurrent",
+    "reduction",
+    "sampling",
+    "scalars",
+    "selection",
+    "vision",
+    "window",
+]
