@@ -18,9 +18,17 @@ class Parser {
 
     CLI::App& compile =
         command("compile", "Compile an ONNX model to a .gvn file", compile_command, "An .onnx file");
+    compile.add_option("more", arguments_.entry_points,
+                       "Further ones; each file becomes an entry point with its name");
     compile.add_option("-o,--output", arguments_.output, "The .gvn file to write")->required();
     add_compile_flags(compile);
     add_list(compile, "--metadata", arguments_.metadata, "KEY=TEXT", "Store a text with the model");
+    compile.add_flag("--stateful", arguments_.stateful,
+                     "Keep a decoder's past and present in the context, as a cache");
+    add_list(compile, "--state", arguments_.states, "INPUT=OUTPUT",
+             "Keep this output for the next run's input");
+    add_list(compile, "--last-position", arguments_.last_position, "OUTPUT",
+             "Compute only the last position of this output");
 
     CLI::App& link = command("link", "Join .gvn files as the entry points of one", link_command, nullptr);
     link.add_option("entry_points", arguments_.entry_points, "The first is the default")
@@ -42,6 +50,12 @@ class Parser {
     add_loading_flags(bench);
     add_shapes(bench, "The shape of an input; other variable extents are 1");
     bench.add_option("--seconds", arguments_.seconds, "How long to measure")->check(CLI::Range(0.0, 86400.0));
+    bench
+        .add_option("--prompt", arguments_.prompt,
+                    "For a stateful decoder: the tokens of its prompt; 128 by default")
+        ->check(CLI::PositiveNumber);
+    bench.add_option("--tokens", arguments_.tokens, "And those that follow one at a time; 64 by default")
+        ->check(CLI::PositiveNumber);
     bench.add_flag("--profile", arguments_.profile, "Also time each node");
     bench.add_option("--trace", arguments_.trace, "Write the profile as a JSON trace that Perfetto opens");
     add_json(bench);

@@ -2,6 +2,7 @@
 #include <chrono>
 
 #include "base/atomic_file.h"
+#include "cli/decoding.h"
 #include "cli/json.h"
 #include "cli/values.h"
 #include "runtime/ceilings.h"
@@ -20,11 +21,11 @@ double milliseconds(Action action) {
   return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
 }
 
-// The time of each repetition.
-template <class Action>
-std::vector<double> repeat_for(double seconds, Action action) {
+// The time of each repetition, without that of getting ready for it.
+std::vector<double> repeat_for(double seconds, FunctionRef<void()> get_ready, FunctionRef<void()> action) {
   std::vector<double> times;
   for (double spent = 0; spent < seconds * 1e3 || times.size() < kLeastRuns; spent += times.back()) {
+    spent += milliseconds(get_ready);
     times.push_back(milliseconds(action));
   }
   return times;
@@ -101,7 +102,7 @@ struct StepRecord {
 };
 
 // Nodes are timed inside whole runs, so each meets the caches as it does in use.
-Json profile(runtime::Context& context, double seconds) {
+Json profile(runtime::Context& context, double seconds, FunctionRef<void()> get_ready) {
   std::vector<StepRecord> records;
   std::map<const Node*, size_t> places;
   std::map<const Graph*, std::vector<std::string>> names;
@@ -110,7 +111,7 @@ Json profile(runtime::Context& context, double seconds) {
     return names[node.graph][node.id];
   };
   size_t runs = 0;
-  repeat_for(seconds, [&] {
+  repeat_for(seconds, get_ready, [&] {
     ++runs;
     context.run([&](const runtime::Step& step, FunctionRef<void()> run_step) {
       const auto [place, is_new] = places.try_emplace(&step.last_node(), records.size());
@@ -188,11 +189,23 @@ void bench_command(const Arguments& arguments) {
   double load_ms = milliseconds([&] { context.emplace(open_model(arguments)); });
   std::optional<AtomicFile> trace;  // Now, so that a path is refused before the timing.
   if (!arguments.trace.empty()) trace.emplace(arguments.trace);
-  const Tensors inputs = sample_inputs(context->model(), arguments);
-  const std::vector<Buffer> on_device = bind_inputs(*context, inputs);
+  std::optional<Decoding> decoding;
+  std::vector<Buffer> on_device;
+  if (Decoding::suits(context->model())) {
+    decoding.emplace(*context, arguments).start();
+  } else {
+    on_device = bind_inputs(*context, sample_inputs(context->model(), arguments));
+  }
   load_ms += milliseconds([&] { context->prepare(); });
   const double first_run_ms = milliseconds([&] { context->run(); });
-  const std::vector<double> times = repeat_for(arguments.seconds, [&] { context->run(); });
+  std::vector<double> prompt_times;
+  const auto get_ready = [&] {
+    if (!decoding || (!prompt_times.empty() && decoding->advance())) return;
+    decoding->start();
+    prompt_times.push_back(milliseconds([&] { context->run(); }));
+    decoding->advance();
+  };
+  const std::vector<double> times = repeat_for(arguments.seconds, get_ready, [&] { context->run(); });
 
   Json report = {{"median_ms", quantile(times, 0.5)},
                  {"p90_ms", quantile(times, 0.9)},
@@ -201,18 +214,28 @@ void bench_command(const Arguments& arguments) {
                  {"arena_bytes", context->arena_bytes()},
                  {"runs", times.size()},
                  {"device", context->model().device().identity()}};
-  if (arguments.profile || trace) report["nodes"] = profile(*context, arguments.seconds);
+  if (decoding) report["prompt_ms"] = quantile(prompt_times, 0.5);
+  if (arguments.profile || trace) report["nodes"] = profile(*context, arguments.seconds, get_ready);
   if (trace) write_trace(report["nodes"], *trace);
   if (arguments.json) return print_json(report);
 
   if (arguments.profile) print_profile(report["nodes"]);
   const auto time_of = [&](const char* key) { return fmt::format("{:.3f} ms", report[key].get<double>()); };
-  print_table({{"device", report["device"]},
-               {"median", fmt::format("{} over {} runs", time_of("median_ms"), times.size())},
-               {"90th percentile", time_of("p90_ms")},
-               {"load", time_of("load_ms")},
-               {"first run", time_of("first_run_ms")},
-               {"arena", fmt::format("{} bytes", context->arena_bytes())}});
+  std::vector<std::vector<std::string>> rows{
+      {"device", report["device"]},
+      {"median", fmt::format("{} over {} runs", time_of("median_ms"), times.size())},
+      {"90th percentile", time_of("p90_ms")},
+      {"load", time_of("load_ms")},
+      {"first run", time_of("first_run_ms")},
+      {"arena", fmt::format("{} bytes", context->arena_bytes())}};
+  if (decoding) {
+    const double per_second = static_cast<double>(arguments.prompt) * 1e3 / report["prompt_ms"].get<double>();
+    rows[1][0] = "median token";
+    rows.insert(rows.begin() + 1,
+                {"prompt", fmt::format("{} for {} tokens, {:.0f} a second", time_of("prompt_ms"),
+                                       arguments.prompt, per_second)});
+  }
+  print_table(rows);
 }
 
 }  // namespace graven::cli

@@ -31,6 +31,9 @@ struct Arguments {
   std::optional<std::string> calibrate;
   std::optional<double> percentile;
   std::vector<std::string> keep_float;
+  bool stateful = false;
+  std::vector<std::string> states, last_position;
+  int64_t prompt = 128, tokens = 64;
   bool no_passes = false;
   std::optional<double> tolerance;
   uint64_t seed = 0;

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "base/protected_inputs.h"
 #include "cli/progress_bar.h"
 #include "cli/values.h"
+#include "compiler/link.h"
 
 namespace graven::cli {
 namespace {
@@ -46,11 +48,32 @@ void merge_freed_blocks_at_once() {
 #endif
 }
 
+void compile_together(const Arguments& arguments, compiler::CompileOptions options) {
+  require(
+      options.import.shapes.empty() && options.import.frozen.empty() && options.import.outputs.empty() &&
+          !options.calibration.samples,
+      "--shape, --freeze, --outputs and --calibrate are for one model; compile each alone, and link them");
+  std::vector<std::string> paths{arguments.model};
+  paths.insert(paths.end(), arguments.entry_points.begin(), arguments.entry_points.end());
+  const ProtectedInputs inputs(paths);
+  std::vector<serialization::EntryPoint> entry_points;
+  for (const std::string& path : paths) {
+    Network network = importer::import_network(path, {});
+    entry_points.push_back({std::filesystem::path(path).stem(), network.graph});
+    options.metadata.merge(network.metadata);
+  }
+  compiler::compile(entry_points, arguments.output, options);
+  print_line(fmt::format("{}: the entry points {}, {} bytes", arguments.output,
+                         join(entry_points, ", ", &serialization::EntryPoint::name),
+                         std::filesystem::file_size(arguments.output)));
+}
+
 }  // namespace
 
 void compile_command(const Arguments& arguments) {
   merge_freed_blocks_at_once();
   compiler::CompileOptions options = compile_options(arguments);
+  if (!arguments.entry_points.empty()) return compile_together(arguments, options);
   std::vector<std::vector<std::string>> rows;
   std::optional<Counts> counts;
   options.observer = [&](std::string_view pass, const Graph& before, const GraphPtr& after) {

@@ -45,6 +45,14 @@ Sizes plan_sizes(const Graph& graph, const runtime::ModelPtr& model, const Argum
   context.prepare();
   sizes.arena_bytes = context.arena_bytes();
   const runtime::Schedule schedule(graph);
+  const std::vector<size_t> places = model->module().places_of_states(graph);
+  for (size_t index = 0; index < places.size(); ++index) {
+    const Dims& declared = schedule.given()[graph.inputs().size() + index].shape();
+    for (size_t axis = 0; axis < declared.size(); ++axis) {
+      if (declared[axis].kind() == Dim::Kind::Symbol && !sizes.extents.contains(declared[axis].name()))
+        extents.bind(declared[axis], context.states().current(places[index]).desc.shape[axis]);
+    }
+  }
   for (const Node* node : schedule.stages().front()) sizes.flops[node->id] = flops_of(*node, extents);
   return sizes;
 }

@@ -29,6 +29,12 @@ std::map<std::string, T> parse_assignments(const std::vector<std::string>& assig
   return values;
 }
 
+std::map<std::string, std::string> parse_texts(const std::vector<std::string>& assignments,
+                                               std::string_view form) {
+  return parse_assignments<std::string>(
+      assignments, form, [](const std::string&) { return true; }, std::identity());
+}
+
 Shape parse_shape(const std::string& text) {
   Shape shape;
   const char* const end = text.data() + text.size();
@@ -92,8 +98,9 @@ compiler::CompileOptions compile_options(const Arguments& arguments) {
                                          : std::nullopt,
                           .percentile = arguments.percentile.value_or(100),
                           .keep_float = arguments.keep_float},
-          .metadata = parse_assignments<std::string>(
-              arguments.metadata, "KEY=TEXT", [](const std::string&) { return true; }, std::identity())};
+          .metadata = parse_texts(arguments.metadata, "KEY=TEXT"),
+          .state = {arguments.stateful, parse_texts(arguments.states, "INPUT=OUTPUT")},
+          .last_position = arguments.last_position};
 }
 
 dnn::DeviceOptions device_options(const Arguments& arguments) {
@@ -118,7 +125,7 @@ runtime::ModelPtr open_model(const Arguments& arguments) {
   return graven::open_model(load_model(arguments), device_options(arguments));
 }
 
-std::vector<TensorDesc> input_descs(const runtime::Model& model, const Arguments& arguments) {
+std::vector<TensorDesc> input_descs(const runtime::Model& model, const Arguments& arguments, bool warns) {
   const Vars& inputs = model.graph().inputs();
   const std::map<std::string, Shape> given = parse_shapes(arguments.shapes);
   Substitution extents;
@@ -137,7 +144,7 @@ std::vector<TensorDesc> input_descs(const runtime::Model& model, const Arguments
   for (Var input : inputs) {
     const auto shape = given.find(std::string(input.node->name()));
     for (Dim symbol : shape == given.end() ? symbols_in(extents(input.shape())) : Dims()) {
-      log::warning(fmt::format("taking '{}' as 1; --shape sets it", symbol));
+      if (warns) log::warning(fmt::format("taking '{}' as 1; --shape sets it", symbol));
       extents.bind(symbol, 1);
     }
     descs.push_back(

@@ -27,7 +27,8 @@ serialization::ModelFile load_model(const Arguments& arguments);
 runtime::ModelPtr open_model(const Arguments& arguments);
 
 // In the graph's order, with the shapes that --shape gives. Other symbols are 1, with a notice.
-std::vector<TensorDesc> input_descs(const runtime::Model& model, const Arguments& arguments);
+std::vector<TensorDesc> input_descs(const runtime::Model& model, const Arguments& arguments,
+                                    bool warns = true);
 // Random values of those.
 Tensors sample_inputs(const runtime::Model& model, const Arguments& arguments);
 

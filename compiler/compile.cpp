@@ -20,6 +20,22 @@ bool is_quantized(const Graph& graph) {
   });
 }
 
+std::vector<GraphPtr> with_changed_ports(std::vector<GraphPtr> entry_points, const CompileOptions& options) {
+  for (const std::string& name : options.last_position) {
+    bool is_found = false;
+    for (GraphPtr& graph : entry_points) {
+      if (std::ranges::count(graph->outputs(), name, &Output::name) == 0) continue;
+      graph = passes::keep_last_position(*graph, name);
+      is_found = true;
+    }
+    require(is_found, "the model has no output named '{}' to take the last position of", name);
+  }
+  if (!options.state.finds_caches && options.state.pairs.empty()) return entry_points;
+  require(!options.calibration.samples,
+          "a model with state cannot be calibrated; quantise its weights alone");
+  return passes::make_stateful(entry_points, options.state, /*float16_caches=*/options.precision == "fp16");
+}
+
 GraphPtr optimize(GraphPtr graph, const CompileOptions& options) {
   const Calibration& calibration = options.calibration;
   const bool is_int8 = options.precision == "int8";
@@ -55,7 +71,7 @@ GraphPtr optimize_and_save(const Network& network, const std::string& output_pat
                            const CompileOptions& options) {
   ProtectedInputs::require_none_is(output_path);  // Saving checks too, but only after all the work.
   TensorTracker tracker(network);
-  const GraphPtr graph = optimize(network.graph, options);
+  const GraphPtr graph = optimize(with_changed_ports({network.graph}, options)[0], options);
   const runtime::Schedule runnable(*graph);  // What could never run is refused now, not at load.
   serialization::ModelFile file{
       .graph = graph, .metadata = options.metadata, .source_tensors = tracker.tensors_of(graph)};

@@ -6,6 +6,7 @@
 #include "compiler/calibrate.h"
 #include "importer/import.h"
 #include "passes/pipeline.h"
+#include "passes/ports.h"
 
 // The whole jobs that the command line and Python offer.
 namespace graven::compiler {
@@ -18,9 +19,14 @@ struct CompileOptions {
   Calibration calibration;  // For int8, unless the graph was trained with fake quantisation.
   passes::Observer observer;
   std::map<std::string, std::string> metadata;  // Beside that of an ONNX model, which it overrides.
+  passes::StateOptions state;
+  std::vector<std::string> last_position;  // Outputs that give nothing but that.
 };
 
 bool is_quantized(const Graph& graph);
+
+// With the states and the last positions that the options ask for.
+std::vector<GraphPtr> with_changed_ports(std::vector<GraphPtr> entry_points, const CompileOptions& options);
 
 GraphPtr optimize(GraphPtr graph, const CompileOptions& options = {});
 

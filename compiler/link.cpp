@@ -1,5 +1,6 @@
 #include "compiler/link.h"
 #include "base/protected_inputs.h"
+#include "runtime/module.h"
 #include "runtime/planning/schedule.h"
 
 namespace graven::compiler {
@@ -7,15 +8,18 @@ namespace {
 
 void require_same_states(const serialization::ModelFile& module) {
   std::map<std::string_view, std::pair<Tensor, const Graph*>> first;
+  std::vector<GraphPtr> graphs;
   for (const auto& [entry_point, graph] : module.entry_points()) {
+    graphs.push_back(graph);
     for (const Node& node : graph->nodes()) {
       if (node.type->role != Role::State) continue;
       const auto& [value, owner] = first.try_emplace(node.name(), node.value, graph.get()).first->second;
-      require(owner == graph.get() || value == node.value,
+      require(owner == graph.get() || (value && node.value ? value == node.value : !value && !node.value),
               "entry point '{}' starts the state '{}' from another value than one before it", entry_point,
               node.name());
     }
   }
+  const runtime::Module agreeing(dnn::open_device({.name = "reference"}), graphs);
 }
 
 void add_entry_point(serialization::ModelFile& module, const std::string& name, GraphPtr graph) {
@@ -58,11 +62,14 @@ void compile(const std::vector<serialization::EntryPoint>& entry_points, const s
   const ProtectedInputs samples;
   ProtectedInputs::require_none_is(output_path);
   serialization::ModelFile module{.metadata = options.metadata};
-  for (const serialization::EntryPoint& entry : entry_points) {
+  std::vector<GraphPtr> graphs;
+  for (const serialization::EntryPoint& entry : entry_points) graphs.push_back(entry.graph);
+  graphs = with_changed_ports(std::move(graphs), options);
+  for (size_t index = 0; const serialization::EntryPoint& entry : entry_points) {
     require(!entry.name.empty(), "an entry point has no name");
     with_context([&] { return fmt::format("entry point '{}'", entry.name); },
                  [&] {
-                   const GraphPtr graph = optimize(entry.graph, options);
+                   const GraphPtr graph = optimize(graphs[index++], options);
                    const runtime::Schedule runnable(*graph);
                    add_entry_point(module, entry.name, graph);
                  });

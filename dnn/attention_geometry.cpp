@@ -21,6 +21,7 @@ AttentionGeometry attention_geometry(const Problem& problem) {
   const auto rows_of = [&](int which) {
     const int input = is_packed ? 0 : which;
     const Shape strides = contiguous_strides(problem.inputs[input].shape);
+    if (param.keys_first && which > 0) return HeadRows{input, 0, strides[1], strides[2], strides[0]};
     return HeadRows{input, is_packed ? which * strides[2] : 0, strides[0], strides[head_axis],
                     strides[row_axis]};
   };
@@ -29,9 +30,9 @@ AttentionGeometry attention_geometry(const Problem& problem) {
   const Shape out_strides = contiguous_strides(y);
   AttentionGeometry g{.batch = y[0],
                       .heads = y[out_head_axis],
-                      .key_heads = k[head_axis],
+                      .key_heads = k[param.keys_first ? 2 : head_axis],
                       .queries = y[row_axis],
-                      .keys = k[row_axis],
+                      .keys = k[param.keys_first ? 0 : row_axis],
                       .size = k.back(),
                       .value_size = y.back(),
                       .q = rows_of(0),

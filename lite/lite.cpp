@@ -13,24 +13,14 @@ using namespace graven;
 
 static_assert(GRAVEN_UINT64 == static_cast<int>(DType::UInt64) && DType::MAX == DType::UInt64);
 
-namespace {
-
-struct OpenFile {
-  serialization::ModelFile file;
-  std::vector<serialization::EntryPoint> entry_points;
-  std::vector<runtime::ModelPtr> models;  // One for each of those.
-};
-
-}  // namespace
-
 struct graven_model {
-  graven_model(std::shared_ptr<const OpenFile> opened, size_t entry_point)
+  graven_model(OpenFilePtr opened, size_t entry_point)
       : source(std::move(opened)), model(source->models[entry_point]) {
     for (Var input : model->graph().inputs()) inputs.push_back(describe(input.node->origin.names[0], input));
     for (const auto& [name, var] : model->graph().outputs()) outputs.push_back(describe(name, var));
   }
 
-  std::shared_ptr<const OpenFile> source;
+  OpenFilePtr source;
   runtime::ModelPtr model;
   std::vector<graven_port> inputs, outputs;
   std::deque<Shape> shapes;
@@ -43,11 +33,13 @@ struct graven_model {
 };
 
 struct graven_context : runtime::Context {
-  explicit graven_context(const graven_model& owner) : Context(owner.model), source(owner.source) {}
+  graven_context(runtime::ModelPtr model, OpenFilePtr file)
+      : Context(std::move(model)), source(std::move(file)) {}
   graven_context(const graven_model& owner, const graven_context& sibling)
       : Context(owner.model, sibling), source(owner.source) {}
 
-  std::shared_ptr<const OpenFile> source;
+  OpenFilePtr source;
+  Tensor shown_state;
 };
 
 namespace {
@@ -119,9 +111,8 @@ template <class Load>
 graven_status open_model(const graven_options* options, graven_model** result, Load load) {
   return guarded([&] {
     *given(result, "model") = nullptr;
-    const serialization::ModelFile file = load();
-    OpenFile opened{file, file.entry_points(), open_entry_points(file, device_options(options))};
-    *result = new graven_model(std::make_shared<const OpenFile>(std::move(opened)), 0);
+    serialization::ModelFile file = load();
+    *result = new graven_model(std::make_shared<const OpenFile>(std::move(file), device_options(options)), 0);
   });
 }
 
@@ -133,6 +124,20 @@ graven_port port_at(const std::vector<graven_port>& ports, size_t index) {
 
 size_t output_index(const graven_context* context, const char* name) {
   return given(context, "context")->model().output_index(given(name, "name"));
+}
+
+std::span<const int64_t> shape_of(const graven_tensor* tensor) {
+  if (given(tensor, "tensor")->rank > 0) given(tensor->shape, "tensor->shape");
+  return {tensor->shape, tensor->rank};
+}
+
+DType dtype_of(const graven_tensor& tensor) {
+  require(static_cast<unsigned>(tensor.dtype) <= GRAVEN_UINT64, "the tensor has an unknown dtype");
+  return static_cast<DType>(tensor.dtype);
+}
+
+graven_tensor tensor_of(const TensorDesc& desc, const void* data) {
+  return {static_cast<graven_dtype>(desc.dtype), desc.rank(), desc.shape.data(), data};
 }
 
 }  // namespace
@@ -177,7 +182,7 @@ graven_status graven_model_open_entry_point(const graven_model* model, const cha
                                             graven_model** entry_point) {
   return guarded([&] {
     *given(entry_point, "entry_point") = nullptr;
-    const std::shared_ptr<const OpenFile>& source = given(model, "model")->source;
+    const OpenFilePtr& source = given(model, "model")->source;
     *entry_point = new graven_model(source, source->file.entry_point_index(given(name, "name")));
   });
 }
@@ -209,7 +214,7 @@ graven_status graven_model_output(const graven_model* model, size_t index, grave
 graven_status graven_context_create(const graven_model* model, graven_context** context) {
   return guarded([&] {
     *given(context, "context") = nullptr;
-    *context = new graven_context(*given(model, "model"));
+    *context = new graven_context(given(model, "model")->model, model->source);
   });
 }
 
@@ -229,9 +234,8 @@ graven_status graven_context_set_input(graven_context* context, const char* name
                                        const graven_tensor* tensor) {
   return guarded([&] {
     const size_t index = given(context, "context")->model().input_index(given(name, "name"));
-    if (given(tensor, "tensor")->rank > 0) given(tensor->shape, "tensor->shape");
-    const auto dtype = static_cast<DType>(std::min<unsigned>(tensor->dtype, UINT8_MAX));
-    context->set_input(index, dtype, {tensor->shape, tensor->rank}, tensor->data);
+    const std::span<const int64_t> shape = shape_of(tensor);
+    context->set_input(index, dtype_of(*tensor), shape, tensor->data);
   });
 }
 
@@ -265,7 +269,58 @@ graven_status graven_context_get_output(const graven_context* context, const cha
   return guarded([&] {
     const size_t index = output_index(context, name);
     const auto& [desc, data] = context->output(index);
-    *given(tensor, "tensor") = {static_cast<graven_dtype>(desc.dtype), desc.rank(), desc.shape.data(), data};
+    *given(tensor, "tensor") = tensor_of(desc, data);
+  });
+}
+
+graven_status graven_context_reset(graven_context* context) {
+  return guarded([&] { given(context, "context")->states().reset(); });
+}
+
+int64_t graven_context_length(const graven_context* context) {
+  return context != nullptr ? context->states().length() : 0;
+}
+
+graven_status graven_context_cut(graven_context* context, int64_t length) {
+  return guarded([&] { given(context, "context")->states().cut(length); });
+}
+
+graven_status graven_context_clone(const graven_context* context, graven_context** clone) {
+  return guarded([&] {
+    *given(clone, "clone") = nullptr;
+    auto copy = std::make_unique<graven_context>(given(context, "context")->shared_model(), context->source);
+    copy->states().copy_from(context->states());
+    *clone = copy.release();
+  });
+}
+
+size_t graven_model_state_count(const graven_model* model) {
+  return model != nullptr ? model->source->module().states().size() : 0;
+}
+
+const char* graven_model_state_name(const graven_model* model, size_t index) {
+  return index < graven_model_state_count(model) ? model->source->module().states()[index].name.c_str()
+                                                 : nullptr;
+}
+
+graven_status graven_context_get_state(graven_context* context, const char* name, graven_tensor* tensor) {
+  return guarded([&] {
+    const size_t state = given(context, "context")->source->module().state_index(given(name, "name"));
+    require(context->states().has_value(state), "no run has given the state '{}' a value yet", name);
+    context->shown_state = context->states().value(state);
+    *given(tensor, "tensor") = tensor_of(context->shown_state.desc(), context->shown_state.data());
+  });
+}
+
+graven_status graven_context_set_state(graven_context* context, const char* name,
+                                       const graven_tensor* tensor) {
+  return guarded([&] {
+    const std::span<const int64_t> shape = shape_of(tensor);
+    const TensorDesc desc{dtype_of(*tensor), {shape.begin(), shape.end()}};
+    if (element_count(shape) > 0) given(tensor->data, "tensor->data");
+    const Tensor value = Tensor::copy_of(
+        desc, {static_cast<const std::byte*>(tensor->data), static_cast<size_t>(desc.bytes())});
+    given(context, "context")->states().set_values({{given(name, "name"), value}});
   });
 }
 

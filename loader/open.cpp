@@ -108,7 +108,9 @@ void store_packed_weights(const runtime::Model& model, serialization::ModelFile&
 
 serialization::ModelFile with_states_of(const runtime::Context& context,
                                         const serialization::ModelFile& file) {
-  const Tensors all = context.states();
+  Tensors all;
+  while (all.size() < context.model().module().states().size())
+    all.push_back(context.states().stored(all.size()));
   const auto update = [&](GraphPtr& graph) {
     Tensors own;
     for (size_t place : context.model().module().places_of_states(*graph)) own.push_back(all[place]);

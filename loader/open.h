@@ -12,6 +12,21 @@ runtime::ModelPtr open_model(const serialization::ModelFile& file, const dnn::De
 std::vector<runtime::ModelPtr> open_entry_points(const serialization::ModelFile& file,
                                                  const dnn::DeviceOptions& options);
 
+// A file with all its entry points on a device.
+struct OpenFile {
+  OpenFile(serialization::ModelFile loaded, const dnn::DeviceOptions& options)
+      : file(std::move(loaded)),
+        entry_points(file.entry_points()),
+        models(open_entry_points(file, options)) {}
+
+  const runtime::Module& module() const { return models[0]->module(); }
+
+  serialization::ModelFile file;
+  std::vector<serialization::EntryPoint> entry_points;
+  std::vector<runtime::ModelPtr> models;  // One for each of those.
+};
+using OpenFilePtr = std::shared_ptr<const OpenFile>;
+
 // The winning algorithms, by device and problem.
 std::map<std::string, std::map<std::string, std::string>> tuning_records(
     const serialization::ModelFile& file);

@@ -16,8 +16,10 @@ Dims heads_first(Dims shape, AttentionLayout layout) {
 Dims operand_shape(const Attention::Param& param, const Operands& in, size_t which) {
   if (in.size() > 2) {
     require_rank(in[which], 4, 4, std::array{"q", "k", "v"}[which]);
+    if (param.keys_first && which > 0) return permuted(in[which].shape, {1, 2, 0, 3});
     return heads_first(in[which].shape, param.layout);
   }
+  require(!param.keys_first, "a packed qkv cannot have its keys first");
   require_rank(in[0], 5, 5, "a packed qkv");
   const Dims& packed = in[0].shape;
   require(may_equal(packed[2], 3) && param.layout == AttentionLayout::SequenceFirst,
@@ -47,7 +49,7 @@ TensorTypes Attention::infer(const Param& param, const Operands& in) {
 
 double Attention::multiply_adds(const Param& param, const TensorDescs& in, const TensorDesc& out) {
   const Shape& k = in[in.size() > 2 ? 1 : 0].shape;
-  const int64_t keys = k[param.layout == AttentionLayout::SequenceFirst ? 1 : 2];
+  const int64_t keys = k[param.keys_first ? 0 : param.layout == AttentionLayout::SequenceFirst ? 1 : 2];
   const int64_t queries = out.count() / out.shape.back();
   return static_cast<double>(queries) * static_cast<double>(keys) *
          static_cast<double>(k.back() + out.shape.back());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "graph/graph.h"
+#include "schema/state.h"
 #include "schema/tensor.h"
 
 // Tensors that last from run to run.
@@ -25,7 +26,37 @@ struct Update {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
-using StateOperators = TypeList<State, Update>;
+// A state whose shape varies, and binds symbols as an input's does. Its dims are that shape, then the shape
+// of the zeros that it starts from unless the node holds a value.
+struct CarriedState {
+  using Param = schema::CarriedStateParam;
+  static constexpr std::string_view name = "CarriedState";
+  static constexpr InputCounts input_counts{0};
+  static constexpr Role role = Role::State;
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+// An Update whose value may have other extents than the state had.
+struct Carry {
+  using Param = schema::EmptyParam;
+  static constexpr std::string_view name = "Carry";
+  static constexpr InputCounts input_counts{2};
+  static constexpr Role role = Role::Update;
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+// Joins (past, rows) along the axis. With (begins, ends), an int64 each per sample, the rows replace the past
+// from `begin` on, and zeros follow from `end` on. Its one dim is the length of the result. Samples lie along
+// the first of the other axes. Along axis 0 of a state, it copies nothing but the rows.
+struct CacheAppend {
+  using Param = schema::AxisParam;
+  static constexpr std::string_view name = "CacheAppend";
+  static constexpr InputCounts input_counts{2, 4};
+  static constexpr Traits traits{.precision = PrecisionTrait::OfInputs};
+  static TensorTypes infer(const Param& param, const Operands& in);
+};
+
+using StateOperators = TypeList<State, Update, CarriedState, Carry, CacheAppend>;
 
 Var state(Graph& graph, std::string name, Tensor initial);
 Var update(Var state, Var value);

@@ -113,15 +113,32 @@ int64_t transposes_needed(const Vars& inputs) {
                        [](Var x) { return !StridedView::of_whole(x).keeps_order(); });
 }
 
+// If k and v are transposes of tensors that have their keys first.
+Var attention_over_cache(opr::Attention::Param param, Vars inputs) {
+  const bool is_heads_first = param.layout == AttentionLayout::HeadsFirst;
+  for (Var& operand : std::span(inputs).subspan(1, 2)) {
+    const Var viewed = operand;
+    operand = merged_transpose(operand, is_heads_first ? Axes{2, 0, 1, 3} : Axes{1, 0, 2, 3});
+    if (!viewed.node->is<opr::Transpose>() || operand != viewed.node->inputs[0]) return {};
+  }
+  param.keys_first = true;
+  param.layout = AttentionLayout::SequenceFirst;
+  if (!is_heads_first) return opr::attention(inputs, param);
+  inputs[0] = merged_transpose(inputs[0], other_layout());
+  return opr::transpose(opr::attention(inputs, param), other_layout());
+}
+
 }  // namespace
 
 GraphPtr arrange_attention(const Graph& graph) {
   return rewrite(graph, [](Rewriter& rewriter, const Node& node, Vars inputs) -> Replacement {
     if (!node.is<opr::Attention>() || inputs.size() < 3) return {};
     opr::Attention::Param param = *node.as<opr::Attention>();
+    if (param.keys_first) return {};
+    if (param.layout == AttentionLayout::HeadsFirst) share_heads(inputs);
+    if (const Var y = attention_over_cache(param, inputs)) return y;
     if (param.layout == AttentionLayout::SequenceFirst) return packed_attention(rewriter, node, inputs);
 
-    share_heads(inputs);
     Vars swapped = inputs;
     for (Var& operand : std::span(swapped).first(3)) operand = merged_transpose(operand, other_layout());
     Var y = packed_attention(rewriter, node, swapped);

@@ -174,6 +174,8 @@ class Narrower {
 
   Var narrowed(Var var) {
     if (const auto found = narrow_.find(var.id()); found != narrow_.end()) return found->second;
+    if (var.node->is<opr::Cast>() && var.node->inputs[0].dtype() == DType::Float16)
+      return var.node->inputs[0];
     // A transpose then moves half as many bytes.
     if (!is_weight(var) && !var.node->is<opr::Transpose>()) return opr::cast(var, DType::Float16);
     if (!var.constant()) return var.graph().shallow_copy(*var.node, {narrowed(var.node->inputs[0])}).output();

@@ -6,6 +6,7 @@
 #include "opr/attention.h"
 #include "opr/elemwise.h"
 #include "opr/matmul.h"
+#include "opr/movement.h"
 #include "opr/normalization.h"
 #include "passes/formula.h"
 #include "passes/passes.h"
@@ -122,7 +123,7 @@ class Matcher {
     for (size_t side : {0, 1}) {
       const Var inner = inputs[side + (chooses ? 1 : 0)];
       const Var other = inputs[1 - side + (chooses ? 1 : 0)];
-      if (!is_unbroadcast(inner, var) || (chooses && !hides_any_score(other))) continue;
+      if (!keeps_matrices(inner, var) || (chooses && !hides_any_score(other))) continue;
       std::optional<Scores> scores = match_scores(inner, depth);
       if (!scores) continue;
       Var bias = rewriter_[other];
@@ -142,7 +143,11 @@ class Matcher {
     return std::nullopt;
   }
 
-  static bool is_unbroadcast(Var operand, Var result) { return operand.shape() == result.shape(); }
+  // A mask often has extents of its own for the queries and keys. `build` deals with those.
+  static bool keeps_matrices(Var operand, Var result) {
+    return operand.rank() == result.rank() &&
+           std::equal(result.shape().begin(), result.shape().end() - 2, operand.shape().begin());
+  }
 
   // q or k in the new graph, without the scalar factors among the reshapes and transposes that make it.
   Scaled unscaled(Var var, int depth = kMaxDepth) {
@@ -188,6 +193,10 @@ class Matcher {
                 with_heads(rewriter_[result.inputs[1]], heads)};
     if (std::ranges::count(inputs, Var()) != 0 || !with_heads(rewriter_[result.inputs[0]], heads)) return {};
     if (result.inputs[0].rank() != result.inputs[1].rank()) return {};
+    // The product with v allows no other count of keys than its own.
+    const Dims& weights = softmax.output().shape();
+    if (weights.back() != inputs[1].shape()[2] && inputs[2].shape()[2] != inputs[1].shape()[2]) return {};
+    inputs[0] = opr::broadcast_to(inputs[0], {heads[0], heads[1], weights.end()[-2], inputs[0].shape()[3]});
     for (Var bias : scores.biases) {
       bias = with_heads(bias, heads, true);
       if (!bias) return {};

@@ -1,6 +1,7 @@
 #include <optional>
 
 #include "graph/rewriter.h"
+#include "opr/block_quantization.h"
 #include "opr/elemwise.h"
 #include "opr/matmul.h"
 #include "opr/movement.h"
@@ -40,12 +41,14 @@ std::optional<Cut> cut_made_by(const Node& node) {
 bool mixes_elements_along(const Node& node, int64_t axis) {
   if (const auto* param = node.as<opr::LayerNorm>()) return -axis <= param->normalized_axes;
   if (const auto* param = node.as<opr::MatMul>()) return param->transpose_a || node.inputs[1].rank() != 2;
-  return !node.is<opr::Elemwise>();
+  return !node.is<opr::Elemwise>() && !node.is<opr::BlockQuantizedMatMul>();
 }
 
 // Whether every element along the cut's axis reads all of this input.
 bool is_shared(const Node& node, size_t input, const Cut& cut) {
-  return (node.is<opr::MatMul>() && input == 1) || cut.extent_in(node.inputs[input]) == 1;
+  const bool is_weight =
+      node.is<opr::BlockQuantizedMatMul>() ? input > 0 : node.is<opr::MatMul>() && input == 1;
+  return is_weight || cut.extent_in(node.inputs[input]) == 1;
 }
 
 bool can_compute_alone(const Node& node, const Cut& cut) {

@@ -63,6 +63,7 @@ void bind_editing(nb::module_& module);
 void bind_control(nb::module_& module);
 void bind_lowering(nb::module_& module);
 void bind_training(nb::module_& module);
+void bind_context(nb::module_& module);
 void bind_model(nb::module_& module);
 
 }  // namespace graven::python

@@ -1,221 +1,118 @@
-#include <unistd.h>
+#include <nanobind/stl/shared_ptr.h>
 
-#include <chrono>
-
-#include "base/fork_guard.h"
-#include "loader/open.h"
-#include "python/bindings.h"
-#include "runtime/context.h"
-#include "serialization/model_file.h"
+#include "python/context.h"
 
 namespace graven::python {
 namespace {
 
-// Lets Python's signal handlers, such as that of Ctrl-C, end a loop. They run in the main thread alone.
-class SignalCheck {
- public:
-  void operator()() {
-    constexpr std::chrono::milliseconds kInterval(50);
-    const Clock::time_point now = Clock::now();
-    if (due_ == Clock::time_point()) due_ = now + kInterval;
-    if (now < due_) return;
-    due_ = now + kInterval;
-    if (gettid() != getpid()) return;
-    const nb::gil_scoped_acquire gil;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-  }
-
- private:
-  using Clock = std::chrono::steady_clock;
-
-  Clock::time_point due_;
-};
-
-// A file that any number of Python threads may run: each run borrows idle contexts, or makes them. Entry
-// points go by their places in ModelFile::entry_points.
+// A file that any number of Python threads may run: each run borrows an idle context, or makes one. A file
+// with state has only one. The GIL guards the list.
 class SharedModel {
  public:
   SharedModel(serialization::ModelFile file, const dnn::DeviceOptions& device)
-      : file_(std::move(file)), models_(open_entry_points(file_, device)) {}
-  SharedModel(const SharedModel&) = delete;
-  SharedModel& operator=(const SharedModel&) = delete;
-  ~SharedModel() { forget_contexts_of_parent(); }
+      : source_(std::make_shared<const OpenFile>(std::move(file), device)) {}
 
   nb::list entry_points() const {
     nb::list names;
-    for (const serialization::EntryPoint& entry : file_.entry_points())
+    for (const serialization::EntryPoint& entry : source_->entry_points)
       names.append(leniently_decoded(entry.name.c_str()));
     return names;
   }
 
-  size_t entry_point_index(const std::string& name) const { return file_.entry_point_index(name); }
+  size_t entry_point_index(const std::string& name) const { return source_->file.entry_point_index(name); }
 
   nb::dict metadata() const {
     nb::dict values;
-    for (const auto& [key, value] : file_.metadata)
+    for (const auto& [key, value] : source_->file.metadata)
       values[leniently_decoded(key.c_str())] = leniently_decoded(value.c_str());
     return values;
   }
 
   nb::list inputs(size_t entry) const {
     nb::list ports;
-    for (Var input : graph_of(entry).inputs()) ports.append(port(std::string(input.node->name()), input));
+    for (Var input : graph_of(entry).inputs())
+      ports.append(port(std::string(input.node->name()), input.type()));
     return ports;
   }
 
   nb::list outputs(size_t entry) const {
     nb::list ports;
-    for (const Output& output : graph_of(entry).outputs()) ports.append(port(output.name, output.var));
+    for (const Output& output : graph_of(entry).outputs()) ports.append(port(output.name, output.var.type()));
     return ports;
   }
 
-  nb::bytes dump() {
-    const std::vector<std::byte> bytes = serialization::dump(current_file());
-    return nb::bytes(bytes.data(), bytes.size());
+  nb::list states() const {
+    nb::list ports;
+    for (const runtime::Module::State& state : source_->module().states())
+      ports.append(port(state.name, state.type));
+    return ports;
   }
 
-  void save(const nb::bytes& path) { serialization::save(current_file(), path.c_str()); }
+  std::shared_ptr<Context> new_context() const { return std::make_shared<Context>(source_); }
 
-  nb::dict state() {
-    Loan loan(*this);
-    nb::dict values;
-    for (size_t index = 0; Tensor & value : loan.context(0).states())
-      values[module().states()[index++].name.c_str()] = to_numpy(std::move(value));
-    return values;
-  }
+  // The one that the next run takes.
+  std::shared_ptr<Context> own_context() { return borrow().context; }
 
   // The next run starts from it, in whichever context. Contexts that run at once must not draw alike.
   void set_seed(uint64_t seed) {
     next_seed_ = seed;
-    ++seedings_;
+    for (Pooled& pooled : pool_) pooled.is_seeded = false;
   }
 
   void cancel() {
-    for (const Loan* loan : loans_) {
-      for (const ContextPtr& context : loan->contexts) {
-        if (context) context->cancel();
-      }
-    }
+    for (const Pooled& pooled : pool_) pooled.context->cancel();
   }
 
-  // The arrays are in the order of the inputs.
   nb::list run(size_t entry, const std::vector<Array>& arrays) {
-    require(arrays.size() == graph_of(entry).inputs().size(), "every input needs a value");
-    const int64_t shortages = module().weights().shortages();
-    Tensors values;
+    const int64_t shortages = source_->module().weights().shortages();
     try {
-      values = outputs_for(entry, arrays);
+      return seeded_context()->run(entry, arrays);
     } catch (const Error&) {
       // The arenas of contexts that concurrent runs have left must not be what breaks the memory limit.
-      if (module().weights().shortages() == shortages || idle_.size() <= 1) throw;
-      idle_.clear();
-      values = outputs_for(entry, arrays);
+      const auto is_idle = [](const Pooled& pooled) { return !pooled.context->is_running(); };
+      if (source_->module().weights().shortages() == shortages || std::ranges::count_if(pool_, is_idle) <= 1)
+        throw;
+      std::erase_if(pool_, is_idle);
+      return seeded_context()->run(entry, arrays);
     }
-    nb::list results;
-    for (Tensor& value : values) results.append(to_numpy(std::move(value)));
-    return results;
   }
 
  private:
   // Between the seeds of contexts. It is far from any that a caller would choose next.
   static constexpr uint64_t kSeedStep = 0x9E3779B97F4A7C15;
 
-  using ContextPtr = std::unique_ptr<runtime::Context>;
-  // One for each entry point that has run, and always for the first. They share their state.
-  struct Contexts : std::vector<ContextPtr> {
-    using vector::vector;
-    int64_t seeding = -1;  // The one that they have had.
+  struct Pooled {
+    std::shared_ptr<Context> context;
+    bool is_seeded = false;
   };
 
-  // Taken and given back under the GIL, which guards the idle list.
-  struct Loan {
-    explicit Loan(SharedModel& owner) : lender(owner) {
-      lender.forget_contexts_of_parent();
-      if (lender.idle_.empty()) {
-        require(!lender.has_state() || !lender.has_context_,
-                "a model with state cannot be used by two threads at once");
-        Contexts made(lender.models_.size());
-        made[0] = std::make_unique<runtime::Context>(lender.models_[0]);
-        lender.idle_.push_back(std::move(made));
-        lender.has_context_ = true;
-      }
-      contexts = std::move(lender.idle_.back());
-      lender.idle_.pop_back();
-      lender.loans_.push_back(this);
+  Pooled& borrow() {
+    if (!source_->module().states().empty() && !pool_.empty()) return pool_.front();
+    std::erase_if(pool_, [](const Pooled& pooled) { return pooled.context->is_of_parent(); });
+    const auto idle =
+        std::ranges::find_if(pool_, [](const Pooled& pooled) { return !pooled.context->is_running(); });
+    return idle != pool_.end() ? *idle : pool_.emplace_back(Pooled{new_context()});
+  }
+
+  std::shared_ptr<Context> seeded_context() {
+    Pooled& pooled = borrow();
+    if (!pooled.is_seeded) {
+      pooled.context->set_seed(next_seed_);
+      next_seed_ += kSeedStep;
+      pooled.is_seeded = true;
     }
-    Loan(const Loan&) = delete;
-    Loan& operator=(const Loan&) = delete;
-    ~Loan() {
-      std::erase(lender.loans_, this);
-      lender.idle_.push_back(std::move(contexts));
-    }
-
-    runtime::Context& context(size_t entry) {
-      if (!contexts.at(entry))
-        contexts[entry] = std::make_unique<runtime::Context>(lender.models_[entry], *contexts[0]);
-      return *contexts[entry];
-    }
-
-    SharedModel& lender;
-    Contexts contexts;
-  };
-
-  Tensors outputs_for(size_t entry, const std::vector<Array>& arrays) {
-    Loan loan(*this);
-    runtime::Context& context = loan.context(entry);
-    for (size_t index = 0; index < arrays.size(); ++index) bind(context, index, arrays[index]);
-    if (std::exchange(loan.contexts.seeding, seedings_) != seedings_)
-      context.stream().set_seed(std::exchange(next_seed_, next_seed_ + kSeedStep));
-    context.between_iterations(SignalCheck());
-    const WithoutGil others_may_run;
-    context.run();
-    Tensors values;
-    for (size_t index = 0; index < graph_of(entry).outputs().size(); ++index)
-      values.push_back(context.share_output(index));
-    return values;
+    return pooled.context;
   }
 
-  const runtime::Module& module() const { return models_[0]->module(); }
-  const Graph& graph_of(size_t entry) const { return models_.at(entry)->graph(); }
-  bool has_state() const { return !module().states().empty(); }
+  const Graph& graph_of(size_t entry) const { return source_->models.at(entry)->graph(); }
 
-  serialization::ModelFile current_file() {
-    return has_state() ? with_states_of(Loan(*this).context(0), file_) : file_;
+  static nb::tuple port(const std::string& name, const TensorType& type) {
+    return nb::make_tuple(name, std::string(to_string(type.dtype)), to_tuple(type.shape));
   }
 
-  static nb::tuple port(const std::string& name, Var var) {
-    return nb::make_tuple(name, std::string(to_string(var.dtype())), to_tuple(var.shape()));
-  }
-
-  static void bind(runtime::Context& context, size_t index, const Array& array) {
-    const auto name = [&] {
-      return fmt::format("input '{}'", context.model().graph().inputs()[index].node->name());
-    };
-    const TensorDesc desc = with_context(name, [&] {
-      require(array.device_type() == nb::device::cpu::value, "it is not in the host's memory");
-      return desc_of(array);
-    });
-    context.set_input(index, desc.dtype, desc.shape, array.data());
-  }
-
-  // A forked child can neither use nor free what its parent made on a GPU.
-  void forget_contexts_of_parent() {
-    if (fork_depth_ == fork_depth() || module().device().is_host()) return;
-    fork_depth_ = fork_depth();
-    for (Contexts& contexts : idle_) {
-      for (ContextPtr& context : contexts) std::ignore = context.release();
-    }
-    idle_.clear();
-  }
-
-  serialization::ModelFile file_;
-  std::vector<runtime::ModelPtr> models_;
-  std::vector<Contexts> idle_;
-  std::vector<Loan*> loans_;
-  bool has_context_ = false;
+  OpenFilePtr source_;
+  std::vector<Pooled> pool_;
   uint64_t next_seed_ = 0;
-  int64_t seedings_ = 0;
-  int fork_depth_ = fork_depth();
 };
 
 // From (device, threads, tf32, memory_limit, disabled algorithms).
@@ -249,9 +146,9 @@ void bind_model(nb::module_& module) {
       .def("metadata", &SharedModel::metadata)
       .def("inputs", &SharedModel::inputs)
       .def("outputs", &SharedModel::outputs)
-      .def("dump", &SharedModel::dump)
-      .def("save", &SharedModel::save)
-      .def("state", &SharedModel::state)
+      .def("states", &SharedModel::states)
+      .def("new_context", &SharedModel::new_context)
+      .def("own_context", &SharedModel::own_context)
       .def("set_seed", &SharedModel::set_seed)
       .def("cancel", &SharedModel::cancel)
       .def("run", &SharedModel::run);

@@ -29,11 +29,13 @@ compiler::Samples to_samples(nb::handle given) {
 }
 
 // `source` is the path of an ONNX file, or what was built from `files_read`: (graph, tensors), or a dict of
-// graphs. `calibration` is (samples, percentile, keep_float).
+// graphs. `calibration` is (samples, percentile, keep_float), and `ports` is (stateful, state,
+// last_position).
 nb::dict compile(nb::handle source, const std::vector<nb::bytes>& files_read, const nb::bytes& output,
                  std::string precision, std::map<std::string, Shape> shapes,
                  const std::map<std::string, Array>& frozen, std::vector<std::string> disabled_passes,
-                 bool run_passes, const nb::tuple& calibration, std::map<std::string, std::string> metadata) {
+                 bool run_passes, const nb::tuple& calibration, std::map<std::string, std::string> metadata,
+                 const nb::tuple& ports) {
   const ProtectedInputs inputs(to_texts(files_read));
   std::vector<compiler::NodeLoss> losses;
   compiler::CompileOptions options{.import = {.shapes = std::move(shapes)},
@@ -41,6 +43,9 @@ nb::dict compile(nb::handle source, const std::vector<nb::bytes>& files_read, co
                                    .disabled_passes = std::move(disabled_passes),
                                    .run_passes = run_passes,
                                    .metadata = std::move(metadata)};
+  options.state.finds_caches = nb::cast<bool>(ports[0]);
+  options.state.pairs = nb::cast<std::map<std::string, std::string>>(ports[1]);
+  options.last_position = nb::cast<std::vector<std::string>>(ports[2]);
   if (!calibration[0].is_none()) options.calibration.samples = to_samples(calibration[0]);
   options.calibration.percentile = nb::cast<double>(calibration[1]);
   options.calibration.keep_float = nb::cast<std::vector<std::string>>(calibration[2]);
@@ -147,6 +152,7 @@ NB_MODULE(_core, module) {  // NOLINT
   bind_editing(module);
   bind_control(module);
   bind_lowering(module);
+  bind_context(module);
   bind_model(module);
   bind_training(module);
   module.def("as_bfloat16", as_bfloat16);

@@ -26,7 +26,9 @@ std::span<const View> BodyCall::run(const Frame& outer, size_t side, bool keeps_
     for (size_t index = 0; index < plan.results.size(); ++index) {
       const size_t output = body_.stage_graph(stage).results[index].output;
       outputs_[output].desc = plan.results[index];
-      if (is_computed_in_place(output)) frame_.address_of(storage_of(output)) = buffer_for(output, side);
+      if (!is_computed_in_place(output)) continue;
+      void* state = frame_.extend_state(storage_of(output), outputs_[output].desc.bytes());
+      frame_.address_of(storage_of(output)) = state != nullptr ? state : buffer_for(output, side);
     }
     frame_.run_stage();
   }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "opr/state.h"
+
 namespace graven::runtime {
 namespace {
 
@@ -9,37 +11,25 @@ bool is_aligned(const void* data, DType dtype) {
   return reinterpret_cast<uintptr_t>(data) % size_of(dtype) == 0;
 }
 
+ModelPtr of_same_file(ModelPtr model, const Model& other) {
+  require(&model->module() == &other.module(),
+          "only the entry points of one loaded file can share their states");
+  return model;
+}
+
 }  // namespace
 
 Context::Context(ModelPtr model, Progress progress)
     : model_(std::move(model)),
       stream_(model_->device().make_stream()),
-      states_(std::make_shared<StateStore>(model_->module(), *stream_)),
-      run_{*stream_, std::move(progress)} {
-  bind_states();
-}
+      states_(std::make_shared<StateStore>(model_, *stream_)),
+      run_{*stream_, *states_, std::move(progress)} {}
 
 Context::Context(ModelPtr model, const Context& sibling)
-    : model_(std::move(model)), stream_(sibling.stream_), states_(sibling.states_), run_{*stream_} {
-  require(&model_->module() == &sibling.model_->module(),
-          "only the entry points of one loaded file can share their states");
-  bind_states();
-}
-
-void Context::bind_states() {
-  const Schedule& schedule = model_->schedule();
-  const std::vector<size_t> places = model_->module().places_of_states(model_->graph());
-  for (size_t index = 0; index < places.size(); ++index)
-    frame_.address_of(schedule.states()[index]) = states_->current(places[index]);
-  std::vector<size_t> updated;
-  for (size_t index = model_->graph().outputs().size(); index < outputs_.size(); ++index) {
-    updated.push_back(places[schedule.state_of(index)]);
-    outputs_[index].caller_data = states_->next(updated.back());
-    outputs_[index].caller_capacity = INT64_MAX;
-    outputs_[index].is_reached = true;
-  }
-  updated_states_ = states_->stretches_of(std::move(updated));
-}
+    : model_(of_same_file(std::move(model), sibling.model())),
+      stream_(sibling.stream_),
+      states_(sibling.states_),
+      run_{*stream_, *states_} {}
 
 void Context::set_input(size_t index, DType dtype, std::span<const int64_t> shape, const void* data) {
   const Var input = model_->graph().inputs().at(index);
@@ -73,10 +63,41 @@ void Context::enter_frame() {
   for (size_t index = 0; index < inputs_.size(); ++index) {
     const Var input = model_->graph().inputs()[index];
     require(inputs_[index].is_set, "input '{}' ({}) was not given", input.node->name(), input.type());
-    reached_inputs_[index].desc = inputs_[index].desc;
-    reached_inputs_[index].data = reachable_data(inputs_[index]);
+    given_[index].desc = inputs_[index].desc;
+    given_[index].data = reachable_data(inputs_[index]);
   }
-  frame_.enter(reached_inputs_);
+  give_states();
+  frame_.enter(given_);
+}
+
+void Context::give_states() {
+  states_->begin();
+  for (size_t index = 0; index < state_places_.size(); ++index) {
+    const size_t place = state_places_[index];
+    if (!states_->has_value(place))
+      states_->start_from_zeros(place,
+                                starting_desc(*model_->schedule().given()[inputs_.size() + index].node));
+    given_[inputs_.size() + index] = states_->current(place);
+  }
+}
+
+TensorDesc Context::starting_desc(const Node& state) const {
+  const Schedule& schedule = model_->schedule();
+  const auto* form = state.as<opr::CarriedState>();
+  require(form != nullptr && (form->kind != schema::StateKind::Kept || schedule.is_updated(state.output())),
+          "the state '{}' has no value yet; first run the entry point that gives it", state.name());
+  SymbolValues symbols(schedule.symbols());
+  symbols.extend(schedule.first_symbols());
+  for (size_t index = 0; index < inputs_.size(); ++index) {
+    const Dims& declared = schedule.given()[index].shape();
+    for (size_t axis = 0; axis < declared.size(); ++axis)
+      symbols.bind(declared[axis], inputs_[index].desc.shape[axis]);
+  }
+  TensorDesc desc{form->dtype, {}};
+  for (Dim extent : std::span(state.dims).last(state.output().rank()))
+    desc.shape.push_back(symbols.evaluate(extent));
+  element_count(desc.shape);  // Refuses an impossible one.
+  return desc;
 }
 
 const void* Context::reachable_data(InputSlot& slot) {
@@ -115,14 +136,33 @@ void Context::place_output(size_t index, const TensorDesc& desc) {
   if (model_->schedule().output_holding(storage.id()) == index) frame_.address_of(storage) = data;
 }
 
+size_t Context::place_of_state(size_t result) const {
+  return state_places_[model_->schedule().state_of(result) - inputs_.size()];
+}
+
+void Context::place_state(size_t index, const TensorDesc& desc) {
+  View& value = new_states_[index - outputs_.size()];
+  value.desc = desc;
+  const Var storage = model_->schedule().storage(model_->schedule().results()[index].var);
+  if (value.data != nullptr || model_->schedule().output_holding(storage.id()) != index) return;
+  void* data = frame_.extend_state(storage, desc.bytes());
+  if (data == nullptr) data = states_->room_for_next(place_of_state(index), desc.bytes());
+  value.data = frame_.address_of(storage) = data;
+}
+
 void Context::deliver_outputs() {
   const auto move_to = [&](const void* to, const void* from, OutputSlot& slot) {
     if (to != from) stream_->copy(const_cast<void*>(to), from, slot.desc.bytes());
     slot.data = to;
   };
-  for (size_t index = 0; index < outputs_.size(); ++index) {
-    const Var storage = model_->schedule().storage(model_->schedule().results()[index].var);
-    move_to(outputs_[index].data, frame_.address_of(storage), outputs_[index]);
+  const auto address_of = [&](size_t result) {
+    return frame_.address_of(model_->schedule().storage(model_->schedule().results()[result].var));
+  };
+  for (size_t index = 0; index < outputs_.size(); ++index)
+    move_to(outputs_[index].data, address_of(index), outputs_[index]);
+  for (size_t index = outputs_.size(); View & value : new_states_) {
+    value.data = address_of(index);
+    states_->propose(place_of_state(index++), value);
   }
   // Only now is it safe to write over an input.
   for (OutputSlot& slot : outputs_) {
@@ -135,7 +175,7 @@ void Context::deliver_outputs() {
   }
   std::ranges::all_of(outputs_, &OutputSlot::is_reached) ? stream_->hand_over() : stream_->synchronize();
   // A kernel on a GPU reports its failure only there.
-  states_->commit(updated_states_, *stream_);
+  states_->commit();
   has_results_ = true;
 }
 
@@ -143,11 +183,15 @@ void Context::try_stages(size_t count, FunctionRef<void()> run_stage) {
   const std::unique_ptr<Frame, void (*)(Frame*)> on_leaving(&frame_, [](Frame* frame) { frame->leave(); });
   has_results_ = false;
   for (OutputSlot& slot : outputs_) slot.data = nullptr;
+  for (View& value : new_states_) value.data = nullptr;
   enter_frame();
   for (size_t stage = 0; stage < count; ++stage) {
     const Plan& plan = frame_.enter_stage(stage);
-    for (size_t index = 0; index < plan.results.size(); ++index)
-      place_output(model_->stage_graph(stage).results[index].output, plan.results[index]);
+    for (size_t index = 0; index < plan.results.size(); ++index) {
+      const size_t result = model_->stage_graph(stage).results[index].output;
+      result < outputs_.size() ? place_output(result, plan.results[index])
+                               : place_state(result, plan.results[index]);
+    }
     run_stage();
   }
 }
@@ -167,6 +211,7 @@ void Context::enter_stages(size_t count, FunctionRef<void()> run_stage) {
 
 void Context::release_memory() {
   frame_.release_memory();
+  states_->release_spare_memory();
   for (InputSlot& slot : inputs_) slot.on_device = {};
   for (OutputSlot& slot : outputs_) {
     for (OwnedBuffer* buffer : {&slot.own, &slot.spare, &slot.on_host}) {
@@ -216,13 +261,6 @@ Tensor Context::copy_to_host(const TensorDesc& desc, const void* data) const {
     stream_->copy(copy, data, desc.bytes());
     stream_->synchronize();
   });
-}
-
-Tensors Context::states() const {
-  Tensors values;
-  for (const Module::State& state : model_->module().states())
-    values.push_back(copy_to_host(state.initial.desc(), states_->current(values.size())));
-  return values;
 }
 
 }  // namespace graven::runtime

@@ -20,6 +20,7 @@ class Context {
   Context(ModelPtr model, const Context& sibling);
 
   const Model& model() const { return *model_; }
+  const ModelPtr& shared_model() const { return model_; }
   dnn::Stream& stream() { return *stream_; }
 
   // The data is not copied: it must stay valid for as long as runs use it. Here and for outputs, memory
@@ -46,8 +47,9 @@ class Context {
   // The same, but valid for good: later runs leave it alone. It is copied only out of a far larger buffer.
   Tensor share_output(size_t index) const;
 
-  // Copies of the states as the last successful run left them, in the order of Module::states().
-  Tensors states() const;
+  // As the last successful run left them.
+  StateStore& states() { return *states_; }
+  const StateStore& states() const { return *states_; }
 
   int64_t arena_bytes() const { return frame_.arena_bytes(); }
 
@@ -63,10 +65,13 @@ class Context {
     OwnedBuffer own, spare, on_host;
   };
 
-  void bind_states();
   void enter_frame();
+  void give_states();
+  TensorDesc starting_desc(const Node& state) const;
   const void* reachable_data(InputSlot& slot);
   void place_output(size_t index, const TensorDesc& desc);
+  void place_state(size_t index, const TensorDesc& desc);
+  size_t place_of_state(size_t result) const;
   bool overlaps_input(const void* data, int64_t bytes) const;
   void enter_stages(size_t count, FunctionRef<void()> run_stage);
   void try_stages(size_t count, FunctionRef<void()> run_stage);
@@ -77,14 +82,15 @@ class Context {
 
   ModelPtr model_;
   std::shared_ptr<dnn::Stream> stream_;
-  std::shared_ptr<const StateStore> states_;
+  std::shared_ptr<StateStore> states_;
   Run run_;
   Frame frame_{*model_, run_};
   std::vector<InputSlot> inputs_{model_->graph().inputs().size()};
-  std::vector<View> reached_inputs_{inputs_.size()};
-  // One per result: the new value of a state is an output into the store.
-  std::vector<OutputSlot> outputs_{model_->schedule().results().size()};
-  std::vector<dnn::Range> updated_states_;
+  std::vector<View> given_{model_->schedule().given().size()};
+  std::vector<OutputSlot> outputs_{model_->graph().outputs().size()};
+  std::vector<size_t> state_places_ = model_->module().places_of_states(model_->graph());
+  // For each result after the outputs.
+  std::vector<View> new_states_{model_->schedule().results().size() - outputs_.size()};
   bool has_results_ = false;
 };
 

@@ -64,7 +64,7 @@ class IfControl final : public Control {
   BodyCall if_true_, if_false_;
 };
 
-// The rows of all iterations so far, in a buffer that doubles when it is full.
+// The rows of all iterations so far, in a buffer that grows when it is full.
 class Rows {
  public:
   // Extents that only an iteration could tell are 0.
@@ -84,23 +84,15 @@ class Rows {
             "an iteration gives {}, which does not go with the {} of those before", rows.desc, view_.desc);
     const int64_t used = view_.desc.bytes();
     shape[0] += rows.desc.shape[0];
-    if (view_.desc.bytes() > buffer_.capacity) grow(used, model, stream);
+    if (view_.desc.bytes() > buffer_.capacity)
+      buffer_.grow(model, stream, used, view_.desc.bytes(), "what a loop collects");
+    view_.data = buffer_.memory.get();
     stream.copy(buffer_.memory.get() + used, rows.data, rows.desc.bytes());
   }
 
   const View& view() const { return view_; }
 
  private:
-  void grow(int64_t used, const Model& model, dnn::Stream& stream) {
-    // Room to grow must not be what breaks a memory limit.
-    const int64_t spare = std::clamp<int64_t>(model.device().budget().room() / 2 - used, 0, used);
-    OwnedBuffer larger;
-    stream.copy(larger.reserve(model, view_.desc.bytes() + spare, "what a loop collects"), view_.data, used);
-    stream.synchronize();
-    buffer_ = std::move(larger);
-    view_.data = buffer_.memory.get();
-  }
-
   View view_;
   OwnedBuffer buffer_;
 };

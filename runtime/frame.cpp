@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "opr/state.h"
 #include "runtime/control.h"
 #include "runtime/planning/order_steps.h"
 
@@ -33,7 +34,7 @@ void Frame::enter(std::span<const View> inputs, const Frame* outer) {
   // A merged decoder's first step passes an empty cache that only the other branch reads.
   enum class Trust : uint8_t { Checked, ForBranches, EmptyForBranches };
   const auto trust_in = [&](size_t index) {
-    if (!schedule.is_for_branches(model_.graph().inputs()[index])) return Trust::Checked;
+    if (!schedule.is_for_branches(model_.schedule().given()[index])) return Trust::Checked;
     return inputs[index].desc.count() > 0 ? Trust::ForBranches : Trust::EmptyForBranches;
   };
   for (Trust trust : {Trust::Checked, Trust::ForBranches, Trust::EmptyForBranches}) {
@@ -48,19 +49,23 @@ void Frame::enter(std::span<const View> inputs, const Frame* outer) {
 
 // An extent that is an expression binds nothing.
 void Frame::bind_input(size_t index) {
-  const Var input = model_.graph().inputs()[index];
+  const Var input = model_.schedule().given()[index];
   address_of(input) = const_cast<void*>(given_inputs_[index].data);
   for (size_t axis = 0; axis < input.rank(); ++axis)
     symbols_.bind(input.shape()[axis], given_inputs_[index].desc.shape[axis]);
 }
 
 void Frame::check_input(size_t index) const {
-  const Var input = model_.graph().inputs()[index];
+  const Var input = model_.schedule().given()[index];
   for (size_t axis = 0; axis < input.rank(); ++axis) {
     const Dim declared = input.shape()[axis];
     const int64_t extent = given_inputs_[index].desc.shape[axis];
     const int64_t expected = symbols_.evaluate(declared);
     if (extent == expected) continue;
+    require(input.node->type->role == Role::Input,
+            "the state '{}' is {}, but these inputs need an extent of {} in place of {}; reset the context "
+            "to start anew",
+            input.node->name(), given_inputs_[index].desc, expected, extent);
     require(declared.kind() != Dim::Kind::Symbol,
             "dimension '{}' is {} on axis {} of input '{}', but {} before it", declared, extent, axis,
             input.node->name(), expected);
@@ -69,15 +74,27 @@ void Frame::check_input(size_t index) const {
 }
 
 void Frame::view(Var var, View& result) const {
-  if (var.node->type->role == Role::Input) {
-    const Vars& inputs = model_.graph().inputs();
-    result = given_inputs_[std::ranges::lower_bound(inputs, var.id(), {}, &Var::id) - inputs.begin()];
+  result.data = addresses_[model_.schedule().storage(var).id()];
+  if (const std::optional<size_t> given = model_.schedule().place_among_given(var)) {
+    result.desc = given_inputs_[*given].desc;
     return;
   }
   result.desc.dtype = var.dtype();
   result.desc.shape.clear();
   for (Dim extent : var.shape()) result.desc.shape.push_back(symbols_.evaluate(extent));
-  result.data = addresses_[model_.schedule().storage(var).id()];
+}
+
+void* Frame::extend_state(Var storage, int64_t bytes) {
+  const auto* append = storage.node->as<opr::CacheAppend>();
+  if (append == nullptr || append->axis != 0) return nullptr;
+  const Var past = storage.node->inputs[0];
+  if (!model_.schedule().place_among_given(past)) return nullptr;
+  view(past, past_);
+  // Once anything has run, it may have handed the state's address on.
+  const bool is_only_user = stage_ == 0 && past.node->type->role == Role::State;
+  void* extended = run_.states.extend(past_, bytes, /*may_free=*/is_only_user);
+  if (extended != nullptr) address_of(past) = extended;
+  return extended;
 }
 
 void Frame::bind_from_data(const Node& binder) {
@@ -154,7 +171,7 @@ void Frame::run_stage() {
   if (may_record) note_addresses();
   const StageState& state = stages_[stage_];
   Plan& plan = *state.plan;
-  if (may_record && plan.is_recorded) return plan.recording->replay();
+  if (may_record && plan.latest.is_recorded) return plan.latest.recording->replay();
   for (size_t index = 0; index < plan.steps.size(); ++index) {
     run_.fail_if_cancelled();
     if (!plan.steps[index].bound->kernel) continue;
@@ -163,34 +180,33 @@ void Frame::run_stage() {
   }
   const int64_t enough_runs =
       state.planner->plan_count() <= kFewPlans ? kRunsBeforeRecording : kRunsBeforeRecordingAmongMany;
-  if (may_record && ++plan.runs_at_addresses >= enough_runs) record();
+  if (may_record && ++plan.latest.runs >= enough_runs) record();
 }
 
 void Frame::note_addresses() {
   const StageState& state = stages_[stage_];
   Plan& plan = *state.plan;
-  const std::vector<size_t>& outside = model_.stage_graph(stage_).outside_arena;
-  plan.addresses.resize(outside.size() + 1);
-  for (size_t index = 0; index <= outside.size(); ++index) {
-    void* address = index < outside.size() ? addresses_[outside[index]] : state.arena.memory.get();
-    if (plan.addresses[index] == address) continue;
-    plan.addresses[index] = address;
-    plan.runs_at_addresses = 0;
-    plan.is_recorded = false;
-  }
+  used_addresses_.assign(1, state.arena.memory.get());
+  for (size_t storage : model_.stage_graph(stage_).outside_arena)
+    used_addresses_.push_back(addresses_[storage]);
+  if (plan.latest.addresses != used_addresses_) std::swap(plan.latest, plan.earlier);
+  if (plan.latest.addresses == used_addresses_) return;
+  plan.latest.addresses = used_addresses_;
+  plan.latest.runs = 0;
+  plan.latest.is_recorded = false;
 }
 
 void Frame::record() {
   const StageState& state = stages_[stage_];
   Plan& plan = *state.plan;
-  if (!plan.recording) state.planner->add_bytes(std::ssize(plan.steps) * kRecordedStepBytes);
+  if (!plan.latest.recording) state.planner->add_bytes(std::ssize(plan.steps) * kRecordedStepBytes);
   const std::vector<std::vector<size_t>> awaited = order_steps(plan.steps, *plan.layout);
   const auto enqueue = [&] {
     for (size_t index = 0; index < plan.steps.size(); ++index)
       run_.stream.record_piece(awaited[index], [&] { run_step(index); });
   };
-  plan.recording = run_.stream.record(enqueue, std::move(plan.recording));
-  plan.is_recorded = plan.recording != nullptr;
+  plan.latest.recording = run_.stream.record(enqueue, std::move(plan.latest.recording));
+  plan.latest.is_recorded = plan.latest.recording != nullptr;
 }
 
 void Frame::leave() {

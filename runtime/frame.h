@@ -12,7 +12,7 @@ namespace graven::runtime {
 class Control;
 
 // What it takes to run one graph, stage by stage: the values of its symbols, its plans, its arenas, and the
-// address of each storage. Its owner provides the inputs, the states and the memory for the results.
+// address of each storage. Its owner provides what is given, and the memory for the results.
 class Frame {
  public:
   Frame(const Model& model, Run& run);
@@ -23,13 +23,16 @@ class Frame {
   const SymbolValues& symbols() const { return symbols_; }
   void*& address_of(Var storage) { return addresses_[storage.id()]; }
 
-  // Begins a run on inputs that the device reaches. Their shapes bind symbols, and must agree with each
-  // other. They must stay as they are for the run. A body takes the symbols that it shares from the frame
-  // around it.
+  // Begins a run on the values of Schedule::given(), which the device reaches. Their shapes bind symbols, and
+  // must agree with each other. They must stay as they are for the run. A body takes the symbols that it
+  // shares from the frame around it.
   void enter(std::span<const View> inputs, const Frame* outer = nullptr);
   // Runs the node that opens the stage, finds or makes the stage's plan, and places its tensors. The plan's
   // weights stay until `leave`.
   const Plan& enter_stage(size_t stage);
+  // For a result of that stage which appends to a state: the state's own memory, with room for so many bytes.
+  // Null for any other.
+  void* extend_state(Var storage, int64_t bytes);
   // Runs the stage that was entered last, once its results have addresses.
   void run_stage();
   void leave();
@@ -64,6 +67,8 @@ class Frame {
   std::span<const View> given_inputs_;
   SymbolValues symbols_;
   Shape read_values_;
+  View past_;
+  std::vector<void*> used_addresses_;
   std::vector<void*> addresses_;  // By the id of the variable that owns the storage.
   // Of the step that runs.
   std::vector<const void*> inputs_;

@@ -5,6 +5,7 @@
 #include "graph/graph.h"
 #include "runtime/planning/tuning_records.h"
 #include "runtime/weight_cache.h"
+#include "schema/state.h"
 
 namespace graven::runtime {
 
@@ -13,7 +14,9 @@ class Module {
  public:
   struct State {
     std::string name;
-    Tensor initial;
+    TensorType type;                 // As callers see it.
+    schema::CarriedStateParam form;  // The default one for a plain State.
+    Tensor initial;                  // As it is stored. Empty if a run's inputs decide its shape.
   };
 
   // States of the same name in different graphs are one. Refuses them unless their types agree.
@@ -24,6 +27,8 @@ class Module {
   TuningRecords& tuning_records() const { return tuning_records_; }
 
   const std::vector<State>& states() const { return states_; }
+  // Refuses a name that no state has, or that several have.
+  size_t state_index(std::string_view name) const;
   // For each state of an entry point, in order, its place in states().
   std::vector<size_t> places_of_states(const Graph& graph) const;
 
@@ -31,7 +36,7 @@ class Module {
   // One graph may have several states of a name, which are told apart by their order.
   using StateKey = std::pair<std::string, int>;
 
-  static std::vector<std::pair<StateKey, Tensor>> states_of(const Graph& graph);
+  static std::vector<std::pair<StateKey, const Node*>> states_of(const Graph& graph);
 
   dnn::DevicePtr device_;
   mutable WeightCache weights_;

@@ -29,4 +29,14 @@ std::byte* OwnedBuffer::reserve(const Model& model, int64_t bytes, std::string_v
   return memory.get();
 }
 
+OwnedBuffer OwnedBuffer::grow(const Model& model, dnn::Stream& stream, int64_t used, int64_t bytes,
+                              std::string_view what) {
+  // Room to grow must not be what breaks a memory limit.
+  const int64_t spare = std::clamp<int64_t>(model.device().budget().room() / 2 - bytes, 0, bytes / 2);
+  OwnedBuffer larger;
+  stream.copy(larger.reserve(model, bytes + spare, what), memory.get(), used);
+  stream.synchronize();
+  return std::exchange(*this, std::move(larger));
+}
+
 }  // namespace graven::runtime

@@ -16,6 +16,9 @@ struct OwnedBuffer {
 
   // Replaces the memory if it is too small, or if someone else shares it. `what` names it in a refusal.
   std::byte* reserve(const Model& model, int64_t bytes, std::string_view what, Place place = Place::Device);
+  // Takes more memory than `bytes`, with the first `used` of the old, which it gives back.
+  OwnedBuffer grow(const Model& model, dnn::Stream& stream, int64_t used, int64_t bytes,
+                   std::string_view what);
 
   Buffer memory;
   int64_t capacity = -1;

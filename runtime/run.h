@@ -4,14 +4,9 @@
 #include <functional>
 
 #include "runtime/planning/select_kernels.h"
+#include "runtime/state_store.h"
 
 namespace graven::runtime {
-
-// A tensor in memory that someone else owns.
-struct View {
-  TensorDesc desc;
-  const void* data = nullptr;
-};
 
 // Called in place of each step that has work to do; it must call `run_step`.
 using Observer = FunctionRef<void(const Step& step, FunctionRef<void()> run_step)>;
@@ -23,6 +18,7 @@ struct Run {
   }
 
   dnn::Stream& stream;
+  StateStore& states;
   Progress progress;
   const Observer* observer = nullptr;
   // Sees the outputs of a body, in the device's memory, each time that it has run.

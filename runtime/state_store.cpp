@@ -3,37 +3,193 @@
 #include "graph/rewriter.h"
 
 namespace graven::runtime {
+namespace {
 
-StateStore::StateStore(const Module& module, dnn::Stream& stream) {
-  constexpr int64_t kStateAlignment = 256;
-  const std::vector<Module::State>& states = module.states();
-  if (states.empty()) return;
-  for (const Module::State& state : states)
-    offsets_.push_back(offsets_.back() + round_up(state.initial.desc().bytes(), kStateAlignment));
-  module.weights().make_room(2 * offsets_.back());
-  memory_ = module.device().allocate_within_budget(2 * offsets_.back(), "the states");
-  stream.enter([&] {
-    for (size_t index = 0; index < states.size(); ++index)
-      stream.copy(current(index), states[index].initial.data(), states[index].initial.desc().bytes());
-    stream.synchronize();
+using schema::StateKind;
+
+constexpr std::string_view kWhat = "the states";
+
+// The axes before `split` trade places with those from there to before `end`.
+Tensor rotated(const Tensor& value, int64_t split, int64_t end) {
+  if (!value || split == 0 || split == end) return value;
+  const std::span<const int64_t> extents(value.shape());
+  const int64_t rows = element_count(extents.first(split));
+  const int64_t columns = element_count(extents.subspan(split, end - split));
+  const int64_t bytes = element_count(extents.subspan(end)) * size_of(value.dtype());
+  Shape shape = value.shape();
+  std::rotate(shape.begin(), shape.begin() + split, shape.begin() + end);
+  return Tensor::build({value.dtype(), shape}, [&](void* data) {
+    for (int64_t at = 0; bytes > 0 && at < rows * columns; ++at) {
+      std::copy_n(value.data() + (at % rows * columns + at / rows) * bytes, bytes,
+                  static_cast<std::byte*>(data) + at * bytes);
+    }
   });
 }
 
-std::vector<dnn::Range> StateStore::stretches_of(std::vector<size_t> states) const {
-  std::ranges::sort(states);
-  std::vector<dnn::Range> stretches;
-  for (size_t state : states) {
-    if (stretches.empty() || stretches.back().end != offsets_[state])
-      stretches.push_back({offsets_[state], 0});
-    stretches.back().end = offsets_[state + 1];
-  }
-  return stretches;
+std::optional<View> view_of(const Tensor& value) {
+  return value ? std::optional(View{value.desc(), value.data()}) : std::nullopt;
 }
 
-void StateStore::commit(const std::vector<dnn::Range>& stretches, dnn::Stream& stream) const {
-  for (const dnn::Range& stretch : stretches)
-    stream.copy(memory_.get() + stretch.begin, memory_.get() + offsets_.back() + stretch.begin,
-                stretch.size());
+}  // namespace
+
+StateStore::StateStore(ModelPtr model, dnn::Stream& stream)
+    : model_(std::move(model)), stream_(stream), slots_(states().size()) {
+  reset();
+}
+
+void StateStore::replace(const std::vector<std::optional<View>>& values) {
+  if (slots_.empty()) return;
+  stream_.enter([&] {
+    begin();
+    for (size_t state = 0; state < slots_.size(); ++state) {
+      if (const std::optional<View>& value = values[state]) propose(state, *value);
+    }
+    stream_.synchronize();
+    commit();
+  });
+}
+
+void StateStore::reset() {
+  std::vector<std::optional<View>> values;
+  for (const Module::State& state : states()) values.push_back(view_of(state.initial));
+  replace(values);
+  for (size_t state = 0; state < slots_.size(); ++state) slots_[state].has_value = values[state].has_value();
+}
+
+void StateStore::copy_from(const StateStore& other) {
+  other.stream_.enter([&] { other.stream_.synchronize(); });
+  std::vector<std::optional<View>> values;
+  for (const Slot& slot : other.slots_)
+    values.push_back(slot.has_value ? std::optional(slot.view) : std::nullopt);
+  replace(values);
+  for (size_t state = 0; state < slots_.size(); ++state) slots_[state].has_value = values[state].has_value();
+}
+
+int64_t StateStore::length() const {
+  int64_t longest = 0;
+  for (size_t state = 0; state < slots_.size(); ++state) {
+    if (is_cache(state) && has_value(state)) longest = std::max(longest, current(state).desc.shape[0]);
+  }
+  return longest;
+}
+
+void StateStore::cut(int64_t length) {
+  const int64_t held = this->length();
+  bool has_cache = false;
+  for (size_t state = 0; state < slots_.size(); ++state) {
+    const std::string& name = states()[state].name;
+    require(states()[state].form.kind != StateKind::Recurrent,
+            "the state '{}' mixes all earlier runs, so it cannot be cut back; reset the context, or keep a "
+            "clone of it",
+            name);
+    require(!is_cache(state) || !has_value(state) || current(state).desc.shape[0] == held,
+            "the cache '{}' is shorter than another, so no one length says where to cut", name);
+    has_cache |= is_cache(state);
+  }
+  require(has_cache, "the model has no cache to cut back; compile it as stateful");
+  require(length >= 0 && length <= held, "the cache holds {} positions, so it cannot be cut to {}", held,
+          length);
+  for (size_t state = 0; state < slots_.size(); ++state) {
+    if (!is_cache(state) || !has_value(state)) continue;
+    slots_[state].view.desc.shape[0] = length;
+    slots_[state].has_value = length > 0;  // An empty cache takes any batch.
+  }
+}
+
+Tensor StateStore::stored(size_t state) const {
+  if (!has_value(state)) return {};
+  return Tensor::build(current(state).desc, [&](void* copy) {
+    stream_.enter([&] {
+      stream_.copy(copy, current(state).data, current(state).desc.bytes());
+      stream_.synchronize();
+    });
+  });
+}
+
+Tensor StateStore::value(size_t state) const {
+  return is_cache(state) ? rotated(stored(state), 1, states()[state].form.axis + 1) : stored(state);
+}
+
+void StateStore::set_values(const std::map<std::string, Tensor>& values) {
+  Tensors as_stored(slots_.size());
+  for (const auto& [name, value] : values) {
+    const size_t place = model_->module().state_index(name);
+    const Module::State& state = states()[place];
+    const auto fits = [](int64_t extent, Dim dim) { return may_equal(extent, dim); };
+    require(value.dtype() == state.type.dtype && std::ranges::equal(value.shape(), state.type.shape, fits),
+            "the state '{}' is {}, not {}", name, state.type, value.desc());
+    as_stored[place] = rotated(value, state.form.axis, state.form.axis + 1);
+  }
+  std::vector<std::optional<View>> views;
+  for (const Tensor& value : as_stored) views.push_back(view_of(value));
+  replace(views);
+}
+
+void StateStore::begin() {
+  outgrown_.clear();
+  for (Slot& slot : slots_) slot.is_proposed = slot.is_extended = false;
+}
+
+// Each buffer has a byte at least, so that its address tells it from all others.
+void StateStore::start_from_zeros(size_t state, const TensorDesc& desc) {
+  Slot& slot = slots_[state];
+  void* data = slot.buffer.reserve(*model_, std::max<int64_t>(desc.bytes(), 1), kWhat);
+  slot.view = {desc, data};
+  if (desc.count() == 0) return;
+  const Tensor zeros = Tensor::filled(desc, 0);
+  stream_.copy(data, zeros.data(), desc.bytes());
+  stream_.synchronize();
+}
+
+void* StateStore::room_for_next(size_t state, int64_t bytes) {
+  return slots_[state].next.reserve(*model_, std::max<int64_t>(bytes, 1), kWhat);
+}
+
+void* StateStore::extend(const View& past, int64_t bytes, bool may_free) {
+  const auto slot = std::ranges::find(slots_, past.data, [](const Slot& each) { return each.view.data; });
+  if (slot == slots_.end() || !is_cache(slot - slots_.begin()) || slot->view.desc != past.desc ||
+      std::exchange(slot->is_extended, true))
+    return nullptr;
+  if (bytes > slot->buffer.capacity) {
+    OwnedBuffer outgrown = slot->buffer.grow(*model_, stream_, past.desc.bytes(), bytes, "the cache");
+    if (!may_free) outgrown_.push_back(std::move(outgrown));
+    slot->view.data = slot->buffer.memory.get();
+  }
+  return slot->buffer.memory.get();
+}
+
+void StateStore::propose(size_t state, const View& value) {
+  Slot& slot = slots_[state];
+  slot.proposed = value;
+  slot.is_proposed = true;
+  const auto lies_in = [&](const OwnedBuffer& buffer) {
+    return buffer.memory && buffer.memory.get() == value.data;
+  };
+  if (lies_in(slot.buffer) || lies_in(slot.next)) return;
+  void* next = room_for_next(state, value.desc.bytes());
+  stream_.copy(next, value.data, value.desc.bytes());
+  slot.proposed.data = next;
+}
+
+void StateStore::commit() {
+  for (size_t state = 0; state < slots_.size(); ++state) {
+    Slot& slot = slots_[state];
+    if (!slot.is_proposed) continue;
+    if (slot.proposed.data != slot.buffer.memory.get()) std::swap(slot.buffer, slot.next);
+    // The others are seldom replaced.
+    if (states()[state].form.kind != StateKind::Recurrent) slot.next = {};
+    slot.view = slot.proposed;
+    slot.has_value = true;
+  }
+  outgrown_.clear();
+}
+
+void StateStore::release_spare_memory() {
+  outgrown_.clear();
+  for (Slot& slot : slots_) {
+    slot.next = {};
+    if (!slot.has_value) slot = {};
+  }
 }
 
 GraphPtr with_states(const Graph& graph, const Tensors& values) {

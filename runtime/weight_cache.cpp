@@ -71,6 +71,18 @@ bool WeightCache::Collector::reuse(const Prepared& prepared) {
   return true;
 }
 
+WeightCache::Pin WeightCache::Collector::finish(FunctionRef<void()> reuse_rest) {
+  if (earlier_) {
+    const auto is_held = [&](const auto& entry) {
+      return std::ranges::binary_search(earlier_->entries, entry);
+    };
+    if (std::ranges::all_of(entries_, is_held)) return std::move(earlier_);
+    reuse_rest();
+    earlier_ = nullptr;
+  }
+  return cache_.add_set(std::move(entries_));
+}
+
 const void* WeightCache::Collector::unpacked(const Tensor& weight) {
   if (cache_.device_.is_host()) return weight.data();
   const auto copy = [&](const void*, void* to) {
@@ -139,7 +151,7 @@ std::vector<const void*> WeightCache::prepare(dnn::Kernel& kernel, const dnn::Pr
                                               dnn::Stream& stream) {
   Collector collector(*this, stream);
   std::vector<const void*> addresses = collector.prepare(kernel, problem).addresses;
-  Pin set = collector.finish();
+  Pin set = collector.finish([] {});
   const std::lock_guard lock(mutex_);
   lasting_pins_.push_back(std::move(set));
   return addresses;

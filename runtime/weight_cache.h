@@ -35,13 +35,19 @@ class WeightCache {
   // Gathers the set of one plan.
   class Collector {
    public:
-    Collector(WeightCache& cache, dnn::Stream& stream) : cache_(cache), stream_(stream) {}
+    // `earlier` may be the set of the plan before.
+    Collector(WeightCache& cache, dnn::Stream& stream, const Handle& earlier = {})
+        : cache_(cache), stream_(stream), earlier_(cache.pin(earlier)) {}
+
+    // If so, the kernels of the plan before still have their weights, and need no `reuse` for now.
+    bool has_earlier() const { return earlier_ != nullptr; }
 
     Prepared prepare(dnn::Kernel& kernel, const dnn::Problem& problem);
     // For a kernel that an earlier plan has prepared. False if its weights have been dropped since.
     [[nodiscard]] bool reuse(const Prepared& prepared);
     const void* unpacked(const Tensor& weight);
-    Pin finish() { return cache_.add_set(std::move(entries_)); }
+    // The earlier set, if it holds all that was gathered. Else `reuse_rest` must add what was left out.
+    Pin finish(FunctionRef<void()> reuse_rest);
 
    private:
     class KernelWeights;
@@ -53,6 +59,7 @@ class WeightCache {
 
     WeightCache& cache_;
     dnn::Stream& stream_;
+    Pin earlier_;
     Entries entries_;
     // Weights are carved from a few large slabs, which can sit on huge pages.
     Buffer slab_;

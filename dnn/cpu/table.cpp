@@ -33,10 +33,12 @@ KernelTable kernel_table() {
               quantized_winograd_algorithms(),
               quantized_weightless_algorithms(),
 
-              attention_algorithms(),
+              packed_attention_algorithms(),
+              unpacked_attention_algorithms(),
               linear_attention_algorithms(),
 
               batch_norm_algorithms(),
+              taking_rare_dtypes(cache_append_algorithms()),
               fourier_algorithms(),
               grid_sample_algorithms(),
               grouped_matmul_algorithms(),

@@ -1,5 +1,6 @@
 #include "dnn/geometry.h"
 #include "dnn/portable/launch_list.h"
+#include "schema/tensor.h"
 
 namespace graven::dnn::portable {
 namespace {
@@ -41,10 +42,30 @@ LaunchList pad(const Problem& problem) {
   return {{{functor, y.count(), 30}}};
 }
 
+LaunchList cache_append(const Problem& problem) {
+  const TensorDesc& y = problem.outputs[0];
+  const size_t axis = normalize_axis(problem.param.as<schema::AxisParam>().axis, y.rank());
+  const AxisSplit whole = split_at(y.shape, static_cast<int64_t>(axis));
+  const int64_t samples = problem.inputs.size() > 2 ? problem.inputs[2].count() : 0;
+  const int64_t parts = axis == 0 && samples > 0 ? samples : 1;
+  const CacheAppend functor{.outer = whole.outer,
+                            .parts = parts,
+                            .width = whole.inner / parts,
+                            .past = problem.inputs[0].shape[axis],
+                            .rows = problem.inputs[1].shape[axis],
+                            .length = whole.extent,
+                            .lines_per_sample = samples > 0 ? whole.outer * parts / samples : 0};
+  return {{{functor, y.count(), 30}}};
+}
+
 }  // namespace
 
 Rows movement_rows() {
-  return {{"Slice", slice}, {"Broadcast", broadcast}, {"Iota", iota}, {"Pad", pad}};
+  return {{"Slice", slice},
+          {"Broadcast", broadcast},
+          {"Iota", iota},
+          {"Pad", pad},
+          {"CacheAppend", cache_append}};
 }
 
 }  // namespace graven::dnn::portable

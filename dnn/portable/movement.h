@@ -79,6 +79,45 @@ struct Pad {
   }
 };
 
-using MovementFunctors = TypeList<Fill, Iota, Pad, StridedCopy>;
+// Its tensors are (outer, positions, parts, width). Each pair of an outer index and a part is a line.
+struct CacheAppend {
+  int64_t outer, parts, width;
+  int64_t past, rows, length;  // Positions.
+  int64_t lines_per_sample;    // 0 without begins and ends.
+
+  GRAVEN_HOST_DEVICE int64_t offset(int64_t line, int64_t position, int64_t positions) const {
+    return (((line / parts) * positions + position) * parts + line % parts) * width;
+  }
+
+  // A line has its past before `kept`, rows from `begin` to before `end`, and zeros elsewhere.
+  struct Bounds {
+    int64_t kept, begin, end;
+  };
+  GRAVEN_HOST_DEVICE Bounds bounds(int64_t begin, int64_t end) const {
+    const auto within = [](int64_t x, int64_t low, int64_t high) {
+      return x < low ? low : x > high ? high : x;
+    };
+    begin = within(begin, 0, length);
+    return {within(begin, 0, past), begin, within(end, begin, within(begin + rows, 0, length))};
+  }
+
+  template <class Io>
+  GRAVEN_HOST_DEVICE void operator()(const Io& io, int64_t item) const {
+    const int64_t position = item / width / parts % length, column = item % width;
+    const int64_t line = item / width / parts / length * parts + item / width % parts;
+    const Bounds own = lines_per_sample == 0 ? bounds(past, length)
+                                             : bounds(io.integer(2, line / lines_per_sample),
+                                                      io.integer(3, line / lines_per_sample));
+    if (position < own.kept) {
+      if (io.outputs[0].data != io.inputs[0].data) io.copy(0, item, 0, offset(line, position, past) + column);
+    } else if (position >= own.begin && position < own.end) {
+      io.copy(0, item, 1, offset(line, position - own.begin, rows) + column);
+    } else {
+      io.store(0, item, 0);
+    }
+  }
+};
+
+using MovementFunctors = TypeList<CacheAppend, Fill, Iota, Pad, StridedCopy>;
 
 }  // namespace graven::dnn::portable

@@ -73,6 +73,7 @@ Vars attended(const Node& node, const Vars& dy) {
     return param.layout == schema::AttentionLayout::SequenceFirst ? transpose(x, {0, 2, 1, 3}) : x;
   };
   const auto operand = [&](int64_t which) {
+    if (param.keys_first && which > 0) return transpose(node.inputs[which], {1, 2, 0, 3});
     return heads_first(node.inputs.size() > 2 ? node.inputs[which]
                                               : squeeze(slice_axis(node.inputs[0], 2, which, 1), {2}));
   };

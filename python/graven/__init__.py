@@ -7,9 +7,10 @@ from ._core import Dim, Error
 from ._core import version as __version__
 from ._editing import Rewriter, read, rewrite
 from ._graph import Graph, Node, Policy, Var, grad
-from ._model import Model, Port, load
+from ._model import Context, Model, Port, load
 
 __all__ = [
+    "Context",
     "Dim",
     "Error",
     "Graph",

@@ -22,22 +22,23 @@ def _samples(given: Path | Iterable[object] | None) -> bytes | list[dict[str, An
     return None if given is None else [_named_arrays(sample) for sample in given]
 
 
-def _source(model: Path | Graph | Mapping[str, Graph]) -> tuple[Any, list[Graph]]:
+def _source(model: Path | Graph | Mapping[str, Path | Graph]) -> tuple[Any, list[Graph]]:
     """As the extension takes it, and the graphs in it."""
     if isinstance(model, Graph):
         graph = model._to_compile()
         return (graph, model._own_tensors() if graph is model._graph else {}), [model]
     if not isinstance(model, Mapping):
         return encode_path(model), []
-    if not all(isinstance(name, str) and isinstance(graph, Graph) for name, graph in model.items()):
-        raise TypeError("entry points are a dict from names to graphs")
+    if not all(isinstance(name, str) for name in model):
+        raise TypeError("entry points are a dict from names to graphs or files")
+    graphs = {name: each if isinstance(each, Graph) else read(each) for name, each in model.items()}
     # A parameter that one entry point trains stays a state in all of them.
-    trained = {name for graph in model.values() for name in _core.states_of(graph._to_compile())}
-    return {name: graph._to_compile(trained) for name, graph in model.items()}, list(model.values())
+    trained = {name for graph in graphs.values() for name in _core.states_of(graph._to_compile())}
+    return {name: graph._to_compile(trained) for name, graph in graphs.items()}, list(graphs.values())
 
 
 def compile(
-    model: Path | Graph | Mapping[str, Graph] | Any,
+    model: Path | Graph | Mapping[str, Path | Graph] | Any,
     output: Path,
     *,
     example_inputs: Any = None,
@@ -51,17 +52,24 @@ def compile(
     percentile: float = 100,
     keep_float: Iterable[str] = (),
     metadata: Mapping[str, str] | None = None,
+    stateful: bool = False,
+    state: Mapping[str, str] | None = None,
+    last_position: Iterable[str] = (),
 ) -> dict[str, float]:
     """Compiles an ONNX file, a Graph or a PyTorch model to a .gvn file. A failure leaves `output` as it was.
 
     A PyTorch model, `example_inputs` and `dynamic_shapes` are as `read` takes them.
 
-    Several graphs by name become the entry points of the file.
+    Several files or graphs by name become the entry points of the file.
 
     `output` must not be one of the files that the model or its samples are read from.
 
     `shapes` fixes inputs or named extents of an imported model, and `freeze` turns inputs into constants.
     `metadata` is stored beside that of the ONNX model, which it overrides.
+
+    With `stateful`, a decoder's past and present become a cache that each context keeps. `state` names
+    further inputs to keep, each with the output that holds its next value. The outputs in `last_position`
+    give only that.
 
     For the precision "int8", `calibrate` is a folder of .npy files, or samples that are each an array or a
     dict by input. The result gives the relative error of each node that was calibrated, the largest first.
@@ -83,6 +91,7 @@ def compile(
         passes,
         (_samples(calibrate), float(percentile), names_in(keep_float)),
         dict(ChainMap(dict(metadata or {}), *(graph.metadata for graph in graphs))),
+        (bool(stateful), dict(state or {}), names_in(last_position)),
     )
 
 

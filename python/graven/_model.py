@@ -1,7 +1,8 @@
 import operator
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,38 +28,37 @@ class Placement(NamedTuple):
     disabled_algorithms: list[str]
 
 
-class Model:
-    """One entry point of a loaded .gvn file. Any number of threads may run it at once."""
+def _ports(described: Iterable[tuple[str, str, tuple[int | Dim, ...]]]) -> tuple[Port, ...]:
+    return tuple(Port(name, numpy_dtype(dtype), shape) for name, dtype, shape in described)
 
-    def __init__(
-        self, source: Path | bytes, placement: Placement, map_file: bool = False, entry: int = 0
-    ) -> None:
-        self._placement = placement
-        self._files_read: list[bytes] = []
-        if isinstance(source, bytes):
-            self._model = _core.Model.from_bytes(source, placement)
-        else:
-            self._model = _core.Model.from_file(encode_path(source), map_file, placement)
-            self._files_read.append(os.path.realpath(encode_path(source)))
-        self.entry_points = tuple(self._model.entry_points())
-        self.metadata = self._model.metadata()
+
+_SomeRunner = TypeVar("_SomeRunner", bound="_Runner")
+
+
+class _Runner(ABC):
+    """What a model and a context have in common: one entry point of a file, and a state."""
+
+    def __init__(self, file: _core.Model, runner: _core.Model | _core.Context, entry: int) -> None:
+        self._file = file
+        self._runner = runner
+        self.states = _ports(file.states())
         self._enter(entry)
+
+    @abstractmethod
+    def _holder(self) -> _core.Context:
+        """Of the state."""
 
     def _enter(self, entry: int) -> None:
         self._entry = entry
-        self.inputs = tuple(
-            Port(name, numpy_dtype(dtype), shape) for name, dtype, shape in self._model.inputs(entry)
-        )
-        self.outputs = tuple(
-            Port(name, numpy_dtype(dtype), shape) for name, dtype, shape in self._model.outputs(entry)
-        )
+        self.inputs = _ports(self._file.inputs(entry))
+        self.outputs = _ports(self._file.outputs(entry))
         self._input_names = {port.name for port in self.inputs}
 
-    def entry_point(self, name: str) -> "Model":
+    def entry_point(self: _SomeRunner, name: str) -> _SomeRunner:
         """Another entry point of the same file, which shares this one's weights and state."""
-        other = object.__new__(Model)
+        other = object.__new__(type(self))
         vars(other).update(vars(self))
-        other._enter(self._model.entry_point_index(name))
+        other._enter(self._file.entry_point_index(name))
         return other
 
     def run(self, inputs: Mapping[str, object]) -> dict[str, NDArray[Any]]:
@@ -70,29 +70,94 @@ class Model:
                 f"the model takes the inputs {[port.name for port in self.inputs]}, not {list(inputs)}"
             )
         arrays = [dense_array(inputs[name], f"input '{name}'", dtype) for name, dtype, _ in self.inputs]
-        values = self._model.run(self._entry, arrays)
+        values = self._runner.run(self._entry, arrays)
         return {port.name: value for port, value in zip(self.outputs, values, strict=True)}
 
     def cancel(self) -> None:
         """Makes the runs that other threads have under way raise graven.Error soon."""
-        self._model.cancel()
+        self._runner.cancel()
 
     def set_seed(self, seed: int) -> None:
-        """Starts the model's random numbers again from this seed, which is 0 after loading."""
+        """Starts the model's random numbers again from this seed, which is 0 at first."""
         if not 0 <= operator.index(seed) < 2**64:
             raise Error(f"a seed must be 0 to 2**64 - 1, not {seed}")
-        self._model.set_seed(operator.index(seed))
+        self._runner.set_seed(operator.index(seed))
 
     def state(self) -> dict[str, NDArray[Any]]:
-        """Copies of the tensors that last from run to run, such as a training step's weights."""
-        return self._model.state()
+        """Copies of the tensors that last from run to run, such as a cache or a training step's weights."""
+        return self._holder().state()
+
+    def set_state(self, values: Mapping[str, object]) -> None:
+        """Replaces the states that are named. If one value does not fit, none is set."""
+        dtypes = {port.name: port.dtype for port in self.states}
+        self._holder().set_state(
+            {name: dense_array(value, f"state '{name}'", dtypes.get(name)) for name, value in values.items()}
+        )
+
+    def reset(self) -> None:
+        """Goes back to the state that the file starts from, such as an empty cache."""
+        self._holder().reset()
+
+    @property
+    def length(self) -> int:
+        """The positions that a decoder's cache holds."""
+        return self._holder().length()
+
+    def cut(self, length: int) -> None:
+        """Keeps only the first positions of the cache."""
+        self._holder().cut(whole_number(length, "length"))
 
     def save(self, path: Path) -> None:
-        """Writes the model with the state that its runs have reached."""
-        self._model.save(encode_path(path))
+        """Writes the model with the state that the runs have reached."""
+        self._holder().save(encode_path(path))
+
+
+class Context(_Runner):
+    """Runs a model on a state of its own, such as one conversation's cache, in one thread at a time."""
+
+    def __init__(self, file: _core.Model, context: _core.Context, entry: int) -> None:
+        super().__init__(file, context, entry)
+        self._context = context
+
+    def _holder(self) -> _core.Context:
+        return self._context
+
+    def clone(self) -> "Context":
+        """Another context, which goes on from a copy of this one's state."""
+        return Context(self._file, self._context.clone(), self._entry)
+
+    __copy__ = clone
+
+    def __deepcopy__(self, memo: object) -> "Context":
+        return self.clone()
+
+
+class Model(_Runner):
+    """One entry point of a loaded .gvn file. Unless it has state, many threads may run it at once."""
+
+    def __init__(
+        self, source: Path | bytes, placement: Placement, map_file: bool = False, entry: int = 0
+    ) -> None:
+        self._placement = placement
+        self._files_read: list[bytes] = []
+        if isinstance(source, bytes):
+            file = _core.Model.from_bytes(source, placement)
+        else:
+            file = _core.Model.from_file(encode_path(source), map_file, placement)
+            self._files_read.append(os.path.realpath(encode_path(source)))
+        super().__init__(file, file, entry)
+        self.entry_points = tuple(file.entry_points())
+        self.metadata = file.metadata()
+
+    def _holder(self) -> _core.Context:
+        return self._file.own_context()
+
+    def context(self) -> Context:
+        """A new context over the same weights, whose state is the one that the file starts from."""
+        return Context(self._file, self._file.new_context(), self._entry)
 
     def __reduce__(self) -> tuple[type["Model"], tuple[bytes, Placement, bool, int]]:
-        return Model, (self._model.dump(), self._placement, False, self._entry)
+        return Model, (self._holder().dump(), self._placement, False, self._entry)
 
 
 def load(

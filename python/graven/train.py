@@ -216,7 +216,7 @@ def evaluation(graph: Graph, outputs: str | Iterable[str] | None = None) -> Grap
 def freeze(model: Model, output: Path, outputs: Iterable[str], *, precision: str = "fp32") -> None:
     """Compiles the named outputs of a training step, with the state that it has reached, for inference."""
     _core.freeze(
-        model._model.dump(),
+        model._holder().dump(),
         model._entry,
         model._files_read,
         encode_path(output),

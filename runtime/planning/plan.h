@@ -15,11 +15,14 @@ struct Plan {
   WeightCache::Handle weights;         // The plan is void once they have been dropped.
   int64_t bytes = 0;                   // About what it holds itself, beside weights and the arena.
 
-  // For a device that records its work. A recording holds for as long as no address moves.
-  std::vector<void*> addresses;  // Of the arena and of StageGraph::outside_arena, in the latest runs.
-  int64_t runs_at_addresses = 0;
-  dnn::RecordingPtr recording;
-  bool is_recorded = false;
+  // For a device that records its work. A recording holds for one set of addresses.
+  struct Addressed {
+    std::vector<void*> addresses;  // Of the arena and of StageGraph::outside_arena.
+    int64_t runs = 0;
+    dnn::RecordingPtr recording;
+    bool is_recorded = false;
+  };
+  Addressed latest, earlier;  // States alternate between two buffers.
 };
 
 }  // namespace graven::runtime

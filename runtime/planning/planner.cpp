@@ -53,13 +53,14 @@ void Planner::drop(std::list<Plan>::iterator plan) {
 
 Plan Planner::make_plan(const Shape& symbol_values, WeightCache::Pin& weights, const Progress& progress) {
   const ForkGuard guard;  // Kernels fill their static tables on first use.
+  const WeightCache::Handle earlier = std::exchange(latest_weights_, {});
   Substitution extents;
   for (size_t symbol : graph_.used_symbols)
     extents.bind(model_.schedule().symbols()[symbol], symbol_values[symbol]);
   // All checks come first, so that a refused input costs no packing.
   problems_.update(symbol_values, extents);
 
-  WeightCache::Collector collector(model_.weights(), stream_);
+  WeightCache::Collector collector(model_.weights(), stream_, earlier);
   KernelSelector::Selection selection = selector_.select_kernels(problems_, collector, progress);
   Plan plan{key_, std::move(selection.steps), std::move(selection.kernels)};
   plan.bytes = int64_t{sizeof(Plan)} + std::ssize(plan.steps) * int64_t{sizeof(Step)} + selection.new_bytes;
@@ -67,8 +68,11 @@ Plan Planner::make_plan(const Shape& symbol_values, WeightCache::Pin& weights, c
   for (const StageGraph::Result& result : graph_.results)
     plan.results.push_back(desc_of(result.var, extents));
   for (Var resident : graph_.residents) plan.residents.push_back(collector.unpacked(resident.constant()));
-  weights = collector.finish();
-  plan.weights = weights;
+  weights = collector.finish([&] {
+    for (const Step& step : plan.steps)
+      require(collector.reuse(step.bound->weights), "a pinned weight has gone");
+  });
+  latest_weights_ = plan.weights = weights;
   return plan;
 }
 

@@ -29,6 +29,7 @@ class Planner {
   dnn::Stream& stream_;
   Problems problems_;
   KernelSelector selector_;
+  WeightCache::Handle latest_weights_;  // Of the plan made last, unless making another has failed since.
   std::shared_ptr<const MemoryLayout> layout_;  // The latest.
   std::list<Plan> plans_;                       // The most recently used first.
   std::map<Shape, std::list<Plan>::iterator> by_symbol_values_;

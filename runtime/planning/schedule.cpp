@@ -22,17 +22,22 @@ bool computes(const Node& node) {
 }
 
 Schedule::Schedule(const Graph& graph, const Dims& shared_symbols)
-    : results_(graph.outputs()), facts_(graph.var_count()) {
+    : given_(graph.inputs()), results_(graph.outputs()), facts_(graph.var_count()) {
   require(!graph.outputs().empty(), "the graph has no outputs");
   for (Dim symbol : shared_symbols) bind(symbol);
   shared_symbols_ = symbols_.size();
-  for (Var input : graph.inputs()) {
+  const std::vector<const Node*> live = graph.live_nodes();
+  for (const Node* node : live) {
+    if (node->type->role == Role::State) given_.push_back(node->output());
+  }
+  for (Var input : given_) {
     for (Dim dim : input.shape()) {
       if (dim.kind() == Dim::Kind::Symbol) bind(dim);
     }
   }
   first_symbols_ = symbols_.size();
-  for (const Node* node : graph.live_nodes()) add(*node);
+  for (const Node* node : live) add(*node);
+  for (size_t place = 0; place < given_.size(); ++place) facts_[given_[place].id()].given = place;
   for (size_t index = 0; index < results_.size(); ++index) {
     Facts& shown = facts_[results_[index].var.id()];
     shown.readers = Readers::Any;
@@ -43,8 +48,7 @@ Schedule::Schedule(const Graph& graph, const Dims& shared_symbols)
 }
 
 size_t Schedule::state_of(size_t result) const {
-  return std::ranges::lower_bound(states_, results_[result].var.node->inputs[1].id(), {}, &Var::id) -
-         states_.begin();
+  return place_among_given(results_[result].var.node->inputs[1]).value();
 }
 
 bool Schedule::bind(Dim symbol) {
@@ -66,7 +70,6 @@ void Schedule::add(const Node& node) {
       fail("{} uses the dimension '{}', which no input has", describe(node), symbol);
   }
   stages_.back().push_back(&node);
-  if (node.type->role == Role::State) states_.push_back(node.output());
   if (node.type->role == Role::Update) {
     const Var state = node.inputs[1];
     require(!std::exchange(facts_[state.id()].is_updated, true), "{} is updated twice",
@@ -75,7 +78,8 @@ void Schedule::add(const Node& node) {
   }
 
   const size_t stage = stages_.size() - 1;
-  for (Var input : node.inputs) {
+  const size_t read_inputs = node.type->role == Role::Update ? 1 : node.inputs.size();
+  for (Var input : std::span(node.inputs).first(read_inputs)) {
     Readers& readers = facts_[input.id()].readers;
     readers = std::max(readers, node.is<opr::If>() ? Readers::Branches : Readers::Any);
     Facts& owner = facts_[storage(input).id()];

@@ -20,8 +20,8 @@ class Schedule {
   explicit Schedule(const Graph& graph, const Dims& shared_symbols = {});
 
   const std::vector<Stage>& stages() const { return stages_; }
-  // Those that a body shares with the graph around it, those that inputs bind, then those of each later
-  // stage.
+  // Those that a body shares with the graph around it, those that inputs and states bind, then those of each
+  // later stage.
   const Dims& symbols() const { return symbols_; }
   std::span<const Dim> shared_symbols() const { return std::span(symbols_).first(shared_symbols_); }
   // How many have values before stage 0.
@@ -31,10 +31,13 @@ class Schedule {
   // taken.
   bool is_for_branches(Var input) const { return facts_[input.id()].readers == Readers::Branches; }
 
-  const Vars& states() const { return states_; }
+  // What a run starts from: the inputs, then the states.
+  const Vars& given() const { return given_; }
+  std::optional<size_t> place_among_given(Var var) const { return facts_[var.id()].given; }
+  bool is_updated(Var state) const { return facts_[state.id()].is_updated; }
   // What a run must produce: the graph's outputs, then the new value of each updated state.
   const std::vector<Output>& results() const { return results_; }
-  // For a result beyond the outputs, its state's position in states().
+  // For a result beyond the outputs, its state's place in given().
   size_t state_of(size_t result) const;
 
   // The variable that owns the bytes: itself, unless it is a view.
@@ -54,7 +57,7 @@ class Schedule {
     bool is_updated = false;
     bool outlives_stage = false;
     size_t stage = 0;
-    std::optional<size_t> output;
+    std::optional<size_t> output, given;
   };
 
   // False if it is bound already.
@@ -65,7 +68,7 @@ class Schedule {
   Dims symbols_;
   size_t shared_symbols_ = 0, first_symbols_ = 0;
   std::unordered_set<Dim, DimHash> bound_;
-  Vars states_;
+  Vars given_;
   std::vector<Output> results_;
   std::vector<Facts> facts_;
 };

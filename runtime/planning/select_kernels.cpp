@@ -1,5 +1,6 @@
 #include "runtime/planning/select_kernels.h"
 #include <algorithm>
+#include <bit>
 #include <mutex>
 #include <set>
 #include "base/log.h"
@@ -43,12 +44,13 @@ KernelSelector::KernelSelector(const Model& model, const StageGraph& graph, dnn:
       versions_(dag_.size()),
       roots_(dag_.size()),
       singles_(graph.classes.size()),
-      fits_in_region_(dag_.size()) {
+      fits_in_region_(dag_.size()),
+      may_be_fused_(dag_.size()) {
   for (size_t vertex = 0; vertex < dag_.size(); ++vertex) {
     for (const dnn::FusionRule* rule : graph.vertices[vertex].rules) {
-      if (rule->name != dnn::loops::kRegionRule) continue;
-      region_rule_ = rule;
-      fits_in_region_[vertex] = true;
+      const bool is_for_regions = rule->name == dnn::loops::kRegionRule;
+      if (is_for_regions) region_rule_ = rule;
+      (is_for_regions ? fits_in_region_ : may_be_fused_)[vertex] = true;
     }
   }
 }
@@ -56,6 +58,8 @@ KernelSelector::KernelSelector(const Model& model, const StageGraph& graph, dnn:
 KernelSelector::Selection KernelSelector::select_kernels(const Problems& problems,
                                                          WeightCache::Collector& weights,
                                                          const Progress& progress) {
+  version_ = problems.version();
+  has_earlier_weights_ = weights.has_earlier();
   selection_ = {};
   batch_ = std::make_shared<KernelBatch>();
   for (size_t vertex = 0; vertex < dag_.size(); ++vertex) {
@@ -68,22 +72,23 @@ KernelSelector::Selection KernelSelector::select_kernels(const Problems& problem
   std::vector<bool> is_taken(dag_.size());
   std::vector<bool> is_open(dag_.size());
   for (size_t index = 0; index < dag_.size(); ++index) {
-    const StageGraph::Vertex& vertex = graph_.vertices[index];
-    const auto select = [&] {
-      if (const Root& root = fuse(index, weights); root.match) {
-        for (size_t part : root.match.nodes) {
-          is_taken[part] = true;
-          dag_[part].problem = nullptr;
-        }
-        steps[root.match.nodes.back()] = {&root.fused->wiring, use(root.fused->kernel)};
-      } else if (fits_in_region_[index] && dag_[index].problem != nullptr) {
-        is_open[index] = true;
-      } else {
-        steps[index] = {&vertex.wiring, use(find_single(vertex.node_class, problems, weights))};
+    const auto node = [&]() -> const Node& { return *graph_.vertices[index].wiring.nodes[0]; };
+    if (!is_taken[index]) {
+      Root& root = roots_[index];
+      if (!is_from_last_selection(root.outcome) || root.reach != reach_of(index))
+        root = with_context([&] { return describe(node()); },
+                            [&] { return select_root(index, problems, weights); });
+      root.outcome.version = version_;
+      is_open[index] = root.vertices == 0;
+      if (root.vertices != 0) use(root.outcome, index + std::bit_width(root.vertices) - 1);
+      for (uint32_t rest = std::has_single_bit(root.vertices) ? 0 : root.vertices; rest != 0;
+           rest &= rest - 1) {
+        const size_t part = index + std::countr_zero(rest);
+        is_taken[part] = true;
+        dag_[part].problem = nullptr;
       }
-    };
-    if (!is_taken[index]) with_context([&] { return describe(*vertex.wiring.nodes[0]); }, select);
-    if (progress) progress(*vertex.wiring.nodes[0]);
+    }
+    if (progress) progress(node());
   }
   if (region_rule_ != nullptr) select_regions(is_open, problems, weights);
   std::erase_if(steps, [](const Step& step) { return step.wiring == nullptr; });
@@ -95,7 +100,7 @@ void KernelSelector::select_regions(const std::vector<bool>& is_open, const Prob
                                     WeightCache::Collector& weights) {
   std::vector<Region>& regions = regions_[is_open];
   if (!regions.empty() && select_for(regions, problems, weights)) return;
-  for (const Region& region : regions) selection_.steps[region.match.nodes.back()] = {};
+  for (const Region& region : regions) selection_.steps[region.last_vertex] = {};
   regions = find_regions(is_open);
   require(select_for(regions, problems, weights), "a fused loop has refused a region that it took before");
 }
@@ -117,61 +122,72 @@ std::vector<KernelSelector::Region> KernelSelector::find_regions(const std::vect
     Fused* const fused = match.nodes.size() > 1 ? &find_fused(*region_rule_, match) : nullptr;
     const size_t first =
         firsts.try_emplace(form_of(graph_, match, /*by_twins=*/false), regions.size()).first->second;
-    regions.push_back({std::move(match), fused, first});
+    regions.push_back({match, match.nodes.front(), match.nodes.back(), fused, first});
   }
   return regions;
 }
 
-bool KernelSelector::select_for(const std::vector<Region>& regions, const Problems& problems,
+bool KernelSelector::select_for(std::vector<Region>& regions, const Problems& problems,
                                 WeightCache::Collector& weights) {
-  return std::ranges::all_of(regions, [&](const Region& region) {
-    const StageGraph::Vertex& last = graph_.vertices[region.match.nodes.back()];
-    const auto find_kernel = [&]() -> const BoundKernel* {
-      const Region& first = regions[region.first_alike];
-      if (&first != &region) return selection_.steps[first.match.nodes.back()].bound;
-      const Held& kernel = region.fused != nullptr
-                               ? update(*region.fused, *region_rule_, region.match, weights)
-                               : find_single(last.node_class, problems, weights);
-      return kernel.bound != nullptr ? use(kernel) : nullptr;
-    };
-    Step& step = selection_.steps[region.match.nodes.back()];
-    step = {region.fused != nullptr ? &region.fused->wiring : &last.wiring,
-            with_context([&] { return describe(*last.wiring.nodes[0]); }, find_kernel)};
-    return step.bound != nullptr;
-  });
+  for (Region& region : regions) {
+    const auto versions =
+        std::span(versions_).subspan(region.first_vertex, region.last_vertex + 1 - region.first_vertex);
+    if (!is_from_last_selection(region.outcome) || std::ranges::max(versions) == version_) {
+      const StageGraph::Vertex& last = graph_.vertices[region.last_vertex];
+      const auto find_kernel = [&]() -> Held {
+        if (const Region& first = regions[region.first_alike]; &first != &region) return first.outcome.kernel;
+        return region.fused != nullptr ? update(*region.fused, *region_rule_, region.match, weights)
+                                       : find_single(last.node_class, problems, weights);
+      };
+      region.outcome = {.wiring = region.fused != nullptr ? &region.fused->wiring : &last.wiring,
+                        .kernel = with_context([&] { return describe(*last.wiring.nodes[0]); }, find_kernel)};
+      if (region.outcome.kernel.bound == nullptr) return false;
+    }
+    use(region.outcome, region.last_vertex);
+  }
+  return true;
 }
 
-const BoundKernel* KernelSelector::use(const Held& kernel) {
+bool KernelSelector::is_from_last_selection(const Outcome& outcome) const {
+  return has_earlier_weights_ && outcome.version == version_ - 1;
+}
+
+void KernelSelector::use(Outcome& outcome, size_t last_vertex) {
   KernelBatches& batches = selection_.kernels;
-  if (std::ranges::find(batches, kernel.batch) == batches.end()) batches.push_back(kernel.batch);
-  return kernel.bound;
+  if (std::ranges::find(batches, outcome.kernel.batch) == batches.end())
+    batches.push_back(outcome.kernel.batch);
+  selection_.steps[last_vertex] = {outcome.wiring, outcome.kernel.bound};
+  outcome.version = version_;
 }
 
 KernelSelector::Reach KernelSelector::reach_of(size_t root) const {
+  const size_t end = std::min(root + (may_be_fused_[root] ? dnn::Dag::kMostNodes : 1), dag_.size());
   Reach reach;
-  for (size_t vertex = root; vertex < std::min(root + dnn::Dag::kMostNodes, dag_.size()); ++vertex) {
+  for (size_t vertex = root; vertex < end; ++vertex) {
     reach.version = std::max(reach.version, versions_[vertex]);
     if (dag_[vertex].problem != nullptr) reach.free_vertices |= 1U << (vertex - root);
   }
   return reach;
 }
 
-const KernelSelector::Root& KernelSelector::fuse(size_t root, WeightCache::Collector& weights) {
-  Root& known = roots_[root];
+KernelSelector::Root KernelSelector::select_root(size_t root, const Problems& problems,
+                                                 WeightCache::Collector& weights) {
+  const StageGraph::Vertex& vertex = graph_.vertices[root];
   const Reach reach = reach_of(root);
-  if (known.reach == reach && (!known.match || weights.reuse(known.fused->kernel.bound->weights)))
-    return known;
-  known = {};
-  if (dag_[root].problem == nullptr) return known;
-  const dnn::Dag dag(dag_, root);
-  for (const dnn::FusionRule* rule : graph_.vertices[root].rules) {
-    dnn::Match match = rule->match(dag);
-    if (!match || !dag.can_fuse(match)) continue;
-    Fused& fused = find_fused(*rule, match);
-    if (update(fused, *rule, match, weights).bound != nullptr)
-      return known = {reach, std::move(match), &fused};
+  if (dag_[root].problem != nullptr) {
+    const dnn::Dag dag(dag_, root);
+    for (const dnn::FusionRule* rule : vertex.rules) {
+      const dnn::Match match = rule->match(dag);
+      if (!match || !dag.can_fuse(match)) continue;
+      Fused& fused = find_fused(*rule, match);
+      if (update(fused, *rule, match, weights).bound == nullptr) continue;
+      uint32_t vertices = 0;
+      for (size_t part : match.nodes) vertices |= 1U << (part - root);
+      return {reach, vertices, {.wiring = &fused.wiring, .kernel = fused.kernel}};
+    }
+    if (fits_in_region_[root]) return {reach};
   }
-  return known = {reach};
+  return {reach, 1, {.wiring = &vertex.wiring, .kernel = find_single(vertex.node_class, problems, weights)}};
 }
 
 KernelSelector::Fused& KernelSelector::find_fused(const dnn::FusionRule& rule, const dnn::Match& match) {

@@ -51,26 +51,33 @@ class KernelSelector {
 
     bool operator==(const Reach&) const = default;
   };
-  // What the rules made of a vertex, as the root of their matches.
+  // A step of an earlier selection. It is all that the next one reads where nothing has changed.
+  struct Outcome {
+    int64_t version = 0;  // Of the latest selection that it was in.
+    const Wiring* wiring = nullptr;
+    Held kernel;
+  };
+  // What became of a vertex that no rule from an earlier one has taken.
   struct Root {
-    Reach reach;       // It holds for as long as this stays the same.
-    dnn::Match match;  // Empty if no rule took it.
-    const Fused* fused = nullptr;
+    Reach reach;            // It holds for as long as this stays the same.
+    uint32_t vertices = 0;  // A bit for each one of its step. None if it is left to a region.
+    Outcome outcome;
   };
   struct Region {
     dnn::Match match;
+    size_t first_vertex, last_vertex;
     Fused* fused;        // Null for a single vertex.
     size_t first_alike;  // The first region of the same form, whose kernel it shares.
+    Outcome outcome;
   };
 
   std::vector<Region> find_regions(const std::vector<bool>& is_open);
   // False if the device refuses one of them.
-  bool select_for(const std::vector<Region>& regions, const Problems& problems,
-                  WeightCache::Collector& weights);
+  bool select_for(std::vector<Region>& regions, const Problems& problems, WeightCache::Collector& weights);
   void select_regions(const std::vector<bool>& is_open, const Problems& problems,
                       WeightCache::Collector& weights);
   Reach reach_of(size_t root) const;
-  const Root& fuse(size_t root, WeightCache::Collector& weights);
+  Root select_root(size_t root, const Problems& problems, WeightCache::Collector& weights);
   const Held& update(Fused& fused, const dnn::FusionRule& rule, const dnn::Match& match,
                      WeightCache::Collector& weights);
   Fused& find_fused(const dnn::FusionRule& rule, const dnn::Match& match);
@@ -78,7 +85,8 @@ class KernelSelector {
   const Held& find_single(size_t node_class, const Problems& problems, WeightCache::Collector& weights);
   Choice choose_like_twin(size_t node_class, const Problems& problems);
   Held bind(BoundKernel bound, WeightCache::Collector& weights);
-  const BoundKernel* use(const Held& kernel);
+  bool is_from_last_selection(const Outcome& outcome) const;
+  void use(Outcome& outcome, size_t last_vertex);
 
   const Model& model_;
   const StageGraph& graph_;
@@ -90,9 +98,12 @@ class KernelSelector {
   std::map<std::pair<const dnn::FusionRule*, dnn::Match>, Fused> fused_;
   const dnn::FusionRule* region_rule_ = nullptr;  // Null if the device has no fused loops.
   std::vector<bool> fits_in_region_;              // By vertex.
+  std::vector<bool> may_be_fused_;                // Likewise, by any other rule.
   // By the vertices that no other rule has taken.
   std::map<std::vector<bool>, std::vector<Region>> regions_;
   // Of the call under way.
+  int64_t version_ = 0;
+  bool has_earlier_weights_ = false;
   Selection selection_;
   std::shared_ptr<KernelBatch> batch_;
 };

@@ -35,6 +35,28 @@ TEST_CASE("Attention of few queries reads shared keys and values in place", "[al
   }
 }
 
+TEST_CASE("Attention over a cache splits its keys between threads", "[algorithms]") {
+  using enum schema::AttentionMask;
+  constexpr int64_t kKeys = 900;
+  const auto [heads, key_heads, queries] = GENERATE(
+      std::array<int64_t, 3>{9, 3, 1}, std::array<int64_t, 3>{48, 6, 3}, std::array<int64_t, 3>{1, 1, 2});
+  Fixture f;
+  Vars inputs{f.input({1, queries, heads, 19}), f.input({kKeys, 1, key_heads, 19}),
+              f.input({kKeys, 1, key_heads, 8})};
+  for (const bool causal : {false, true})
+    CHECK(check_algorithms(f, opr::attention(inputs, {.scale = 3, .causal = causal, .keys_first = true}))
+              .contains("flash_unpacked"));
+  for (const auto& [first, last] : {std::pair<int64_t, int64_t>{0, 800}, {100, kKeys}, {0, kKeys}}) {
+    std::vector<float> bias(kKeys, 0.5);
+    std::fill(bias.begin() + first, bias.begin() + last, -INFINITY);
+    inputs.resize(3);
+    inputs.push_back(f.input_of(Tensor::of({kKeys}, bias)));
+    for (const auto mask : {Exclude, Add})
+      CHECK(check_algorithms(f, opr::attention(inputs, {.mask = mask, .keys_first = true}))
+                .contains("flash_unpacked"));
+  }
+}
+
 TEST_CASE("Attention skips whole blocks of masked keys, whatever their values", "[algorithms]") {
   constexpr int64_t kKeys = 1000;
   for (const auto& [first, last] : {std::pair{0, 900}, {100, kKeys}, {0, kKeys}}) {

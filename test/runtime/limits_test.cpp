@@ -72,7 +72,7 @@ TEST_CASE("packed weights, widened weights and states count against the memory l
   CHECK_REFUSED(limited(half.finish({half.input({1}) + half.weight({3000})}), 10000), "float16 weight");
 
   Fixture stateful;
-  const Var state = opr::state(*stateful.graph, "s", ones(600, 256));
+  const Var state = opr::state(*stateful.graph, "s", ones(1100, 256));
   CHECK_REFUSED(Context(limited(stateful.finish({state}), kMebibyte)), "the states would take");
   CHECK_REFUSED(limited(stateful.graph, -1), "negative");
 }

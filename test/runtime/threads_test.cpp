@@ -2,11 +2,14 @@
 #include <thread>
 
 #include "loader/open.h"
+#include "opr/attention.h"
 #include "opr/convolution.h"
 #include "opr/elemwise.h"
+#include "opr/layout.h"
 #include "opr/matmul.h"
 #include "opr/reduce.h"
 #include "passes/pipeline.h"
+#include "passes/ports.h"
 #include "test/support/samples.h"
 
 namespace graven::test {
@@ -58,6 +61,24 @@ TEST_CASE("threads with a context each share a network, through changing shapes"
   std::vector<Tensors> batches;
   for (int64_t size : {1, 3, 1, 2, 3}) batches.push_back({f.random({f.dtype, {size, 16, 20, 20}})});
   check_threads_agree(passes::optimize(graph), batches, GENERATE(1, 2));
+}
+
+TEST_CASE("threads decode with a cache each over one copy of the weights") {
+  Fixture f;
+  const Dim tokens = Dim::symbol("tokens");
+  const Var x = f.input_of(f.random({f.dtype, {1, 1, 32}}), Dims{1, tokens, 32});
+  const auto project = [&] { return opr::reshape(opr::matmul(x, f.weight({32, 32})), {1, tokens, 2, 16}); };
+  Vars operands{project()};
+  for (const std::string kind : {"key", "value"}) {
+    const Var past = opr::input(*f.graph, "past_" + kind, f.dtype, {1, Dim::symbol("past"), 2, 16});
+    f.graph->add_output("present_" + kind, operands.emplace_back(opr::concat({past, project()}, 1)));
+  }
+  const GraphPtr graph = f.finish({opr::attention(operands, {})});
+  std::vector<Tensors> steps{{f.random({f.dtype, {1, 50, 32}})}};
+  while (steps.size() < 40) steps.push_back({f.random({f.dtype, {1, 1, 32}})});
+  const GraphPtr stateful =
+      passes::make_stateful({graph}, {.finds_caches = true}, /*float16_caches=*/false)[0];
+  check_threads_agree(passes::optimize(stateful), steps, GENERATE(1, 2));
 }
 
 TEST_CASE("any number of workers gives the reference's results") {

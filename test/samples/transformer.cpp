@@ -24,6 +24,11 @@ const AddSamples kSamples{
           {f.input({2, 2, 3, 8}), f.input({2, 2, 19, 8}), f.input({2, 2, 19, 8}), f.input({2, 3, 19})},
           {.layout = schema::AttentionLayout::HeadsFirst, .scale = -2});
     },
+    [](Fixture& f) {
+      return opr::attention(
+          {f.input({2, 1, 6, 8}), f.input({150, 2, 3, 8}), f.input({150, 2, 3, 16}), f.input({2, 1, 1, 150})},
+          {.scale = 0.5, .keys_first = true});
+    },
 };
 
 }  // namespace

@@ -38,7 +38,8 @@ Tensors trained(const Fixture& f, const GraphPtr& graph, const std::string& devi
     runtime::Context context(open_model(file, {device, 2}));
     for (size_t index = 0; index < f.inputs.size(); ++index) context.set_input(index, f.inputs[index]);
     for (int step = 0; step < interval; ++step) context.run();
-    states = context.states();
+    states.resize(context.model().module().states().size());
+    for (size_t state = 0; state < states.size(); ++state) states[state] = context.states().value(state);
     file = serialization::load(serialization::dump(with_states_of(context, file)));
   }
   return states;

@@ -5,7 +5,8 @@
 // Flash attention.
 namespace graven::dnn::cpu {
 
-Algorithms attention_algorithms();
+Algorithms packed_attention_algorithms();
+Algorithms unpacked_attention_algorithms();
 Algorithms linear_attention_algorithms();
 
 Preference select_attention(const Problem& problem);

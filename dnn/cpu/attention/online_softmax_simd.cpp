@@ -60,9 +60,8 @@ void weigh(const ScoreBlock& arguments, std::span<Query> queries) {
   const auto visible_to = [&](const Query& query) {
     return std::clamp<int64_t>(query.visible_keys - block.first_key, 0, block.keys);
   };
-  // Without a bias, a positive scale keeps the order of the scores, and so can wait for the exponentials.
-  const bool scales_late = queries[0].bias == nullptr && block.scale > 0 && block.scale * kLog2OfE < INFINITY;
-  const Vector scale_in_bits = splat(scales_late ? block.scale * kLog2OfE : kLog2OfE);
+  const bool is_scaled_late = scales_late(queries[0].bias != nullptr, block.scale);
+  const Vector scale_in_bits = splat(is_scaled_late ? block.scale * kLog2OfE : kLog2OfE);
 
   float* row = block.scores;
   for (Query& query : queries) {
@@ -75,8 +74,8 @@ void weigh(const ScoreBlock& arguments, std::span<Query> queries) {
       return hn::IfThenElse(shift <= splat(block.masking_bias), shift,
                             hn::MulAdd(score, splat(block.scale), shift));
     };
-    const float largest = scales_late ? largest_logit<false>(row, visible_to(query), as_it_is)
-                                      : largest_logit<true>(row, visible_to(query), biased);
+    const float largest = is_scaled_late ? largest_logit<false>(row, visible_to(query), as_it_is)
+                                         : largest_logit<true>(row, visible_to(query), biased);
     query.kept = query.largest;  // For now.
     query.largest = std::max(query.largest, largest);
     row += block.stride;
@@ -107,10 +106,16 @@ void accumulate(const float* values, int64_t size, std::span<const Query> querie
   }
 }
 
+void add_scaled(const float* values, float factor, float* sums, int64_t size) {
+  for_each_vector(size, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
+    access.store(hn::MulAdd(access.load(values + i), splat(factor), access.load(sums + i)), sums + i);
+  });
+}
+
 }  // namespace
 
 const OnlineSoftmaxKernels* find_online_softmax_kernels() {
-  static constexpr OnlineSoftmaxKernels kKernels{weigh, accumulate};
+  static constexpr OnlineSoftmaxKernels kKernels{weigh, accumulate, add_scaled};
   return &kKernels;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <numbers>
 #include <span>
 
 // The softmax of attention, a block of keys at a time. What was summed before is scaled down whenever a
@@ -28,12 +29,20 @@ struct ScoreBlock {
   float masking_bias;   // A bias of at most this replaces its score.
 };
 
+// Without a bias, a positive scale keeps the order of the scores, and so can wait for the exponentials. Then
+// Query::largest is not scaled.
+inline bool scales_late(bool has_bias, float scale) {
+  return !has_bias && scale > 0 && scale * std::numbers::log2e_v<float> < INFINITY;
+}
+
 struct OnlineSoftmaxKernels {
   // Turns the scores into weights, which are 0 for hidden keys, and updates the queries.
   void (*weigh)(const ScoreBlock& block, std::span<Query> queries);
   // Adds a dense row of weighted values to the result of each query. The last block divides by the total.
   void (*accumulate)(const float* values, int64_t size, std::span<const Query> queries, bool is_first,
                      bool is_last);
+  // sums += values * factor.
+  void (*add_scaled)(const float* values, float factor, float* sums, int64_t size);
 };
 
 const OnlineSoftmaxKernels& online_softmax_kernels();

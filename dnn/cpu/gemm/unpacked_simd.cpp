@@ -53,7 +53,7 @@ HWY_NOINLINE int64_t combine_tiles(const UnpackedBlock<T>& block, const Part& pa
           hn::Set(kTag<T>, block.row_starts != nullptr ? block.row_starts[row + r] : T{});
       GRAVEN_UNROLL
       for (int v = 0; v < kVectors; ++v)
-        sums[r][v] = first > 0 ? access.load(out + r * out_stride + v * kStep) : start;
+        sums[r][v] = first > 0 || block.accumulates ? access.load(out + r * out_stride + v * kStep) : start;
     }
     const T* a = block.a + row * a_stride + first * a_step;
     const T* columns = block.b + column;

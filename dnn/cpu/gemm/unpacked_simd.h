@@ -25,6 +25,7 @@ struct UnpackedBlock {
   int64_t a_column_stride = 1;
   const int64_t* b_offsets = nullptr;  // Of each row, in place of a stride.
   const T* row_starts = nullptr;       // Added to each row of the result.
+  bool accumulates = false;            // Whether it adds to what `out` holds, in place of those.
 };
 
 template <class T>

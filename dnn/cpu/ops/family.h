@@ -6,6 +6,7 @@
 namespace graven::dnn::cpu {
 
 Algorithms batch_norm_algorithms();
+Algorithms cache_append_algorithms();
 Algorithms concat_algorithms();
 Algorithms fourier_algorithms();
 Algorithms grid_sample_algorithms();

@@ -10,6 +10,8 @@
 #include "opr/indexing.h"
 #include "opr/layout.h"
 #include "opr/movement.h"
+#include "opr/shape_check.h"
+#include "opr/state.h"
 
 namespace graven::importer::microsoft {
 namespace {
@@ -171,26 +173,21 @@ class GroupQueryAttention {
   void rotate() {
     const Var positions = node_.has_input(PositionIds) ? given_positions() : positions_;
     const bool interleaved = node_.flag("rotary_interleaved");
+    if (!node_.has_input(PositionIds) && node_.input(Cosines).rank() == 2) {
+      const Dim limit = node_.input(Cosines).shape()[0];
+      graph_.add<opr::Require>({.message = fmt::format("the model has only {} positions", limit)}, {},
+                               {max(limit + 1 - total_, 0)});
+    }
     for (Var* x : {&q_, &k_})
       *x = rotate_to_positions(*x, positions, node_.input(Cosines), node_.input(Sines), interleaved);
   }
 
-  // Each row of the longer cache is one of the old cache, a new one, or zeros. Gathering whole rows is fast.
   Var appended(Input past, Var rows) const {
-    const auto shape_with = [&](Dim length) { return Dims{batch_, key_heads_, length, size_}; };
-    Vars parts{rows, opr::broadcast_to(opr::scalar_like(rows, 0), shape_with(1))};
-    if (node_.has_input(past)) {
-      opr::require_shape(node_.input(past).type(), shape_with(past_capacity_), "past_key or past_value");
-      parts.insert(parts.begin(), opr::reshape(node_.input(past), shape_with(past_capacity_)));
-    }
-    const Dim sources = past_capacity_ + queries_ + 1;
-    const Var row = opr::iota(graph_, capacity_);
-    const Var new_or_zeros = opr::where(opr::elemwise(Less, {row, lengths_}),
-                                        row - cached_ + number(past_capacity_), number(sources - 1));
-    const Var source = opr::where(opr::elemwise(Less, {row, cached_}), row, new_or_zeros);
-    const Var head = opr::reshape(opr::iota(graph_, batch_ * key_heads_), {batch_, key_heads_, 1});
-    const Var table = opr::reshape(opr::concat(parts, 2), {batch_ * key_heads_ * sources, size_});
-    return opr::gather(table, head * number(sources) + source);
+    const Dims shape{batch_, key_heads_, past_capacity_, size_};
+    const Var cache = node_.has_input(past) ? node_.input(past) : opr::filled(graph_, rows.dtype(), 0, shape);
+    return apply<opr::CacheAppend>(
+        {.axis = 2}, {cache, rows, opr::reshape(cached_, {batch_}), opr::reshape(lengths_, {batch_})},
+        {capacity_});
   }
 
   // What is added to the scores. It is -inf for each key that a query must not see.

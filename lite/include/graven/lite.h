@@ -128,9 +128,28 @@ GRAVEN_API graven_status graven_context_cancel(graven_context* context);
 GRAVEN_API graven_status graven_context_get_output(const graven_context* context, const char* name,
                                                    graven_tensor* tensor);
 
-/* For a model with state, such as a training step: each successful run advances the context's own copy of it.
-   This writes the model with that state as its starting point. `path` may be the file that it was loaded
-   from. */
+/* A model may have state, such as a decoder's cache or a training step's weights. Each successful run
+ * advances the context's own copy of it, and a failed one leaves it as it was. This goes back to the start.
+ */
+GRAVEN_API graven_status graven_context_reset(graven_context* context);
+/* The positions that a decoder's cache holds. */
+GRAVEN_API int64_t graven_context_length(const graven_context* context);
+/* Keeps only the first `length` of them. */
+GRAVEN_API graven_status graven_context_cut(graven_context* context, int64_t length);
+/* A new context with a copy of the state, and nothing else: no inputs, buffers, stream or seed. */
+GRAVEN_API graven_status graven_context_clone(const graven_context* context, graven_context** clone);
+
+/* Of all entry points. The name lives as long as the model, and is NULL for an index out of range. */
+GRAVEN_API size_t graven_model_state_count(const graven_model* model);
+GRAVEN_API const char* graven_model_state_name(const graven_model* model, size_t index);
+/* A copy on the host, which is valid until the next such call on this context. */
+GRAVEN_API graven_status graven_context_get_state(graven_context* context, const char* name,
+                                                  graven_tensor* tensor);
+/* The data is on the host, and is copied. */
+GRAVEN_API graven_status graven_context_set_state(graven_context* context, const char* name,
+                                                  const graven_tensor* tensor);
+/* Writes the model with the context's state as its starting point. `path` may be the file that it was loaded
+ * from. */
 GRAVEN_API graven_status graven_context_save(const graven_context* context, const char* path);
 
 #ifdef __cplusplus

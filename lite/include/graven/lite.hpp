@@ -117,6 +117,12 @@ class Model {
     detail::check(graven_model_open_entry_point(get(), name.c_str(), &model));
     return Model(model);
   }
+  std::vector<std::string> states() const {
+    std::vector<std::string> names(graven_model_state_count(get()));
+    for (size_t index = 0; index < names.size(); ++index)
+      names[index] = graven_model_state_name(get(), index);
+    return names;
+  }
   std::optional<std::string> metadata(const std::string& key) const {
     const char* value = graven_model_metadata(get(), key.c_str());
     return value != nullptr ? std::optional<std::string>(value) : std::nullopt;
@@ -190,12 +196,34 @@ class Context {
     return TensorView(tensor);
   }
 
+  // For a model with state.
+  void reset() { detail::check(graven_context_reset(get())); }
+  int64_t length() const { return graven_context_length(get()); }
+  void cut(int64_t length) { detail::check(graven_context_cut(get(), length)); }
+  // It has a copy of the state, and nothing else.
+  Context clone() const {
+    graven_context* context = nullptr;
+    detail::check(graven_context_clone(get(), &context));
+    return Context(context);
+  }
+  // Valid until the next call of it.
+  TensorView state(const std::string& name) {
+    graven_tensor tensor{};
+    detail::check(graven_context_get_state(get(), name.c_str(), &tensor));
+    return TensorView(tensor);
+  }
+  void set_state(const std::string& name, const graven_tensor& tensor) {
+    detail::check(graven_context_set_state(get(), name.c_str(), &tensor));
+  }
+
   // The model, with the state that this context's runs have reached.
   void save(const std::string& path) const { detail::check(graven_context_save(get(), path.c_str())); }
 
   graven_context* get() const { return context_.get(); }
 
  private:
+  explicit Context(graven_context* context) { context_.reset(context); }
+
   std::unique_ptr<graven_context, void (*)(graven_context*)> context_{nullptr, graven_context_free};
 };
 

@@ -1,0 +1,101 @@
+#include <numeric>
+
+#include "dnn/cpu/attention/family.h"
+#include "dnn/cpu/attention/flash_attention.h"
+#include "dnn/cpu/gemm/unpacked_simd.h"
+#include "dnn/cpu/host_device.h"
+
+namespace graven::dnn::cpu {
+namespace {
+
+// For few queries, as in decoding. It reads the keys and values where they lie, once for all heads that share
+// them. Where the heads of a key lie side by side a task takes several, so that it reads memory in order.
+class UnpackedAttention final : public FlashAttention {
+ public:
+  explicit UnpackedAttention(const Problem& problem)
+      : FlashAttention(problem, split_of(attention_geometry(problem), threads_of(problem))) {}
+
+ private:
+  static constexpr int64_t kLeastKeysOfPart = 32, kTasksThatEvenOut = 4;
+  // Those of all heads in a task are read before the next ones.
+  static constexpr int64_t kKeysTogether = 16;
+
+  static Split split_of(const AttentionGeometry& g, int64_t threads) {
+    const int64_t sharing_heads = g.heads / g.key_heads;
+    int64_t key_heads = g.k.head < g.k.row ? g.key_heads : 1;
+    while (key_heads > 1 &&
+           (g.key_heads % key_heads != 0 || key_heads * sharing_heads * g.queries > kMostRows))
+      --key_heads;
+    const int64_t tasks = g.batch * g.key_heads / key_heads;
+    const int64_t even_parts = tasks < kTasksThatEvenOut * threads ? threads / std::gcd(tasks, threads) : 1;
+    const bool has_few_rows = sharing_heads * g.queries <= kMostRows;
+    return {.group_heads = key_heads * sharing_heads,
+            .row_unit = key_heads > 1 ? key_heads * sharing_heads * g.queries : 1,
+            .key_parts = has_few_rows ? std::clamp<int64_t>(g.keys / kLeastKeysOfPart, 1, even_parts) : 1};
+  }
+
+  void begin(const Task& task) override {
+    for_each_row(task, [&](int64_t i, int64_t head, int64_t query) {
+      std::copy_n(task.call.in<float>(g.q.input) + g.q.at(task.sample, head, query), g.size,
+                  gathered_.in(task.call, task.thread) + i * g.size);
+    });
+  }
+
+  // Calls visit(the task's rows of one key head, some keys, the first of their rows in `operand`).
+  template <class Visit>
+  void for_each_block(const Task& task, Range keys, const HeadRows& operand, int64_t size,
+                      Visit visit) const {
+    const int64_t rows = std::min(task.rows.size(), g.heads / g.key_heads * g.queries);
+    const int64_t step = rows < task.rows.size() ? kKeysTogether : keys.size();
+    for (int64_t first = keys.begin; first < keys.end; first += step) {
+      const Range few{first, std::min(first + step, keys.end)};
+      const float* data = task.call.in<float>(operand.input) + operand.at(task.sample, task.key_head, first);
+      for (int64_t row = 0; row < task.rows.size(); row += rows, data += operand.head) {
+        if (step == kKeysTogether)
+          prefetch(data, {step, std::min(2 * step, task.keys.end - first)}, operand.row, size);
+        visit(Range{row, row + rows}, few, data);
+      }
+    }
+  }
+
+  static void prefetch(const float* data, Range rows, int64_t stride, int64_t size) {
+    constexpr int64_t kLineFloats = 16;
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      for (int64_t i = 0; i < size; i += kLineFloats) __builtin_prefetch(data + row * stride + i);
+    }
+  }
+
+  void multiply_keys(const Task& task, Range keys, float* scores) const override {
+    const float* queries = gathered_.in(task.call, task.thread);
+    for_each_block(task, keys, g.k, g.size, [&](Range rows, Range few, const float* k) {
+      kernels_.dot_rows({rows.size(), few.size(), g.size, queries + rows.begin * g.size, g.size, k, g.k.row,
+                         scores + rows.begin * score_stride + few.begin - keys.begin, score_stride});
+    });
+  }
+
+  void multiply_values(const Task& task, Range keys, const float* weights, float* out) const override {
+    for_each_block(task, keys, g.v, g.value_size, [&](Range rows, Range few, const float* v) {
+      kernels_.combine_rows({.m = rows.size(),
+                             .n = g.value_size,
+                             .k = few.size(),
+                             .a = weights + rows.begin * score_stride + few.begin - keys.begin,
+                             .a_stride = score_stride,
+                             .b = v,
+                             .b_stride = g.v.row,
+                             .out = out + rows.begin * g.value_size,
+                             .out_stride = g.value_size,
+                             .accumulates = few.begin > keys.begin});
+    });
+  }
+
+  const simd::UnpackedKernels<float>& kernels_ = simd::unpacked_kernels();
+  const WorkspaceLayout::Part<float> gathered_ = workspace.add<float>(most_rows() * g.size, threads);
+};
+
+}  // namespace
+
+Algorithms unpacked_attention_algorithms() {
+  return {{"Attention", "flash_unpacked", create_if_supported<UnpackedAttention>}};
+}
+
+}  // namespace graven::dnn::cpu
