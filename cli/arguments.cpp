@@ -71,8 +71,9 @@ class Parser {
     add_list(verify, "-i,--input", arguments_.inputs, "NAME=FILE.npy",
              "The value of an input; other floats are random, and integers zeros");
     verify
-        .add_option("--tolerance", arguments_.tolerance,
-                    "Relative L2; 1e-4, 1e-2 with fp16 or TF32, 0.05 with bfloat16, 0.1 with int8")
+        .add_option(
+            "--tolerance", arguments_.tolerance,
+            "Relative L2; 1e-4, 1e-2 with fp16 or TF32, 0.05 with bfloat16, 0.1 with int8, 0.5 with int4")
         ->check(CLI::NonNegativeNumber);
     add_compile_flags(verify);
     add_device(verify);
@@ -138,6 +139,13 @@ class Parser {
         ->type_name("DIR");
     app.add_option("--percentile", arguments_.percentile,
                    "Let the rarest values saturate, as with 99.999; the default is 100, or min-max");
+    app.add_option("--weights", arguments_.weights, "Store the weights in fewer bits; it needs no samples")
+        ->check(CLI::IsMember({"int8", "int4", "fp16"}));
+    app.add_option("--block-size", arguments_.block_size,
+                   "How many int8 or int4 weights share a scale: a multiple of 16, by default 32");
+    app.add_option("--activations", arguments_.activations,
+                   "Whether products with such weights may round their input; by default the model decides")
+        ->check(CLI::IsMember({"int8", "fp32"}));
     add_list(app, "--keep-float", arguments_.keep_float, "NODE", "Do not quantise this node");
     add_shapes(app, "Fix the shape of an input");
     app.add_option("--outputs", arguments_.outputs,

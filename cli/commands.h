@@ -30,6 +30,8 @@ struct Arguments {
   std::string precision = "fp32";
   std::optional<std::string> calibrate;
   std::optional<double> percentile;
+  std::optional<std::string> weights, activations;
+  std::optional<int64_t> block_size;
   std::vector<std::string> keep_float;
   bool stateful = false;
   std::vector<std::string> states, last_position;

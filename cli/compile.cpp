@@ -31,10 +31,11 @@ std::string changes_between(const Counts& before, const Counts& after) {
               [](const auto& change) { return fmt::format("{} {:+}", change.first, change.second); });
 }
 
-void print_losses(std::span<const compiler::NodeLoss> losses) {
+void print_losses(std::string_view title, std::span<const compiler::NodeLoss> losses) {
   constexpr size_t kShown = 5;
   if (losses.empty()) return;
-  std::vector<std::vector<std::string>> rows{{"loses most in int8 (see --keep-float)", "relative L2 error"}};
+  std::vector<std::vector<std::string>> rows{
+      {fmt::format("{} (see --keep-float)", title), "relative L2 error"}};
   for (const auto& [node, error] : losses.first(std::min(kShown, losses.size())))
     rows.push_back({node, fmt::format("{:.1e}", error)});
   print_table(rows);
@@ -86,9 +87,16 @@ void compile_command(const Arguments& arguments) {
     show_progress("calibrating", done, total);
   };
   options.calibration.report = [&](const std::vector<compiler::NodeLoss>& found) { losses = found; };
+  std::vector<compiler::NodeLoss> weight_losses;
+  options.compression.report = [&](const std::vector<compiler::NodeLoss>& found) { weight_losses = found; };
   const GraphPtr graph = compiler::compile(arguments.model, arguments.output, options);
   print_table(rows);
-  print_losses(losses);
+  print_losses("loses most in int8", losses);
+  print_losses("its weight loses most", weight_losses);
+  if (!weight_losses.empty()) {
+    print_line(fmt::format("{} weights compressed, with a median error of {:.1e}", weight_losses.size(),
+                           weight_losses[weight_losses.size() / 2].error));
+  }
   print_line(fmt::format("{}: {} nodes, {} bytes", arguments.output,
                          std::ranges::count_if(live_nodes_with_bodies(*graph),
                                                [](const Node* node) { return runtime::computes(*node); }),

@@ -98,6 +98,7 @@ compiler::CompileOptions compile_options(const Arguments& arguments) {
                                          : std::nullopt,
                           .percentile = arguments.percentile.value_or(100),
                           .keep_float = arguments.keep_float},
+          .compression = {arguments.weights, arguments.block_size, arguments.activations},
           .metadata = parse_texts(arguments.metadata, "KEY=TEXT"),
           .state = {arguments.stateful, parse_texts(arguments.states, "INPUT=OUTPUT")},
           .last_position = arguments.last_position};

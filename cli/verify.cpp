@@ -29,12 +29,15 @@ Tensors inputs_for(const GraphPtr& graph, const std::vector<std::string>& assign
 
 // In a quantised model, the last bit of a float can decide a whole level.
 double default_tolerance(const Graph& graph, const Arguments& arguments) {
-  if (arguments.precision == "int8" || compiler::is_quantized(graph)) return 0.1;
+  if (arguments.weights == "int4") return 0.5;
+  if (arguments.precision == "int8" || arguments.weights == "int8" || arguments.activations == "int8" ||
+      compiler::is_quantized(graph))
+    return 0.1;
   const auto is_bfloat16 = [](const Node& node) {
     return std::ranges::count(node.output_types, DType::BFloat16, &TensorType::dtype) > 0;
   };
   if (std::ranges::any_of(graph.nodes(), is_bfloat16)) return 5e-2;
-  return arguments.precision == "fp32" && !arguments.tf32 ? 1e-4 : 1e-2;
+  return arguments.precision == "fp32" && !arguments.weights && !arguments.tf32 ? 1e-4 : 1e-2;
 }
 
 }  // namespace

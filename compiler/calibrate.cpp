@@ -201,16 +201,17 @@ std::vector<NodeLoss> measure_losses(const Graph& graph, const Nodes& nodes, con
   for (size_t index = 0; index < nodes.size(); ++index) {
     const double error =
         energies[2 * index] == 0 ? 0 : std::sqrt(energies[2 * index] / energies[2 * index + 1]);
-    const Node& node = *nodes[index];
-    losses.push_back(
-        {node.name().empty() ? fmt::format("{} #{}", node.type->name, node.id) : std::string(node.name()),
-         std::isnan(error) ? INFINITY : error});
+    losses.push_back({name_in_reports(*nodes[index]), std::isnan(error) ? INFINITY : error});
   }
   std::ranges::stable_sort(losses, std::greater(), &NodeLoss::error);
   return losses;
 }
 
 }  // namespace
+
+std::string name_in_reports(const Node& node) {
+  return node.name().empty() ? fmt::format("{} #{}", node.type->name, node.id) : std::string(node.name());
+}
 
 GraphPtr calibrate(const Graph& graph, const Calibration& calibration) {
   require(calibration.samples && !calibration.samples->empty(), "there are no calibration samples");

@@ -12,6 +12,8 @@ struct NodeLoss {
   double error;
 };
 
+std::string name_in_reports(const Node& node);
+
 struct Calibration {
   std::optional<Samples> samples;
   double percentile = 100;  // Of each tensor's values that its quantised values span; 100 is min-max.

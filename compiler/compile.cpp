@@ -6,6 +6,7 @@
 #include "base/protected_inputs.h"
 #include "compiler/tensor_tracker.h"
 #include "graph/rewriter.h"
+#include "opr/block_quantization.h"
 #include "opr/quantization.h"
 #include "passes/passes.h"
 #include "runtime/planning/schedule.h"
@@ -15,8 +16,9 @@ namespace graven::compiler {
 
 bool is_quantized(const Graph& graph) {
   return std::ranges::any_of(live_nodes_with_bodies(graph), [](const Node* node) {
-    return node->is<opr::Quantize>() || node->is<opr::Dequantize>() ||
-           node->param.is<schema::QuantizedParam>();
+    const auto* product = node->as<opr::BlockQuantizedMatMul>();
+    return (product != nullptr && product->may_round_x) || node->is<opr::Quantize>() ||
+           node->is<opr::Dequantize>() || node->param.is<schema::QuantizedParam>();
   });
 }
 
@@ -38,13 +40,16 @@ std::vector<GraphPtr> with_changed_ports(std::vector<GraphPtr> entry_points, con
 
 GraphPtr optimize(GraphPtr graph, const CompileOptions& options) {
   const Calibration& calibration = options.calibration;
+  const Compression& compression = options.compression;
   const bool is_int8 = options.precision == "int8";
   require(is_int8 || options.precision == "fp32" || options.precision == "fp16",
           "unknown precision '{}'; there are fp32, fp16 and int8", options.precision);
   require(is_int8 || !calibration.samples, "calibration is for the precision int8, not {}",
           options.precision);
-  require(calibration.samples || (calibration.keep_float.empty() && calibration.percentile == 100),
-          "a percentile and nodes to keep in float need samples to calibrate on");
+  require(calibration.samples || calibration.percentile == 100, "a percentile needs samples to calibrate on");
+  require(calibration.samples || compression.weights || calibration.keep_float.empty(),
+          "nodes to keep in float need samples to calibrate on, or weights to compress");
+  check(compression);
   const auto take = [&](std::string_view step, GraphPtr next) {
     if (options.observer) options.observer(step, *graph, next);
     graph = std::move(next);
@@ -62,6 +67,15 @@ GraphPtr optimize(GraphPtr graph, const CompileOptions& options) {
   if (options.precision == "fp16") take("float16", in_all_bodies(*graph, to_float16));
   if (calibration.samples)
     take("calibrate", calibrate(*in_all_bodies(*graph, &passes::fold_constants), calibration));
+  if (compression.weights) {
+    const GraphPtr folded = in_all_bodies(*graph, &passes::fold_constants);
+    take("compress_weights", compress_weights(*folded, compression, calibration.keep_float));
+    // The epilogues of products are now spelled out, and a kernel takes one in as a single node.
+    if (options.run_passes && std::ranges::count(options.disabled_passes, "fuse_elemwise") == 0)
+      take("fuse_elemwise", in_all_bodies(*graph, &passes::fuse_elemwise));
+  }
+  if (compression.activations)
+    take("activations", allow_rounded_activations(*graph, compression.activations == "int8"));
   return graph;
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "compiler/calibrate.h"
+#include "compiler/compress.h"
 #include "importer/import.h"
 #include "passes/pipeline.h"
 #include "passes/ports.h"
@@ -17,6 +18,7 @@ struct CompileOptions {
   std::vector<std::string> disabled_passes;
   bool run_passes = true;
   Calibration calibration;  // For int8, unless the graph was trained with fake quantisation.
+  Compression compression;  // It shares `keep_float` with the calibration.
   passes::Observer observer;
   std::map<std::string, std::string> metadata;  // Beside that of an ONNX model, which it overrides.
   passes::StateOptions state;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/probes.h"
+#include "passes/load_time/expand_weights.h"
 #include "passes/load_time/widen_rare_dtypes.h"
 #include "runtime/evaluate.h"
 
@@ -12,9 +13,12 @@ namespace {
 using Values = std::vector<double>;
 
 // A GPU has no kernels for rare dtypes. float16 is left as it is, so that its overflows show on any device.
+GraphPtr runnable_on(const dnn::Device& device, const GraphPtr& graph) {
+  return passes::load_time::expand_weights(passes::load_time::widen_rare_dtypes({graph}, device), device)[0];
+}
+
 Tensors run_on(const dnn::DeviceOptions& device, GraphPtr graph, const Tensors& inputs) {
-  if (device.name != "reference")
-    graph = passes::load_time::widen_rare_dtypes({graph}, *dnn::open_device(device))[0];
+  if (device.name != "reference") graph = runnable_on(*dnn::open_device(device), graph);
   return runtime::run_once(graph, inputs, device);
 }
 
@@ -100,8 +104,7 @@ std::vector<Probe> probe(const Graph& graph, const Tensors& inputs, const dnn::D
         return Vars{rewriter.graph().shallow_copy(node, operands).output()};
       });
   const dnn::DevicePtr opened = dnn::open_device(device);
-  const GraphPtr runnable = passes::load_time::widen_rare_dtypes({exposed}, *opened)[0];
-  runtime::Context context(std::make_shared<runtime::Model>(runnable, opened));
+  runtime::Context context(std::make_shared<runtime::Model>(runnable_on(*opened, exposed), opened));
   for (size_t index = 0; index < inputs.size(); ++index) context.set_input(index, inputs[index]);
   run_with_probes(context, [&](size_t index, const Tensor& value) {
     if (!probes[index].value) probes[index].value = value;

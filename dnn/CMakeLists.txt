@@ -1,4 +1,4 @@
-set(cpu_folders cpu cpu/simd cpu/loops cpu/gemm cpu/conv cpu/quantized cpu/attention cpu/ops cpu/fused)
+set(cpu_folders cpu cpu/simd cpu/loops cpu/gemm cpu/conv cpu/quantized cpu/narrow cpu/attention cpu/ops cpu/fused)
 graven_library(dnn USES graven_base FOLDERS portable loops reference ${cpu_folders})
 target_link_libraries(graven_dnn PRIVATE PkgConfig::hwy ${CMAKE_DL_LIBS})
 
@@ -8,7 +8,7 @@ graven_simd_sources(${simd_sources})
 if(NOT GRAVEN_SANITIZE)
   # Their loops are unrolled by pragma, and -O3 would only double their size.
   set_property(SOURCE cpu/attention/online_softmax_simd.cpp cpu/gemm/unpacked_simd.cpp cpu/quantized/quantize_simd.cpp
-    APPEND PROPERTY COMPILE_OPTIONS -O2)
+    cpu/narrow/float_simd.cpp cpu/narrow/integer_simd.cpp APPEND PROPERTY COMPILE_OPTIONS -O2)
 endif()
 # The compiler vectorises these, which it may do only if nothing looks at errno or the exception flags.
 set_property(SOURCE cpu/loops/arithmetic_simd.cpp cpu/loops/conversion_simd.cpp

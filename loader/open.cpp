@@ -4,6 +4,7 @@
 
 #include "base/fork_guard.h"
 #include "base/log.h"
+#include "passes/load_time/expand_weights.h"
 #include "passes/load_time/widen_float16.h"
 #include "passes/load_time/widen_rare_dtypes.h"
 #include "serialization/container.h"
@@ -50,7 +51,10 @@ std::vector<runtime::ModelPtr> open(const serialization::ModelFile& file, const 
   const auto module = std::make_shared<const runtime::Module>(device, graphs);
   graphs.resize(count);
   if (options.name == "cpu") graphs = passes::load_time::widen_float16(std::move(graphs), *device);
-  if (options.name != "reference") graphs = passes::load_time::widen_rare_dtypes(std::move(graphs), *device);
+  if (options.name != "reference") {
+    graphs = passes::load_time::widen_rare_dtypes(std::move(graphs), *device);
+    graphs = passes::load_time::expand_weights(std::move(graphs), *device);
+  }
   std::vector<runtime::ModelPtr> models;
   for (GraphPtr& graph : graphs) models.push_back(std::make_shared<runtime::Model>(std::move(graph), module));
   load_tuning(file, *models[0]);

@@ -1,12 +1,13 @@
 #include "opr/block_quantization.h"
 
 #include "opr/checks.h"
+#include "opr/layout.h"
 
 namespace graven::opr {
 namespace {
 
 // Gives its number of rows.
-Dim check_matrix(const schema::BlockQuantizedParam& format, const Operands& in, Dim columns) {
+Dim check_matrix(const schema::BlockQuantizedParam& format, const Operands& in, Dim columns, DType result) {
   check_block_format(format);
   require(in[1].dtype == DType::UInt8, "the codes are {}, but must be uint8", in[1].dtype);
   require_rank(in[1], 3, 3, "the tensor of codes");
@@ -16,8 +17,8 @@ Dim check_matrix(const schema::BlockQuantizedParam& format, const Operands& in, 
   require_float(in[2], "the tensor of scales");
   require_shape(in[2], {rows, blocks}, "the tensor of scales");
   if (in.size() > 3) {
-    require(in[3].dtype == DType::UInt8 || in[3].dtype == in[2].dtype,
-            "the zero points are {}, but must be uint8 or {}", in[3].dtype, in[2].dtype);
+    require(in[3].dtype == DType::UInt8 || in[3].dtype == result,
+            "the zero points are {}, but must be uint8 or {}", in[3].dtype, result);
     require_shape(in[3], {rows, blocks}, "the tensor of zero points");
   }
   return rows;
@@ -40,9 +41,11 @@ void check_block_format(const schema::BlockQuantizedParam& format) {
 
 TensorTypes BlockQuantizedMatMul::infer(const Param& param, const Operands& in) {
   require_rank(in[0], 1, kMaxRank, "x");
-  require(in[0].dtype == in[2].dtype, "x is {}, but the scales are {}", in[0].dtype, in[2].dtype);
+  require_float(in[0], "x");
+  require(in[2].dtype == in[0].dtype || in[2].dtype == DType::Float16, "x is {}, but the scales are {}",
+          in[0].dtype, in[2].dtype);
   TensorType y = in[0];
-  y.shape.back() = check_matrix(param, in, in[0].shape.back());
+  y.shape.back() = check_matrix(param, in, in[0].shape.back(), y.dtype);
   return {y};
 }
 
@@ -54,7 +57,7 @@ TensorTypes BlockQuantizedGather::infer(const Param& param, const Operands& in) 
   require(in[0].dtype == DType::Int32 || in[0].dtype == DType::Int64,
           "the indices are {}, but must be int32 or int64", in[0].dtype);
   require(in.dims.size() == 1, "it needs the number of columns");
-  check_matrix(param, in, in.dims[0]);
+  check_matrix(param, in, in.dims[0], in[2].dtype);
   Dims shape = in[0].shape;
   shape.push_back(in.dims[0]);
   return {{in[2].dtype, shape}};
@@ -62,6 +65,12 @@ TensorTypes BlockQuantizedGather::infer(const Param& param, const Operands& in) 
 
 Var block_quantized_matmul(Var x, const BlockQuantizedMatrix& w) {
   return apply<BlockQuantizedMatMul>(w.format, inputs_of(x, w));
+}
+
+Var block_quantized_matmul(Var x, const BlockQuantizedMatrix& w, Dim columns) {
+  Dims shape = x.shape();
+  shape.back() = columns;
+  return block_quantized_matmul(reshape(x, shape), w);
 }
 
 Var block_quantized_gather(const BlockQuantizedMatrix& w, Var indices, Dim columns) {

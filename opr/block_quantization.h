@@ -7,8 +7,8 @@
 // (code - zero point) * scale. It is given as (codes, scales, [zero points]):
 //
 //   codes        uint8 (rows, blocks, bytes of a block). The first code of a byte lies in its lowest bits.
-//   scales       (rows, blocks), of the dtype of the result.
-//   zero points  (rows, blocks), uint8 or like the scales. Without them, 2^(bits - 1).
+//   scales       (rows, blocks), of the dtype of the result. A MatMul also takes float16.
+//   zero points  (rows, blocks), uint8 or like the result. Without them, 2^(bits - 1).
 //
 // The last block of a row may reach beyond the columns of w.
 namespace graven::opr {
@@ -42,6 +42,8 @@ struct BlockQuantizedMatrix {
 };
 
 Var block_quantized_matmul(Var x, const BlockQuantizedMatrix& w);
+// Also holds x to the columns of w. The operator alone takes any depth that ends in the last block.
+Var block_quantized_matmul(Var x, const BlockQuantizedMatrix& w, Dim columns);
 Var block_quantized_gather(const BlockQuantizedMatrix& w, Var indices, Dim columns);
 
 }  // namespace graven::opr

@@ -29,10 +29,7 @@ std::optional<opr::BlockQuantizedMatrix> matrix_behind(Var value, bool is_transp
 Var packed_matmul(const opr::MatMul::Param& param, const Vars& inputs) {
   const auto w = matrix_behind(inputs[1], !param.transpose_b);
   if (!w || param.transpose_a) return {};
-  // Without this reshape, an x of any depth that ends in the last block would pass.
-  Dims shape = inputs[0].shape();
-  shape.back() = inputs[1].shape()[param.transpose_b ? 1 : 0];
-  const Var y = opr::block_quantized_matmul(opr::reshape(inputs[0], shape), *w);
+  const Var y = opr::block_quantized_matmul(inputs[0], *w, inputs[1].shape()[param.transpose_b ? 1 : 0]);
   return opr::with_epilogue(y, inputs, param.activation);
 }
 

@@ -1,4 +1,5 @@
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <unistd.h>
 
 #include "base/elemwise_modes.h"
@@ -29,13 +30,13 @@ compiler::Samples to_samples(nb::handle given) {
 }
 
 // `source` is the path of an ONNX file, or what was built from `files_read`: (graph, tensors), or a dict of
-// graphs. `calibration` is (samples, percentile, keep_float), and `ports` is (stateful, state,
-// last_position).
+// graphs. `calibration` is (samples, percentile, keep_float), `compression` (weights, block size,
+// activations), and `ports` (stateful, state, last_position).
 nb::dict compile(nb::handle source, const std::vector<nb::bytes>& files_read, const nb::bytes& output,
                  std::string precision, std::map<std::string, Shape> shapes,
                  const std::map<std::string, Array>& frozen, std::vector<std::string> disabled_passes,
-                 bool run_passes, const nb::tuple& calibration, std::map<std::string, std::string> metadata,
-                 const nb::tuple& ports) {
+                 bool run_passes, const nb::tuple& calibration, const nb::tuple& compression,
+                 std::map<std::string, std::string> metadata, const nb::tuple& ports) {
   const ProtectedInputs inputs(to_texts(files_read));
   std::vector<compiler::NodeLoss> losses;
   compiler::CompileOptions options{.import = {.shapes = std::move(shapes)},
@@ -49,7 +50,12 @@ nb::dict compile(nb::handle source, const std::vector<nb::bytes>& files_read, co
   if (!calibration[0].is_none()) options.calibration.samples = to_samples(calibration[0]);
   options.calibration.percentile = nb::cast<double>(calibration[1]);
   options.calibration.keep_float = nb::cast<std::vector<std::string>>(calibration[2]);
-  options.calibration.report = [&](const std::vector<compiler::NodeLoss>& found) { losses = found; };
+  options.calibration.report = [&](const std::vector<compiler::NodeLoss>& found) {
+    losses.insert(losses.end(), found.begin(), found.end());
+  };
+  options.compression = {nb::cast<std::optional<std::string>>(compression[0]),
+                         nb::cast<std::optional<int64_t>>(compression[1]),
+                         nb::cast<std::optional<std::string>>(compression[2]), options.calibration.report};
   for (const auto& [name, value] : frozen) options.import.frozen[name] = copy_of(value);
   const std::string output_path = to_text(output);
   if (nb::isinstance<nb::tuple>(source)) {
@@ -68,6 +74,7 @@ nb::dict compile(nb::handle source, const std::vector<nb::bytes>& files_read, co
     const WithoutGil others_may_run;
     compiler::compile(onnx_path, output_path, options);
   }
+  std::ranges::stable_sort(losses, std::greater(), &compiler::NodeLoss::error);
   nb::dict errors;
   for (const auto& [node, error] : losses) errors[leniently_decoded(node.c_str())] = error;
   return errors;

@@ -11,7 +11,7 @@ TOP = re.findall(r"add_subdirectory\((\w+)\)", (ROOT / "CMakeLists.txt").read_te
 ORDERS = {
     "": TOP,
     "dnn/": ["math", "", "portable", "loops", "reference", "cpu", "cuda"],
-    "dnn/cpu/": ["", "simd", "loops", "gemm", "conv", "quantized", "attention", "ops", "fused"],
+    "dnn/cpu/": ["", "simd", "loops", "gemm", "conv", "quantized", "narrow", "attention", "ops", "fused"],
     "dnn/cuda/": [
         "",
         "common",

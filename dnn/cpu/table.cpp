@@ -5,6 +5,7 @@
 #include "dnn/cpu/gemm/family.h"
 #include "dnn/cpu/gemm/sparse.h"
 #include "dnn/cpu/loops/family.h"
+#include "dnn/cpu/narrow/family.h"
 #include "dnn/cpu/ops/family.h"
 #include "dnn/cpu/processor.h"
 #include "dnn/cpu/quantized/family.h"
@@ -26,12 +27,14 @@ KernelTable kernel_table() {
               planar_algorithms(),
               filter_gradient_algorithms(),
 
-              block_quantized_algorithms(),
               quantized_depthwise_algorithms(),
               quantized_gemm_algorithms(),
               quantized_unpacked_algorithms(),
               quantized_winograd_algorithms(),
               quantized_weightless_algorithms(),
+
+              block_gather_algorithms(),
+              narrow_matmul_algorithms(),
 
               packed_attention_algorithms(),
               unpacked_attention_algorithms(),
@@ -64,7 +67,7 @@ KernelTable kernel_table() {
               scan_algorithms(),
               portable_algorithms(),
           }),
-          .selectors = {select_matmul, select_convolution, select_quantized, select_block_quantized,
+          .selectors = {select_matmul, select_convolution, select_quantized, select_narrow_matmul,
                         select_attention},
           .fusion_rules = fusion_rules()};
 }

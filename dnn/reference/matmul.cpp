@@ -31,7 +31,7 @@ KernelPtr matmul(const Problem& problem) {
 }  // namespace
 
 Algorithms matmul_algorithms() {
-  return {row("MatMul", matmul)};
+  return {row("MatMul", matmul), row("NarrowMatMul", matmul)};
 }
 
 }  // namespace graven::dnn::reference

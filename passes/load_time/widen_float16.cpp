@@ -10,7 +10,6 @@
 #include "opr/sampling.h"
 #include "opr/selection.h"
 #include "opr/sorting.h"
-#include "opr/source.h"
 #include "opr/table.h"
 
 namespace graven::passes::load_time {
@@ -34,38 +33,16 @@ bool only_selects(const Node& node) {
          node.is<opr::Pad>() || node.is<opr::TopK>() || node.is<opr::NonZero>() || node.is<opr::SortRows>();
 }
 
-using WideWeights = std::map<std::pair<const Storage*, int64_t>, Tensor>;  // By storage and count.
-
-Tensor widened(const Tensor& value, const dnn::Device& device, WideWeights& known) {
-  Tensor& wide = known[{value.storage().get(), value.count()}];
-  if (wide) return wide.reshaped(value.shape());
-  const TensorDesc desc{DType::Float32, value.shape()};
-  const Buffer buffer =
-      device.is_host()
-          ? device.allocate_within_budget(desc.bytes(), fmt::format("a {} weight as float32", value.dtype()))
-          : allocate_host(desc.bytes());
-  const auto convert_all = [&]<class Narrow>(Narrow) {
-    const auto* halves = reinterpret_cast<const Narrow*>(value.data());
-    std::transform(halves, halves + value.count(), reinterpret_cast<float*>(buffer.get()),
-                   convert<float, Narrow>);
-  };
-  value.dtype() == DType::Float16 ? convert_all(Half()) : convert_all(BFloat16());
-  wide = {desc, buffer};
-  return wide;
-}
-
-GraphPtr widen(const Graph& graph, DType narrow, const dnn::Device& device, WideWeights& weights) {
+GraphPtr widen(const Graph& graph, DType narrow, const dnn::Device& device) {
   std::map<size_t, Var> wide;  // By the id of the narrow variable that each stands for.
   return rewrite(graph, [&](Rewriter& rewriter, const Node& node, Vars inputs) -> Replacement {
     if (!can_widen(node, narrow)) return {};
-    if (device.is_host() && only_selects(node) && !wide.contains(inputs[0].id())) return {};
+    const bool is_stored_narrow = inputs[0].constant() || !wide.contains(inputs[0].id());
+    if (device.is_host() && only_selects(node) && is_stored_narrow) return {};
     for (Var& input : inputs) {
       if (input.dtype() != narrow) continue;
       Var& known = wide[input.id()];
-      if (!known) {
-        known = input.constant() ? opr::constant(rewriter.graph(), widened(input.constant(), device, weights))
-                                 : opr::cast(input, DType::Float32);
-      }
+      if (!known) known = opr::cast(input, DType::Float32);
       input = known;
     }
     if (node.is<opr::Cast>()) return opr::cast(inputs[0], node.output().dtype());
@@ -82,12 +59,10 @@ GraphPtr widen(const Graph& graph, DType narrow, const dnn::Device& device, Wide
 }  // namespace
 
 std::vector<GraphPtr> widen_float16(std::vector<GraphPtr> graphs, const dnn::Device& device, DType narrow) {
-  const std::vector<GraphPtr> originals = graphs;  // They keep the storages that `weights` names alive.
-  WideWeights weights;
   const auto is_narrow = [&](const Node* node) { return can_widen(*node, narrow); };
   for (GraphPtr& graph : graphs) {
     if (std::ranges::none_of(live_nodes_with_bodies(*graph), is_narrow)) continue;
-    graph = in_all_bodies(*graph, [&](const Graph& each) { return widen(each, narrow, device, weights); });
+    graph = in_all_bodies(*graph, [&](const Graph& each) { return widen(each, narrow, device); });
   }
   return graphs;
 }

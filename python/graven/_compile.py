@@ -6,7 +6,7 @@ from typing import Any
 from . import _core
 from ._editing import is_from_pytorch, read
 from ._graph import Graph
-from ._values import Path, dense_array, encode_path, names_in, shape_of
+from ._values import Path, dense_array, encode_path, names_in, shape_of, whole_number
 
 
 def _named_arrays(sample: object) -> dict[str, Any]:
@@ -50,6 +50,9 @@ def compile(
     passes: bool = True,
     calibrate: Path | Iterable[object] | None = None,
     percentile: float = 100,
+    weights: str | None = None,
+    block_size: int | None = None,
+    activations: str | None = None,
     keep_float: Iterable[str] = (),
     metadata: Mapping[str, str] | None = None,
     stateful: bool = False,
@@ -73,6 +76,10 @@ def compile(
 
     For the precision "int8", `calibrate` is a folder of .npy files, or samples that are each an array or a
     dict by input. The result gives the relative error of each node that was calibrated, the largest first.
+
+    `weights` stores the weights as "int8", "int4" or "fp16", with a scale for each `block_size` integers. The
+    result then gives the relative error of each node's weight. `activations="int8"` lets products with such
+    integers round their input, which is faster, and "fp32" forbids that to a model that allows it.
     """
     if is_from_pytorch(model, example_inputs, dynamic_shapes):
         model = read(
@@ -90,6 +97,7 @@ def compile(
         names_in(disable_passes),
         passes,
         (_samples(calibrate), float(percentile), names_in(keep_float)),
+        (weights, None if block_size is None else whole_number(block_size, "block_size"), activations),
         dict(ChainMap(dict(metadata or {}), *(graph.metadata for graph in graphs))),
         (bool(stateful), dict(state or {}), names_in(last_position)),
     )

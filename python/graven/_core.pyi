@@ -164,6 +164,7 @@ def compile(
     disabled_passes: list[str],
     run_passes: bool,
     calibration: tuple[bytes | list[dict[str, Any]] | None, float, list[str]],
+    compression: tuple[str | None, int | None, str | None],
     metadata: dict[str, str],
     ports: tuple[bool, dict[str, str], list[str]],
     /,

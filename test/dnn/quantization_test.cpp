@@ -176,7 +176,7 @@ TEST_CASE("an integer GEMM takes in the bias, residual and activation after it",
     schema::QuantizedParam param = steps_for(UInt8, 50, Float32);
     param.matmul = boxed(schema::MatMulParam());
     const Var y = quantized_linear<opr::QuantizedMatMul>(f, param, bytes(f, UInt8, {2, 9, 50}), {50, 37}, 37);
-    return check_algorithms(passes::fuse_elemwise(*f.finish({after(f, y)}))).contains("integer_epilogue");
+    return check_algorithms(passes::fuse_elemwise(*f.finish({after(f, y)}))).contains("float_epilogue");
   };
   const auto gelu = [](Var x) { return opr::elemwise(ElemwiseMode::Gelu, {x}); };
   CHECK(fuses([](Fixture& f, Var y) { return f.weight({37}) + y; }));

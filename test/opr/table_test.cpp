@@ -1,5 +1,6 @@
 #include "opr/table.h"
 
+#include "passes/load_time/narrow_matmul.h"
 #include "runtime/planning/schedule.h"
 #include "serialization/model_file.h"
 #include "test/support/algorithms.h"
@@ -70,11 +71,12 @@ TEST_CASE("every algorithm agrees with the reference on the samples", "[algorith
   }
 }
 
-TEST_CASE("every algorithm names an operator of the table") {
+TEST_CASE("every algorithm names an operator of the table, or the one that loading adds") {
   const dnn::DevicePtr device = dnn::open_device({});
   for (const dnn::Algorithm& algorithm : device->algorithms()) {
     INFO(algorithm.op);
-    CHECK(opr::OperatorTable::builtin().find(algorithm.op) != nullptr);
+    CHECK((opr::OperatorTable::builtin().find(algorithm.op) != nullptr ||
+           algorithm.op == passes::load_time::NarrowMatMul::name));
   }
 }
 

@@ -67,7 +67,7 @@ TEST_CASE("the float16 pass narrows what is safe, and the CPU widens it again") 
     CHECK(widths_of(*narrow) == widths);
     const GraphPtr wide = passes::load_time::widen_float16({narrow}, *dnn::open_device({}))[0];
     for (const Node* node : wide->live_nodes())
-      CHECK((node->output().dtype() != DType::Float16 || node->is<opr::Cast>()));
+      CHECK((node->output().dtype() != DType::Float16 || node->is<opr::Cast>() || node->output().constant()));
     for (const GraphPtr& each : {narrow, wide}) CHECK(relative_error(f.run(each)[0], f.run(graph)[0]) < 1e-2);
   }
 }

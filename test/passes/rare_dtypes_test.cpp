@@ -2,6 +2,7 @@
 #include "opr/layout.h"
 #include "opr/matmul.h"
 #include "opr/reduce.h"
+#include "passes/load_time/expand_weights.h"
 #include "passes/load_time/widen_rare_dtypes.h"
 #include "runtime/evaluate.h"
 #include "test/support/algorithms.h"
@@ -11,7 +12,8 @@ namespace graven::test {
 namespace {
 
 GraphPtr widened(const GraphPtr& graph) {
-  return passes::load_time::widen_rare_dtypes({graph}, *dnn::open_device({}))[0];
+  const dnn::DevicePtr cpu = dnn::open_device({});
+  return passes::load_time::expand_weights(passes::load_time::widen_rare_dtypes({graph}, *cpu), *cpu)[0];
 }
 
 Var any_bits(Fixture& f, const Shape& shape) {

@@ -43,9 +43,16 @@ def test_matmul(bits, zero_points, shape, block_size, dtype):
     check_node(n_bits(r, r.fed(*shape), bits, block_size, zero_points, bias=r(ROWS)))
 
 
-def test_the_accuracy_level_does_not_round_x():
-    exact, rounded = (n_bits(Random(), Random().fed(3, 64), accuracy_level=level) for level in (0, 4))
-    check_node(rounded, oracle(exact.model(), exact.feeds))
+@pytest.mark.parametrize("level", [0, 1, 2, 3, 4])
+def test_only_the_lowest_accuracy_level_rounds_x(level, tmp_path):
+    exact, case = (n_bits(Random(), Random().fed(3, 64), accuracy_level=each) for each in (0, level))
+    (expected,) = oracle(exact.model(), exact.feeds)
+    onnx.save(case.model(), tmp_path / "m.onnx")
+    for activations in (None, "fp32"):
+        graven.compile(tmp_path / "m.onnx", tmp_path / "m.gvn", activations=activations)
+        (actual,) = graven.load(tmp_path / "m.gvn").run(case.feeds).values()
+        may_round = level == 4 and activations is None
+        assert np.linalg.norm(actual - expected) < (1e-2 if may_round else 1e-6) * np.linalg.norm(expected)
 
 
 def test_blocks_in_any_order():

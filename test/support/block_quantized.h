@@ -10,6 +10,7 @@ struct BlockCase {
   schema::BlockQuantizedParam format;
   std::optional<DType> zero_points;
   bool is_fed = false;
+  std::optional<DType> scales;
 };
 
 // A matrix of random codes.
@@ -22,7 +23,7 @@ inline opr::BlockQuantizedMatrix block_quantized(Fixture& f, const BlockCase& c)
   };
   return {c.format,
           operand({DType::UInt8, {c.rows, blocks, c.format.block_size * c.format.bits / 8}}, 0, 256),
-          operand({f.dtype, {c.rows, blocks}}, -1 / levels, 1 / levels),
+          operand({c.scales.value_or(f.dtype), {c.rows, blocks}}, -1 / levels, 1 / levels),
           c.zero_points ? operand({*c.zero_points, {c.rows, blocks}}, 0, levels) : Var()};
 }
 

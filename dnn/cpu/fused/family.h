@@ -19,9 +19,9 @@ FusionRules stem_rules();
 FusionRules planar_rules();
 bool planar_pays(const Fusion& fusion);
 
-// An integer GEMM with a float result, and the bias, the residual and the activation after it. Dynamic
-// quantisation leaves those apart.
-FusionRules integer_epilogue_rules();
+// A quantised GEMM with a float result, and the bias, the residual and the activation after it. Dynamic
+// quantisation and block-quantised weights leave those apart.
+FusionRules float_epilogue_rules();
 
 // The end of squeeze-and-excite: a factor for each channel of each sample, then a pointwise convolution. The
 // factors go into the filter, which is far smaller than the image.

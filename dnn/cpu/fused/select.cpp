@@ -84,7 +84,7 @@ bool opens_separable(const Dag& dag, size_t convolution) {
 FusionRules fusion_rules() {
   FusionRules all;
   for (const FusionRules& rules :
-       {integer_epilogue_rules(), separable_rules(), planar_rules(), stem_rules(), gated_rules(),
+       {float_epilogue_rules(), separable_rules(), planar_rules(), stem_rules(), gated_rules(),
         pointwise_rules(), planar_pooling_rules(), shared_index_rules(), loop_rules()})
     all.insert(all.end(), rules.begin(), rules.end());
   return all;

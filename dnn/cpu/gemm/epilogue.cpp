@@ -35,8 +35,12 @@ bool Epilogue::supports(const Problem& problem) {
   return problem.inputs.size() == 3 && problem.inputs[2].count() == problem.outputs[0].count();
 }
 
-Epilogue::Epilogue(const Problem& problem, const schema::Activation& stored)
-    : activations_(simd::make_activation(stored), on_doubles(stored)) {
+Epilogue::Epilogue(size_t bias_input, size_t addend_input, const schema::Activation& stored)
+    : activations_(simd::make_activation(stored), on_doubles(stored)),
+      bias_input_(bias_input),
+      addend_input_(addend_input) {}
+
+Epilogue::Epilogue(const Problem& problem, const schema::Activation& stored) : Epilogue(0, 0, stored) {
   if (problem.inputs.size() > 2) (has_column_bias(problem) ? bias_input_ : addend_input_) = 2;
   if (problem.inputs.size() > 3) addend_input_ = 3;
 }

@@ -12,6 +12,8 @@ class Epilogue {
   // Kernels take a bias per column and one addend of the output's shape.
   static bool supports(const Problem& problem);
   Epilogue(const Problem& problem, const schema::Activation& stored);
+  // From these inputs of the Call, each 0 if it is absent.
+  Epilogue(size_t bias_input, size_t addend_input, const schema::Activation& stored);
 
   template <class T = float>
   const T* bias(const Call& call) const {
@@ -29,7 +31,7 @@ class Epilogue {
 
  private:
   std::pair<simd::Activation, simd::BasicActivation<double>> activations_;
-  size_t bias_input_ = 0, addend_input_ = 0;
+  size_t bias_input_, addend_input_;
 };
 
 }  // namespace graven::dnn::cpu

@@ -20,6 +20,12 @@ HWY_INLINE Integers integers(int32_t value) {
   return hn::Set(kIntegers, value);
 }
 
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+inline bool has_vnni() {
+  return kIsAvx512 ? __builtin_cpu_supports("avx512vnni") : __builtin_cpu_supports("avxvnni");
+}
+#endif
+
 template <class Access>
 HWY_INLINE Integers load_integers(Access access, const int32_t* from) {
   return hn::BitCast(kIntegers, access.load(reinterpret_cast<const float*>(from)));

@@ -196,9 +196,7 @@ const IntegerGemmKernels* find_integer_gemm_kernels(IntegerMethod method) {
   if (method == IntegerMethod::Widened) return &widened;
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
   static const IntegerGemmKernels vnni{kLanes, kPanelWidth, 4, load<uint8_t>, pack<uint8_t>, multiply<true>};
-  const bool has_vnni =
-      kLanes == 8 ? __builtin_cpu_supports("avxvnni") : __builtin_cpu_supports("avx512vnni");
-  if (method == IntegerMethod::Vnni && has_vnni) return &vnni;
+  if (method == IntegerMethod::Vnni && has_vnni()) return &vnni;
 #endif
 #if HWY_TARGET == HWY_AVX2
   static const IntegerGemmKernels short_sums{

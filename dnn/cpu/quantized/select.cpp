@@ -40,12 +40,6 @@ simd::IntegerMethod select_integer_method(const Problem& problem) {
   return has_short_sums ? ShortSums : Widened;
 }
 
-Preference select_block_quantized(const Problem& problem) {
-  if (!problem.is<op::BlockQuantizedMatMul>()) return {};
-  const TensorDesc& y = problem.outputs[0];
-  return {y.count() / y.shape.back() <= profile_of(problem).gemm.most_gemv_m ? "gemv" : "gemm"};
-}
-
 // VNNI multiplies bytes faster than Winograd's method can save on their 16-bit points.
 Preference select_quantized(const Problem& problem) {
   const CpuProfile& profile = profile_of(problem);

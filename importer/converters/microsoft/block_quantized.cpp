@@ -55,11 +55,12 @@ void sort_by_block(NodeContext& node, Var& x, opr::BlockQuantizedMatrix& w, int6
 }
 
 Vars matmul_n_bits(NodeContext& node) {
-  node.ignore("accuracy_level");  // It is the least that the model accepts, and x is never rounded.
+  constexpr int64_t kInt8Level = 4;  // The least accuracy of x that the model accepts.
   refuse_flag(node, "weight_prepacked");
   refuse_inputs_after(node, Bias);
   const schema::BlockQuantizedParam format{.bits = node.integer("bits", 4),
-                                           .block_size = node.required<int64_t>("block_size")};
+                                           .block_size = node.required<int64_t>("block_size"),
+                                           .may_round_x = node.integer("accuracy_level", 0) == kInt8Level};
   opr::check_block_format(format);
   const int64_t rows = positive_attribute(node, "N");
   const int64_t depth = positive_attribute(node, "K");

@@ -1,4 +1,5 @@
 #include "dnn/cpu/fused/family.h"
+#include "dnn/cpu/narrow/matmul.h"
 #include "dnn/cpu/quantized/gemm.h"
 #include "dnn/geometry.h"
 #include "dnn/math/elemwise.h"
@@ -10,6 +11,7 @@ namespace {
 using schema::ElemwiseMode;
 
 bool gives_bare_floats(const Problem& product) {
+  if (product.is<op::BlockQuantizedMatMul>()) return product.outputs[0].dtype == DType::Float32;
   const auto& param = product.param.as<schema::QuantizedParam>();
   return param.dtype == DType::Float32 && product.inputs.size() == kBiasInput + 1 &&
          param.activation.kind() == schema::ActivationKind::Identity;
@@ -65,13 +67,18 @@ KernelPtr create(const Fusion& fusion) {
   const Problem& product = fusion[0];
   const auto source = std::ranges::find(fusion.sources, size_t{0}) - fusion.sources.begin();
   const FloatEpilogue epilogue = epilogue_of(product, fusion[1], source - product.inputs.size()).value();
+  if (product.is<op::BlockQuantizedMatMul>()) {
+    return create_narrow_matmul(product, select_narrow_method(product),
+                                Epilogue(epilogue.bias_input, epilogue.addend_input, epilogue.activation));
+  }
   return create_quantized_gemm(product, select_integer_method(product), Requantizer(product, epilogue));
 }
 
 }  // namespace
 
-FusionRules integer_epilogue_rules() {
-  return {{"QuantizedMatMul", "integer_epilogue", match, create}};
+FusionRules float_epilogue_rules() {
+  return rooted_at({op::BlockQuantizedMatMul::name, op::QuantizedMatMul::name},
+                   {{.name = "float_epilogue", .match = match, .create = create}});
 }
 
 }  // namespace graven::dnn::cpu
