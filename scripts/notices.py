@@ -41,9 +41,7 @@ def of_cuda(nvcc: str) -> str:
 
 
 def sources(component: str, nvcc: str = "") -> dict[str, tuple[Callable[[str], str], str]]:
-    shared = {
-        name: (of_debian, f"lib{name}-dev") for name in ("flatbuffers", "fmt", "hwy", "spdlog", "xxhash")
-    }
+    shared = {name: (of_debian, f"lib{name}-dev") for name in ("flatbuffers", "fmt", "hwy", "xxhash")}
     if component == "python-cuda":
         return {**shared, "cudart": (of_cuda, nvcc)}
     return {

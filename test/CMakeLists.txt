@@ -12,7 +12,7 @@ function(graven_test_program name)
   cmake_parse_arguments(arg "" "" "FILES;USES" ${ARGN})
   file(GLOB sources CONFIGURE_DEPENDS ${arg_FILES})
   add_executable(${name} ${sources})
-  target_link_libraries(${name} PRIVATE graven_test_main PkgConfig::hwy ${arg_USES})
+  target_link_libraries(${name} PRIVATE graven_test_main ${arg_USES} PkgConfig::hwy)
   target_precompile_headers(${name} PRIVATE ${GRAVEN_COMMON_HEADERS} support/catch.h)
 endfunction()
 

@@ -52,10 +52,17 @@ def test_lite_needs_no_other_package(prefix, tmp_path):
         project(user C)
         find_package(graven REQUIRED)
         add_executable(digits {DIGITS}/digits.c)
-        target_link_libraries(digits graven::lite)""")
+        target_link_libraries(digits graven::lite)
+        add_executable(alone {DIGITS}/digits.c)
+        target_link_libraries(alone graven::lite_static -static)""")
     run("cmake", "-S", tmp_path, "-B", tmp_path / "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
     run("cmake", "--build", tmp_path / "build")
     assert "[libgraven_lite.so.0]" in run("readelf", "--dynamic", tmp_path / "build/digits")
+    needed = re.findall(r"NEEDED.*\[(.*?)\.so", run("readelf", "--dynamic", prefix / "lib/libgraven_lite.so"))
+    assert {"libc", "libstdc++"} <= set(needed)
+    assert all(name.startswith("ld-") for name in set(needed) - {"libc", "libm", "libgcc_s", "libstdc++"})
+    assert "NEEDED" not in run("readelf", "--dynamic", tmp_path / "build/alone")
+    assert "10 of 10 right" in run(tmp_path / "build/alone", prefix / "digits.gvn", DIGITS / "samples.txt")
 
 
 def test_programs_build_with_pkg_config(prefix, tmp_path):
@@ -88,10 +95,11 @@ def test_the_wheel_carries_the_notices_of_what_it_contains(wheel):
         paths = [path for path in archive.namelist() if not path.endswith("/")]
         notices = {Path(path).stem: archive.read(path) for path in paths if ".dist-info/licenses/" in path}
     bundled = {re.match(r"lib([a-z]+)", Path(path).name)[1] for path in paths if ".libs/" in path}
-    assert {"fmt", "hwy", "protobuf", "spdlog"} <= bundled
+    assert {"fmt", "protobuf"} <= bundled
     for name in bundled | {
         "cli11",
         "flatbuffers",
+        "hwy",
         "nanobind",
         "nlohmann-json",
         "onnx",
@@ -108,7 +116,7 @@ def test_the_wheel_works_in_a_clean_environment_on_its_own_libraries(wheel, tmp_
     run(sys.executable, "-m", "venv", tmp_path)
     run(tmp_path / "bin/pip", "install", wheel, "onnx")
     mapped = run(tmp_path / "bin/python", "-I", "-c", USE_THE_WHEEL, cwd=tmp_path).split()
-    for library in ("libfmt", "libspdlog", "libhwy", "libprotobuf-lite"):
+    for library in ("libfmt", "libprotobuf-lite"):
         (path,) = {word for word in mapped if f"/{library}" in word}
         assert path.startswith(str(tmp_path))
     assert "ConvBias" in run(tmp_path / "bin/graven", "inspect", tmp_path / "digits.gvn")
