@@ -57,7 +57,7 @@ class Stateful(Masked):
         self.context.reset()
 
     def logits(self, tokens: Tokens, mask: Tokens) -> NDArray[np.float32]:
-        return self.context.run(feeds_for(self.names, tokens, mask))["logits"]
+        return np.asarray(self.context.run(feeds_for(self.names, tokens, mask))["logits"])
 
 
 class PassingCache(Masked):

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <functional>
 
 namespace graven::python {
 namespace {
@@ -29,12 +30,40 @@ class SignalCheck {
   Clock::time_point due_;
 };
 
+bool is_on_host(int device_type) {
+  return device_type == nb::device::cpu::value || device_type == nb::device::cuda_host::value;
+}
+
+void require_reachable(int device_type, const runtime::Context& context) {
+  const bool is_on_gpu =
+      device_type == nb::device::cuda::value || device_type == nb::device::cuda_managed::value;
+  require(is_on_host(device_type) || (is_on_gpu && !context.model().device().is_host()),
+          "it is not in the memory of the host or of the model's device");
+}
+
+// Called without the GIL. Python keeps the array alive.
+void* allocate_output(nb::handle allocate, const runtime::Context& context, size_t index,
+                      const TensorDesc& desc) {
+  const nb::gil_scoped_acquire gil;
+  const nb::object given = allocate(index, to_tuple(to_dims(desc.shape)));
+  const auto name = [&] {
+    return fmt::format("the array for output '{}'", context.model().graph().outputs()[index].name);
+  };
+  return with_context(name, [&] {
+    nb::ndarray<nb::c_contig> array;
+    require(nb::try_cast(given, array, /*convert=*/false), "it must be dense and writable");
+    require_reachable(array.device_type(), context);
+    require(desc_of(Array(array)) == desc, "it is {}, but must be {}", desc_of(Array(array)), desc);
+    return array.data();
+  });
+}
+
 void bind_input(runtime::Context& context, size_t index, const Array& array) {
   const auto name = [&] {
     return fmt::format("input '{}'", context.model().graph().inputs()[index].node->name());
   };
   const TensorDesc desc = with_context(name, [&] {
-    require(array.device_type() == nb::device::cpu::value, "it is not in the host's memory");
+    require_reachable(array.device_type(), context);
     return desc_of(array);
   });
   context.set_input(index, desc.dtype, desc.shape, array.data());
@@ -59,12 +88,20 @@ runtime::Context& Context::idle(size_t entry) {
   return *contexts_[entry];
 }
 
-nb::list Context::run(size_t entry, const std::vector<Array>& arrays) {
+nb::list Context::run(size_t entry, const std::vector<Array>& arrays, nb::handle stream,
+                      nb::handle allocate) {
   runtime::Context& context = idle(entry);
   const Graph& graph = context.model().graph();
   require(arrays.size() == graph.inputs().size(), "every input needs a value");
   for (size_t index = 0; index < arrays.size(); ++index) bind_input(context, index, arrays[index]);
   context.between_iterations(SignalCheck());
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  if (!stream.is_none()) context.stream().borrow(reinterpret_cast<void*>(nb::cast<uintptr_t>(stream)));
+  const bool allocates = !allocate.is_none();
+  context.set_output_allocator(allocates ? std::bind_front(allocate_output, allocate, std::cref(context))
+                                         : runtime::Context::OutputAllocator());
+  const bool reads_host =
+      std::ranges::any_of(arrays, [](const Array& array) { return is_on_host(array.device_type()); });
 
   Tensors values;
   {
@@ -72,7 +109,10 @@ nb::list Context::run(size_t entry, const std::vector<Array>& arrays) {
     const std::unique_ptr<bool, void (*)(bool*)> on_leaving(&is_running_, [](bool* flag) { *flag = false; });
     const WithoutGil others_may_run;
     context.run();
-    while (values.size() < graph.outputs().size()) values.push_back(context.share_output(values.size()));
+    // The caller may write to those arrays at once, which no stream orders.
+    if (allocates && reads_host) context.stream().synchronize();
+    while (!allocates && values.size() < graph.outputs().size())
+      values.push_back(context.share_output(values.size()));
   }
   nb::list results;
   for (Tensor& value : values) results.append(to_numpy(std::move(value)));
@@ -115,7 +155,7 @@ void bind_context(nb::module_& module) {
     serialization::save(context.file(), path.c_str());
   };
   nb::class_<Context>(module, "Context")
-      .def("run", &Context::run)
+      .def("run", &Context::run, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
       .def("cancel", &Context::cancel)
       .def("set_seed", &Context::set_seed)
       .def("reset", &Context::reset)

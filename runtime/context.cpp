@@ -59,6 +59,11 @@ void Context::set_output_buffer(size_t index, void* data, int64_t capacity) {
   outputs_[index].is_reached = data != nullptr && model_->device().reaches(data);
 }
 
+void Context::set_output_allocator(OutputAllocator allocate) {
+  allocate_output_ = std::move(allocate);
+  for (size_t index = 0; index < outputs_.size(); ++index) set_output_buffer(index, nullptr, 0);
+}
+
 void Context::enter_frame() {
   for (size_t index = 0; index < inputs_.size(); ++index) {
     const Var input = model_->graph().inputs()[index];
@@ -120,6 +125,8 @@ void Context::place_output(size_t index, const TensorDesc& desc) {
   const Output& output = model_->schedule().results()[index];
   OutputSlot& slot = outputs_[index];
   const int64_t bytes = desc.bytes();
+  if (allocate_output_ && slot.data == nullptr)
+    set_output_buffer(index, allocate_output_(index, desc), bytes);
   require(slot.caller_data == nullptr || bytes <= slot.caller_capacity,
           "output '{}' is {} and takes {} bytes, but its buffer has {}", output.name, desc, bytes,
           slot.caller_capacity);

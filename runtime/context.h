@@ -31,6 +31,10 @@ class Context {
   }
   // Later runs write the output to the caller's memory. Null goes back to the context's own, on the host.
   void set_output_buffer(size_t index, void* data, int64_t capacity);
+  // Runs ask it for the buffer of each output, once they know its shape. It replaces all buffers that were
+  // set, and an empty one goes back to the context's own memory.
+  using OutputAllocator = std::function<void*(size_t index, const TensorDesc& desc)>;
+  void set_output_allocator(OutputAllocator allocate);
 
   // Does the work of a first run, as far as the input shapes decide it, without running.
   void prepare();
@@ -91,6 +95,7 @@ class Context {
   std::vector<size_t> state_places_ = model_->module().places_of_states(model_->graph());
   // For each result after the outputs.
   std::vector<View> new_states_{model_->schedule().results().size() - outputs_.size()};
+  OutputAllocator allocate_output_;
   bool has_results_ = false;
 };
 

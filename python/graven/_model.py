@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from . import _core
 from ._core import Dim, Error
+from ._gpu_tensors import Allocator, defaults_for, dense, handed_over, is_on_gpu
 from ._values import Path, dense_array, encode_path, names_in, numpy_dtype, whole_number
 
 
@@ -61,17 +62,46 @@ class _Runner(ABC):
         other._enter(self._file.entry_point_index(name))
         return other
 
-    def run(self, inputs: Mapping[str, object]) -> dict[str, NDArray[Any]]:
-        """The outputs by name, in the model's order. They are the caller's: later runs leave them alone."""
+    def run(
+        self, inputs: Mapping[str, object], *, stream: int | None = None, allocate: Allocator | None = None
+    ) -> dict[str, Any]:
+        """The outputs by name, in the model's order. They are the caller's: later runs leave them alone.
+
+        They are NumPy arrays, or what `allocate(shape, dtype)` gives, on the host or on the model's GPU.
+        A GPU queues the run on `stream`, a cudaStream_t. With an input from PyTorch on a GPU, both default
+        to PyTorch's.
+        """
         if not isinstance(inputs, Mapping):
             raise TypeError("run takes a dict from the names of inputs to their values")
         if inputs.keys() != self._input_names:
             raise Error(
                 f"the model takes the inputs {[port.name for port in self.inputs]}, not {list(inputs)}"
             )
-        arrays = [dense_array(inputs[name], f"input '{name}'", dtype) for name, dtype, _ in self.inputs]
-        values = self._runner.run(self._entry, arrays)
+        on_gpu = {name: dense(value) for name, value in inputs.items() if is_on_gpu(value)}
+        if on_gpu:
+            current_stream, allocator = defaults_for(on_gpu.values())
+            stream, allocate = current_stream if stream is None else stream, allocate or allocator
+        arrays = [
+            handed_over(on_gpu[name], stream)
+            if name in on_gpu
+            else dense_array(inputs[name], f"input '{name}'", dtype)
+            for name, dtype, _ in self.inputs
+        ]
+        if allocate is None:
+            values = self._runner.run(self._entry, arrays, stream, None)
+        else:
+            values = self._run_into(arrays, stream, allocate)
         return {port.name: value for port, value in zip(self.outputs, values, strict=True)}
+
+    def _run_into(self, arrays: list[object], stream: int | None, allocate: Allocator) -> list[Any]:
+        values: list[Any] = [None] * len(self.outputs)
+
+        def place(index: int, shape: tuple[int, ...]) -> object:
+            value = values[index] = allocate(shape, self.outputs[index].dtype)
+            return handed_over(value, stream) if is_on_gpu(value) else value
+
+        self._runner.run(self._entry, arrays, stream, place)
+        return values
 
     def cancel(self) -> None:
         """Makes the runs that other threads have under way raise graven.Error soon."""

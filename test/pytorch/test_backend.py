@@ -90,14 +90,16 @@ def test_graph_breaks_and_modules_that_share_their_code(builds):
 def test_nothing_is_copied_and_strides_are_kept(monkeypatch):
     seen, run = [], graven.Model.run
     monkeypatch.setattr(
-        graven.Model, "run", lambda *given: seen.append((given[1], run(*given))) or seen[-1][1]
+        graven.Model,
+        "run",
+        lambda *given, **options: seen.append((given[1], run(*given, **options))) or seen[-1][1],
     )
     module, x = network(), randn(2, 3, 5, 5).contiguous(memory_format=torch.channels_last)
     y = torch.compile(module, backend="graven")(x)
     torch.testing.assert_close(y, module(x), check_stride=True)
     ((inputs, outputs),) = seen
     assert [each.data_ptr() for each in inputs.values()] == [x.data_ptr()]
-    assert [each.ctypes.data for each in outputs.values()] == [y.data_ptr()]
+    assert [each.data_ptr() for each in outputs.values()] == [y.data_ptr()]
 
 
 def test_results_are_the_callers_own():

@@ -106,6 +106,20 @@ def test_writing_in_place():
     check(write, (randn(3, 4, 5), torch.tensor([1, -2 + 1])), (randn(6, 4, 5), torch.tensor([0, 2])))
 
 
+def test_bags_of_embeddings():
+    table = randn(6, 3)
+
+    def bags(ids, offsets):
+        modes = "sum", "mean", "max"
+        return [F.embedding_bag(ids, table, offsets, mode=mode, padding_idx=2) for mode in modes], ids.cummax(
+            0
+        )
+
+    check(
+        bags, (torch.tensor([5, 2, 0, 5]), torch.tensor([0, 1, 1])), (torch.arange(6), torch.tensor([0, 2]))
+    )
+
+
 def test_reductions_and_sorting():
     def reduce(x):
         return [

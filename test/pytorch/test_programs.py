@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from collections import namedtuple
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -67,6 +68,20 @@ def test_programs_and_files(tmp_path):
     path.write_bytes(path.read_bytes()[:1000])
     with pytest.raises(graven.Error, match="cannot load"):
         compiled(path)
+
+
+def test_a_file_loads_without_the_class_of_its_outputs(tmp_path):
+    @dataclass
+    class Scores:
+        logits: torch.Tensor
+        absent: None = None
+
+    torch.export.register_dataclass(Scores, serialized_type_name="elsewhere.Scores")
+    torch.export.save(
+        torch.export.export(Function(lambda x: Scores(x + 1)), (randn(2),)), tmp_path / "model.pt2"
+    )
+    del torch.utils._pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE["elsewhere.Scores"]
+    assert [port.name for port in compiled(tmp_path / "model.pt2").outputs] == ["logits"]
 
 
 def test_shapes_and_values_can_be_fixed():

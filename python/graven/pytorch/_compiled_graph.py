@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .._compile import compile
+from .._gpu_tensors import pytorch_allocator
 from .._graph import Graph, Var
 from .._model import Model, load
 from ._checksums import fingerprint
@@ -17,7 +18,7 @@ from ._interpreter import Interpreter, placeholders_of, results_of
 from ._node import Complex
 from ._steps import concat, inverse, narrow, permute, tensor, unsqueeze
 from ._symbols import Symbols, dense_order, expression_of
-from ._tensors import dtype_of, from_graven
+from ._tensors import dtype_of
 
 
 class Settings(NamedTuple):
@@ -66,8 +67,7 @@ class _Port(NamedTuple):
             stored = torch.view_as_real(stored.resolve_conj())
         return stored.resolve_neg().contiguous()
 
-    def to_pytorch(self, value: Any) -> Any:
-        stored = from_graven(value)
+    def to_pytorch(self, stored: Any) -> Any:
         if not isinstance(self.example, torch.Tensor):
             return stored.item()
         stored = (torch.view_as_complex(stored) if self.is_complex else stored).to(self.example.device)
@@ -116,7 +116,8 @@ class CompiledGraph:
         if self._is_random:
             build.model.set_seed(int(torch.randint(2**62, ())))
         inputs = {port.name: port.to_graven(arguments[position]) for position, port in build.inputs.items()}
-        outputs = build.model.run(inputs)
+        stream = torch.cuda.current_stream(self._device).cuda_stream if self._device.type == "cuda" else None
+        outputs = build.model.run(inputs, stream=stream, allocate=pytorch_allocator(self._device))
         results = list(self._results)
         for position, port in self._outputs.items():
             results[position] = port.to_pytorch(outputs[port.name])

@@ -13,7 +13,8 @@ aten = torch.ops.aten
 
 # PyTorch counts these as core ATen, or decomposes them only on request.
 _FURTHER = (
-    "hypot",
+    "dist",
+    "ldexp",
     "native_batch_norm",
 )
 

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
-from torch._export.utils import _get_shape_env_from_gm
 from torch.utils import _pytree as pytree
 
 from .._core import Error
 from .._values import encode_path
+from ._files import load_program
 from ._names import dotted, input_paths
 
 
@@ -31,20 +31,7 @@ def exported(model: Any, example_inputs: Any, dynamic_shapes: Any, training: boo
         raise Error("an exported program keeps its mode; export the module in training mode")
     if isinstance(model, torch.export.ExportedProgram):
         return Exported(model, {}, [])
-    return Exported(_load(model), {}, [os.path.realpath(encode_path(model))])
-
-
-def _load(path: str | os.PathLike[str]) -> Any:
-    try:
-        with open(path, "rb") as file:
-            program = torch.export.load(file)
-    except Exception as error:
-        raise Error(f"cannot load '{os.fspath(path)}' with torch.export.load: {error}") from error
-    # Loading lists derived sizes, such as 2 * n, among the symbols, and decomposing would then fail on them.
-    if (sizes := _get_shape_env_from_gm(program.graph_module)) is not None:
-        for derived in [each for each in sizes.var_to_range if not each.is_Symbol]:
-            del sizes.var_to_range[derived]
-    return program
+    return Exported(load_program(model), {}, [os.path.realpath(encode_path(model))])
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from .._core import Error
+from .._core import Error, greatest
 from .._graph import Graph, Var
 from ._lowerings.scalars import FUNCTIONS
 from ._steps import require
@@ -39,21 +39,26 @@ def require_ranges(graph: Graph, ranges: Mapping[Any, Any], symbols: Symbols) ->
 def require_guard(graph: Graph, code: str, inputs: Mapping[str, Any]) -> None:
     """The code is such as `L['x'].size()[2] % 4 == 0`, and the inputs go by their sources in it."""
     guard = ast.parse(code, mode="eval").body
-    match guard:
-        case ast.Compare(ops=[ast.NotEq()], comparators=[ast.Constant(value=1)]):
-            return  # Broadcasting and strides ask this of every size, and the answer changes no value.
     try:
         holds = _evaluate(graph, guard, inputs)
+        match guard:
+            case ast.Compare(ops=[ast.NotEq()], comparators=[ast.Constant(1)]):
+                return  # Broadcasting asks this of every size, and the answer changes no value.
+            case ast.Compare(ast.BinOp(_, ast.Mod(), ast.BinOp()), [ast.NotEq()], [ast.Constant(0)]):
+                # Nor does it when strides are compared, as in n % (batch * n), which a batch of 1 would fail.
+                holds = holds | _evaluate(graph, guard, inputs, least_size=2)
     except _NotAboutSizesError:
         return
     require(graph, holds, f"the model was exported for {ast.unparse(guard)}")
 
 
-def _evaluate(graph: Graph, term: ast.expr, inputs: Mapping[str, Any]) -> Any:
+def _evaluate(graph: Graph, term: ast.expr, inputs: Mapping[str, Any], least_size: int = 0) -> Any:
     def apply(function: str | None, *operands: ast.expr) -> Any:
         if function not in FUNCTIONS:
             raise Error(f"the guard {ast.unparse(term)} is not supported")
-        return FUNCTIONS[function](graph, *(_evaluate(graph, operand, inputs) for operand in operands))
+        return FUNCTIONS[function](
+            graph, *(_evaluate(graph, operand, inputs, least_size) for operand in operands)
+        )
 
     if ast.unparse(term) in inputs:
         return inputs[ast.unparse(term)]
@@ -63,7 +68,7 @@ def _evaluate(graph: Graph, term: ast.expr, inputs: Mapping[str, Any]) -> Any:
         case ast.Subscript(ast.Call(ast.Attribute(source, "size")), ast.Constant(int(axis))):
             value = _evaluate(graph, source, inputs)
             if isinstance(value, Var):
-                return value.shape[axis]
+                return greatest(value.shape[axis], least_size)
         case ast.UnaryOp(operator, operand):
             return apply(_OPERATORS.get(type(operator)), operand)
         case ast.BinOp(left, binary, right):

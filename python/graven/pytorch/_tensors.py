@@ -38,10 +38,3 @@ def to_numpy(tensor: Any) -> NDArray[Any]:
     # Unlike `numpy()`, DLPack leaves the tensor resizable.
     array = np.from_dlpack(dense.view(torch.int16) if dense.dtype == torch.bfloat16 else dense)
     return array.view(dtype)
-
-
-def from_graven(array: Any) -> Any:
-    """A tensor over the memory of a model's output."""
-    if isinstance(array, np.ndarray) and array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_dlpack(array)

@@ -76,6 +76,16 @@ def convert(node: Node, x: Operand) -> Complex | Var:
     return z if node.example.is_complex() else z.real | z.imaginary if node.dtype == "bool" else z.real
 
 
+@lowers_complex("constant_pad_nd")
+def pad(node: Node, x: Complex, amounts: list[Scalar], value: complex) -> Complex:
+    return Complex(
+        *(
+            movement.pad(node, part, amounts, own)
+            for part, own in zip(x, (value.real, value.imag), strict=True)
+        )
+    )
+
+
 @lowers_complex("cat")
 def cat(node: Node, tensors: list[Operand], dim: int) -> Complex:
     parts = zip(*(_complex(node, each) for each in tensors), strict=True)

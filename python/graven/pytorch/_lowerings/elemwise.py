@@ -51,6 +51,11 @@ def arctangent(y: Var, x: Var) -> Var:
     return _with_sign_of(ops.where(_is_negative(x), math.pi - angle, angle), y)
 
 
+def _hypotenuse(a: Var, b: Var) -> Var:
+    is_infinite = onnx("IsInf", a) | onnx("IsInf", b)  # Even beside a NaN.
+    return ops.where(is_infinite, math.inf, ops.sqrt(cast(a, "float64") ** 2 + cast(b, "float64") ** 2))
+
+
 def _floor_divide(a: Var, b: Var) -> Var:
     remainder = ops.remainder(a, b)
     rounds_down = cast(~ops.equal(remainder, a % b), a.dtype)
@@ -83,6 +88,9 @@ _FUNCTIONS: dict[tuple[str, ...], Callable[..., Var]] = {
     ("exp2",): lambda x: 2**x,
     ("log2",): lambda x: ops.log(widened(x)) / math.log(2),
     ("log10",): lambda x: ops.log(widened(x)) / math.log(10),
+    ("erfc",): lambda x: 1 - ops.erf(cast(x, "float64")),
+    ("angle",): lambda x: ops.where(ops.is_nan(x), x, cast(x < 0, x.dtype) * math.pi),
+    ("hypot",): _hypotenuse,
     ("log1p",): partial(onnx, "Log1p"),
     ("floor",): _on_floats(ops.floor),
     ("ceil",): _on_floats(ops.ceil),

@@ -9,6 +9,7 @@ from ..._graph import Var
 from .. import _steps as steps
 from .._node import Node, lowers
 from .._steps import Scalar, broadcast_to, cast, onnx, permute, with_axis, with_rank
+from .selection import count_below
 
 _SCATTER_MODES = {
     "sum": "add",
@@ -93,6 +94,37 @@ def embedding(node: Node, weight: Var, indices: Var, padding: int, *_: bool) -> 
     if not node.needs_gradients or padding < 0:
         return rows
     return ops.where(steps.unsqueeze(ops.equal(indices, padding), -1), ops.stop_gradient(rows), rows)
+
+
+@lowers("_embedding_bag", "_embedding_bag_forward_only")
+def embedding_bag(
+    node: Node,
+    weight: Var,
+    indices: Var,
+    offsets: Var,
+    scales_gradients: bool,
+    mode: int,
+    is_sparse: bool,
+    factors: Var | None,
+    has_last_offset: bool,
+    padding: int,
+) -> list[Var]:
+    bags = offsets.shape[0] - (1 if has_last_offset else 0)
+    owners = count_below(node, cast(offsets, "int64"), steps.iota(node.graph, indices.shape[0]), True) - 1
+    # A spare bag takes the padding.
+    spare = node.tensor(bags, "int64")
+    owners = ops.min(ops.where(ops.equal(indices, padding), spare, owners), spare)
+    rows = ops.gather(weight, indices)
+    rows = rows if factors is None else rows * steps.unsqueeze(factors, 1)
+    zeros = steps.filled(node.graph, 0, weight.dtype, [bags + 1, weight.shape[1]])
+    reduced = index_reduce(node, zeros, 0, owners, rows, ("sum", "mean", "amax")[mode], False)
+    return [steps.narrow(reduced, 0, 0, bags)]
+
+
+@lowers("put")
+def put(node: Node, x: Var, indices: Var, source: Var, accumulate: bool) -> Var:
+    flat, positions, values = (each.reshape(steps.count(each.shape)) for each in (x, indices, source))
+    return _scattered(node, flat, 0, positions, values, "add" if accumulate else "replace").reshape(*x.shape)
 
 
 @lowers("gather")

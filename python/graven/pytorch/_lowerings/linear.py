@@ -1,9 +1,12 @@
 """Products of matrices."""
 
+from typing import Any
+
 from ... import ops
+from ..._core import Error
 from ..._graph import Var
 from .._node import Node, lowers
-from .._steps import Scalar, is_narrow_float, onnx, widened, with_rank
+from .._steps import Scalar, cast, iota, is_narrow_float, onnx, unsqueeze, widened, with_rank
 
 
 @lowers("matmul", "mm", "bmm", "mv", "dot")
@@ -36,9 +39,33 @@ def add_product(node: Node, term: Var, a: Var, b: Var, beta: Scalar, alpha: Scal
     return product if beta == 0 else product + scaled(term, beta)
 
 
-@lowers("linalg_det")
-def determinant(node: Node, x: Var) -> Var:
-    return onnx("Det", x)
+@lowers("addbmm")
+def add_products(node: Node, term: Var, a: Var, b: Var, beta: Scalar, alpha: Scalar) -> Var:
+    batch, rows, inner = a.shape
+    joined = a.transpose(1, 0, 2).reshape(rows, batch * inner), b.reshape(batch * inner, b.shape[2])
+    return add_product(node, term, *joined, beta, alpha)
+
+
+@lowers("_grouped_mm", "transformers.grouped_mm_fallback")
+def product_by_experts(
+    node: Node, x: Var, weights: Var, ends: Var | None, bias: Var | None = None, *_: Any
+) -> Var:
+    """The rows of x are sorted by their matrix. Those after the last end give zeros."""
+    if (x.ndim, weights.ndim) != (2, 3) or ends is None or bias is not None:
+        raise Error("only rows with offsets times a stack of matrices are supported, without a bias")
+    rows = unsqueeze(iota(node.graph, x.shape[0]), 1)
+    groups = cast(cast(ends, "int64") <= rows, "int64").sum(1, keepdims=True)
+    last = node.tensor(weights.shape[0] - 1, "int64")
+    # nn.Linear's layout, in which models keep their experts, needs no copy.
+    is_transposed = weights.node.operator == "Transpose" and weights.node.param["permutation"] == [0, 2, 1]
+    stored = weights.node.inputs[0] if is_transposed else weights
+    y = ops.grouped_matmul(x, stored, ops.min(groups, last), transpose_b=is_transposed)
+    return ops.where(groups <= last, y.reshape(x.shape[0], weights.shape[2]), 0)
+
+
+@lowers("_linalg_det")
+def determinant(node: Node, x: Var) -> list[Var]:
+    return [onnx("Det", x)]
 
 
 @lowers("_cdist_forward")

@@ -9,6 +9,8 @@ from .. import _steps as steps
 from .._node import Node, lowers
 from .._steps import Extent, Scalar, cast, count, narrow, onnx, replaced, with_axis
 
+_MOST_BITS = 40  # Of any extent.
+
 
 def _first(x: Var, axis: int, how_many: Extent, largest: bool) -> list[Var]:
     """Values and indices."""
@@ -90,13 +92,42 @@ def non_zero(node: Node, x: Var) -> Var:
     return onnx("NonZero", x).transpose(1, 0)
 
 
+@lowers("nonzero_static")
+def first_non_zero(node: Node, x: Var, size: Scalar, filler: int) -> Var:
+    rows, length = non_zero(node, x), node.extent(size)
+    return narrow(
+        steps.concat([rows, steps.filled(node.graph, filler, "int64", [length, x.ndim])], 0), 0, 0, length
+    )
+
+
+def _running_extreme(largest: bool, node: Node, x: Var, dim: int) -> list[Var]:
+    """Each round looks twice as far back. Of equal elements the later wins, and NaN always does."""
+    x, axis = with_axis(x, dim)
+    values = cast(x, "uint8") if x.dtype == "bool" else x
+    positions = steps.broadcast_to(steps.positions_along(node.graph, x.shape, axis), x.shape)
+    for bit in range(_bits_of(x.shape[axis])):
+        back = ops.relu(steps.iota(node.graph, x.shape[axis]) - 2**bit)
+        earlier, its_positions = (ops.gather(each, back, axis=axis) for each in (values, positions))
+        stays = (values >= earlier if largest else values <= earlier) | ~ops.equal(values, values)
+        values, positions = ops.where(stays, values, earlier), ops.where(stays, positions, its_positions)
+    return [values, positions]
+
+
+def _bits_of(extent: Extent) -> int:
+    return extent.bit_length() if isinstance(extent, int) else _MOST_BITS
+
+
+lowers("cummax")(partial(_running_extreme, True))
+lowers("cummin")(partial(_running_extreme, False))
+
+
 @lowers("_unique2")
 def unique(node: Node, x: Var, is_sorted: bool, with_inverse: bool, with_counts: bool) -> list[Var | None]:
     values, _, inverse, counts = steps.onnx_outputs(4, "Unique", x)
     return [values, inverse.reshape(*x.shape) if with_inverse else None, counts if with_counts else None]
 
 
-def _count_below(node: Node, boundaries: Var, values: Scalar, or_equal: bool) -> Var:
+def count_below(node: Node, boundaries: Var, values: Scalar, or_equal: bool) -> Var:
     """A binary search, in as many steps as the longest row may need."""
     x = values if isinstance(values, Var) else node.tensor(values, "float64")
     if x.dtype != boundaries.dtype:
@@ -105,7 +136,7 @@ def _count_below(node: Node, boundaries: Var, values: Scalar, or_equal: bool) ->
     found = steps.filled(node.graph, 0, "int64", x.shape)
     last = node.tensor(length - 1, "int64")
     pick = ops.gather if boundaries.ndim == 1 else ops.gather_elements
-    for bit in reversed(range(length.bit_length() if isinstance(length, int) else 40)):
+    for bit in reversed(range(_bits_of(length))):
         position = found + (2**bit - 1)
         boundary = pick(boundaries, ops.min(position, last), axis=boundaries.ndim - 1)
         is_beyond = boundary > x if or_equal else boundary >= x
@@ -125,19 +156,19 @@ def search_sorted(
 ) -> Var:
     if order is not None:
         boundaries = ops.gather_elements(boundaries, order, axis=boundaries.ndim - 1)
-    return _count_below(node, boundaries, values, right or side == "right")
+    return count_below(node, boundaries, values, right or side == "right")
 
 
 @lowers("bucketize.Tensor", "bucketize.Scalar")
 def bucketize(node: Node, values: Scalar, boundaries: Var, as_int32: bool, right: bool) -> Var:
-    return _count_below(node, boundaries, values, right)
+    return count_below(node, boundaries, values, right)
 
 
 @lowers("repeat_interleave.Tensor")
 def repeated_positions(node: Node, repeats: Var, output_size: Scalar | None) -> Var:
     repeats = cast(repeats, "int64")
     total = node.extent(repeats.sum() if output_size is None else output_size)
-    return _count_below(node, ops.cumulative(repeats), steps.iota(node.graph, total), True)
+    return count_below(node, ops.cumulative(repeats), steps.iota(node.graph, total), True)
 
 
 @lowers("bincount")

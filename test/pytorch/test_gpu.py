@@ -1,0 +1,29 @@
+import pytest
+import torch
+from against_eager import Function, randn
+
+import graven
+import graven.pytorch
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch sees no GPU")
+
+
+def test_tensors_stay_on_the_gpu_and_in_the_order_of_their_stream(tmp_path):
+    graven.compile(Function(lambda x: x * 2 + 1), tmp_path / "model.gvn", example_inputs=randn(512, 512))
+    model, x = graven.load(tmp_path / "model.gvn", device="cuda"), randn(512, 512).cuda()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(10**8)  # A run on any other stream would overtake this one.
+        y = model.run({"inputs_0": (x + 1).t()})["output"]
+        torch.testing.assert_close(y, (x.t() + 1) * 2 + 1)
+    with pytest.raises(graven.Error, match="not in the memory"):
+        graven.load(tmp_path / "model.gvn").run({"inputs_0": x})
+
+
+@torch.no_grad()
+def test_torch_compile():
+    layer, x = torch.nn.Linear(8, 4).cuda(), randn(3, 8).cuda()
+    fast = torch.compile(layer, backend="graven")
+    for _ in range(2):
+        torch.testing.assert_close(fast(x), layer(x))
+        layer.weight.data.mul_(2)
