@@ -24,5 +24,5 @@ add_custom_command(
 
 graven_library(importer USES graven_editing graven_runtime FOLDERS converters converters/microsoft)
 target_sources(graven_importer PRIVATE ${generated}/graven_onnx.pb.cc)
-target_link_libraries(graven_importer PRIVATE protobuf::libprotobuf-lite)
+target_link_libraries(graven_importer PRIVATE protobuf::libprotobuf-lite nlohmann_json::nlohmann_json)
 set_source_files_properties(${generated}/graven_onnx.pb.cc PROPERTIES COMPILE_OPTIONS -w)

@@ -1,4 +1,4 @@
-// What an importer that is written in Python needs beside the builder.
+// The ONNX importer's parts, and what else an importer that is written in Python needs beside the builder.
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/variant.h>
@@ -6,6 +6,7 @@
 #include "base/fork_guard.h"
 #include "base/hash.h"
 #include "importer/converter.h"
+#include "importer/onnx_signature.h"
 #include "importer/pytorch_program.h"
 #include "opr/source.h"
 #include "python/bindings.h"
@@ -85,6 +86,10 @@ void bind_lowering(nb::module_& module) {
   module.def("require_at_run_time", require_at_run_time);
   module.def("shared_constant", shared_constant);
   module.def("checksum", checksum_of);
+  module.def("onnx_signature", [](const nb::bytes& path) {
+    const ForkGuard guard;
+    return importer::onnx_signature(to_text(path));
+  });
   importer::set_program_reader(read_with_pytorch);
 }
 

@@ -8,12 +8,14 @@ from ._core import version as __version__
 from ._editing import Rewriter, read, rewrite
 from ._graph import Graph, Node, Policy, Var, grad
 from ._model import Context, Model, Port, load
+from ._session import InferenceSession
 
 __all__ = [
     "Context",
     "Dim",
     "Error",
     "Graph",
+    "InferenceSession",
     "Iteration",
     "Model",
     "Node",

@@ -6,7 +6,7 @@ from typing import Any
 from . import _core
 from ._editing import is_from_pytorch, read
 from ._graph import Graph
-from ._values import Path, dense_array, encode_path, names_in, shape_of, whole_number
+from ._values import Path, dense_array, encode_path, is_in_memory, names_in, shape_of, whole_number
 
 
 def _named_arrays(sample: object) -> dict[str, Any]:
@@ -61,7 +61,7 @@ def compile(
 ) -> dict[str, float]:
     """Compiles an ONNX file, a Graph or a PyTorch model to a .gvn file. A failure leaves `output` as it was.
 
-    A PyTorch model, `example_inputs` and `dynamic_shapes` are as `read` takes them.
+    A model in memory, `example_inputs` and `dynamic_shapes` are as `read` takes them.
 
     Several files or graphs by name become the entry points of the file.
 
@@ -81,7 +81,7 @@ def compile(
     result then gives the relative error of each node's weight. `activations="int8"` lets products with such
     integers round their input, which is faster, and "fp32" forbids that to a model that allows it.
     """
-    if is_from_pytorch(model, example_inputs, dynamic_shapes):
+    if is_from_pytorch(model, example_inputs, dynamic_shapes) or is_in_memory(model):
         model = read(
             model, example_inputs=example_inputs, dynamic_shapes=dynamic_shapes, shapes=shapes, freeze=freeze
         )

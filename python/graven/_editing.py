@@ -9,7 +9,7 @@ from typing import Any
 from . import _core
 from ._core import Error
 from ._graph import Extent, Graph, Node, Var
-from ._values import Path, dense_array, encode_path, names_in, shape_of
+from ._values import Path, as_file, dense_array, encode_path, names_in, shape_of
 
 
 def is_from_pytorch(model: object, example_inputs: object, dynamic_shapes: object) -> bool:
@@ -40,6 +40,8 @@ def read(
 ) -> Graph:
     """An ONNX file or a PyTorch model before any pass, or a .gvn file as it was compiled.
 
+    A file may also be given as its bytes, or as a ModelProto.
+
     `outputs` cuts it at these tensors; what follows them need not be supported. Weights are constants, except
     that those whose names match a pattern of `trainable`, such as "layer4.*", become `parameters`.
     `shapes` and `freeze` are those of `compile`.
@@ -60,14 +62,15 @@ def read(
         return imported
     if training:
         raise Error("only a PyTorch module can be put into training mode")
-    core, tensors, metadata, files = _core.read(
-        encode_path(model),
-        fixed,
-        {name: dense_array(value, f"input '{name}'") for name, value in (freeze or {}).items()},
-        names_in(outputs),
-        patterns,
-        entry_point,
-    )
+    with as_file(model) as path:
+        core, tensors, metadata, files = _core.read(
+            encode_path(path),
+            fixed,
+            {name: dense_array(value, f"input '{name}'") for name, value in (freeze or {}).items()},
+            names_in(outputs),
+            patterns,
+            entry_point,
+        )
     graph = Graph()._derived(core, tensors)
     graph.metadata, graph._files_read = metadata, files
     if patterns:

@@ -3,7 +3,9 @@
 import importlib
 import os
 import re
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,31 @@ def encode_path(path: Path) -> bytes:
     if b"\0" in encoded:
         raise Error(f"the path {path!r} has a null character")
     return encoded
+
+
+def is_in_memory(model: object) -> bool:
+    """Whether it is the bytes of a file, or a ModelProto."""
+    return isinstance(model, bytes | bytearray | memoryview) or hasattr(model, "SerializeToString")
+
+
+def serialized(model: Any) -> bytes:
+    return bytes(model.SerializeToString() if hasattr(model, "SerializeToString") else model)
+
+
+@contextmanager
+def as_file(model: Any) -> Iterator[Path]:
+    """A path stays, and a model in memory is written to a temporary file."""
+    if not is_in_memory(model):
+        yield model
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        path = os.path.join(folder, "model")
+        with open(path, "wb") as file:
+            file.write(serialized(model))
+        try:
+            yield path
+        except Error as error:
+            raise Error(str(error).replace(f"'{path}'", "the model in memory")) from None
 
 
 def whole_number(value: object, what: str, bits: int = 64) -> int:

@@ -60,9 +60,8 @@ class PreparedModel(BackendRep):
     def _compile(self, values: Mapping[str, Any], names: list[str]) -> Model:
         frozen = {name: values[name].copy() for name in names}
         with tempfile.TemporaryDirectory() as folder:
-            source, output = Path(folder, "model.onnx"), Path(folder, "model.gvn")
-            source.write_bytes(self._onnx)
-            compile(source, output, freeze=frozen, shapes=self._unranked_shapes(values), **self._options)
+            output = Path(folder, "model.gvn")
+            compile(self._onnx, output, freeze=frozen, shapes=self._unranked_shapes(values), **self._options)
             model = load(output, device=self._device, threads=self._threads)
         self.frozen = frozen
         return model

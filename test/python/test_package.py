@@ -138,8 +138,8 @@ def test_options_take_their_usual_forms(model, tmp_path):
     assert graven.load(output, threads=np.int64(1), memory_limit=1e9).inputs[0].shape == (8, 4)
     with pytest.raises(graven.Error, match=r"no input named 'batch'.*variable extents \[n\]"):
         graven.compile(source, output, shapes={"batch": 8})
-    with pytest.raises(TypeError, match="path of a file, not bytes"):
-        graven.compile(source.read_bytes(), output)
+    with pytest.raises(TypeError, match="path of a file, not int"):
+        graven.compile(3, output)
     with pytest.raises(TypeError, match="memory_limit must be a whole number, not '1GB'"):
         graven.load(output, memory_limit="1GB")
     with pytest.raises(graven.Error, match="threads must be a whole number"):
