@@ -155,7 +155,9 @@ Json summarize(const Arguments& arguments) {
   const serialization::ModelFile file = is_source ? imported(arguments) : load_model(arguments);
   const Graph& graph = *file.graph;
   const int64_t weights = weight_bytes(graph);
-  const runtime::ModelPtr model = graven::open_model(file, device_options(arguments));
+  const runtime::ModelPtr model =
+      graven::open_model(is_source ? serialization::ModelFile{.graph = compiler::optimize(file.graph)} : file,
+                         device_options(arguments));
   const std::optional<Sizes> sizes = sizes_if_known(graph, model, arguments);
 
   Json inputs = Json::array();
