@@ -1,93 +1,162 @@
-"""Times a ResNet-18 training step, SGD with momentum in float32, beside eager PyTorch."""
+"""Times steps of fine-tuning in float32, beside eager PyTorch. The weights come from Hugging Face."""
 
 import argparse
+import copy
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import timm
 import torch
-import torchvision
+import transformers
 from tables import print_head, print_row
 from timing import interleaved_ms
 
 import graven
-from graven import ops, train
+from graven import train
 
-RATE, MOMENTUM = 0.01, 0.9
+SGD_RATE, MOMENTUM, ADAMW_RATE, MAX_NORM = 0.01, 0.9, 1e-4, 1
+RANK, ALPHA = 8, 16
+
+Step = Callable[[], float]
 
 
-class Translator:
-    """Builds a torchvision ResNet of basic blocks as a Graven graph, with the same weights."""
+class Case(NamedTuple):
+    graph: graven.Graph
+    feeds: dict[str, torch.Tensor]
+    eager_steps: list[Step]  # The fastest counts.
 
-    def __init__(self, network: Any) -> None:  # noqa: ANN401
-        self.graph = graven.Graph()
-        self.states = {
-            id(value): self.graph.state(name, value.detach()) for name, value in network.named_parameters()
-        }
-        x = ops.relu(self.layer(self.graph.input("x", ["batch", 3, 224, 224]), network.conv1, network.bn1))
-        x = ops.pooling(x, window=[3, 3], strides=[2, 2], pads_begin=[1, 1], pads_end=[1, 1])
-        for block in [*network.layer1, *network.layer2, *network.layer3, *network.layer4]:
-            y = self.layer(ops.relu(self.layer(x, block.conv1, block.bn1)), block.conv2, block.bn2)
-            x = ops.relu(y + (self.layer(x, *block.downsample) if block.downsample else x))
-        weight, bias = self.states[id(network.fc.weight)], self.states[id(network.fc.bias)]
-        logits = ops.matmul(x.mean((2, 3)), weight, transpose_b=True) + bias
-        loss = train.cross_entropy(logits, self.graph.input("labels", ["batch"], "int64"))
-        train.sgd(loss, self.states.values(), RATE, momentum=MOMENTUM)
-        self.graph.output("loss", loss)
 
-    def layer(self, x: graven.Var, convolution: Any, norm: Any) -> graven.Var:  # noqa: ANN401
-        pads = convolution.padding
-        filters, gamma, beta = (
-            self.states[id(value)] for value in (convolution.weight, norm.weight, norm.bias)
-        )
-        y = ops.convolution(x, filters, strides=convolution.stride, pads_begin=pads, pads_end=pads)
-        return train.batch_norm(y, gamma, beta, f"norm {id(norm)}")
+def loss_of(graph: graven.Graph, logits: str) -> graven.Var:
+    loss = train.cross_entropy(graph.outputs[logits], graph.input("labels", ["batch"], "int64"))
+    graph.output("loss", loss)
+    return loss
+
+
+def eager_step(
+    forward: Callable[[], torch.Tensor], labels: torch.Tensor, optimizer: torch.optim.Optimizer, clips: bool
+) -> Step:
+    def step() -> float:
+        optimizer.zero_grad()
+        logits = forward()
+        loss = torch.nn.functional.cross_entropy(logits, labels.to(logits.device))
+        loss.backward()
+        if clips:
+            torch.nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], MAX_NORM)
+        optimizer.step()
+        return float(loss.detach())
+
+    return step
+
+
+def resnet18(options: argparse.Namespace) -> Case:
+    """All weights, with BatchNorm in training, by SGD with momentum."""
+    module = timm.create_model("resnet18.a1_in1k", pretrained=True)
+    x, labels = (
+        torch.randn(options.batch, 3, options.side, options.side),
+        torch.randint(1000, (options.batch,)),
+    )
+    graph = graven.read(
+        module, example_inputs=x, dynamic_shapes={"x": {0: "batch"}}, trainable="*", training=True
+    )
+    train.sgd(loss_of(graph, "output"), graph.parameters, SGD_RATE, momentum=MOMENTUM)
+
+    def in_layout(layout: torch.memory_format) -> Step:
+        own = copy.deepcopy(module).to(options.device, memory_format=layout)
+        optimizer = torch.optim.SGD(own.parameters(), SGD_RATE, MOMENTUM)
+        return eager_step(lambda: own(x.to(options.device, memory_format=layout)), labels, optimizer, False)
+
+    return Case(
+        graph,
+        {"x": x, "labels": labels},
+        [in_layout(torch.contiguous_format), in_layout(torch.channels_last)],
+    )
+
+
+def with_lora_hooks(module: torch.nn.Module, factors: Mapping[str, graven.Var]) -> list[torch.nn.Parameter]:
+    """Gives what is then trained."""
+    device = module.requires_grad_(False).device
+    parameters = list(module.classifier.requires_grad_().parameters())
+    for name, layer in module.named_modules():
+        if f"{name}.lora_A.weight" in factors:
+            starts = (factors[f"{name}.lora_{each}.weight"].node.value for each in "AB")
+            a, b = (torch.nn.Parameter(torch.tensor(start, device=device)) for start in starts)
+            layer.register_forward_hook(lambda _, x, y, a=a, b=b: y + (x[0] @ a.T * (ALPHA / RANK)) @ b.T)
+            parameters += [a, b]
+    return parameters
+
+
+def minilm(options: argparse.Namespace, has_lora: bool) -> Case:
+    """A classifier without dropout, by AdamW with clipping: all weights, or a LoRA on queries and values."""
+    module = transformers.AutoModelForSequenceClassification.from_pretrained(
+        "sentence-transformers/all-MiniLM-L6-v2"
+    )
+    lengths = torch.randint(options.tokens // 2, options.tokens + 1, (options.batch, 1))
+    inputs = {
+        "input_ids": torch.randint(1000, 30000, (options.batch, options.tokens)),
+        "attention_mask": (torch.arange(options.tokens) < lengths).long(),
+    }
+    labels = torch.randint(2, (options.batch,))
+    extents = {name: {0: "batch", 1: "tokens"} for name in inputs}
+    trainable = "classifier.*" if has_lora else "*"
+    graph = graven.read(module, example_inputs=inputs, dynamic_shapes=extents, trainable=trainable)
+    own = copy.deepcopy(module).to(options.device)
+    parameters = list(own.parameters())
+    if has_lora:
+        lora = train.LoRA(graph, ["*.query.weight", "*.value.weight"], rank=RANK, alpha=ALPHA)
+        graph, parameters = lora.graph, with_lora_hooks(own, lora.parameters)
+    train.adamw(loss_of(graph, "logits"), graph.parameters, ADAMW_RATE, max_norm=MAX_NORM)
+
+    def forward() -> Any:  # noqa: ANN401
+        return own(**{name: value.to(options.device) for name, value in inputs.items()}).logits
+
+    optimizer = torch.optim.AdamW(parameters, ADAMW_RATE)
+    return Case(graph, {**inputs, "labels": labels}, [eager_step(forward, labels, optimizer, True)])
+
+
+CASES: dict[str, Callable[[argparse.Namespace], Case]] = {
+    "resnet18": resnet18,
+    "minilm.lora": lambda options: minilm(options, has_lora=True),
+    "minilm": lambda options: minilm(options, has_lora=False),
+}
+
+
+def measure(case: Case, options: argparse.Namespace) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        graven.compile(case.graph, Path(folder) / "step.gvn")
+        model = graven.load(Path(folder) / "step.gvn", device=options.device, threads=options.threads)
+    steps = [lambda: float(model.run(case.feeds)["loss"]), *case.eager_steps]
+    losses = np.array([[step() for _ in range(2)] for step in steps])
+    if not np.allclose(losses, losses[1], rtol=1e-3):
+        raise SystemExit(f"the losses of the first steps differ: {losses.tolist()}")
+    ours, *theirs = interleaved_ms(steps, options.seconds)
+    return ours, min(theirs)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--batch", type=int, default=16)
+    parser.add_argument("--side", type=int, default=224, help="of the images")
+    parser.add_argument("--tokens", type=int, default=128)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=20)
     options = parser.parse_args()
-    torch.manual_seed(0)
     torch.set_num_threads(options.threads)
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
-    x, labels = torch.randn(options.batch, 3, 224, 224), torch.randint(1000, (options.batch,))
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
 
-    def eager_step(layout: Any) -> Callable[[], float]:  # noqa: ANN401
-        torch.manual_seed(0)
-        network = torchvision.models.resnet18().to(options.device, memory_format=layout)
-        optimizer = torch.optim.SGD(network.parameters(), RATE, MOMENTUM)
-
-        def step() -> float:
-            optimizer.zero_grad()
-            logits = network(x.to(options.device, memory_format=layout))
-            loss = torch.nn.functional.cross_entropy(logits, labels.to(options.device))
-            torch.autograd.backward(loss)
-            optimizer.step()
-            return float(loss.detach())
-
-        return step
-
-    torch.manual_seed(0)
-    with tempfile.TemporaryDirectory() as folder:
-        graven.compile(Translator(torchvision.models.resnet18()).graph, Path(folder) / "step.gvn")
-        model = graven.load(Path(folder) / "step.gvn", device=options.device, threads=options.threads)
-    steps: list[Callable[[], float]] = [lambda: float(model.run({"x": x, "labels": labels})["loss"])]
-    steps += [eager_step(torch.contiguous_format), eager_step(torch.channels_last)]
-    losses = np.array([[step() for _ in range(2)] for step in steps])
-    if not np.allclose(losses, losses[1], rtol=1e-3):
-        raise SystemExit(f"the losses of the first steps differ: {losses.tolist()}")
-
-    times = interleaved_ms(steps, options.seconds)
     title = f"Batch {options.batch} on {options.device}, median ms, PyTorch {torch.__version__}."
-    print_head(title, "Graven", "PyTorch", "PyTorch, channels last", "Speed-up")
-    print_row(*(f"{value:.1f}" for value in times), f"{min(times[1:]) / times[0]:.2f}")
+    print_head(title, "Model", "Graven", "PyTorch", "Speed-up")
+    for name in options.models:
+        torch.manual_seed(0)
+        ours, theirs = measure(CASES[name](options), options)
+        print_row(name, f"{ours:.1f}", f"{theirs:.1f}", f"{theirs / ours:.2f}")
 
 
 if __name__ == "__main__":

@@ -67,6 +67,13 @@ NamedVars call(const Network& network, Graph& target, const NamedVars& inputs) {
   for (Var input : graph.inputs()) bind_symbols(copier, input, given(input));
   for (Var input : graph.inputs()) copier.define(input, as_declared(copier, input, given(input)));
 
+  // The extents that only states have, such as the length of a cache, go with the names of those states.
+  for (const auto& [name, state] : states_of(graph)) {
+    for (Dim symbol : symbols_in(state.shape())) {
+      if (!copier.replaces(symbol)) copier.replace(symbol, Dim::symbol(copier.prefixed(symbol.name())));
+    }
+  }
+
   const NamedVars states = states_of(target);
   for (const Node* node : graph.live_nodes()) {
     if (node->type->role == Role::Input) continue;

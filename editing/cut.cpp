@@ -10,6 +10,11 @@ bool is_symbol(Dim extent) {
   return extent.kind() == Dim::Kind::Symbol;
 }
 
+// Each run tells their shapes, and with those the values of symbols.
+bool is_source(const Node& node) {
+  return node.type->role == Role::Input || node.type->role == Role::State;
+}
+
 class Cutter {
  public:
   explicit Cutter(const Graph& source)
@@ -59,7 +64,7 @@ class Cutter {
     if (is_needed_[node.id]) return;
     is_needed_[node.id] = true;
     pending_.push_back(&node);
-    if (node.type->role == Role::Input) provided_.insert(node.dims.begin(), node.dims.end());
+    if (is_source(node)) provided_.insert(node.output().shape().begin(), node.output().shape().end());
   }
 
   void need(Var var) {
@@ -68,11 +73,13 @@ class Cutter {
 
   Dims symbols_of(const Node& node) { return symbols_in(copier_(node.dims)); }
 
-  const Node& input_with(Dim symbol) const {
-    const auto has_it = [&](Var input) { return std::ranges::count(input.shape(), symbol) > 0; };
-    const auto found = std::ranges::find_if(source_.inputs(), has_it);
-    require(found != source_.inputs().end(), "no input has the extent '{}'", symbol);
-    return *found->node;
+  const Node& source_of(Dim symbol) const {
+    const auto has_it = [&](const Node& node) {
+      return is_source(node) && std::ranges::count(node.output().shape(), symbol) > 0;
+    };
+    const auto found = std::ranges::find_if(source_.nodes(), has_it);
+    require(found != source_.nodes().end(), "no input has the extent '{}'", symbol);
+    return *found;
   }
 
   void need_sources() {
@@ -84,7 +91,7 @@ class Cutter {
     while (!pending_.empty() || !of_inputs.empty()) {
       // An input is kept for its extents alone only if no other turns out to have them.
       if (pending_.empty()) {
-        if (!provided_.contains(of_inputs.back())) need(input_with(of_inputs.back()));
+        if (!provided_.contains(of_inputs.back())) need(source_of(of_inputs.back()));
         of_inputs.pop_back();
         continue;
       }
@@ -107,7 +114,7 @@ class Cutter {
     std::vector<const Node*> checks;
     for (const Node& node : source_.nodes()) {
       const Role role = node.type->role;
-      if (is_needed_[node.id] || role == Role::Input || role == Role::State || role == Role::Update) continue;
+      if (is_needed_[node.id] || is_source(node) || role == Role::Update) continue;
       const std::vector<bool>& is_there = node.id < end ? is_computable : is_needed_;
       const auto has_input = [&](Var input) { return is_given_[input.id()] || is_there[input.node->id]; };
       const auto has_symbol = [&](Dim symbol) {
@@ -128,7 +135,7 @@ class Cutter {
   std::vector<bool> is_given_;   // By variable.
   std::vector<bool> is_needed_;  // By node.
   std::vector<const Node*> pending_;
-  std::unordered_set<Dim, DimHash> provided_;  // The extents of the inputs so far.
+  std::unordered_set<Dim, DimHash> provided_;  // The extents of the inputs and states so far.
 };
 
 }  // namespace

@@ -8,7 +8,7 @@ from typing import Any
 
 from . import _core
 from ._core import Error
-from ._graph import Extent, Graph, Node, Var
+from ._graph import Extent, Graph, Node, Var, variables_in
 from ._values import Path, as_file, dense_array, encode_path, names_in, shape_of
 
 
@@ -117,7 +117,7 @@ class Rewriter:
     ) -> Any:
         """The node on new inputs, with any of its fields changed. Gives a Var, or a list of them."""
         fields = node.param | param if param else None
-        copies = node._node.copy(self.graph._here, [each._var for each in inputs], fields, dims)
+        copies = node._node.copy(self.graph._here, [each._var for each in variables_in(inputs)], fields, dims)
         results = [Var(self.graph, var) for var in copies]
         return results[0] if len(results) == 1 else results
 
@@ -144,6 +144,8 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
     node's outputs, in the same shapes and dtypes, or None to keep the node. What it builds inherits the
     node's names and policy.
     """
+    if not graph.outputs:
+        raise Error("the graph has no outputs, so a rewrite would drop its nodes")
     # By new graph: the old one, and the wrapper of the new. Each body has a pair of its own.
     pairs: dict[_core.Graph, tuple[Graph, Graph]] = {}
     old_graphs = _with_bodies(graph)

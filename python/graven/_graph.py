@@ -414,6 +414,11 @@ class Node:
         return f"Node({self.name!r}: {self.kind}{tuple(self.inputs)} -> {self.outputs})"
 
 
+def variables_in(given: Iterable[Var]) -> list[Var]:
+    """One variable stands for itself, not for its rows."""
+    return [given] if isinstance(given, Var) else list(given)
+
+
 def grad(loss: Var, wrt: Iterable[Var]) -> list[Var]:
     """The gradients of a loss of one element, as further variables of its graph."""
-    return [Var(loss.graph, var) for var in loss._var.grad([each._var for each in wrt])]
+    return [Var(loss.graph, var) for var in loss._var.grad([each._var for each in variables_in(wrt)])]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from . import _core
 from ._core import Error
 from ._model import Model
-from ._values import Path, encode_path
+from ._values import Path, encode_path, numpy_dtype
 
 
 def _safetensors() -> Any:
@@ -47,3 +47,36 @@ def save_weights(source: Model | Mapping[str, NDArray[Any]], path: Path) -> None
     finally:
         with suppress(FileNotFoundError):
             os.remove(temporary)
+
+
+def load_weights(model: Model, path: Path, *, strict: bool = True) -> None:
+    """Sets the model's states from a safetensors file.
+
+    The file must have exactly the model's `weights`. Without `strict`, it sets those that both have.
+    """
+    safetensors = _safetensors()
+    with suppress(Error):
+        numpy_dtype("bfloat16")  # NumPy then knows it, in case the file has it.
+    try:
+        stored = safetensors.numpy.load_file(path)
+    except safetensors.SafetensorError as error:
+        raise Error(f"'{path}' is not a safetensors file: {error}") from error
+    states = {port.name: port for port in model.states}
+    unknown = sorted(stored.keys() - states.keys())
+    missing = sorted(name for name in states.keys() - stored.keys() if not _core.belongs_to_optimizer(name))
+    if len(unknown) == len(stored):
+        raise Error(f"'{path}' has none of the model's weights, such as {missing[:3]}; it has {unknown[:3]}")
+    if strict and missing:
+        raise Error(f"'{path}' lacks {len(missing)} of the model's weights, such as {missing[:3]}")
+    if strict and unknown:
+        raise Error(
+            f"'{path}' has {len(unknown)} weights that are no states of the model, such as {unknown[:3]}"
+        )
+    # Checkpoints are often stored in narrower floats.
+    model.set_state(
+        {
+            name: value.astype(states[name].dtype) if states[name].dtype.kind == "f" else value
+            for name, value in stored.items()
+            if name in states
+        }
+    )

@@ -6,11 +6,11 @@ from typing import NamedTuple, TypeVar
 from . import _core
 from ._core import Error
 from ._editing import read
-from ._graph import Graph, Var
+from ._graph import Graph, Var, variables_in
 from ._lora import LoRA
 from ._model import Model
 from ._values import Path, encode_path, names_in
-from ._weights import save_weights, weights
+from ._weights import load_weights, save_weights, weights
 
 __all__ = [
     "Gradients",
@@ -29,6 +29,7 @@ __all__ = [
     "freeze",
     "gradients",
     "linear_schedule",
+    "load_weights",
     "mean_squared_error",
     "norm",
     "save_weights",
@@ -101,7 +102,7 @@ def batch_norm(
 
 
 def _listed(parameters: Parameters) -> list[Var]:
-    listed = list(parameters.values() if isinstance(parameters, Mapping) else parameters)
+    listed = variables_in(parameters.values() if isinstance(parameters, Mapping) else parameters)
     if not listed:
         raise Error("there are no parameters to train; graven.read makes those that `trainable` names")
     return list(dict.fromkeys(listed))
@@ -203,13 +204,14 @@ def step_schedule(graph: Graph, rate: float, period: int, factor: float = 0.1) -
 
 
 def evaluation(graph: Graph, outputs: str | Iterable[str] | None = None) -> Graph:
-    """Outputs of a finished step, without updates or dropout, and with BatchNorm's running statistics.
+    """Outputs of a training step, without updates or dropout, and with BatchNorm's running statistics.
 
     Compiled beside the step as another entry point, it reads the states that the step has reached.
     """
     names = list(graph.outputs) if outputs is None else names_in(outputs)
-    result = graph._derived(_core.evaluation(graph._to_compile(), names))
-    result._parameters.clear()  # Those that are left are trained, by the step.
+    result = graph._derived(_core.evaluation(graph._graph, names))
+    # Those that the step trains stay states, wherever this graph is compiled.
+    result._parameters -= _core.states_of(graph._to_compile()).keys()
     return result
 
 

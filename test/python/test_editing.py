@@ -1,6 +1,7 @@
 import gc
 import json
 
+import decoders
 import numpy as np
 import onnx
 import onnxruntime
@@ -318,3 +319,20 @@ def test_what_was_read_is_not_written_over(source):
         with pytest.raises(graven.Error, match=r"m\.onnx"):
             graven.compile(model, source)
     assert onnx.load(source).graph.name == "g"
+
+
+def test_a_decoder_that_is_cut_and_called_keeps_its_cache(tmp_path):
+    onnx.save(decoders.group_query(), tmp_path / "m.onnx")
+    graven.compile(tmp_path / "m.onnx", tmp_path / "m.gvn", stateful=True)
+    decoder, graph = graven.read(tmp_path / "m.gvn").cut("logits"), graven.Graph()
+    inputs = [
+        graph.input("input_ids", ["n", "new"], "int64"),
+        graph.input("attention_mask", ["n", "all"], "int64"),
+    ]
+    with graph.scope("decoder"):
+        graph.output("logits", decoder(*inputs)["logits"])
+    graven.compile(graph, tmp_path / "called.gvn")
+    original, called = graven.load(tmp_path / "m.gvn"), graven.load(tmp_path / "called.gvn")
+    for length in range(1, 4):
+        feeds = {"input_ids": [[length]], "attention_mask": [[1] * length]}
+        assert_close(called.run(feeds), original.run(feeds))

@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -97,7 +98,7 @@ def test_adamw_with_groups_clipping_and_a_schedule_follows_its_formulas(tmp_path
 
 def test_max_norm_bounds_a_step(tmp_path):
     graph, loss = regression()
-    train.sgd(loss, [graph.parameters["fc.weight"]], 1, max_norm=0.01)
+    train.sgd(loss, graph.parameters["fc.weight"], 1, max_norm=0.01)
     step = loaded(graph, tmp_path)
     step.run({"x": X})
     assert list(step.state()) == ["fc.weight"]  # The bias has become a constant.
@@ -148,11 +149,52 @@ def test_evaluating_reads_the_trained_state_and_changes_nothing(tmp_path):
         np.testing.assert_equal(step.state(), state)
 
 
-def test_weights_go_out_as_safetensors(tmp_path):
+def test_an_evaluation_that_is_made_early_or_linked_later_sees_the_trained_weights(tmp_path):
+    graph, loss = regression()
+    early = train.evaluation(graph, "y")
+    train.sgd(loss, graph.parameters["fc.weight"], 0.1)
+    files = {"train": tmp_path / "train.gvn", "evaluate": tmp_path / "evaluate.gvn"}
+    graven.compile(graph, files["train"])
+    graven.compile(train.evaluation(graph, "y"), files["evaluate"])
+    graven.link(files, tmp_path / "linked.gvn")
+    for step in (graven.load(tmp_path / "linked.gvn"), loaded({"train": graph, "evaluate": early}, tmp_path)):
+        step.run({"x": X})
+        expected = X @ step.state()["fc.weight"] + 1
+        np.testing.assert_allclose(step.entry_point("evaluate").run({"x": X})["y"], expected)
+
+
+def test_weights_go_out_and_come_back_as_safetensors(tmp_path):
     graph, loss = regression()
     train.adam(loss, graph.parameters, 0.1)
-    train.save_weights(loaded(graph, tmp_path), tmp_path / "w.safetensors")
-    assert sorted(safetensors.numpy.load_file(tmp_path / "w.safetensors")) == ["fc.bias", "fc.weight"]
+    step, fresh, path = (
+        loaded(graph, tmp_path),
+        graven.load(tmp_path / "step.gvn"),
+        tmp_path / "w.safetensors",
+    )
+    step.run({"x": X})
+    train.save_weights(step, path)
+    assert sorted(safetensors.numpy.load_file(path)) == ["fc.bias", "fc.weight"]
+    train.load_weights(fresh, path)
+    np.testing.assert_equal(fresh.run({"x": X}), step.run({"x": X}))
+
+    bias = np.zeros(3, ml_dtypes.bfloat16)
+    for stored, message in [
+        ({"fc.bias": bias}, r"lacks 1 of the model's weights, such as \['fc.weight'\]"),
+        ({"fc.bias": bias, "fc.weight": START, "other": bias}, "1 weights that are no states"),
+        ({"fc.bias": bias, "fc.weight": START.T}, "fc.weight"),
+        ({"other": bias}, "none of the model's weights"),
+    ]:
+        train.save_weights(stored, path)
+        with pytest.raises(graven.Error, match=message):
+            train.load_weights(fresh, path)
+    assert fresh.state()["fc.bias"].all()
+    train.save_weights({"fc.bias": bias}, path)
+    train.load_weights(fresh, path, strict=False)
+    assert not fresh.state()["fc.bias"].any()
+    with pytest.raises(graven.Error, match="the file that the model was loaded from"):
+        train.save_weights(step, tmp_path / "step.gvn")
+    with pytest.raises(graven.Error, match="is not a safetensors file"):
+        train.load_weights(step, tmp_path / "step.gvn")
 
 
 LAYERS = {"a.weight": random(5, 4), "a.bias": random(5), "b.weight": random(5, 3)}

@@ -251,7 +251,8 @@ def same_values(node: Node, x: Var) -> Var:
 
 @lowers("detach")
 def detach(node: Node, x: Var) -> Var:
-    return ops.stop_gradient(x) if node.needs_gradients else x
+    # Even without parameters: a LoRA may add some.
+    return ops.stop_gradient(x) if isinstance(x, Var) and x.dtype.kind == "f" else x
 
 
 @lowers("copy")
