@@ -2,12 +2,15 @@
 
 #include "base/window.h"
 #include "graph/rewriter.h"
+#include "opr/elemwise.h"
 #include "opr/gradient.h"
 #include "opr/layout.h"
 #include "opr/local.h"
 #include "opr/matmul.h"
 #include "opr/movement.h"
 #include "opr/neighborhood.h"
+#include "opr/normalization.h"
+#include "opr/reduce.h"
 #include "opr/sampling.h"
 #include "opr/spelled_out.h"
 #include "passes/passes.h"
@@ -90,6 +93,36 @@ Vars deformable(const Node& node, const Vars& inputs) {
   return {opr::transpose(d[0], to_first), d[1], d[2]};
 }
 
+// These two become reductions and elementwise steps, which run as fused loops. Gradients that nothing reads,
+// such as those of a fixed gamma and beta, are then dropped.
+Vars layer_norm_backward(const Node& node, const Vars& inputs) {
+  const opr::LayerNormBackward::Param& param = *node.as<opr::LayerNormBackward>();
+  const Var dy = inputs[0];
+  if (is_narrow_float(dy.dtype())) return {};
+  const Axes axes = all_axes(dy.rank());
+  const Axes leading(axes.begin(), axes.end() - param.normalized_axes);
+  const Axes trailing(axes.end() - param.normalized_axes, axes.end());
+  const Var inverse_deviation = opr::unsqueeze(inputs.back(), trailing);
+  const Var centered = param.rms ? inputs[1] : inputs[1] - opr::unsqueeze(inputs.end()[-2], trailing);
+  const Var normalized = centered * inverse_deviation;
+
+  const bool is_affine = inputs.size() == 5;
+  const Var scaled = is_affine ? dy * inputs[2] : dy;
+  const Var projected = scaled - normalized * opr::mean(scaled * normalized, trailing, true);
+  const Var dx = (param.rms ? projected : projected - opr::mean(scaled, trailing, true)) * inverse_deviation;
+  if (!is_affine) return {dx};
+  return {dx, opr::sum(dy * normalized, leading), opr::sum(dy, leading)};
+}
+
+Vars softmax_backward(const Node& node, const Vars& inputs) {
+  const opr::SoftmaxBackward::Param& param = *node.as<opr::SoftmaxBackward>();
+  const Var y = inputs[0];
+  const Var dy = inputs[1];
+  if (is_narrow_float(y.dtype())) return {};
+  if (param.log) return {dy - opr::exp(y) * opr::sum(dy, {param.axis}, true)};
+  return {y * (dy - opr::sum(dy * y, {param.axis}, true))};
+}
+
 struct Lowering {
   std::string_view op;
   Vars (*apply)(const Node& node, const Vars& inputs);
@@ -106,6 +139,7 @@ constexpr Lowering kLowerings[] = {
     {opr::GroupLocal::name, local<0, 1>},
     {opr::GroupLocalBackwardData::name, local<2, 0>},
     {opr::GroupLocalBackwardFilter::name, local<0, 2>},
+    {opr::LayerNormBackward::name, layer_norm_backward},
     {opr::Local::name, local<0, 1>},
     {opr::LocalBackwardData::name, local<2, 0>},
     {opr::LocalBackwardFilter::name, local<0, 2>},
@@ -113,6 +147,7 @@ constexpr Lowering kLowerings[] = {
     {opr::LocalShareBackwardData::name, local<2, 0>},
     {opr::LocalShareBackwardFilter::name, local<0, 2>},
     {opr::MaskConvolution::name, masked},
+    {opr::SoftmaxBackward::name, softmax_backward},
     {opr::StopGradient::name, [](const Node&, const Vars& inputs) { return inputs; }},
 };
 
