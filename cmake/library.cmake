@@ -3,19 +3,29 @@ set(GRAVEN_COMMON_HEADERS
     <algorithm> <array> <cmath> <functional> <map> <memory> <mutex> <numeric> <optional> <span> <string>
     <unordered_map> <vector> <flatbuffers/flatbuffers.h> <fmt/core.h>)
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/empty.cpp CONTENT "")
-add_library(graven_precompiled OBJECT ${PROJECT_BINARY_DIR}/generated/empty.cpp)
-target_link_libraries(graven_precompiled PRIVATE fmt::fmt)
-target_precompile_headers(graven_precompiled PRIVATE ${GRAVEN_COMMON_HEADERS})
+foreach(target graven_precompiled graven_precompiled_small)
+  add_library(${target} OBJECT ${PROJECT_BINARY_DIR}/generated/empty.cpp)
+  target_link_libraries(${target} PRIVATE fmt::fmt)
+  target_precompile_headers(${target} PRIVATE ${GRAVEN_COMMON_HEADERS})
+endforeach()
+set(GRAVEN_SMALL_OPTION $<$<CONFIG:Release>:-Os>)
+target_compile_options(graven_precompiled_small PRIVATE ${GRAVEN_SMALL_OPTION})
 
-# graven_library(NAME USES target... [FOLDERS folder...])
-# A static library graven_NAME of every .cpp file in this folder and in FOLDERS.
+# graven_library(NAME [SMALL] USES target... [FOLDERS folder...])
+# A static library graven_NAME of every .cpp file in this folder and in FOLDERS. SMALL builds it for size, which
+# suits a part of lite that has no inner loops.
 function(graven_library name)
-  cmake_parse_arguments(arg "" "" "USES;FOLDERS" ${ARGN})
+  cmake_parse_arguments(arg "SMALL" "" "USES;FOLDERS" ${ARGN})
   list(TRANSFORM arg_FOLDERS APPEND /*.cpp)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp ${arg_FOLDERS})
   add_library(graven_${name} STATIC ${sources})
   target_link_libraries(graven_${name} PUBLIC ${arg_USES})
-  target_precompile_headers(graven_${name} REUSE_FROM graven_precompiled)
+  if(arg_SMALL)
+    target_compile_options(graven_${name} PRIVATE ${GRAVEN_SMALL_OPTION})
+    target_precompile_headers(graven_${name} REUSE_FROM graven_precompiled_small)
+  else()
+    target_precompile_headers(graven_${name} REUSE_FROM graven_precompiled)
+  endif()
 endfunction()
 
 # Only -O3 keeps a register tile in registers. The kernels need vectors of a fixed size, which rules out SVE; below

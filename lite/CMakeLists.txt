@@ -7,6 +7,16 @@ set_source_files_properties(formatting.cpp PROPERTIES COMPILE_OPTIONS "-Os;-fno-
 add_library(graven_lite SHARED $<TARGET_OBJECTS:graven_lite_api>)
 target_link_libraries(graven_lite PRIVATE graven_loader)
 target_link_options(graven_lite PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+# A relocation takes one bit in this form, and 24 bytes otherwise.
+include(CheckSourceCompiles)
+block(PROPAGATE GRAVEN_PACKS_RELOCATIONS)
+  set(CMAKE_REQUIRED_LINK_OPTIONS LINKER:-z,pack-relative-relocs,--fatal-warnings)
+  check_source_compiles(CXX "#include <features.h>\nstatic_assert(__GLIBC_PREREQ(2, 36));\nint main() {}"
+                        GRAVEN_PACKS_RELOCATIONS)
+endblock()
+if(GRAVEN_PACKS_RELOCATIONS)
+  target_link_options(graven_lite PRIVATE LINKER:-z,pack-relative-relocs)
+endif()
 set_target_properties(graven_lite PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
 set(objects base dnn graph opr serialization runtime load_time_passes loader lite_api)

@@ -1,1 +1,1 @@
-graven_library(loader USES graven_serialization graven_load_time_passes)
+graven_library(loader SMALL USES graven_serialization graven_load_time_passes)

@@ -1,1 +1,1 @@
-graven_library(opr USES graven_graph FOLDERS gradients)
+graven_library(opr SMALL USES graven_graph FOLDERS gradients)

@@ -1,1 +1,1 @@
-graven_library(serialization USES graven_opr)
+graven_library(serialization SMALL USES graven_opr)
