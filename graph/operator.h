@@ -112,13 +112,15 @@ struct OperatorType {
   double (*multiply_adds)(const Param&, const TensorDescs& inputs, const TensorDesc& output);
   // Whether the last thing that it does is to turn negative results into zeros.
   bool (*rectifies)(const Param&);
+  // Whether its results are elements of its inputs, or their places, and so the same in a wider dtype.
+  bool (*only_selects)(const Param&);
   // How many of a node's dims, from the first on, are symbols that it binds.
   size_t (*new_symbols)(const Param&, size_t dims);
 };
 
 // One struct describes an operator. It has `name`, `Param`, `input_counts` and `infer`; and where the
-// defaults do not suit, `role`, `traits`, `multiply_adds` and `rectifies`. Everything else is derived from it
-// here.
+// defaults do not suit, `role`, `traits`, `multiply_adds`, `rectifies` and `only_selects`. Everything else is
+// derived from it here.
 template <class Op>
 struct Derived {
   using P = typename Op::Param;
@@ -164,6 +166,11 @@ struct Derived {
     return false;
   }
 
+  static bool only_selects([[maybe_unused]] const Param& param) {
+    if constexpr (requires { &Op::only_selects; }) return Op::only_selects(param.as<P>());
+    return false;
+  }
+
   static size_t new_symbols([[maybe_unused]] const Param& param, size_t dims) {
     if constexpr (role() == Role::Control) return param.as<P>().new_symbols;
     return role() == Role::BindsSymbol ? dims : 0;
@@ -198,6 +205,7 @@ inline constexpr OperatorType kOperatorType = {
     .to_channels_last = Derived<Op>::to_channels_last,
     .multiply_adds = Derived<Op>::multiply_adds,
     .rectifies = Derived<Op>::rectifies,
+    .only_selects = Derived<Op>::only_selects,
     .new_symbols = Derived<Op>::new_symbols,
 };
 

@@ -15,6 +15,7 @@ struct Gather {
   static constexpr InputCounts input_counts{2};
   static constexpr Traits traits{.precision = PrecisionTrait::OfInputs};
   static TensorTypes infer(const Param& param, const Operands& in);
+  static bool only_selects(const Param& /*param*/) { return true; }
 };
 
 // The last axis of the indices holds tuples, which index the axes of x that follow the shared batch axes.
@@ -23,6 +24,7 @@ struct GatherND {
   static constexpr std::string_view name = "GatherND";
   static constexpr InputCounts input_counts{2};
   static TensorTypes infer(const Param& param, const Operands& in);
+  static bool only_selects(const Param& /*param*/) { return true; }
 };
 
 // Each index stands for the element of x at its own position, but for the axis.
@@ -31,6 +33,7 @@ struct GatherElements {
   static constexpr std::string_view name = "GatherElements";
   static constexpr InputCounts input_counts{2};
   static TensorTypes infer(const Param& param, const Operands& in);
+  static bool only_selects(const Param& /*param*/) { return true; }
 };
 
 // x, updated where GatherND would read.
@@ -39,6 +42,7 @@ struct ScatterND {
   static constexpr std::string_view name = "ScatterND";
   static constexpr InputCounts input_counts{3};
   static TensorTypes infer(const Param& param, const Operands& in);
+  static bool only_selects(const Param& param) { return param.mode == schema::ScatterMode::Replace; }
 };
 
 // x, updated where GatherElements would read.
@@ -47,6 +51,7 @@ struct ScatterElements {
   static constexpr std::string_view name = "ScatterElements";
   static constexpr InputCounts input_counts{3};
   static TensorTypes infer(const Param& param, const Operands& in);
+  static bool only_selects(const Param& param) { return param.mode == schema::ScatterMode::Replace; }
 };
 
 using IndexingOperators = TypeList<Gather, GatherND, GatherElements, ScatterND, ScatterElements>;

@@ -36,6 +36,7 @@ struct Pad {
   static constexpr Traits traits{.layout = LayoutTrait::Follows, .precision = PrecisionTrait::OfInputs};
   static TensorTypes infer(const Param& param, const Operands& in);
   static void permute_axes(Param& param, Dims& dims, const Axes& order);
+  static bool only_selects(const Param& /*param*/) { return true; }
 };
 
 // 0, 1, 2, ... Its one dim is the length.

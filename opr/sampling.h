@@ -15,6 +15,10 @@ struct Resize {
   static constexpr InputCounts input_counts{1};
   static constexpr Traits traits{.layout = LayoutTrait::Follows, .precision = PrecisionTrait::OfInputs};
   static TensorTypes infer(const Param& param, const Operands& in);
+  static bool only_selects(const Param& param) {
+    return param.interpolation == schema::Interpolation::Nearest &&
+           param.alignment != schema::Alignment::Crop;
+  }
 };
 
 // From (x, grid), over 1 to 3 spatial axes in NCHW. grid is (N, pixels of y..., axes), and holds coordinates

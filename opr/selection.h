@@ -14,6 +14,7 @@ struct TopK {
   static constexpr std::string_view name = "TopK";
   static constexpr InputCounts input_counts{1};
   static TensorTypes infer(const Param& param, const Operands& in);
+  static bool only_selects(const Param& /*param*/) { return true; }
 };
 
 // A running sum or product.
@@ -31,6 +32,7 @@ struct NonZero {
   static constexpr std::string_view name = "NonZero";
   static constexpr InputCounts input_counts{1};
   static TensorTypes infer(const Param& param, const Operands& in);
+  static bool only_selects(const Param& /*param*/) { return true; }
 };
 
 // From (boxes, scores, limit, overlap threshold, score threshold): (N, B, 4), (N, classes, B) and three

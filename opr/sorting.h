@@ -15,6 +15,7 @@ struct SortRows {
     require(in[0].rank() == 2, "it takes a matrix, not {}", in[0]);
     return {{DType::Int64, {in[0].shape[0]}}, {DType::Bool, {in[0].shape[0]}}};
   }
+  static bool only_selects(const Param& /*param*/) { return true; }
 };
 
 using SortingOperators = TypeList<SortRows>;

@@ -4,12 +4,7 @@
 #include <map>
 
 #include "graph/rewriter.h"
-#include "opr/indexing.h"
 #include "opr/layout.h"
-#include "opr/movement.h"
-#include "opr/sampling.h"
-#include "opr/selection.h"
-#include "opr/sorting.h"
 #include "opr/table.h"
 
 namespace graven::passes::load_time {
@@ -22,23 +17,12 @@ bool can_widen(const Node& node, DType narrow) {
          opr::OperatorTable::builtin().find(node.type->name) == node.type;
 }
 
-// Its result is elements of its inputs, or their places, and the CPU finds those in any dtype.
-bool only_selects(const Node& node) {
-  if (const auto* param = node.as<opr::Resize>())
-    return param->interpolation == schema::Interpolation::Nearest &&
-           param->alignment != schema::Alignment::Crop;
-  if (node.is<opr::ScatterND>() || node.is<opr::ScatterElements>())
-    return node.param.as<schema::ScatterParam>().mode == schema::ScatterMode::Replace;
-  return node.is<opr::Gather>() || node.is<opr::GatherElements>() || node.is<opr::GatherND>() ||
-         node.is<opr::Pad>() || node.is<opr::TopK>() || node.is<opr::NonZero>() || node.is<opr::SortRows>();
-}
-
 GraphPtr widen(const Graph& graph, DType narrow, const dnn::Device& device) {
   std::map<size_t, Var> wide;  // By the id of the narrow variable that each stands for.
   return rewrite(graph, [&](Rewriter& rewriter, const Node& node, Vars inputs) -> Replacement {
     if (!can_widen(node, narrow)) return {};
     const bool is_stored_narrow = inputs[0].constant() || !wide.contains(inputs[0].id());
-    if (device.is_host() && only_selects(node) && is_stored_narrow) return {};
+    if (device.is_host() && node.type->only_selects(node.param) && is_stored_narrow) return {};
     for (Var& input : inputs) {
       if (input.dtype() != narrow) continue;
       Var& known = wide[input.id()];
