@@ -97,6 +97,11 @@ struct MatMul {
   static constexpr std::string_view name = "MatMul";
 };
 
+struct NarrowMatMul {
+  using Param = schema::MatMulParam;
+  static constexpr std::string_view name = "NarrowMatMul";
+};
+
 struct Pooling {
   using Param = schema::PoolingParam;
   static constexpr std::string_view name = "Pooling";

@@ -56,6 +56,10 @@ struct CpuProfile {
     double most_saturating_pairs = 0.008;  // As a share of the weights. Each makes a slow word in its panel.
   } quantized;
 
+  struct Narrow {
+    int64_t most_gemv_m = 8;  // More rows repay widening the weights to panels.
+  } narrow;
+
   struct Attention {
     int64_t most_unpacked_rows = 16;  // More queries of one key head repay packing its keys and values.
   } attention;

@@ -1,14 +1,6 @@
 #pragma once
 
 #include "dnn/kernel_table.h"
-#include "dnn/operators.h"
-
-namespace graven::dnn::op {
-struct NarrowMatMul {
-  using Param = schema::MatMulParam;
-  static constexpr std::string_view name = "NarrowMatMul";
-};
-}  // namespace graven::dnn::op
 
 // Weights of 2 to 16 bits beside float32 activations, which kernels read without a wider copy.
 namespace graven::dnn::cpu {

@@ -32,6 +32,17 @@ HWY_INLINE Vector centered_code(Integers word, int index, Vector zero_point) {
   return hn::MulSub(raised, splat(std::bit_cast<float>((127 - place) << 23)), zero_point);
 }
 
+template <int kRows, int kVectors>
+HWY_INLINE void add_outer_product(Vector (&sums)[kRows][kVectors], const StripTile& tile, int64_t k,
+                                  const Vector (&weights)[kVectors]) {
+  GRAVEN_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    const Vector value = splat(static_cast<const float*>(tile.rows[r])[k]);
+    GRAVEN_UNROLL
+    for (int v = 0; v < kVectors; ++v) add_product(sums[r][v], value, weights[v]);
+  }
+}
+
 // A group is summed in steps, and scaled once.
 template <int kBits, int kRows, int kStrips>
 void multiply_codes(const Strips& b, const StripTile& tile) {
@@ -46,15 +57,11 @@ void multiply_codes(const Strips& b, const StripTile& tile) {
     for (const int64_t end = k + b.group_size; k < end; k += Reader::kPerWord, codes.next_word()) {
       GRAVEN_UNROLL_CODES
       for (int index = 0; index < Reader::kPerWord; ++index) {
-        Vector values[kRows];
+        Vector weights[Reader::kVectors];
         GRAVEN_UNROLL
-        for (int r = 0; r < kRows; ++r) values[r] = splat(static_cast<const float*>(tile.rows[r])[k + index]);
-        GRAVEN_UNROLL
-        for (int v = 0; v < Reader::kVectors; ++v) {
-          const Vector weights = centered_code<kBits>(codes.word(v), index, zero_points[v]);
-          GRAVEN_UNROLL
-          for (int r = 0; r < kRows; ++r) add_product(sums[r][v], values[r], weights);
-        }
+        for (int v = 0; v < Reader::kVectors; ++v)
+          weights[v] = centered_code<kBits>(codes.word(v), index, zero_points[v]);
+        add_outer_product(sums, tile, k + index, weights);
       }
     }
     Vector scales[Reader::kVectors];
@@ -99,14 +106,11 @@ void multiply_floats(const Strips& b, const StripTile& tile) {
   Vector sums[kRows][kVectors];
   for_each_in(sums, [](Vector& sum) GRAVEN_INLINE_LAMBDA { sum = splat(0); });
   for (int64_t k = 0, depth = b.depth; k < depth; ++k) {
+    Vector weights[kVectors];
     GRAVEN_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      const Vector weights =
-          load_widened(strips[v / kTileVectors] + k * kStripWidth + v % kTileVectors * kLanes);
-      GRAVEN_UNROLL
-      for (int r = 0; r < kRows; ++r)
-        add_product(sums[r][v], splat(static_cast<const float*>(tile.rows[r])[k]), weights);
-    }
+    for (int v = 0; v < kVectors; ++v)
+      weights[v] = load_widened(strips[v / kTileVectors] + k * kStripWidth + v % kTileVectors * kLanes);
+    add_outer_product(sums, tile, k, weights);
   }
   float* to = tile.sums;
   for_each_in(sums, [&](Vector sum) GRAVEN_INLINE_LAMBDA { Whole().store(sum, step(to, kLanes)); });
@@ -138,13 +142,17 @@ void finish(const float* sums, const GemmBlock& given) {
 
 template <int kBits>
 constexpr FloatStripKernels kOnCodes{
-    kStripWidth, {multiply_codes<kBits, 1, 2>, multiply_codes<kBits, 2, 1>}, widen_codes<kBits>, finish};
+    kStripWidth,
+    {multiply_codes<kBits, 1, 2>, multiply_codes<kBits, 2, 1>, multiply_codes<kBits, kMostTileRows, 1>},
+    widen_codes<kBits>,
+    finish};
 
 template <class Narrow>
-constexpr FloatStripKernels kOnFloats{kStripWidth,
-                                      {multiply_floats<Narrow, 1, 2>, multiply_floats<Narrow, 2, 1>},
-                                      widen_floats<Narrow>,
-                                      finish};
+constexpr FloatStripKernels kOnFloats{
+    kStripWidth,
+    {multiply_floats<Narrow, 1, 2>, multiply_floats<Narrow, 2, 1>, multiply_floats<Narrow, kMostTileRows, 1>},
+    widen_floats<Narrow>,
+    finish};
 
 FloatStripKernels find_float_strip_kernels(WeightFormat format) {
   static constexpr FloatStripKernels kByFormat[] = {kOnCodes<2>, kOnCodes<4>, kOnCodes<8>, kOnFloats<Half>,

@@ -150,12 +150,11 @@ class DirectKernel final : public StripKernel {
     alignas(kAlignment) float sums[simd::kMostTileRows * kMostStripWidth];
     simd::StripTile tile{.strips = {strip}, .sums = sums};
     for (int64_t left = out.m; left > 0; left -= out.m) {
-      const bool is_tall = tiles_.most_rows != nullptr && left > 2;
-      out.m = std::min<int64_t>(left, is_tall ? simd::kMostTileRows : 2);
+      out.m = std::min<int64_t>(left, simd::kMostTileRows);
       for (int64_t r = 0; r < simd::kMostTileRows; ++r)
         tile.rows[r] = a + std::min(r, out.m - 1) * row_bytes_;
       fetch_results(out);
-      (is_tall ? tiles_.most_rows : tiles_.two_rows)(b, tile);
+      (out.m > 2 ? tiles_.most_rows : tiles_.two_rows)(b, tile);
       floats_.finish(sums, out);
       a += out.m * row_bytes_;
       out.out += out.m * n_;
@@ -194,7 +193,8 @@ class PanelKernel final : public StripKernel {
       for (int64_t k = 0; k < k_; k += block_k_) {
         for (int64_t strip = strips.begin; strip < strips.end; ++strip) {
           floats_.widen(b, strip, {k, std::min(k + block_k_, b.depth)}, panel_.in(call, thread));
-          multiply(call, rows, strip, k, panel_.in(call, thread));
+          multiply(call, rows, strip, k, panel_.in(call, thread),
+                   weights_at(b, std::min(strip + 1, strips_.count() - 1), k));
         }
       }
     });
@@ -203,12 +203,19 @@ class PanelKernel final : public StripKernel {
  private:
   static constexpr int64_t kMostBlockK = 384;
 
-  void multiply(const Call& call, Range rows, int64_t strip, int64_t k, const float* panel) const {
+  // Roughly, if the last block of codes has padding.
+  static const void* weights_at(const simd::Strips& b, int64_t strip, int64_t k) {
+    return static_cast<const std::byte*>(b.weights) + strip * b.strip_bytes + b.strip_bytes / b.depth * k;
+  }
+
+  void multiply(const Call& call, Range rows, int64_t strip, int64_t k, const float* panel,
+                const void* next_weights) const {
     simd::GemmBlock block = results(call, rows, {strip, strip + 1});
     block.a = call.in<float>(0) + rows.begin * k_ + k;
     block.a_stride = k_;
     block.k = std::min(block_k_, k_ - k);
     block.b = panel;
+    block.b_next = static_cast<const float*>(next_weights);  // It is only prefetched.
     block.panel_width = strips_.width();
     block.activation.function = nullptr;  // The task applies it to whole rows.
     if (k + block_k_ < k_) block.activation = {};

@@ -7,7 +7,7 @@
 namespace graven::dnn::cpu {
 
 enum class NarrowMethod : uint8_t {
-  Gemv,  // Converts the weights in registers, again for each pair of rows.
+  Gemv,  // Converts the weights in registers, again for each few rows.
   Gemm,  // Converts a panel at a time, for the GEMM's tiles.
   Int8,  // Rounds the rows to 8 bits, where the node allows that.
 };

@@ -5,9 +5,9 @@
 #include <numeric>
 
 #include "dnn/block_quantized_geometry.h"
-#include "dnn/cpu/narrow/family.h"
 #include "dnn/cpu/simd/transpose.h"
 #include "dnn/geometry.h"
+#include "dnn/operators.h"
 
 namespace graven::dnn::cpu {
 namespace {

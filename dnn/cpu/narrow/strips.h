@@ -47,8 +47,7 @@ struct TileKernels {
   using Multiply = void (*)(const Strips& b, const StripTile& tile);
 
   // Memory serves two streams faster than one, so a single row takes two strips.
-  Multiply one_row, two_rows;
-  Multiply most_rows = nullptr;
+  Multiply one_row, two_rows, most_rows;
 };
 
 // These compute in float32.

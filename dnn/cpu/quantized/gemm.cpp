@@ -75,9 +75,9 @@ class QuantizedGemm final : public Kernel {
     const int64_t wanted = threads == 1 ? 1 : std::min(int64_t{4} * threads, work / kLeastTaskWork);
     while (task_count() < wanted) {
       const bool can_cut_rows = rows_ / row_blocks_ >= 4 * int64_t{simd::kTileRows};
-      if (!can_cut_rows && column_blocks_ == panels_) break;
+      if (!can_cut_rows && column_blocks_ == passes_) break;
       const bool has_more_rows = rows_ / row_blocks_ > band_outputs_ / column_blocks_;
-      ++(column_blocks_ == panels_ || (can_cut_rows && has_more_rows) ? row_blocks_ : column_blocks_);
+      ++(column_blocks_ == passes_ || (can_cut_rows && has_more_rows) ? row_blocks_ : column_blocks_);
     }
   }
 
@@ -178,7 +178,7 @@ class QuantizedGemm final : public Kernel {
   }
 
   void run_task(const Call& call, const int32_t* packed, int64_t task, int thread) const {
-    const Range panels = part_of(panels_, column_blocks_, task % column_blocks_);
+    const Range passes = part_of(passes_, column_blocks_, task % column_blocks_);
     const int64_t band = task / column_blocks_ % bands_;
     const int64_t block = task / column_blocks_ / bands_;
     const Range rows =
@@ -190,16 +190,25 @@ class QuantizedGemm final : public Kernel {
 
     const int64_t width = kernels_.panel_width;
     const int32_t* filter = packed + (linear_.filter_of(matrix) * bands_ + band) * panels_ * panel_words_;
-    for (int64_t index = panels.begin; index < panels.end; ++index) {
-      const int32_t* panel = filter + index * panel_words_;
-      const int64_t columns = std::min(width, band_outputs_ - index * width);
-      const int64_t channel = band * band_outputs_ + index * width;
-      int32_t* sums = sums_.in(call, thread);
-      kernels_.multiply({a_.in(call, thread), rows.size(), words_, panel,
-                         index + 1 < panels_ ? panel + panel_words_ : filter, columns, sums,
-                         reinterpret_cast<const uint8_t*>(panel + (words_ + 1) * width)});
-      requantizer_.finish_products(call, {sums, width, rows.size(), columns}, panel + words_ * width,
-                                   matrix * rows_ + rows.begin, channel);
+    int32_t* const sums = sums_.in(call, thread);
+    const auto panel = [&](int64_t index) { return filter + index * panel_words_; };
+    const auto columns = [&](int64_t index) { return std::min(width, band_outputs_ - index * width); };
+    const auto finish = [&](int64_t index, int32_t* its_sums) {
+      requantizer_.finish_products(call, {its_sums, width, rows.size(), columns(index)},
+                                   panel(index) + words_ * width, matrix * rows_ + rows.begin,
+                                   band * band_outputs_ + index * width);
+    };
+    for (int64_t index = passes.begin; index < passes.end; ++index) {
+      const int64_t other = index + passes_ < panels_ ? index + passes_ : index;
+      if (rows_ == 1) {
+        kernels_.multiply_row({a_.in(call, thread), words_, {panel(index), panel(other)}, sums});
+      } else {
+        kernels_.multiply({a_.in(call, thread), rows.size(), words_, panel(index),
+                           panel(index + 1 < panels_ ? index + 1 : 0), columns(index), sums,
+                           reinterpret_cast<const uint8_t*>(panel(index) + (words_ + 1) * width)});
+      }
+      finish(index, sums);
+      if (other != index) finish(other, sums + width);
     }
   }
 
@@ -215,6 +224,8 @@ class QuantizedGemm final : public Kernel {
   const int64_t words_ = ceil_div(g_.taps() * band_inputs_, kernels_.per_word);
   const int64_t row_bytes_ = words_ * kernels_.per_word;
   const int64_t panels_ = ceil_div(band_outputs_, kernels_.panel_width);
+  // Over K. A single row takes each panel of the first half together with one of the second.
+  const int64_t passes_ = rows_ == 1 ? ceil_div(panels_, 2) : panels_;
   const int64_t run_words_ =
       kernels_.find_runs != nullptr ? round_up(ceil_div(words_ + 1, 4), kernels_.panel_width) : 0;
   const int64_t panel_words_ = (words_ + 1) * kernels_.panel_width + run_words_;

@@ -118,6 +118,23 @@ void multiply(const IntegerBlock& block) {
   run(tiles - rows % tiles, rows / tiles);
 }
 
+using RowVectors = Integers[2 * kTileVectors];
+
+template <void kAddProducts(RowVectors& sums, Integers a, const RowVectors& b)>
+void multiply_row(const IntegerRow& row) {
+  RowVectors sums, weights;
+  for_each_in(sums, [](Integers& sum) GRAVEN_INLINE_LAMBDA { sum = integers(0); });
+  for (int64_t k = 0, words = row.words; k < words; ++k) {
+    GRAVEN_UNROLL
+    for (int v = 0; v < 2 * kTileVectors; ++v)
+      weights[v] =
+          hn::LoadU(kIntegers, row.panels[v / kTileVectors] + k * kPanelWidth + v % kTileVectors * kLanes);
+    kAddProducts(sums, integers(row.a[k]), weights);
+  }
+  int32_t* to = row.sums;
+  for_each_in(sums, [&](Integers sum) GRAVEN_INLINE_LAMBDA { hn::StoreU(sum, kIntegers, step(to, kLanes)); });
+}
+
 template <class Value>
 void load(const uint8_t* __restrict bytes, int64_t count, uint8_t flip, int32_t* __restrict words) {
   for (int64_t i = 0; i < count; ++i) {
@@ -191,16 +208,33 @@ AddRowFunction find_add_row_function() {
 }
 
 const IntegerGemmKernels* find_integer_gemm_kernels(IntegerMethod method) {
-  static const IntegerGemmKernels widened{kLanes,        kPanelWidth,    2,
-                                          load<int16_t>, pack<uint16_t>, multiply<false>};
+  static const IntegerGemmKernels widened{kLanes,
+                                          kPanelWidth,
+                                          2,
+                                          load<int16_t>,
+                                          pack<uint16_t>,
+                                          multiply<false>,
+                                          multiply_row<add_dot_products<false>>};
   if (method == IntegerMethod::Widened) return &widened;
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-  static const IntegerGemmKernels vnni{kLanes, kPanelWidth, 4, load<uint8_t>, pack<uint8_t>, multiply<true>};
+  static const IntegerGemmKernels vnni{kLanes,
+                                       kPanelWidth,
+                                       4,
+                                       load<uint8_t>,
+                                       pack<uint8_t>,
+                                       multiply<true>,
+                                       multiply_row<add_dot_products<true>>};
   if (method == IntegerMethod::Vnni && has_vnni()) return &vnni;
 #endif
 #if HWY_TARGET == HWY_AVX2
-  static const IntegerGemmKernels short_sums{
-      kLanes, kPanelWidth, 4, load<uint8_t>, pack<uint8_t>, multiply_in_short_sums, find_short_runs};
+  static const IntegerGemmKernels short_sums{kLanes,
+                                             kPanelWidth,
+                                             4,
+                                             load<uint8_t>,
+                                             pack<uint8_t>,
+                                             multiply_in_short_sums,
+                                             multiply_row<add_products_by_halves>,
+                                             find_short_runs};
   if (method == IntegerMethod::ShortSums) return &short_sums;
 #endif
   return nullptr;

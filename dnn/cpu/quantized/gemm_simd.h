@@ -16,6 +16,14 @@ struct IntegerBlock {
   const uint8_t* runs = nullptr;  // As `find_runs` leaves them.
 };
 
+// Likewise of one row with two whole panels, since memory serves two streams faster than one.
+struct IntegerRow {
+  const int32_t* a;
+  int64_t words;
+  const int32_t* panels[2];
+  int32_t* sums;  // Of one panel after the other.
+};
+
 // Some columns of a row-major matrix.
 struct WeightColumns {
   const int8_t* first;
@@ -39,6 +47,7 @@ struct IntegerGemmKernels {
   // Up to a panel's width of columns, into a panel of zeros.
   void (*pack)(const WeightColumns& w, int32_t* panel, int32_t* column_sums);
   void (*multiply)(const IntegerBlock& block);
+  void (*multiply_row)(const IntegerRow& row);
   // Writes a byte for each word of a packed panel, and one more. Null if `multiply` needs none.
   void (*find_runs)(const int32_t* panel, int64_t words, uint8_t* runs) = nullptr;
 };

@@ -34,9 +34,11 @@ simd::IntegerMethod select_integer_method(const Problem& problem) {
   using enum simd::IntegerMethod;
   const CpuProfile& profile = profile_of(problem);
   if (profile.has_vnni) return Vnni;
-  const bool has_short_sums = simd::integer_gemm_kernels(ShortSums) != nullptr &&
-                              problem.is_constant(kWeightInput) &&
-                              share_of_saturating_pairs(problem) <= profile.quantized.most_saturating_pairs;
+  // A single row waits for its weights, which the widened method doubles, and minds no saturating pairs.
+  const bool is_one_row = problem.outputs[0].count() == linear_geometry(problem).g.out_channels;
+  const bool has_short_sums =
+      simd::integer_gemm_kernels(ShortSums) != nullptr && problem.is_constant(kWeightInput) &&
+      (is_one_row || share_of_saturating_pairs(problem) <= profile.quantized.most_saturating_pairs);
   return has_short_sums ? ShortSums : Widened;
 }
 

@@ -179,6 +179,19 @@ inline void multiply_in_short_sums(const IntegerBlock& block) {
   }
 }
 
+// For a single row, which waits for memory anyway. With every other byte at zero, no pair can saturate.
+template <int kVectors>
+HWY_INLINE void add_products_by_halves(Integers (&sums)[kVectors], Integers a,
+                                       const Integers (&b)[kVectors]) {
+  using namespace short_sums;
+  const Integers even = hn::And(a, integers(0x00ff00ff)), odd = hn::Xor(a, even);
+  GRAVEN_UNROLL
+  for (int v = 0; v < kVectors; ++v) {
+    const Shorts weights = hn::BitCast(kTag<int16_t>, b[v]);
+    sums[v] += widened(pair_products(even, weights)) + widened(pair_products(odd, weights));
+  }
+}
+
 inline void find_short_runs(const int32_t* panel, int64_t words, uint8_t* runs) {
   using namespace short_sums;
   // For each lane, the sums of the positive weights and of the negative ones, by size.
