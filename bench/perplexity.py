@@ -54,7 +54,6 @@ def in_onnx_runtime(path: Path) -> Logits:
 
 
 def round_to_nearest(source: Path, target: Path, **options: Any) -> None:  # noqa: ANN401
-    logging.getLogger(MatMulNBitsQuantizer.__module__).setLevel(logging.WARNING)
     quantizer = MatMulNBitsQuantizer(onnx.load(source), **options)
     quantizer.process()
     quantizer.model.save_model_to_file(str(target))
@@ -63,9 +62,10 @@ def round_to_nearest(source: Path, target: Path, **options: Any) -> None:  # noq
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--text", type=Path, default=TEXT, help="UTF-8, perhaps in gzip")
-    parser.add_argument("--windows", type=int, default=16, help=f"the most, of {WINDOW} tokens each")
+    parser.add_argument("--windows", type=int, default=8, help=f"the most, of {WINDOW} tokens each")
     parser.add_argument("--block-size", type=int, default=32)
     options = parser.parse_args()
+    logging.disable(logging.INFO)  # The quantiser tells of each node.
     source = made("decoder", lambda path: export_decoder(DECODER, path))
     windows = windows_of(options.text, options.windows)
     blocks = {"block_size": options.block_size}

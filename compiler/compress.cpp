@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/log.h"
 #include "compiler/round_weights.h"
@@ -39,6 +40,10 @@ struct Weight {
   size_t input;
   Tensor value;
   bool is_transposed = false;
+
+  Shape matrix_shape() const {
+    return is_transposed ? Shape{value.shape()[1], value.shape()[0]} : value.shape();
+  }
 };
 
 Tensor as_matrix(const Tensor& value) {
@@ -97,14 +102,31 @@ bool changes_slowly(const Tensor& table) {
   return near < kMostShare * far;
 }
 
+// The shapes of the tables of tokens that have a product to match, which gives a language model's logits.
+std::set<Shape> vocabularies_in(const std::vector<const Node*>& nodes) {
+  constexpr int64_t kMostLayerWidening = 4;
+  std::set<Shape> tables, products;
+  for (const Node* node : nodes) {
+    const std::optional<Weight> weight = weight_of(*node);
+    if (weight && weight->use != Weight::Use::Other)
+      (weight->use == Weight::Use::Lookup ? tables : products).insert(weight->matrix_shape());
+  }
+  std::erase_if(tables, [&](const Shape& shape) {
+    return !products.contains(shape) || shape[0] <= kMostLayerWidening * shape[1];
+  });
+  return tables;
+}
+
 class Compressor {
  public:
-  Compressor(const Compression& compression, const std::vector<std::string>& keep_float)
+  Compressor(const Compression& compression, const std::vector<std::string>& keep_float,
+             std::set<Shape> vocabularies)
       : bits_(compression.weights == "int4"   ? 4
               : compression.weights == "int8" ? 8
                                               : 16),
         block_size_(compression.block_size.value_or(kDefaultBlockSize)),
-        keep_float_(keep_float) {}
+        keep_float_(keep_float),
+        vocabularies_(std::move(vocabularies)) {}
 
   Replacement visit(const Node& node, const Vars& inputs) {
     const std::optional<Weight> weight = weight_of(node);
@@ -123,19 +145,18 @@ class Compressor {
     return std::ranges::find_first_of(node.origin.names, keep_float_) != node.origin.names.end();
   }
 
-  static int64_t columns_of(const Weight& weight) {
-    return weight.value.shape()[weight.is_transposed ? 0 : 1];
-  }
-
-  // Convolutions and recurrences bear 4 bits badly, and would gain no speed from them.
+  // Convolutions and recurrences bear 4 bits badly, and would gain no speed from them. An error in the
+  // logits reaches the output as it is.
   schema::BlockQuantizedParam format_of(const Weight& weight) const {
-    return {.bits = weight.use == Weight::Use::Other ? 8 : bits_,
-            .block_size = std::min(block_size_, round_up(columns_of(weight), opr::kBlockSizeUnit))};
+    const bool is_sensitive =
+        weight.use == Weight::Use::Other || vocabularies_.contains(weight.matrix_shape());
+    return {.bits = is_sensitive ? 8 : bits_,
+            .block_size = std::min(block_size_, round_up(weight.matrix_shape()[1], opr::kBlockSizeUnit))};
   }
 
   bool shrinks(const Weight& weight) const {
     constexpr int64_t kBytesBesideCodes = 3;
-    const int64_t columns = columns_of(weight);
+    const int64_t columns = weight.matrix_shape()[1];
     const schema::BlockQuantizedParam format = format_of(weight);
     const int64_t block_bytes = format.block_size * format.bits / 8 + kBytesBesideCodes;
     const int64_t row_bytes = bits_ == 16 ? 2 * columns : ceil_div(columns, format.block_size) * block_bytes;
@@ -183,7 +204,7 @@ class Compressor {
         format_of(weight), opr::constant(graph, rounded.values),
         opr::cast(opr::constant(graph, rounded.scales), weight.value.dtype()),
         rounded.zero_points ? opr::constant(graph, rounded.zero_points) : Var()};
-    const int64_t columns = columns_of(weight);
+    const int64_t columns = weight.matrix_shape()[1];
     if (weight.use == Weight::Use::Lookup)
       return opr::reshape(opr::block_quantized_gather(w, inputs[1], columns), node.output().shape());
     if (weight.use == Weight::Use::Product) {
@@ -197,6 +218,7 @@ class Compressor {
 
   int64_t bits_, block_size_;
   const std::vector<std::string>& keep_float_;
+  std::set<Shape> vocabularies_;
   // The source graph keeps these storages alive.
   std::map<std::tuple<const Storage*, Shape, bool, Weight::Use>, std::optional<RoundedMatrix>> rounded_;
 };
@@ -224,7 +246,7 @@ GraphPtr compress_weights(const Graph& graph, const Compression& compression,
     require(std::ranges::any_of(nodes, has_weight),
             "'{}' cannot be kept in float: no node whose weight would be compressed has that name", name);
   }
-  Compressor compressor(compression, keep_float);
+  Compressor compressor(compression, keep_float, vocabularies_in(nodes));
   const GraphPtr compressed = rewrite_with_bodies(
       graph, [&](Rewriter&, const Node& node, const Vars& inputs) { return compressor.visit(node, inputs); });
   if (compressor.losses.empty())

@@ -60,10 +60,12 @@ Grid covering_grid(Span span, int bits) {
 }
 
 // Tries grids that are a little finer or coarser, each at two places. The codes that one gives have a best
-// scale, by least squares, which it is judged by.
+// scale, by least squares, which it is judged by. Errors in large weights count for more: a plain sum of
+// squares would clip those, which a model minds most.
 Grid best_grid(Weights block, Span span, int bits) {
   constexpr int kTrials = 24;
   constexpr float kFewestExtraSteps = -1, kStepsBetweenTrials = 0.25F;
+  constexpr float kLeastImportance = 0.25F;
   const auto top = static_cast<float>((1 << bits) - 1);
   const float range = span.high - span.low;
   // In units of the range, where no square overflows.
@@ -75,17 +77,21 @@ Grid best_grid(Weights block, Span span, int bits) {
     lowest[trial] = -std::clamp(nearest_integer(centered + (trial % 2 == 0 ? -0.5F : 0.5F)), 0.0F, top);
     highest[trial] = lowest[trial] + top;
   }
+  float mean_square = 0;
+  for (const float weight : block)
+    mean_square += (weight / range) * (weight / range) / static_cast<float>(block.size());
   for (const float weight : block) {
     const float share = weight / range;
+    const float importance = share * share / mean_square + kLeastImportance;
     for (int trial = 0; trial < kTrials; ++trial) {
       const float level =
           nearest_integer(std::min(std::max(share * steps[trial], lowest[trial]), highest[trial]));
-      products[trial] += share * level;
-      squares[trial] += level * level;
+      products[trial] += importance * share * level;
+      squares[trial] += importance * level * level;
     }
   }
   const auto explained = [&](int trial) {
-    return products[trial] * products[trial] / std::max(squares[trial], 1.0F);
+    return products[trial] * products[trial] / std::max(squares[trial], kLeastImportance);
   };
   int best = 0;
   for (int trial = 1; trial < kTrials; ++trial) best = explained(trial) > explained(best) ? trial : best;

@@ -16,7 +16,7 @@ struct RoundedMatrix {
 };
 
 // Scales are float16 where that loses nothing, and otherwise of `dtype`. Codes of 8 bits lie around zero. For
-// those of 4, the scale and the zero point of each block are searched for the least squared error.
+// those of 4, the scale and the zero point of each block are searched for.
 std::optional<RoundedMatrix> round_to_blocks(const Tensor& matrix, const schema::BlockQuantizedParam& format,
                                              DType dtype);
 

@@ -11,7 +11,7 @@ from harness import graven as program
 from harness import onnx_model, random, refusal, relative_error
 
 # The largest relative error of a normally distributed weight, and the largest share of its bytes.
-FORMATS = {"fp16": (3e-4, 0.5), "int8": (6e-3, 0.27), "int4": (0.08, 0.15)}
+FORMATS = {"fp16": (3e-4, 0.5), "int8": (6e-3, 0.27), "int4": (0.09, 0.15)}
 GRAPH_BYTES = 6000
 TABLE = random(300, 128)
 IDS = {"ids": np.array([[3, 299, -1, 0, 17]])}
@@ -57,14 +57,18 @@ def test_the_report_gives_the_error_of_each_weight(weights, check, tmp_path):
     assert report == {"layer": pytest.approx(relative_error(stored, w), rel=1e-3)}
 
 
-def test_four_bits_lose_less_than_rounding_to_nearest(build):
+def test_four_bits_keep_large_weights_better_than_rounding_to_nearest(build, tmp_path):
     w = random(256, 100)
     blocks = w.T.reshape(-1, 64)
     low, high = blocks.min(axis=1, keepdims=True), blocks.max(axis=1, keepdims=True)
     scale = (high - low) / 15
     zero = np.round(-low / scale)
     nearest = (np.clip(np.round(blocks / scale) + zero, 0, 15) - zero) * scale
-    assert build(product(w), weights="int4", block_size=64)["layer"] < 0.96 * relative_error(nearest, blocks)
+    build(product(w), weights="int4", block_size=64)
+    searched = (
+        graven.load(tmp_path / "m.gvn").run({"x": np.eye(256, dtype=np.float32)})["y"].T.reshape(-1, 64)
+    )
+    assert np.linalg.norm((searched - blocks) * blocks) < 0.95 * np.linalg.norm((nearest - blocks) * blocks)
 
 
 @pytest.mark.parametrize("weights", FORMATS)
@@ -128,6 +132,14 @@ def test_other_weights_have_at_least_eight_bits(weights, nodes, x, w, check):
     assert check(model, {"x": random(*x)}, 2 * error, share * w.nbytes, weights=weights)
 
 
+def test_a_vocabulary_has_eight_bits_if_it_gives_the_logits(check):
+    table = random(1000, 64)
+    lookup = "g (int64[1, n] ids) => (float[1, n, ?] y) { h = Gather(table, ids) %s }"
+    tied = onnx_model(lookup % "t = Transpose(table) y = MatMul(h, t)", table=table)
+    check(tied, IDS, 0.01, 0.27 * table.nbytes, weights="int4")
+    check(onnx_model(lookup % "y = Neg(h)", table=table), IDS, 0.1, 0.15 * table.nbytes, weights="int4")
+
+
 def test_a_table_of_positions_stays_exact(check):
     table = np.cos(np.arange(300)[:, None] * 1e4 ** -np.linspace(0, 1, 64)).astype(np.float32)
     model = onnx_model("g (int64[1, n] ids) => (float[1, n, 64] y) { y = Gather(table, ids) }", table=table)
@@ -157,8 +169,8 @@ def test_a_weight_that_is_not_finite_stays_with_a_warning(weights, tmp_path):
 def test_float16_models_are_compressed_too(check):
     w, x = random(128, 128), random(4, 128)
     half = product(w.astype(np.float16), "float16")
-    check(half, {"x": x.astype(np.float16)}, 0.09, 0.15 * w.nbytes, weights="int4")
-    check(product(w), {"x": x}, 0.09, 0.15 * w.nbytes, weights="int4", precision="fp16")
+    check(half, {"x": x.astype(np.float16)}, 0.1, 0.15 * w.nbytes, weights="int4")
+    check(product(w), {"x": x}, 0.1, 0.15 * w.nbytes, weights="int4", precision="fp16")
 
 
 @pytest.mark.parametrize("options", [{"weights": "fp16"}, {"precision": "fp16"}, {"weights": "int8"}])
@@ -185,7 +197,7 @@ def test_the_program_reports_and_verifies(tmp_path):
     compile_ = "compile", tmp_path / "m.onnx", "-o", tmp_path / "m.gvn"
     flags = "--weights", "int4", "--block-size", 16, "--activations", "int8"
     lines = program(*compile_, *flags).stdout.splitlines()
-    assert [0.05 < float(line.split()[1]) < 0.08 for line in lines if line.startswith("layer")] == [True]
+    assert [0.05 < float(line.split()[1]) < 0.09 for line in lines if line.startswith("layer")] == [True]
     program("verify", tmp_path / "m.onnx", *flags)
     program(*compile_, "--weights", "int8", "--keep-float", "layer")
     assert list(json.loads(program("inspect", tmp_path / "m.gvn", "--json").stdout)["operators"]) == [
