@@ -59,7 +59,8 @@ def export_onnx(network: Any, program: Any, path: Path, exporter: str) -> Path: 
         torch.onnx.export(program, (), path, dynamo=True, verbose=False)
     else:
         inputs, axes = program.example_inputs[0], {"x": {0: "batch"}}
-        torch.onnx.export(network, inputs, path, dynamo=False, input_names=["x"], dynamic_axes=axes)
+        with torch.enable_grad():  # Otherwise attention takes a path that it cannot export.
+            torch.onnx.export(network, inputs, path, dynamo=False, input_names=["x"], dynamic_axes=axes)
     return path
 
 

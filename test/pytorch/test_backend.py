@@ -65,6 +65,16 @@ def test_changed_weights_are_noticed(builds):
     assert len(builds) == len(changes) + 2  # By then the bias is an input.
 
 
+def test_weights_in_foreign_memory_warn_unless_they_go_unchecked(builds, recwarn):
+    layer, x = nn.Linear(600, 600), randn(1, 600)
+    layer.weight.data = torch.from_numpy(layer.weight.numpy())
+    for checks in (False, True):
+        torch.testing.assert_close(
+            torch.compile(layer, backend="graven", options={"check_weights": checks})(x), layer(x)
+        )
+        assert any("every call reads them" in str(each.message) for each in recwarn) == checks
+
+
 def test_graph_breaks_and_modules_that_share_their_code(builds):
     class Block(nn.Module):
         def __init__(self):
@@ -113,6 +123,23 @@ def test_results_are_the_callers_own():
             torch.testing.assert_close(result, expected)
             result.zero_()
     assert x.all()
+
+
+@pytest.mark.parametrize("has_gradients", [False, True])
+def test_views_share_their_memory_as_in_eager_mode(has_gradients):
+    def views(x):
+        y = x.t().sin()
+        return *x.chunk(2, 1), x[1:].t(), y, y[1:, x.shape[0] // 2 :], *(x + 1).split(2, 1)
+
+    fast = torch.compile(views, backend="graven", dynamic=True)
+    for x in (randn(5, 4)[2:], randn(7, 4)[1:]):
+        with torch.set_grad_enabled(has_gradients):
+            results = fast(x.requires_grad_(has_gradients))
+        torch.testing.assert_close(results, views(x), check_stride=True)
+        assert (results[0].data_ptr(), results[3][1, len(x) // 2].data_ptr()) == (
+            x.data_ptr(),
+            results[4].data_ptr(),
+        )
 
 
 def test_numbers_strided_inputs_and_other_types():

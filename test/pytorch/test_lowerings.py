@@ -175,7 +175,7 @@ def test_convolution_and_pooling():
             *(F.max_pool2d(x, 3, 2, 1, ceil_mode=True, return_indices=True), F.max_pool1d(x[0], 2)),
             *(F.avg_pool2d(x, 3, 2, 1, True, counts) for counts in (False, True)),
             *(F.avg_pool2d(x, 3, 2, 1, True, divisor_override=2), F.avg_pool2d(x, x.shape[2:])),
-            *(F.adaptive_avg_pool2d(x, size) for size in (1, (3, 4))),
+            *(F.adaptive_avg_pool2d(x, size) for size in (1, (3, 4), (1, None))),
             *(F.adaptive_max_pool2d(x, 3), F.fold(F.unfold(x, 2, stride=2), x.shape[2:], 2, stride=2)),
         ]
 
@@ -234,7 +234,7 @@ def test_attention():
     ],
 )
 def test_recurrent_layers(layer):
-    check(layer(), randn(2, 3, 3), randn(5, 3, 3))
+    check(layer(), randn(2, 4, 3), randn(5, 7, 3), randn(1, 1, 3))
 
 
 def test_complex_numbers():

@@ -28,7 +28,7 @@ def network():
 
 
 def test_ports_are_named_after_arguments_and_fields():
-    x = randn(2, 3)
+    x = randn(1, 3)
     inputs = {"extras": {"bias": [x]}, "factor": 3, "input": x, "Mask": x}
     shapes = {
         "input": {0: "batch"},
@@ -198,6 +198,28 @@ def test_training_matches_pytorch_with_the_parameters_under_their_names():
     torch.testing.assert_close(
         state, {k: v for k, v in module.state_dict().items() if k not in shared_or_fixed}
     )
+
+
+def test_gradients_stop_where_they_do_in_pytorch():
+    class Stopping(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gain, self.table = nn.Parameter(randn(2)), nn.Embedding(3, 2, padding_idx=1)
+
+        def forward(self, ids):
+            with torch.no_grad():
+                fixed = self.gain * 3
+            return (self.table(ids) * (fixed * self.gain + self.gain.detach())).sum()
+
+    module, ids = Stopping(), torch.tensor([0, 1, 1, 2])
+    with torch.no_grad():
+        graph = graven.read(module, example_inputs=ids, trainable="*")
+    for name, gradient in zip(
+        graph.parameters, graven.grad(graph.outputs["output"], graph.parameters.values()), strict=True
+    ):
+        graph.output(name, gradient)
+    expected = torch.autograd.grad(module(ids), list(module.parameters()))
+    torch.testing.assert_close(run(compiled(graph), ids)[1:], list(expected))
 
 
 def test_cutting_at_a_module_needs_nothing_after_it():

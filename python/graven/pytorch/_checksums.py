@@ -15,15 +15,18 @@ from ._tensors import to_numpy
 _known: WeakKeyDictionary[Any, int] = WeakKeyDictionary()  # By storage, as of its marking.
 
 
-def fingerprint(weight: Any) -> tuple[int, int]:
+def is_watchable(weight: Any) -> bool:
+    """Others share their memory with NumPy, a file or another process, and must be read every time."""
     storage = weight.untyped_storage()
-    # A storage that cannot be resized shares its memory with NumPy, a file or another process.
-    is_private = storage.resizable() and not (storage.device.type == "cpu" and storage.is_shared())
-    checksum = _known.get(storage) if is_private and torch._C._is_cow_tensor(weight) else None
-    if checksum is None:
+    return bool(storage.resizable()) and not (storage.device.type == "cpu" and storage.is_shared())
+
+
+def fingerprint(weight: Any) -> tuple[int, int]:
+    if not is_watchable(weight):
+        return _core.checksum(to_numpy(weight).reshape(-1).view("uint8")), 0
+    storage = weight.untyped_storage()
+    if storage not in _known or not torch._C._is_cow_tensor(weight):
         all_bytes = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-        if not is_private:
-            return _core.checksum(to_numpy(weight).reshape(-1).view("uint8")), 0
-        checksum = _known[storage] = _core.checksum(to_numpy(all_bytes))
+        _known[storage] = _core.checksum(to_numpy(all_bytes))
         all_bytes._lazy_clone()
-    return checksum, weight.storage_offset()
+    return _known[storage], weight.storage_offset()

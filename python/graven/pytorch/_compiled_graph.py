@@ -1,6 +1,7 @@
 """One graph from torch.compile, as a function on PyTorch's tensors."""
 
 import tempfile
+import warnings
 import weakref
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -13,18 +14,20 @@ from .._compile import compile
 from .._gpu_tensors import pytorch_allocator
 from .._graph import Graph, Var
 from .._model import Model, load
-from ._checksums import fingerprint
-from ._interpreter import Interpreter, placeholders_of, results_of
+from ._checksums import fingerprint, is_watchable
+from ._interpreter import Interpreter, placeholders_of
 from ._node import Complex
 from ._steps import concat, inverse, narrow, permute, tensor, unsqueeze
 from ._symbols import Symbols, dense_order, expression_of
 from ._tensors import dtype_of
+from ._views import Views
 
 
 class Settings(NamedTuple):
     precision: str = "fp32"
     threads: int | None = None  # PyTorch's number by default.
     tf32: bool = False
+    check_weights: bool = True  # For changes in place.
 
 
 class _Port(NamedTuple):
@@ -85,6 +88,15 @@ class _Build:
     references: list[Any]  # They drop the build when a weight is freed.
 
 
+def _warn_if_slow_to_check(weights: list[Any]) -> None:
+    if sum(weight.nbytes for weight in weights if not is_watchable(weight)) > 1 << 20:
+        warnings.warn(
+            "The weights lie in a mapped file or in shared memory, so every call reads them to notice "
+            "changes. Use a copy.deepcopy of the module, or options={'check_weights': False}.",
+            stacklevel=1,
+        )
+
+
 class CompiledGraph:
     """Compiled on its first call, and again when a weight has changed. Modules of one class share it."""
 
@@ -94,12 +106,8 @@ class CompiledGraph:
         self._module, self._settings = module, settings
         self._placeholders = placeholders_of(module)
         self._weights = [position for position in weights if self._placeholders[position].users]
-        self._results = results_of(module)
-        self._outputs = {
-            position: _Port.of(f"output.{position}", result.meta["val"])
-            for position, result in enumerate(self._results)
-            if isinstance(result, torch.fx.Node)
-        }
+        self._views = Views(module)
+        self._outputs = [_Port.of(node.name, node.meta["val"]) for node in self._views.computed]
         examples = [node.meta.get("val") for node in module.graph.nodes]
         devices = [each.device for each in examples if isinstance(each, torch.Tensor)]
         self._device = next((device for device in devices if device.type != "cpu"), torch.device("cpu"))
@@ -118,14 +126,15 @@ class CompiledGraph:
         inputs = {port.name: port.to_graven(arguments[position]) for position, port in build.inputs.items()}
         stream = torch.cuda.current_stream(self._device).cuda_stream if self._device.type == "cuda" else None
         outputs = build.model.run(inputs, stream=stream, allocate=pytorch_allocator(self._device))
-        results = list(self._results)
-        for position, port in self._outputs.items():
-            results[position] = port.to_pytorch(outputs[port.name])
-        return results
+        return self._views.results(arguments, [port.to_pytorch(outputs[port.name]) for port in self._outputs])
 
     def _build_for(self, arguments: list[Any]) -> _Build:
         key = tuple(id(arguments[position]) for position in self._weights)
         old = self._builds.get(key)
+        if old is not None and not self._settings.check_weights:
+            return old
+        if old is None and self._settings.check_weights:
+            _warn_if_slow_to_check([arguments[position] for position in self._weights])
         constants = self._weights if old is None else list(old.fingerprints)
         fingerprints = {position: fingerprint(arguments[position]) for position in constants}
         if old is not None and fingerprints == old.fingerprints:
@@ -173,13 +182,13 @@ class CompiledGraph:
                     inputs[position] = ports[position]
                     shape = [extents[f"{node.name}[{axis}]"] for axis in range(len(shapes[node.name]))]
                     values[node] = ports[position].add_input(graph, shape)
-        results = interpreter.run(self._module, values, self._results)
-        for position, port in self._outputs.items():
-            port.add_output(graph, results[position])
+        results = interpreter.run(self._module, values, self._views.computed)
+        for port, result in zip(self._outputs, results, strict=True):
+            port.add_output(graph, result)
         return graph, inputs
 
     def _load(self, graph: Graph) -> Model:
-        precision, threads, tf32 = self._settings
+        precision, threads, tf32, _ = self._settings
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "model.gvn"
             compile(graph, path, precision=precision)

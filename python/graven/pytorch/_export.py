@@ -11,6 +11,7 @@ from torch.utils import _pytree as pytree
 
 from .._core import Error
 from .._values import encode_path
+from ._decompositions import recurrent_layers_of_any_length
 from ._files import load_program
 from ._names import dotted, input_paths
 
@@ -48,34 +49,34 @@ def _mode(module: Any, training: bool | None) -> Iterator[None]:
 
 def _export(module: Any, example_inputs: Any, dynamic_shapes: Any) -> Exported:
     if isinstance(example_inputs, Mapping):
-        args, kwargs = (), dict(example_inputs)
+        given: tuple[Any, Any] = (), dict(example_inputs)
     else:
-        args, kwargs = (
-            tuple(example_inputs) if isinstance(example_inputs, tuple | list) else (example_inputs,),
-            {},
-        )
+        given = tuple(example_inputs) if isinstance(example_inputs, tuple | list) else (example_inputs,), {}
     # Export would take one tensor that is given twice for one input.
-    args, kwargs = pytree.tree_map_only(torch.Tensor, lambda x: x.detach().clone(), (args, kwargs))
-    hints = pytree.tree_map_only(str, lambda _: torch.export.Dim.DYNAMIC, dynamic_shapes)
-    program = torch.export.export(module, args, kwargs, dynamic_shapes=hints, strict=False)
-    # The program has forgotten the names of its extents.
+    args, kwargs = pytree.tree_map_only(torch.Tensor, lambda x: x.detach().clone(), given)
     arguments = inspect.signature(module.forward).bind(*args, **kwargs).arguments
     by_position = isinstance(dynamic_shapes, list | tuple)
-    names = dict(_named_axes(list(arguments.values()) if by_position else arguments, dynamic_shapes))
+    named = list(_named_axes(list(arguments.values()) if by_position else arguments, dynamic_shapes))
+    for x, axis, _ in named:
+        # It would also take an extent of 1 for fixed.
+        if x.shape[axis] == 1:
+            x.data = x.repeat_interleave(2, axis)
+    hints = pytree.tree_map_only(str, lambda _: torch.export.Dim.DYNAMIC, dynamic_shapes)
+    with recurrent_layers_of_any_length(), torch.enable_grad():
+        program = torch.export.export(module, args, kwargs, dynamic_shapes=hints, strict=False)
+    # The program has forgotten the names of its extents.
     inputs = zip(input_paths(program), pytree.tree_leaves((args, kwargs)), strict=True)
     places = {id(value): dotted(path) for path, value in inputs}
-    return Exported(
-        program, {f"{places[tensor]}[{axis}]": name for (tensor, axis), name in names.items()}, []
-    )
+    return Exported(program, {f"{places[id(x)]}[{axis}]": name for x, axis, name in named}, [])
 
 
-def _named_axes(value: Any, shapes: Any) -> Iterator[tuple[tuple[int, int], str]]:
-    """Each by the id of its tensor and its number."""
+def _named_axes(value: Any, shapes: Any) -> Iterator[tuple[Any, int, str]]:
+    """The tensor, the axis and its name."""
     for key, shape in _items(shapes).items():
         if not isinstance(value, torch.Tensor):
             yield from _named_axes(_items(value).get(key), shape)
         elif isinstance(shape, str) or hasattr(shape, "__name__"):
-            yield (id(value), key), getattr(shape, "__name__", shape)
+            yield value, key, getattr(shape, "__name__", shape)
 
 
 def _items(container: Any) -> Mapping[Any, Any]:

@@ -22,6 +22,10 @@ def is_float(dtype: np.dtype[Any]) -> bool:
     return dtype.kind not in "biu"
 
 
+def is_real(value: Scalar) -> bool:
+    return isinstance(value, float) or (isinstance(value, Var) and is_float(value.dtype))
+
+
 def is_narrow_float(dtype: np.dtype[Any]) -> bool:
     return is_float(dtype) and dtype.itemsize < 4
 

@@ -1,5 +1,6 @@
 """Tensors whose elements follow from their positions."""
 
+from ..._core import Error
 from ..._graph import Var
 from .. import _steps as steps
 from .._node import Node, lowers
@@ -37,10 +38,11 @@ def scalar_tensor(node: Node, value: Scalar) -> Var:
 
 
 @lowers("arange.start_step")
-def arange(node: Node, *bounds: Scalar) -> Var:
-    is_real = any(isinstance(x, float) or (isinstance(x, Var) and steps.is_float(x.dtype)) for x in bounds)
-    wide = "float64" if is_real and node.dtype != "int64" else "int64"
-    return onnx("Range", *(node.tensor(bound, wide) for bound in bounds))
+def arange(node: Node, start: Scalar, end: Scalar, step: Scalar) -> Var:
+    if not steps.is_float(node.dtype) and any(isinstance(x, float) and x % 1 for x in (start, step)):
+        raise Error("integers cannot start or step by a fraction")
+    wide = "float64" if any(map(steps.is_real, (start, end, step))) else "int64"
+    return onnx("Range", *(node.tensor(bound, wide) for bound in (start, end, step)))
 
 
 @lowers("tril")

@@ -1,5 +1,6 @@
 """Reductions and running sums."""
 
+import math
 from functools import partial
 
 from ... import ops
@@ -57,6 +58,18 @@ def variance_and_mean(node: Node, x: Var, dims: Dims, correction: float | None, 
 @lowers("var.correction")
 def variance(node: Node, x: Var, dims: Dims, correction: float | None, keepdim: bool) -> Var:
     return variance_and_mean(node, x, dims, correction, keepdim)[0]
+
+
+@lowers("linalg_vector_norm")
+def norm(node: Node, x: Var, order: float, dims: Dims, keepdim: bool) -> Var:
+    x, axes = widened(node.tensor(x)), _axes(x, dims)
+    if order == 2:
+        return ops.sqrt((x * x).sum(axes, keepdim))
+    if math.isinf(order):
+        return (abs(x).max if order > 0 else abs(x).min)(axes, keepdim)
+    if order == 0:
+        return cast(~ops.equal(x, 0), x.dtype).sum(axes, keepdim)
+    return (abs(x) ** order).sum(axes, keepdim) ** (1 / order)
 
 
 @lowers("logsumexp")

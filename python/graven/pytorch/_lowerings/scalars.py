@@ -9,7 +9,7 @@ from ... import ops
 from ..._core import Dim, Error, greatest, least
 from ..._graph import Graph, Var
 from .._node import COMPLEX_LOWERINGS, LOWERINGS, Node, lowers
-from .._steps import Extent, Scalar, cast, count, is_float, require, tensor
+from .._steps import Extent, Scalar, cast, count, is_float, is_real, require, tensor
 from .elemwise import COMPARISONS, truncated
 
 ASSERTIONS = "_assert_scalar", "_assert_async", "_assert_async.msg"
@@ -17,12 +17,8 @@ ASSERTIONS = "_assert_scalar", "_assert_async", "_assert_async.msg"
 Function = Callable[..., Scalar]  # From the graph and the operands.
 
 
-def _is_real(value: Scalar) -> bool:
-    return isinstance(value, float) or (isinstance(value, Var) and is_float(value.dtype))
-
-
 def _tensors(graph: Graph, *values: Scalar) -> list[Var]:
-    dtype = "float64" if any(map(_is_real, values)) else "int64"
+    dtype = "float64" if any(map(is_real, values)) else "int64"
     return [tensor(graph, value, dtype) for value in values]
 
 
@@ -46,7 +42,7 @@ def _on_tensors(function: Callable[..., Var], dtype: str | None = None) -> Funct
 
 
 def _to_integer(rounding: Callable[[Var], Var]) -> Function:
-    return lambda graph, x: cast(rounding(tensor(graph, x, "float64")), "int64") if _is_real(x) else x
+    return lambda graph, x: cast(rounding(tensor(graph, x, "float64")), "int64") if is_real(x) else x
 
 
 def _floor_divide(a: Var, b: Var) -> Var:

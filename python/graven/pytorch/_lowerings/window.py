@@ -84,6 +84,8 @@ def _average_pool(
     counts_padding: bool,
     divisor: int | None,
 ) -> Var:
+    if not steps.is_float(x.dtype):
+        raise Error("it is not supported on integers")
     images = with_rank(x, axes + 2)
     if divisor is None and _covers_image(images, window, padding, [1]):
         return x.mean(range(-axes, 0), keepdims=True)
@@ -104,11 +106,10 @@ def _average_pool(
 
 
 def _adaptive_pool(mode: str, axes: int, x: Var, sizes: Sizes) -> Var:
-    given, wanted = x.shape[-axes:], per_axis(sizes, axes)
-    if tuple(wanted) == given:
-        return x
-    if all(size == 1 for size in wanted):
-        return (x.max if mode == "max" else x.mean)(range(-axes, 0), keepdims=True)
+    wanted = dict(zip(range(-axes, 0), per_axis(sizes, axes), strict=True))
+    changed = [axis for axis, size in wanted.items() if size != x.shape[axis]]
+    if all(wanted[axis] == 1 for axis in changed):
+        return (x.max if mode == "max" else x.mean)(changed, keepdims=True) if changed else x
     out_shape = vector(x.graph, _fixed(sizes, axes, "the size of the result"))
     return _as_given(ops.adaptive_pooling(with_rank(x, axes + 2), out_shape, mode=mode), x)
 
