@@ -48,7 +48,9 @@ class Parser {
     CLI::App& bench = command("bench", "Time a model on random inputs", bench_command);
     add_device(bench);
     add_loading_flags(bench);
-    add_shapes(bench, "The shape of an input; other variable extents are 1");
+    add_list(bench, "-i,--input", arguments_.inputs, "NAME=FILE.npy",
+             "The value of an input; others are made up");
+    add_shapes(bench, "The shape of an input; other variable extents are as small as the model allows");
     bench.add_option("--seconds", arguments_.seconds, "How long to measure")->check(CLI::Range(0.0, 86400.0));
     bench
         .add_option("--prompt", arguments_.prompt,
@@ -64,7 +66,9 @@ class Parser {
     tune.add_option("-o,--output", arguments_.output, "The .gvn file to write")->required();
     add_device(tune);
     add_loading_flags(tune);
-    add_shapes(tune, "The shape of an input; other variable extents are 1");
+    add_list(tune, "-i,--input", arguments_.inputs, "NAME=FILE.npy",
+             "The value of an input; others are made up");
+    add_shapes(tune, "The shape of an input; other variable extents are as small as the model allows");
 
     CLI::App& verify = command("verify", "Compare the optimised model with the reference loops",
                                verify_command, "An .onnx file");

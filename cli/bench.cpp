@@ -4,6 +4,7 @@
 #include "base/atomic_file.h"
 #include "cli/decoding.h"
 #include "cli/json.h"
+#include "cli/sample_inputs.h"
 #include "cli/values.h"
 #include "runtime/ceilings.h"
 #include "runtime/context.h"
@@ -191,13 +192,20 @@ void bench_command(const Arguments& arguments) {
   if (!arguments.trace.empty()) trace.emplace(arguments.trace);
   std::optional<Decoding> decoding;
   std::vector<Buffer> on_device;
+  double first_run_ms = 0;
+  const auto run_first = [&] {
+    load_ms += milliseconds([&] { context->prepare(); });
+    first_run_ms = milliseconds([&] { context->run(); });
+  };
   if (Decoding::suits(context->model())) {
     decoding.emplace(*context, arguments).start();
+    run_first();
   } else {
-    on_device = bind_inputs(*context, sample_inputs(context->model(), arguments));
+    SampleInputs::that_suit(context->model(), arguments, [&](const Tensors& inputs) {
+      on_device = bind_inputs(*context, inputs);
+      run_first();
+    });
   }
-  load_ms += milliseconds([&] { context->prepare(); });
-  const double first_run_ms = milliseconds([&] { context->run(); });
   std::vector<double> prompt_times;
   const auto get_ready = [&] {
     if (!decoding || (!prompt_times.empty() && decoding->advance())) return;

@@ -1,6 +1,7 @@
 #include "cli/decoding.h"
 
-#include "cli/values.h"
+#include "cli/sample_inputs.h"
+#include "compiler/stand_ins.h"
 #include "runtime/planning/timing.h"
 
 namespace graven::cli {
@@ -36,13 +37,14 @@ bool Decoding::suits(const runtime::Model& model) {
 }
 
 Decoding::Decoding(runtime::Context& context, const Arguments& arguments)
-    : context_(context), prompt_(arguments.prompt), end_(arguments.prompt + arguments.tokens) {
-  for (const TensorDesc& desc : input_descs(context.model(), arguments, /*warns=*/false))
-    inputs_.push_back(runtime::sample_tensor(desc));
-}
+    : context_(context),
+      prompt_(arguments.prompt),
+      end_(arguments.prompt + arguments.tokens),
+      inputs_(SampleInputs(context.model(), arguments).values()) {}
 
 void Decoding::start() {
   context_.states().reset();
+  compiler::stand_in_for_kept_states(context_);
   feed(prompt_);
 }
 

@@ -23,6 +23,9 @@ void print_summary(const Json& summary) {
     for (const Json& port : summary[kind + std::string("s")])
       rows.push_back({kind, port["name"], type_of(port)});
   }
+  if (const Json& states = summary["states"]; !states.empty())
+    rows.push_back(
+        {"state", states[0], states.size() > 1 ? fmt::format("and {} more", states.size() - 1) : ""});
   for (const auto& [name, count] : summary["operators"].items())
     rows.push_back({"operator", name, count.dump()});
   rows.push_back({"weights", fmt::format("{} bytes", summary["weight_bytes"].dump())});

@@ -2,8 +2,10 @@
 
 #include "base/log.h"
 #include "cli/profile_file.h"
+#include "cli/sample_inputs.h"
 #include "cli/values.h"
 #include "compiler/read.h"
+#include "compiler/stand_ins.h"
 #include "loader/open.h"
 #include "passes/passes.h"
 #include "runtime/cost.h"
@@ -29,10 +31,13 @@ double flops_of(const Node& node, Substitution& extents) {
 
 Sizes plan_sizes(const Graph& graph, const runtime::ModelPtr& model, const Arguments& arguments) {
   runtime::Context context(model);
+  compiler::stand_in_for_kept_states(context);
   std::vector<Buffer> unread;  // Planning looks at shapes alone.
   Sizes sizes;
   Substitution extents;
-  for (const TensorDesc& desc : input_descs(*model, arguments)) {
+  const SampleInputs samples(*model, arguments);
+  samples.warn_of_assumed_extents();
+  for (const TensorDesc& desc : samples.descs()) {
     const size_t index = unread.size();
     context.set_input(index, desc.dtype, desc.shape, unread.emplace_back(allocate_host(desc.bytes())).get());
     for (size_t axis = 0; axis < desc.rank(); ++axis) {
@@ -177,6 +182,8 @@ Json summarize(const Arguments& arguments) {
     flops += sizes->flops.at(node.id);
   }
   if (!arguments.profile_file.empty()) add_times(nodes, arguments.profile_file, is_source);
+  Json states = Json::array();
+  for (const runtime::Module::State& state : model->module().states()) states.push_back(state.name);
   Json entry_points = Json::array();
   for (const serialization::EntryPoint& entry : file.entry_points()) entry_points.push_back(entry.name);
   return {{"file", arguments.model},
@@ -184,6 +191,7 @@ Json summarize(const Arguments& arguments) {
           {"metadata", file.metadata},
           {"inputs", inputs},
           {"outputs", outputs},
+          {"states", states},
           {"operators", counts},
           {"weight_bytes", weights},
           {"packed_weight_bytes", packed_weight_bytes(file)},

@@ -6,10 +6,8 @@
 #include <charconv>
 #include <cmath>
 
-#include "base/log.h"
 #include "compiler/npy.h"
 #include "loader/open.h"
-#include "runtime/planning/timing.h"
 
 namespace graven::cli {
 namespace {
@@ -124,42 +122,6 @@ serialization::ModelFile load_model(const Arguments& arguments) {
 
 runtime::ModelPtr open_model(const Arguments& arguments) {
   return graven::open_model(load_model(arguments), device_options(arguments));
-}
-
-std::vector<TensorDesc> input_descs(const runtime::Model& model, const Arguments& arguments, bool warns) {
-  const Vars& inputs = model.graph().inputs();
-  const std::map<std::string, Shape> given = parse_shapes(arguments.shapes);
-  Substitution extents;
-  for (const auto& [name, shape] : given) {
-    if (shape.size() == 1 && !name.empty() &&
-        std::ranges::count(model.schedule().symbols(), Dim::symbol(name)) != 0) {
-      extents.bind(Dim::symbol(name), shape[0]);
-      continue;
-    }
-    const Dims& declared = inputs[model.input_index(name)].shape();
-    for (size_t axis = 0; axis < std::min(shape.size(), declared.size()); ++axis) {
-      if (declared[axis].kind() == Dim::Kind::Symbol) extents.bind(declared[axis], shape[axis]);
-    }
-  }
-  std::vector<TensorDesc> descs;
-  for (Var input : inputs) {
-    const auto shape = given.find(std::string(input.node->name()));
-    for (Dim symbol : shape == given.end() ? symbols_in(extents(input.shape())) : Dims()) {
-      if (warns) log::warning(fmt::format("taking '{}' as 1; --shape sets it", symbol));
-      extents.bind(symbol, 1);
-    }
-    descs.push_back(
-        {input.dtype(), shape != given.end() ? shape->second : to_shape(extents(input.shape())).value()});
-    model.device().budget().require_within_limit(descs.back().bytes(), describe(*input.node));
-  }
-  return descs;
-}
-
-Tensors sample_inputs(const runtime::Model& model, const Arguments& arguments) {
-  Tensors samples;
-  for (const TensorDesc& desc : input_descs(model, arguments))
-    samples.push_back(runtime::sample_tensor(desc));
-  return samples;
 }
 
 void print_line(const std::string& line) {

@@ -26,12 +26,6 @@ serialization::ModelFile load_file(const Arguments& arguments);
 serialization::ModelFile load_model(const Arguments& arguments);
 runtime::ModelPtr open_model(const Arguments& arguments);
 
-// In the graph's order, with the shapes that --shape gives. Other symbols are 1, with a notice.
-std::vector<TensorDesc> input_descs(const runtime::Model& model, const Arguments& arguments,
-                                    bool warns = true);
-// Random values of those.
-Tensors sample_inputs(const runtime::Model& model, const Arguments& arguments);
-
 // To standard output, safe for a terminal.
 void print_line(const std::string& line);
 // Left-aligned columns.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "cli/sample_inputs.h"
 #include "cli/values.h"
 
 namespace graven::cli {
@@ -11,16 +12,15 @@ namespace {
 // Those that --input gives, and random ones that fit them.
 Tensors inputs_for(const GraphPtr& graph, const std::vector<std::string>& assignments) {
   const runtime::Model model(graph, dnn::open_device({"reference"}));
+  const SampleInputs samples(model, {.inputs = assignments});
+  samples.warn_of_assumed_extents();
+  Tensors inputs = samples.values();
   const std::map<std::string, Tensor> given = read_tensors(assignments);
-  Arguments arguments;
-  for (const auto& [name, value] : given) arguments.shapes.push_back(name + "=" + join(value.shape(), "x"));
-  Tensors inputs = sample_inputs(model, arguments);
-  for (const auto& [name, value] : given) {
-    Tensor& input = inputs[model.input_index(name)];
-    input = importer::narrowed_for_input(name, input.dtype(), value);
-  }
-  for (Var input : graph->inputs()) {
-    if (is_float(input.dtype()) || given.contains(std::string(input.node->name()))) continue;
+  for (size_t index = 0; Var input : graph->inputs()) {
+    const auto is_zero = [](std::byte byte) { return byte == std::byte{0}; };
+    if (!std::ranges::all_of(inputs[index++].bytes(), is_zero) || is_float(input.dtype()) ||
+        given.contains(std::string(input.node->name())))
+      continue;
     log::warning(fmt::format("input '{}' is all zeros, which may hide a fault; --input gives it real values",
                              input.node->name()));
   }

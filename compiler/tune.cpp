@@ -1,5 +1,6 @@
 #include "compiler/tune.h"
 
+#include "compiler/stand_ins.h"
 #include "graph/rewriter.h"
 #include "loader/open.h"
 #include "runtime/context.h"
@@ -22,6 +23,7 @@ serialization::ModelFile with_strategy(serialization::ModelFile file, Strategy s
 
 void plan_all(const runtime::ModelPtr& model, const Tensors& inputs, const runtime::Progress& progress = {}) {
   runtime::Context context(model, progress);
+  stand_in_for_kept_states(context);
   for (size_t index = 0; index < inputs.size(); ++index) context.set_input(index, inputs[index]);
   // Only a run reaches the stages whose shapes depend on data.
   model->schedule().stages().size() > 1 ? context.run() : context.prepare();

@@ -158,6 +158,20 @@ std::optional<Appending> as_appending(const Node& node) {
   return Appending{node.inputs[0], node.inputs[1], axis};
 }
 
+std::vector<StatePair> find_caches(const GraphPtr& graph) {
+  std::vector<StatePair> caches;
+  for (const auto& [input, output] : conventional_pairs({graph})) {
+    const Var past = input_named(*graph, input), present = output_named(*graph, output);
+    StatePair pair{input, output, /*is_conventional=*/true, past.type()};
+    if (past.rank() != present.rank()) continue;
+    Uses uses(pair);
+    uses.add(*graph, past, present);
+    uses.decide();
+    if (pair.form.kind == StateKind::Cache) caches.push_back(std::move(pair));
+  }
+  return caches;
+}
+
 std::vector<StatePair> find_state_pairs(const std::vector<GraphPtr>& entry_points,
                                         const StateOptions& options) {
   std::map<std::string, std::string> names = options.pairs;

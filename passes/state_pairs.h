@@ -18,6 +18,9 @@ struct StatePair {
 std::vector<StatePair> find_state_pairs(const std::vector<GraphPtr>& entry_points,
                                         const StateOptions& options);
 
+// Those that a graph appends to, under the names that exporters give them.
+std::vector<StatePair> find_caches(const GraphPtr& graph);
+
 // An empty Var if there is none of this name.
 Var input_named(const Graph& graph, std::string_view name);
 Var output_named(const Graph& graph, std::string_view name);

@@ -19,6 +19,7 @@ class Model {
   Model(GraphPtr graph, ModulePtr module, const Dims& shared_symbols = {});
 
   const Graph& graph() const { return *graph_; }
+  const GraphPtr& shared_graph() const { return graph_; }
   const dnn::Device& device() const { return module_->device(); }
   const Module& module() const { return *module_; }
   const Schedule& schedule() const { return schedule_; }

@@ -215,6 +215,9 @@ def test_files_that_are_compiled_together_share_their_caches(tmp_path):
     assert (tmp_path / "both.gvn").read_bytes() == (tmp_path / "again.gvn").read_bytes()
     assert (tmp_path / "both.gvn").stat().st_size < 0.75 * sum(path.stat().st_size for path in paths.values())
 
+    command("bench", tmp_path / "both.gvn", "--entry", "later", "--seconds", 0.01)
+    command("tune", tmp_path / "both.gvn", "--entry", "later", "-o", tmp_path / "both.gvn")
+
     first = graven.load(tmp_path / "both.gvn").context()
     later = first.entry_point("later")
     with pytest.raises(graven.Error, match="'past_source' has no value yet"):
@@ -281,3 +284,10 @@ def test_bench_times_the_prompt_and_each_token(form, tmp_path):
     assert report["prompt_ms"] > 0 and report["median_ms"] > 0
     assert "CacheAppend" in {node["op"] for node in report["nodes"]}
     command("tune", path, "-o", path)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_decoder_with_its_ports_is_timed_without_flags(form, tmp_path):
+    path = compiled(form(), tmp_path)
+    assert "taking 'total' as 2" in command("bench", path, "--seconds", 0.01).stderr
+    assert "taking 'total' as 8" in command("tune", path, "--shape", "past=7", "-o", path).stderr
