@@ -8,6 +8,21 @@
 namespace graven::dnn::cpu {
 namespace {
 
+// Asks for the elements of some rows in the order of their addresses, which memory serves fastest.
+struct Prefetcher {
+  void advance(int64_t elements) {
+    constexpr int64_t kLineFloats = 16;
+    for (; elements > 0; elements -= kLineFloats) {
+      __builtin_prefetch(row + column, 0, 2);
+      column += kLineFloats;
+      if (column >= width) row += stride, column = 0;
+    }
+  }
+
+  const float* row;
+  int64_t width, stride, column = 0;
+};
+
 // For few queries, as in decoding. It reads the keys and values where they lie, once for all heads that share
 // them. Where the heads of a key lie side by side a task takes several, so that it reads memory in order.
 class UnpackedAttention final : public FlashAttention {
@@ -17,12 +32,13 @@ class UnpackedAttention final : public FlashAttention {
 
  private:
   static constexpr int64_t kLeastKeysOfPart = 32, kTasksThatEvenOut = 4;
-  // Those of all heads in a task are read before the next ones.
-  static constexpr int64_t kKeysTogether = 16;
+  // With so few rows to a key head, memory sets the pace. A few keys of all heads are then read at a time,
+  // while the next few are fetched.
+  static constexpr int64_t kMostStreamingRows = 8, kKeysTogether = 8;
 
   static Split split_of(const AttentionGeometry& g, int64_t threads) {
     const int64_t sharing_heads = g.heads / g.key_heads;
-    int64_t key_heads = g.k.head < g.k.row ? g.key_heads : 1;
+    int64_t key_heads = g.k.head < g.k.row && g.v.head < g.v.row ? g.key_heads : 1;
     while (key_heads > 1 &&
            (g.key_heads % key_heads != 0 || key_heads * sharing_heads * g.queries > kMostRows))
       --key_heads;
@@ -46,22 +62,18 @@ class UnpackedAttention final : public FlashAttention {
   void for_each_block(const Task& task, Range keys, const HeadRows& operand, int64_t size,
                       Visit visit) const {
     const int64_t rows = std::min(task.rows.size(), g.heads / g.key_heads * g.queries);
-    const int64_t step = rows < task.rows.size() ? kKeysTogether : keys.size();
+    const int64_t key_heads = task.rows.size() / rows;
+    const bool streams = rows <= kMostStreamingRows && keys.size() > kLeastKeysOfPart;
+    const int64_t step = streams ? kKeysTogether : keys.size();
     for (int64_t first = keys.begin; first < keys.end; first += step) {
       const Range few{first, std::min(first + step, keys.end)};
       const float* data = task.call.in<float>(operand.input) + operand.at(task.sample, task.key_head, first);
-      for (int64_t row = 0; row < task.rows.size(); row += rows, data += operand.head) {
-        if (step == kKeysTogether)
-          prefetch(data, {step, std::min(2 * step, task.keys.end - first)}, operand.row, size);
-        visit(Range{row, row + rows}, few, data);
+      const bool has_next = streams && first + 2 * step <= task.keys.end;
+      Prefetcher next{has_next ? data + step * operand.row : data, key_heads * size, operand.row};
+      for (int64_t head = 0; head < key_heads; ++head) {
+        if (has_next) next.advance(step * size);
+        visit(Range{head * rows, (head + 1) * rows}, few, data + head * operand.head);
       }
-    }
-  }
-
-  static void prefetch(const float* data, Range rows, int64_t stride, int64_t size) {
-    constexpr int64_t kLineFloats = 16;
-    for (int64_t row = rows.begin; row < rows.end; ++row) {
-      for (int64_t i = 0; i < size; i += kLineFloats) __builtin_prefetch(data + row * stride + i);
     }
   }
 
