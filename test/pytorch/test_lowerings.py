@@ -25,6 +25,15 @@ def test_types_are_promoted_as_in_pytorch():
     check(promote, (randn(3) * 3, whole, byte, whole > 0, torch.tensor([6e4, -3e4, 0]).half()))
 
 
+def test_bounds_beyond_an_integer_type_do_not_wrap():
+    x = torch.tensor([0, 44, 255], dtype=torch.uint8)
+    try:
+        x.clamp(-1, 300)
+    except RuntimeError:
+        pytest.skip("this PyTorch refuses them")
+    check(lambda x: x.clamp(-1, 300), x)
+
+
 def test_division_rounds_as_in_pytorch():
     def divide(a, b):
         pairs = (a, b), (a.float() * 0.7, b.float())

@@ -209,9 +209,18 @@ def sign_bit(node: Node, x: Var) -> Var:
     return _is_negative(cast(x, "uint8") if x.dtype == "bool" else x)
 
 
+def _saturated(bound: Scalar, dtype: np.dtype[Any]) -> Scalar:
+    """Unlike other numbers, a bound does not wrap around."""
+    if dtype.kind not in "iu" or not isinstance(bound, int):
+        return bound
+    return max(np.iinfo(dtype).min, min(bound, np.iinfo(dtype).max))
+
+
 @lowers("clamp", "clamp.Tensor")
 def clamp(node: Node, x: Var, low: Scalar | None, high: Scalar | None) -> Var:
-    x, *bounds = promoted(node, x, *(bound for bound in (low, high) if bound is not None))
+    x, *bounds = promoted(
+        node, x, *(_saturated(bound, node.dtype) for bound in (low, high) if bound is not None)
+    )
     if len(bounds) == 2:
         return ops.clip(x, *bounds)
     return (ops.min if low is None else ops.max)(x, *bounds)

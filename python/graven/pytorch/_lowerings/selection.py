@@ -184,7 +184,7 @@ def bin_count(node: Node, x: Var, weights: Var | None, least: Scalar) -> Var:
 def histogram(node: Node, x: Var, bins: int, low: float, high: float) -> Var:
     if low == high:
         raise Error("it needs a range, with min below max")
-    x = x.reshape(count(x.shape))
+    x = steps.widened(x).reshape(count(x.shape))
     is_inside = (x >= low) & (x <= high)
     positions = cast(ops.where(is_inside, (x - low) * bins / (high - low), 0), "int64")
     zeros = steps.filled(node.graph, 0, node.dtype, [bins])
