@@ -32,6 +32,21 @@ void add_entry_point(serialization::ModelFile& module, const std::string& name, 
   require(is_new, "two entry points are named '{}'", name);
 }
 
+bool has_node(const GraphPtr& graph, const std::string& name) {
+  return std::ranges::any_of(live_nodes_with_bodies(*graph), [&](const Node* node) {
+    return std::ranges::count(node->origin.names, name) > 0;
+  });
+}
+
+// Without the names of nodes that only other entry points have.
+CompileOptions options_for(const GraphPtr& graph, const std::vector<GraphPtr>& all, CompileOptions options) {
+  std::erase_if(options.calibration.keep_float, [&](const std::string& name) {
+    return !has_node(graph, name) &&
+           std::ranges::any_of(all, [&](const GraphPtr& other) { return has_node(other, name); });
+  });
+  return options;
+}
+
 }  // namespace
 
 void link(const std::vector<std::pair<std::string, std::string>>& entry_points,
@@ -69,7 +84,8 @@ void compile(const std::vector<serialization::EntryPoint>& entry_points, const s
     require(!entry.name.empty(), "an entry point has no name");
     with_context([&] { return fmt::format("entry point '{}'", entry.name); },
                  [&] {
-                   const GraphPtr graph = optimize(graphs[index++], options);
+                   const GraphPtr& source = graphs[index++];
+                   const GraphPtr graph = optimize(source, options_for(source, graphs, options));
                    const runtime::Schedule runnable(*graph);
                    add_entry_point(module, entry.name, graph);
                  });

@@ -72,6 +72,7 @@ class Uses {
     if (axis_ && !is_rewritten_) {
       pair_.form.kind = StateKind::Cache;
       pair_.form.axis = *axis_;
+      if (is_float16_) pair_.form.dtype = DType::Float16;
     } else if (is_ever_kept_ && !axis_ && !is_rewritten_ && !is_mixed_) {
       pair_.form.kind = StateKind::Kept;
     }
@@ -81,33 +82,37 @@ class Uses {
   static bool reads(const Node& node, Var var) { return std::ranges::count(node.inputs, var) > 0; }
 
   void add_branch(const Graph& graph, Var past, Var present) {
-    if (present == past || (pair_.is_conventional && is_placeholder(present))) {
+    if (present == past || is_placeholder(present)) {
       is_ever_kept_ = true;
       return;
     }
     if (!past) return;
     const std::optional<Appending> appending = as_appending(*present.node);
-    if (appending && appending->past == past) return grows(appending->axis, appending->rows.shape());
-    for (size_t axis = 0; pair_.is_conventional && axis < past.rank(); ++axis) {
-      const Dim before = past.shape()[axis], added = present.shape()[axis] - before;
-      const Dims symbols = symbols_in({&added, 1});
-      const bool is_longer = before.kind() == Dim::Kind::Symbol && provably_at_most(0, added) && added != 0;
-      if (is_longer && std::ranges::count(symbols, before) == 0)
-        return grows(static_cast<int64_t>(axis), present.shape());
+    if (appending && appending->past == past) return grows(*appending);
+    // A model that was converted to float16 may have kept the types of its ports.
+    if (const auto narrow =
+            is_widened(present) ? as_appending(*present.node->inputs[0].node) : std::nullopt) {
+      const auto is_other_reader = [&](const Node* node) {
+        return node != narrow->past.node && reads(*node, past);
+      };
+      is_float16_ = narrow->past.node->is<opr::Cast>() && reads(*narrow->past.node, past) &&
+                    std::ranges::none_of(graph.live_nodes(), is_other_reader);
+      if (is_float16_) return grows(*narrow);
     }
     is_rewritten_ |=
         std::ranges::any_of(graph.live_nodes(), [&](const Node* node) { return reads(*node, past); });
   }
 
-  void grows(int64_t axis, const Dims& rows) {
+  void grows(const Appending& appending) {
+    const int64_t axis = appending.axis;
     is_rewritten_ |= axis_.value_or(axis) != axis || pair_.type.shape[axis].kind() != Dim::Kind::Symbol;
     axis_ = axis;
-    pair_.like_rows = rows;
+    pair_.like_rows = appending.rows.shape();
   }
 
   StatePair& pair_;
   std::optional<int64_t> axis_;
-  bool is_ever_kept_ = false, is_rewritten_ = false, is_mixed_ = false;
+  bool is_ever_kept_ = false, is_rewritten_ = false, is_mixed_ = false, is_float16_ = false;
 };
 
 Var in_any(const std::vector<GraphPtr>& graphs, Var (*named)(const Graph&, std::string_view),
@@ -149,6 +154,11 @@ Var input_named(const Graph& graph, std::string_view name) {
 Var output_named(const Graph& graph, std::string_view name) {
   const auto found = std::ranges::find(graph.outputs(), name, &Output::name);
   return found != graph.outputs().end() ? found->var : Var();
+}
+
+bool is_widened(Var var) {
+  return var.node->is<opr::Cast>() && var.node->inputs[0].dtype() == DType::Float16 &&
+         var.dtype() == DType::Float32;
 }
 
 std::optional<Appending> as_appending(const Node& node) {

@@ -32,9 +32,12 @@ struct Appending {
 };
 std::optional<Appending> as_appending(const Node& node);
 
-// Merged decoders give this in place of a value that has not changed.
+// Merged decoders give this in place of keys or values that have not changed.
 inline bool is_placeholder(Var var) {
-  return product(var.shape()) == 0;
+  return var.rank() == 4 && var.shape()[0] == 0 && var.shape()[2] == 1;
 }
+
+// Whether it is a cast from float16 to float32.
+bool is_widened(Var var);
 
 }  // namespace graven::passes

@@ -20,14 +20,17 @@ Axes to_front(size_t axis, size_t rank) {
   return order;
 }
 
-bool is_widened(Var x) {
-  return x.node->is<opr::Cast>() && x.node->inputs[0].dtype() == DType::Float16 &&
-         x.dtype() == DType::Float32;
+// Like opr::cast, but it undoes a widening, also through a transpose.
+Var merged_cast(Var x, DType dtype) {
+  if (dtype == DType::Float16 && is_widened(x)) return x.node->inputs[0];
+  const auto* transpose = x.node->as<opr::Transpose>();
+  if (dtype != DType::Float16 || transpose == nullptr || !is_widened(x.node->inputs[0]))
+    return opr::cast(x, dtype);
+  return merged_transpose(merged_cast(x.node->inputs[0], dtype), transpose->permutation);
 }
 
 Var as_stored(Var x, size_t axis, DType dtype) {
-  x = merged_transpose(x, to_front(axis, x.rank()));
-  return is_widened(x) && dtype == DType::Float16 ? x.node->inputs[0] : opr::cast(x, dtype);
+  return merged_cast(merged_transpose(x, to_front(axis, x.rank())), dtype);
 }
 
 Var as_read(Var stored, size_t axis, DType dtype) {
@@ -68,9 +71,9 @@ class StatefulGraph {
       for (size_t index = 0; index < outputs.size(); ++index) {
         const StatePair* pair = pair_giving(source_.outputs()[index]);
         if (pair == nullptr) continue;
-        const bool is_unchanged = pair->is_conventional && is_placeholder(outputs[index]);
-        outputs[index] = is_unchanged ? capture(state_of(*pair))
-                                      : as_stored(outputs[index], pair->form.axis, pair->form.dtype);
+        outputs[index] = is_placeholder(outputs[index])
+                             ? capture(state_of(*pair))
+                             : as_stored(outputs[index], pair->form.axis, pair->form.dtype);
       }
       return outputs;
     });
@@ -163,8 +166,8 @@ Replacement append_in_place(Rewriter& rewriter, const Node& node, Vars inputs,
                             const std::vector<StatePair>& pairs) {
   if (const auto* transpose = node.as<opr::Transpose>())
     return merged_transpose(inputs[0], transpose->permutation);
-  if (node.is<opr::Cast>() && is_widened(inputs[0]) && node.output().dtype() == DType::Float16)
-    return inputs[0].node->inputs[0];
+  if (node.is<opr::Cast>() && node.output().dtype() == DType::Float16)
+    return merged_cast(inputs[0], DType::Float16);
   const std::optional<Appending> appending = as_appending(node);
   if (!appending) return {};
   const Var cache = cache_behind(inputs[0], appending->axis, pairs);

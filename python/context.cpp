@@ -1,6 +1,7 @@
 #include "python/context.h"
 
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <unistd.h>
 
@@ -134,15 +135,15 @@ std::shared_ptr<Context> Context::clone() {
 nb::dict Context::state() {
   nb::dict values;
   for (size_t place = 0; const runtime::Module::State& state : source_->module().states()) {
-    if (Tensor value = idle().states().value(place++))
-      values[leniently_decoded(state.name.c_str())] = to_numpy(std::move(value));
+    Tensor value = idle().states().value(place++);
+    values[leniently_decoded(state.name.c_str())] = value ? to_numpy(std::move(value)) : nb::none();
   }
   return values;
 }
 
-void Context::set_state(const std::map<std::string, Array>& arrays) {
+void Context::set_state(const std::map<std::string, std::optional<Array>>& arrays) {
   std::map<std::string, Tensor> values;
-  for (const auto& [name, array] : arrays) values[name] = copy_of(array);
+  for (const auto& [name, array] : arrays) values[name] = array ? copy_of(*array) : Tensor();
   idle().states().set_values(values);
 }
 

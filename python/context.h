@@ -26,7 +26,7 @@ class Context {
   void cut(int64_t length) { idle().states().cut(length); }
   std::shared_ptr<Context> clone();
   nb::dict state();
-  void set_state(const std::map<std::string, Array>& arrays);
+  void set_state(const std::map<std::string, std::optional<Array>>& arrays);
   // With the state that it has reached.
   serialization::ModelFile file() {
     return source_->module().states().empty() ? source_->file : with_states_of(idle(), source_->file);

@@ -235,10 +235,13 @@ void Context::prepare() {
 void Context::run_stages(const Observer* observer) {
   run_.observer = observer;
   run_.is_cancelled = false;
-  stream_->enter([&] {
+  const auto run_all = [&] {
     enter_stages(model_->schedule().stages().size(), [&] { frame_.run_stage(); });
     deliver_outputs();
-  });
+  };
+  if (states_->length() == 0) return stream_->enter(run_all);
+  with_context([&] { return fmt::format("after {} positions in the cache", states_->length()); },
+               [&] { stream_->enter(run_all); });
 }
 
 void Context::run(Observer observer) {

@@ -63,9 +63,8 @@ void Frame::check_input(size_t index) const {
     const int64_t expected = symbols_.evaluate(declared);
     if (extent == expected) continue;
     require(input.node->type->role == Role::Input,
-            "the state '{}' is {}, but these inputs need an extent of {} in place of {}; reset the context "
-            "to start anew",
-            input.node->name(), given_inputs_[index].desc, expected, extent);
+            "the state '{}' has an extent of {} where these inputs need {}; reset the context to start anew",
+            input.node->name(), extent, expected);
     require(declared.kind() != Dim::Kind::Symbol,
             "dimension '{}' is {} on axis {} of input '{}', but {} before it", declared, extent, axis,
             input.node->name(), expected);

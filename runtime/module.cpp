@@ -6,7 +6,8 @@ namespace graven::runtime {
 namespace {
 
 Module::State describe_state(const Node& node) {
-  Module::State state{std::string(node.name()), node.output().type(), {}, node.value};
+  Module::State state{
+      std::string(node.name()), node.output().type(), {}, node.is<opr::CarriedState>(), node.value};
   if (const auto* form = node.as<opr::CarriedState>()) state.form = *form;
   Dims& shape = state.type.shape;
   if (state.form.axis > 0) std::rotate(shape.begin(), shape.begin() + 1, shape.begin() + state.form.axis + 1);

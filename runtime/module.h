@@ -16,7 +16,8 @@ class Module {
     std::string name;
     TensorType type;                 // As callers see it.
     schema::CarriedStateParam form;  // The default one for a plain State.
-    Tensor initial;                  // As it is stored. Empty if a run's inputs decide its shape.
+    bool is_carried;
+    Tensor initial;  // As it is stored. Empty if a run's inputs decide its shape.
   };
 
   // States of the same name in different graphs are one. Refuses them unless their types agree.

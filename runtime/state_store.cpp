@@ -53,7 +53,9 @@ void StateStore::reset() {
   std::vector<std::optional<View>> values;
   for (const Module::State& state : states()) values.push_back(view_of(state.initial));
   replace(values);
-  for (size_t state = 0; state < slots_.size(); ++state) slots_[state].has_value = values[state].has_value();
+  for (size_t state = 0; state < slots_.size(); ++state) {
+    if (!values[state]) slots_[state] = {};
+  }
 }
 
 void StateStore::copy_from(const StateStore& other) {
@@ -62,7 +64,9 @@ void StateStore::copy_from(const StateStore& other) {
   for (const Slot& slot : other.slots_)
     values.push_back(slot.has_value ? std::optional(slot.view) : std::nullopt);
   replace(values);
-  for (size_t state = 0; state < slots_.size(); ++state) slots_[state].has_value = values[state].has_value();
+  for (size_t state = 0; state < slots_.size(); ++state) {
+    if (!values[state]) slots_[state] = {};
+  }
 }
 
 int64_t StateStore::length() const {
@@ -112,9 +116,15 @@ Tensor StateStore::value(size_t state) const {
 
 void StateStore::set_values(const std::map<std::string, Tensor>& values) {
   Tensors as_stored(slots_.size());
+  std::vector<size_t> emptied;
   for (const auto& [name, value] : values) {
     const size_t place = model_->module().state_index(name);
     const Module::State& state = states()[place];
+    if (!value) {
+      require(state.is_carried, "the state '{}' needs a value", name);
+      emptied.push_back(place);
+      continue;
+    }
     const auto fits = [](int64_t extent, Dim dim) { return may_equal(extent, dim); };
     require(value.dtype() == state.type.dtype && std::ranges::equal(value.shape(), state.type.shape, fits),
             "the state '{}' is {}, not {}", name, state.type, value.desc());
@@ -123,6 +133,7 @@ void StateStore::set_values(const std::map<std::string, Tensor>& values) {
   std::vector<std::optional<View>> views;
   for (const Tensor& value : as_stored) views.push_back(view_of(value));
   replace(views);
+  for (size_t state : emptied) slots_[state] = {};
 }
 
 void StateStore::begin() {
@@ -165,6 +176,8 @@ void StateStore::propose(size_t state, const View& value) {
   const auto lies_in = [&](const OwnedBuffer& buffer) {
     return buffer.memory && buffer.memory.get() == value.data;
   };
+  require(slot.has_value || !lies_in(slot.buffer) || states()[state].form.kind != StateKind::Kept,
+          "the state '{}' has no value yet; first take the branch that gives it", states()[state].name);
   if (lies_in(slot.buffer) || lies_in(slot.next)) return;
   void* next = room_for_next(state, value.desc.bytes());
   stream_.copy(next, value.data, value.desc.bytes());

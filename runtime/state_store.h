@@ -26,7 +26,8 @@ class StateStore {
   Tensor stored(size_t state) const;
   // Likewise, but with its axes as the source model has them.
   Tensor value(size_t state) const;
-  // From such values, by name. If one does not fit its state, nothing is set.
+  // From such values, by name. An empty one takes its state back to having none. If one does not fit, nothing
+  // is set.
   void set_values(const std::map<std::string, Tensor>& values);
 
   // A run calls these, in this order.

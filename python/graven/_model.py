@@ -2,10 +2,9 @@ import operator
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from . import _core
 from ._core import Dim, Error
@@ -113,16 +112,21 @@ class _Runner(ABC):
             raise Error(f"a seed must be 0 to 2**64 - 1, not {seed}")
         self._runner.set_seed(operator.index(seed))
 
-    def state(self) -> dict[str, NDArray[Any]]:
-        """Copies of the tensors that last from run to run, such as a cache or a training step's weights."""
+    def state(self) -> dict[str, Any]:
+        """Copies of the tensors that last from run to run, such as a cache or a training step's weights.
+
+        One that no run has given a value yet is None.
+        """
         return self._holder().state()
 
     def set_state(self, values: Mapping[str, object]) -> None:
         """Replaces the states that are named. If one value does not fit, none is set."""
         dtypes = {port.name: port.dtype for port in self.states}
-        self._holder().set_state(
-            {name: dense_array(value, f"state '{name}'", dtypes.get(name)) for name, value in values.items()}
-        )
+        arrays = {
+            name: None if value is None else dense_array(value, f"state '{name}'", dtypes.get(name))
+            for name, value in values.items()
+        }
+        self._holder().set_state(arrays)
 
     def reset(self) -> None:
         """Goes back to the state that the file starts from, such as an empty cache."""
@@ -157,6 +161,9 @@ class Context(_Runner):
         return Context(self._file, self._context.clone(), self._entry)
 
     __copy__ = clone
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a context cannot be pickled; pickle its model and its state(), or save() it")
 
     def __deepcopy__(self, memo: object) -> "Context":
         return self.clone()

@@ -109,7 +109,7 @@ def test_reset_cut_and_clone(decoder):
     for each in (context, clone, shallow):
         assert (logits(each, step(9)) == tenth).all()
     context.reset()
-    assert context.length == 0 and context.state() == {}
+    assert context.length == 0 and set(context.state().values()) == {None}
     assert (logits(context, step(0, 9)) == prompt).all()
     context.cut(0)
     assert logits(context, step(0, 2, batch=3)).shape == (3, 2, WORDS)
@@ -291,3 +291,56 @@ def test_a_decoder_with_its_ports_is_timed_without_flags(form, tmp_path):
     path = compiled(form(), tmp_path)
     assert "taking 'total' as 2" in command("bench", path, "--seconds", 0.01).stderr
     assert "taking 'total' as 8" in command("tune", path, "--shape", "past=7", "-o", path).stderr
+
+
+def test_a_snapshot_of_a_new_context_restores_it(decoder):
+    snapshot = decoder.state()
+    first = logits(decoder, step(0, 9))
+    decoder.set_state(snapshot)
+    assert decoder.length == 0 and (logits(decoder, step(0, 9)) == first).all()
+
+
+GROWTH = """g (float[B, S] x, float[B, P] past) => (float[B] y, float[B, T] present) {{
+    {} y = ReduceSum <keepdims = 0> (present, last) }}"""
+
+
+@pytest.mark.parametrize(
+    "growth",
+    [
+        "present = Concat <axis = 1> (x, past)",
+        "less = Tanh(past)  present = Concat <axis = 1> (less, x)",
+        "all = Concat <axis = 1> (past, x)  present = Tanh(all)",
+    ],
+)
+def test_only_what_is_appended_to_can_be_cut(growth, tmp_path):
+    model = onnx_model(GROWTH.format(growth), last=np.array([1]))
+    context = graven.load(compiled(model, tmp_path, stateful=True)).context()
+    context.run({"x": random(2, 3)})
+    assert context.state()["past"].shape == (2, 3)
+    with pytest.raises(graven.Error, match="cannot be cut back"):
+        context.cut(1)
+
+
+def test_a_cache_between_casts_is_kept_in_float16(tmp_path):
+    growth = """old = Cast <to = 10> (past)  new = Cast <to = 10> (x)  all = Concat <axis = 1> (old, new)
+        present = Cast <to = 1> (all)"""
+    path = compiled(onnx_model(GROWTH.format(growth), last=np.array([1])), tmp_path, stateful=True)
+    assert "CacheAppend" in json.loads(command("inspect", "--json", path).stdout)["operators"]
+    context, x = graven.load(path).context(), random(2, 3).astype(np.float16).astype(np.float32)
+    context.run({"x": x})
+    context.cut(2)
+    assert_close(context.run({"x": x})["y"], x.sum(1) + x[:, :2].sum(1))
+    assert context.state()["past"].dtype == np.float16
+
+
+def test_a_merged_decoder_takes_pairs_by_hand_and_needs_its_first_step(tmp_path):
+    pairs = {"past_own": "present_own", "past_source": "present_source"}
+    context, peer = (
+        graven.load(compiled(decoders.merged(), tmp_path, state=pairs)).context(),
+        ByHand(decoders.merged()),
+    )
+    steps = list(translation_steps(2, 11))
+    with pytest.raises(graven.Error, match="'past_source' has no value yet"):
+        context.run(steps[1])
+    for feeds in steps:
+        assert_close(logits(context, feeds), peer.run(feeds))

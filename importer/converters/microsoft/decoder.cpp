@@ -105,8 +105,10 @@ class GroupQueryAttention {
     refuse_inputs_after(node_, QueryLengths);
     for (const char* name : {"qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"}) node_.ignore(name);
     for (const char* name : {"k_quant_type", "v_quant_type"}) node_.choice<bool>(name, {{"NONE", true}});
-    for (const char* name : {"kv_cache_bit_width", "qk_output", "sliding_window_cache"})
-      refuse_flag(node_, name);
+    for (const char* name : {"kv_cache_bit_width", "qk_output"}) refuse_flag(node_, name);
+    require(
+        node_.integer("sliding_window_cache", 0) == 0,
+        "attribute 'sliding_window_cache' is not supported; give the model builder windowed_kv_cache=false");
   }
 
   void split_inputs() {
