@@ -13,7 +13,7 @@ def test_a_tuned_file_runs_on_its_packed_weights(tmp_path):
     np.save(tmp_path / "x.npy", random(4, 300))
     plain, tuned = tmp_path / "plain.gvn", tmp_path / "tuned.gvn"
     graven("compile", tmp_path / "m.onnx", "-o", plain)
-    graven("tune", plain, "-o", tuned)
+    graven("tune", plain, "-o", tuned, "--disable-algorithm", "unpacked")
     data = tuned.read_bytes()
 
     def run(damaged_at):
