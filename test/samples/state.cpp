@@ -9,9 +9,8 @@ Var state(Fixture& f) {
   return opr::state(*f.graph, "kept", f.random({f.dtype, {2, 3}}));
 }
 
-Var carried_state(Fixture& f) {
+Var carried_state(Fixture& f, const opr::CarriedState::Param& form) {
   const Graph::Scope scope(*f.graph, {.names = {"carried"}});
-  const opr::CarriedState::Param form{.dtype = f.dtype, .kind = schema::StateKind::Cache, .axis = 1};
   return f.graph
       ->add<opr::CarriedState>(form, {}, {Dim::symbol("past"), 3, 0, 3}, f.random({f.dtype, {2, 3}}))
       .output();
@@ -24,8 +23,10 @@ Var bounds(Fixture& f, const Shape& values) {
 const AddSamples kSamples{
     state,
     [](Fixture& f) { return opr::update(state(f), f.input({2, 3})); },
-    carried_state,
-    [](Fixture& f) { return apply<opr::Carry>({}, {f.input({2, 3}), carried_state(f)}); },
+    [](Fixture& f) {
+      return carried_state(f, {.dtype = f.dtype, .kind = schema::StateKind::Cache, .axis = 1});
+    },
+    [](Fixture& f) { return apply<opr::Carry>({}, {f.input({2, 3}), carried_state(f, {.dtype = f.dtype})}); },
     [](Fixture& f) {
       return apply<opr::CacheAppend>({.axis = 1}, {f.input({2, 3, 5}), f.input({2, 4, 5})}, {7});
     },
