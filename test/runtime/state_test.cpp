@@ -66,7 +66,7 @@ void check_cache(const std::string& device) {
   };
   lite::Context context(model);
   CHECK_REFUSED(context.state("past"), "no run has given the state 'past' a value");
-  for (int count = 1; count <= 100; ++count) CHECK(append(context, count) == count * (count + 1) / 2);
+  for (int count = 1; count <= 100; ++count) CHECK(2 * append(context, count) == count * (count + 1));
   CHECK_REFUSED(append(context, 7, 2), "out of range");
   CHECK(context.length() == 100);
   lite::Context clone = context.clone();
