@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 import graven
 
 Tokens = NDArray[np.int64]  # (batch, positions)
+HEAD_SIZE = 64  # Some files leave it variable.
 
 
 class Generator(Protocol):
@@ -82,7 +83,9 @@ class PassingCache(Masked):
     def logits(self, tokens: Tokens, mask: Tokens) -> NDArray[np.float32]:
         pasts = {name: shape for name, shape in self.shapes.items() if name.startswith("past")}
         if mask.shape == tokens.shape:
-            self.cache = {name: np.zeros((len(mask), s[1], 0, s[3]), np.float32) for name, s in pasts.items()}
+            self.cache = {
+                name: np.zeros((len(mask), s[1], 0, HEAD_SIZE), np.float32) for name, s in pasts.items()
+            }
         outputs: list[NDArray[np.float32]] = self.run(feeds_for(list(self.shapes), tokens, mask) | self.cache)
         self.cache = dict(zip(pasts, outputs[1:], strict=True))
         return outputs[0]
