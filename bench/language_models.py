@@ -7,30 +7,33 @@ import transformers
 from torch import Tensor, nn
 
 
-def additive_mask(attended: Tensor) -> Tensor:
-    return torch.where(attended, 0.0, torch.finfo(torch.float32).min)
+def additive_mask(attended: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    return torch.where(attended, 0.0, torch.finfo(dtype).min).to(dtype)
 
 
 class DecoderStep(nn.Module):  # type: ignore[misc]
     """Takes the keys and values of each layer as inputs, and gives the longer ones as outputs."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, network: nn.Module) -> None:
         super().__init__()
-        self.network = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
+        self.network = network
 
     def forward(self, ids: Tensor, attention_mask: Tensor, positions: Tensor, *past: Tensor) -> list[Tensor]:
         cache = transformers.DynamicCache()
         for layer in range(len(past) // 2):
             cache.update(past[2 * layer], past[2 * layer + 1], layer)
-        is_earlier = torch.arange(attention_mask.shape[1]) <= positions[:, None, :, None]
-        mask = additive_mask(is_earlier & attention_mask[:, None, None, :].bool())
+        is_earlier = torch.arange(attention_mask.shape[1], device=ids.device) <= positions[:, None, :, None]
+        mask = additive_mask(is_earlier & attention_mask[:, None, None, :].bool(), self.network.dtype)
         logits = self.network(ids, attention_mask=mask, position_ids=positions, past_key_values=cache).logits
         return [logits, *(each for layer in cache.layers for each in (layer.keys, layer.values))]
 
 
 def export_decoder(name: str, path: Path) -> None:
-    step = DecoderStep(name)
-    config = step.network.config
+    export_step(transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval(), path)
+
+
+def export_step(network: nn.Module, path: Path) -> None:
+    step, config = DecoderStep(network), network.config
     names = [f"{layer}.{kind}" for layer in range(config.num_hidden_layers) for kind in ("key", "value")]
     axes = {
         "input_ids": {0: "batch", 1: "tokens"},
@@ -38,12 +41,20 @@ def export_decoder(name: str, path: Path) -> None:
         "position_ids": {0: "batch", 1: "tokens"},
         **{f"past_key_values.{each}": {0: "batch", 2: "past"} for each in names},
     }
-    ids = torch.ones(2, 3, dtype=torch.long)
-    past = [torch.zeros(2, config.num_key_value_heads, 4, config.head_dim) for _ in names]
-    example = (ids, torch.ones(2, 7, dtype=torch.long), ids.clone(), *past)
+    with network.device:
+        ids = torch.ones(2, 3, dtype=torch.long)
+        shape = (2, config.num_key_value_heads, 4, config.head_dim)
+        past = [torch.zeros(shape, dtype=network.dtype) for _ in names]
+        example = (ids, torch.ones(2, 7, dtype=torch.long), ids.clone(), *past)
     outputs = ["logits", *(f"present.{each}" for each in names)]
     torch.onnx.export(
-        step, example, path, input_names=list(axes), output_names=outputs, dynamic_axes=axes, dynamo=False
+        step,
+        example,
+        str(path),
+        input_names=list(axes),
+        output_names=outputs,
+        dynamic_axes=axes,
+        dynamo=False,
     )
 
 
