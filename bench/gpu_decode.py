@@ -197,17 +197,15 @@ def main() -> None:
             means[name].append(float(np.mean(token_seconds(engine))))
     seconds = {name: median(own[1:]) for name, own in means.items()}
 
-    rate = copy_rate()
-    title = f"From {FIRST} to {LAST} tokens on {torch.cuda.get_device_name()}, which copies {rate / 1e9:.0f} GB/s."
+    rate, card = copy_rate(), torch.cuda.get_device_name()
+    title = f"From {FIRST} to {LAST} tokens on {card}, which copies {rate / 1e9:.0f} GB/s."
     print_head(title, "Engine", "Token, ms", "Speed-up", "Share of the copy's rate", "Error of the logits")
     for name, engine in engines.items():
         warm_up(engine)
         logits, expected = engine.logits.float(), engines["torch.compile"].logits.float()
         share = files.get(name, files["float16"]).stat().st_size / seconds[name] / rate
-        speed_up, error = (
-            seconds["torch.compile"] / seconds[name],
-            (logits - expected).norm() / expected.norm(),
-        )
+        speed_up = seconds["torch.compile"] / seconds[name]
+        error = (logits - expected).norm() / expected.norm()
         print_row(name, f"{seconds[name] * 1e3:.3f}", f"{speed_up:.2f}", f"{share:.0%}", f"{error:.1e}")
 
 
