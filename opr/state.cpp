@@ -34,7 +34,8 @@ TensorTypes Carry::infer(const Param&, const Operands& in) {
 
 TensorTypes CacheAppend::infer(const Param& param, const Operands& in) {
   require(in[0].dtype == in[1].dtype, "the past is {}, but the rows are {}", in[0].dtype, in[1].dtype);
-  require(in.dims.size() == 1, "it needs one dim");
+  require(in.dims.size() == 1 || (in.dims.size() == 2 && in.size() == 4),
+          "it needs one dim, or two beside begins and ends");
   require_rank(in[1], in[0].rank(), in[0].rank(), "the rows");
   const size_t axis = normalize_axis(param.axis, in[0].rank());
   Dims shape = in[1].shape;

@@ -46,8 +46,9 @@ struct Carry {
 };
 
 // Joins (past, rows) along the axis. With (begins, ends), an int64 each per sample, the rows replace the past
-// from `begin` on, and zeros follow from `end` on. Its one dim is the length of the result. Samples lie along
-// the first of the other axes. Along axis 0 of a state, it copies nothing but the rows.
+// from `begin` on, and zeros follow from `end` on. Its dims are the length of the result and, optionally, a
+// position that no `begin` is below. Samples lie along the first of the other axes. Along axis 0 of a state,
+// it copies nothing but the rows.
 struct CacheAppend {
   using Param = schema::AxisParam;
   static constexpr std::string_view name = "CacheAppend";

@@ -1,5 +1,8 @@
 // A cache is stored with its positions outermost. Appending then moves nothing, and cutting only shortens it.
 #include "graph/rewriter.h"
+#include "opr/control.h"
+#include "opr/elemwise.h"
+#include "opr/reduce.h"
 #include "opr/shape_check.h"
 #include "opr/state.h"
 #include "passes/passes.h"
@@ -162,8 +165,23 @@ Var cache_behind(Var past, size_t axis, const std::vector<StatePair>& pairs) {
   return is_captured && std::ranges::any_of(pairs, is_its_name) ? stored : Var();
 }
 
+// For each tensor of begins, a symbol with the least of them. The layers of a model share one.
+class LeastBegins {
+ public:
+  Dim of(Var begins) {
+    const auto [known, is_new] = known_.try_emplace({begins.node, begins.index});
+    if (!is_new) return known->second;
+    const Var least = opr::reduce(schema::ReduceMode::Min, begins, {0}, /*keep_dims=*/true);
+    return known->second =
+               opr::bind_dims(opr::clip(least, 0.0, static_cast<double>(INT32_MAX)), "untouched")[0];
+  }
+
+ private:
+  std::map<std::pair<const Node*, uint32_t>, Dim> known_;
+};
+
 Replacement append_in_place(Rewriter& rewriter, const Node& node, Vars inputs,
-                            const std::vector<StatePair>& pairs) {
+                            const std::vector<StatePair>& pairs, LeastBegins& least_begins) {
   if (const auto* transpose = node.as<opr::Transpose>())
     return merged_transpose(inputs[0], transpose->permutation);
   if (node.is<opr::Cast>() && node.output().dtype() == DType::Float16)
@@ -173,6 +191,7 @@ Replacement append_in_place(Rewriter& rewriter, const Node& node, Vars inputs,
   const Var cache = cache_behind(inputs[0], appending->axis, pairs);
   if (!cache) return {};
   const Dim length = node.output().shape()[appending->axis];
+  Dims dims{length};
   if (inputs.size() > 2) {
     // The rows of a short sample go over its padding, which nothing else may read.
     if (rewriter.use_count(appending->past) > 1) return {};
@@ -180,11 +199,12 @@ Replacement append_in_place(Rewriter& rewriter, const Node& node, Vars inputs,
     rewriter.graph().add<opr::Require>({.message = "the attention mask must cover the cache and the new "
                                                    "tokens; reset or cut the context to go back"},
                                        {}, {max(1 - excess * excess, 0)});
+    // The runtime keeps what lies from there on, in case the run fails.
+    dims.push_back(least_begins.of(inputs[2]));
   }
   inputs[0] = cache;
   inputs[1] = as_stored(inputs[1], appending->axis, cache.dtype());
-  return as_read(apply<opr::CacheAppend>({.axis = 0}, inputs, {length}), appending->axis,
-                 node.output().dtype());
+  return as_read(apply<opr::CacheAppend>({.axis = 0}, inputs, dims), appending->axis, node.output().dtype());
 }
 
 }  // namespace
@@ -198,10 +218,13 @@ std::vector<GraphPtr> make_stateful(const std::vector<GraphPtr>& entry_points, c
     const bool holds_keys = pair.is_conventional && pair.form.kind != StateKind::Recurrent;
     if (float16_caches && holds_keys && pair.form.dtype == DType::Float32) pair.form.dtype = DType::Float16;
   }
-  const auto rule = [&](Rewriter& rewriter, const Node& node, const Vars& inputs) {
-    return append_in_place(rewriter, node, inputs, pairs);
-  };
-  for (GraphPtr& graph : graphs) graph = rewrite_with_bodies(*StatefulGraph(*graph, pairs).build(), rule);
+  for (GraphPtr& graph : graphs) {
+    LeastBegins least_begins;
+    const auto rule = [&](Rewriter& rewriter, const Node& node, const Vars& inputs) {
+      return append_in_place(rewriter, node, inputs, pairs, least_begins);
+    };
+    graph = rewrite_with_bodies(*StatefulGraph(*graph, pairs).build(), rule);
+  }
   return graphs;
 }
 

@@ -27,8 +27,8 @@ std::span<const View> BodyCall::run(const Frame& outer, size_t side, bool keeps_
       const size_t output = body_.stage_graph(stage).results[index].output;
       outputs_[output].desc = plan.results[index];
       if (!is_computed_in_place(output)) continue;
-      void* state = frame_.extend_state(storage_of(output), outputs_[output].desc.bytes());
-      frame_.address_of(storage_of(output)) = state != nullptr ? state : buffer_for(output, side);
+      frame_.place_result(storage_of(output), outputs_[output].desc.bytes(),
+                          [&] { return buffer_for(output, side); });
     }
     frame_.run_stage();
   }

@@ -152,9 +152,8 @@ void Context::place_state(size_t index, const TensorDesc& desc) {
   value.desc = desc;
   const Var storage = model_->schedule().storage(model_->schedule().results()[index].var);
   if (value.data != nullptr || model_->schedule().output_holding(storage.id()) != index) return;
-  void* data = frame_.extend_state(storage, desc.bytes());
-  if (data == nullptr) data = states_->room_for_next(place_of_state(index), desc.bytes());
-  value.data = frame_.address_of(storage) = data;
+  value.data = frame_.place_result(
+      storage, desc.bytes(), [&] { return states_->room_for_next(place_of_state(index), desc.bytes()); });
 }
 
 void Context::deliver_outputs() {
@@ -189,6 +188,7 @@ void Context::deliver_outputs() {
 void Context::try_stages(size_t count, FunctionRef<void()> run_stage) {
   const std::unique_ptr<Frame, void (*)(Frame*)> on_leaving(&frame_, [](Frame* frame) { frame->leave(); });
   has_results_ = false;
+  run_.growing_stages.clear();
   for (OutputSlot& slot : outputs_) slot.data = nullptr;
   for (View& value : new_states_) value.data = nullptr;
   enter_frame();
@@ -201,6 +201,7 @@ void Context::try_stages(size_t count, FunctionRef<void()> run_stage) {
     }
     run_stage();
   }
+  for (const auto& [frame, stage] : run_.growing_stages) frame->look_ahead(stage);
 }
 
 // What earlier shapes have left must not be why this one breaks the memory limit.
@@ -211,6 +212,7 @@ void Context::enter_stages(size_t count, FunctionRef<void()> run_stage) {
   } catch (const Error&) {
     if (model_->weights().shortages() == shortages) throw;
     stream_->synchronize();
+    states_->roll_back();
     release_memory();
     try_stages(count, run_stage);
   }
@@ -239,9 +241,16 @@ void Context::run_stages(const Observer* observer) {
     enter_stages(model_->schedule().stages().size(), [&] { frame_.run_stage(); });
     deliver_outputs();
   };
-  if (states_->length() == 0) return stream_->enter(run_all);
-  with_context([&] { return fmt::format("after {} positions in the cache", states_->length()); },
-               [&] { stream_->enter(run_all); });
+  try {
+    stream_->enter(run_all);
+  } catch (const Error& error) {
+    states_->roll_back();
+    if (states_->length() == 0) throw;
+    fail("after {} positions in the cache: {}", states_->length(), error.what());
+  } catch (...) {
+    states_->roll_back();
+    throw;
+  }
 }
 
 void Context::run(Observer observer) {

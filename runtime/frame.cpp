@@ -89,11 +89,24 @@ void* Frame::extend_state(Var storage, int64_t bytes) {
   const Var past = storage.node->inputs[0];
   if (!model_.schedule().place_among_given(past)) return nullptr;
   view(past, past_);
-  // Once anything has run, it may have handed the state's address on.
-  const bool is_only_user = stage_ == 0 && past.node->type->role == Role::State;
-  void* extended = run_.states.extend(past_, bytes, /*may_free=*/is_only_user);
+  // A sample's rows go from its own `begin` on, and only a second dim says that none is below that.
+  const Node& node = *storage.node;
+  const int64_t untouched = node.inputs.size() == 2 ? INT64_MAX
+                            : node.dims.size() > 1  ? symbols_.evaluate(node.dims[1])
+                                                    : 0;
+  // A body that has run may have handed the state's address on.
+  const auto has_control = [](const StageState& state) { return state.control != nullptr; };
+  const bool is_only_user = past.node->type->role == Role::State &&
+                            std::ranges::none_of(std::span(stages_).first(stage_ + 1), has_control);
+  void* extended =
+      run_.states.extend(past_, {.bytes = bytes, .untouched = untouched, .may_free = is_only_user});
   if (extended != nullptr) address_of(past) = extended;
   return extended;
+}
+
+void* Frame::place_result(Var storage, int64_t bytes, FunctionRef<void*()> elsewhere) {
+  void* const in_state = extend_state(storage, bytes);
+  return address_of(storage) = in_state != nullptr ? in_state : elsewhere();
 }
 
 void Frame::bind_from_data(const Node& binder) {
@@ -148,9 +161,8 @@ const Plan& Frame::enter_stage(size_t stage) {
   return plan;
 }
 
-void Frame::run_step(size_t index) {
-  const StageState& state = stages_[stage_];
-  const Step& step = state.plan->steps[index];
+void Frame::run_step(const StageState& state, const Plan& plan, size_t index) {
+  const Step& step = plan.steps[index];
   const BoundKernel& bound = *step.bound;
   if (!bound.kernel) return;
   inputs_.clear();
@@ -159,27 +171,60 @@ void Frame::run_step(size_t index) {
                                                     : addresses_[storage]);
   outputs_.clear();
   for (size_t storage : step.wiring->outputs) outputs_.push_back(addresses_[storage]);
-  std::byte* workspace = state.arena.memory.get() + state.plan->layout->slots[index].workspace.offset;
+  std::byte* workspace = state.arena.memory.get() + plan.layout->slots[index].workspace.offset;
   with_context([&] { return describe(step.last_node()); },
                [&] { bound.kernel->run({inputs_.data(), outputs_.data(), workspace, run_.stream}); });
 }
 
-// A GPU runs a new shape by plain launches, and records only what repeats.
-void Frame::run_stage() {
-  const bool may_record = !model_.device().is_host() && run_.observer == nullptr;
-  if (may_record) note_addresses();
+void Frame::run_steps() {
   const StageState& state = stages_[stage_];
-  Plan& plan = *state.plan;
-  if (may_record && plan.latest.is_recorded) return plan.latest.recording->replay();
+  const Plan& plan = *state.plan;
   for (size_t index = 0; index < plan.steps.size(); ++index) {
     run_.fail_if_cancelled();
     if (!plan.steps[index].bound->kernel) continue;
-    run_.observer == nullptr ? run_step(index)
-                             : (*run_.observer)(plan.steps[index], [&] { run_step(index); });
+    const auto run = [&] { run_step(state, plan, index); };
+    run_.observer == nullptr ? run() : (*run_.observer)(plan.steps[index], run);
   }
+}
+
+// A GPU runs a new shape by plain launches, and records only what repeats or grows steadily.
+void Frame::run_stage() {
+  if (model_.device().is_host() || run_.observer != nullptr) return run_steps();
+  note_addresses();
+  StageState& state = stages_[stage_];
+  Plan::Addressed& latest = state.plan->latest;
+  const bool grows = state.growing.continues_trend(*state.plan);
+  if (latest.is_recorded) return latest.recording->replay();
+  if (grows) run_.growing_stages.emplace(this, stage_);
+  if (grows && state.growing.changes_little()) return run_growing_stage();
+  run_steps();
   const int64_t enough_runs =
       state.planner->plan_count() <= kFewPlans ? kRunsBeforeRecording : kRunsBeforeRecordingAmongMany;
-  if (may_record && ++plan.latest.runs >= enough_runs) record();
+  if (++latest.runs < enough_runs) return;
+  if (!latest.recording) state.planner->add_bytes(std::ssize(state.plan->steps) * kRecordedStepBytes);
+  latest.recording = record(std::move(latest.recording));
+  latest.is_recorded = latest.recording != nullptr;
+}
+
+void Frame::run_growing_stage() {
+  StageState& state = stages_[stage_];
+  if (dnn::Recording* recording = revise(state, *state.plan)) return recording->replay();
+  run_steps();
+  if (state.growing.wants_recording())
+    state.growing.keep(record(nullptr), *state.plan, {state.arena.memory.get(), addresses_});
+}
+
+dnn::Recording* Frame::revise(StageState& state, const Plan& plan) {
+  return state.growing.revise(plan, {state.arena.memory.get(), addresses_},
+                              [&](size_t index) { run_step(state, plan, index); });
+}
+
+// It guesses that nothing will move. The next run revises whatever has.
+void Frame::look_ahead(size_t stage) {
+  StageState& state = stages_[stage];
+  WeightCache::Pin weights;
+  if (const Plan* next = state.planner->plan_ahead(state.growing.next_symbol_values(), weights))
+    revise(state, *next);
 }
 
 void Frame::note_addresses() {
@@ -195,17 +240,18 @@ void Frame::note_addresses() {
   plan.latest.is_recorded = false;
 }
 
-void Frame::record() {
+dnn::RecordingPtr Frame::record(dnn::RecordingPtr outdated) {
   const StageState& state = stages_[stage_];
-  Plan& plan = *state.plan;
-  if (!plan.latest.recording) state.planner->add_bytes(std::ssize(plan.steps) * kRecordedStepBytes);
-  const std::vector<std::vector<size_t>> awaited = order_steps(plan.steps, *plan.layout);
+  const Plan& plan = *state.plan;
+  std::vector<std::vector<size_t>> awaited = order_steps(plan.steps, *plan.layout);
+  if (std::getenv("GRAVEN_X_SERIAL") != nullptr) {
+    for (size_t index = 1; index < awaited.size(); ++index) awaited[index] = {index - 1};
+  }
   const auto enqueue = [&] {
     for (size_t index = 0; index < plan.steps.size(); ++index)
-      run_.stream.record_piece(awaited[index], [&] { run_step(index); });
+      run_.stream.record_piece(awaited[index], [&] { run_step(state, plan, index); });
   };
-  plan.latest.recording = run_.stream.record(enqueue, std::move(plan.latest.recording));
-  plan.latest.is_recorded = plan.latest.recording != nullptr;
+  return run_.stream.record(enqueue, std::move(outdated));
 }
 
 void Frame::leave() {

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "runtime/growing_stage.h"
 #include "runtime/owned_buffer.h"
 #include "runtime/planning/planner.h"
 #include "runtime/run.h"
@@ -30,11 +31,13 @@ class Frame {
   // Runs the node that opens the stage, finds or makes the stage's plan, and places its tensors. The plan's
   // weights stay until `leave`.
   const Plan& enter_stage(size_t stage);
-  // For a result of that stage which appends to a state: the state's own memory, with room for so many bytes.
-  // Null for any other.
-  void* extend_state(Var storage, int64_t bytes);
+  // Gives a result of that stage its memory: the state's own if it appends to one, else what `elsewhere`
+  // gives.
+  void* place_result(Var storage, int64_t bytes, FunctionRef<void*()> elsewhere);
   // Runs the stage that was entered last, once its results have addresses.
   void run_stage();
+  // While the device works: makes the next plan of a stage whose shapes grow, and revises its recording.
+  void look_ahead(size_t stage);
   void leave();
 
   // Shows a variable of a stage that has run.
@@ -50,15 +53,20 @@ class Frame {
     Plan* plan = nullptr;
     WeightCache::Pin weights;
     OwnedBuffer arena;
+    GrowingStage growing;
   };
 
   void bind_input(size_t index);
   void check_input(size_t index) const;
+  void* extend_state(Var storage, int64_t bytes);
   void bind_from_data(const Node& binder);
   void run_control(const Node& node, size_t stage);
-  void run_step(size_t index);
+  void run_step(const StageState& state, const Plan& plan, size_t index);
+  void run_steps();
+  void run_growing_stage();
+  dnn::Recording* revise(StageState& state, const Plan& plan);
   void note_addresses();
-  void record();
+  dnn::RecordingPtr record(dnn::RecordingPtr outdated);
 
   const Model& model_;
   Run& run_;

@@ -2,11 +2,14 @@
 
 #include <atomic>
 #include <functional>
+#include <set>
 
 #include "runtime/planning/select_kernels.h"
 #include "runtime/state_store.h"
 
 namespace graven::runtime {
+
+class Frame;
 
 // Called in place of each step that has work to do; it must call `run_step`.
 using Observer = FunctionRef<void(const Step& step, FunctionRef<void()> run_step)>;
@@ -26,6 +29,8 @@ struct Run {
   // Called between the iterations of a loop. It may throw, to end the run.
   std::function<void()> between_iterations;
   std::atomic<bool> is_cancelled = false;
+  // Those that have run, and whose next shapes can be foreseen.
+  std::set<std::pair<Frame*, size_t>> growing_stages;
 };
 
 }  // namespace graven::runtime

@@ -37,36 +37,33 @@ StateStore::StateStore(ModelPtr model, dnn::Stream& stream)
   reset();
 }
 
-void StateStore::replace(const std::vector<std::optional<View>>& values) {
-  if (slots_.empty()) return;
+void StateStore::replace(const Changes& changes) {
+  if (changes.empty()) return;
   stream_.enter([&] {
     begin();
-    for (size_t state = 0; state < slots_.size(); ++state) {
-      if (const std::optional<View>& value = values[state]) propose(state, *value);
+    for (const auto& [state, value] : changes) {
+      if (value) propose(state, *value);
     }
     stream_.synchronize();
     commit();
   });
+  for (const auto& [state, value] : changes) {
+    if (!value) slots_[state] = {};
+  }
 }
 
 void StateStore::reset() {
-  std::vector<std::optional<View>> values;
-  for (const Module::State& state : states()) values.push_back(view_of(state.initial));
-  replace(values);
-  for (size_t state = 0; state < slots_.size(); ++state) {
-    if (!values[state]) slots_[state] = {};
-  }
+  Changes changes;
+  for (size_t state = 0; state < slots_.size(); ++state) changes[state] = view_of(states()[state].initial);
+  replace(changes);
 }
 
 void StateStore::copy_from(const StateStore& other) {
   other.stream_.enter([&] { other.stream_.synchronize(); });
-  std::vector<std::optional<View>> values;
-  for (const Slot& slot : other.slots_)
-    values.push_back(slot.has_value ? std::optional(slot.view) : std::nullopt);
-  replace(values);
-  for (size_t state = 0; state < slots_.size(); ++state) {
-    if (!values[state]) slots_[state] = {};
-  }
+  Changes changes;
+  for (size_t state = 0; state < slots_.size(); ++state)
+    changes[state] = other.has_value(state) ? std::optional(other.current(state)) : std::nullopt;
+  replace(changes);
 }
 
 int64_t StateStore::length() const {
@@ -116,29 +113,30 @@ Tensor StateStore::value(size_t state) const {
 
 void StateStore::set_values(const std::map<std::string, Tensor>& values) {
   Tensors as_stored(slots_.size());
-  std::vector<size_t> emptied;
+  Changes changes;
   for (const auto& [name, value] : values) {
     const size_t place = model_->module().state_index(name);
     const Module::State& state = states()[place];
     if (!value) {
       require(state.is_carried, "the state '{}' needs a value", name);
-      emptied.push_back(place);
+      changes[place] = std::nullopt;
       continue;
     }
     const auto fits = [](int64_t extent, Dim dim) { return may_equal(extent, dim); };
     require(value.dtype() == state.type.dtype && std::ranges::equal(value.shape(), state.type.shape, fits),
             "the state '{}' is {}, not {}", name, state.type, value.desc());
     as_stored[place] = rotated(value, state.form.axis, state.form.axis + 1);
+    changes[place] = view_of(as_stored[place]);
   }
-  std::vector<std::optional<View>> views;
-  for (const Tensor& value : as_stored) views.push_back(view_of(value));
-  replace(views);
-  for (size_t state : emptied) slots_[state] = {};
+  replace(changes);
 }
 
 void StateStore::begin() {
   outgrown_.clear();
-  for (Slot& slot : slots_) slot.is_proposed = slot.is_extended = false;
+  for (Slot& slot : slots_) {
+    slot.is_proposed = slot.is_extended = false;
+    slot.saved_bytes = 0;
+  }
 }
 
 // Each buffer has a byte at least, so that its address tells it from all others.
@@ -156,17 +154,41 @@ void* StateStore::room_for_next(size_t state, int64_t bytes) {
   return slots_[state].next.reserve(*model_, std::max<int64_t>(bytes, 1), kWhat);
 }
 
-void* StateStore::extend(const View& past, int64_t bytes, bool may_free) {
-  const auto slot = std::ranges::find(slots_, past.data, [](const Slot& each) { return each.view.data; });
-  if (slot == slots_.end() || !is_cache(slot - slots_.begin()) || slot->view.desc != past.desc ||
-      std::exchange(slot->is_extended, true))
+void* StateStore::extend(const View& past, const Extension& extension) {
+  // Caches are mostly extended in order, so the search starts at the last one.
+  for (size_t tried = 0; tried < slots_.size() && current(last_extended_).data != past.data; ++tried)
+    last_extended_ = (last_extended_ + 1) % slots_.size();
+  if (slots_.empty()) return nullptr;
+  Slot& slot = slots_[last_extended_];
+  if (slot.view.data != past.data || !is_cache(last_extended_) || slot.view.desc != past.desc ||
+      std::exchange(slot.is_extended, true))
     return nullptr;
-  if (bytes > slot->buffer.capacity) {
-    OwnedBuffer outgrown = slot->buffer.grow(*model_, stream_, past.desc.bytes(), bytes, "the cache");
-    if (!may_free) outgrown_.push_back(std::move(outgrown));
-    slot->view.data = slot->buffer.memory.get();
+  if (extension.bytes > slot.buffer.capacity) {
+    OwnedBuffer outgrown =
+        slot.buffer.grow(*model_, stream_, past.desc.bytes(), extension.bytes, "the cache");
+    if (!extension.may_free) outgrown_.push_back(std::move(outgrown));
+    slot.view.data = slot.buffer.memory.get();
   }
-  return slot->buffer.memory.get();
+  save_tail(slot, std::max<int64_t>(extension.untouched, 0));
+  return slot.buffer.memory.get();
+}
+
+void StateStore::save_tail(Slot& slot, int64_t first_position) {
+  const int64_t positions = slot.view.desc.shape[0], whole = slot.view.desc.bytes();
+  if (first_position >= positions) return;
+  const int64_t bytes = whole / positions * (positions - first_position);
+  stream_.copy(slot.saved.reserve(*model_, bytes, "the cache"), slot.buffer.memory.get() + whole - bytes,
+               bytes);
+  slot.saved_bytes = bytes;
+}
+
+void StateStore::roll_back() {
+  for (Slot& slot : slots_) {
+    const int64_t bytes = std::exchange(slot.saved_bytes, 0);
+    if (bytes == 0) continue;
+    stream_.copy(slot.buffer.memory.get() + slot.view.desc.bytes() - bytes, slot.saved.memory.get(), bytes);
+    stream_.synchronize();
+  }
 }
 
 void StateStore::propose(size_t state, const View& value) {
@@ -187,6 +209,7 @@ void StateStore::propose(size_t state, const View& value) {
 void StateStore::commit() {
   for (size_t state = 0; state < slots_.size(); ++state) {
     Slot& slot = slots_[state];
+    slot.saved_bytes = 0;
     if (!slot.is_proposed) continue;
     if (slot.proposed.data != slot.buffer.memory.get()) std::swap(slot.buffer, slot.next);
     // The others are seldom replaced.
@@ -201,6 +224,7 @@ void StateStore::release_spare_memory() {
   outgrown_.clear();
   for (Slot& slot : slots_) {
     slot.next = {};
+    slot.saved = {};
     if (!slot.has_value) slot = {};
   }
 }

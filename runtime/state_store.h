@@ -8,7 +8,8 @@ namespace graven::runtime {
 // One copy of a module's states, in the device's memory. They go by their places in the module.
 //
 // A run writes a new value into a second buffer, or beyond the end of a cache. Only `commit` makes it count,
-// by swapping the buffers or noting the new length, so a run that fails changes nothing.
+// by swapping the buffers or noting the new length, so a run that fails changes nothing. What a run may
+// write over within a cache is copied first.
 class StateStore {
  public:
   // The model is any entry point of the module.
@@ -36,12 +37,18 @@ class StateStore {
   void start_from_zeros(size_t state, const TensorDesc& desc);
   const View& current(size_t state) const { return slots_[state].view; }
   void* room_for_next(size_t state, int64_t bytes);
-  // If `past` is a cache's whole value, gives its memory with room for so many bytes, once in a run; else
-  // null. Where that has moved, the old memory lasts until the run ends, unless `may_free`.
-  void* extend(const View& past, int64_t bytes, bool may_free);
+  struct Extension {
+    int64_t bytes;      // That the cache will have.
+    int64_t untouched;  // The positions that the run does not write over.
+    bool may_free;      // Its old memory, if it moves. Else that lasts until the run ends.
+  };
+  // If `past` is a cache's whole value, gives its memory with enough room, once in a run; else null.
+  void* extend(const View& past, const Extension& extension);
   // The value is copied unless it lies in memory from above.
   void propose(size_t state, const View& value);
   void commit();
+  // In place of `commit`.
+  void roll_back();
 
   void release_spare_memory();
 
@@ -53,17 +60,23 @@ class StateStore {
     // Of the run under way.
     View proposed;
     bool is_proposed = false, is_extended = false;
+    OwnedBuffer saved;  // The last bytes of the value, as they were.
+    int64_t saved_bytes = 0;
   };
 
   const std::vector<Module::State>& states() const { return model_->module().states(); }
   bool is_cache(size_t state) const { return states()[state].form.kind == schema::StateKind::Cache; }
-  // Puts these values in place of all that are not null, or fails and changes none.
-  void replace(const std::vector<std::optional<View>>& values);
+  // By place, the new value of a state, or null for none.
+  using Changes = std::map<size_t, std::optional<View>>;
+  // It makes them all, or fails and makes none.
+  void replace(const Changes& changes);
+  void save_tail(Slot& slot, int64_t first_position);
 
   ModelPtr model_;
   dnn::Stream& stream_;
   std::vector<Slot> slots_;
   std::vector<OwnedBuffer> outgrown_;
+  size_t last_extended_ = 0;
 };
 
 // The graph with these values, in order, as the ones that its states start from.

@@ -2,12 +2,11 @@
 
 #include <set>
 
+#include "dnn/cuda/recording.h"
 #include "dnn/portable/host.h"
 
 namespace graven::dnn::cuda {
 namespace {
-
-using Graph = std::unique_ptr<CUgraph_st, Destroy<cudaGraphDestroy>>;
 
 // The handle that `create` writes to its first argument.
 template <class Owner, class Create, class... Args>
@@ -16,33 +15,6 @@ Owner make(const char* action, Create create, Args... args) {
   check(create(&handle, args...), action);
   return Owner(handle);
 }
-
-class GraphRecording final : public Recording {
- public:
-  GraphRecording(const Graph& graph, const Queue& queue)
-      : executable_(make<Executable>("instantiating a graph", cudaGraphInstantiateWithFlags, graph.get(), 0)),
-        queue_(queue) {}
-
-  // Far cheaper than instantiating, but refused if more than the arguments of kernels has changed.
-  bool update(const Graph& graph) {
-    cudaGraphExecUpdateResultInfo outcome{};
-    const cudaError_t status = cudaGraphExecUpdate(executable_.get(), graph.get(), &outcome);
-    if (status == cudaErrorGraphExecUpdateFailure) {
-      cudaGetLastError();
-      return false;
-    }
-    check(status, "updating a graph");
-    return true;
-  }
-
-  void replay() override { check(cudaGraphLaunch(executable_.get(), queue_.stream), "launching a graph"); }
-
- private:
-  using Executable = std::unique_ptr<CUgraphExec_st, Destroy<cudaGraphExecDestroy>>;
-
-  Executable executable_;
-  const Queue& queue_;
-};
 
 }  // namespace
 
@@ -94,9 +66,15 @@ void CudaStream::enter(FunctionRef<void()> work) {
   }
 }
 
-// Always on our own stream, since a borrowed one may be the default stream, which cannot be captured.
 RecordingPtr CudaStream::record(FunctionRef<void()> enqueue, RecordingPtr outdated) {
   const DeviceScope scope(ordinal_);
+  Capture captured = capture(enqueue);
+  if (outdated && static_cast<GraphRecording&>(*outdated).update(captured)) return outdated;
+  return std::make_unique<GraphRecording>(std::move(captured), *this);
+}
+
+// Always on our own stream, since a borrowed one may be the default stream, which cannot be captured.
+CudaStream::Capture CudaStream::capture(FunctionRef<void()> enqueue) {
   check(cudaStreamBeginCapture(own_.get(), cudaStreamCaptureModeRelaxed), "starting a capture");
   cudaStream_t outer = std::exchange(queue_.stream, own_.get());
   queue_.walks_back = false;
@@ -109,19 +87,18 @@ RecordingPtr CudaStream::record(FunctionRef<void()> enqueue, RecordingPtr outdat
   } catch (...) {
     failure = std::current_exception();
   }
-  piece_ends_.clear();
+  Capture result{.piece_ends = std::exchange(piece_ends_, {})};
   cudnn_piece_.reset();
   queue_.stream = outer;
   cudaGraph_t captured = nullptr;
   const cudaError_t status = cudaStreamEndCapture(own_.get(), &captured);
-  const Graph graph(captured);
+  result.graph.reset(captured);
   if (failure) {
     cudaGetLastError();
     std::rethrow_exception(failure);
   }
   check(status, "ending a capture");
-  if (outdated && static_cast<GraphRecording&>(*outdated).update(graph)) return outdated;
-  return std::make_unique<GraphRecording>(graph, queue_);
+  return result;
 }
 
 CudaStream::Nodes CudaStream::frontier() const {

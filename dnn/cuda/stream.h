@@ -12,6 +12,12 @@ namespace graven::dnn::cuda {
 
 class CudaStream final : public Stream {
  public:
+  using Nodes = std::vector<cudaGraphNode_t>;
+  struct Capture {
+    std::unique_ptr<CUgraph_st, Destroy<cudaGraphDestroy>> graph;
+    std::vector<Nodes> piece_ends;
+  };
+
   CudaStream(int ordinal, const Hardware& hardware);
 
   void copy(void* to, const void* from, int64_t bytes) override;
@@ -24,6 +30,8 @@ class CudaStream final : public Stream {
   void hand_over() override;
 
   const Queue& queue() const { return queue_; }
+  // What `enqueue` queues, as a graph. The stream's device must be the current one.
+  Capture capture(FunctionRef<void()> enqueue);
   // Empty until its first user makes it. In a recording, the piece that asks waits for the last one that did,
   // since one handle must not serve two branches at once.
   std::shared_ptr<cudnnContext>& claim_cudnn_handle();
@@ -32,7 +40,6 @@ class CudaStream final : public Stream {
 
  private:
   using Event = std::unique_ptr<CUevent_st, Destroy<cudaEventDestroy>>;
-  using Nodes = std::vector<cudaGraphNode_t>;
 
   // What the next node of a capture waits for.
   Nodes frontier() const;

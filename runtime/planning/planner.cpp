@@ -9,6 +9,11 @@ namespace {
 // Beside a GPU's short runs, planning again costs far more.
 constexpr int64_t kMostHostPlanBytes = 16 << 20, kMostGpuPlanBytes = 256 << 20;
 
+bool times_kernels(const StageGraph::NodeClass& node_class) {
+  const ExecutionPolicy& policy = node_class.node->origin.policy;
+  return has(policy, Strategy::Profile) && !has(policy, Strategy::Heuristic);
+}
+
 }  // namespace
 
 Planner::Planner(const Model& model, size_t stage, dnn::Stream& stream)
@@ -16,22 +21,60 @@ Planner::Planner(const Model& model, size_t stage, dnn::Stream& stream)
       graph_(model.stage_graph(stage)),
       stream_(stream),
       problems_(model, graph_),
-      selector_(model, graph_, stream) {}
+      selector_(model, graph_, stream),
+      times_kernels_(std::ranges::any_of(graph_.classes, times_kernels)) {}
 
 Plan& Planner::plan_for(const Shape& symbol_values, WeightCache::Pin& weights, const Progress& progress) {
   key_.clear();
   for (size_t symbol : graph_.used_symbols) key_.push_back(symbol_values[symbol]);
-  if (const auto known = by_symbol_values_.find(key_); known != by_symbol_values_.end()) {
-    plans_.splice(plans_.begin(), plans_, known->second);
-    weights = model_.weights().pin(plans_.front().weights);
-    if (weights) return plans_.front();
-    drop(plans_.begin());
+  if (Plan* known = find_plan(weights)) return *known;
+  Substitution extents = pose_problems(symbol_values);
+  return add_plan(extents, weights, progress);
+}
+
+// Only a refusal of the shapes is passed over. Any other error may be one of the run under way.
+const Plan* Planner::plan_ahead(const Shape& used_values, WeightCache::Pin& weights) {
+  if (times_kernels_ || std::ranges::any_of(used_values, [](int64_t value) { return value < 0; }))
+    return nullptr;
+  key_ = used_values;
+  if (const Plan* known = find_plan(weights)) return known;
+  Shape symbol_values(model_.schedule().symbols().size());
+  for (size_t index = 0; size_t symbol : graph_.used_symbols) symbol_values[symbol] = key_[index++];
+  Substitution extents;
+  try {
+    extents = pose_problems(symbol_values);
+  } catch (const Error&) {
+    return nullptr;
   }
+  return &add_plan(extents, weights, {});
+}
+
+Plan* Planner::find_plan(WeightCache::Pin& weights) {
+  const auto known = by_symbol_values_.find(key_);
+  if (known == by_symbol_values_.end()) return nullptr;
+  plans_.splice(plans_.begin(), plans_, known->second);
+  weights = model_.weights().pin(plans_.front().weights);
+  if (weights) return &plans_.front();
+  drop(plans_.begin());
+  return nullptr;
+}
+
+// All checks come first, so that a refused input costs no packing.
+Substitution Planner::pose_problems(const Shape& symbol_values) {
+  const ForkGuard guard;
+  Substitution extents;
+  for (size_t symbol : graph_.used_symbols)
+    extents.bind(model_.schedule().symbols()[symbol], symbol_values[symbol]);
+  problems_.update(symbol_values, extents);
+  return extents;
+}
+
+Plan& Planner::add_plan(Substitution& extents, WeightCache::Pin& weights, const Progress& progress) {
   const auto start = std::chrono::steady_clock::now();
-  plans_.push_front(make_plan(symbol_values, weights, progress));
+  plans_.push_front(make_plan(extents, weights, progress));
   const std::chrono::duration<double, std::micro> took = std::chrono::steady_clock::now() - start;
-  log::debug(fmt::format("planning {} steps for [{}] took {:.0f} us", plans_.front().steps.size(),
-                         join(symbol_values), took.count()));
+  log::debug(fmt::format("planning {} steps for [{}] took {:.0f} us", plans_.front().steps.size(), join(key_),
+                         took.count()));
   by_symbol_values_[key_] = plans_.begin();
   bytes_ += plans_.front().bytes;
   const int64_t limit = model_.device().is_host() ? kMostHostPlanBytes : kMostGpuPlanBytes;
@@ -51,15 +94,9 @@ void Planner::drop(std::list<Plan>::iterator plan) {
   plans_.erase(plan);
 }
 
-Plan Planner::make_plan(const Shape& symbol_values, WeightCache::Pin& weights, const Progress& progress) {
+Plan Planner::make_plan(Substitution& extents, WeightCache::Pin& weights, const Progress& progress) {
   const ForkGuard guard;  // Kernels fill their static tables on first use.
   const WeightCache::Handle earlier = std::exchange(latest_weights_, {});
-  Substitution extents;
-  for (size_t symbol : graph_.used_symbols)
-    extents.bind(model_.schedule().symbols()[symbol], symbol_values[symbol]);
-  // All checks come first, so that a refused input costs no packing.
-  problems_.update(symbol_values, extents);
-
   WeightCache::Collector collector(model_.weights(), stream_, earlier);
   KernelSelector::Selection selection = selector_.select_kernels(problems_, collector, progress);
   Plan plan{key_, std::move(selection.steps), std::move(selection.kernels)};

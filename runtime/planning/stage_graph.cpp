@@ -135,7 +135,8 @@ class Builder {
     for (const dnn::FusionRule& rule : rules_) {
       if (rule.op == node.type->name) graph_.vertices.back().rules.push_back(&rule);
     }
-    graph_.dag.push_back({.is_read_later = schedule_.outlives_stage(node.output().id())});
+    const auto outlives_stage = [&](Var output) { return schedule_.outlives_stage(output.id()); };
+    graph_.dag.push_back({.is_read_later = std::ranges::any_of(node.outputs(), outlives_stage)});
 
     const bool moves_rectified =
         node.type->traits.only_moves &&
@@ -152,6 +153,8 @@ class Builder {
       keep_outside(storage.id());
     } else if (storage.index == 0) {
       graph_.dag[source->second].readers.push_back({vertex, input, var != storage});
+    } else {
+      graph_.dag[source->second].is_read_later = true;  // No fused step passes a further output on.
     }
     return storage.id();
   }

@@ -135,6 +135,27 @@ def test_a_failed_run_leaves_the_cache_as_it_was(decoder):
     assert (logits(context, step(9)) == expected).all()
 
 
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+def test_a_failed_run_puts_back_the_rows_that_it_wrote_over(device, tmp_path):
+    """GroupQueryAttention appends after as many rows as the mask has ones."""
+    model = decoders.group_query()
+    port = onnx.helper.make_tensor_value_info
+    model.graph.input.append(port("word", onnx.TensorProto.INT64, []))
+    model.graph.node.append(onnx.helper.make_node("Gather", ["logits", "word"], ["score"], axis=2))
+    model.graph.output.append(port("score", onnx.TensorProto.FLOAT, [None, None]))
+    context = graven.load(compiled(model, tmp_path, stateful=True), device=device).context()
+    logits(context, step(0, 9, batch=2) | {"word": 0})
+    before = context.state()
+    expected = logits(context.clone(), step(9, batch=2) | {"word": 0})
+    for tokens in (1, 40):  # With the second, the cache moves.
+        dropping = step(9, tokens, batch=2) | {"word": WORDS}
+        dropping["attention_mask"][1, :6] = 0
+        with pytest.raises(graven.Error, match="out of range"):
+            context.run(dropping)
+        assert all((cache == before[name]).all() for name, cache in context.state().items())
+    assert (logits(context, step(9, batch=2) | {"word": 0}) == expected).all()
+
+
 def test_going_past_the_positions_is_refused(tmp_path):
     context = graven.load(compiled(decoders.group_query(), tmp_path, stateful=True)).context()
     logits(context, step(0, decoders.POSITIONS))

@@ -1,24 +1,13 @@
 #include "dnn/cuda/common/tensor_map.h"
 
 #include "base/error.h"
-#include "dnn/cuda/queue.h"
+#include "dnn/cuda/driver.h"
 
 namespace graven::dnn::cuda {
 namespace {
 
 constexpr int64_t kElementBytes = 2;
 constexpr int kBoxChannels = 64;  // They fill a swizzled row of 128 bytes.
-
-// The plug-in does not link the driver, so that it loads, and can explain itself, where there is none.
-template <class Function>
-Function* driver_function(const char* name) {
-  constexpr unsigned kSinceVersion = 12000;
-  void* function = nullptr;
-  check(cudaGetDriverEntryPointByVersion(name, &function, kSinceVersion, cudaEnableDefault, nullptr),
-        "looking for a function");
-  require(function != nullptr, "the NVIDIA driver lacks {}", name);
-  return reinterpret_cast<Function*>(function);
-}
 
 auto* tiled_encoder() {
   static auto* const function = driver_function<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");

@@ -1,6 +1,7 @@
 #include "dnn/cuda/device.h"
 #include "dnn/cuda/loops/copy.h"
 #include "dnn/cuda/ops/family.h"
+#include "dnn/cuda/ops/store_bytes.h"
 #include "dnn/cuda/stream.h"
 #include "dnn/geometry.h"
 #include "schema/tensor.h"
@@ -42,38 +43,19 @@ KernelPtr concat(const Problem& problem) {
   return copy_kernel(copies);
 }
 
-// The values are fixed for a plan, so they go to the device once.
-class DimValues final : public Kernel {
- public:
-  static bool supports(const Problem& /*problem*/) { return true; }
-
-  explicit DimValues(const Problem& problem)
-      : device_(*problem.device), values_(Tensor::build(problem.outputs[0], [&](void* data) {
-          for (int64_t i = 0; i < std::ssize(problem.dims); ++i)
-            store_element(data, problem.outputs[0].dtype, i, problem.dims[i]);
-        })) {}
-
-  void prepare(Weights& /*weights*/, Stream& stream) override {
-    on_device_ = device_.allocate(values_.desc().bytes());
-    stream.copy(on_device_.get(), values_.data(), values_.desc().bytes());
-    stream.synchronize();
-  }
-
-  void run(const Call& call) override {
-    const Indexer bytes = in_order(values_.desc().bytes());
-    cuda::run(queue_of(call), StridedCopy{1, bytes, bytes, on_device_.get(), call.outputs[0]});
-  }
-
- private:
-  const Device& device_;
-  Tensor values_;
-  Buffer on_device_;
-};
+KernelPtr dim_values(const Problem& problem) {
+  const Tensor values = Tensor::build(problem.outputs[0], [&](void* data) {
+    for (int64_t i = 0; i < std::ssize(problem.dims); ++i)
+      store_element(data, problem.outputs[0].dtype, i, problem.dims[i]);
+  });
+  return make_kernel(
+      [values](const Call& call) { store_bytes(queue_of(call), call.outputs[0], values.bytes()); });
+}
 
 }  // namespace
 
 Algorithms layout_algorithms() {
-  return {{"Concat", "copy", concat}, {"DimValues", "copy", create_if_supported<DimValues>}};
+  return {{"Concat", "copy", concat}, {"DimValues", "copy", dim_values}};
 }
 
 }  // namespace graven::dnn::cuda
