@@ -8,6 +8,7 @@
 #include "graph/rewriter.h"
 #include "opr/block_quantization.h"
 #include "opr/quantization.h"
+#include "passes/arrange_decoder.h"
 #include "passes/passes.h"
 #include "runtime/planning/schedule.h"
 #include "serialization/model_file.h"
@@ -76,6 +77,8 @@ GraphPtr optimize(GraphPtr graph, const CompileOptions& options) {
   }
   if (compression.activations)
     take("activations", allow_rounded_activations(*graph, compression.activations == "int8"));
+  if (options.run_passes && passes::has_cache(*graph))
+    take("arrange_decoder", passes::arrange_decoder(*graph));
   return graph;
 }
 

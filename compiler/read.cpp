@@ -12,7 +12,8 @@ namespace {
 Network network_of(const serialization::ModelFile& file) {
   if (file.source_tensors.graph != file.graph) return {file.graph, {}, file.metadata};
   const auto graph = std::make_shared<Graph>();
-  const Vars copies = copy_nodes(*file.graph, *graph, [](const Node&) { return true; });
+  Vars copies(file.graph->var_count());
+  for (const Node& node : file.graph->nodes()) copy_node(node, *graph, copies);
   for (const Output& output : file.graph->outputs()) graph->add_output(output.name, copies[output.var.id()]);
   Network network{graph, {}, file.metadata};
   for (const auto& [name, var, permutation] : file.source_tensors.items)

@@ -62,12 +62,14 @@ Match Dag::path(std::initializer_list<Link> links) const {
 }
 
 bool Dag::can_fuse(const Match& match) const {
-  if (std::ranges::any_of(match.nodes, [&](size_t node) { return (*this)[node].has_rare_dtype(); }))
-    return false;
+  const auto is_free = [&](size_t node) {
+    return nodes_[node].problem != nullptr && !(*this)[node].has_rare_dtype();
+  };
+  if (!std::ranges::all_of(match.nodes, is_free)) return false;
   for (size_t part = 0; part + 1 < match.nodes.size(); ++part) {
     const Node& node = nodes_[match.nodes[part]];
     const bool is_kept = std::ranges::count(match.kept, part) > 0;
-    if (node.problem->outputs.size() > 1 || (node.is_read_later && !is_kept)) return false;
+    if (is_kept ? node.problem->outputs.size() > 1 : node.is_read_later) return false;
     for (const Reader& reader : node.readers) {
       const bool is_inside = std::ranges::count(match.nodes, reader.node) > 0;
       const bool is_served = is_inside ? !reader.reads_view : is_kept && reader.node > match.nodes.back();

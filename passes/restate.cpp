@@ -1,5 +1,6 @@
 #include "passes/restate.h"
 
+#include "graph/copy.h"
 #include "opr/control.h"
 #include "opr/control_builders.h"
 #include "opr/layout.h"
@@ -25,9 +26,7 @@ Vars restate_within(const Graph& source, Graph& target, const Vars& inputs, cons
   for (size_t index = 0; index < inputs.size(); ++index) copies[source.inputs()[index].id()] = inputs[index];
   const Node* const closing = closing_if(source);
   for (const Node* node : source.live_nodes()) {
-    if (node == closing || node->type->role == Role::Input) continue;
-    for (Var copy : target.shallow_copy(*node, copies_of(node->inputs)).outputs())
-      copies[node->output(copy.index).id()] = copy;
+    if (node != closing && node->type->role != Role::Input) copy_node(*node, target, copies);
   }
   Vars outputs;
   for (const Output& output : source.outputs()) outputs.push_back(output.var);

@@ -20,6 +20,7 @@ ORDERS = {
         "gemm",
         "conv",
         "quantized",
+        "narrow",
         "attention",
         "ops",
         "fused",

@@ -8,39 +8,44 @@
 #include "dnn/cuda/libraries/family.h"
 #include "dnn/cuda/loops/family.h"
 #include "dnn/cuda/loops/loop_cache.h"
+#include "dnn/cuda/narrow/family.h"
 #include "dnn/cuda/ops/family.h"
 #include "dnn/cuda/quantized/family.h"
 
 namespace graven::dnn::cuda {
 
 const KernelTable& kernel_table() {
-  static const KernelTable table{
-      .algorithms = concatenate({
-          taking_rare_dtypes(loop_algorithms()),
+  static const KernelTable table{.algorithms = concatenate({
+                                     taking_rare_dtypes(loop_algorithms()),
 
-          depthwise_algorithms(),
-          implicit_gemm_algorithms(),
-          cublas_algorithms(),
-          cudnn_algorithms(),
-          winograd_algorithms(),
-          im2col_algorithms(),
-          dot_algorithms(),
-          direct_algorithms(),
+                                     depthwise_algorithms(),
+                                     implicit_gemm_algorithms(),
+                                     cublas_algorithms(),
+                                     cudnn_algorithms(),
+                                     winograd_algorithms(),
+                                     im2col_algorithms(),
+                                     dot_algorithms(),
+                                     direct_algorithms(),
 
-          quantized_gemm_algorithms(),
-          quantized_weightless_algorithms(),
+                                     quantized_gemm_algorithms(),
+                                     quantized_weightless_algorithms(),
 
-          attention_algorithms(),
+                                     taking_rare_dtypes(gemv_algorithms()),
+                                     taking_rare_dtypes(widening_gemm_algorithms()),
 
-          fourier_algorithms(),
-          taking_rare_dtypes(layout_algorithms()),
-          normalization_algorithms(),
-          random_algorithms(),
-          reduction_algorithms(),
-          portable_algorithms(),
-      }),
-      .selectors = {select_matmul, select_convolution, select_quantized, select_attention, select_loop},
-      .fusion_rules = fusion_rules()};
+                                     attention_algorithms(),
+                                     taking_rare_dtypes(decode_attention_algorithms()),
+
+                                     fourier_algorithms(),
+                                     taking_rare_dtypes(layout_algorithms()),
+                                     normalization_algorithms(),
+                                     random_algorithms(),
+                                     reduction_algorithms(),
+                                     portable_algorithms(),
+                                 }),
+                                 .selectors = {select_narrow, select_matmul, select_convolution,
+                                               select_quantized, select_attention, select_loop},
+                                 .fusion_rules = fusion_rules()};
   return table;
 }
 

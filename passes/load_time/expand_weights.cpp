@@ -9,6 +9,7 @@
 #include "opr/layout.h"
 #include "opr/movement.h"
 #include "opr/source.h"
+#include "opr/state.h"
 #include "passes/load_time/narrow_matmul.h"
 #include "runtime/evaluate.h"
 
@@ -36,9 +37,13 @@ bool has_simple_epilogue(const Node& matmul) {
          (matmul.inputs.size() == 3 && bias == result);
 }
 
+bool appends_to_cache(const GraphPtr& graph) {
+  return std::ranges::any_of(live_nodes_with_bodies(*graph), &Node::is<opr::CacheAppend>);
+}
+
 class Expander {
  public:
-  explicit Expander(const dnn::Device& device) : device_(device) {}
+  Expander(const dnn::Device& device, bool decodes) : device_(device), decodes_(decodes) {}
 
   Replacement visit(Rewriter& rewriter, const Node& node, Vars inputs) {
     if (const std::optional<size_t> input = input_read_as_stored(node)) {
@@ -55,7 +60,9 @@ class Expander {
   // The input of a product that comes from a Cast, and that its kernel can do without.
   std::optional<size_t> input_read_as_stored(const Node& node) const {
     const auto* matmul = node.as<opr::MatMul>();
-    if (!device_.is_host() || (matmul == nullptr && !node.is<opr::BlockQuantizedMatMul>())) return {};
+    if (matmul == nullptr && !node.is<opr::BlockQuantizedMatMul>()) return {};
+    // A GPU widens the weights again for each product of many rows, which pays only where most have few.
+    if (matmul != nullptr && !device_.is_host() && !(decodes_ && matmul->transpose_b)) return {};
     const size_t input = matmul != nullptr ? 1 : dnn::kScalesInput;
     const Node& cast = *node.inputs[input].node;
     if (node.output().dtype() != DType::Float32 || !widens_weight(cast)) return {};
@@ -105,6 +112,7 @@ class Expander {
   }
 
   const dnn::Device& device_;
+  bool decodes_;
   std::optional<runtime::Evaluator> evaluator_;
   std::map<std::string, Tensor> known_;  // By what each was computed from.
 };
@@ -113,7 +121,7 @@ class Expander {
 
 std::vector<GraphPtr> expand_weights(std::vector<GraphPtr> graphs, const dnn::Device& device) {
   const std::vector<GraphPtr> originals = graphs;  // They keep the storages that the expander knows alive.
-  Expander expander(device);
+  Expander expander(device, std::ranges::any_of(graphs, appends_to_cache));
   const auto expand = [&](Rewriter& rewriter, const Node& node, const Vars& inputs) {
     return expander.visit(rewriter, node, inputs);
   };

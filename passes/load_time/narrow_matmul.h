@@ -4,8 +4,8 @@
 
 namespace graven::passes::load_time {
 
-// A MatMul of float32 whose b is one matrix of float16 or bfloat16. Only the CPU has its kernels, so it is in
-// no table and no file: there, b goes through a Cast.
+// A MatMul of float32 whose b is one matrix of float16 or bfloat16. Not every device has its kernels, so it
+// is in no table and no file: there, b goes through a Cast.
 struct NarrowMatMul : opr::MatMul {
   static constexpr std::string_view name = "NarrowMatMul";
 

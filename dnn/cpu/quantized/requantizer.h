@@ -1,17 +1,11 @@
 #pragma once
 
 #include "dnn/cpu/quantized/quantize_simd.h"
+#include "dnn/float_epilogue.h"
 #include "dnn/quantized_geometry.h"
 #include "schema/activation.h"
 
 namespace graven::dnn::cpu {
-
-// Nodes after a float result that its kernel takes in: activation(result + bias + addend). Their operands are
-// inputs of the Call, or 0 if absent.
-struct FloatEpilogue {
-  int bias_input = 0, addend_input = 0;
-  schema::Activation activation;
-};
 
 // The last step of each quantised kernel: from sums to the output.
 class Requantizer {

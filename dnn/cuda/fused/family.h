@@ -19,4 +19,11 @@ bool squeeze_excite_pays(const Fusion& fusion);
 FusionRules gated_rules();
 bool gated_pays(const Fusion& fusion);
 
+// Products of few rows with the nodes around them: the norm before, and a bias, a residual or a gate after.
+FusionRules gemv_rules();
+bool gemv_pays(const Fusion& fusion);
+
+// Appending to the caches of keys and of values, and attention over them.
+FusionRules cached_attention_rules();
+
 }  // namespace graven::dnn::cuda

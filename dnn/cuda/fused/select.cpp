@@ -4,6 +4,7 @@
 #include "dnn/cuda/device.h"
 #include "dnn/cuda/fused/family.h"
 #include "dnn/cuda/loops/family.h"
+#include "dnn/cuda/narrow/family.h"
 
 namespace graven::dnn::cuda {
 
@@ -25,9 +26,14 @@ bool gated_pays(const Fusion& fusion) {
   return !TilingRule(fusion[1], lowered).libraries_beat_blocks();
 }
 
+bool gemv_pays(const Fusion& fusion) {
+  return std::ranges::any_of(fusion.parts, prefers_gemv);
+}
+
 FusionRules fusion_rules() {
   FusionRules all;
-  for (const FusionRules& rules : {stem_rules(), squeeze_excite_rules(), gated_rules(), loop_rules()})
+  for (const FusionRules& rules : {stem_rules(), squeeze_excite_rules(), gated_rules(), gemv_rules(),
+                                   cached_attention_rules(), loop_rules()})
     all.insert(all.end(), rules.begin(), rules.end());
   return all;
 }
