@@ -15,10 +15,14 @@ class Unfused final : public dnn::Kernel, dnn::Weights {
     size_t next_output = 0;
     for (size_t index = 0; index < kernels.size(); ++index) {
       const bool is_output = index + 1 == kernels.size() || std::ranges::count(fusion.kept, index) > 0;
-      parts_.push_back({std::move(kernels[index]), first_input,
-                        is_output ? std::optional(next_output++) : std::nullopt, result_bytes_});
+      Part& part = parts_.emplace_back(Part{std::move(kernels[index]), first_input,
+                                            is_output ? std::optional(next_output++) : std::nullopt});
       first_input += fusion[index].inputs.size();
-      if (!is_output) result_bytes_ += round_up(fusion[index].outputs[0].bytes(), kTensorAlignment);
+      if (is_output) continue;
+      for (const TensorDesc& result : fusion[index].outputs) {
+        part.offsets.push_back(result_bytes_);
+        result_bytes_ += round_up(result.bytes(), kTensorAlignment);
+      }
     }
   }
 
@@ -39,17 +43,18 @@ class Unfused final : public dnn::Kernel, dnn::Weights {
   void run(const dnn::Call& call) override {
     auto* workspace = static_cast<std::byte*>(call.workspace);
     const auto result_of = [&](const Part& part) -> void* {
-      return part.output ? call.outputs[*part.output] : workspace + part.offset;
+      return part.output ? call.outputs[*part.output] : workspace + part.offsets[0];
     };
     for (size_t input = 0; input < inputs_.size(); ++input) {
       const std::optional<size_t>& source = sources_[input];
       inputs_[input] = source ? result_of(parts_[*source]) : call.inputs[input];
     }
     for (const Part& part : parts_) {
-      void* const result = result_of(part);
+      results_.clear();
+      for (const int64_t offset : part.offsets) results_.push_back(workspace + offset);
       part.kernel->run({inputs_.data() + part.first_input,
-                        part.output ? call.outputs + *part.output : &result, workspace + result_bytes_,
-                        call.stream});
+                        part.output ? call.outputs + *part.output : results_.data(),
+                        workspace + result_bytes_, call.stream});
     }
   }
 
@@ -57,8 +62,8 @@ class Unfused final : public dnn::Kernel, dnn::Weights {
   struct Part {
     dnn::KernelPtr kernel;
     size_t first_input;
-    std::optional<size_t> output;  // Of the Call. Without one, the result lies at `offset` in the workspace.
-    int64_t offset;
+    std::optional<size_t> output;  // Of the Call. Without one, the results lie in the workspace.
+    Shape offsets;
   };
 
   const void* pack(size_t input, std::string_view layout, int64_t bytes, Packer packer) override {
@@ -67,6 +72,7 @@ class Unfused final : public dnn::Kernel, dnn::Weights {
 
   std::vector<std::optional<size_t>> sources_;
   std::vector<const void*> inputs_;
+  std::vector<void*> results_;
   std::vector<Part> parts_;
   int64_t result_bytes_ = 0;
   Weights* whole_weights_ = nullptr;
