@@ -1,6 +1,7 @@
 // cuBLAS is column-major, so it computes the transpose of our result: y' = b' a'.
 #include "dnn/cuda/libraries/cublas.h"
 
+#include <bit>
 #include <numeric>
 
 #include "base/log.h"
@@ -69,21 +70,22 @@ class CublasGemm final : public Kernel {
                fuses_activation_ ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_BIAS);
   }
 
-  // Takes the algorithm at this place in the library's ranking. False if there are not that many.
-  bool choose(const MatMulGeometry& g, int rank) {
-    const Cublas::Question question{static_cast<int64_t>(dtype_),
-                                    g.batch,
-                                    g.m,
-                                    g.n,
-                                    g.k,
-                                    g.a.row,
-                                    g.b.row,
-                                    g.a_matrix.strides[0],
-                                    g.b_matrix.strides[0],
-                                    (fuses_bias_ ? 1 : 0) + (fuses_activation_ ? 2 : 0) +
-                                        (g.a.column == 1 ? 4 : 0) + (g.b.column == 1 ? 8 : 0),
-                                    rank};
-    const Cublas::Algorithm algorithm = device_.cublas().remembered(question, [&] { return search(rank); });
+  // The algorithm at this place in the library's ranking, if there are that many.
+  Cublas::Algorithm ranked(const MatMulGeometry& g, int rank) {
+    return device_.cublas().remembered(question(g, rank), [&] { return search(rank); });
+  }
+
+  // Takes that algorithm, from the ranking for the next round M if it suits this one too. A search takes as
+  // long as several layers, and a new length should not have to wait for it.
+  bool choose(const Problem& problem, const MatMulGeometry& g, int rank) {
+    MatMulGeometry round = g;
+    if (g.batch == 1 && g.a.column == 1 && g.a.row == g.k) round.m = rounded_rows(g.m);
+    const Cublas::Algorithm algorithm = device_.cublas().remembered(question(g, rank), [&] {
+      const Cublas::Algorithm neighbours =
+          round.m == g.m ? std::nullopt : CublasGemm(problem, round).ranked(round, rank);
+      const Cublas::Algorithm own = neighbours ? checked(*neighbours) : std::nullopt;
+      return own ? own : search(rank);
+    });
     if (algorithm) chosen_ = *algorithm;
     return algorithm.has_value();
   }
@@ -116,6 +118,34 @@ class CublasGemm final : public Kernel {
 
  private:
   using Layout = std::shared_ptr<cublasLtMatrixLayoutOpaque_t>;
+
+  // In steps that no tile is smaller than, and of at most a sixteenth.
+  static int64_t rounded_rows(int64_t m) {
+    constexpr int64_t kLeastStep = 32;
+    const auto sixteenth = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(m)) / 16);
+    const int64_t round = round_up(m, std::max(kLeastStep, sixteenth));
+    return m < kLeastStep || round > INT32_MAX ? m : round;
+  }
+
+  Cublas::Question question(const MatMulGeometry& g, int rank) const {
+    const int flags = (fuses_bias_ ? 1 : 0) + (fuses_activation_ ? 2 : 0) + (g.a.column == 1 ? 4 : 0) +
+                      (g.b.column == 1 ? 8 : 0);
+    return {static_cast<int64_t>(dtype_), g.batch, g.m, g.n, g.k, g.a.row, g.b.row, g.a_matrix.strides[0],
+            g.b_matrix.strides[0],        flags,   rank};
+  }
+
+  // With the workspace that it needs here.
+  Cublas::Algorithm checked(cublasLtMatmulHeuristicResult_t candidate) {
+    const DeviceScope scope(device_.ordinal());
+    if (fuses_bias_) set_gemm(CUBLASLT_MATMUL_DESC_BIAS_POINTER, uintptr_t{kVectorBytes});
+    cublasLtMatmulHeuristicResult_t outcome{};
+    const cublasStatus_t status =
+        cublasLtMatmulAlgoCheck(device_.cublas().handle(), gemm_.get(), b_.get(), a_.get(), y_.get(),
+                                y_.get(), &candidate.algo, &outcome);
+    if (status != CUBLAS_STATUS_SUCCESS || outcome.workspaceSize > kWorkspaceLimit) return std::nullopt;
+    candidate.workspaceSize = outcome.workspaceSize;
+    return candidate;
+  }
 
   Cublas::Algorithm search(int rank) {
     const DeviceScope scope(device_.ordinal());
@@ -176,7 +206,7 @@ KernelPtr ranked(const Problem& problem, int rank) {
     return nullptr;
   }
   auto kernel = std::make_unique<CublasGemm>(problem, *g);
-  return kernel->choose(*g, rank) ? std::move(kernel) : nullptr;
+  return kernel->choose(problem, *g, rank) ? std::move(kernel) : nullptr;
 }
 
 template <int kRank>
