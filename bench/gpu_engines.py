@@ -46,7 +46,7 @@ def synchronized_ms(runs: dict[str, Run], seconds: float) -> dict[str, float]:
         run()
         torch.cuda.synchronize()
 
-    times = interleaved_ms([partial(finish, run) for run in runs.values()], seconds)
+    times = interleaved_ms([partial(finish, run) for run in runs.values()], seconds, turn=seconds / 32)
     return dict(zip(runs, times, strict=True))
 
 

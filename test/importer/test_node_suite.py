@@ -3,11 +3,14 @@
 import re
 import warnings
 from collections import Counter
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
+from one_node import GPU
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
@@ -25,8 +28,10 @@ DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode
 # They expect the very numbers that NumPy's generator draws. test_random.py checks the distributions.
 RANDOM = re.compile(r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?")
 BFLOAT16_TOLERANCE = 2**-6  # As in ONNX's own runner.
+PARTS = 8  # They can run side by side: a GPU compiles a kernel for most tests.
 
 
+@cache
 def cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The generators overflow and divide by zero on purpose.
@@ -58,10 +63,10 @@ def is_another_draw(actual, expected):
     return matches(actual * both, expected * both, 1e-6, 0)
 
 
-def outcome(case):
+def outcome(case, device):
     [(inputs, expected)] = case.data_sets
     try:
-        actual = backend.prepare(case.model, threads=1).run(arrays(inputs))
+        actual = backend.prepare(case.model, device, threads=1).run(arrays(inputs))
     except graven.Error:
         return "refused"
 
@@ -79,14 +84,24 @@ def outcome(case):
     return "wrong"
 
 
-def test_every_node_test_passes_or_is_listed_as_refused():
-    outcomes = {case.name: outcome(case) for case in cases()}
+def listed_as_refused():
+    return {line for line in REFUSED.read_text().splitlines() if line and not line.startswith("#")}
+
+
+def test_the_list_names_only_node_tests():
+    assert listed_as_refused() <= {case.name for case in cases()}
+
+
+@pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.parametrize("device", ["cpu", GPU])
+def test_every_node_test_passes_or_is_listed_as_refused(device, part):
+    outcomes = {case.name: outcome(case, device) for case in cases()[part::PARTS]}
     print(dict(Counter(outcomes.values())))
 
     def names(wanted):
         return {name for name, result in outcomes.items() if result == wanted}
 
-    listed = {line for line in REFUSED.read_text().splitlines() if line and not line.startswith("#")}
+    listed = listed_as_refused() & outcomes.keys()
     assert names("wrong") == set()
     assert names("refused") - listed == set()
     assert listed - names("refused") == set(), f"remove these from {REFUSED.name}"
