@@ -129,7 +129,7 @@ def graven(path: Path, x: Any, like: Any) -> Run:  # noqa: ANN401
     context.set_input("x", x)
     context.set_output("y", y)
 
-    def run() -> Any:  # noqa: ANN401
+    def run(_kept: object = x) -> Any:  # noqa: ANN401
         context.run()
         return y
 

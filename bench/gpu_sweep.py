@@ -21,7 +21,7 @@ from models import FOLDER
 from tables import print_head, print_row
 
 FILES = FOLDER / "sweep"
-DTYPES = {"fp16": torch.float16, "fp32": torch.float32}
+DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
 # A step is listed if those like it take this share of a run, and this many times their floor.
 LEAST_SHARE, LEAST_OVER_FLOOR = 0.03, 5
 LAUNCH_MS = 0.002  # No kernel takes less.

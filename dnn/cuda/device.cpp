@@ -1,5 +1,7 @@
 #include "dnn/cuda/device.h"
 
+#include <cstdlib>
+
 #include "dnn/cuda/stream.h"
 
 namespace graven::dnn::cuda {
@@ -21,6 +23,14 @@ void require_driver_and_device(int ordinal) {
   require(ordinal < count, "the GPUs are numbered 0 to {}", count - 1);
 }
 
+// With no more than every supported card has.
+Hardware as_oldest_card(Hardware hardware) {
+  constexpr int kLeastSharedBytes = 99 << 10;
+  hardware.has_clusters = hardware.has_warpgroups = false;
+  hardware.shared_bytes = kLeastSharedBytes;
+  return hardware;
+}
+
 }  // namespace
 
 CudaDevice::CudaDevice(int ordinal, bool tf32, KernelTable kernels, Libraries libraries)
@@ -39,7 +49,13 @@ CudaDevice::CudaDevice(int ordinal, bool tf32, KernelTable kernels, Libraries li
   check(status, "loading the kernels");
   profile_.hardware.multiprocessors = gpu.multiProcessorCount;
   profile_.hardware.shared_bytes = static_cast<int>(gpu.sharedMemPerBlockOptin);
-  identity_ = fmt::format("cuda: {}, {}{}", name, libraries_.versions, tf32 ? ", TF32" : "");
+  // The cards for data centres, which have the minor version 0, multiply TF32 at least twice as fast as
+  // others.
+  profile_.hardware.has_fast_tf32 = gpu.minor == 0 && gpu.major < 12;
+  const bool acts_as_oldest = std::getenv("GRAVEN_CUDA_COMPUTE_80") != nullptr;
+  if (acts_as_oldest) profile_.hardware = as_oldest_card(profile_.hardware);
+  identity_ = fmt::format("cuda: {}{}, {}{}", name, acts_as_oldest ? " as compute_80" : "",
+                          libraries_.versions, tf32 ? ", TF32" : "");
 }
 
 bool CudaDevice::reaches(const void* data) const {

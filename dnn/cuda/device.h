@@ -51,6 +51,11 @@ inline const CudaDevice& device_of(const Problem& problem) {
   return *static_cast<const CudaDevice*>(problem.device);
 }
 
+// Most kernels that were compiled ahead know every float, but not these.
+inline bool has_rare_integers(const Problem& problem) {
+  return is_integer(problem.outputs[0].dtype) && is_rare(problem.outputs[0].dtype);
+}
+
 inline const GpuProfile& profile_of(const Problem& problem) {
   return device_of(problem).profile();
 }

@@ -15,6 +15,7 @@ struct GpuProfile {
     int64_t few_steps = 4, deep_steps = 8, very_deep_steps = 16;
     int64_t few_waves = 2, many_waves = 16;
     int64_t wide_n = 1024;
+    int64_t most_dot_rows = 4;
     int least_narrow_split_k = 4;       // Below it, a very deep GEMM takes wider tiles.
     int64_t least_ping_pong_work = 20;  // Steps of 128x128 tiles per multiprocessor.
     int64_t least_library_n = 256;
@@ -27,15 +28,22 @@ struct GpuProfile {
     int64_t least_medium_outputs = 1000, least_strip_outputs = 10000;
     // With fewer, the transforms cost more than the GEMMs save.
     int64_t least_winograd_channels = 32, least_winograd_tiles = 32;
+    // From which it also beats split floats on tensor cores.
+    int64_t deep_winograd_channels = 128, many_winograd_tiles = 200;
     // Each element of the windows must be used often enough to pay for writing it.
     int64_t least_im2col_channels = 64, least_im2col_pixels = 1024;
-    // The K of one group, from which a launch for each costs little and cuDNN may have no fast kernel.
-    int64_t least_group_depth = 2048;
     int64_t most_staged_bytes = int64_t{1} << 30;
   } convolution;
 
   int64_t least_tall_integer_tiles = 2;  // Of 128 rows, per multiprocessor.
   int64_t least_sm90_queries = 65;       // With fewer, a block's second warpgroup idles.
+
+  // Of the lines of a TopK, a cumulative sum or a scatter.
+  struct Serial {
+    int64_t longest = 24;               // For one thread, unless there are so many lines
+    int64_t least_lines = 256;          // per multiprocessor.
+    int64_t longest_for_passes = 8192;  // By one block.
+  } serial;
 
   // Each sample has a few multiprocessors at most, and reads all the weights.
   struct SqueezeExcite {

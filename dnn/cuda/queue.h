@@ -19,6 +19,8 @@ struct Hardware {
   int shared_bytes = 0;  // The most that one block may ask for.
   // Compute capability 9.0 and code built for it: clusters, and launches that overlap the kernel before.
   bool has_clusters = false;
+  // Whether three TF32 products on tensor cores take less time than one in float32.
+  bool has_fast_tf32 = false;
   bool has_warpgroups = false;  // Hopper's matrix instructions, in code built for sm_90a.
 };
 

@@ -14,38 +14,51 @@
 
 namespace graven::dnn::cuda {
 
+namespace {
+
+Algorithms all_algorithms() {
+  const Algorithms for_every_dtype = concatenate({
+      loop_algorithms(),
+
+      depthwise_algorithms(),
+      implicit_gemm_algorithms(),
+      cublas_algorithms(),
+      cudnn_algorithms(),
+      winograd_algorithms(),
+      im2col_algorithms(),
+      dot_algorithms(),
+      mma_gemm_algorithms(),
+      direct_algorithms(),
+
+      gemv_algorithms(),
+      widening_gemm_algorithms(),
+
+      attention_algorithms(),
+      decode_attention_algorithms(),
+
+      layout_algorithms(),
+      parallel_algorithms(),
+      reduction_algorithms(),
+  });
+  return concatenate({
+      taking_rare_dtypes(for_every_dtype),
+      quantized_gemm_algorithms(),
+      quantized_weightless_algorithms(),
+      fourier_algorithms(),
+      normalization_algorithms(),
+      random_algorithms(),
+      portable_algorithms(),
+  });
+}
+
+}  // namespace
+
 const KernelTable& kernel_table() {
-  static const KernelTable table{.algorithms = concatenate({
-                                     taking_rare_dtypes(loop_algorithms()),
-
-                                     depthwise_algorithms(),
-                                     implicit_gemm_algorithms(),
-                                     cublas_algorithms(),
-                                     cudnn_algorithms(),
-                                     winograd_algorithms(),
-                                     im2col_algorithms(),
-                                     dot_algorithms(),
-                                     direct_algorithms(),
-
-                                     quantized_gemm_algorithms(),
-                                     quantized_weightless_algorithms(),
-
-                                     taking_rare_dtypes(gemv_algorithms()),
-                                     taking_rare_dtypes(widening_gemm_algorithms()),
-
-                                     attention_algorithms(),
-                                     taking_rare_dtypes(decode_attention_algorithms()),
-
-                                     fourier_algorithms(),
-                                     taking_rare_dtypes(layout_algorithms()),
-                                     normalization_algorithms(),
-                                     random_algorithms(),
-                                     reduction_algorithms(),
-                                     portable_algorithms(),
-                                 }),
-                                 .selectors = {select_narrow, select_matmul, select_convolution,
-                                               select_quantized, select_attention, select_loop},
-                                 .fusion_rules = fusion_rules()};
+  static const KernelTable table{
+      .algorithms = all_algorithms(),
+      .selectors = {select_narrow, select_matmul, select_convolution, select_quantized, select_attention,
+                    select_loop, select_parallel},
+      .fusion_rules = fusion_rules()};
   return table;
 }
 

@@ -10,17 +10,25 @@
 namespace graven::passes::load_time {
 namespace {
 
+// The CPU has rows for any dtype too, but calculates with none of 16 bits.
+bool has_narrow_kernels(const Node& node, const dnn::Device& device) {
+  return !device.is_host() && std::ranges::all_of(device.algorithms(), [&](const dnn::Algorithm& row) {
+    return row.op != node.type->name || row.takes_rare_dtypes;
+  });
+}
+
 // Another operator's kernels may take nothing but the narrow type.
-bool can_widen(const Node& node, DType narrow) {
+bool can_widen(const Node& node, DType narrow, const dnn::Device& device) {
   return std::ranges::count(node.inputs, narrow, &Var::dtype) > 0 && node.type->role != Role::Update &&
          node.bodies.empty() && !node.is<opr::BitCast>() &&
-         opr::OperatorTable::builtin().find(node.type->name) == node.type;
+         opr::OperatorTable::builtin().find(node.type->name) == node.type &&
+         !has_narrow_kernels(node, device);
 }
 
 GraphPtr widen(const Graph& graph, DType narrow, const dnn::Device& device) {
   std::map<size_t, Var> wide;  // By the id of the narrow variable that each stands for.
   return rewrite(graph, [&](Rewriter& rewriter, const Node& node, Vars inputs) -> Replacement {
-    if (!can_widen(node, narrow)) return {};
+    if (!can_widen(node, narrow, device)) return {};
     const bool is_stored_narrow = inputs[0].constant() || !wide.contains(inputs[0].id());
     if (device.is_host() && node.type->only_selects(node.param) && is_stored_narrow) return {};
     for (Var& input : inputs) {
@@ -43,7 +51,7 @@ GraphPtr widen(const Graph& graph, DType narrow, const dnn::Device& device) {
 }  // namespace
 
 std::vector<GraphPtr> widen_float16(std::vector<GraphPtr> graphs, const dnn::Device& device, DType narrow) {
-  const auto is_narrow = [&](const Node* node) { return can_widen(*node, narrow); };
+  const auto is_narrow = [&](const Node* node) { return can_widen(*node, narrow, device); };
   for (GraphPtr& graph : graphs) {
     if (std::ranges::none_of(live_nodes_with_bodies(*graph), is_narrow)) continue;
     graph = in_all_bodies(*graph, [&](const Graph& each) { return widen(each, narrow, device); });

@@ -5,8 +5,8 @@
 
 namespace graven::passes::load_time {
 
-// The graphs with bfloat16 computed in float32, and Reduce and MatMul of rare integers in int64. Those wrap
-// as they would in their own type.
+// The graphs with bfloat16 computed in float32 where the device needs that, and Reduce and MatMul of rare
+// integers in int64. Those wrap as they would in their own type.
 std::vector<GraphPtr> widen_rare_dtypes(std::vector<GraphPtr> graphs, const dnn::Device& device);
 
 }  // namespace graven::passes::load_time

@@ -1,8 +1,5 @@
 // The sizes at which the GPU's kernels change their ways. The samples and the tests in test/dnn cover the
 // rest.
-#include <cfloat>
-
-#include "opr/attention.h"
 #include "opr/convolution.h"
 #include "opr/elemwise.h"
 #include "opr/layout.h"
@@ -11,45 +8,11 @@
 #include "opr/pooling.h"
 #include "opr/reduce.h"
 #include "runtime/planning/schedule.h"
-#include "test/support/algorithms.h"
-#include "test/support/fixture.h"
-#include "test/support/gpu.h"
+#include "test/cuda/cases.h"
 #include "test/support/samples.h"
 
-namespace graven::test {
+namespace graven::test::cuda {
 namespace {
-
-using schema::ActivationKind;
-using schema::Format;
-using Names = std::set<std::string>;
-
-constexpr DType kFloats[] = {DType::Float16, DType::Float32, DType::Float64};
-
-struct Case {
-  Shape x, w;  // NHWC
-  opr::ConvBias::Param param;
-};
-
-Shape in_format(Shape nhwc, Format format) {
-  if (format == Format::NCHW) std::rotate(nhwc.begin() + 1, nhwc.end() - 1, nhwc.end());
-  return nhwc;
-}
-
-Names check_forward(Case c, DType dtype, Format format = Format::NHWC,
-                    ActivationKind kind = ActivationKind::Relu) {
-  c.param.format = format;
-  Fixture f(dtype);
-  const Var x = f.input(in_format(c.x, format));
-  const Var w = f.weight(in_format(c.w, format));
-  const Shape y = to_shape(opr::convolution(x, w, c.param).shape()).value();
-  Shape channels(y.size(), 1);
-  channels.back() = c.w[0];
-  const Var bias = f.weight(in_format(channels, format));
-  c.param.activation = {kind, -0.5, 0.75};
-  Names ran = check_on_gpu(f, opr::conv_bias({x, w, bias}, c.param));
-  ran.merge(check_on_gpu(f, opr::conv_bias({x, w, bias, f.input(y)}, c.param)));
-  return ran;
-}
 
 Names check_all_directions(Case c, DType dtype, Format format) {
   Names ran = check_forward(c, dtype, format);
@@ -89,7 +52,7 @@ TEST_CASE("cuDNN convolves in every direction and type", "[cuda]") {
        {.strides = {1, 2, 1}, .pads_begin = {0, 1, 1}, .pads_end = {0, 1, 1}}},
       {{2, 19, 8}, {8, 3, 8}, {.mode = schema::ConvolutionMode::Convolution}},
   };
-  for (DType dtype : kFloats) {
+  for (DType dtype : {DType::Float16, DType::BFloat16, DType::Float32, DType::Float64}) {
     for (const Case& c : cases) {
       INFO(to_string(dtype) << " " << join(c.x));
       Names ran = check_all_directions(c, dtype, Format::NHWC);
@@ -176,8 +139,7 @@ TEST_CASE("the planar depthwise kernel takes dilations, long windows and any cha
        {.dilations = {2, 2}, .pads_begin = {4, 4}, .pads_end = {4, 4}, .groups = channels}},
       {{2, 37, channels}, {channels, 31, 1}, {.strides = {2}, .pads_begin = {40}, .groups = channels}}};
   for (const Case& c : cases) {
-    for (DType dtype : {DType::Float16, DType::Float32})
-      CHECK(check_forward(c, dtype).contains("depthwise_planar"));
+    for (DType dtype : kShortFloats) CHECK(check_forward(c, dtype).contains("depthwise_planar"));
   }
 }
 
@@ -234,52 +196,6 @@ TEST_CASE("an infinite input of a depthwise convolution stays in its channel", "
   }
 }
 
-TEST_CASE("the implicit GEMM matches the reference with every tile", "[cuda]") {
-  SKIP_WITHOUT_GPU();
-  if (!has_warpgroups()) return;
-  const Case cases[] = {
-      {{2, 13, 11, 24}, {136, 1, 1, 24}, {}},
-      {{1, 9, 8, 40}, {16, 1, 1, 40}, {.strides = {2, 3}}},
-      {{1, 5, 5, 20}, {8, 1, 1, 20}, {}},
-      {{2, 17, 15, 3}, {40, 7, 7, 3}, {.strides = {2, 2}, .pads_begin = {3, 3}, .pads_end = {3, 3}}},
-      {{1, 9, 12, 4}, {8, 2, 4, 4}, {.strides = {1, 4}}},
-      {{1, 6, 7, 3}, {8, 3, 3, 3}, {.pads_begin = {4, 0}, .pads_end = {0, 4}}},
-      {{1, 11, 9, 16}, {24, 3, 2, 16}, {.dilations = {2, 3}, .pads_begin = {2, 0}}},
-      {{2, 32, 16, 3}, {8, 16, 16, 3}, {.strides = {16, 16}}},
-      {{2, 33, 8}, {8, 5, 8}, {.strides = {2}, .pads_begin = {2}}},
-  };
-  for (const Case& c : cases) CHECK(check_forward(c, DType::Float16).contains("gemm_128x128"));
-  const Case deep{{1, 9, 9, 136}, {40, 3, 3, 136}, {.pads_begin = {1, 1}, .pads_end = {1, 1}}};
-  CHECK(check_forward(deep, DType::Float16).contains("gemm_64x64_split_k"));
-}
-
-TEST_CASE("the implicit GEMM takes one group at a time", "[cuda]") {
-  SKIP_WITHOUT_GPU();
-  if (!has_warpgroups()) return;
-  const Case cases[] = {
-      {{2, 70, 144}, {120, 128, 48}, {.pads_begin = {64}, .pads_end = {64}, .groups = 3}},
-      {{2, 9, 8, 144}, {16, 3, 3, 72}, {.strides = {2, 1}, .pads_begin = {1, 1}, .groups = 2}},
-      {{1, 9, 8, 32}, {288, 1, 1, 16}, {.groups = 2}}};
-  for (const Case& c : cases) CHECK(check_forward(c, DType::Float16).contains("gemm_by_group"));
-}
-
-TEST_CASE("a block of the implicit GEMM goes on to further tiles", "[cuda][large]") {
-  SKIP_WITHOUT_GPU();
-  if (!has_warpgroups()) return;
-  const Case cases[] = {{{3, 300, 240, 8}, {8, 1, 1, 8}, {}}, {{1, 300, 240, 8}, {8, 1, 2, 8}, {}}};
-  for (const Case& c : cases) CHECK(check_forward(c, DType::Float16).contains("gemm_128x128"));
-}
-
-TEST_CASE("ping-pong warpgroups take several tiles each, round the ring of stages", "[cuda][large]") {
-  SKIP_WITHOUT_GPU();
-  if (!has_warpgroups()) return;
-  const auto [c, name] = GENERATE(table<Case, std::string>(
-      {{{{2, 130, 101, 72}, {8, 1, 1, 72}, {}}, "gemm_ping_pong_multicast"},
-       {{{1, 90, 81, 8}, {520, 1, 1, 8}, {}}, "gemm_ping_pong_multicast"},
-       {{{2, 160, 161, 8}, {8, 3, 3, 8}, {.pads_begin = {1, 1}, .pads_end = {1, 1}}}, "gemm_ping_pong"}}));
-  CHECK(check_forward(c, DType::Float16, Format::NHWC, ActivationKind::Gelu).contains(name));
-}
-
 TEST_CASE("every activation fuses on the GPU", "[cuda]") {
   SKIP_WITHOUT_GPU();
   for (ActivationKind kind : schema::EnumValuesActivationKind()) {
@@ -330,81 +246,6 @@ TEST_CASE("cuBLAS multiplies batches in either order", "[cuda]") {
   }
 }
 
-TEST_CASE("attention on the GPU spans several tiles", "[cuda]") {
-  SKIP_WITHOUT_GPU();
-  for (DType dtype : kFloats) {
-    Fixture f(dtype);
-    const Var outputs[] = {
-        opr::attention({f.input({2, 133, 3, 2, 64})}, {.scale = 0.5}),
-        opr::attention({f.input({1, 70, 3, 2, 24}), f.input({2, 70, 70}, -4, 4)},
-                       {.scale = -1, .causal = true}),
-        opr::attention({f.input({1, 4, 65, 128}), f.input({1, 2, 140, 128}), f.input({1, 2, 140, 72})},
-                       {.layout = schema::AttentionLayout::HeadsFirst, .scale = 0.25, .causal = true})};
-    for (Var output : outputs)
-      CHECK(check_on_gpu(f, output).contains(dtype == DType::Float64 ? "flash_rows" : "flash_sm80"));
-  }
-}
-
-TEST_CASE("tensor cores take heads of any size, and share out the keys of few queries", "[cuda]") {
-  SKIP_WITHOUT_GPU();
-  Fixture f(GENERATE(DType::Float16, DType::Float32));
-  const auto [size, value_size] = GENERATE(
-      table<int64_t, int64_t>({{1, 1}, {26, 32}, {36, 36}, {80, 77}, {128, 100}, {160, 160}, {190, 256}}));
-  const auto [samples, queries, keys, causal] = GENERATE(table<int64_t, int64_t, int64_t, bool>(
-      {{2, 1, 700, false}, {1, 200, 210, true}, {2, 17, 30, false}, {40, 3, 150, false}}));
-  const Vars operands{f.input({samples, queries, 2, size}), f.input({samples, keys, 1, size}),
-                      f.input({samples, keys, 1, value_size}), f.input({queries, keys}, -3, 3)};
-  const Names ran = check_on_gpu(f, opr::attention(operands, {.scale = 0.4, .causal = causal}));
-  // The largest float32 heads need more shared memory than some GPUs have.
-  CHECK((ran.contains("flash_sm80") || (f.dtype == DType::Float32 && value_size > 160 && !has_warpgroups())));
-}
-
-TEST_CASE("float32 attention on tensor cores stays exact over many keys, and at infinities", "[cuda]") {
-  SKIP_WITHOUT_GPU();
-  Fixture f;
-  const Var q = f.input({70, 1, 1, 8}, 0.5, 1);
-  CHECK(check_on_gpu(f, opr::attention({q, f.input({70, 4000, 1, 8}), f.input({70, 4000, 1, 8}, 1, 2)}, {}))
-            .contains("flash_sm80"));
-  const Var k = f.input_of(Tensor::of<float>({1, 3, 1, 1}, {1, -INFINITY, 2}));
-  const Var v = f.input_of(Tensor::of<float>({1, 3, 1, 2}, {FLT_MAX, 1, 2, 3, 4, INFINITY}));
-  const Var y = opr::attention({f.input({1, 2, 1, 1}, 0.5, 1), k, v}, {.zero_nan_weights = true});
-  CHECK(check_on_gpu(f, y).contains("flash_sm80"));
-}
-
-TEST_CASE("float16 attention on the GPU takes a float32 mask", "[cuda]") {
-  SKIP_WITHOUT_GPU();
-  Fixture f(DType::Float16);
-  // The first query sees no key, and the second none of the first tile.
-  const Var mask = f.input_of(Tensor::build({DType::Float32, {70, 70}}, [](void* data) {
-    for (int i = 0; i < 70 * 70; ++i)
-      static_cast<float*>(data)[i] = i < 135 ? -FLT_MAX : i % 3 == 0 ? -INFINITY : static_cast<float>(i % 5);
-  }));
-  CHECK(check_on_gpu(f, opr::attention({f.input({2, 70, 3, 2, 24}), mask}, {.scale = 1}))
-            .contains("flash_sm80"));
-}
-
-TEST_CASE("a block of attention goes on to further jobs", "[cuda][large]") {
-  SKIP_WITHOUT_GPU();
-  if (!has_warpgroups()) return;
-  Fixture f(DType::Float16);
-  const Var outputs[] = {
-      opr::attention({f.input({100, 3, 3, 9, 8})}, {.scale = 1}),
-      opr::attention({f.input({30, 140, 3, 10, 8})}, {.scale = 1, .causal = true}),
-      opr::attention({f.input({70, 6, 2, 72}), f.input({70, 2, 400, 72}), f.input({70, 2, 400, 8})},
-                     {.layout = schema::AttentionLayout::HeadsFirst, .scale = 0.25})};
-  for (Var output : outputs) CHECK(check_on_gpu(f, output).contains("flash_sm90"));
-}
-
-TEST_CASE("attention on the GPU takes huge scores", "[cuda]") {
-  SKIP_WITHOUT_GPU();
-  Fixture f(DType::Float16);
-  const Vars operands{f.input({1, 2, 9, 16}, -6e4, 6e4), f.input({1, 2, 70, 16}, -6e4, 6e4),
-                      f.input({1, 2, 70, 16})};
-  CHECK(
-      check_on_gpu(f, opr::attention(operands, {.layout = schema::AttentionLayout::HeadsFirst, .scale = 0.3}))
-          .contains("flash_sm80"));
-}
-
 TEST_CASE("BatchNorm and its gradient on the GPU sum in parts, about a large mean", "[cuda]") {
   SKIP_WITHOUT_GPU();
   const opr::BatchNorm::Param param{.mode = schema::BatchNormMode::Training};
@@ -445,6 +286,26 @@ TEST_CASE("the gradient of pooling on the GPU takes vectors and ties", "[cuda]")
   }
 }
 
+TEST_CASE("pooling on the GPU takes any channels, windows and padding", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  const opr::Pooling::Param params[] = {
+      {.window = {3, 3}, .pads_begin = {1, 1}, .pads_end = {1, 1}},
+      {.window = {2, 5}, .strides = {2, 3}, .dilations = {2, 1}, .pads_begin = {1, 2}, .ceil_mode = true}};
+  const Format format = GENERATE(Format::NHWC, Format::NCHW);
+  const int64_t channels = GENERATE(3, 26, 16);
+  for (DType dtype : kShortFloats) {
+    for (opr::Pooling::Param param : params) {
+      for (schema::PoolingMode mode : schema::EnumValuesPoolingMode()) {
+        Fixture f(dtype);
+        param.mode = mode;
+        param.format = format;
+        CHECK(check_on_gpu(f, opr::pooling(f.input(in_format({2, 9, 13, channels}, format)), param))
+                  .contains("windows"));
+      }
+    }
+  }
+}
+
 TEST_CASE("lines, windows and copies on the GPU take vectors and long axes", "[cuda]") {
   SKIP_WITHOUT_GPU();
   for (DType dtype : kFloats) {
@@ -474,4 +335,4 @@ TEST_CASE("lines, windows and copies on the GPU take vectors and long axes", "[c
 }
 
 }  // namespace
-}  // namespace graven::test
+}  // namespace graven::test::cuda

@@ -12,6 +12,13 @@ bool has_warpgroups();
 
 }  // namespace graven::test
 
+#define SKIP_WITHOUT_HOPPER()                                     \
+  SKIP_WITHOUT_GPU();                                             \
+  if (!has_warpgroups()) {                                        \
+    WARN("skipped: the GPU does not run the kernels for Hopper"); \
+    return;                                                       \
+  }
+
 #define SKIP_WITHOUT_GPU()                   \
   if (!gpu()) {                              \
     WARN("skipped: there is no usable GPU"); \

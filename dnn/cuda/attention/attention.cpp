@@ -53,19 +53,15 @@ KernelPtr warpgroups(const Problem& problem) {
       !fits_in_tiles(g) || std::max(g.size, g.value_size) > kLargestHead || g.size % kHalves != 0 ||
       g.value_size % kHalves != 0)
     return nullptr;
-  return make_kernel([attention](const Call& call) {
-    const Attention a = with_addresses(attention, call);
-    run_with_maps(queue_of(call), a);
-    if (a.geometry.hides_values()) repair_attention(queue_of(call), a);
-  });
+  return make_kernel(
+      [attention](const Call& call) { run_with_maps(queue_of(call), with_addresses(attention, call)); });
 }
 
 std::optional<TiledAttention> plan_tiles(const Attention& a, const Hardware& hardware) {
   constexpr int64_t kLeastTilesToSplit = 3, kMostParts = 32;
   const AttentionGeometry& g = a.geometry;
   const int* const size = std::ranges::lower_bound(TiledAttention::kSizes, std::max(g.size, g.value_size));
-  if ((a.dtype != DType::Float16 && a.dtype != DType::Float32) || !fits_in_tiles(g) ||
-      size == std::end(TiledAttention::kSizes))
+  if (a.dtype == DType::Float64 || !fits_in_tiles(g) || size == std::end(TiledAttention::kSizes))
     return std::nullopt;
   const auto element_bytes = static_cast<int>(size_of(a.dtype));
   const int keys_per_tile = TiledAttention::keys_per_tile(*size, element_bytes);
@@ -92,15 +88,10 @@ KernelPtr tiles(const Problem& problem) {
   const std::optional<TiledAttention> plan = plan_tiles(describe(problem), device_of(problem).hardware());
   if (!plan) return nullptr;
   const auto bind_and_run = [plan = *plan](const Call& call) {
-    const Attention a = with_addresses(plan.attention, call);
-    const bool splits_floats = a.dtype == DType::Float32;
     TiledAttention tiled = plan;
-    tiled.attention = a;
+    tiled.attention = with_addresses(plan.attention, call);
     tiled.workspace = static_cast<float*>(call.workspace);
-    // The repair must see each NaN, to tell whether it is a true one.
-    if (splits_floats) tiled.attention.geometry.zeroes_nan_weights = false;
     run(queue_of(call), tiled);
-    if (splits_floats || a.geometry.hides_values()) repair_attention(queue_of(call), a);
   };
   const AttentionGeometry& g = plan->attention.geometry;
   const int64_t partial_floats = g.batch * g.heads * g.queries * plan->parts * (g.value_size + 2);

@@ -19,11 +19,10 @@ struct Attention {
 // Any sizes and float type, a warp per query.
 void run_row_attention(const Queue& queue, const Attention& attention);
 
-// Tensor cores make a NaN of a value that is not finite: by multiplying a hidden one by zero, or by splitting
-// a float32. This computes the rows that hold a NaN again.
+// Computes the rows that hold a NaN again, by their definition.
 void repair_attention(const Queue& queue, const Attention& attention);
 
-// float16 or float32 on any tensor cores.
+// float16, bfloat16 or float32 on any tensor cores.
 struct TiledAttention {
   static constexpr int kQueries = 64;                           // Of a block.
   static constexpr int kSizes[] = {32, 64, 96, 128, 160, 256};  // Heads are padded to one of these.

@@ -1,4 +1,5 @@
 // A warp takes 16 queries, and a block shares tiles of keys and values.
+#include "dnn/cuda/attention/by_rows.cuh"
 #include "dnn/cuda/attention/online_softmax.cuh"
 #include "dnn/cuda/attention/row_tile.cuh"
 
@@ -12,41 +13,22 @@ template <class T, int kSize>
 struct Tiling {
   static constexpr int kKeys = TiledAttention::keys_per_tile(kSize, sizeof(T));
   static constexpr int kStep = 2 * kLanes<T>;  // Of the elements of a row that one instruction multiplies.
-  static constexpr bool kKeepsQueries = std::is_same_v<T, __half> && kSize <= 128;  // In registers.
+  static constexpr bool kKeepsQueries = kIsNarrowFloat<T> && kSize <= 128;  // In registers.
   static constexpr int kBlocksPerMultiprocessor = kSize > 64 ? 2 : 4;
 
   using QueryTile = RowTile<T, kSize, kQueries>;
   using KeyTile = RowTile<T, kSize, kKeys>;
 };
 
-// A float32 as the sum of two TF32 numbers. Three products of those lose only its last bit or two.
-template <int N>
-struct SplitFloats {
-  Vector<uint32_t, N> high, low;
-
-  __device__ explicit SplitFloats(const Vector<uint32_t, N>& bits) {
-    constexpr uint32_t kLastBit = 1 << 13;
-    high = generate<N>([&](int i) { return (bits[i] + kLastBit / 2) & -kLastBit; });
-    low = generate<N>(
-        [&](int i) { return __float_as_uint(__uint_as_float(bits[i]) - __uint_as_float(high[i])); });
-  }
-};
-
-__device__ __forceinline__ void multiply_tf32(float* sums, const Fragment& a, const Vector<uint32_t, 2>& b) {
-  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
-      "{%0, %1, %2, %3};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
-}
-
 // Tensor cores round their sums towards zero, which would add up. So they start from zero each time.
+template <class T>
 __device__ __forceinline__ void multiply(float* sums, const SplitFloats<4>& a, uint32_t b_low,
                                          uint32_t b_high) {
   const SplitFloats<2> b({b_low, b_high});
   float products[4] = {};
-  multiply_tf32(products, a.low, b.high);
-  multiply_tf32(products, a.high, b.low);
-  multiply_tf32(products, a.high, b.high);
+  cuda::multiply<T>(products, a.low, b.high[0], b.high[1]);
+  cuda::multiply<T>(products, a.high, b.low[0], b.low[1]);
+  cuda::multiply<T>(products, a.high, b.high[0], b.high[1]);
   GRAVEN_UNROLL
   for (int i = 0; i < 4; ++i) sums[i] += products[i];
 }
@@ -66,24 +48,24 @@ __device__ void score(float* scores, QuerySquare query_square, const RowTile<T, 
     for (int i = 0; i < kSize / kStep; ++i) {
       const Queries q(query_square(i));
       const Fragment k = keys.square(key, i * kStep);
-      multiply(scores + key / 2, q, k[0], k[2]);
-      multiply(scores + key / 2 + 4, q, k[1], k[3]);
+      multiply<T>(scores + key / 2, q, k[0], k[2]);
+      multiply<T>(scores + key / 2 + 4, q, k[1], k[3]);
     }
   }
 }
 
-template <int kSize, int kKeys>
-__device__ void add_values(float* sums, const float* weights, const RowTile<__half, kSize, kKeys>& values,
+template <class T, int kSize, int kKeys>
+__device__ void add_values(float* sums, const float* weights, const RowTile<T, kSize, kKeys>& values,
                            int key_count) {
   GRAVEN_UNROLL
   for (int key = 0; key < kKeys; key += 16) {
     if (key >= key_count) break;
-    const Fragment p = narrow_square(weights + key / 2);
+    const Fragment p = narrow_square<T>(weights + key / 2);
     GRAVEN_UNROLL
     for (int column = 0; column < kSize; column += 16) {
       const Fragment v = values.template square<true>(key, column);
-      multiply(sums + column / 2, p, v[0], v[1]);
-      multiply(sums + column / 2 + 4, p, v[2], v[3]);
+      multiply<T>(sums + column / 2, p, v[0], v[1]);
+      multiply<T>(sums + column / 2 + 4, p, v[2], v[3]);
     }
   }
 }
@@ -103,7 +85,7 @@ __device__ void add_values(float* sums, const float* weights, const RowTile<floa
       const auto value = [&](int row) {
         return __float_as_uint(values.at(key + own_key + row, column + own_column));
       };
-      multiply(sums + column / 2, p, value(0), value(1));
+      multiply<float>(sums + column / 2, p, value(0), value(1));
     }
   }
 }
@@ -114,8 +96,8 @@ __device__ float* partial_of(const TiledAttention& t, int64_t row, int part) {
 }
 
 // Calls visit(half, column, sum, next sum) for the pairs of columns in the lane's two rows.
-template <int kSize, class Visit>
-__device__ void for_own_pairs(const AttentionSums<kSize>& own, int value_size, Visit visit) {
+template <class T, int kSize, class Visit>
+__device__ void for_own_pairs(const AttentionSums<T, kSize>& own, int value_size, Visit visit) {
   GRAVEN_UNROLL
   for (int i = 0; i < kSize / 2; i += 2) {
     const int column = i / 4 * 8 + threadIdx.x % 4 * 2;
@@ -124,7 +106,7 @@ __device__ void for_own_pairs(const AttentionSums<kSize>& own, int value_size, V
 }
 
 template <class T, int kSize>
-__device__ void store_results(AttentionSums<kSize>& own, const TiledAttention& t, int n, int head,
+__device__ void store_results(AttentionSums<T, kSize>& own, const TiledAttention& t, int n, int head,
                               int query) {
   const AttentionGeometry& g = t.attention.geometry;
   const int value_size = g.value_size, rows = g.queries - query;
@@ -195,7 +177,7 @@ __global__ void __launch_bounds__(kThreads, Tiling<T, kSize>::kBlocksPerMultipro
   const auto query_square = [&](int i) {
     return Tiles::kKeepsQueries ? kept[i] : query_tile.square(warp_row, i * kStep);
   };
-  AttentionSums<kSize> own;
+  AttentionSums<T, kSize> own;
   for (int first = begin, slot = 0; first < end; first += kKeys, slot ^= 2) {
     await_copies<0>();
     __syncthreads();
@@ -211,6 +193,9 @@ __global__ void __launch_bounds__(kThreads, Tiling<T, kSize>::kBlocksPerMultipro
     add_values(own.sums, scores, tile(slot + 1), end - first);
   }
   store_results<T>(own, t, n, head, first_query + warp_row + threadIdx.x % kWarp / 4);
+  if (t.parts > 1 || !may_need_repair<T>(g) || !own.has_nan()) return;
+  __syncwarp();
+  repair_rows<T>(a, n, head, first_query + warp_row);
 }
 
 template <class T>
@@ -229,7 +214,7 @@ void join_parts(const Queue& queue, const TiledAttention& t) {
       total += factor * partial[size + 1];
     }
     store<T>(t.attention.y, g.out.at(row / queries / heads, row / queries % heads, row % queries) + column,
-             g.gives_zeros(total) ? 0 : sum / total);
+             gives_zeros<T>(g, total) ? 0 : sum / total);
   });
 }
 
@@ -238,15 +223,16 @@ void launch_tiles(const Queue& queue, const TiledAttention& t, std::index_sequen
   void (*const kernels[])(TiledAttention) = {attention_kernel<T, TiledAttention::kSizes[kIndices]>...};
   const dim3 blocks(static_cast<unsigned>(t.blocks), t.parts);
   launch(queue, kernels[t.size_index], {blocks, kThreads, t.shared_bytes}, t);
-  if (t.parts > 1) join_parts<T>(queue, t);
+  if (t.parts == 1) return;
+  join_parts<T>(queue, t);
+  if (may_need_repair<T>(t.attention.geometry)) repair_attention(queue, t.attention);
 }
 
 }  // namespace
 
 void run(const Queue& queue, const TiledAttention& t) {
   constexpr auto kIndices = std::make_index_sequence<std::size(TiledAttention::kSizes)>();
-  t.attention.dtype == DType::Float16 ? launch_tiles<__half>(queue, t, kIndices)
-                                      : launch_tiles<float>(queue, t, kIndices);
+  visit_short_float(t.attention.dtype, [&]<class T>(T) { launch_tiles<T>(queue, t, kIndices); });
 }
 
 }  // namespace graven::dnn::cuda

@@ -1,5 +1,6 @@
 // A block goes through jobs of 128 queries, 16 to a warp. Its two warpgroups share a ring of keys and values,
 // which the first warp keeps filled across the ends of jobs. Each warp moves its own queries and results.
+#include "dnn/cuda/attention/by_rows.cuh"
 #include "dnn/cuda/attention/online_softmax.cuh"
 #include "dnn/cuda/common/divisor.cuh"
 #include "dnn/cuda/common/shared_memory.cuh"
@@ -106,7 +107,7 @@ class Warp {
 
   // With the first kCount keys of a stage.
   template <int kCount>
-  __device__ void attend(AttentionSums<kSize>& own, const Job& job, int first_key, int stage) const {
+  __device__ void attend(AttentionSums<__half, kSize>& own, const Job& job, int first_key, int stage) const {
     float scores[kCount / 2];
     start_products([&] {
       GRAVEN_UNROLL
@@ -135,7 +136,7 @@ class Warp {
     pin(own.sums);
   }
 
-  __device__ void send_results(AttentionSums<kSize>& own, const Job& job) const {
+  __device__ void send_results(AttentionSums<__half, kSize>& own, const Job& job) const {
     own.finish(jobs_.a.geometry);
     await_stores();
     __syncwarp();
@@ -192,11 +193,12 @@ __global__ void __launch_bounds__(kWarps* kWarp, Shared<kSize>::kResidents)
   warp.request_queries(blockIdx.x);
   for (int step = 0; step < kAhead && warp_index == 0; ++step) filler.fill(jobs, shared, step);
   unsigned step = 0;
+  bool needs_repair = false;
   for (int index = blockIdx.x, parity = 0; index < jobs.count; index += gridDim.x, parity ^= 1) {
     const Job job(jobs, index);
     const int group_query = job.first_query + warp_index / 4 * kGroupQueries;
     const int keys = group_query < g.queries ? g.visible_keys(group_query + kGroupQueries - 1) : 0;
-    AttentionSums<kSize> own;
+    AttentionSums<__half, kSize> own;
     warp.take_queries(parity);
     for (int first_key = 0; first_key < job.keys; first_key += kKeys, ++step) {
       const int stage = step % kStages;
@@ -212,9 +214,17 @@ __global__ void __launch_bounds__(kWarps* kWarp, Shared<kSize>::kResidents)
       if (threadIdx.x % kWarp == 0) barrier(shared.empty[stage]).arrive();
       if (first_key == 0) warp.request_queries(index + gridDim.x);
     }
-    if (job.first_query + warp_index * kWarpQueries < g.queries) warp.send_results(own, job);
+    if (job.first_query + warp_index * kWarpQueries >= g.queries) continue;
+    warp.send_results(own, job);
+    if (may_need_repair<__half>(g)) needs_repair |= own.has_nan();
   }
-  await_stores();
+  if (!needs_repair) return await_stores();
+  complete_stores();
+  __syncwarp();
+  for (int index = blockIdx.x; index < jobs.count; index += gridDim.x) {
+    const Job job(jobs, index);
+    repair_rows<__half>(jobs.a, job.n, job.head, job.first_query + warp_index * kWarpQueries);
+  }
 #endif
 }
 

@@ -9,9 +9,21 @@
 
 namespace graven::dnn::cuda {
 
+// Whether results stored as T may hold a NaN that is not a true one; see repair_rows.
+template <class T>
+__host__ __device__ bool may_need_repair(const AttentionGeometry& g) {
+  return std::is_same_v<T, float> || g.hides_values();
+}
+
+// A NaN from split floats stays, for the repair to see.
+template <class T>
+__device__ bool gives_zeros(const AttentionGeometry& g, float total) {
+  return g.gives_zeros(total) && !(std::is_same_v<T, float> && isnan(total));
+}
+
 // The weighted sums of values for a warp's 16 queries, which are rescaled as tiles of keys go by. Sums and
 // scores lie as tensor cores leave them: four for every 8 columns.
-template <int kSize>
+template <class T, int kSize>
 class AttentionSums {
  public:
   float sums[kSize / 2] = {};
@@ -21,7 +33,7 @@ class AttentionSums {
   __device__ void weigh(float (&scores)[N], const Attention& a, int n, int head, int first_query,
                         int first_key) {
     const AttentionGeometry& g = a.geometry;
-    const int queries = g.queries, keys = g.keys, end = first_key + 2 * N;
+    const int keys = g.keys, end = first_key + 2 * N;
     const auto adjust = [&](auto adjusted) {
       const int query = first_query + threadIdx.x % kWarp / 4, key = first_key + threadIdx.x % 4 * 2;
       GRAVEN_UNROLL
@@ -34,16 +46,12 @@ class AttentionSums {
       adjust([&](float score, int, int) { return score * scale; });
       scale = 1;
     }
-    const auto add_bias = [&]<class T>(const T* bias) {
-      bias += g.bias.at(n, head);
-      adjust([&](float score, int query, int key) {
-        const T stored = bias[min(query, queries - 1) * g.bias.row + min(key, keys - 1) * g.bias_key_stride];
-        return in_bits(stored) + (static_cast<float>(stored) <= g.masking_bias ? 0 : score);
-      });
-    };
-    if (g.has_bias)
-      a.has_float32_bias ? add_bias(static_cast<const float*>(a.bias))
-                         : add_bias(static_cast<const __half*>(a.bias));
+    if (g.has_bias) {
+      const int64_t start = g.bias.at(n, head);
+      a.has_float32_bias
+          ? add_bias(scores, g, static_cast<const float*>(a.bias) + start, first_query, first_key)
+          : add_bias(scores, g, static_cast<const T*>(a.bias) + start, first_query, first_key);
+    }
     if (end > keys || (g.causal && end - 1 > first_query)) {
       adjust([&](float score, int query, int key) {
         return key >= keys || (g.causal && key > query) ? -INFINITY : score;
@@ -63,16 +71,53 @@ class AttentionSums {
     GRAVEN_UNROLL
     for (int half = 0; half < 2; ++half) {
       const float weights = total(half), factor = quick_reciprocal(weights);
-      const bool gives_zeros = g.gives_zeros(weights);
+      const bool is_zero = gives_zeros<T>(g, weights);
       GRAVEN_UNROLL
       for (int first = 2 * half; first < 2 * half + 2; ++first) {
         GRAVEN_UNROLL
-        for (int i = first; i < kSize / 2; i += 4) sums[i] = gives_zeros ? 0 : sums[i] * factor;
+        for (int i = first; i < kSize / 2; i += 4) sums[i] = is_zero ? 0 : sums[i] * factor;
       }
     }
   }
 
+  // In any lane of the warp. Infinities of both signs count too.
+  __device__ bool has_nan() const {
+    float all = 0;
+    GRAVEN_UNROLL
+    for (float sum : sums) all += sum;
+    return __any_sync(~0U, isnan(all));
+  }
+
  private:
+  // The nearest element stands in for one beyond the last query or key.
+  template <class Bias, int N>
+  __device__ static void add_bias(float (&scores)[N], const AttentionGeometry& g, const Bias* bias,
+                                  int first_query, int first_key) {
+    const int queries = g.queries, keys = g.keys, key = first_key + threadIdx.x % 4 * 2;
+    const auto rows = generate<2>([&](int half) {
+      return bias + min(first_query + static_cast<int>(threadIdx.x) % kWarp / 4 + half * 8, queries - 1) *
+                        g.bias.row;
+    });
+    const auto add = [&](auto pair_at) {
+      GRAVEN_UNROLL
+      for (int i = 0; i < N; i += 2) {
+        const Vector<Bias, 2> pair = pair_at(rows[i % 4 / 2], i / 4 * 8);
+        GRAVEN_UNROLL
+        for (int j = 0; j < 2; ++j)
+          scores[i + j] =
+              in_bits(pair[j]) + (static_cast<float>(pair[j]) <= g.masking_bias ? 0 : scores[i + j]);
+      }
+    };
+    if (g.bias_key_stride == 1 && keys % 2 == 0)
+      return add([&](const Bias* row, int further) {
+        return load_stored<Bias, 2>(row, min(key + further, keys - 2));
+      });
+    const int last = g.bias_key_stride == 0 ? 0 : keys - 1;
+    add([&](const Bias* row, int further) {
+      return generate<2>([&](int j) { return row[min(key + further + j, last)]; });
+    });
+  }
+
   __device__ static float in_bits(__half bias) { return kLog2E * __half2float(bias); }
   // A mask of the lowest float must stay finite, or a row of them would have no softmax.
   __device__ static float in_bits(float bias) {

@@ -18,7 +18,8 @@ struct RowTile {
   __device__ void fill(const T* rows, int stride, int row_count, int size) const {
     constexpr int kAcross = kSize / N, kVectors = kRows * kAcross;
     if (size % kPerWord != 0) return fill_by_elements<kThreads>(rows, stride, row_count, size);
-    if (size % N != 0) return fill_by_words<kThreads>(rows, stride, row_count, size);
+    if (size % (2 * kPerWord) != 0) return fill_by_pieces<kThreads, kPerWord>(rows, stride, row_count, size);
+    if (size % N != 0) return fill_by_pieces<kThreads, 2 * kPerWord>(rows, stride, row_count, size);
     GRAVEN_UNROLL
     for (int first = 0; first < kVectors; first += kThreads) {
       const unsigned vector = first + threadIdx.x;
@@ -42,18 +43,18 @@ struct RowTile {
  private:
   static constexpr int kPerWord = sizeof(uint32_t) / sizeof(T);
 
-  template <int kThreads>
-  __device__ void fill_by_words(const T* rows, int stride, int row_count, int size) const {
-    constexpr int kAcross = kSize / kPerWord;
-#pragma unroll 4
-    for (unsigned word = threadIdx.x; word < kRows * kAcross; word += kThreads) {
-      const int row = word / kAcross, column = word % kAcross * kPerWord;
+  template <int kThreads, int kPiece>
+  __device__ void fill_by_pieces(const T* rows, int stride, int row_count, int size) const {
+    constexpr int kAcross = kSize / kPiece;
+#pragma unroll 2
+    for (unsigned piece = threadIdx.x; piece < kRows * kAcross; piece += kThreads) {
+      const int row = piece / kAcross, column = piece % kAcross * kPiece;
       const bool present = row < row_count && column < size;
-      asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(&at(row, column))),
-                   "l"(rows + (present ? row * stride + column : 0)), "r"(present ? 4 : 0)
-                   : "memory");
+      copy_async_cached<kPiece * sizeof(T)>(shared_address(&at(row, column)),
+                                            rows + (present ? row * stride + column : 0), present);
     }
   }
+
   template <int kThreads>
   __device__ void fill_by_elements(const T* rows, int stride, int row_count, int size) const {
     constexpr int kAcross = kSize / N;

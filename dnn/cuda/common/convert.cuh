@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cuda_bf16.h>
-
 #include <limits>
 
 #include "dnn/cuda/common/values.cuh"
@@ -27,11 +25,10 @@ __device__ To convert_to(From value) {
   }
 }
 
-// As visit_any, with the rare dtypes too. Few kernels are worth compiling for those.
+// As visit_any, with the rare integers too. Few kernels are worth compiling for those.
 template <class Action>
 __device__ void visit_every(DType dtype, Action action) {
   switch (dtype) {
-    case DType::BFloat16: return action(__nv_bfloat16{});
     case DType::Int16: return action(int16_t{});
     case DType::UInt16: return action(uint16_t{});
     case DType::UInt32: return action(uint32_t{});

@@ -34,13 +34,18 @@ __device__ __forceinline__ auto with_activation(const Activation& activation, Ac
       }
       if (kind == HardSwish) return action([](float x) { return x * __saturatef(x * (1.F / 6) + 0.5F); });
     }
-    if constexpr (std::is_same_v<T, __half>) {
+    if constexpr (kIsNarrowFloat<T>) {
       if (kind == Silu) return action([](float x) { return quick_silu(x); });
+      if (kind == Gelu) return action([](float x) { return quick_gelu(x); });
       if constexpr (!kLean) {
         if (kind == Sigmoid) return action([](float x) { return quick_sigmoid(x); });
-        if (kind == Gelu) return action([](float x) { return quick_gelu(x); });
         if (kind == GeluTanh) return action([](float x) { return quick_gelu_tanh(x); });
       }
+    }
+    if constexpr (std::is_same_v<T, float> && !kLean) {
+      if (kind == Silu) return action([](float x) { return math::activate(Silu, x, 0.F, 0.F); });
+      if (kind == Gelu) return action([](float x) { return math::activate(Gelu, x, 0.F, 0.F); });
+      if (kind == GeluTanh) return action([](float x) { return math::activate(GeluTanh, x, 0.F, 0.F); });
     }
     return action([=](W x) { return activate_one(kind, x, alpha, beta); });
   }

@@ -7,6 +7,21 @@
 #include "schema/matmul.h"
 
 namespace graven::dnn::cuda {
+namespace {
+
+// A 3-D window that is flat, or that runs along the depth alone, is one of two axes.
+WindowGeometry in_fewest_axes(WindowGeometry g) {
+  if (is_identity(g.depth)) {
+    g.batch *= std::exchange(g.depth, {}).in;
+  } else if (is_identity(g.height) && is_identity(g.width)) {
+    const int64_t pixels = g.height.in * g.width.in;
+    g.width = {.in = pixels, .out = pixels};
+    g.height = std::exchange(g.depth, {});
+  }
+  return g;
+}
+
+}  // namespace
 
 EpiloguePlan::EpiloguePlan(const Problem& problem)
     : pass_{problem.outputs[0].dtype, problem.outputs[0].count()} {
@@ -73,6 +88,23 @@ std::optional<MatMulGeometry> as_gemm(const Problem& problem) {
     return std::nullopt;
   return MatMulGeometry{1,           g.batch * g.out_pixels(), g.out_channels,    g.in_channels, only_matrix,
                         only_matrix, {g.in_channels, 1},       {1, g.in_channels}};
+}
+
+std::optional<WindowGeometry> as_convolution(const Problem& problem) {
+  if (!problem.is_constant(1) || has_empty_input(problem)) return std::nullopt;
+  if (!problem.is<op::MatMul>()) {
+    const Convolution c = describe_convolution(problem);
+    return c.geometry.channels_last && !c.flipped ? std::optional(in_fewest_axes(c.geometry)) : std::nullopt;
+  }
+  const MatMulGeometry g = as_gemm(problem).value();
+  if (g.batch != 1 || g.a.column != 1 || g.a.row != g.k) return std::nullopt;
+  return WindowGeometry{
+      .in_channels = g.k, .out_channels = g.n, .width = {.in = g.m, .out = g.m}, .channels_last = true};
+}
+
+MatrixStrides filter_strides_of(const Problem& problem) {
+  return problem.is<op::MatMul>() ? matmul_geometry(problem).b
+                                  : MatrixStrides{1, convolution_geometry(problem).filter_strides().sample};
 }
 
 bool is_tiny(const MatMulGeometry& g) {

@@ -45,6 +45,11 @@ bool has_empty_input(const Problem& problem);
 
 // Of a MatMul, or of an NHWC convolution that is one. A batch with one b is folded into the rows.
 std::optional<MatMulGeometry> as_gemm(const Problem& problem);
+// Of what an implicit GEMM takes: an NHWC convolution with a constant filter, or a MatMul with a constant b,
+// which is a convolution over one row of pixels.
+std::optional<WindowGeometry> as_convolution(const Problem& problem);
+// Of its filters, as a matrix with a column for each.
+MatrixStrides filter_strides_of(const Problem& problem);
 // Whether a GEMM is so small that a launch is all that it costs.
 bool is_tiny(const MatMulGeometry& product);
 

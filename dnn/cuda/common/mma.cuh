@@ -25,12 +25,10 @@ __device__ __forceinline__ Fragment load_matrices(uint32_t address) {
   return f;
 }
 
-// The square of 16x16 sums from `sums` on, times a factor for each of the lane's two rows, as an operand.
+// The square of 16x16 sums from `sums` on, as an operand.
+template <class T = __half>
 __device__ __forceinline__ Fragment narrow_square(const float* sums) {
-  return generate<4>([&](int i) {
-    const __half2 pair = __floats2half2_rn(sums[2 * i], sums[2 * i + 1]);
-    return reinterpret_cast<const uint32_t&>(pair);
-  });
+  return generate<4>([&](int i) { return narrow_pair<T>(sums[2 * i], sums[2 * i + 1]); });
 }
 
 // Needs compute capability 9.0.
@@ -40,12 +38,41 @@ __device__ __forceinline__ void store_matrices(uint32_t address, const Fragment&
                : "memory");
 }
 
-// Adds to four sums.
+// Adds to four sums. Of a float, the tensor cores read only the first 19 bits, which are its TF32.
+template <class T = __half>
 __device__ __forceinline__ void multiply(float* sums, const Fragment& a, uint32_t b_low, uint32_t b_high) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, "
-      "%1, %2, %3};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high));
+#define GRAVEN_MMA(shape, type)                                         \
+  asm("mma.sync.aligned." shape ".row.col.f32." type "." type           \
+      ".f32 "                                                           \
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])      \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high))
+  if constexpr (std::is_same_v<T, __half>) {
+    GRAVEN_MMA("m16n8k16", "f16");
+  } else if constexpr (std::is_same_v<T, __nv_bfloat16>) {
+    GRAVEN_MMA("m16n8k16", "bf16");
+  } else {
+    GRAVEN_MMA("m16n8k8", "tf32");
+  }
+#undef GRAVEN_MMA
 }
+
+// Each float32 as the sum of two TF32 numbers. Three products of those lose only its last bit or two. Of a
+// value that is not finite, `high` is that value and `low` is NaN.
+template <int N>
+struct SplitFloats {
+  Vector<uint32_t, N> high, low;
+
+  SplitFloats() = default;
+  __device__ explicit SplitFloats(const Vector<uint32_t, N>& bits) {
+    // The factor adds about half of the last bit that is kept, and cannot overflow as a rounding would.
+    constexpr uint32_t kTf32Bits = ~0U << 13;
+    constexpr float kRounding = 1 + 0x3p-13F;
+    high = generate<N>(
+        [&](int i) { return __float_as_uint(__fmul_rz(__uint_as_float(bits[i]), kRounding)) & kTf32Bits; });
+    low = generate<N>(
+        [&](int i) { return __float_as_uint(__uint_as_float(bits[i]) - __uint_as_float(high[i])); });
+  }
+};
 
 }  // namespace graven::dnn::cuda

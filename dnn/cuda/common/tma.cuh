@@ -109,6 +109,11 @@ __device__ __forceinline__ void await_stores() {
   asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
+// Waits until they have also arrived, and ordinary loads and stores come after them.
+__device__ __forceinline__ void complete_stores() {
+  asm volatile("cp.async.bulk.wait_group 0; fence.proxy.async;" ::: "memory");
+}
+
 // One tap of a run of windows, the first of which has its corner at (n, top, left).
 __device__ __forceinline__ void copy_tap(uint32_t to, const CUtensorMap& map, int channel, int left, int top,
                                          int n, uint16_t right, uint16_t down, Barrier done) {

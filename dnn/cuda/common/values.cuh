@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
 #include <algorithm>
@@ -14,6 +15,9 @@ namespace graven::dnn::cuda {
 template <class T>
 using Wide = std::conditional_t<std::is_integral_v<T>, int64_t,
                                 std::conditional_t<std::is_same_v<T, double>, double, float>>;
+
+template <class T>
+inline constexpr bool kIsNarrowFloat = std::is_same_v<T, __half> || std::is_same_v<T, __nv_bfloat16>;
 
 template <class T>
 inline constexpr int kLanes = kVectorBytes / sizeof(T);
@@ -94,12 +98,24 @@ __device__ __forceinline__ Wide<T> load(const void* data, int64_t offset) {
   return static_cast<Wide<T>>(static_cast<const T*>(data)[offset]);
 }
 
+// Two floats rounded to a 16-bit type, in one instruction.
+template <class T>
+__device__ __forceinline__ uint32_t narrow_pair(float low, float high) {
+  if constexpr (std::is_same_v<T, __half>) {
+    const __half2 pair = __floats2half2_rn(low, high);
+    return reinterpret_cast<const uint32_t&>(pair);
+  } else {
+    const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
+    return reinterpret_cast<const uint32_t&>(pair);
+  }
+}
+
 template <class T, int N>
 __device__ __forceinline__ void store(void* data, int64_t offset, const Vector<Wide<T>, N>& values) {
   Word<sizeof(T) * N> word;
-  if constexpr (std::is_same_v<T, __half> && N > 1) {
+  if constexpr (kIsNarrowFloat<T> && N > 1) {
     const auto pairs =
-        generate<N / 2>([&](int i) { return __floats2half2_rn(values[2 * i], values[2 * i + 1]); });
+        generate<N / 2>([&](int i) { return narrow_pair<T>(values[2 * i], values[2 * i + 1]); });
     memcpy(&word, &pairs, sizeof(word));
   } else {
     const auto stored = generate<N>([&](int i) { return static_cast<T>(values[i]); });
@@ -117,7 +133,20 @@ __device__ __forceinline__ void store(void* data, int64_t offset, Wide<T> value)
 #pragma nv_exec_check_disable
 template <class Action>
 __host__ __device__ void visit_float(DType dtype, Action action) {
-  dtype == DType::Float16 ? action(__half{}) : dtype == DType::Float32 ? action(float{}) : action(double{});
+  switch (dtype) {
+    case DType::Float16: return action(__half{});
+    case DType::BFloat16: return action(__nv_bfloat16{});
+    case DType::Float32: return action(float{});
+    default: return action(double{});
+  }
+}
+
+// For the types that are summed in float32.
+template <class Action>
+void visit_short_float(DType dtype, Action action) {
+  dtype == DType::Float32   ? action(float{})
+  : dtype == DType::Float16 ? action(__half{})
+                            : action(__nv_bfloat16{});
 }
 
 #pragma nv_exec_check_disable

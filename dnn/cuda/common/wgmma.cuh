@@ -1,18 +1,11 @@
 #pragma once
 
 #include "dnn/cuda/common/mma.cuh"
+#include "dnn/cuda/common/shared_memory.cuh"
 
 // Hopper's warpgroup matrix instructions. Four warps multiply a tile of 64 rows by one of 32 to
 // 128 rows; both lie in shared memory, in rows of 64 halves whose 16-byte chunks are swizzled.
 namespace graven::dnn::cuda {
-
-inline constexpr int kRowBytes = 128, kSwizzleRows = 8;
-
-// Where a lane points when its warp moves 16x16 halves of a tile as a fragment: the `square`th such, across
-// `row`.
-__device__ __forceinline__ uint32_t square_offset(unsigned row, int square) {
-  return row * kRowBytes + ((2 * square + threadIdx.x % 32 / 16) ^ row % kSwizzleRows) * kVectorBytes;
-}
 
 // The address, the distance between groups of 8 rows, and the kind of swizzle.
 __device__ __forceinline__ uint64_t tile_descriptor(uint32_t address) {

@@ -15,8 +15,7 @@ bool is_supported(const Problem& problem, Method method) {
   const Convolution c = describe_convolution(problem);
   const WindowGeometry& g = c.geometry;
   const EpiloguePlan plan(problem);
-  if (!is_depthwise(g) || (c.dtype != DType::Float16 && c.dtype != DType::Float32) ||
-      !problem.is_constant(1) || !plan.is_per_channel())
+  if (!is_depthwise(g) || c.dtype == DType::Float64 || !problem.is_constant(1) || !plan.is_per_channel())
     return false;
   if (method == Method::Planar) return is_planar_depthwise(g);
   if (!is_common_depthwise(g) || plan.has_z()) return false;

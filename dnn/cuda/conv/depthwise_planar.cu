@@ -78,7 +78,7 @@ bool is_planar_depthwise(const WindowGeometry& g) {
 }
 
 void run_depthwise_planar(const Queue& queue, const Convolution& c) {
-  (c.dtype == DType::Float16 ? choose_channels<__half> : choose_channels<float>)(queue, c);
+  visit_short_float(c.dtype, [&]<class T>(T) { choose_channels<T>(queue, c); });
 }
 
 }  // namespace graven::dnn::cuda

@@ -117,7 +117,7 @@ bool is_common_depthwise(const WindowGeometry& g) {
 }
 
 void run_depthwise_tiles(const Queue& queue, const Convolution& c, DepthwiseTile tile) {
-  (c.dtype == DType::Float16 ? choose_tile<__half> : choose_tile<float>)(queue, c, tile);
+  visit_short_float(c.dtype, [&]<class T>(T) { choose_tile<T>(queue, c, tile); });
 }
 
 }  // namespace graven::dnn::cuda

@@ -25,23 +25,29 @@ bool can_stage(double floats, const GpuProfile::Convolution& limits) {
   return floats * sizeof(float) <= static_cast<double>(limits.most_staged_bytes);
 }
 
-bool winograd_pays(const Convolution& c, const GpuProfile::Convolution& limits) {
+int64_t winograd_tiles(const Convolution& c) {
   const WindowGeometry& g = c.geometry;
-  const auto tiles_along = [&](const WindowAxis& axis) {
-    return ceil_div(c.direction == Direction::BackwardData ? axis.in : axis.out, kWinogradTile);
-  };
-  const int64_t tiles = g.batch * tiles_along(g.height) * tiles_along(g.width);
+  return g.batch * ceil_div(g.height.out, kWinogradTile) * ceil_div(g.width.out, kWinogradTile);
+}
+
+// A patch whose pixels differ too much in size is computed directly, and slowly. In a gradient most may.
+bool winograd_pays(const Convolution& c, const GpuProfile::Convolution& limits) {
+  if (c.direction == Direction::BackwardData) return false;
+  const WindowGeometry& g = c.geometry;
+  const int64_t tiles = winograd_tiles(c);
   const double points =
       kWinogradPoints * static_cast<double>(tiles) * static_cast<double>(g.in_channels + g.out_channels);
   return std::min(g.in_channels, g.out_channels) >= limits.least_winograd_channels &&
          tiles >= limits.least_winograd_tiles && can_stage(points, limits);
 }
 
-bool im2col_pays(const WindowGeometry& g, const GpuProfile::Convolution& limits) {
+// For the gradients in float32, cuDNN is far slower at any size.
+bool im2col_pays(const Convolution& c, const GpuProfile::Convolution& limits) {
+  const WindowGeometry& g = c.geometry;
   const int64_t pixels = g.batch * g.out_pixels();
   const double windows = static_cast<double>(pixels) * static_cast<double>(g.taps() * g.in_channels);
-  return g.out_channels >= limits.least_im2col_channels && pixels >= limits.least_im2col_pixels &&
-         can_stage(windows, limits);
+  const bool has_pixels = pixels >= limits.least_im2col_pixels || c.direction != Direction::Forward;
+  return g.out_channels >= limits.least_im2col_channels && has_pixels && can_stage(windows, limits);
 }
 
 }  // namespace
@@ -58,11 +64,12 @@ Preference select_convolution(const Problem& problem) {
   if (is_depthwise(c.geometry)) return select_depthwise(problem);
   const GpuProfile::Convolution& limits = profile_of(problem).convolution;
   Preference names = is_forward ? select_gemm(problem) : Preference();
-  const WindowGeometry& g = c.geometry;
-  if (g.groups > 1 && g.taps() * g.in_channels / g.groups >= limits.least_group_depth)
-    names.emplace_back("gemm_by_group");
-  if (winograd_pays(c, limits)) names.emplace_back("winograd");
-  if (im2col_pays(c.geometry, limits)) names.emplace_back("im2col");
+  const auto wins_outright = [&] {
+    return c.geometry.in_channels >= limits.deep_winograd_channels &&
+           winograd_tiles(c) >= limits.many_winograd_tiles;
+  };
+  if (winograd_pays(c, limits)) names.insert(wins_outright() ? names.begin() : names.end(), "winograd");
+  if (im2col_pays(c, limits)) names.emplace_back("im2col");
   names.insert(names.end(), {"cudnn_fused", "cudnn", "cudnn_atomic"});
   return names;
 }

@@ -2,6 +2,7 @@
 // one.
 #include "dnn/cuda/gemm/dot.h"
 #include "dnn/cuda/common/linear.h"
+#include "dnn/cuda/device.h"
 #include "dnn/cuda/gemm/family.h"
 #include "dnn/cuda/stream.h"
 
@@ -10,7 +11,7 @@ namespace {
 
 KernelPtr dot_products(const Problem& problem) {
   const std::optional<MatMulGeometry> g = as_gemm(problem);
-  if (!g) return nullptr;
+  if (!g || has_rare_integers(problem)) return nullptr;
   DotProducts products{problem.outputs[0].dtype,
                        g->batch,
                        g->m,

@@ -7,6 +7,7 @@ namespace graven::dnn::cuda {
 
 Algorithms dot_algorithms();
 Algorithms implicit_gemm_algorithms();
+Algorithms mma_gemm_algorithms();
 
 // For a MatMul, or a forward convolution that is not depthwise.
 Preference select_gemm(const Problem& problem);

@@ -1,6 +1,7 @@
 #include "dnn/cuda/gemm/select.h"
 #include "dnn/cuda/device.h"
 #include "dnn/cuda/gemm/family.h"
+#include "dnn/cuda/gemm/sm80/mma_gemm.h"
 #include "dnn/cuda/gemm/sm90/implicit_gemm.h"
 
 namespace graven::dnn::cuda {
@@ -67,12 +68,55 @@ bool TilingRule::beats_libraries() const {
   return !libraries_beat_blocks();
 }
 
+namespace {
+
+// The largest tiles that fill the chip.
+MmaGemm::Tiling mma_tiling(const MmaShape& shape, DType dtype, const Hardware& hardware) {
+  const auto waves = [&](MmaGemm::Tiling tiling) { return shape.tiles(tiling) / hardware.multiprocessors; };
+  const int n = shape.n <= 32 ? 32 : 64;
+  const bool fills_wide = round_up(shape.n, 128) == round_up(shape.n, 64);
+  if (dtype != DType::Float32 && fills_wide && waves({128, 128}) >= 2) return {128, 128};
+  if (waves({128, n}) >= 2) return {128, n};
+  if (waves({64, n}) >= 1) return {64, n};
+  return {64, 32, shape.most_split_k({64, 32}, hardware)};
+}
+
+// The libraries are at their best on deep, dense GEMMs that fill the chip with rows of whole vectors.
+bool mma_beats_libraries(const Problem& problem, const MmaShape& shape) {
+  const CudaDevice& device = device_of(problem);
+  const GpuProfile::Gemm& limits = device.profile().gemm;
+  const DType dtype = problem.outputs[0].dtype;
+  const WindowGeometry g = as_convolution(problem).value();
+  if (dtype == DType::Float32) return device.hardware().has_fast_tf32 && !device.allows_tf32();
+  const int64_t lanes = kVectorBytes / size_of(dtype);
+  if (g.groups > 1 || g.in_channels % lanes != 0 || g.out_channels % lanes != 0) return true;
+  if (!problem.is<op::MatMul>() && shape.tiles({64, 64}) < device.hardware().multiprocessors) return true;
+  const auto kind = EpiloguePlan(problem).activation().kind;
+  const bool libraries_fuse =
+      kind == schema::ActivationKind::Identity || kind == schema::ActivationKind::Relu;
+  return shape.steps < (libraries_fuse ? limits.few_steps : limits.deep_steps);
+}
+
+// TMA takes each tap in whole steps, which few channels leave mostly empty.
+bool wastes_steps(const Lowered& lowered, const MmaShape& shape) {
+  return !lowered.repack && lowered.steps() >= 2 * shape.steps;
+}
+
+}  // namespace
+
 Preference select_gemm(const Problem& problem) {
-  if (const std::optional<MatMulGeometry> gemm = as_gemm(problem); gemm && is_tiny(*gemm)) return {"dot"};
+  const std::optional<MmaShape> shape = mma_shape(problem);
+  const std::optional<MatMulGeometry> gemm = as_gemm(problem);
+  if (gemm && is_tiny(*gemm) && (!shape || shape->m <= profile_of(problem).gemm.most_dot_rows))
+    return {"dot"};
   Preference names;
-  if (const std::optional<Lowered> lowered = lower(problem)) {
+  const std::optional<Lowered> lowered = lower(problem);
+  if (lowered && !(shape && wastes_steps(*lowered, *shape))) {
     const TilingRule rule(problem, *lowered);
     if (rule.beats_libraries()) names.push_back(algorithm_name(rule.tiling()));
+  } else if (shape && (lowered || mma_beats_libraries(problem, *shape))) {
+    names.push_back(
+        mma_algorithm_name(mma_tiling(*shape, problem.outputs[0].dtype, device_of(problem).hardware())));
   }
   // cuDNN fuses a convolution's ReLU.
   if (problem.is<op::MatMul>() || EpiloguePlan(problem).activation().kind != schema::ActivationKind::Relu)

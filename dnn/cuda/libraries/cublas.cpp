@@ -40,7 +40,12 @@ void set(cublasStatus_t (*setter)(Object*, Attribute, const void*, size_t),
 }
 
 cudaDataType_t type_of(DType dtype) {
-  return dtype == DType::Float16 ? CUDA_R_16F : dtype == DType::Float32 ? CUDA_R_32F : CUDA_R_64F;
+  switch (dtype) {
+    case DType::Float16: return CUDA_R_16F;
+    case DType::BFloat16: return CUDA_R_16BF;
+    case DType::Float32: return CUDA_R_32F;
+    default: return CUDA_R_64F;
+  }
 }
 
 class CublasGemm final : public Kernel {
@@ -63,8 +68,8 @@ class CublasGemm final : public Kernel {
     y_ = layout(g.batch, g.m, g.n, false, 1);
     // Its ReLU does not promise to pass NaN on, and its GELU is the tanh form.
     fuses_bias_ = plan_.has_bias() && plan_.is_per_channel() && !is_double;
-    fuses_activation_ = fuses_bias_ && dtype_ == DType::Float16 &&
-                        plan_.activation().kind == schema::ActivationKind::GeluTanh;
+    fuses_activation_ =
+        fuses_bias_ && is_narrow_float(dtype_) && plan_.activation().kind == schema::ActivationKind::GeluTanh;
     if (fuses_bias_)
       set_gemm(CUBLASLT_MATMUL_DESC_EPILOGUE,
                fuses_activation_ ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_BIAS);

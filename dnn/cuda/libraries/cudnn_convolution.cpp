@@ -41,9 +41,10 @@ class OperationBuilder {
   explicit OperationBuilder(const Convolution& c)
       : c_(c),
         g_(c.geometry),
-        stored_(c.dtype == DType::Float16   ? CUDNN_DATA_HALF
-                : c.dtype == DType::Float32 ? CUDNN_DATA_FLOAT
-                                            : CUDNN_DATA_DOUBLE),
+        stored_(c.dtype == DType::Float16    ? CUDNN_DATA_HALF
+                : c.dtype == DType::BFloat16 ? CUDNN_DATA_BFLOAT16
+                : c.dtype == DType::Float32  ? CUDNN_DATA_FLOAT
+                                             : CUDNN_DATA_DOUBLE),
         computed_(c.dtype == DType::Float64 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT) {}
 
   std::vector<Descriptor> build(const EpiloguePlan* fused) {

@@ -4,6 +4,8 @@
 
 #include "dnn/cuda/loops/copy.h"
 #include "dnn/cuda/ops/family.h"
+#include "dnn/cuda/ops/parallel.h"
+#include "dnn/cuda/ops/portable_kernel.h"
 #include "dnn/cuda/stream.h"
 #include "dnn/geometry.h"
 #include "dnn/portable/launch_list.h"
@@ -13,16 +15,19 @@ namespace {
 
 class PortableKernel final : public Kernel {
  public:
-  static bool supports(const Problem& /*problem*/) { return true; }
-
-  explicit PortableKernel(const Problem& problem)
+  PortableKernel(const Problem& problem, LastLaunch last)
       : list_(portable::launches_for(problem)),
+        last_(std::move(last)),
         operands_(portable::describe_operands(problem)),
         in_double_(portable::needs_double(problem)),
         has_indices_(list_.has_float_indices ||
-                     std::ranges::any_of(problem.inputs, is_integer, &TensorDesc::dtype)) {}
+                     std::ranges::any_of(problem.inputs, is_integer, &TensorDesc::dtype)) {
+    if (last_.run) list_.launches.pop_back();
+  }
 
-  int64_t workspace_bytes() const override { return list_.workspace_bytes; }
+  int64_t workspace_bytes() const override {
+    return last_.run ? last_.workspace_bytes : list_.workspace_bytes;
+  }
 
   void prepare(Weights& /*weights*/, Stream& stream) override {
     if (has_indices_) stream_of(stream).expect_faults();
@@ -37,22 +42,34 @@ class PortableKernel final : public Kernel {
         cuda::run(queue_of(call),
                   StridedCopy{operands_.outputs[0].element_bytes, copy->source,
                               make_indexer({launch.items}, {1}), call.inputs[0], call.outputs[0]});
+      } else if (const auto* gemm = std::get_if<portable::StateGemm>(&launch.functor)) {
+        multiply_state(queue_of(call), *gemm, operands_);
       } else {
         cuda::run(queue_of(call), launch.functor, launch.items, operands_, in_double_);
       }
     }
+    if (last_.run) last_.run(queue_of(call), operands_);
   }
 
  private:
   portable::LaunchList list_;
+  LastLaunch last_;
   portable::Operands operands_;
   bool in_double_, has_indices_;
 };
 
 }  // namespace
 
+KernelPtr make_portable_kernel(const Problem& problem, LastLaunch last) {
+  return std::make_unique<PortableKernel>(problem, std::move(last));
+}
+
 Algorithms portable_algorithms() {
-  return portable::algorithms("portable", create_if_supported<PortableKernel>);
+  Algorithms rows =
+      portable::algorithms("portable", [](const Problem& problem) { return make_portable_kernel(problem); });
+  // Their GEMM is our own.
+  for (Algorithm& row : rows) row.naive &= !row.op.starts_with("Recurrence");
+  return rows;
 }
 
 }  // namespace graven::dnn::cuda

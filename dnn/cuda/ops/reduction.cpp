@@ -15,6 +15,7 @@ using schema::ReduceMode;
 
 template <bool kInParts>
 KernelPtr reduce_axes(const Problem& problem, ReduceMode mode, const Axes& axes) {
+  if (has_rare_integers(problem)) return nullptr;
   const ReduceGeometry g = reduce_geometry(problem.inputs[0].shape, axes);
   const int64_t parts =
       kInParts ? parts_for(g.kept.count(), g.reduced.count(), device_of(problem).hardware()) : 1;

@@ -20,8 +20,7 @@ class GemmKernel final : public Kernel {
         plan_(problem),
         tiling_(tiling),
         has_constant_bias_(plan_.has_bias() && problem.is_constant(2)),
-        filter_strides_(problem.is<op::MatMul>() ? matmul_geometry(problem).b
-                                                 : MatrixStrides{1, lowered.given.filter_strides().sample}) {}
+        filter_strides_(filter_strides_of(problem)) {}
 
   int64_t workspace_bytes() const override {
     return lowered_.repack ? lowered_.image_count() * kHalfBytes : 0;
@@ -32,18 +31,14 @@ class GemmKernel final : public Kernel {
 
   void prepare(Weights& weights, Stream& /*stream*/) override {
     const WindowGeometry& g = lowered_.given;
-    const std::string layout = fmt::format(
-        "gemm steps of {} groups from {} in blocks of {}x{}", lowered_.groups, filter_strides_.row,
-        lowered_.repack ? g.height.stride : 0, lowered_.repack ? g.width.stride : 0);
-    const int64_t count = lowered_.groups * packed_per_group();
+    const std::string layout =
+        fmt::format("gemm steps from {} in blocks of {}x{}", filter_strides_.row,
+                    lowered_.repack ? g.height.stride : 0, lowered_.repack ? g.width.stride : 0);
+    const int64_t count = lowered_.steps() * step_size();
     const auto pack = [&](const void* source, void* packed) {
       std::fill_n(static_cast<Half*>(packed), count, Half());
-      for (int64_t group = 0; group < lowered_.groups; ++group) {
-        for (int64_t tap = 0; tap < g.taps(); ++tap) {
-          pack_tap(tap, static_cast<const Half*>(source) + group * g.out_channels * filter_strides_.column,
-                   static_cast<Half*>(packed) + group * packed_per_group());
-        }
-      }
+      for (int64_t tap = 0; tap < g.taps(); ++tap)
+        pack_tap(tap, static_cast<const Half*>(source), static_cast<Half*>(packed));
     };
     filter_ = weights.pack(lowered_.first_own_input + 1, layout, count * kHalfBytes, pack);
     if (!lowered_.pads_window()) return;
@@ -66,20 +61,9 @@ class GemmKernel final : public Kernel {
     if (lowered_.gate_input)
       gate = map_rows(whole.inputs[*lowered_.gate_input], g.batch, g.in_channels, kGatedSamples);
     plan_.around(call, [&](const Epilogue& epilogue) {
-      for (int64_t group = 0; group < lowered_.groups; ++group) {
-        const int64_t channel = group * g.out_channels;
-        (tiling_.schedule == GemmSchedule::Blocks ? run_blocks : run_ping_pong)(
-            queue_of(call), {map_of(from(x, group * g.in_channels)),
-                             lowered_.is_pointwise(),
-                             g,
-                             tiling_,
-                             {from(epilogue.bias, channel), from(epilogue.z, channel), epilogue.activation},
-                             has_constant_bias_,
-                             from(filter_, group * packed_per_group()),
-                             call.out<Half>() + channel,
-                             lowered_.groups * g.out_channels,
-                             gate});
-      }
+      (tiling_.schedule == GemmSchedule::Blocks ? run_blocks : run_ping_pong)(
+          queue_of(call), {map_of(x), lowered_.is_pointwise(), g, tiling_, epilogue, has_constant_bias_,
+                           filter_, call.outputs[0], gate});
       if (!lowered_.pads_window()) return;
       const void* const operands[] = {lowered_.repack->x, plain_filter_};
       const Convolution given{DType::Float16, Direction::Forward, lowered_.given};
@@ -92,12 +76,7 @@ class GemmKernel final : public Kernel {
  private:
   static constexpr int64_t kHalfBytes = sizeof(Half);
 
-  static const void* from(const void* halves, int64_t first) {
-    return halves != nullptr ? static_cast<const Half*>(halves) + first : nullptr;
-  }
-
   int64_t step_size() const { return round_up(lowered_.given.out_channels, kMaxTileN) * kGemmStepK; }
-  int64_t packed_per_group() const { return lowered_.steps() * step_size(); }
 
   CUtensorMap map_of(const void* x) const {
     const WindowGeometry& g = lowered_.geometry;
@@ -145,11 +124,6 @@ KernelPtr create(const Problem& problem) {
   return make_implicit_gemm(problem, lowered, tiling);
 }
 
-KernelPtr by_group(const Problem& problem) {
-  const std::optional<Lowered> lowered = lower_groups(problem);
-  return lowered ? make_implicit_gemm(problem, *lowered, TilingRule(problem, *lowered).blocks()) : nullptr;
-}
-
 }  // namespace
 
 KernelPtr make_implicit_gemm(const Problem& problem, const Lowered& lowered, GemmTiling tiling) {
@@ -172,7 +146,6 @@ Algorithms implicit_gemm_algorithms() {
                         {.name = "gemm_64x32", .create = create<64, 32, false>},
                         {.name = "gemm_64x64_split_k", .create = create<64, 64, true>},
                         {.name = "gemm_64x32_split_k", .create = create<64, 32, true>},
-                        {.name = "gemm_by_group", .create = by_group},
                         {.name = "gemm_ping_pong", .create = create<128, 128, false, GemmSchedule::PingPong>},
                         {.name = "gemm_ping_pong_multicast",
                          .create = create<128, 128, false, GemmSchedule::MulticastPingPong>}});

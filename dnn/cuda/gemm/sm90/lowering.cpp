@@ -10,21 +10,11 @@ namespace {
 
 constexpr int64_t kChunk = kVectorBytes / sizeof(Half);
 
-// A GEMM is a convolution over one row of pixels.
 std::optional<WindowGeometry> geometry_of(const Problem& problem) {
-  if (!device_of(problem).hardware().has_warpgroups || problem.outputs[0].dtype != DType::Float16 ||
-      !problem.is_constant(1) || has_empty_input(problem)) {
+  if (!device_of(problem).hardware().has_warpgroups || problem.outputs[0].dtype != DType::Float16)
     return std::nullopt;
-  }
-  if (!problem.is<op::MatMul>()) {
-    const Convolution c = describe_convolution(problem);
-    return c.geometry.channels_last && is_planar(c.geometry) && !c.flipped ? std::optional(c.geometry)
-                                                                           : std::nullopt;
-  }
-  const MatMulGeometry g = as_gemm(problem).value();
-  if (g.batch != 1 || g.a.column != 1 || g.a.row != g.k) return std::nullopt;
-  return WindowGeometry{
-      .in_channels = g.k, .out_channels = g.n, .width = {.in = g.m, .out = g.m}, .channels_last = true};
+  const std::optional<WindowGeometry> g = as_convolution(problem);
+  return g && is_planar(*g) ? g : std::nullopt;
 }
 
 // Pixels, and the elements of a repacked image, are counted in ints.
@@ -67,18 +57,6 @@ int64_t Lowered::k_of(int64_t tap) const {
 std::optional<Lowered> lower(const Problem& problem) {
   const std::optional<WindowGeometry> g = geometry_of(problem);
   return g && g->groups == 1 && is_supported(*g) ? std::optional(Lowered(*g)) : std::nullopt;
-}
-
-std::optional<Lowered> lower_groups(const Problem& problem) {
-  std::optional<WindowGeometry> g = geometry_of(problem);
-  if (!g || g->groups == 1 || g->out_channels > INT32_MAX) return std::nullopt;
-  const int64_t groups = std::exchange(g->groups, 1);
-  g->in_channels /= groups;
-  g->out_channels /= groups;
-  if (g->in_channels % kChunk != 0 || !is_supported(*g)) return std::nullopt;
-  Lowered lowered(*g);
-  lowered.groups = groups;
-  return lowered;
 }
 
 int most_split_k(const Lowered& p, int m, int n, const Hardware& hardware) {

@@ -16,7 +16,6 @@ struct Lowered {
   // multiplication.
   size_t x_input = 0, first_own_input = 0;
   std::optional<size_t> gate_input;
-  int64_t groups = 1;  // Each is a launch of its own, and the geometries are those of one.
 
   explicit Lowered(const WindowGeometry& g);
 
@@ -29,7 +28,7 @@ struct Lowered {
     return is_identity(geometry.height) && is_identity(geometry.width) &&
            pixel_stride() == geometry.in_channels;
   }
-  int64_t pixel_stride() const { return repack ? repack->channels : geometry.in_channels * groups; }
+  int64_t pixel_stride() const { return repack ? repack->channels : geometry.in_channels; }
   int64_t row_stride() const { return (repack ? repack->width : geometry.width.in) * pixel_stride(); }
   int64_t image_count() const { return geometry.batch * geometry.height.in * row_stride(); }
   int64_t steps_per_tap() const { return ceil_div(geometry.in_channels, kGemmStepK); }
@@ -44,9 +43,6 @@ struct Lowered {
 
 // Of a MatMul or a forward convolution. Empty if the kernels for Hopper do not take it.
 std::optional<Lowered> lower(const Problem& problem);
-
-// Likewise of a convolution with groups, each of which has a multiple of 8 channels.
-std::optional<Lowered> lower_groups(const Problem& problem);
 
 // As many as leave each block two steps, and about a multiprocessor of its own.
 int most_split_k(const Lowered& p, int m, int n, const Hardware& hardware);

@@ -1,0 +1,105 @@
+#include "dnn/cuda/ops/parallel.h"
+
+#include <cmath>
+
+#include "dnn/cuda/device.h"
+#include "dnn/cuda/ops/family.h"
+#include "dnn/cuda/ops/portable_kernel.h"
+#include "dnn/cuda/stream.h"
+#include "dnn/portable/launch_list.h"
+
+namespace graven::dnn::cuda {
+namespace {
+
+using portable::Operands;
+
+portable::Launch last_launch(const Problem& problem) {
+  return portable::launches_for(problem).launches.back();
+}
+
+template <class Functor>
+Functor functor_of(const Problem& problem) {
+  return std::get<Functor>(last_launch(problem).functor);
+}
+
+// Whether each element and its index fit into one key.
+bool has_keys(const TensorDesc& x) {
+  return size_of(x.dtype) <= sizeof(uint32_t) && x.count() > 0 && x.count() <= INT32_MAX;
+}
+
+KernelPtr top_k_passes(const Problem& problem) {
+  constexpr int64_t kMostPasses = 8;
+  const auto top = functor_of<portable::TopK>(problem);
+  if (!has_keys(problem.inputs[0]) || top.y.extent > kMostPasses) return nullptr;
+  return make_portable_kernel(
+      problem, {[top](const Queue& queue, const Operands& all) { top_k_by_passes(queue, top, all); }});
+}
+
+KernelPtr top_k_sorted(const Problem& problem) {
+  if (!has_keys(problem.inputs[0])) return nullptr;
+  const auto top = functor_of<portable::TopK>(problem);
+  const KeySort sort{top.x.lines(), top.x.extent, top.y.extent};
+  const auto run = [=](const Queue& queue, const Operands& all) { top_k_by_sorting(queue, top, sort, all); };
+  return make_portable_kernel(problem, {run, sort.workspace_bytes()});
+}
+
+KernelPtr suppression(const Problem& problem) {
+  if (!has_keys(problem.inputs[1]) || portable::needs_double(problem)) return nullptr;
+  const auto sizes = functor_of<portable::NonMaxSuppression>(problem);
+  const KeySort sort{problem.inputs[1].count() / sizes.boxes, sizes.boxes, sizes.boxes};
+  const auto run = [=](const Queue& queue, const Operands& all) { suppress_boxes(queue, sizes, sort, all); };
+  return make_portable_kernel(
+      problem, {run, sort.workspace_bytes() + sort.lines * sizes.slots * int64_t{4 * sizeof(float)}});
+}
+
+template <class Functor>
+KernelPtr scatter(const Problem& problem) {
+  const int64_t elements = problem.inputs[2].count();
+  if (elements == 0 || std::max(elements, problem.outputs[0].count()) > INT32_MAX) return nullptr;
+  const auto functor = functor_of<Functor>(problem);
+  int64_t updates = elements;
+  if constexpr (std::is_same_v<Functor, portable::Scatter>) updates = functor.runs.tuples;
+  const KeySort sort{1, updates, updates};
+  const auto run = [=](const Queue& queue, const Operands& all) {
+    scatter_sorted(queue, functor, sort, all);
+  };
+  return make_portable_kernel(problem, {run, sort.workspace_bytes()});
+}
+
+KernelPtr non_zero(const Problem& problem) {
+  const portable::LaunchList list = portable::launches_for(problem);
+  const auto search = std::get<portable::NonZero>(list.launches[0].functor);
+  const Operands described = portable::describe_operands(problem);
+  const auto bind_and_run = [=](const Call& call) {
+    Operands operands = described;
+    portable::bind(operands, call);
+    find_non_zero(queue_of(call), search, operands);
+  };
+  return make_kernel(bind_and_run, list.workspace_bytes);
+}
+
+// Each chunk adds up the sums of those before it, so the square root balances the two kinds of work.
+KernelPtr cumulative_sum(const Problem& problem) {
+  const auto sum = functor_of<portable::Cumulative>(problem);
+  if (sum.product) return nullptr;
+  const int64_t lines = sum.x.lines();
+  const auto chunks = 1 + static_cast<int64_t>(std::sqrt(2 * sum.x.extent));
+  const auto run = [=](const Queue& queue, const Operands& all) {
+    sum_in_chunks(queue, sum, lines, chunks, all);
+  };
+  return make_portable_kernel(problem, {run, lines * chunks * int64_t{sizeof(double)}});
+}
+
+}  // namespace
+
+Algorithms parallel_algorithms() {
+  return {{"TopK", "passes", top_k_passes},
+          {"TopK", "sorted", top_k_sorted},
+          {"NonMaxSuppression", "sorted", suppression},
+          {"ScatterND", "sorted", scatter<portable::Scatter>},
+          {"ScatterElements", "sorted", scatter<portable::ScatterElements>},
+          {"NonZero", "chunks", non_zero},
+          {"Cumulative", "chunks", cumulative_sum}};
+}
+
+}  // namespace graven::dnn::cuda

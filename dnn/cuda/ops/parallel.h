@@ -1,0 +1,37 @@
+#pragma once
+
+#include "dnn/cuda/ops/key_sort.h"
+#include "dnn/portable/indexing.h"
+#include "dnn/portable/io.h"
+#include "dnn/portable/selection.h"
+#include "dnn/portable/state_gemm.h"
+
+// For portable functors whose items are long and serial. These give the same results from many threads.
+namespace graven::dnn::cuda {
+
+// These three take numbers of up to 32 bits, in lines of under 2^31.
+// A pass over each line for each of its results.
+void top_k_by_passes(const Queue& queue, const portable::TopK& top, const portable::Operands& operands);
+void top_k_by_sorting(const Queue& queue, const portable::TopK& top, const KeySort& sort,
+                      const portable::Operands& operands);
+// After the sort's workspace come four floats for each slot of each line.
+void suppress_boxes(const Queue& queue, const portable::NonMaxSuppression& suppression, const KeySort& sort,
+                    const portable::Operands& operands);
+
+// The updates are sorted by where they go, and a thread applies those that meet in their order. There are
+// under 2^31 updates, and places for them.
+void scatter_sorted(const Queue& queue, const portable::Scatter& scatter, const KeySort& sort,
+                    const portable::Operands& operands);
+void scatter_sorted(const Queue& queue, const portable::ScatterElements& scatter, const KeySort& sort,
+                    const portable::Operands& operands);
+
+// The workspace has 8 bytes for each chunk.
+void find_non_zero(const Queue& queue, const portable::NonZero& search, const portable::Operands& operands);
+
+void multiply_state(const Queue& queue, const portable::StateGemm& gemm, const portable::Operands& operands);
+
+// Sums alone. The workspace has 8 bytes for each chunk of each line.
+void sum_in_chunks(const Queue& queue, const portable::Cumulative& sum, int64_t lines, int64_t chunks,
+                   const portable::Operands& operands);
+
+}  // namespace graven::dnn::cuda

@@ -1,0 +1,52 @@
+#include "dnn/cuda/common/thread_group.cuh"
+#include "dnn/cuda/ops/parallel.h"
+#include "dnn/cuda/ops/top_k.cuh"
+
+namespace graven::dnn::cuda {
+namespace {
+
+__device__ void deliver(const Io<float>& io, const portable::TopK& top, int64_t line, int64_t rank,
+                        uint64_t key) {
+  const int64_t to = top.y.line_start(line) + rank * top.y.inner;
+  io.copy(0, to, 0, top.x.line_start(line) + index_in(key) * top.x.inner);
+  io.store(1, to, index_in(key));
+}
+
+}  // namespace
+
+void top_k_by_passes(const Queue& queue, const portable::TopK& top, const portable::Operands& operands) {
+  const Io<float> io{operands};
+  const Adjacent adjacent = top.x.inner == 1 ? Adjacent::Elements : Adjacent::Lines;
+  for_each_line(queue, top.x.lines(), top.x.extent, adjacent,
+                [=] __device__(const ThreadGroup& threads, int64_t line) {
+                  const int64_t start = top.x.line_start(line);
+                  uint64_t previous = 0;
+                  for (int rank = 0; rank < top.y.extent; ++rank) {
+                    Vector<uint64_t, 1> best{};
+#pragma unroll 4
+                    for (int64_t i = threads.rank; i < top.x.extent; i += threads.size) {
+                      const uint64_t key = ranking_key(io, 0, start + i * top.x.inner, i, top.largest);
+                      if (key > best[0] && (rank == 0 || key < previous)) best[0] = key;
+                    }
+                    previous = threads.combine(best, [](uint64_t a, uint64_t b) { return a > b ? a : b; })[0];
+                    if (threads.leads()) deliver(io, top, line, rank, previous);
+                  }
+                });
+}
+
+void top_k_by_sorting(const Queue& queue, const portable::TopK& top, const KeySort& sort,
+                      const portable::Operands& operands) {
+  const Io<float> io{operands};
+  for_each(queue, sort.lines * sort.length, [=] __device__(int64_t item) {
+    const int64_t line = item / sort.length, i = item - line * sort.length;
+    io.scratch<uint64_t>()[item] =
+        ranking_key(io, 0, top.x.line_start(line) + i * top.x.inner, i, top.largest);
+  });
+  const KeySort::Sorted sorted = sort.run(queue, operands.workspace);
+  for_each(queue, sort.lines * sort.kept, [=] __device__(int64_t item) {
+    const int64_t line = item / sort.kept, rank = item - line * sort.kept;
+    deliver(io, top, line, rank, sorted.keys[line * sorted.stride + rank]);
+  });
+}
+
+}  // namespace graven::dnn::cuda

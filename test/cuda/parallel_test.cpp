@@ -1,0 +1,71 @@
+#include "opr/indexing.h"
+#include "opr/selection.h"
+#include "test/cuda/cases.h"
+
+namespace graven::test::cuda {
+namespace {
+
+TEST_CASE("TopK on the GPU takes long lines, any axis, ties and NaN", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  const auto [shape, axis, k] = GENERATE(table<Shape, int64_t, int64_t>({{{2, 20000}, 1, 50},
+                                                                         {{1, 17000}, 1, 3000},
+                                                                         {{700, 21}, 1, 2},
+                                                                         {{3, 300, 40}, 1, 1},
+                                                                         {{70, 100}, 1, 33},
+                                                                         {{5, 1}, 1, 1}}));
+  for (DType dtype : {DType::Float16, DType::Float32, DType::Int32, DType::UInt8}) {
+    Fixture f(dtype);
+    const Var x = f.input(shape, is_unsigned(dtype) ? 0 : -100, 100);
+    for (bool largest : {false, true})
+      CHECK(check_on_gpu(f, opr::top_k(x, k, axis, largest)[1]).contains("sorted"));
+  }
+  Fixture f;
+  const Var odd = f.input_of(Tensor::of<float>({7}, {0.F, NAN, -0.F, -INFINITY, 0.F, INFINITY, -NAN}));
+  CHECK(check_on_gpu(f, opr::top_k(odd, 7)[1]).contains("passes"));
+}
+
+TEST_CASE("suppression on the GPU goes through many rounds of candidates", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  const int64_t most = GENERATE(0, 70, 300);
+  Fixture f;
+  const auto scalar = [&](DType dtype, double value) {
+    return f.input_of(Tensor::filled({dtype, {}}, value));
+  };
+  const Vars inputs{f.input({2, 300, 4}, 0, 1), f.input({2, 2, 300}),
+                    scalar(DType::Int64, static_cast<double>(most)), scalar(DType::Float32, 0.5),
+                    scalar(DType::Float32, -0.8)};
+  CHECK(check_on_gpu(f, apply<opr::NonMaxSuppression>({}, inputs, {Dim(300)})).contains("sorted"));
+}
+
+TEST_CASE("updates that meet on the GPU are applied in their order", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  Fixture f(GENERATE(DType::Float32, DType::Float64, DType::Int32));
+  const auto indices = [&](const Shape& shape) {
+    return f.input_of(f.random({DType::Int64, shape}, -900, 900));
+  };
+  for (schema::ScatterMode mode : schema::EnumValuesScatterMode()) {
+    const Var x = f.input({900, 3}, -2, 2);
+    const Var outputs[] = {
+        apply<opr::ScatterND>({.mode = mode}, {x, indices({5000, 1}), f.input({5000, 3}, -2, 2)}),
+        apply<opr::ScatterElements>({.mode = mode}, {x, indices({3000, 2}), f.input({3000, 2}, -2, 2)})};
+    for (Var output : outputs) CHECK(check_on_gpu(f, output).contains("sorted"));
+  }
+}
+
+TEST_CASE("NonZero on the GPU keeps its order across chunks", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  Fixture f(GENERATE(DType::Bool, DType::Int32));
+  CHECK(check_on_gpu(f, apply<opr::NonZero>({}, {f.input({70, 131}, -1, 2)})).contains("chunks"));
+}
+
+TEST_CASE("a cumulative sum on the GPU goes in chunks", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  Fixture f(GENERATE(DType::Float16, DType::Float32, DType::Int64));
+  const bool exclusive = GENERATE(false, true), reverse = GENERATE(false, true);
+  const Var y = apply<opr::Cumulative>({.axis = 1, .exclusive = exclusive, .reverse = reverse},
+                                       {f.input({2, 5001, 3}, -3, 3)});
+  CHECK(check_on_gpu(f, y).contains("chunks"));
+}
+
+}  // namespace
+}  // namespace graven::test::cuda
