@@ -138,8 +138,9 @@ class Parser {
 
   void add_compile_flags(CLI::App& app) {
     app.add_option("--precision", arguments_.precision, "Of the computation")
-        ->check(CLI::IsMember({"fp32", "fp16", "int8"}));
-    app.add_option("--calibrate", arguments_.calibrate, "For int8: a folder of sample inputs, as .npy files")
+        ->check(CLI::IsMember({"fp32", "fp16", "bf16", "int8"}));
+    app.add_option("--calibrate", arguments_.calibrate,
+                   "For int8 and fp16: a folder of sample inputs, as .npy files")
         ->type_name("DIR");
     app.add_option("--percentile", arguments_.percentile,
                    "Let the rarest values saturate, as with 99.999; the default is 100, or min-max");

@@ -36,7 +36,7 @@ double default_tolerance(const Graph& graph, const Arguments& arguments) {
   const auto is_bfloat16 = [](const Node& node) {
     return std::ranges::count(node.output_types, DType::BFloat16, &TensorType::dtype) > 0;
   };
-  if (std::ranges::any_of(graph.nodes(), is_bfloat16)) return 5e-2;
+  if (arguments.precision == "bf16" || std::ranges::any_of(graph.nodes(), is_bfloat16)) return 5e-2;
   return arguments.precision == "fp32" && !arguments.weights && !arguments.tf32 ? 1e-4 : 1e-2;
 }
 

@@ -77,24 +77,6 @@ auto only_for(const Nodes& nodes, FunctionRef<Result(Rewriter&, const Node&, con
   };
 }
 
-void run_on(const GraphPtr& graph, std::span<const Sample> samples,
-            FunctionRef<void(size_t probe, std::span<const float> values)> see, FunctionRef<void()> advance) {
-  runtime::Context context(std::make_shared<runtime::Model>(graph, dnn::open_device({})));
-  for (const Sample& sample : samples) {
-    with_context([&] { return fmt::format("calibration sample '{}'", sample.name); },
-                 [&] {
-                   const Tensors inputs = inputs_from(sample, *graph);
-                   for (size_t index = 0; index < inputs.size(); ++index)
-                     context.set_input(index, inputs[index]);
-                   run_with_probes(context, [&](size_t probe, const Tensor& value) {
-                     see(probe,
-                         {reinterpret_cast<const float*>(value.data()), static_cast<size_t>(value.count())});
-                   });
-                 });
-    advance();
-  }
-}
-
 // Drops the nodes whose operand has no range.
 Quantizations measure_quantizations(const Graph& graph, Nodes& nodes, const Calibration& calibration,
                                     FunctionRef<void()> advance) {
@@ -110,7 +92,7 @@ Quantizations measure_quantizations(const Graph& graph, Nodes& nodes, const Cali
     }
     return unseen;
   };
-  run_on(
+  run_on_samples(
       with_probes(graph, only_for<Vars>(nodes, unseen_operands)), *calibration.samples,
       [&](size_t probe, std::span<const float> values) { range_of_probe[probe]->add(values); }, advance);
 
@@ -194,7 +176,7 @@ std::vector<NodeLoss> measure_losses(const Graph& graph, const Nodes& nodes, con
     return Vars{energy(fake_quantized(node, inputs, rounding) - exact), energy(exact)};
   };
   std::vector<double> energies(2 * nodes.size());
-  run_on(
+  run_on_samples(
       lowered(*with_probes(graph, only_for<Vars>(nodes, energies_of))), samples,
       [&](size_t probe, std::span<const float> values) { energies[probe] += values[0]; }, advance);
   std::vector<NodeLoss> losses;

@@ -4,6 +4,7 @@
 
 #include "base/fork_guard.h"
 #include "base/protected_inputs.h"
+#include "compiler/large_values.h"
 #include "compiler/tensor_tracker.h"
 #include "graph/rewriter.h"
 #include "opr/block_quantization.h"
@@ -14,6 +15,16 @@
 #include "serialization/model_file.h"
 
 namespace graven::compiler {
+namespace {
+
+GraphPtr to_float16(const Graph& graph, const Calibration& calibration) {
+  constexpr double kHeadroom = 2;  // For inputs that go further than the samples.
+  if (!calibration.samples) return passes::narrow_floats(graph, DType::Float16);
+  const double limit = passes::largest_of(DType::Float16) / kHeadroom;
+  return passes::narrow_floats(graph, DType::Float16, find_large_values(graph, calibration, limit));
+}
+
+}  // namespace
 
 bool is_quantized(const Graph& graph) {
   return std::ranges::any_of(live_nodes_with_bodies(graph), [](const Node* node) {
@@ -43,13 +54,16 @@ GraphPtr optimize(GraphPtr graph, const CompileOptions& options) {
   const Calibration& calibration = options.calibration;
   const Compression& compression = options.compression;
   const bool is_int8 = options.precision == "int8";
-  require(is_int8 || options.precision == "fp32" || options.precision == "fp16",
-          "unknown precision '{}'; there are fp32, fp16 and int8", options.precision);
-  require(is_int8 || !calibration.samples, "calibration is for the precision int8, not {}",
-          options.precision);
-  require(calibration.samples || calibration.percentile == 100, "a percentile needs samples to calibrate on");
-  require(calibration.samples || compression.weights || calibration.keep_float.empty(),
-          "nodes to keep in float need samples to calibrate on, or weights to compress");
+  const bool is_fp16 = options.precision == "fp16", is_bf16 = options.precision == "bf16";
+  require(is_int8 || is_fp16 || is_bf16 || options.precision == "fp32",
+          "unknown precision '{}'; there are fp32, fp16, bf16 and int8", options.precision);
+  require(is_int8 || is_fp16 || !calibration.samples,
+          "calibration is for the precisions int8 and fp16, not {}", options.precision);
+  const bool calibrates_int8 = is_int8 && calibration.samples;
+  require(calibrates_int8 || calibration.percentile == 100,
+          "a percentile needs samples to calibrate int8 on");
+  require(calibrates_int8 || compression.weights || calibration.keep_float.empty(),
+          "nodes to keep in float need samples to calibrate int8 on, or weights to compress");
   check(compression);
   const auto take = [&](std::string_view step, GraphPtr next) {
     if (options.observer) options.observer(step, *graph, next);
@@ -64,9 +78,9 @@ GraphPtr optimize(GraphPtr graph, const CompileOptions& options) {
     graph = passes::optimize(std::move(graph), options.disabled_passes, options.observer);
   }
   // Last, so that weights are folded in float32 and rounded once.
-  const auto to_float16 = [](const Graph& each) { return passes::dead_code(*passes::float16(each)); };
-  if (options.precision == "fp16") take("float16", in_all_bodies(*graph, to_float16));
-  if (calibration.samples)
+  if (is_fp16) take("float16", to_float16(*graph, calibration));
+  if (is_bf16) take("bfloat16", passes::narrow_floats(*graph, DType::BFloat16));
+  if (calibrates_int8)
     take("calibrate", calibrate(*in_all_bodies(*graph, &passes::fold_constants), calibration));
   if (compression.weights) {
     const GraphPtr folded = in_all_bodies(*graph, &passes::fold_constants);

@@ -41,4 +41,23 @@ void run_with_probes(runtime::Context& context, FunctionRef<void(size_t probe, c
   for (size_t index = 0; index < outputs.size(); ++index) show(outputs[index], context.output(index));
 }
 
+void run_on_samples(const GraphPtr& graph, std::span<const Sample> samples,
+                    FunctionRef<void(size_t probe, std::span<const float> values)> see,
+                    FunctionRef<void()> advance) {
+  runtime::Context context(std::make_shared<runtime::Model>(graph, dnn::open_device({})));
+  for (const Sample& sample : samples) {
+    with_context([&] { return fmt::format("calibration sample '{}'", sample.name); },
+                 [&] {
+                   const Tensors inputs = inputs_from(sample, *graph);
+                   for (size_t index = 0; index < inputs.size(); ++index)
+                     context.set_input(index, inputs[index]);
+                   run_with_probes(context, [&](size_t probe, const Tensor& value) {
+                     see(probe,
+                         {reinterpret_cast<const float*>(value.data()), static_cast<size_t>(value.count())});
+                   });
+                 });
+    advance();
+  }
+}
+
 }  // namespace graven::compiler

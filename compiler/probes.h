@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/samples.h"
 #include "graph/rewriter.h"
 #include "runtime/context.h"
 
@@ -15,5 +16,10 @@ GraphPtr with_probes(const Graph& graph, ChooseProbes choose);
 
 // Runs the context. A probe in a body is seen each time that the body runs, and the others at the end.
 void run_with_probes(runtime::Context& context, FunctionRef<void(size_t probe, const Tensor& value)> see);
+
+// Runs a graph whose probes are float32 on the CPU, and calls `advance` after each sample.
+void run_on_samples(const GraphPtr& graph, std::span<const Sample> samples,
+                    FunctionRef<void(size_t probe, std::span<const float> values)> see,
+                    FunctionRef<void()> advance);
 
 }  // namespace graven::compiler

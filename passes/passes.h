@@ -61,10 +61,8 @@ GraphPtr slice_early(const Graph& graph);
 GraphPtr pool_early(const Graph& graph);
 // Makes one pass over memory of elementwise nodes that feed only each other.
 GraphPtr fuse_elemwise(const Graph& graph);
-// Not in the pipeline, since it rounds: computes in float16 where that is safe. Inputs and outputs keep their
-// types.
-GraphPtr float16(const Graph& graph);
-// Nor is this: turns a FakeQuant, TQT or LSQ with constant 8-bit levels into a Quantize and a Dequantize.
+// Not in the pipeline, since it rounds: turns a FakeQuant, TQT or LSQ with constant 8-bit levels into a
+// Quantize and a Dequantize.
 GraphPtr lower_fake_quantization(const Graph& graph);
 
 }  // namespace graven::passes

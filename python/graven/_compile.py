@@ -74,8 +74,8 @@ def compile(
     further inputs to keep, each with the output that holds its next value. The outputs in `last_position`
     give only that.
 
-    For the precision "int8", `calibrate` is a folder of .npy files, or samples that are each an array or a
-    dict by input. The result gives the relative error of each node that was calibrated, the largest first.
+    For the precisions "int8" and "fp16", `calibrate` is a folder of .npy files, or samples that are each an
+    array or a dict by input. The result gives the relative error of each node in int8, the largest first.
 
     `weights` stores the weights as "int8", "int4" or "fp16", with a scale for each `block_size` integers. The
     result then gives the relative error of each node's weight. `activations="int8"` lets products with such

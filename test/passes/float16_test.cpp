@@ -56,6 +56,11 @@ TEST_CASE("the float16 pass narrows what is safe, and the CPU widens it again") 
        "Cast:16 MatMul:16 Cast:32 MatMul:16 Cast:32 Elemwise:32 Elemwise:32 Elemwise:32 Cast:16 Elemwise:16 "
        "Cast:32"},
       {[](Fixture& f) {
+         const Var x = product(f);
+         return opr::relu(x + x * f.weight({8}, 1e-6, 2e-6));
+       },
+       "Cast:16 MatMul:16 Cast:32 Elemwise:32 Elemwise:32 Cast:16 Elemwise:16 Cast:32"},
+      {[](Fixture& f) {
          return apply<opr::MatMul>({}, {f.input({4, 8}), f.weight({8, 8}), f.weight({8}, 0, 1e-9)});
        },
        "Cast:16 MatMul:16 Cast:32"},
@@ -70,6 +75,31 @@ TEST_CASE("the float16 pass narrows what is safe, and the CPU widens it again") 
       CHECK((node->output().dtype() != DType::Float16 || node->is<opr::Cast>() || node->output().constant()));
     for (const GraphPtr& each : {narrow, wide}) CHECK(relative_error(f.run(each)[0], f.run(graph)[0]) < 1e-2);
   }
+}
+
+TEST_CASE("bfloat16 holds what float16 cannot") {
+  Fixture f;
+  const Var large = opr::matmul(f.input({4, 8}), f.weight({8, 8}, -1e6, 1e6));
+  const GraphPtr graph = f.finish({opr::matmul(large, f.weight({8, 8}, -1e-9, 1e-9))});
+  const GraphPtr narrow = compiler::optimize(graph, {.precision = "bf16", .run_passes = false});
+  CHECK(widths_of(*narrow) == "Cast:16 MatMul:16 MatMul:16 Cast:32");
+  CHECK(relative_error(f.run(narrow)[0], f.run(graph)[0]) < tolerance_for(DType::BFloat16));
+}
+
+TEST_CASE("calibration keeps in float32 what would leave the range of float16") {
+  Fixture f;
+  const Var large = opr::matmul(product(f), f.weight({8, 8}, -6e4, 6e4));
+  const Var small = opr::matmul(opr::layer_norm({large})[0], f.weight({8, 8}));
+  const GraphPtr graph = f.finish({small, opr::matmul(small, f.weight({8, 8}, -6e4, 6e4))});
+  compiler::CompileOptions options{.precision = "fp16", .run_passes = false};
+  CHECK(std::isinf(relative_error(f.run(compiler::optimize(graph, options))[0], f.run(graph)[0])));
+
+  options.calibration.samples =
+      compiler::Samples{{"one", [&] { return compiler::Sample::Values{{"", f.inputs[0]}}; }}};
+  const GraphPtr narrow = compiler::optimize(graph, options);
+  CHECK(widths_of(*narrow) ==
+        "Cast:16 MatMul:16 Cast:32 MatMul:32 LayerNorm:32 Cast:16 MatMul:16 Cast:32 MatMul:32");
+  for (size_t output : {0, 1}) CHECK(relative_error(f.run(narrow)[output], f.run(graph)[output]) < 1e-2);
 }
 
 TEST_CASE("what saturates stays float32 on its way to a logarithm or a division") {

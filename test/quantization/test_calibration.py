@@ -134,7 +134,9 @@ def test_bad_samples_are_refused(tmp_path, samples, flags, cause):
 def test_int8_and_samples_need_each_other(tmp_path):
     start = ["compile", saved(tmp_path), "-o", tmp_path / "int8.gvn"]
     assert "needs samples" in refusal(*start, "--precision", "int8")
-    assert "is for the precision int8" in refusal(*start, "--calibrate", folder_of(tmp_path, SAMPLES[:1]))
+    assert "is for the precisions int8 and fp16" in refusal(
+        *start, "--calibrate", folder_of(tmp_path, SAMPLES[:1])
+    )
     assert "cannot read" in refusal(*start, "--precision", "int8", "--calibrate", tmp_path / "absent")
 
 

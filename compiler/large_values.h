@@ -1,0 +1,11 @@
+#pragma once
+
+#include "compiler/calibrate.h"
+#include "passes/narrow_floats.h"
+
+namespace graven::compiler {
+
+// The float32 variables that reach a finite magnitude above `limit` on some sample.
+passes::VarSet find_large_values(const Graph& graph, const Calibration& calibration, double limit);
+
+}  // namespace graven::compiler
