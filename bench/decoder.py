@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-import onnxruntime
+from generators import PassingCache
 from language_models import export_decoder
 from models import FOLDER, Feeds
 from onnxruntime.quantization import QuantType, quantize_dynamic
@@ -30,50 +30,25 @@ def onnx_files() -> dict[str, Path]:
     return {"float32": plain, "int8": quantized}
 
 
-def feeds_for(tokens: int, cache: Feeds) -> Feeds:
-    past = next(iter(cache.values())).shape[2]
-    return {
-        "input_ids": np.arange(1000 + past, 1000 + past + tokens)[None],
-        "attention_mask": np.ones((1, past + tokens), np.int64),
-        "position_ids": np.arange(past, past + tokens)[None],
-        **cache,
-    }
-
-
-def cache_in(outputs: Feeds) -> Feeds:
-    return {name.replace("present", "past_key_values"): x for name, x in outputs.items() if name != "logits"}
-
-
-def empty_cache(model: graven.Model) -> Feeds:
-    cache = {}
-    for name, dtype, shape in model.inputs:
-        if name.startswith("past"):
-            heads, head_size = (extent for extent in shape if isinstance(extent, int))
-            cache[name] = np.zeros((1, heads, 0, head_size), dtype)
-    return cache
-
-
 def measure(path: Path, threads: int, steps: int, folder: Path) -> list[float]:
     """Each length runs once as new, then again, then in ONNX Runtime."""
     graven.compile(path, folder / "decoder.gvn")
-    model = graven.load(folder / "decoder.gvn", threads=threads)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    peer = onnxruntime.InferenceSession(path, options)
-    cache = cache_in(model.run(feeds_for(PROMPT, empty_cache(model))))
+    ours, peer = PassingCache(folder / "decoder.gvn", threads), PassingCache(path, threads, spins=False)
+    tokens = np.arange(1000, 1000 + PROMPT + steps)[None]
+    mask = np.ones_like(tokens)
+
+    def seconds(engine: PassingCache, cache: Feeds, past: int) -> float:
+        engine.cache, start = cache, time.perf_counter()
+        engine.logits(tokens[:, past : past + 1], mask[:, : past + 1])
+        return time.perf_counter() - start
+
+    ours.logits(tokens[:, :PROMPT], mask[:, :PROMPT])
     rounds = []
-    for _ in range(steps):
-        feeds, seconds = feeds_for(1, cache), []
-        for _ in range(1 + REPEATS):
-            start = time.perf_counter()
-            outputs = model.run(feeds)
-            seconds.append(time.perf_counter() - start)
-        start = time.perf_counter()
-        peer.run(None, feeds)
-        rounds.append((seconds[0], median(seconds[1:]), time.perf_counter() - start))
-        model.run(feeds)  # The next new length must not be the one to refill the caches.
-        cache = cache_in(outputs)
+    for past in range(PROMPT, PROMPT + steps):
+        cache = ours.cache
+        first, *repeats = (seconds(ours, cache, past) for _ in range(1 + REPEATS))
+        rounds.append((first, median(repeats), seconds(peer, cache, past)))
+        seconds(ours, cache, past)  # The next new length must not be the one to refill the caches.
     ratio = median(new / repeated for new, repeated, _ in rounds)
     return [*(median(column) * 1e3 for column in zip(*rounds, strict=True)), ratio]
 

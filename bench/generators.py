@@ -64,7 +64,8 @@ class Stateful(Masked):
 class PassingCache(Masked):
     """Gives each present back as the next past."""
 
-    def __init__(self, path: Path, threads: int) -> None:
+    def __init__(self, path: Path, threads: int, spins: bool = True) -> None:
+        """Unless ONNX Runtime `spins`, its threads rest as soon as a run has ended."""
         super().__init__()
         self.cache: dict[str, Any] = {}
         if path.suffix == ".gvn":
@@ -76,6 +77,7 @@ class PassingCache(Masked):
 
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads = threads
+            options.add_session_config_entry("session.force_spinning_stop", "0" if spins else "1")
             session = onnxruntime.InferenceSession(path, options)
             self.shapes = {port.name: port.shape for port in session.get_inputs()}
             self.run = lambda feeds: session.run(None, feeds)

@@ -4,16 +4,15 @@ import argparse
 import gzip
 import logging
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
-from decoder import DECODER, empty_cache, feeds_for
+from decoder import DECODER
+from generators import PassingCache
 from language_models import export_decoder
-from models import Feeds, made
+from models import made
 from numpy.typing import NDArray
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from tables import print_head, print_row
@@ -25,8 +24,6 @@ import graven
 TEXT = Path("/usr/share/state/us-constitution.gz")
 WINDOW = 512
 
-Logits = Callable[[Feeds], NDArray[np.float32]]
-
 
 def windows_of(path: Path, count: int) -> NDArray[np.int64]:
     raw = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
@@ -34,23 +31,13 @@ def windows_of(path: Path, count: int) -> NDArray[np.int64]:
     return np.array(ids[: min(count, len(ids) // WINDOW) * WINDOW]).reshape(-1, WINDOW)
 
 
-def perplexity(logits_of: Logits, windows: NDArray[np.int64], empty: Feeds) -> float:
-    losses = []
+def perplexity(path: Path, windows: NDArray[np.int64]) -> float:
+    engine, losses = PassingCache(path, threads=0), []
     for ids in windows:
-        logits = logits_of({**feeds_for(WINDOW, empty), "input_ids": ids[None]})[0, :-1]
+        logits = engine.logits(ids[None], np.ones_like(ids[None]))[0, :-1]
         logits = logits - logits.max(axis=1, keepdims=True)
         losses.append(np.log(np.exp(logits).sum(axis=1)) - logits[np.arange(WINDOW - 1), ids[1:]])
     return float(np.exp(np.mean(losses)))
-
-
-def in_graven(path: Path) -> Logits:
-    model = graven.load(path)
-    return lambda feeds: model.run(feeds)["logits"]
-
-
-def in_onnx_runtime(path: Path) -> Logits:
-    session = onnxruntime.InferenceSession(path)
-    return lambda feeds: session.run(["logits"], feeds)[0]
 
 
 def round_to_nearest(source: Path, target: Path, **options: Any) -> None:  # noqa: ANN401
@@ -85,16 +72,16 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         compiled, quantized = Path(folder, "decoder.gvn"), Path(folder, "decoder.onnx")
 
-        def report(name: str, path: Path, run: Callable[[Path], Logits]) -> None:
-            figure = perplexity(run(path), windows, empty_cache(graven.load(compiled)))
+        def report(name: str, path: Path) -> None:
+            figure = perplexity(path, windows)
             print_row(name, f"{path.stat().st_size / 1e6:.0f}", f"{figure:.2f}")
 
         for name, settings in ours.items():
             graven.compile(source, compiled, **settings)
-            report(name, compiled, in_graven)
+            report(name, compiled)
         for name, settings in theirs.items():
             round_to_nearest(source, quantized, **blocks, **settings)
-            report(name, quantized, in_onnx_runtime)
+            report(name, quantized)
 
 
 if __name__ == "__main__":

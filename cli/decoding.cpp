@@ -1,23 +1,12 @@
 #include "cli/decoding.h"
 
+#include "cli/input_meaning.h"
 #include "cli/sample_inputs.h"
 #include "compiler/stand_ins.h"
 #include "runtime/planning/timing.h"
 
 namespace graven::cli {
 namespace {
-
-enum class Meaning : uint8_t { Other, Tokens, Positions, Mask, OtherMask, HasPast };
-
-Meaning meaning_of(Var input) {
-  std::string_view name = input.node->name();
-  if (name.starts_with("decoder_")) name.remove_prefix(std::size("decoder_") - 1);
-  if (input.rank() >= 2 && (name == "input_ids" || name == "inputs_embeds")) return Meaning::Tokens;
-  if (input.rank() >= 1 && (name == "position_ids" || name == "cache_position")) return Meaning::Positions;
-  if (input.rank() >= 1 && name == "attention_mask") return Meaning::Mask;
-  if (name.ends_with("attention_mask")) return Meaning::OtherMask;
-  return name == "use_cache_branch" ? Meaning::HasPast : Meaning::Other;
-}
 
 Tensor counting_from(int64_t first, const TensorDesc& desc) {
   return Tensor::build(desc, [&](void* data) {

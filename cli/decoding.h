@@ -5,8 +5,7 @@
 
 namespace graven::cli {
 
-// Feeds a stateful decoder a prompt and then a token at a time, again and again. It knows the inputs by the
-// names that exporters give them.
+// Feeds a stateful decoder a prompt and then a token at a time, again and again.
 class Decoding {
  public:
   static bool suits(const runtime::Model& model);

@@ -1,6 +1,7 @@
 #include "cli/sample_inputs.h"
 
 #include "base/log.h"
+#include "cli/input_meaning.h"
 #include "cli/values.h"
 #include "passes/state_pairs.h"
 #include "runtime/planning/timing.h"
@@ -55,7 +56,9 @@ void SampleInputs::assume(Dim symbol, Dim value) {
 
 // Exporters name a decoder's extents as if they were free. Its mask must cover the past and the new tokens.
 void SampleInputs::fit_to_cache(int64_t open_extent) {
-  const Var mask = passes::input_named(model_.graph(), "attention_mask");
+  const Vars& inputs = model_.graph().inputs();
+  const auto found = std::ranges::find(inputs, Meaning::Mask, meaning_of);
+  const Var mask = found != inputs.end() ? *found : Var();
   for (const passes::StatePair& pair : passes::find_caches(model_.shared_graph())) {
     const size_t axis = pair.form.axis;
     for (size_t other = 0; other < pair.type.rank(); ++other) {

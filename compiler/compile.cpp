@@ -103,6 +103,7 @@ GraphPtr optimize_and_save(const Network& network, const std::string& output_pat
   ProtectedInputs::require_none_is(output_path);  // Saving checks too, but only after all the work.
   TensorTracker tracker(network);
   const GraphPtr graph = optimize(with_changed_ports({network.graph}, options)[0], options);
+  require_use_for_activations(options.compression, {graph});
   const runtime::Schedule runnable(*graph);  // What could never run is refused now, not at load.
   serialization::ModelFile file{
       .graph = graph, .metadata = options.metadata, .source_tensors = tracker.tensors_of(graph)};

@@ -256,10 +256,15 @@ GraphPtr compress_weights(const Graph& graph, const Compression& compression,
   return in_all_bodies(*compressed, &passes::dead_code);
 }
 
+void require_use_for_activations(const Compression& compression, const std::vector<GraphPtr>& entry_points) {
+  const auto has_blocks = [](const GraphPtr& graph) {
+    return std::ranges::any_of(live_nodes_with_bodies(*graph), &Node::is<opr::BlockQuantizedMatMul>);
+  };
+  require(compression.activations != "int8" || std::ranges::any_of(entry_points, has_blocks),
+          "int8 activations are for products with int8 or int4 weights in blocks, and the model has none");
+}
+
 GraphPtr allow_rounded_activations(const Graph& graph, bool may_round) {
-  require(
-      !may_round || std::ranges::any_of(live_nodes_with_bodies(graph), &Node::is<opr::BlockQuantizedMatMul>),
-      "int8 activations are for products with int8 or int4 weights in blocks, and the model has none");
   return rewrite_with_bodies(graph, [&](Rewriter&, const Node& node, const Vars& inputs) -> Replacement {
     if (!node.is<opr::BlockQuantizedMatMul>()) return {};
     schema::BlockQuantizedParam param = *node.as<opr::BlockQuantizedMatMul>();

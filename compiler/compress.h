@@ -24,6 +24,8 @@ void check(const Compression& compression);
 GraphPtr compress_weights(const Graph& graph, const Compression& compression,
                           const std::vector<std::string>& keep_float);
 
+// Refuses int8 activations if no entry point, once compressed, has a product for them.
+void require_use_for_activations(const Compression& compression, const std::vector<GraphPtr>& entry_points);
 // Applies `Compression::activations`.
 GraphPtr allow_rounded_activations(const Graph& graph, bool may_round);
 

@@ -80,16 +80,18 @@ void compile(const std::vector<serialization::EntryPoint>& entry_points, const s
   std::vector<GraphPtr> graphs;
   for (const serialization::EntryPoint& entry : entry_points) graphs.push_back(entry.graph);
   graphs = with_changed_ports(std::move(graphs), options);
-  for (size_t index = 0; const serialization::EntryPoint& entry : entry_points) {
+  std::vector<GraphPtr> optimized;
+  for (const serialization::EntryPoint& entry : entry_points) {
     require(!entry.name.empty(), "an entry point has no name");
     with_context([&] { return fmt::format("entry point '{}'", entry.name); },
                  [&] {
-                   const GraphPtr& source = graphs[index++];
+                   const GraphPtr& source = graphs[optimized.size()];
                    const GraphPtr graph = optimize(source, options_for(source, graphs, options));
                    const runtime::Schedule runnable(*graph);
-                   add_entry_point(module, entry.name, graph);
+                   add_entry_point(module, entry.name, optimized.emplace_back(graph));
                  });
   }
+  require_use_for_activations(options.compression, optimized);
   require_same_states(module);
   serialization::save(module, output_path);
 }

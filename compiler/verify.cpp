@@ -152,6 +152,7 @@ Verdict verify(const GraphPtr& graph, const Tensors& inputs, const CompileOption
     optimize(graph, watched);
   };
   const GraphPtr optimized = optimize(graph, options);
+  require_use_for_activations(options.compression, {optimized});
   Verdict verdict;
   try {
     verdict = compare(optimized, device);

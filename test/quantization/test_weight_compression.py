@@ -192,6 +192,16 @@ def test_activations_are_rounded_only_on_request(build, tmp_path):
         assert relative_error(cpu, exact) < limit
 
 
+def test_one_entry_point_with_blocks_is_enough_for_int8_activations(tmp_path):
+    sources = {"large": tmp_path / "large.onnx", "small": tmp_path / "small.onnx"}
+    onnx.save(product(random(64, 64)), sources["large"])
+    onnx.save(product(random(4, 4)), sources["small"])
+    graven.compile(sources, tmp_path / "m.gvn", weights="int4", activations="int8")
+    assert graven.load(tmp_path / "m.gvn").entry_points == ("large", "small")
+    with pytest.raises(graven.Error, match="the model has none"):
+        graven.compile(sources, tmp_path / "m.gvn", activations="int8")
+
+
 def test_the_program_reports_and_verifies(tmp_path):
     onnx.save(product(random(64, 64)), tmp_path / "m.onnx")
     compile_ = "compile", tmp_path / "m.onnx", "-o", tmp_path / "m.gvn"
