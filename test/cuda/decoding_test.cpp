@@ -17,8 +17,8 @@ using Kind = schema::ActivationKind;
 
 TEST_CASE("the GPU multiplies by 16-bit weights as they are stored", "[cuda]") {
   SKIP_WITHOUT_GPU();
-  const auto [x, w] =
-      GENERATE(std::pair(Float16, Float16), std::pair(Float32, Float16), std::pair(Float32, BFloat16));
+  const auto [x, w] = GENERATE(std::pair(Float16, Float16), std::pair(Float32, Float16),
+                               std::pair(Float32, BFloat16), std::pair(BFloat16, BFloat16));
   const std::tuple<int64_t, int64_t, int64_t, Kind> cases[] = {{1, 1, 8, Kind::Identity},
                                                                {1, 333, 2600, Kind::Silu},
                                                                {3, 4400, 40, Kind::Relu},
@@ -38,7 +38,7 @@ TEST_CASE("the GPU multiplies by 16-bit weights as they are stored", "[cuda]") {
 TEST_CASE("the GPU multiplies by blocks of codes as they are stored", "[cuda]") {
   SKIP_WITHOUT_GPU();
   const int64_t bits = GENERATE(4, 8);
-  const DType dtype = GENERATE(Float16, Float32);
+  const DType dtype = GENERATE(Float16, BFloat16, Float32);
   const std::pair<int64_t, BlockCase> cases[] = {
       {1, {.rows = 1, .columns = 8}},
       {1, {.rows = 41, .columns = 9000, .zero_points = UInt8, .scales = Float16}},
@@ -100,7 +100,7 @@ TEST_CASE("the GPU attends from a few queries to many keys", "[cuda]") {
   struct Case {
     int64_t batch, queries, heads, key_heads, keys, size;
   };
-  const DType dtype = GENERATE(Float16, Float32);
+  const DType dtype = GENERATE(Float16, BFloat16, Float32);
   const auto mask = GENERATE(schema::AttentionMask::Exclude, schema::AttentionMask::Add);
   for (const Case c : {Case{1, 1, 1, 1, 1, 8},
                        {1, 1, 4, 2, 300, 64},

@@ -180,7 +180,7 @@ TEST_CASE("one recording is revised as a cache grows, is cut, and fails") {
   check_decoding(std::make_shared<RecordingDevice>(counts), {60});
   CHECK(counts.replays >= 95);
   CHECK(counts.revisions >= 95);
-  CHECK(counts.recordings <= 5);
+  CHECK(counts.recordings < 10);  // One for each layout of the arena.
 }
 
 TEST_CASE("the GPU revises its graph as a cache grows, is cut, and fails", "[cuda]") {

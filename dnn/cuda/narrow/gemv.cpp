@@ -13,7 +13,6 @@ namespace {
 
 bool takes_codes(const Problem& problem, const BlockGeometry& w) {
   return (w.bits == 4 || w.bits == 8) && w.block_size % Gemv::kGroupCodes == 0 &&
-         problem.inputs[kScalesInput].dtype != DType::BFloat16 &&
          (!w.has_zero_points || problem.inputs[kZeroPointsInput].dtype == DType::UInt8) &&
          std::all_of(problem.constants.begin() + kCodesInput, problem.constants.end(),
                      [](const Tensor& value) { return static_cast<bool>(value); });
@@ -40,19 +39,22 @@ std::optional<Gemv> plan_gemv(const Problem& problem) {
          .m = static_cast<int>(m),
          .k = static_cast<int>(k),
          .row_bytes = static_cast<int>(row_bytes),
-         .scale_bytes = blocks ? static_cast<int>(size_of(problem.inputs[kScalesInput].dtype)) : 0,
+         .scale_bytes = !blocks ? 0 : (problem.inputs[kScalesInput].dtype == DType::Float16 ? 2 : 4),
          .pieces = dtype == multiplied ? 1 : (is_float16 ? 2 : 3)};
   g.rows_per_block = std::min(g.m, Gemv::kMostColumns / g.pieces);
-  while (g.rows_per_block > 0 && g.shared_bytes() > device_of(problem).hardware().shared_bytes)
-    --g.rows_per_block;
+  const int most_bytes = device_of(problem).hardware().shared_bytes;
+  g.stages = Gemv::kManyStages;
+  if (g.shared_bytes() > most_bytes || std::getenv("GRAVEN_X_FEW") != nullptr) g.stages = Gemv::kFewStages;
+  while (g.rows_per_block > 0 && g.shared_bytes() > most_bytes) --g.rows_per_block;
   if (const char* knob = std::getenv("GRAVEN_X_TRIGGER")) g.x_trigger = std::atoi(knob);
   if (const char* knob = std::getenv("GRAVEN_X_PREFETCH")) g.x_prefetch = std::atoi(knob) << 10;
   return g.rows_per_block > 0 ? std::optional(g) : std::nullopt;
 }
 
-// A scale or a zero point for each group of codes, in the order of Gemv::Matrix.
-const std::byte* pack_groups(Weights& weights, size_t input, int64_t element_bytes, const Gemv& g,
-                             const BlockGeometry& w) {
+// A scale or a zero point for each group of codes, in the order of Gemv::Matrix. A bfloat16 becomes the upper
+// half of a float32.
+const std::byte* pack_groups(Weights& weights, size_t input, int64_t source_bytes, int64_t element_bytes,
+                             const Gemv& g, const BlockGeometry& w) {
   const int64_t groups = g.step_groups(), steps = g.steps();
   const int64_t bytes = round_up(w.rows, Gemv::kTileRows) * steps * groups * element_bytes;
   const auto pack = [&](const void* source, void* packed) {
@@ -62,9 +64,9 @@ const std::byte* pack_groups(Weights& weights, size_t input, int64_t element_byt
       for (int64_t row = 0; row < w.rows; ++row) {
         const int64_t tile = row / Gemv::kTileRows;
         const int64_t place = (((tile * steps + step) * 8 + row % 8) * groups + in_step) * 2 + row / 8 % 2;
-        std::memcpy(static_cast<std::byte*>(packed) + place * element_bytes,
-                    static_cast<const std::byte*>(source) + (row * w.blocks + block) * element_bytes,
-                    element_bytes);
+        std::memcpy(static_cast<std::byte*>(packed) + (place + 1) * element_bytes - source_bytes,
+                    static_cast<const std::byte*>(source) + (row * w.blocks + block) * source_bytes,
+                    source_bytes);
       }
     }
   };
@@ -90,16 +92,19 @@ class GemvKernel final : public Kernel {
       matrix.n = static_cast<int>(product.n);
       matrix.epilogue.activation = {epilogue.activation.kind(), epilogue.activation.alpha(),
                                     epilogue.activation.beta()};
-      sources_.push_back({first_input, epilogue, product.blocks});
+      sources_.push_back({first_input, epilogue, product.blocks,
+                          product.blocks ? size_of(problem->inputs[kScalesInput].dtype) : 0});
     }
   }
 
   void prepare(Weights& weights, Stream& /*stream*/) override {
-    for (Gemv::Matrix* matrix = g_.matrices; const auto& [first_input, epilogue, blocks] : sources_) {
+    for (Gemv::Matrix* matrix = g_.matrices;
+         const auto& [first_input, epilogue, blocks, scale_bytes] : sources_) {
       if (blocks)
-        matrix->scales = pack_groups(weights, first_input + kScalesInput, g_.scale_bytes, g_, *blocks);
+        matrix->scales =
+            pack_groups(weights, first_input + kScalesInput, scale_bytes, g_.scale_bytes, g_, *blocks);
       if (blocks && blocks->has_zero_points)
-        matrix->zero_points = pack_groups(weights, first_input + kZeroPointsInput, 1, g_, *blocks);
+        matrix->zero_points = pack_groups(weights, first_input + kZeroPointsInput, 1, 1, g_, *blocks);
       ++matrix;
     }
   }
@@ -125,6 +130,7 @@ class GemvKernel final : public Kernel {
     size_t first_input;
     FloatEpilogue epilogue;
     std::optional<BlockGeometry> blocks;
+    int64_t scale_bytes;
   };
 
   Gemv g_;

@@ -152,7 +152,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   const int begin = blockIdx.x * tiles_per_block, end = min(begin + tiles_per_block, tiles);
   const int first_row = blockIdx.y * g.rows_per_block;
   const int slot_bytes = g.slot_bytes(), steps = g.steps(), columns = g.columns();
-  const std::byte* const slots = shared + warp * Gemv::kStages * slot_bytes;
+  const std::byte* const slots = shared + warp * g.stages * slot_bytes;
   std::byte* const pieces = shared + g.ring_bytes();
   float* const all_sums = reinterpret_cast<float*>(pieces + columns * g.piece_bytes());
   float* const scratch = all_sums + 2 * g.sums();
@@ -160,7 +160,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   if (g.x_trigger == 1) let_next_kernel_start();
   prefetch_vectors(g, tile_at(g, begin));
   Fetcher fetcher(g, begin, end);
-  for (int stage = 0; stage < Gemv::kStages; ++stage) fetcher.fetch(slots + stage * slot_bytes);
+  for (int stage = 0; stage < g.stages; ++stage) fetcher.fetch(slots + stage * slot_bytes);
 #if __CUDA_ARCH__ >= 900
   if (g.x_prefetch > 0) {
     // EXPERIMENT: the bytes of each row that follow those in the ring.
@@ -189,8 +189,9 @@ __global__ void __launch_bounds__(kThreads, 2)
   const int x_step_bytes = g.step_weights() * sizeof(typename Step::T);
   for (int place = begin, stage = 0; place < end; ++place) {
     float sums[4] = {};
-    for (int step = warp; step < steps; step += Gemv::kWarps, stage = (stage + 1) % Gemv::kStages) {
-      await_copies<Gemv::kStages - 1>();
+    for (int step = warp; step < steps; step += Gemv::kWarps, stage = (stage + 1) & (g.stages - 1)) {
+      g.stages == Gemv::kManyStages ? await_copies<Gemv::kManyStages - 1>()
+                                    : await_copies<Gemv::kFewStages - 1>();
       __syncwarp();
       Step::add(g, slots + stage * slot_bytes, x + step * x_step_bytes, sums);
       __syncwarp();

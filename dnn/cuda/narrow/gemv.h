@@ -19,7 +19,7 @@ struct Floats {
 // A block takes tiles of 16 rows of the matrices. Its warps share each tile in steps of 64 bytes of a row.
 struct Gemv {
   static constexpr int kWarps = 16, kTileRows = 16, kStepBytes = 64;
-  static constexpr int kStages = 4;       // The steps that each warp has on their way.
+  static constexpr int kManyStages = 4, kFewStages = 2;
   static constexpr int kGroupCodes = 32;  // So many neighbouring codes must have one scale.
   static constexpr int kMostMatrices = 3;
   static constexpr int kMostColumns = 8;  // Of the tensor cores' other operand: the pieces of the rows of x.
@@ -51,7 +51,7 @@ struct Gemv {
   // What a block keeps in shared memory, in this order: each warp's steps, the pieces of x, two sets of each
   // warp's sums, and the scratch for staging x.
   constexpr int slot_bytes() const { return kTileRows * (kStepBytes + step_groups() * (scale_bytes + 1)); }
-  constexpr int ring_bytes() const { return kWarps * kStages * slot_bytes(); }
+  constexpr int ring_bytes() const { return kWarps * stages * slot_bytes(); }
   constexpr int piece_bytes() const { return steps() * step_weights() * 2 + kVectorBytes; }
   constexpr int columns() const { return rows_per_block * pieces; }
   constexpr int sums() const { return kWarps * columns() * kTileRows; }
@@ -67,6 +67,7 @@ struct Gemv {
   // The tensor cores multiply 16-bit floats. Any other x is the sum of so many of those.
   int pieces;
   int rows_per_block;
+  int stages;  // The steps that each warp has on their way.
   Floats x;
   Norm norm;
   int matrix_count;

@@ -38,15 +38,7 @@ struct FloatStep {
     const Fragment b = load_matrices<false>(shared_address(x));
     GRAVEN_UNROLL
     for (int pair = 0; pair < kStepChunks / 2; ++pair) {
-      const Fragment a = load_chunk_pair(slot, pair);
-      if constexpr (std::is_same_v<T, __half>) {
-        multiply(sums, a, b[2 * pair], b[2 * pair + 1]);
-      } else {
-        asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, "
-            "%9}, {%0, %1, %2, %3};"
-            : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-            : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[2 * pair]), "r"(b[2 * pair + 1]));
-      }
+      multiply<T>(sums, load_chunk_pair(slot, pair), b[2 * pair], b[2 * pair + 1]);
     }
   }
 };

@@ -43,7 +43,7 @@ class WideningGemm final : public Kernel {
 
 KernelPtr create(const Problem& problem) {
   const std::optional<NarrowProduct> product = as_narrow_product(problem);
-  if (!product || problem.outputs[0].dtype == DType::BFloat16) return nullptr;
+  if (!product) return nullptr;
   Problem wide = problem;
   wide.op = op::MatMul::name;
   wide.inputs[1] = {problem.outputs[0].dtype, {product->n, product->k}};
