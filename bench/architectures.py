@@ -133,7 +133,9 @@ def text(build: Callable[..., nn.Module], kind: str, **settings: object) -> Arch
 
 TORCHVISION = [
     "resnet50",
+    "mobilenet_v2",
     "mobilenet_v3_large",
+    "efficientnet_b0",
     "efficientnet_v2_s",
     "densenet121",
     "regnet_y_800mf",

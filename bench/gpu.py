@@ -1,162 +1,183 @@
-"""Times Graven beside PyTorch on an NVIDIA GPU in float16, and prints Markdown tables."""
+"""Times Graven beside PyTorch on an NVIDIA GPU over many architectures, and lists the slowest steps."""
 
 import argparse
 import copy
+import json
 import multiprocessing
+import os
 import sys
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import asdict
 from pathlib import Path
-from statistics import geometric_mean
 from threading import Barrier, Lock
-from typing import Any
+from unittest.mock import patch
 
 import gpu_engines
 import torch
-from chart import speedup_chart
-from models import FOLDER, seeded_network
-from tables import print_head, print_row
+from architectures import ARCHITECTURES
+from gpu_tables import Case, report_slow_steps, report_starts, report_times
+from models import FOLDER
 
-MODELS = ["resnet50", "mobilenet_v2", "efficientnet_b0", "vit_b_16"]
 FILES = FOLDER / "gpu"
-SECONDS = 2
+DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
 
 
-@dataclass
-class Result:
-    ms: dict[str, float]
-    errors: dict[str, float]
-    tune_seconds: float
-    start_seconds: float
-
-    @property
-    def peer_ms(self) -> float:
-        return min(self.ms["eager"], self.ms.get("compiled", self.ms["eager"]))
+def file_of(case: Case) -> Path:
+    return FILES / f"{case.model}.{case.precision}.gvn"
 
 
-def seconds_of_command(*words: object) -> float:
+def command_on(case: Case, name: str, *flags: object) -> str:
+    shape = "x".join(map(str, (case.batch, *ARCHITECTURES[case.model].sample)))
+    return gpu_engines.command(name, file_of(case), "--device=cuda", f"--shape=x={shape}", *flags)
+
+
+def seconds_to_start(case: Case) -> float:
     start = time.perf_counter()
-    gpu_engines.command(*words)
+    command_on(case, "bench", "--seconds=0")
     return time.perf_counter() - start
 
 
-def compile_files(network: Any, x: Any, stem: Path) -> None:  # noqa: ANN401
-    gpu_engines.export(network, x[:2], Path(f"{stem}.onnx"))
-    for precision in ("fp32", "fp16"):
-        seconds_of_command(
-            "compile", f"{stem}.onnx", "-o", f"{stem}.{precision}.gvn", f"--precision={precision}"
-        )
+class Trial:
+    """The engines of one case, ready to run."""
+
+    def __init__(self, case: Case, network: torch.nn.Module, options: argparse.Namespace) -> None:
+        self.case, self.options = case, options
+        self.x = ARCHITECTURES[case.model].input(case.batch).cuda()
+        with torch.no_grad():
+            self.expected = network(self.x).contiguous()
+        self.runs: dict[str, gpu_engines.Run] = {}
+        self.add_file("graven", file_of(case))
+        is_narrow = case.precision != "fp32"
+        if options.compute_80 and is_narrow:
+            with patch.dict(os.environ, GRAVEN_CUDA_COMPUTE_80="1"):
+                self.add_file("compute_80", file_of(case))
+        for peer in ["eager", "compiled"] if is_narrow and not options.eager_only else ["eager"]:
+            self.add(
+                peer,
+                gpu_engines.pytorch(
+                    copy.deepcopy(network), self.x, peer == "compiled", DTYPES[case.precision]
+                ),
+            )
+        torch.cuda.empty_cache()
+
+    def add(self, engine: str, run: gpu_engines.Run) -> None:
+        self.runs[engine] = run
+        self.case.errors[engine] = float((run().float() - self.expected).norm() / self.expected.norm())
+
+    def add_file(self, engine: str, path: Path) -> None:
+        self.add(engine, gpu_engines.graven(path, self.x, self.expected))
+
+    def measure(self) -> Case:
+        """Needs the GPU to itself."""
+        case = self.case
+        if self.options.tune:
+            tuned = file_of(case).with_suffix(f".{case.batch}.gvn")
+            command_on(case, "tune", "-o", tuned)
+            self.add_file("tuned", tuned)
+        case.ms = gpu_engines.synchronized_ms(self.runs, self.options.seconds)
+        if self.options.profile:
+            case.steps = json.loads(command_on(case, "bench", "--profile", "--json", "--seconds=0.02"))[
+                "nodes"
+            ]
+        if self.options.start:
+            with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, GRAVEN_CACHE=cache):
+                case.start_seconds = [seconds_to_start(case) for _ in range(2)]
+        return case
 
 
-def prepare_and_time(name: str, batch: int, peers: list[str], ready: Barrier, turn: Lock) -> Result:
-    """The cases prepare side by side, which is slow, and then take turns on an otherwise idle GPU."""
+def prepare(name: str, options: argparse.Namespace) -> list[Trial]:
+    architecture = ARCHITECTURES[name]
+    torch.set_num_threads(1)
     torch.backends.cudnn.allow_tf32 = False
-    network = seeded_network(name, "cuda")
-    x = torch.randn(batch, 3, 224, 224).cuda()
-    with torch.no_grad():
-        expected = copy.deepcopy(network).double()(x.double()).float()
-    stem = FILES / f"{name}-{batch}"
-    compile_files(network, x, stem)
-    runs = {peer: gpu_engines.pytorch(copy.deepcopy(network), x, peer == "compiled") for peer in peers}
-    runs |= {key: gpu_engines.graven(Path(f"{stem}.{key}.gvn"), x, expected) for key in ("fp32", "fp16")}
-    errors = {key: float((run().float() - expected).norm() / expected.norm()) for key, run in runs.items()}
-    ready.wait()
-    with turn:
-        flags = ["--device=cuda", f"--shape=x={batch}x3x224x224"]
-        tune_seconds = seconds_of_command("tune", f"{stem}.fp16.gvn", "-o", f"{stem}.tuned.gvn", *flags)
-        start_seconds = seconds_of_command("bench", f"{stem}.tuned.gvn", "--seconds=0", *flags)
-        runs["tuned"] = gpu_engines.graven(Path(f"{stem}.tuned.gvn"), x, expected)
-        errors["tuned"] = float((runs["tuned"]() - expected).norm() / expected.norm())
-        del runs["fp32"]
-        result = Result(gpu_engines.synchronized_ms(runs, SECONDS), errors, tune_seconds, start_seconds)
-    ready.wait()  # A process that ends would disturb the others.
-    return result
+    network, source = architecture.seeded("cuda"), FILES / f"{name}.onnx"
+    gpu_engines.export(network, architecture.input(2).cuda(), source)
+    trials = []
+    for precision in options.precisions:
+        cases = [Case(name, precision, batch) for batch in (1, architecture.large_batch)]
+        gpu_engines.command("compile", source, "-o", file_of(cases[0]), f"--precision={precision}")
+        trials += [Trial(case, network, options) for case in cases]
+    return trials
 
 
-def measure(name: str, batch: int, peers: list[str], ready: Barrier, turn: Lock) -> Result:
+def measure(name: str, options: argparse.Namespace, ready: Barrier, turn: Lock) -> list[Case] | str:
+    """The architectures of a wave prepare side by side, and then take turns. A text says what failed."""
     try:
-        return prepare_and_time(name, batch, peers, ready, turn)
-    except BaseException:
-        ready.abort()
-        raise
+        try:
+            trials = prepare(name, options)
+        finally:
+            ready.wait()
+        with turn:
+            return [trial.measure() for trial in trials]
+    except Exception as error:
+        return f"{name}: {error!r:.300}"
+    finally:
+        ready.wait()  # A process that ends would disturb the others.
 
 
-def report(results: dict[tuple[str, int], Result]) -> dict[str, list[float]]:
-    title = f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, float16, median ms."
-    print_head(title, "Model", "Batch", "Graven, tuned", "Untuned", "Eager", "`torch.compile`", "Speed-up")
-    speedups = {}
-    for (name, batch), result in results.items():
-        speedup = result.peer_ms / result.ms["tuned"]
-        speedups[f"{name}, {batch}"] = [speedup]
-        times = (
-            f"{result.ms[key]:.3f}" if key in result.ms else ""
-            for key in ("tuned", "fp16", "eager", "compiled")
-        )
-        print_row(name, batch, *times, f"{speedup:.2f}")
-    mean = geometric_mean(ratio for (ratio,) in speedups.values())
-    print_row("**Geometric mean**", *[""] * 5, f"**{mean:.2f}**")
+def measure_wave(names: list[str], options: argparse.Namespace) -> list[list[Case] | str]:
+    spawn = multiprocessing.get_context("spawn")
+    with spawn.Manager() as manager, ProcessPoolExecutor(len(names), spawn) as pool:
+        shared = options, manager.Barrier(len(names)), manager.Lock()
+        futures = [pool.submit(measure, name, *shared) for name in names]
+        return [future.result() for future in futures]
 
-    title = "Relative L2 error against float64, and the seconds that whole processes take."
-    print_head(
-        title,
-        "Model",
-        "Batch",
-        "float32",
-        "float16",
-        "PyTorch's float16",
-        "`graven tune`",
-        "Start and first runs",
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=list(ARCHITECTURES), default=list(ARCHITECTURES))
+    parser.add_argument("--precisions", nargs="+", choices=list(DTYPES), default=["fp16", "fp32"])
+    parser.add_argument(
+        "--eager-only", action="store_true", help="leave out torch.compile, which takes far longer"
     )
-    for (name, batch), result in results.items():
-        errors = (
-            result.errors["fp32"],
-            max(result.errors["fp16"], result.errors["tuned"]),
-            result.errors["eager"],
-        )
-        print_row(
-            name,
-            batch,
-            *(f"{error:.1e}" for error in errors),
-            f"{result.tune_seconds:.1f}",
-            f"{result.start_seconds:.1f}",
-        )
-    return {**speedups, "geometric mean": [mean]}
-
-
-def is_accurate(errors: dict[str, float]) -> bool:
-    return errors["fp32"] < 1e-4 and all(
-        errors[key] < max(1e-2, 2 * errors["eager"]) for key in ("fp16", "tuned")
+    parser.add_argument(
+        "--compute-80", action="store_true", help="also with only the kernels that every card has"
     )
+    parser.add_argument("--tune", action="store_true", help="also tuned")
+    parser.add_argument("--start", action="store_true", help="also time whole processes")
+    parser.add_argument(
+        "--profile", action=argparse.BooleanOptionalAction, default=True, help="list the slowest steps"
+    )
+    parser.add_argument("--seconds", type=float, default=1, help="of timing, for each case")
+    parser.add_argument("--jobs", type=int, default=min(os.cpu_count() or 1, 16), help="models held at once")
+    parser.add_argument("--json", type=Path, help="write every figure, after each wave")
+    return parser.parse_args()
+
+
+def report(cases: list[Case], options: argparse.Namespace) -> None:
+    title = f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {cases[0].precision}, median ms."
+    report_times(title, cases)
+    if options.profile:
+        report_slow_steps(cases)
+    if options.start:
+        report_starts(cases)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", default=MODELS, help="torchvision names")
-    parser.add_argument("--batches", nargs="+", type=int, default=[1, 64])
-    parser.add_argument("--eager-only", action="store_true", help="leave torch.compile out")
-    parser.add_argument("--chart", type=Path, help="draw the speed-ups as SVG")
-    options = parser.parse_args()
+    options = parse_options()
     if not torch.cuda.is_available():
         sys.exit("PyTorch finds no GPU")
     FILES.mkdir(parents=True, exist_ok=True)
-    cases = [(name, batch) for name in options.models for batch in options.batches]
-    peers = ["eager"] if options.eager_only else ["eager", "compiled"]
-    spawn = multiprocessing.get_context("spawn")
-    with spawn.Manager() as manager, ProcessPoolExecutor(len(cases), spawn) as pool:
-        shared = peers, manager.Barrier(len(cases)), manager.Lock()
-        futures = {(name, batch): pool.submit(measure, name, batch, *shared) for name, batch in cases}
-        if failures := {repr(error) for future in futures.values() if (error := future.exception())}:
-            sys.exit("\n".join(failures))
-        results = {case: future.result() for case, future in futures.items()}
-    speedups = report(results)
-    if options.chart:
-        title = f"Graven's speed-up, float16, {torch.cuda.get_device_name()}"
-        options.chart.write_text(
-            speedup_chart(title, ["over PyTorch's faster mode, in a CUDA graph"], speedups)
-        )
-    if wrong := [case for case, result in results.items() if not is_accurate(result.errors)]:
-        sys.exit(f"beyond the tolerance: {wrong}")
+    cases: list[Case] = []
+    failures: list[str] = []
+    for first in range(0, len(options.models), options.jobs):
+        for result in measure_wave(options.models[first : first + options.jobs], options):
+            if isinstance(result, str):
+                failures.append(result)
+            else:
+                cases += result
+        if options.json:
+            options.json.write_text(json.dumps([asdict(case) for case in cases]))
+    for precision in dict.fromkeys(case.precision for case in cases):
+        report([case for case in cases if case.precision == precision], options)
+    failures += [
+        f"{case.model}: beyond the tolerance in {case.precision} at batch {case.batch}"
+        for case in cases
+        if not case.is_accurate
+    ]
+    if failures:
+        sys.exit("\n".join(failures))
 
 
 if __name__ == "__main__":

@@ -6,9 +6,12 @@ from pathlib import Path
 import gpu_engines
 import numpy as np
 import torch
-from gpu import FILES, SECONDS, compile_files, seconds_of_command
-from models import seeded_network
+from gpu_engines import command
+from models import FOLDER, seeded_network
 from tables import print_head, print_row
+
+FILES = FOLDER / "gpu_int8"
+SECONDS = 2
 
 
 def measure(name: str, batches: list[int]) -> None:
@@ -17,10 +20,9 @@ def measure(name: str, batches: list[int]) -> None:
     samples = FILES / "samples"
     samples.mkdir(parents=True, exist_ok=True)
     np.save(samples / "0.npy", torch.randn(8, 3, 224, 224).numpy())
-    compile_files(network, torch.randn(2, 3, 224, 224).cuda(), stem)
-    seconds_of_command(
-        "compile", f"{stem}.onnx", "-o", f"{stem}.int8.gvn", "--precision=int8", "--calibrate", samples
-    )
+    gpu_engines.export(network, torch.randn(2, 3, 224, 224).cuda(), Path(f"{stem}.onnx"))
+    command("compile", f"{stem}.onnx", "-o", f"{stem}.fp16.gvn", "--precision=fp16")
+    command("compile", f"{stem}.onnx", "-o", f"{stem}.int8.gvn", "--precision=int8", "--calibrate", samples)
     for batch in batches:
         x = torch.randn(batch, 3, 224, 224).cuda()
         with torch.no_grad():
@@ -28,7 +30,7 @@ def measure(name: str, batches: list[int]) -> None:
         runs: dict[str, gpu_engines.Run] = {}
         for precision in ("int8", "fp16"):
             plain, tuned = Path(f"{stem}.{precision}.gvn"), Path(f"{stem}.{precision}-{batch}.gvn")
-            seconds_of_command("tune", plain, "-o", tuned, "--device=cuda", f"--shape=x={batch}x3x224x224")
+            command("tune", plain, "-o", tuned, "--device=cuda", f"--shape=x={batch}x3x224x224")
             runs |= {
                 precision: gpu_engines.graven(tuned, x, like),
                 f"untuned {precision}": gpu_engines.graven(plain, x, like),
