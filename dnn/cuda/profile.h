@@ -16,8 +16,9 @@ struct GpuProfile {
     int64_t few_waves = 2, many_waves = 16;
     int64_t wide_n = 1024;
     int64_t most_dot_rows = 4;
-    int least_narrow_split_k = 4;       // Below it, a very deep GEMM takes wider tiles.
-    int64_t least_ping_pong_work = 20;  // Steps of 128x128 tiles per multiprocessor.
+    int64_t least_group = 12, least_float32_group = 4;  // Channels.
+    int least_narrow_split_k = 4;                       // Below it, a very deep GEMM takes wider tiles.
+    int64_t least_ping_pong_work = 20;                  // Steps of 128x128 tiles per multiprocessor.
     int64_t least_library_n = 256;
     int64_t least_library_steps = 12;
     int64_t least_library_work = 16;  // Steps of 64x32 tiles per multiprocessor.
@@ -35,8 +36,9 @@ struct GpuProfile {
     int64_t most_staged_bytes = int64_t{1} << 30;
   } convolution;
 
-  int64_t least_tall_integer_tiles = 2;  // Of 128 rows, per multiprocessor.
-  int64_t least_sm90_queries = 65;       // With fewer, a block's second warpgroup idles.
+  int64_t least_tall_integer_tiles = 2;   // Of 128 rows, per multiprocessor.
+  int64_t least_staged_scores = 1 << 14;  // Of one head.
+  int64_t least_sm90_queries = 65;        // With fewer, a block's second warpgroup idles.
 
   // Of the lines of a TopK, a cumulative sum or a scatter.
   struct Serial {

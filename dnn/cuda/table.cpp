@@ -27,6 +27,7 @@ Algorithms all_algorithms() {
       winograd_algorithms(),
       im2col_algorithms(),
       dot_algorithms(),
+      broadcast_gemm_algorithms(),
       mma_gemm_algorithms(),
       direct_algorithms(),
 

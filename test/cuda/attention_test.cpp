@@ -81,6 +81,16 @@ TEST_CASE("attention on the GPU takes huge scores", "[cuda]") {
           .contains("flash_sm80"));
 }
 
+TEST_CASE("heads too wide for a tile go through GEMMs", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  Fixture f(GENERATE(from_range(kShortFloats)));
+  const Vars operands{f.input({2, 37, 2, 300}), f.input({2, 45, 1, 300}), f.input({2, 45, 1, 261}),
+                      f.input({37, 45}, -3, 3)};
+  for (bool causal : {false, true})
+    CHECK(check_on_gpu(f, opr::attention(operands, {.scale = 0.1, .causal = causal}))
+              .contains("cublas_staged"));
+}
+
 TEST_CASE("a hidden value that is not finite reaches no result on the GPU", "[cuda]") {
   SKIP_WITHOUT_GPU();
   Fixture f(GENERATE(from_range(kShortFloats)));

@@ -65,6 +65,17 @@ TEST_CASE("the GEMM for any tensor cores takes any channels, groups and rank", "
   }
 }
 
+TEST_CASE("cuBLAS takes operands that are broadcast along some axes of the batch", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  const auto [a, b] =
+      GENERATE(table<Shape, Shape>({{{2, 3, 40, 24}, {3, 24, 17}}, {{2, 1, 40, 24}, {3, 24, 17}}}));
+  for (DType dtype : kShortFloats) {
+    Fixture f(dtype);
+    CHECK(check_on_gpu(f, apply<opr::MatMul>({}, {f.input(a), f.weight(b), f.weight({17})}))
+              .contains("cublas_broadcast"));
+  }
+}
+
 TEST_CASE("a GEMM of split floats keeps infinities, NaN and the largest float", "[cuda]") {
   SKIP_WITHOUT_GPU();
   Fixture f;

@@ -80,7 +80,7 @@ TEST_CASE("an arena displaces the packed weights of other shapes, and they an ar
   const Var tall = opr::input(*f.graph, "tall", DType::Float32, {Dim::symbol("n")});
   const Var wide = opr::input(*f.graph, "wide", DType::Float32, {Dim::symbol("m")});
   runtime::Context plain(
-      open_model({f.finish({opr::sum(tall * 2, {0}), wide * 2})}, {.memory_limit = kMebibyte}));
+      open_model({f.finish({opr::sum(tall * 2, {0}), wide * 2})}, {.threads = 1, .memory_limit = kMebibyte}));
   const Tensors inputs{f.random({DType::Float32, {200'000}}), f.random({DType::Float32, {1}})};
   for (size_t large : {0, 1, 0}) {
     plain.set_input(large, inputs[0]);

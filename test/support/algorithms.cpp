@@ -13,35 +13,37 @@ namespace {
 // Device memory between guards. It starts as NaN, so that an element that is never written shows.
 class GuardedBuffer {
  public:
-  GuardedBuffer(const dnn::Device& device, dnn::Stream& stream, int64_t bytes)
-      : stream_(stream), bytes_(bytes), memory_(device.allocate(bytes + 2 * kGuard)) {
-    const std::string poison(bytes + 2 * kGuard, kPoison);
-    copy(memory_.get(), poison.data(), std::ssize(poison));
+  // A copy to or from a GPU takes far longer than a small kernel, so there is one each way.
+  GuardedBuffer(const dnn::Device& device, dnn::Stream& stream, int64_t bytes, const Tensor& value = {})
+      : stream_(stream),
+        on_host_(bytes + 2 * kGuard, kPoison),
+        memory_(device.allocate(std::ssize(on_host_))) {
+    if (value) std::ranges::copy(value.bytes(), reinterpret_cast<std::byte*>(&on_host_[kGuard]));
+    copy(memory_.get(), on_host_.data());
   }
 
   std::byte* data() const { return memory_.get() + kGuard; }
-  void write(const Tensor& value) const { copy(data(), value.data(), bytes_); }
-  Tensor read(const TensorDesc& desc) const {
-    return Tensor::build(desc, [&](void* host) { copy(host, data(), bytes_); });
+  // Fetches the memory, and tells whether its guards hold.
+  bool fetch() {
+    copy(on_host_.data(), memory_.get());
+    const std::string guard(kGuard, kPoison);
+    return on_host_.starts_with(guard) && on_host_.ends_with(guard);
   }
-  bool guards_hold() const {
-    std::string guards(2 * kGuard, 0);
-    copy(guards.data(), memory_.get(), kGuard);
-    copy(guards.data() + kGuard, data() + bytes_, kGuard);
-    return guards == std::string(2 * kGuard, kPoison);
+  Tensor fetched(const TensorDesc& desc) const {
+    return Tensor::copy_of(desc, std::as_bytes(std::span(on_host_)).subspan(kGuard, desc.bytes()));
   }
 
  private:
   static constexpr int64_t kGuard = 256;
   static constexpr char kPoison = '\xff';
 
-  void copy(void* to, const void* from, int64_t bytes) const {
-    stream_.copy(to, from, bytes);
+  void copy(void* to, const void* from) const {
+    stream_.copy(to, from, std::ssize(on_host_));
     stream_.synchronize();
   }
 
   dnn::Stream& stream_;
-  int64_t bytes_;
+  std::string on_host_;
   Buffer memory_;
 };
 
@@ -54,22 +56,23 @@ Tensors run_kernel(dnn::Kernel& kernel, const dnn::Problem& problem, const Tenso
   std::vector<const void*> inputs = weights.prepare(kernel, problem, *stream);
   std::deque<GuardedBuffer> buffers;
   std::vector<void*> outputs;
-  for (const TensorDesc& desc : problem.outputs)
-    outputs.push_back(buffers.emplace_back(device, *stream, desc.bytes()).data());
+  for (const TensorDesc& desc : problem.outputs) {
+    const Tensor start = overwritten && outputs.empty() ? values[*overwritten] : Tensor();
+    outputs.push_back(buffers.emplace_back(device, *stream, desc.bytes(), start).data());
+  }
   for (size_t index = 0; index < inputs.size(); ++index) {
-    if (problem.is_constant(index) || !values[index]) continue;
-    const GuardedBuffer& buffer = index == overwritten
-                                      ? buffers[0]
-                                      : buffers.emplace_back(device, *stream, values[index].desc().bytes());
-    buffer.write(values[index]);
-    inputs[index] = buffer.data();
+    const Tensor& value = values[index];
+    if (problem.is_constant(index) || !value) continue;
+    inputs[index] = index == overwritten
+                        ? outputs[0]
+                        : buffers.emplace_back(device, *stream, value.desc().bytes(), value).data();
   }
   void* const workspace = buffers.emplace_back(device, *stream, kernel.workspace_bytes()).data();
   stream->enter([&] { kernel.run({inputs.data(), outputs.data(), workspace, *stream}); });
   stream->synchronize();
-  CHECK(std::ranges::all_of(buffers, &GuardedBuffer::guards_hold));
+  for (GuardedBuffer& buffer : buffers) CHECK(buffer.fetch());
   Tensors results;
-  for (const TensorDesc& desc : problem.outputs) results.push_back(buffers[results.size()].read(desc));
+  for (const TensorDesc& desc : problem.outputs) results.push_back(buffers[results.size()].fetched(desc));
   return results;
 }
 

@@ -4,8 +4,10 @@
 
 #include "dnn/attention_geometry.h"
 #include "dnn/cuda/attention/family.h"
+#include "dnn/cuda/attention/staged.h"
 #include "dnn/cuda/common/tensor_map.h"
 #include "dnn/cuda/device.h"
+#include "dnn/cuda/gemm/staged_gemm.h"
 #include "dnn/cuda/stream.h"
 
 namespace graven::dnn::cuda {
@@ -98,6 +100,58 @@ KernelPtr tiles(const Problem& problem) {
   return make_kernel(bind_and_run, plan->parts > 1 ? partial_floats * int64_t{sizeof(float)} : 0);
 }
 
+// For heads too wide for a tile: one at a time, with its scores in memory.
+class StagedAttention final : public Kernel {
+ public:
+  explicit StagedAttention(const Problem& problem)
+      : attention_(describe(problem)),
+        scores_(*problem.device, {1, g_.queries, g_.keys, g_.size, false, true}, {.y = false}),
+        results_(*problem.device, {1, g_.queries, g_.value_size, g_.keys}, {.a = false}) {}
+
+  bool is_possible() const { return scores_.is_possible() && results_.is_possible(); }
+  int64_t workspace_bytes() const override {
+    return weights_bytes() + std::max(scores_.workspace_bytes(), results_.workspace_bytes());
+  }
+
+  void run(const Call& call) override {
+    const Queue& queue = queue_of(call);
+    const Attention a = with_addresses(attention_, call);
+    auto* weights = static_cast<float*>(call.workspace);
+    const Call rest{call.inputs, call.outputs, static_cast<std::byte*>(call.workspace) + weights_bytes(),
+                    call.stream};
+    const StagedGemm::Operands first = scores_.in_workspace(rest), second = results_.in_workspace(rest);
+    for (int64_t index = 0; index < g_.batch * g_.heads; ++index) {
+      const int64_t n = index / g_.heads, head = index % g_.heads, key_head = g_.key_head_of(head);
+      widen_rows(queue, a.dtype, a.q, g_.q.at(n, head), g_.q.row, g_.queries, g_.size, first.a);
+      widen_rows(queue, a.dtype, a.k, g_.k.at(n, key_head), g_.k.row, g_.keys, g_.size, first.b);
+      scores_.run(rest, {first.a, first.b, weights});
+      weigh_scores(queue, a, n, head, weights);
+      widen_rows(queue, a.dtype, a.v, g_.v.at(n, key_head), g_.v.row, g_.keys, g_.value_size, second.b);
+      results_.run(rest, {weights, second.b, second.y});
+      store_head(queue, a, n, head, second.y);
+    }
+    repair_attention(queue, a);
+  }
+
+ private:
+  int64_t weights_bytes() const {
+    constexpr int64_t kAlignment = 256;
+    return round_up(g_.queries * g_.keys * int64_t{sizeof(float)}, kAlignment);
+  }
+
+  Attention attention_;
+  const AttentionGeometry& g_ = attention_.geometry;
+  StagedGemm scores_, results_;
+};
+
+KernelPtr staged(const Problem& problem) {
+  const Attention a = describe(problem);
+  if (a.dtype == DType::Float64 || !fits_in_tiles(a.geometry) || plan_tiles(a, device_of(problem).hardware()))
+    return nullptr;
+  auto kernel = std::make_unique<StagedAttention>(problem);
+  return kernel->is_possible() ? std::move(kernel) : nullptr;
+}
+
 KernelPtr rows(const Problem& problem) {
   return make_kernel([attention = describe(problem)](const Call& call) {
     run_row_attention(queue_of(call), with_addresses(attention, call));
@@ -109,7 +163,8 @@ KernelPtr rows(const Problem& problem) {
 Algorithms attention_algorithms() {
   return {{"Attention", "flash_sm90", warpgroups},
           {"Attention", "flash_sm80", tiles},
-          {"Attention", "flash_rows", rows}};
+          {"Attention", "flash_rows", rows},
+          {"Attention", "cublas_staged", staged}};
 }
 
 }  // namespace graven::dnn::cuda

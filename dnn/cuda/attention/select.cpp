@@ -12,8 +12,11 @@ bool prefers_decode_attention(const Problem& attention) {
 Preference select_attention(const Problem& problem) {
   if (!problem.is<op::Attention>()) return {};
   if (prefers_decode_attention(problem)) return {"decode", "flash_sm80"};
-  const bool has_many_queries = attention_geometry(problem).queries >= profile_of(problem).least_sm90_queries;
-  return {has_many_queries ? "flash_sm90" : "flash_sm80"};
+  const AttentionGeometry g = attention_geometry(problem);
+  const GpuProfile& profile = profile_of(problem);
+  Preference names{g.queries >= profile.least_sm90_queries ? "flash_sm90" : "flash_sm80"};
+  if (g.queries * g.keys >= profile.least_staged_scores) names.emplace_back("cublas_staged");
+  return names;
 }
 
 }  // namespace graven::dnn::cuda

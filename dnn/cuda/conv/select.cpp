@@ -46,8 +46,9 @@ bool im2col_pays(const Convolution& c, const GpuProfile::Convolution& limits) {
   const WindowGeometry& g = c.geometry;
   const int64_t pixels = g.batch * g.out_pixels();
   const double windows = static_cast<double>(pixels) * static_cast<double>(g.taps() * g.in_channels);
-  const bool has_pixels = pixels >= limits.least_im2col_pixels || c.direction != Direction::Forward;
-  return g.out_channels >= limits.least_im2col_channels && has_pixels && can_stage(windows, limits);
+  const bool is_large =
+      g.out_channels >= limits.least_im2col_channels && pixels >= limits.least_im2col_pixels;
+  return (is_large || c.direction != Direction::Forward) && can_stage(windows, limits);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 // MatMul, and convolution as an implicit GEMM.
 namespace graven::dnn::cuda {
 
+Algorithms broadcast_gemm_algorithms();
 Algorithms dot_algorithms();
 Algorithms implicit_gemm_algorithms();
 Algorithms mma_gemm_algorithms();

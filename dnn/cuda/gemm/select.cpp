@@ -25,37 +25,40 @@ GemmTiling TilingRule::blocks() const {
   if (n_ <= 32) return {waves < limits_.few_waves ? 64 : 128, 32};
   // Taller tiles spare a deep GEMM a second wave.
   if (waves == 1 && is_deep && lowered_.tiles(128, 64) <= multiprocessors_) return {128, 64};
-  if (waves < limits_.few_waves || epilogue_.has_z()) return {64, 64};
+  if (waves < limits_.few_waves || (epilogue_.has_z() && (lowered_.is_pointwise() || !is_deep)))
+    return {64, 64};
   if (waves >= limits_.many_waves && is_deep && n_ >= limits_.wide_n) return {128, 128};
   const bool fills_wide = round_up(n_, 128) == round_up(n_, 64);
   return fills_wide && (steps_ >= limits_.few_steps || n_ < 128) ? GemmTiling{64, 128} : GemmTiling{128, 64};
 }
 
-// Ping-pong needs deep GEMMs of wide tiles, and would wait for z with the tensor cores idle.
+// Ping-pong needs deep GEMMs of wide tiles. It waits for z with the tensor cores idle, which only the depth
+// of a window makes up for.
 GemmTiling TilingRule::tiling() const {
   const auto fills = [&](int64_t width) { return round_up(n_, width) * 7 <= n_ * 8; };
-  if (epilogue_.has_z() || !fills(128)) return blocks();
   const int64_t tiles = lowered_.tiles(128, 128);
   if (lowered_.is_pointwise()) {
-    const bool fills_clusters = steps_ >= limits_.deep_steps && tiles >= 2 * multiprocessors_ && fills(256);
+    const bool fills_clusters = !epilogue_.has_z() && fills(128) && steps_ >= limits_.deep_steps &&
+                                tiles >= 2 * multiprocessors_ && fills(256);
     return fills_clusters ? GemmTiling{128, 128, 1, GemmSchedule::MulticastPingPong} : blocks();
   }
+  const bool is_wide = round_up(n_, 128) * 3 <= n_ * 4;
   const bool fills_chip =
       2 * tiles >= multiprocessors_ && tiles * steps_ / multiprocessors_ >= limits_.least_ping_pong_work;
-  return steps_ >= limits_.very_deep_steps && fills_chip ? GemmTiling{128, 128, 1, GemmSchedule::PingPong}
-                                                         : blocks();
+  return steps_ >= limits_.very_deep_steps && is_wide && fills_chip
+             ? GemmTiling{128, 128, 1, GemmSchedule::PingPong}
+             : blocks();
 }
 
-// They do on deep, wide GEMMs whose epilogue they fuse.
+// They do on deep, wide, pointwise GEMMs whose epilogue they fuse.
 bool TilingRule::libraries_beat_blocks() const {
   const auto kind = epilogue_.activation().kind;
   const bool is_linear = kind == schema::ActivationKind::Identity;
-  if (lowered_.repack || n_ < limits_.least_library_n || (!is_linear && kind != schema::ActivationKind::Relu))
+  if (!lowered_.is_pointwise() || lowered_.repack || n_ < limits_.least_library_n ||
+      (!is_linear && kind != schema::ActivationKind::Relu))
     return false;
   const int64_t work = steps_ * lowered_.tiles(64, 32) / multiprocessors_;
-  if (is_linear && lowered_.is_pointwise() && steps_ >= limits_.least_library_steps &&
-      work >= limits_.least_library_work)
-    return true;
+  if (is_linear && steps_ >= limits_.least_library_steps && work >= limits_.least_library_work) return true;
   return steps_ >= (epilogue_.has_z() ? limits_.deep_steps : limits_.few_steps) &&
          lowered_.tiles(128, 128) >= multiprocessors_ / 2;
 }
@@ -64,7 +67,7 @@ bool TilingRule::libraries_beat_blocks() const {
 // counts.
 bool TilingRule::beats_libraries() const {
   const bool is_ping_pong = tiling().schedule != GemmSchedule::Blocks;
-  if (is_ping_pong && (!lowered_.is_pointwise() || steps_ <= limits_.very_deep_steps)) return true;
+  if (is_ping_pong && steps_ <= limits_.very_deep_steps) return true;
   return !libraries_beat_blocks();
 }
 
@@ -87,6 +90,9 @@ bool mma_beats_libraries(const Problem& problem, const MmaShape& shape) {
   const GpuProfile::Gemm& limits = device.profile().gemm;
   const DType dtype = problem.outputs[0].dtype;
   const WindowGeometry g = as_convolution(problem).value();
+  // A narrow group leaves most of a tile empty, where cuDNN merges groups. In float32 it does not.
+  const int64_t least_group = dtype == DType::Float32 ? limits.least_float32_group : limits.least_group;
+  if (g.groups > 1 && g.group_inputs() + g.group_outputs() < 2 * least_group) return false;
   if (dtype == DType::Float32) return device.hardware().has_fast_tf32 && !device.allows_tf32();
   const int64_t lanes = kVectorBytes / size_of(dtype);
   if (g.groups > 1 || g.in_channels % lanes != 0 || g.out_channels % lanes != 0) return true;

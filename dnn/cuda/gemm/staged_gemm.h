@@ -3,7 +3,7 @@
 #include "dnn/cuda/common/convolution.h"
 #include "dnn/cuda/device.h"
 
-// For the float32 convolutions that rearrange their operands in the workspace, and multiply them by cuBLAS.
+// For the kernels that rearrange their operands as float32 in the workspace, and multiply them by cuBLAS.
 namespace graven::dnn::cuda {
 
 // 2-D, NHWC and without groups. With TF32, cuDNN's tensor cores are far ahead.

@@ -43,6 +43,7 @@ class WarpTile {
 
  private:
   static constexpr int kDown = kRows / 16, kAcross = kColumns / 16, kSquares = kRowBytes / (2 * kVectorBytes);
+  using Split = SplitFloats<4>[kSquares];
 
   template <class LoadA, class LoadB>
   __device__ void add_products(LoadA load_a, LoadB load_b) {
@@ -58,11 +59,11 @@ class WarpTile {
     }
   }
 
-  // Tensor cores round their sums towards zero, which would add up. So each step starts from zero, with its
-  // small terms.
+  // Tensor cores round their sums towards zero, and a network magnifies such a bias far more than noise. So
+  // they sum only the small terms, and each large product starts anew.
   template <class LoadA, class LoadB>
   __device__ void add_split_products(LoadA load_a, LoadB load_b) {
-    SplitFloats<4> a[kDown][kSquares], b[kSquares];
+    Split a[kDown], b;
     GRAVEN_UNROLL
     for (int i = 0; i < kDown * kSquares; ++i)
       a[i / kSquares][i % kSquares] = SplitFloats<4>(load_a(i / kSquares, i % kSquares));
@@ -70,25 +71,34 @@ class WarpTile {
     for (int across = 0; across < kAcross; ++across) {
       GRAVEN_UNROLL
       for (int square = 0; square < kSquares; ++square) b[square] = SplitFloats<4>(load_b(across, square));
-      float products[kDown][8] = {};
-      const auto add = [&](Fragment SplitFloats<4>::* of_a, Fragment SplitFloats<4>::* of_b) {
-        GRAVEN_UNROLL
-        for (int i = 0; i < kSquares * kDown * 2; ++i) {
-          const int half = i % 2, down = i / 2 % kDown, square = i / 2 / kDown;
-          multiply<float>(products[down] + 4 * half, a[down][square].*of_a, (b[square].*of_b)[half],
-                          (b[square].*of_b)[half + 2]);
-        }
-      };
-      add(&SplitFloats<4>::low, &SplitFloats<4>::high);
-      add(&SplitFloats<4>::high, &SplitFloats<4>::low);
-      // An operand that is not finite has made these NaN. The large terms alone then give the right result.
       GRAVEN_UNROLL
-      for (int i = 0; i < kDown * 8; ++i)
-        products[i / 8][i % 8] = fminf(fmaxf(products[i / 8][i % 8], -FLT_MAX), FLT_MAX);
-      add(&SplitFloats<4>::high, &SplitFloats<4>::high);
-      GRAVEN_UNROLL
-      for (int i = 0; i < kDown * 8; ++i) sums_[i / 8][8 * across + i % 8] += products[i / 8][i % 8];
+      for (int i = 0; i < kDown * 2; ++i)
+        add_split_products(sums_[i / 2] + 8 * across + i % 2 * 4, a[i / 2], b, i % 2);
     }
+  }
+
+  // For four sums, in one half of the columns of b.
+  __device__ static void add_split_products(float* sums, const Split& a, const Split& b, int half) {
+    Vector<float, 4> products{};
+    const auto add = [&](const Fragment& of_a, const Fragment& of_b) {
+      multiply<float>(products.lanes, of_a, of_b[half], of_b[half + 2]);
+    };
+    GRAVEN_UNROLL
+    for (int square = 0; square < kSquares; ++square) {
+      add(a[square].low, b[square].high);
+      add(a[square].high, b[square].low);
+    }
+    // An operand that is not finite has made these NaN. The large terms alone then give the right result.
+    products = generate<4>([&](int i) { return fminf(fmaxf(products[i], -FLT_MAX), FLT_MAX); });
+    Vector<float, 4> of_step;
+    GRAVEN_UNROLL
+    for (int square = 0; square < kSquares; ++square) {
+      add(a[square].high, b[square].high);
+      square == 0 ? of_step = products : of_step += products;
+      products = {};
+    }
+    GRAVEN_UNROLL
+    for (int i = 0; i < 4; ++i) sums[i] += of_step[i];
   }
 
   int row_, column_;
