@@ -2,6 +2,7 @@
 
 #include <cuda_bf16.h>
 
+#include "dnn/cuda/common/overlap.cuh"
 #include "dnn/cuda/common/values.cuh"
 #include "dnn/cuda/narrow/gemv.h"
 
@@ -18,6 +19,12 @@ __host__ __device__ __forceinline__ auto visit_floats(DType dtype, Action action
 
 __device__ __forceinline__ float load_float(const Floats& from, int64_t offset) {
   return visit_floats(from.dtype, [&]<class T>(T) { return load<T>(from.data, offset); });
+}
+
+// For small constants, which have left the cache since the last token. They may be null.
+__device__ __forceinline__ void prefetch_float(const Floats& from, int64_t offset) {
+  if (from.data != nullptr)
+    prefetch(static_cast<const std::byte*>(from.data) + offset * (from.dtype == DType::Float32 ? 4 : 2));
 }
 
 __device__ __forceinline__ Vector<float, kChunk> load_chunk(const Floats& from, int64_t offset) {

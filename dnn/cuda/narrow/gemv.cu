@@ -10,220 +10,216 @@ namespace {
 
 constexpr int kThreads = Gemv::kWarps * kWarp;
 
-__host__ __device__ int tiles_of(const Gemv::Matrix& matrix) {
-  return (matrix.n + Gemv::kTileRows - 1) / Gemv::kTileRows;
-}
+// The tiles of all matrices form one sequence, in which those of a gate and its partner alternate.
+struct Tiling {
+  int ends[Gemv::kMostMatrices];  // Of each matrix's tiles. Beyond the last matrix, that of all.
+  int log_parts;                  // Of the warps that share a tile, and take turns with its steps.
+
+  __device__ int parts() const { return 1 << log_parts; }
+  __device__ int tiles_per_block() const { return Gemv::kWarps >> log_parts; }
+};
 
 struct Tile {
+  __device__ Tile(const Gemv& g, const Tiling& tiling, int in_block) {
+    const int place = blockIdx.x * tiling.tiles_per_block() + in_block;
+    exists = place < tiling.ends[2];
+    matrix = !exists ? 0 : g.is_gated ? place & 1 : (place >= tiling.ends[0]) + (place >= tiling.ends[1]);
+    index = !exists ? 0 : g.is_gated ? place >> 1 : place - (matrix > 0 ? tiling.ends[matrix - 1] : 0);
+  }
+
+  bool exists;
   int matrix, index;
 };
 
-// The tiles of all matrices form one sequence, in which those of a gate and its partner alternate.
-__device__ Tile tile_at(const Gemv& g, int place) {
-  if (g.is_gated) return {place % 2, place / 2};
-  int matrix = 0;
-  for (; place >= tiles_of(g.matrices[matrix]); ++matrix) place -= tiles_of(g.matrices[matrix]);
-  return {matrix, place};
-}
-
-// Copies one warp's steps of some tiles into its slots, in order.
+// Copies one warp's steps into its slots, in order.
+template <class Step>
 class Fetcher {
  public:
-  __device__ Fetcher(const Gemv& g, int begin, int end) : g_(g), place_(begin), end_(end) {
-    if (first_step() >= g.steps()) place_ = end;
-    if (!is_done()) enter_tile();
+  __device__ Fetcher(const Gemv& g, const Tile& tile, int part, int parts)
+      : stride_(parts * Gemv::kStepBytes) {
+    const Gemv::Matrix& matrix = g.matrices[tile.matrix];
+    const int lane = threadIdx.x % kWarp, row = lane / kStepChunks, chunk = lane % kStepChunks;
+    const int first_row = tile.index * Gemv::kTileRows;
+    const int at = part * Gemv::kStepBytes + chunk * kVectorBytes;
+    upper_ = matrix.weights + int64_t{min(first_row + row, matrix.n - 1)} * g.row_bytes + at;
+    lower_ = matrix.weights + int64_t{min(first_row + row + 8, matrix.n - 1)} * g.row_bytes + at;
+    bytes_left_ = g.row_bytes - at;
+    place_ = place_in_slot(row, chunk);
+    if constexpr (Step::kGroups > 0) {
+      // The first lanes copy a step's scales, and the next its zero points.
+      const int scale_lanes = Step::kGroups * g.scale_bytes;
+      const bool has_scales = lane < scale_lanes;
+      const int lanes = has_scales ? scale_lanes : Step::kGroups,
+                rank = has_scales ? lane : lane - scale_lanes;
+      beside_ = has_scales ? matrix.scales : rank < lanes ? matrix.zero_points : nullptr;
+      beside_stride_ = beside_ != nullptr ? parts * lanes * kVectorBytes : 0;
+      beside_ += ((int64_t{tile.index} * g.steps() + part) * lanes + rank) * kVectorBytes;
+    }
   }
 
-  __device__ bool is_done() const { return place_ == end_; }
-
-  // It always commits, so that commits count steps.
-  __device__ void fetch(const std::byte* slot) {
-    if (!is_done()) {
-      const int lane = threadIdx.x % kWarp, row = lane / kStepChunks, chunk = lane % kStepChunks;
-      const int at = step_ * Gemv::kStepBytes + chunk * kVectorBytes;
-      const bool is_inside = at < g_.row_bytes;
-      const uint32_t to = shared_address(slot);
-      copy_async(to + place_in_slot(row, chunk), upper_ + (is_inside ? at : 0), is_inside);
-      copy_async(to + place_in_slot(row + 8, chunk), lower_ + (is_inside ? at : 0), is_inside);
-      if (beside_ != nullptr)
-        copy_async(to + kSlotWeightBytes + lane * kVectorBytes, beside_ + step_ * beside_stride_, true);
-      step_ += Gemv::kWarps;
-      if (step_ >= g_.steps() && ++place_ < end_) enter_tile();
+  __device__ void fetch(uint32_t slot) {
+    copy_weights(slot + place_, upper_);
+    copy_weights(slot + place_ + place_in_slot(8, 0), lower_);
+    upper_ += stride_, lower_ += stride_, bytes_left_ -= stride_;
+    if constexpr (Step::kGroups > 0) {
+      if (beside_stride_ > 0)
+        copy_async(slot + kSlotWeightBytes + threadIdx.x % kWarp * kVectorBytes, beside_, true);
+      beside_ += beside_stride_;
     }
-    commit_copies();
   }
 
  private:
-  __device__ static int first_step() { return threadIdx.x / kWarp; }
-
-  __device__ void enter_tile() {
-    const auto [index, tile] = tile_at(g_, place_);
-    const Gemv::Matrix& matrix = g_.matrices[index];
-    const int lane = threadIdx.x % kWarp, row = tile * Gemv::kTileRows + lane / kStepChunks;
-    step_ = first_step();
-    upper_ = matrix.weights + int64_t{min(row, matrix.n - 1)} * g_.row_bytes;
-    lower_ = matrix.weights + int64_t{min(row + 8, matrix.n - 1)} * g_.row_bytes;
-
-    // The first lanes copy a step's scales, and the next its zero points.
-    const int scale_lanes = g_.step_groups() * g_.scale_bytes;
-    const bool has_scales = lane < scale_lanes;
-    const int lanes = has_scales ? scale_lanes : g_.step_groups(),
-              rank = has_scales ? lane : lane - scale_lanes;
-    beside_ = has_scales ? matrix.scales : rank < lanes ? matrix.zero_points : nullptr;
-    beside_stride_ = lanes * kVectorBytes;
-    if (beside_ != nullptr) beside_ += int64_t{tile} * g_.steps() * beside_stride_ + rank * kVectorBytes;
+  // Beyond the row's end it reads nothing, and gives zeros.
+  __device__ void copy_weights(uint32_t to, const std::byte* from) const {
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                 "r"(bytes_left_ > 0 ? kVectorBytes : 0)
+                 : "memory");
   }
 
-  const Gemv& g_;
-  int place_, end_, step_ = 0, beside_stride_ = 0;
-  const std::byte *upper_ = nullptr, *lower_ = nullptr, *beside_ = nullptr;
+  const std::byte *upper_, *lower_, *beside_ = nullptr;
+  int stride_, bytes_left_, place_, beside_stride_ = 0;
 };
 
-// The last threads, which have the least of x to stage, each finish one result of every tile.
-class Finisher {
+// A thread finishes one result at most. The last threads, which have the least of x to stage, come first.
+class Result {
  public:
-  __device__ Finisher(const Gemv& g, int first_row)
-      : g_(g), first_row_(first_row), rank_(kThreads - 1 - threadIdx.x) {}
-
-  // Loads the tile's bias and z, so that they arrive while it is multiplied.
-  __device__ void expect(Tile tile) {
-    if (!has_result(tile)) return;
-    const Epilogue& epilogue = g_.matrices[tile.matrix].epilogue;
-    const float bias = epilogue.bias != nullptr ? load_float({epilogue.bias, g_.dtype}, channel(tile)) : 0;
-    addend_ = bias + (epilogue.z != nullptr ? load_float({epilogue.z, g_.dtype}, position(tile)) : 0);
+  __device__ Result(const Gemv& g, const Tiling& tiling)
+      : g_(g),
+        tiling_(tiling),
+        rank_(kThreads - 1 - threadIdx.x),
+        in_block_(rank_ / Gemv::kTileRows & (tiling.tiles_per_block() - 1)),
+        row_(rank_ / Gemv::kTileRows * tiling.parts() / Gemv::kWarps) {
+    const Tile tile(g, tiling, in_block_);
+    const int row = blockIdx.y * g.rows_per_block + row_;
+    matrix_ = tile.matrix;
+    channel_ = tile.index * Gemv::kTileRows + rank_ % Gemv::kTileRows;
+    exists_ = tile.exists && row_ < g.rows_per_block && row < g.m && channel_ < matrix().n;
+    position_ = int64_t{row} * matrix().n + channel_;
+    if (exists_) prefetch_float({matrix().epilogue.bias, g.dtype}, channel_);
   }
 
-  __device__ void finish(Tile tile, const float* sums, const float* factors) {
-    if (!has_result(tile)) return;
-    float sum = 0;
-    for (int piece = g_.pieces - 1; piece >= 0; --piece) {
-      const float* own = sums + (row() * g_.pieces + piece) * Gemv::kTileRows + rank_ % Gemv::kTileRows;
-      GRAVEN_UNROLL
-      for (int warp = 0; warp < Gemv::kWarps; ++warp) sum += own[warp * g_.columns() * Gemv::kTileRows];
+  __device__ void load_addend() {
+    const Epilogue& epilogue = matrix().epilogue;
+    if (exists_ && epilogue.bias != nullptr) addend_ = load_float({epilogue.bias, g_.dtype}, channel_);
+    if (exists_ && epilogue.z != nullptr) addend_ += load_float({epilogue.z, g_.dtype}, position_);
+  }
+
+  // `sums` are (columns, warps, rows of a tile).
+  __device__ void finish(const float* sums, const float* factors) const {
+    if (!__any_sync(~0U, exists_)) return;
+    float y = 0;
+    if (exists_) {
+      for (int piece = g_.pieces - 1; piece >= 0; --piece) {
+        const int first_warp = (row_ * g_.pieces + piece) * Gemv::kWarps + in_block_ * tiling_.parts();
+        const float* const own = sums + first_warp * Gemv::kTileRows + rank_ % Gemv::kTileRows;
+        GRAVEN_UNROLL
+        for (int part = 0; part < Gemv::kWarps; ++part)
+          y += part < tiling_.parts() ? own[part * Gemv::kTileRows] : 0;
+      }
+      y = activated(matrix().epilogue.activation, y * factors[row_] + addend_);
     }
-    const Gemv::Matrix& matrix = g_.matrices[tile.matrix];
-    const float y = activated(matrix.epilogue.activation, sum * factors[row()] + addend_);
-    if (g_.is_gated && tile.matrix == 0) {
-      gate_ = y;
-    } else {
-      visit_floats(g_.dtype, [&]<class T>(T) { store<T>(matrix.y, position(tile), gate_ * y); });
-    }
+    if (g_.is_gated) y *= __shfl_xor_sync(~0U, y, Gemv::kTileRows);
+    if (exists_ && !(g_.is_gated && matrix_ == 0))
+      visit_floats(g_.dtype, [&]<class T>(T) { store<T>(matrix().y, position_, y); });
   }
 
  private:
   __device__ static float activated(const Activation& activation, float x) {
     if (activation.kind == schema::ActivationKind::Identity) return x;
+    if (activation.kind == schema::ActivationKind::Silu) return x * quick_sigmoid(x);
     return activate_one<float>(activation.kind, x, activation.alpha, activation.beta);
   }
 
-  __device__ int row() const { return rank_ / Gemv::kTileRows; }
-  __device__ int channel(Tile tile) const { return tile.index * Gemv::kTileRows + rank_ % Gemv::kTileRows; }
-  __device__ int64_t position(Tile tile) const {
-    return int64_t{first_row_ + row()} * g_.matrices[tile.matrix].n + channel(tile);
-  }
-  __device__ bool has_result(Tile tile) const {
-    return row() < min(g_.rows_per_block, g_.m - first_row_) && channel(tile) < g_.matrices[tile.matrix].n;
-  }
+  __device__ const Gemv::Matrix& matrix() const { return g_.matrices[matrix_]; }
 
   const Gemv& g_;
-  int first_row_, rank_;
-  float addend_ = 0, gate_ = 1;
+  const Tiling& tiling_;
+  unsigned rank_;
+  int in_block_, row_, matrix_, channel_;
+  bool exists_;
+  int64_t position_;
+  float addend_ = 0;
 };
 
-// The small constants have left the cache since the last token, and all would wait for them.
-__device__ void prefetch_vectors(const Gemv& g, Tile first) {
-  const auto prefetch_floats = [&](const Floats& from, int begin, int end) {
-    const int at = begin + threadIdx.x * kChunk;
-    if (from.data == nullptr || at >= end) return;
-    prefetch(static_cast<const std::byte*>(from.data) + at * (from.dtype == DType::Float32 ? 4 : 2));
-  };
-  prefetch_floats(g.norm.gamma, 0, g.k);
-  prefetch_floats(g.norm.beta, 0, g.k);
-  const Gemv::Matrix& matrix = g.matrices[first.matrix];
-  const int channel = first.index * Gemv::kTileRows;
-  prefetch_floats({matrix.epilogue.bias, g.dtype}, channel, min(channel + Gemv::kTileRows, matrix.n));
-}
-
-template <class Step>
+template <class Step, int kStages>
 __global__ void __launch_bounds__(kThreads, 2)
-    gemv_kernel(const __grid_constant__ Gemv g, int tiles, int tiles_per_block) {
+    gemv_kernel(const __grid_constant__ Gemv g, const __grid_constant__ Tiling tiling) {
   extern __shared__ __align__(128) std::byte shared[];
-  const int warp = threadIdx.x / kWarp, lane = threadIdx.x % kWarp;
-  const int begin = blockIdx.x * tiles_per_block, end = min(begin + tiles_per_block, tiles);
-  const int first_row = blockIdx.y * g.rows_per_block;
-  const int slot_bytes = g.slot_bytes(), steps = g.steps(), columns = g.columns();
-  const std::byte* const slots = shared + warp * g.stages * slot_bytes;
-  std::byte* const pieces = shared + g.ring_bytes();
-  float* const all_sums = reinterpret_cast<float*>(pieces + columns * g.piece_bytes());
-  float* const scratch = all_sums + 2 * g.sums();
+  const int warp = threadIdx.x / kWarp, lane = threadIdx.x % kWarp, part = warp & (tiling.parts() - 1);
+  const Tile tile(g, tiling, warp >> tiling.log_parts);
+  const int steps = tile.exists ? (g.steps() - part + tiling.parts() - 1) >> tiling.log_parts : 0;
+  const int slot_bytes = Gemv::kTileRows * (Gemv::kStepBytes + Step::kGroups * (g.scale_bytes + 1));
+  const std::byte* const slots = shared + warp * kStages * slot_bytes;
+  std::byte* const pieces = shared + Gemv::kWarps * kStages * slot_bytes;
+  float* const all_sums = reinterpret_cast<float*>(pieces + g.columns() * g.piece_bytes());
+  float* const scratch = all_sums + g.sums();
 
   if (g.x_trigger == 1) let_next_kernel_start();
-  prefetch_vectors(g, tile_at(g, begin));
-  Fetcher fetcher(g, begin, end);
-  for (int stage = 0; stage < g.stages; ++stage) fetcher.fetch(slots + stage * slot_bytes);
-#if __CUDA_ARCH__ >= 900
-  if (g.x_prefetch > 0) {
-    // EXPERIMENT: the bytes of each row that follow those in the ring.
-    const int place = begin + threadIdx.x / 16;
-    if (place < end) {
-      const Tile tile = tile_at(g, place);
-      const int before = (place - begin) * g.row_bytes;
-      const int from = max(4096 - before, 0), to = min(4096 + g.x_prefetch / 16 - before, g.row_bytes);
-      const int row = tile.index * 16 + threadIdx.x % 16;
-      if (from < to && row < g.matrices[tile.matrix].n)
-        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(g.matrices[tile.matrix].weights +
-                                                                        int64_t{row} * g.row_bytes + from),
-                     "r"(to - from)
-                     : "memory");
-    }
+  Fetcher<Step> fetcher(g, tile, part, tiling.parts());
+  GRAVEN_UNROLL
+  for (int stage = 0; stage < kStages; ++stage) {
+    if (stage < steps) fetcher.fetch(shared_address(slots + stage * slot_bytes));
+    commit_copies();
   }
-#endif
-  if (fetcher.is_done() && g.x_trigger == 0) let_next_kernel_start();
+  if (steps <= kStages && g.x_trigger == 0) let_next_kernel_start();
+  GemvInput<typename Step::T, Step::kInterleaves> input(g, blockIdx.y * g.rows_per_block, scratch);
+  Result result(g, tiling);
   await_kernel_before();
   if (g.x_trigger == 2) let_next_kernel_start();
 
-  Finisher finisher(g, first_row);
-  finisher.expect(tile_at(g, begin));
-  GemvInput<typename Step::T, Step::kInterleaves>(g, first_row, scratch).stage(pieces);
-  const std::byte* const x = pieces + Step::x_offset(g);
-  const int x_step_bytes = g.step_weights() * sizeof(typename Step::T);
-  for (int place = begin, stage = 0; place < end; ++place) {
-    float sums[4] = {};
-    for (int step = warp; step < steps; step += Gemv::kWarps, stage = (stage + 1) & (g.stages - 1)) {
-      g.stages == Gemv::kManyStages ? await_copies<Gemv::kManyStages - 1>()
-                                    : await_copies<Gemv::kFewStages - 1>();
-      __syncwarp();
-      Step::add(g, slots + stage * slot_bytes, x + step * x_step_bytes, sums);
-      __syncwarp();
-      fetcher.fetch(slots + stage * slot_bytes);
-      if (fetcher.is_done()) let_next_kernel_start();
-    }
-    // A finisher reads one set of sums while the other warps go on to write the other.
-    float* const tile_sums = all_sums + place % 2 * g.sums();
-    GRAVEN_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      const int column = lane % 4 * 2 + i % 2, row = lane / 4 + i / 2 * 8;
-      if (column < columns) tile_sums[(warp * columns + column) * Gemv::kTileRows + row] = sums[i];
-    }
-    __syncthreads();
-    finisher.finish(tile_at(g, place), tile_sums, scratch);
-    if (place + 1 < end) finisher.expect(tile_at(g, place + 1));
+  result.load_addend();
+  input.stage(pieces);
+  constexpr int kXStepBytes = Step::kWeights * sizeof(typename Step::T);
+  const std::byte* x = pieces + Step::x_offset(g) + part * kXStepBytes;
+  float sums[4] = {};
+  for (int step = 0; step < steps; ++step, x += kXStepBytes << tiling.log_parts) {
+    const std::byte* const slot = slots + (step & (kStages - 1)) * slot_bytes;
+    await_copies<kStages - 1>();
+    __syncwarp();
+    Step::add(g, slot, x, sums);
+    __syncwarp();
+    if (step + kStages < steps) fetcher.fetch(shared_address(slot));
+    commit_copies();
+    if (step + kStages + 1 == steps) let_next_kernel_start();
   }
+  GRAVEN_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    const int column = lane % 4 * 2 + i % 2, row = lane / 4 + i / 2 * 8;
+    if (column < g.columns()) all_sums[(column * Gemv::kWarps + warp) * Gemv::kTileRows + row] = sums[i];
+  }
+  __syncthreads();
+  result.finish(all_sums, scratch);
+}
+
+template <class Step>
+void run_as(const Queue& queue, const Gemv& g) {
+  constexpr int kMostTilesPerBlock = 8;
+  Tiling tiling{};
+  int tiles = 0;
+  for (int matrix = 0; matrix < Gemv::kMostMatrices; ++matrix)
+    tiling.ends[matrix] = tiles += blocks_for(g.matrices[matrix].n, Gemv::kTileRows);
+  // If it can, a block leaves room on its multiprocessor for one of the next kernel.
+  const int most = std::min(kMostTilesPerBlock, kThreads / Gemv::kTileRows / g.rows_per_block);
+  int per_block = g.is_gated ? 2 : 1;
+  while (2 * per_block <= most && blocks_for(tiles, per_block) > queue.hardware.multiprocessors)
+    per_block *= 2;
+  tiling.log_parts = std::countr_zero<unsigned>(Gemv::kWarps / per_block);
+  const dim3 blocks(blocks_for(tiles, per_block), blocks_for(g.m, g.rows_per_block));
+  launch(queue,
+         g.stages == Gemv::kManyStages ? gemv_kernel<Step, Gemv::kManyStages>
+                                       : gemv_kernel<Step, Gemv::kFewStages>,
+         {blocks, kThreads, g.shared_bytes()}, g, tiling);
 }
 
 }  // namespace
 
 void run(const Queue& queue, const Gemv& g) {
-  const auto kernel = g.format == WeightFormat::Float16    ? gemv_kernel<FloatStep<__half>>
-                      : g.format == WeightFormat::BFloat16 ? gemv_kernel<FloatStep<__nv_bfloat16>>
-                      : g.format == WeightFormat::Int4     ? gemv_kernel<CodeStep<4>>
-                                                           : gemv_kernel<CodeStep<8>>;
-  int tiles = 0;
-  for (int matrix = 0; matrix < g.matrix_count; ++matrix) tiles += tiles_of(g.matrices[matrix]);
-  const int together = g.is_gated ? 2 : 1;
-  const int tiles_per_block = blocks_for(tiles / together, queue.hardware.multiprocessors) * together;
-  const dim3 blocks(blocks_for(tiles, tiles_per_block), blocks_for(g.m, g.rows_per_block));
-  launch(queue, kernel, {blocks, kThreads, g.shared_bytes()}, g, tiles, tiles_per_block);
+  switch (g.format) {
+    case WeightFormat::Float16: return run_as<FloatStep<__half>>(queue, g);
+    case WeightFormat::BFloat16: return run_as<FloatStep<__nv_bfloat16>>(queue, g);
+    case WeightFormat::Int4: return run_as<CodeStep<4>>(queue, g);
+    case WeightFormat::Int8: return run_as<CodeStep<8>>(queue, g);
+  }
 }
 
 }  // namespace graven::dnn::cuda

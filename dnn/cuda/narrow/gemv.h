@@ -16,7 +16,8 @@ struct Floats {
 
 // A few rows of x, perhaps normalised first, times up to three matrices that are stored as (n, k).
 //
-// A block takes tiles of 16 rows of the matrices. Its warps share each tile in steps of 64 bytes of a row.
+// A block takes a few tiles of 16 rows of the matrices. A warp takes one tile, or a share of it, in steps of
+// 64 bytes of a row.
 struct Gemv {
   static constexpr int kWarps = 16, kTileRows = 16, kStepBytes = 64;
   static constexpr int kManyStages = 4, kFewStages = 2;
@@ -48,7 +49,7 @@ struct Gemv {
   constexpr int step_groups() const { return bits() == 16 ? 0 : step_weights() / kGroupCodes; }
   constexpr int steps() const { return (row_bytes + kStepBytes - 1) / kStepBytes; }
 
-  // What a block keeps in shared memory, in this order: each warp's steps, the pieces of x, two sets of each
+  // What a block keeps in shared memory, in this order: each warp's steps, the pieces of x, the sums of each
   // warp's sums, and the scratch for staging x.
   constexpr int slot_bytes() const { return kTileRows * (kStepBytes + step_groups() * (scale_bytes + 1)); }
   constexpr int ring_bytes() const { return kWarps * stages * slot_bytes(); }
@@ -57,7 +58,7 @@ struct Gemv {
   constexpr int sums() const { return kWarps * columns() * kTileRows; }
   constexpr int shared_bytes() const {
     return ring_bytes() + columns() * piece_bytes() +
-           (2 * sums() + kScratchFloats) * static_cast<int>(sizeof(float));
+           (sums() + kScratchFloats) * static_cast<int>(sizeof(float));
   }
 
   WeightFormat format;

@@ -14,11 +14,16 @@ class GemvInput {
     row_ = threadIdx.x / kWarp / warps_;
     has_row_ = row_ < min(gemv.rows_per_block, gemv.m - first_row);
     start_ = int64_t{first_row + row_} * gemv.k;
+    if (const int at = threadIdx.x * 2 * kChunk; at < gemv.k) {
+      prefetch_float(gemv.norm.gamma, at);
+      prefetch_float(gemv.norm.beta, at);
+    }
   }
 
   // The pieces of a row add up to it, times a power of two. The scratch then starts with each row's inverse
   // of that.
   __device__ void stage(std::byte* pieces) {
+    if (g_.norm.kind == Gemv::Norm::Kind::None && g_.pieces == 1) return copy(pieces);
     if (g_.norm.kind != Gemv::Norm::Kind::None) find_statistics();
     const int exponent = std::is_same_v<T, __half> && g_.pieces > 1 ? excess_exponent() : 0;
     if (has_row_ && rank() == 0) scratch_[row_] = power_of_two(exponent);
@@ -42,6 +47,16 @@ class GemvInput {
   __device__ void for_each_chunk(int end, Visit visit) const {
     if (!has_row_) return;
     for (int at = rank() * kChunk; at < end; at += warps_ * kWarp * kChunk) visit(at);
+  }
+
+  // For an x that is of T already.
+  __device__ void copy(std::byte* pieces) const {
+    if (has_row_ && rank() == 0) scratch_[row_] = 1;
+    for_each_chunk(g_.steps() * g_.step_weights(), [&](int at) {
+      store_piece(at < g_.k ? load_stored<T, kChunk>(g_.x.data, start_ + at) : Vector<T, kChunk>{},
+                  pieces + row_ * g_.piece_bytes() + at * sizeof(T));
+    });
+    __syncthreads();
   }
 
   // Each kUse has its own scratch memory, which saves a barrier.
@@ -93,12 +108,16 @@ class GemvInput {
   }
 
   // Interleaved, the order is 0, 4, 1, 5, 2, 6, 3, 7.
-  __device__ static void split_off(Chunk& rest, std::byte* to) {
-    const auto piece = generate<kChunk>([&](int i) { return static_cast<T>(rest[i]); });
+  __device__ static void store_piece(const Vector<T, kChunk>& piece, std::byte* to) {
     const auto stored = generate<kChunk>([&](int i) { return piece[kInterleaves ? i / 2 + i % 2 * 4 : i]; });
     uint4 word;
     memcpy(&word, &stored, sizeof(word));
     *reinterpret_cast<uint4*>(to) = word;
+  }
+
+  __device__ static void split_off(Chunk& rest, std::byte* to) {
+    const auto piece = generate<kChunk>([&](int i) { return static_cast<T>(rest[i]); });
+    store_piece(piece, to);
     rest = generate<kChunk>([&](int i) {
       const float taken = static_cast<float>(piece[i]);
       return isfinite(taken) ? rest[i] - taken : 0.F;

@@ -14,7 +14,7 @@ inline constexpr int kSlotWeightBytes = Gemv::kTileRows * Gemv::kStepBytes;
 
 // Where 16 bytes of a row lie in a slot. Neither writing a row nor reading a chunk of 8 rows conflicts.
 __device__ __forceinline__ int place_in_slot(int row, int chunk) {
-  return (chunk * Gemv::kTileRows + (row ^ 2 * chunk)) * kVectorBytes;
+  return row * Gemv::kStepBytes + (chunk ^ (row >> 1 & 3)) * kVectorBytes;
 }
 
 // A word of the lane's two rows from each of two chunks.
@@ -27,6 +27,7 @@ template <class Element>
 struct FloatStep {
   using T = Element;
   static constexpr bool kInterleaves = false;
+  static constexpr int kWeights = Gemv::kStepBytes / sizeof(T), kGroups = 0;
 
   // Where the lane reads x within the first step. A column beyond the last repeats that.
   __device__ static int x_offset(const Gemv& g) {
@@ -49,6 +50,7 @@ template <int kBits>
 struct CodeStep {
   using T = __half;
   static constexpr bool kInterleaves = kBits == 4;
+  static constexpr int kWeights = Gemv::kStepBytes * 8 / kBits, kGroups = kWeights / Gemv::kGroupCodes;
 
   __device__ static int x_offset(const Gemv& g) {
     const int lane = threadIdx.x % kWarp;
@@ -61,6 +63,14 @@ struct CodeStep {
     auto zero_points = splat<kGroups>(static_cast<uint16_t>(0x0101 << (kBits - 1)));
     if (g.matrices[0].zero_points != nullptr)
       zero_points = load_stored<uint16_t, kGroups>(scales + Gemv::kTileRows * kGroups * g.scale_bytes, first);
+    Vector<Vector<float, 2>, kGroups> factors;
+    if (g.scale_bytes == sizeof(float)) {
+      factors = generate<kGroups>([&](int group) { return load<float, 2>(scales, 2 * (first + group)); });
+    } else {
+      const auto all = load<__half, 2 * kGroups>(scales, 2 * first);
+      factors =
+          generate<kGroups>([&](int group) { return Vector<float, 2>{all[2 * group], all[2 * group + 1]}; });
+    }
     const Fragment pairs[] = {load_chunk_pair(slot, 0), load_chunk_pair(slot, 1)};
     GRAVEN_UNROLL
     for (int group = 0; group < kGroups; ++group) {
@@ -76,18 +86,14 @@ struct CodeStep {
         for (int i = 0; i < kPairs; i += 2)
           multiply(products, Fragment{upper[i], lower[i], upper[i + 1], lower[i + 1]}, b[i], b[i + 1]);
       }
-      const Vector<float, 2> scale = g.scale_bytes == sizeof(float)
-                                         ? load<float, 2>(scales, 2 * (first + group))
-                                         : load<__half, 2>(scales, 2 * (first + group));
       GRAVEN_UNROLL
-      for (int i = 0; i < 4; ++i) sums[i] += products[i] * scale[i / 2];
+      for (int i = 0; i < 4; ++i) sums[i] += products[i] * factors[group][i / 2];
     }
   }
 
  private:
   static constexpr int kPairs = 16 / kBits;  // Of codes, in a word.
   static constexpr int kGroupChunks = Gemv::kGroupCodes * kBits / 8 / kVectorBytes;
-  static constexpr int kGroups = kStepChunks / kGroupChunks;
   static constexpr uint32_t k1024 = 0x64006400;
 
   __device__ static uint32_t minus(uint32_t a, uint32_t b) {
