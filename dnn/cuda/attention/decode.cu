@@ -10,18 +10,43 @@ namespace {
 constexpr int kThreads = DecodeAttention::kWarps * kWarp;
 constexpr int kKeysInFlight = 4;
 
+// These give zeros unless the load is wanted. A branch would make each load wait for the one before.
+__device__ __forceinline__ uint4 load_vector_if(bool is_wanted, const void* from) {
+  uint4 bits{};
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.v4.u32 {%0, %1, %2, %3}, [%4];}"
+               : "+r"(bits.x), "+r"(bits.y), "+r"(bits.z), "+r"(bits.w)
+               : "l"(from), "r"(static_cast<int>(is_wanted)));
+  return bits;
+}
+
+// `bytes` is 2, 4, or 0 for none.
+__device__ __forceinline__ uint32_t load_bits(int bytes, const void* from) {
+  uint32_t bits = 0;
+  asm volatile(
+      "{.reg .pred p, q; setp.eq.b32 p, %2, 2; setp.eq.b32 q, %2, 4;"
+      "@p ld.global.u16 %0, [%1]; @q ld.global.u32 %0, [%1];}"
+      : "+r"(bits)
+      : "l"(from), "r"(bytes));
+  return bits;
+}
+
+template <class T, class Bits>
+__device__ __forceinline__ auto floats_in(const Bits& bits) {
+  Vector<T, sizeof(Bits) / sizeof(T)> stored;
+  memcpy(&stored, &bits, sizeof(bits));
+  return widen(stored);
+}
+
 // A lane's vector of each key, or of each value, of one head.
 template <class T>
 class HeadVectors {
  public:
-  using Stored = Vector<T, kLanes<T>>;
-
   __device__ HeadVectors(const void* data, const HeadRows& rows, int n, int head, int column, int64_t size)
       : start_(rows.at(n, head) + column),
         stride_(rows.row),
         is_inside_(column < size),
-        past_(static_cast<const T*>(data)),
-        whole_(const_cast<T*>(past_)) {}
+        whole_(const_cast<T*>(static_cast<const T*>(data)) + start_),
+        past_(whole_) {}
 
   // The tensor is then made of a past and of new rows.
   __device__ void append(const DecodeAttention::Appended& parts, int n) {
@@ -29,38 +54,33 @@ class HeadVectors {
     const auto [kept, begin, end] = parts.begins == nullptr ? cache.bounds(cache.past, cache.length)
                                                             : cache.bounds(parts.begins[n], parts.ends[n]);
     kept_ = kept, begin_ = begin, end_ = end;
-    past_ = static_cast<const T*>(parts.past);
-    rows_ = static_cast<const T*>(parts.rows);
+    past_ = static_cast<const T*>(parts.past) + start_;
+    rows_ = static_cast<const T*>(parts.rows) + start_ - int64_t{begin_} * stride_;
   }
 
-  __device__ Stored at(int key, bool is_wanted) const {
-    const bool is_past = key < kept_;
-    if (!is_wanted || !is_inside_ || !(is_past || (key >= begin_ && key < end_))) return Stored{};
-    return load_stored<T, kLanes<T>>(is_past ? past_ : rows_,
-                                     start_ + (is_past ? key : key - begin_) * stride_);
+  __device__ uint4 at(int key, bool is_wanted) const {
+    const bool is_past = key < kept_, is_stored = is_past | ((key >= begin_) & (key < end_));
+    return load_vector_if(is_wanted & is_inside_ & is_stored,
+                          (is_past ? past_ : rows_) + int64_t{key} * stride_);
   }
 
   __device__ void prefetch_at(int key) const {
-    if (is_inside_) prefetch(whole_ + start_ + key * stride_);
+    if (is_inside_) prefetch(whole_ + int64_t{key} * stride_);
   }
 
-  // Every `step`th position from `first` on that does not lie there already.
-  __device__ void write(int first, int end, int step) const {
-    for (int key = first; is_inside_ && key < end; key += step) {
-      if (key < kept_ && past_ == whole_) continue;
-      const Stored vector = at(key, true);
-      uint4 word;
-      memcpy(&word, &vector, sizeof(word));
-      *reinterpret_cast<uint4*>(whole_ + start_ + key * stride_) = word;
-    }
+  // Of these positions, a slot's share of those that do not lie there already.
+  __device__ void write(int begin, int end, int slot, int slots) const {
+    for (int key = max(begin, past_ == whole_ ? kept_ : 0) + slot; is_inside_ && key < end; key += slots)
+      *reinterpret_cast<uint4*>(whole_ + int64_t{key} * stride_) = at(key, true);
   }
 
  private:
-  int64_t start_, stride_;
+  int64_t start_;
+  int stride_;
   bool is_inside_;
   int kept_ = INT32_MAX, begin_ = 0, end_ = 0;
-  const T *past_, *rows_ = nullptr;
   T* whole_;
+  const T *past_, *rows_ = nullptr;  // Both go by positions in the whole.
 };
 
 // A softmax over some keys: the largest score, and the sums of the weights and of the weighted values, which
@@ -124,10 +144,10 @@ __device__ void store_result(const Attention& a, int64_t at, const Partial<1>& w
 template <class T>
 struct Query {
   static constexpr int N = kLanes<T>;
-  using Keys = Vector<Vector<T, N>, kKeysInFlight>;
+  using Keys = Vector<uint4, kKeysInFlight>;
   using Scores = Vector<float, kKeysInFlight>;
 
-  Vector<float, N> q{};
+  uint4 q{};
   Partial<N> partial;
 
   __device__ void attend(const DecodeAttention& d, const Keys& keys, const Keys& values, const Scores& biases,
@@ -135,7 +155,7 @@ struct Query {
     const AttentionGeometry& g = d.attention.geometry;
     Scores scores = generate<kKeysInFlight>([&](int key) {
       Vector<float, N> products{};
-      multiply_add(products, q, widen(keys[key]));
+      multiply_add(products, floats_in<T>(q), floats_in<T>(keys[key]));
       return sum_of(products);
     });
     for (int mask = 1; mask < d.lanes_per_key; mask *= 2)
@@ -154,7 +174,7 @@ struct Query {
       if (g.excludes_masked && biases[key] == -INFINITY) continue;
       const float weight = __expf(scores[key] - shift);
       partial.total += weight;
-      multiply_add(partial.sums, splat<N>(weight), widen(values[key]));
+      multiply_add(partial.sums, splat<N>(weight), floats_in<T>(values[key]));
     }
   }
 };
@@ -163,6 +183,7 @@ template <class T, int kHeads>
 __global__ void __launch_bounds__(kThreads) decode_kernel(const __grid_constant__ DecodeAttention d) {
   constexpr int N = kLanes<T>;
   extern __shared__ float of_warps[];  // A partial for each head and warp.
+  let_next_kernel_start();
   const Attention& a = d.attention;
   const AttentionGeometry& g = a.geometry;
   const int queries = g.queries, key_heads = g.key_heads, group = static_cast<int>(g.heads) / key_heads;
@@ -176,8 +197,9 @@ __global__ void __launch_bounds__(kThreads) decode_kernel(const __grid_constant_
   const int begin = blockIdx.y * d.keys_per_part,
             end = min(begin + d.keys_per_part, static_cast<int>(g.keys));
   const int visible_end = min(end, static_cast<int>(g.visible_keys(query)));
+  const int bias_bytes = !g.has_bias ? 0 : a.has_float32_bias ? sizeof(float) : sizeof(T);
+  const int bias_stride = g.bias_key_stride * bias_bytes;
 
-  let_next_kernel_start();
   HeadVectors<T> keys(a.k, g.k, n, key_head, column, g.size),
       values(a.v, g.v, n, key_head, column, value_size);
   // The weights that have gone by since the last token have pushed the cache out.
@@ -195,8 +217,8 @@ __global__ void __launch_bounds__(kThreads) decode_kernel(const __grid_constant_
   Query<T> own[kHeads];
   GRAVEN_UNROLL
   for (int head = 0; head < kHeads; ++head) {
-    if (head < heads && column < g.size)
-      own[head].q = load<T, N>(a.q, g.q.at(n, first_head + head, query) + column);
+    own[head].q = load_vector_if(head < heads && column < g.size,
+                                 static_cast<const T*>(a.q) + g.q.at(n, first_head + head, query) + column);
   }
   for (int first = begin; first < visible_end; first += kKeysInFlight * slots) {
     const auto key_of = [&](int i) { return first + i * slots + slot; };
@@ -207,19 +229,18 @@ __global__ void __launch_bounds__(kThreads) decode_kernel(const __grid_constant_
     GRAVEN_UNROLL
     for (int head = 0; head < kHeads; ++head) {
       if (head >= heads) continue;
-      const auto biases = generate<kKeysInFlight>([&](int i) -> float {
-        if (key_of(i) >= visible_end) return -INFINITY;
-        if (!g.has_bias) return 0;
-        const int64_t at = g.bias.at(n, first_head + head, query) + key_of(i) * g.bias_key_stride;
-        return a.has_float32_bias ? load<float>(a.bias, at) : load<T>(a.bias, at);
+      const auto* const row =
+          static_cast<const std::byte*>(a.bias) + g.bias.at(n, first_head + head, query) * bias_bytes;
+      const auto bits = generate<kKeysInFlight>([&](int i) {
+        return load_bits(key_of(i) < visible_end ? bias_bytes : 0, row + int64_t{key_of(i)} * bias_stride);
+      });
+      const auto biases = generate<kKeysInFlight>([&](int i) {
+        const float bias = a.has_float32_bias ? __uint_as_float(bits[i]) : floats_in<T>(bits[i])[0];
+        return key_of(i) < visible_end ? bias : -INFINITY;
       });
       own[head].attend(d, k, v, biases,
                        generate<kKeysInFlight>([&](int i) { return key_of(i) < visible_end; }));
     }
-  }
-  if (d.appends && in_group == 0 && query == 0) {
-    keys.write(begin + slot, end, slots);
-    values.write(begin + slot, end, slots);
   }
 
   GRAVEN_UNROLL
@@ -232,6 +253,11 @@ __global__ void __launch_bounds__(kThreads) decode_kernel(const __grid_constant_
     }
   }
   __syncthreads();
+  // The last warps have no result to join.
+  if (d.appends && in_group == 0 && query == 0) {
+    keys.write(begin, end, slots - 1 - slot, slots);
+    values.write(begin, end, (slots / 2 - 1 - slot) & (slots - 1), slots);
+  }
   for (int result = threadIdx.x; result < heads * value_size; result += kThreads) {
     const int head = result / value_size, at = result % value_size;
     const Partial<1> whole = joined(of_warps + head * DecodeAttention::kWarps * partial_floats,

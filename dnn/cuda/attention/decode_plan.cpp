@@ -29,7 +29,8 @@ std::optional<DecodeAttention> plan_decode_attention(const Problem& problem) {
   const int64_t vector = kVectorBytes / size_of(dtype), lanes = std::max(g.size, g.value_size) / vector;
   const int64_t rows = g.batch * g.queries * g.heads;
   if (dtype == DType::Float64 || g.queries > kMostQueries || g.keys == 0 || g.size % vector != 0 ||
-      g.value_size % vector != 0 || lanes > kMostLanes || std::max(g.keys, rows) > kMostCount)
+      g.value_size % vector != 0 || lanes > kMostLanes ||
+      std::max({g.keys, rows, g.k.row, g.v.row}) > kMostCount)
     return std::nullopt;
 
   // Heads share a block, and so their loads, only once they fill the chip without that.
