@@ -80,7 +80,10 @@ MmaGemm::Tiling mma_tiling(const MmaShape& shape, DType dtype, const Hardware& h
   const bool fills_wide = round_up(shape.n, 128) == round_up(shape.n, 64);
   if (dtype != DType::Float32 && fills_wide && waves({128, 128}) >= 2) return {128, 128};
   if (waves({128, n}) >= 2) return {128, n};
-  if (waves({64, n}) >= 1) return {64, n};
+  // Split floats take so long that a second kernel is worth a better balance.
+  if (dtype != DType::Float32 && waves({64, n}) >= 1) return {64, n};
+  const int split_k = shape.most_split_k({64, n}, hardware);
+  if (2 * shape.tiles({64, n}) * split_k >= hardware.multiprocessors) return {64, n, split_k};
   return {64, 32, shape.most_split_k({64, 32}, hardware)};
 }
 
@@ -93,7 +96,13 @@ bool mma_beats_libraries(const Problem& problem, const MmaShape& shape) {
   // A narrow group leaves most of a tile empty, where cuDNN merges groups. In float32 it does not.
   const int64_t least_group = dtype == DType::Float32 ? limits.least_float32_group : limits.least_group;
   if (g.groups > 1 && g.group_inputs() + g.group_outputs() < 2 * least_group) return false;
-  if (dtype == DType::Float32) return device.hardware().has_fast_tf32 && !device.allows_tf32();
+  if (dtype == DType::Float32) {
+    const bool is_few_deep_rows =
+        problem.is<op::MatMul>() &&
+        std::min(g.in_channels, g.out_channels) >= limits.least_library_float32_side &&
+        shape.tiles({128, 64}) < limits.few_waves * device.hardware().multiprocessors;
+    return device.hardware().has_fast_tf32 && !device.allows_tf32() && !is_few_deep_rows;
+  }
   const int64_t lanes = kVectorBytes / size_of(dtype);
   if (g.groups > 1 || g.in_channels % lanes != 0 || g.out_channels % lanes != 0) return true;
   if (!problem.is<op::MatMul>() && shape.tiles({64, 64}) < device.hardware().multiprocessors) return true;

@@ -97,7 +97,7 @@ int64_t MmaShape::tiles(const MmaGemm::Tiling& tiling) const {
 
 int MmaShape::most_split_k(const MmaGemm::Tiling& tiling, const Hardware& hardware) const {
   constexpr int64_t kLeastSteps = 3, kMostParts = 32;
-  const int64_t to_fill_chip = int64_t{2} * hardware.multiprocessors / tiles(tiling);
+  const int64_t to_fill_chip = int64_t{3} * hardware.multiprocessors / tiles(tiling);
   return static_cast<int>(std::clamp<int64_t>(std::min(to_fill_chip, steps / kLeastSteps), 1, kMostParts));
 }
 

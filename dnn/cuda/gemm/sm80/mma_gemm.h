@@ -13,7 +13,7 @@ struct MmaShape {
   int64_t groups, m, n, steps;
 
   int64_t tiles(const MmaGemm::Tiling& tiling) const;
-  // As many as leave each block a few steps, and each multiprocessor about two blocks.
+  // As many as leave each block a few steps, and each multiprocessor about three blocks.
   int most_split_k(const MmaGemm::Tiling& tiling, const Hardware& hardware) const;
 };
 
