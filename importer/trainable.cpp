@@ -28,6 +28,19 @@ std::vector<std::string> weights_of(const OnnxGraph& graph) {
   return {names.begin(), names.end()};
 }
 
+// Those that one BatchNormalization updates, and nothing else reads.
+Names running_statistics(const OnnxGraph& graph) {
+  std::map<std::string, int> readers;
+  Names names;
+  for (const OnnxNode& node : graph.nodes) {
+    for (const std::string& input : node.inputs) ++readers[input];
+    const bool is_training = node.op_type == "BatchNormalization" && node.outputs.size() == 3;
+    if (is_training && node.inputs.size() == 5) names.insert({node.inputs[3], node.inputs[4]});
+  }
+  std::erase_if(names, [&](const std::string& name) { return readers[name] > 1; });
+  return names;
+}
+
 // PyTorch's exporter keeps their names. It notes the rewrite on the node, and names a new bias after its
 // weight.
 Names with_batch_norm_folded_in(const OnnxGraph& graph) {
@@ -73,6 +86,7 @@ std::map<std::string, std::string> trainable_weights(const OnnxGraph& graph,
     states[name] = changed.contains(name) ? folded.emplace_back(name + ".folded") : name;
     if (!changed.contains(name) && is_made_up(name)) renamed.push_back(name);
   }
+  for (const std::string& name : running_statistics(graph)) states[name] = name;
   warn_of(folded, "folded BatchNorm into weights, whose names here end in '.folded'");
   warn_of(renamed, "folded or transposed weights and lost their names");
   return states;

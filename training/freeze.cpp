@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/log.h"
 #include "editing/network.h"
 #include "opr/elemwise.h"
 #include "opr/movement.h"
@@ -23,6 +24,16 @@ Replacement for_inference(Rewriter& rewriter, const Node& node, const Vars& inpu
   return Vars{y, inputs[3], inputs[4], inputs[3], 1 / opr::sqrt(inputs[4] + param->epsilon)};
 }
 
+void warn_of_random_numbers(const Graph& graph) {
+  const auto nodes = live_nodes_with_bodies(graph);
+  const auto drawing = std::ranges::find_if(nodes, &Node::is<opr::Random>);
+  if (drawing == nodes.end()) return;
+  log::warning(fmt::format(
+      "{} is no dropout that Graven knows, so it draws random numbers in evaluation too. If it is meant for "
+      "training alone, load the trained weights into the source model and compile that",
+      describe(**drawing)));
+}
+
 GraphPtr with_constants(const Graph& graph, FunctionRef<bool(const Node&)> is_fixed) {
   return rewrite(graph, [&](Rewriter& rewriter, const Node& node, const Vars&) -> Replacement {
     return node.is<opr::State>() && is_fixed(node) ? opr::constant(rewriter.graph(), node.value) : Var();
@@ -39,7 +50,9 @@ GraphPtr evaluation(const Graph& graph, const std::vector<std::string>& outputs)
   const auto rule = [](Rewriter& rewriter, const Node& node, const Vars& inputs) {
     return for_inference(rewriter, node, inputs);
   };
-  return cut({rewrite_with_bodies(graph, rule)}, outputs).graph;
+  GraphPtr result = cut({rewrite_with_bodies(graph, rule)}, outputs).graph;
+  warn_of_random_numbers(*result);
+  return result;
 }
 
 GraphPtr freeze(const Graph& graph, const std::vector<std::string>& outputs) {

@@ -7,15 +7,18 @@
 #include "opr/movement.h"
 #include "opr/neighborhood.h"
 #include "opr/reduce.h"
+#include "opr/state.h"
 
 namespace graven::importer {
 namespace {
 
-// ONNX's running variance is the biased one, unlike that of BatchNorm.
+// BatchNorm takes the running statistics so that an evaluation finds them. Their new values are spelled out,
+// since ONNX's variance is the biased one.
 Vars batch_normalization_training(NodeContext& node, double epsilon, double momentum) {
   const Var x = node.input(0);
-  const Vars batch = opr::batch_norm({x, node.input(1), node.input(2)},
-                                     {.mode = schema::BatchNormMode::Training, .epsilon = epsilon});
+  Vars inputs = node.inputs();
+  for (Var& parameter : std::span(inputs).subspan(1)) parameter = opr::cast(parameter, node.input(3).dtype());
+  const Vars batch = opr::batch_norm(inputs, {.mode = schema::BatchNormMode::Training, .epsilon = epsilon});
   Axes others = all_axes(x.rank());
   std::erase(others, 1);
   const Var wide = float16_to_float32(x);
@@ -24,7 +27,9 @@ Vars batch_normalization_training(NodeContext& node, double epsilon, double mome
   const auto running = [&](Var old, Var current) {
     const Var kept = float16_to_float32(old) * momentum;
     const Var added = opr::cast(opr::reshape(current, old.shape()), kept.dtype()) * (1 - momentum);
-    return opr::cast(kept + added, old.dtype());
+    const Var next = opr::cast(kept + added, old.dtype());
+    if (old.node->is<opr::State>()) opr::update(old, next);
+    return next;
   };
   return {batch[0], running(node.input(3), mean),
           running(node.input(4), opr::mean(centered * centered, others))};

@@ -74,7 +74,9 @@ def read(
     graph = Graph()._derived(core, tensors)
     graph.metadata, graph._files_read = metadata, files
     if patterns:
-        graph._parameters = set(graph.states)
+        # The others are running statistics.
+        updated = {node.inputs[1].node.source_names[0] for node in graph.nodes if node.operator == "Update"}
+        graph._parameters = graph.states.keys() - updated
     return graph
 
 

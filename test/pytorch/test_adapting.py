@@ -1,3 +1,4 @@
+import pytest
 import torch
 from against_eager import compiled, randn, run
 from torch import nn
@@ -67,3 +68,61 @@ def test_evaluating_and_freezing_leave_out_the_dropout_of_a_module(tmp_path):
     train.freeze(step, tmp_path / "frozen.gvn", "output")
     for model in (step.entry_point("evaluate"), graven.load(tmp_path / "frozen.gvn")):
         torch.testing.assert_close(run(model, x)[0], module(x))
+
+
+class Noisy(nn.Module):
+    def __init__(self, noise):
+        super().__init__()
+        self.layer, self.noise = nn.Conv2d(3, 3, 1), noise
+
+    def forward(self, x):
+        y = self.layer(x)
+        return x + (self.noise(y) if self.training else y)
+
+
+def per_sample(x):
+    return x.new_empty(x.shape[0], 1, 1, 1)
+
+
+@pytest.mark.parametrize(
+    "noise",
+    [
+        lambda x: nn.functional.dropout2d(x, 0.3),
+        lambda x: x * per_sample(x).bernoulli_(0.7).div_(0.7),  # As in timm and torchvision.
+        lambda x: x.div(0.7) * (0.7 + torch.rand(per_sample(x).shape)).floor_(),  # As in transformers.
+    ],
+)
+def test_evaluating_and_freezing_drop_no_channels_or_samples(tmp_path, capfd, noise):
+    module, x = Noisy(noise), randn(16, 3, 2, 2)
+    graph = graven.read(module, example_inputs=x, dynamic_shapes=({0: "n"},), trainable="*", training=True)
+    train.sgd(graph.outputs["output"].mean(), graph.parameters, 0)
+    step = compiled({"train": graph, "evaluate": train.evaluation(graph)})
+    expected = module.eval()(x)
+    assert not torch.allclose(run(step, x)[0], expected, atol=0.01)
+    train.freeze(step, tmp_path / "frozen.gvn", "output")
+    for model in (step.entry_point("evaluate"), graven.load(tmp_path / "frozen.gvn")):
+        torch.testing.assert_close(run(model, x)[0], expected)
+    assert "random" not in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "noise", [lambda x: x + torch.randn_like(x), lambda x: x * per_sample(x).bernoulli_(0.7).div_(0.5)]
+)
+def test_other_noise_stays_with_a_warning(capfd, noise):
+    x = randn(16, 3, 2, 2)
+    model = compiled(train.evaluation(graven.read(Noisy(noise), example_inputs=x, training=True)))
+    assert "draws random numbers in evaluation too" in capfd.readouterr().err
+    assert not torch.equal(run(model, x)[0], run(model, x)[0])
+
+
+def test_the_norm_of_zeros_has_a_gradient():
+    class Distances(nn.Linear):
+        def forward(self, x):
+            y = super().forward(x)
+            return (y[:, None] - y).norm(dim=-1).mean()
+
+    module, x = Distances(3, 2, bias=False), randn(4, 3)
+    graph = graven.read(module, example_inputs=x, trainable="*")
+    graph.output("gradient", graven.grad(graph.outputs["output"], [graph.parameters["weight"]])[0])
+    module(x).backward()
+    torch.testing.assert_close(run(compiled(graph), x)[1], module.weight.grad)

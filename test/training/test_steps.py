@@ -204,16 +204,40 @@ def test_batch_norm_refuses_too_few_values_and_keeps_its_state(tmp_path, device,
     assert_finite_state(step)
 
 
-def test_onnx_batch_norm_in_training_takes_one_value_but_not_none(tmp_path):
+def test_onnx_batch_norm_in_training_needs_two_values(tmp_path):
     text = """g (float[n, 3] x) => (float[n, 3] y, float[3] m, float[3] v) {
         y, m, v = BatchNormalization<training_mode = 1>(x, ones, ones, ones, ones)
     }"""
     onnx.save(onnx_model(text, ones=np.ones(3, np.float32)), tmp_path / "m.onnx")
     graven.compile(tmp_path / "m.onnx", tmp_path / "m.gvn")
     model = graven.load(tmp_path / "m.gvn")
-    np.testing.assert_allclose(model.run({"x": random(1, 3)})["v"], 0.9, 1e-6)  # Its variance is biased.
-    with pytest.raises(graven.Error, match="training needs 1 or more values per channel"):
-        model.run({"x": random(0, 3)})
+    x = random(2, 3)
+    np.testing.assert_allclose(model.run({"x": x})["v"], 0.9 + 0.1 * x.var(0), 1e-6)  # It is biased.
+    with pytest.raises(graven.Error, match="training needs 2 or more values per channel"):
+        model.run({"x": random(1, 3)})
+
+
+@pytest.mark.parametrize("trainable", ["*", ()])
+def test_onnx_batch_norm_in_training_is_frozen_with_its_running_statistics(tmp_path, trainable):
+    text = """g (float[n, 3] x) => (float[n, 3] y) {
+        y, m, v = BatchNormalization<training_mode = 1, momentum = 0.75>(x, gamma, beta, mean, variance)
+    }"""
+    start = dict(zip(["gamma", "beta", "mean", "variance"], random(4, 3) ** 2, strict=True))
+    graph = graven.read(onnx_model(text, **start), trainable=trainable)
+    assert set(graph.parameters) == ({"gamma", "beta"} if trainable else set())
+    offset = graph.parameter("offset", [1.0])
+    train.sgd(((graph.outputs["y"] + offset) ** 2).mean(), graph.parameters, 0.1)
+    graven.compile({"train": graph, "evaluate": train.evaluation(graph)}, tmp_path / "step.gvn")
+    step, x = graven.load(tmp_path / "step.gvn"), random(5, 3)
+    step.run({"x": x})
+    now = start | train.weights(step)
+    if trainable:
+        np.testing.assert_allclose(now["mean"], 0.75 * start["mean"] + 0.25 * x.mean(0), 1e-5)
+        np.testing.assert_allclose(now["variance"], 0.75 * start["variance"] + 0.25 * x.var(0), 1e-5)
+    expected = (x[:1] - now["mean"]) / np.sqrt(now["variance"] + 1e-5) * now["gamma"] + now["beta"]
+    train.freeze(step, tmp_path / "frozen.gvn", "y")
+    for model in (step.entry_point("evaluate"), graven.load(tmp_path / "frozen.gvn")):
+        np.testing.assert_allclose(model.run({"x": x[:1]})["y"], expected, 1e-5)
 
 
 @pytest.mark.parametrize("device", ["cpu", "reference"])

@@ -9,6 +9,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from .. import ops
 from .._graph import Graph, Var
 from ._decompositions import decomposed
+from ._dropout import with_dropout_recognized
 from ._export import Exported, exported
 from ._guards import require_guard, require_ranges
 from ._inputs import add_inputs
@@ -66,7 +67,7 @@ def to_graph(
     for state in map(weights.state, updates):
         ops.update(broadcast_to(cast(next(results), state.dtype), state.shape), state)
     graph.tensors = {name: values[node] for name, node in named.items() if isinstance(values.get(node), Var)}
-    return graph.cut(cut_at) if cut_at else graph
+    return with_dropout_recognized(graph.cut(cut_at) if cut_at else graph)
 
 
 def _results(

@@ -64,7 +64,12 @@ def variance(node: Node, x: Var, dims: Dims, correction: float | None, keepdim: 
 def norm(node: Node, x: Var, order: float, dims: Dims, keepdim: bool) -> Var:
     x, axes = widened(node.tensor(x)), _axes(x, dims)
     if order == 2:
-        return ops.sqrt((x * x).sum(axes, keepdim))
+        squares = (x * x).sum(axes, keepdim)
+        if not node.needs_gradients:
+            return ops.sqrt(squares)
+        # At zero PyTorch's gradient is 0, where that of a square root is infinite.
+        is_zero = ops.equal(squares, 0)
+        return ops.where(is_zero, 0, ops.sqrt(ops.where(is_zero, 1, squares)))
     if math.isinf(order):
         return (abs(x).max if order > 0 else abs(x).min)(axes, keepdim)
     if order == 0:
