@@ -4,14 +4,13 @@ pip install . 'ray[data]'
 python examples/ray_batch_inference.py
 """
 
-import os
-import site
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from local_ray import keep_ray_on_this_machine
 from numpy.typing import NDArray
 
 import graven
@@ -30,17 +29,6 @@ class Classifier:
 
     def __call__(self, batch: Batch) -> Batch:
         return self.model.run({"images": batch["data"]})
-
-
-def keep_ray_on_this_machine(home: Path) -> None:
-    """Otherwise it listens on the network, reports its use, and asks cloud metadata services where it is."""
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
-    os.environ.update(
-        PYTHONUSERBASE=site.getuserbase(),
-        HOME=str(home),
-        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
-        RAY_USAGE_STATS_ENABLED="0",
-    )
 
 
 def classify_with_ray(model: graven.Model, batches: list[NDArray[Any]]) -> NDArray[Any]:
