@@ -83,6 +83,14 @@ def test_programs_build_with_pkg_config(prefix, tmp_path):
     assert "0, 0, 1, 4, 0" in output_of("graven", operator, tmp_path / "m.gvn")
 
 
+def test_missing_packages_are_named_with_the_command_that_installs_them(tmp_path):
+    without = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("fmt", "CLI11")]
+    result = subprocess.run(["cmake", "-S", ROOT, "-B", tmp_path, *without], capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "without fmt, CLI11." in result.stderr
+    assert re.search(r"^ +sudo apt-get install g\+\+ .*libfmt-dev .*protobuf-compiler$", result.stderr, re.M)
+
+
 @pytest.fixture(scope="module")
 def wheel():
     run(ROOT / "scripts/wheel")
