@@ -79,6 +79,8 @@ class Parser {
             "--tolerance", arguments_.tolerance,
             "Relative L2; 1e-4, 1e-2 with fp16 or TF32, 0.05 with bfloat16, 0.1 with int8, 0.5 with int4")
         ->check(CLI::NonNegativeNumber);
+    verify.add_flag("--onnxruntime", arguments_.onnx_runtime,
+                    "Compare with ONNX Runtime instead, for results and speed");
     add_compile_flags(verify);
     add_device(verify);
 
@@ -95,6 +97,13 @@ class Parser {
     add_json(form);
     form.add_flag("--dot", arguments_.dot, "Print the graph for Graphviz");
     form.add_flag("--html", arguments_.html, "Print a self-contained page with the graph");
+
+    CLI::App& parts = command("parts", "List what a runtime for a model alone must hold", parts_command);
+    add_list(parts, "-i,--input", arguments_.inputs, "NAME=FILE.npy",
+             "The value of an input; others are made up");
+    add_shapes(parts, "The shape of an input, or an extent, at which it should be fast");
+    parts.add_option("--entry", arguments_.entry, "The entry point that those flags are for")
+        ->type_name("NAME");
 
     add_json(command("ops", "List the operators", ops_command, nullptr));
 

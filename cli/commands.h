@@ -38,6 +38,7 @@ struct Arguments {
   int64_t prompt = 128, tokens = 64;
   bool no_passes = false;
   std::optional<double> tolerance;
+  bool onnx_runtime = false;
   uint64_t seed = 0;
   double seconds = 2;
   bool json = false, dot = false, html = false;
@@ -54,6 +55,7 @@ void inspect_command(const Arguments& arguments);
 void verify_command(const Arguments& arguments);
 void link_command(const Arguments& arguments);
 void algorithms_command(const Arguments& arguments);
+void parts_command(const Arguments& arguments);
 void ops_command(const Arguments& arguments);
 
 }  // namespace graven::cli

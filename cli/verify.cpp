@@ -3,20 +3,20 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "cli/onnx_runtime.h"
 #include "cli/sample_inputs.h"
 #include "cli/values.h"
+#include "dnn/cpu/processor.h"
+#include "loader/open.h"
 
 namespace graven::cli {
 namespace {
 
-// Those that --input gives, and random ones that fit them.
-Tensors inputs_for(const GraphPtr& graph, const std::vector<std::string>& assignments) {
-  const runtime::Model model(graph, dnn::open_device({"reference"}));
-  const SampleInputs samples(model, {.inputs = assignments});
-  samples.warn_of_assumed_extents();
-  Tensors inputs = samples.values();
+Comparer onnx_runtime_comparer = nullptr;
+
+void warn_of_zeros(const Graph& graph, const Tensors& inputs, const std::vector<std::string>& assignments) {
   const std::map<std::string, Tensor> given = read_tensors(assignments);
-  for (size_t index = 0; Var input : graph->inputs()) {
+  for (size_t index = 0; Var input : graph.inputs()) {
     const auto is_zero = [](std::byte byte) { return byte == std::byte{0}; };
     if (!std::ranges::all_of(inputs[index++].bytes(), is_zero) || is_float(input.dtype()) ||
         given.contains(std::string(input.node->name())))
@@ -24,6 +24,15 @@ Tensors inputs_for(const GraphPtr& graph, const std::vector<std::string>& assign
     log::warning(fmt::format("input '{}' is all zeros, which may hide a fault; --input gives it real values",
                              input.node->name()));
   }
+}
+
+// Those that --input gives, and random ones that fit them.
+Tensors inputs_for(const GraphPtr& graph, const std::vector<std::string>& assignments) {
+  const runtime::Model model(graph, dnn::open_device({"reference"}));
+  const SampleInputs samples(model, {.inputs = assignments});
+  samples.warn_of_assumed_extents();
+  Tensors inputs = samples.values();
+  warn_of_zeros(*graph, inputs, assignments);
   return inputs;
 }
 
@@ -40,12 +49,43 @@ double default_tolerance(const Graph& graph, const Arguments& arguments) {
   return arguments.precision == "fp32" && !arguments.weights && !arguments.tf32 ? 1e-4 : 1e-2;
 }
 
+void compare_with_onnx_runtime(const GraphPtr& graph, const Arguments& arguments,
+                               const compiler::CompileOptions& options, double tolerance) {
+  const serialization::ModelFile file{.graph = compiler::optimize(graph, options)};
+  const auto compiled = serialization::dump(file);
+  Comparison comparison{.onnx_path = arguments.model,
+                        .compiled = compiled,
+                        .frozen = options.import.frozen,
+                        .device = device_options(arguments),
+                        .tolerance = tolerance};
+  if (comparison.device.threads == 0) comparison.device.threads = dnn::cpu::usable_cores();
+  const runtime::ModelPtr model = graven::open_model(file, comparison.device);
+  const Tensors inputs =
+      SampleInputs::that_suit(*model, {.inputs = arguments.inputs}, [&](const Tensors& samples) {
+        runtime::Context context(model);
+        for (size_t index = 0; index < samples.size(); ++index) context.set_input(index, samples[index]);
+        context.run();
+      });
+  warn_of_zeros(*file.graph, inputs, arguments.inputs);
+  for (size_t index = 0; Var input : file.graph->inputs())
+    comparison.inputs.emplace(input.node->name(), inputs[index++]);
+  onnx_runtime_comparer(comparison);
+}
+
 }  // namespace
 
+void set_onnx_runtime_comparer(Comparer comparer) {
+  onnx_runtime_comparer = comparer;
+}
+
 void verify_command(const Arguments& arguments) {
+  require(!arguments.onnx_runtime || onnx_runtime_comparer != nullptr,
+          "--onnxruntime needs the 'graven' command of the Python package; 'pip install . onnxruntime' adds "
+          "both");
   const compiler::CompileOptions options = compile_options(arguments);
   const GraphPtr graph = importer::import_onnx(arguments.model, options.import);
   const double tolerance = arguments.tolerance.value_or(default_tolerance(*graph, arguments));
+  if (arguments.onnx_runtime) return compare_with_onnx_runtime(graph, arguments, options, tolerance);
   const compiler::Verdict verdict = compiler::verify(graph, inputs_for(graph, arguments.inputs), options,
                                                      device_options(arguments), tolerance);
 

@@ -25,6 +25,12 @@ endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${warnings};-ffunction-sections;-fdata-sections>")
 add_link_options(LINKER:--gc-sections LINKER:--as-needed)
 
+if(GRAVEN_PARTS)
+  # Everything but the vector code is built for size, and as a whole.
+  set(CMAKE_CXX_FLAGS_RELEASE "-Os -flto -DNDEBUG")
+  add_compile_definitions(GRAVEN_PARTS="${GRAVEN_PARTS}")
+endif()
+
 if(GRAVEN_SANITIZE)
   # Hidden symbols give each library its own copy of a type, which the vptr check takes for a wrong type.
   set(sanitizer_flags -fno-sanitize=vptr -fno-sanitize-recover=all -g1)

@@ -23,6 +23,9 @@ set_source_files_properties(cpu/ops/pooling_gradient.cpp PROPERTIES COMPILE_OPTI
 set_source_files_properties(cpu/fused/planar_pooling.cpp cpu/fused/shared_indices.cpp cpu/ops/image_sampler.cpp
   cpu/ops/indexing.cpp cpu/ops/resize.cpp cpu/ops/roi_align.cpp PROPERTIES COMPILE_OPTIONS -Os)
 
+if(GRAVEN_PARTS)
+  set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS -Os)
+endif()
 if(GRAVEN_SANITIZE)
   set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS -O1)
 else()

@@ -3,6 +3,7 @@
 #include <sys/sysinfo.h>
 
 #include "base/cgroup.h"
+#include "base/parts.h"
 #include "dnn/cpu/host_device.h"
 #include "dnn/cpu/processor.h"
 #include "dnn/cpu/table.h"
@@ -23,10 +24,14 @@ void limit_to_machine(MemoryBudget& budget) {
 }
 
 DevicePtr open_by_name(const DeviceOptions& options) {
-  if (options.name == "cuda" || options.name.starts_with("cuda:")) return open_cuda_device(options);
+  require(kHasAllParts || options.name == "cpu", "this runtime was built for the CPU alone, not for '{}'",
+          options.name);
+  if (kHasAllParts && (options.name == "cuda" || options.name.starts_with("cuda:")))
+    return open_cuda_device(options);
   const bool is_reference = options.name == "reference";
   require(is_reference || options.name == "cpu",
           "unknown device '{}'; there are cpu, cuda, cuda:N and reference", options.name);
+  cpu::require_instruction_set();
   KernelTable kernels = is_reference ? KernelTable() : cpu::kernel_table();
   Algorithms callers = options.algorithms;
   for (Algorithm& algorithm : callers) algorithm.is_callers = true;

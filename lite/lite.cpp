@@ -6,6 +6,7 @@
 #include <sstream>
 #include <stdexcept>
 
+#include "loader/given_models.h"
 #include "loader/open.h"
 #include "runtime/context.h"
 
@@ -111,7 +112,7 @@ template <class Load>
 graven_status open_model(const graven_options* options, graven_model** result, Load load) {
   return guarded([&] {
     *given(result, "model") = nullptr;
-    serialization::ModelFile file = load();
+    serialization::ModelFile file = load_if_given(load);
     *result = new graven_model(std::make_shared<const OpenFile>(std::move(file), device_options(options)), 0);
   });
 }

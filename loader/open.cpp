@@ -4,6 +4,7 @@
 
 #include "base/fork_guard.h"
 #include "base/log.h"
+#include "base/parts.h"
 #include "passes/load_time/expand_weights.h"
 #include "passes/load_time/widen_float16.h"
 #include "passes/load_time/widen_rare_dtypes.h"
@@ -41,6 +42,11 @@ void load_tuning(const serialization::ModelFile& file, const runtime::Model& mod
   }
 }
 
+// The load-time passes have nothing to do without one of these.
+constexpr bool kHasDTypesToWiden = std::ranges::any_of(kDTypes, [](const DTypeRow& row) {
+  return (row.is_rare || row.bits <= 16) && row.name != "bool" && has_part(Part::Kind::DType, row.name);
+});
+
 // The first `count` entry points.
 std::vector<runtime::ModelPtr> open(const serialization::ModelFile& file, const dnn::DeviceOptions& options,
                                     size_t count) {
@@ -50,8 +56,9 @@ std::vector<runtime::ModelPtr> open(const serialization::ModelFile& file, const 
   for (const serialization::EntryPoint& entry : file.entry_points()) graphs.push_back(entry.graph);
   const auto module = std::make_shared<const runtime::Module>(device, graphs);
   graphs.resize(count);
-  if (options.name == "cpu") graphs = passes::load_time::widen_float16(std::move(graphs), *device);
-  if (options.name != "reference") {
+  if (kHasDTypesToWiden && options.name == "cpu")
+    graphs = passes::load_time::widen_float16(std::move(graphs), *device);
+  if (kHasDTypesToWiden && options.name != "reference") {
     graphs = passes::load_time::widen_rare_dtypes(std::move(graphs), *device);
     graphs = passes::load_time::expand_weights(std::move(graphs), *device);
   }

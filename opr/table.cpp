@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fork_guard.h"
+#include "base/parts.h"
 #include "opr/attention.h"
 #include "opr/block_quantization.h"
 #include "opr/control.h"
@@ -46,6 +47,12 @@ using Builtin =
            RnnOperators, SamplingOperators, ScanOperators, SelectionOperators, ShapeCheckOperators,
            SortingOperators, SourceOperators, StateOperators>;
 
+template <class... Ops>
+auto in_this_build(TypeList<Ops...> /*list*/)
+    -> Joined<std::conditional_t<kHasOperator<Ops>, TypeList<Ops>, TypeList<>>...> {
+  return {};
+}
+
 // In alphabetical order.
 template <class... Ops>
 std::vector<const OperatorType*> types_of(TypeList<Ops...> /*list*/) {
@@ -63,7 +70,7 @@ const OperatorTable& OperatorTable::builtin() {
   const ForkGuard guard;
   static const OperatorTable table = [] {
     OperatorTable result;
-    for (const OperatorType* type : types_of(Builtin())) result.add(*type);
+    for (const OperatorType* type : types_of(in_this_build(Builtin()))) result.add(*type);
     return result;
   }();
   return table;

@@ -6,6 +6,7 @@
 #include "base/fork_guard.h"
 #include "base/protected_inputs.h"
 #include "cli/commands.h"
+#include "cli/onnx_runtime.h"
 #include "compiler/compile.h"
 #include "compiler/link.h"
 #include "importer/value_converter.h"
@@ -90,7 +91,31 @@ void link_files(const std::vector<std::string>& names, const std::vector<nb::byt
   compiler::link(entry_points, output_path);
 }
 
+void compare_with_onnx_runtime(const cli::Comparison& comparison) {
+  const auto arrays = [](const std::map<std::string, Tensor>& tensors) {
+    nb::dict named;
+    for (const auto& [name, value] : tensors) named[name.c_str()] = to_numpy(value);
+    return named;
+  };
+  try {
+    nb::dict options;
+    options["device"] = comparison.device.name;
+    options["threads"] = comparison.device.threads;
+    options["tf32"] = comparison.device.tf32;
+    options["memory_limit"] = comparison.device.memory_limit;
+    options["disable_algorithms"] = comparison.device.disabled;
+    nb::module_::import_("graven._verify")
+        .attr("compare_with_onnx_runtime")(nb::bytes(comparison.onnx_path.c_str()),
+                                           nb::bytes(comparison.compiled.data(), comparison.compiled.size()),
+                                           arrays(comparison.inputs), arrays(comparison.frozen), options,
+                                           comparison.tolerance);
+  } catch (const nb::python_error& error) {
+    fail("{}", nb::str(error.value()).c_str());
+  }
+}
+
 int run_command_line(const std::vector<nb::bytes>& arguments) {
+  cli::set_onnx_runtime_comparer(compare_with_onnx_runtime);
   return cli::run_command_line(to_texts(arguments));
 }
 

@@ -5,6 +5,8 @@
 
 #include <atomic>
 
+#include "dnn/cpu/table.h"
+
 namespace {
 
 std::atomic<int64_t> forced_targets = 0;
@@ -25,6 +27,11 @@ int64_t vector_targets() {
 }
 
 }  // namespace
+
+void graven::dnn::cpu::require_instruction_set() {
+  require((HWY_BASELINE_TARGETS & (vector_targets() | HWY_BASELINE_SCALAR)) != 0,
+          "this runtime was built for {}, which this processor lacks", hwy::TargetName(HWY_STATIC_TARGET));
+}
 
 namespace hwy {
 

@@ -1,8 +1,12 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import pytest
 
-from harness import graven, onnx_model, random
+from harness import BUILD, graven, onnx_model, random
 
 
 @pytest.fixture
@@ -48,3 +52,27 @@ def test_a_difference_of_the_kernels_is_not_blamed_on_the_graph(saved):
     message = graven("verify", *arguments, "--tolerance", "0", status=1).stderr
     assert "even without passes, first in MatMul" in message
     assert "the device's kernels differ" in message
+
+
+def beside_onnx_runtime(*arguments):
+    command = [sys.executable, "-m", "graven", "verify", "--onnxruntime", "--threads", "1", *arguments]
+    environment = {**os.environ, "PYTHONPATH": BUILD / "python"}
+    return subprocess.run(command, capture_output=True, text=True, env=environment)
+
+
+def test_onnx_runtime_agrees_and_is_timed(saved):
+    arguments = saved("a = MatMul(x, w) y = Sqrt(a)", random(3, 4), w=random(4, 4))  # With NaN in places.
+    result = beside_onnx_runtime(*arguments)
+    assert result.returncode == 0, result.stderr
+    rows = dict(line.split("  ", 1) for line in result.stdout.splitlines() if line)
+    ours, theirs = (float(value.split()[0]) for value in rows.values() if value.endswith(" ms"))
+    assert float(rows["y"]) < 1e-6
+    assert ours > 0 and theirs > 0 and rows["speed-up"].endswith("x")
+    assert "Python package" in graven("verify", "--onnxruntime", *arguments, status=1).stderr
+
+
+def test_a_difference_from_onnx_runtime_fails(saved):
+    arguments = saved("y = MatMul(x, w)", random(3, 4), w=random(4, 4))
+    result = beside_onnx_runtime(*arguments, "--precision", "fp16", "--tolerance", "1e-6")
+    assert result.returncode == 1
+    assert "differ from ONNX Runtime's by more than 1e-06" in result.stderr

@@ -2,6 +2,7 @@
 #include "dnn/cpu/fused/family.h"
 #include "dnn/cpu/fused/member.h"
 #include "dnn/cpu/loops/family.h"
+#include "dnn/family.h"
 
 namespace graven::dnn::cpu {
 namespace {
@@ -81,13 +82,23 @@ bool opens_separable(const Dag& dag, size_t convolution) {
   });
 }
 
+Families<FusionRules> fusion_families() {
+  static constexpr Family<FusionRules> kFamilies[] = {
+      {"fused_float_epilogue", float_epilogue_rules},
+      {"fused_separable", separable_rules},
+      {"fused_planar", planar_rules},
+      {"fused_stem", stem_rules},
+      {"fused_gated", gated_rules},
+      {"fused_pointwise", pointwise_rules},
+      {"fused_planar_pooling", planar_pooling_rules},
+      {"fused_shared_index", shared_index_rules},
+      {"fused_loop", loop_rules},
+  };
+  return kFamilies;
+}
+
 FusionRules fusion_rules() {
-  FusionRules all;
-  for (const FusionRules& rules :
-       {float_epilogue_rules(), separable_rules(), planar_rules(), stem_rules(), gated_rules(),
-        pointwise_rules(), planar_pooling_rules(), shared_index_rules(), loop_rules()})
-    all.insert(all.end(), rules.begin(), rules.end());
-  return all;
+  return rows_of(fusion_families());
 }
 
 }  // namespace graven::dnn::cpu

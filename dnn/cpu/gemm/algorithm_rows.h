@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/parts.h"
 #include "dnn/cpu/gemm/micro_kernel.h"
 #include "dnn/cpu/support.h"
 
@@ -15,7 +16,8 @@ KernelPtr create_with(const Problem& problem) {
 template <template <class> class K>
 Algorithms micro_kernel_rows() {
   using enum MicroKernelKind;
-  return {{.name = algorithm_name(Tiles), .create = create_on_floats<K>},
+  constexpr auto kOnTiles = kHasDType<double> ? create_on_floats<K> : create_if_supported<K<float>>;
+  return {{.name = algorithm_name(Tiles), .create = kOnTiles},
           {.name = algorithm_name(Gemv), .create = create_with<K<float>, Gemv>},
           {.name = algorithm_name(Sparse), .create = create_with<K<float>, Sparse>}};
 }

@@ -4,6 +4,8 @@
 #include <array>
 #include <utility>
 
+#include "base/parts.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "dnn/cpu/gemm/tiles_simd.cpp"
 #include <hwy/foreach_target.h>
@@ -153,7 +155,11 @@ void multiply(const BasicGemmBlock<T>& block) {
 
 template <class T>
 GemmKernels<T> kernels_on() {
-  return {hwy::TargetName(HWY_TARGET), kLanesOf<T>, panel_width_for<T>, multiply<T>};
+  if constexpr (!kHasDType<T>) {
+    return {};
+  } else {
+    return {hwy::TargetName(HWY_TARGET), kLanesOf<T>, panel_width_for<T>, multiply<T>};
+  }
 }
 
 }  // namespace

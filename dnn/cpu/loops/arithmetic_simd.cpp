@@ -4,6 +4,8 @@
 #include "dnn/cpu/loops/primitives.h"
 #include "dnn/math/elemwise.h"
 
+#include "base/parts.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "dnn/cpu/loops/arithmetic_simd.cpp"
 #include <hwy/foreach_target.h>
@@ -129,7 +131,10 @@ Primitive find_for(ElemwiseMode mode) {
 }  // namespace
 
 Primitive find_arithmetic(ElemwiseMode mode, DType dtype) {
-  return visit(dtype, [&]<class T>(T) HWY_ATTR { return find_for<T>(mode); });
+  return visit(dtype, [&]<class T>(T) HWY_ATTR {
+    if constexpr (kHasDType<T>) return find_for<T>(mode);
+    return Primitive();
+  });
 }
 
 }  // namespace graven::dnn::cpu::simd::HWY_NAMESPACE
