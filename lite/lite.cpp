@@ -6,8 +6,10 @@
 #include <sstream>
 #include <stdexcept>
 
+#include "base/parts.h"
 #include "loader/given_models.h"
 #include "loader/open.h"
+#include "opr/state.h"
 #include "runtime/context.h"
 
 using namespace graven;
@@ -328,6 +330,7 @@ graven_status graven_context_set_state(graven_context* context, const char* name
 graven_status graven_context_save(const graven_context* context, const char* path) {
   return guarded([&] {
     given(context, "context");
+    if (!kHasOperator<opr::State>) fail("this runtime was built for models without state, and cannot save");
     serialization::save(with_states_of(*context, context->source->file), given(path, "path"));
   });
 }

@@ -74,6 +74,14 @@ constexpr Family<Algorithms> kFamilies[] = {
     {"portable", portable_algorithms},
 };
 
+// Their selectors ask the vector code what it can do, and so would keep it in a build that has no use for it.
+constexpr bool kHasQuantizedKernels = kHasDType<int8_t> || kHasDType<uint8_t>;
+constexpr bool kHasNarrowKernels = has_part(Part::Kind::Family, "narrow_matmul");
+
+Preference no_preference(const Problem& /*problem*/) {
+  return {};
+}
+
 }  // namespace
 
 Families<Algorithms> algorithm_families() {
@@ -82,13 +90,13 @@ Families<Algorithms> algorithm_families() {
 
 KernelTable kernel_table() {
   return {.algorithms = rows_of(algorithm_families()),
-          .selectors = {select_matmul, select_convolution, select_quantized, select_narrow_matmul,
-                        select_attention},
+          .selectors = {select_matmul, select_convolution,
+                        kHasQuantizedKernels ? select_quantized : no_preference,
+                        kHasNarrowKernels ? select_narrow_matmul : no_preference, select_attention},
           .fusion_rules = fusion_rules()};
 }
 
 CpuProfile find_profile(int threads) {
-  constexpr bool kHasQuantizedKernels = kHasDType<int8_t> || kHasDType<uint8_t>;
   return {
       .name = processor_name(),
       .instruction_set = simd::gemm_kernels().target,

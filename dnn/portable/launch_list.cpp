@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/parts.h"
+
 namespace graven::dnn::portable {
 
 const Rows& rows() {
@@ -36,6 +38,9 @@ const Rows& rows() {
 }
 
 LaunchList launches_for(const Problem& problem) {
+  // A build without this family has none of their operators.
+  if constexpr (!has_part(Part::Kind::Family, "reference_portable"))
+    fail("this build has no portable kernels");
   const auto row = std::ranges::find(rows(), problem.op, &Row::op);
   require(row != rows().end(), "{} has no portable kernel", problem.op);
   return row->launches(problem);
