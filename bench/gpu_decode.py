@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 from models import FOLDER
+from numpy.typing import NDArray
 from tables import print_head, print_row
 from torch import Tensor
 
@@ -44,24 +45,25 @@ def source_file() -> Path:
     path = FOLDER / "llama" / "model.onnx"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        export_step(seeded_decoder(), path)
+        export_step(seeded_decoder(), path, is_greedy=True)
     return path
 
 
 def compiled_file(weights: str | None) -> Path:
     path = FOLDER / f"llama.{weights or 'fp16'}.gvn"
     if not path.exists():
-        graven.compile(source_file(), path, stateful=True, last_position=["logits"], weights=weights)
+        graven.compile(source_file(), path, stateful=True, weights=weights)
     return path
 
 
 class Engine(Protocol):
-    logits: Tensor
-
     def start(self, prompt: Sequence[int]) -> None: ...
 
     def next_token(self, token: int) -> int:
         """Adds the token to the cache, and brings the likeliest one after it to the host."""
+
+    def last_values(self) -> NDArray[np.float16]:
+        """The cache of the last layer's values, which shows the errors of all layers before."""
 
 
 class Graven:
@@ -69,25 +71,26 @@ class Graven:
 
     def __init__(self, path: Path) -> None:
         self.model = graven.load(path, device=DEVICE)
-        self.logits = torch.empty(1, 1, SIZES["vocab_size"], dtype=torch.float16, device=DEVICE)
         self.mask, self.positions = np.ones((1, LAST), np.int64), np.arange(LAST)[None]
 
     def start(self, prompt: Sequence[int]) -> None:
         self.context, self.length = self.model.context(), 0
         self.add(prompt)
 
-    def add(self, tokens: Sequence[int]) -> None:
+    def add(self, tokens: Sequence[int]) -> int:
         begin, self.length = self.length, self.length + len(tokens)
         feeds = {
             "input_ids": np.array([tokens]),
             "attention_mask": self.mask[:, : self.length],
             "position_ids": self.positions[:, begin : self.length],
         }
-        self.context.run(feeds, allocate=lambda _shape, _dtype: self.logits)
+        return int(self.context.run(feeds)["next_token"].item())
 
     def next_token(self, token: int) -> int:
-        self.add([token])
-        return int(self.logits.argmax())
+        return self.add([token])
+
+    def last_values(self) -> NDArray[np.float16]:
+        return np.asarray(self.context.state()[self.model.states[-1].name])
 
 
 class StaticCache:
@@ -124,7 +127,7 @@ class PyTorch:
             for _ in range(3):
                 step()
             with torch.cuda.graph(self.graph):
-                self.logits = step()
+                step()
 
     def forward(self, tokens: Tensor, positions: Tensor) -> Tensor:
         is_seen = torch.arange(LAST, device=DEVICE) <= positions[None, None, :, None]
@@ -133,11 +136,9 @@ class PyTorch:
         inputs = {"attention_mask": mask, "position_ids": positions[None], "past_key_values": self.cache}
         return self.network(tokens, **inputs, logits_to_keep=1).logits
 
-    def step(self) -> Tensor:
-        logits = self.forward(self.token, self.position)
-        self.token.copy_(logits.argmax(-1))
+    def step(self) -> None:
+        self.token.copy_(self.forward(self.token, self.position).argmax(-1))
         self.position.add_(1)
-        return logits
 
     def start(self, prompt: Sequence[int]) -> None:
         with torch.no_grad():
@@ -151,13 +152,20 @@ class PyTorch:
         self.latest = int(self.token)
         return self.latest
 
+    def last_values(self) -> NDArray[np.float16]:
+        return np.asarray(self.cache.pairs[-1][1][:, :, : int(self.position)].cpu())
 
-def warm_up(engine: Engine) -> None:
-    """With given tokens, up to the first length that is timed."""
+
+def warm_up(engine: Engine) -> list[int]:
+    """With given tokens, up to the first length that is timed. Gives the engine's own choices."""
     tokens = np.random.default_rng(0).integers(0, SIZES["vocab_size"], FIRST).tolist()
     engine.start(tokens[:PROMPT])
-    for token in tokens[PROMPT:]:
-        engine.next_token(token)
+    return [engine.next_token(token) for token in tokens[PROMPT:]]
+
+
+def outcome(engine: Engine) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+    """What it chooses and caches after the prompt."""
+    return np.array(warm_up(engine)), engine.last_values()[:, :, PROMPT:].astype(np.float32)
 
 
 def token_seconds(engine: Engine) -> list[float]:
@@ -199,14 +207,15 @@ def main() -> None:
 
     rate, card = copy_rate(), torch.cuda.get_device_name()
     title = f"From {FIRST} to {LAST} tokens on {card}, which copies {rate / 1e9:.0f} GB/s."
-    print_head(title, "Engine", "Token, ms", "Speed-up", "Share of the copy's rate", "Error of the logits")
+    print_head(title, "Engine", "Token, ms", "Speed-up", "Share of the copy's rate", "Error", "Same tokens")
+    expected_tokens, expected = outcome(engines["torch.compile"])
     for name, engine in engines.items():
-        warm_up(engine)
-        logits, expected = engine.logits.float(), engines["torch.compile"].logits.float()
+        tokens, values = outcome(engine)
         share = files.get(name, files["float16"]).stat().st_size / seconds[name] / rate
         speed_up = seconds["torch.compile"] / seconds[name]
-        error = (logits - expected).norm() / expected.norm()
-        print_row(name, f"{seconds[name] * 1e3:.3f}", f"{speed_up:.2f}", f"{share:.0%}", f"{error:.1e}")
+        error = np.linalg.norm(values - expected) / np.linalg.norm(expected)
+        figures = f"{seconds[name] * 1e3:.3f}", f"{speed_up:.2f}", f"{share:.0%}", f"{error:.1e}"
+        print_row(name, *figures, f"{(tokens == expected_tokens).sum()} of {len(tokens)}")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 #include "opr/elemwise.h"
 #include "opr/layout.h"
 #include "opr/normalization.h"
+#include "opr/selection.h"
 #include "opr/state.h"
 #include "passes/load_time/narrow_matmul.h"
 #include "passes/passes.h"
@@ -117,6 +118,15 @@ TEST_CASE("the GPU attends from a few queries to many keys", "[cuda]") {
                       f.input_of(Tensor::of({c.batch, 1, 1, c.keys}, bias))};
     CHECK(check_on_gpu(f, opr::attention(inputs, {.scale = 0.3, .mask = mask, .keys_first = true}))
               .contains("decode"));
+  }
+}
+
+TEST_CASE("the GPU finds the likeliest token in parts", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  const bool largest = GENERATE(false, true);
+  for (const Shape& shape : {Shape{1, 70001, 1}, {3, 513, 2}}) {
+    Fixture f(Float16);
+    CHECK(check_on_gpu(f, opr::top_k(f.input(shape), 1, 1, largest)[0]).contains("parts"));
   }
 }
 

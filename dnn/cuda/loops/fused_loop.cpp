@@ -57,7 +57,6 @@ class FusedLoop final : public Kernel {
     overlap.val.programmaticStreamSerializationAllowed = 1;
     const cudaLaunchConfig_t config{.gridDim = dim3(schedule.blocks, schedule.parts),
                                     .blockDim = dim3(schedule.threads),
-                                    .dynamicSmemBytes = std::getenv("GRAVEN_X_EARLY") != nullptr ? 16U : 0U,
                                     .stream = queue.stream,
                                     .attrs = &overlap,
                                     .numAttrs = queue.hardware.has_clusters ? 1U : 0U};

@@ -47,7 +47,8 @@ std::optional<Gemv> plan_gemv(const Problem& problem) {
   if (g.shared_bytes() > most_bytes || std::getenv("GRAVEN_X_FEW") != nullptr) g.stages = Gemv::kFewStages;
   while (g.rows_per_block > 0 && g.shared_bytes() > most_bytes) --g.rows_per_block;
   if (const char* knob = std::getenv("GRAVEN_X_TRIGGER")) g.x_trigger = std::atoi(knob);
-  if (const char* knob = std::getenv("GRAVEN_X_PREFETCH")) g.x_prefetch = std::atoi(knob) << 10;
+  if (const char* knob = std::getenv("GRAVEN_X_PREFETCH")) g.x_prefetch = std::atoi(knob);
+  if (const char* knob = std::getenv("GRAVEN_X_SPREAD")) g.x_spread = std::atoi(knob);
   return g.rows_per_block > 0 ? std::optional(g) : std::nullopt;
 }
 

@@ -68,6 +68,13 @@ class Fetcher {
     }
   }
 
+  // Asks the second-level cache for the step that is fetched so many after the next.
+  __device__ void look_ahead(int steps) const {
+    if (steps * stride_ >= bytes_left_) return;
+    prefetch(upper_ + steps * stride_);
+    prefetch(lower_ + steps * stride_);
+  }
+
  private:
   // Beyond the row's end it reads nothing, and gives zeros.
   __device__ void copy_weights(uint32_t to, const std::byte* from) const {
@@ -161,6 +168,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     if (stage < steps) fetcher.fetch(shared_address(slots + stage * slot_bytes));
     commit_copies();
   }
+  for (int step = 0; step < g.x_prefetch && steps > kStages; ++step) fetcher.look_ahead(step);
   if (steps <= kStages && g.x_trigger == 0) let_next_kernel_start();
   GemvInput<typename Step::T, Step::kInterleaves> input(g, blockIdx.y * g.rows_per_block, scratch);
   Result result(g, tiling);
@@ -178,7 +186,10 @@ __global__ void __launch_bounds__(kThreads, 2)
     __syncwarp();
     Step::add(g, slot, x, sums);
     __syncwarp();
-    if (step + kStages < steps) fetcher.fetch(shared_address(slot));
+    if (step + kStages < steps) {
+      if (g.x_prefetch > 0) fetcher.look_ahead(g.x_prefetch);
+      fetcher.fetch(shared_address(slot));
+    }
     commit_copies();
     if (step + kStages + 1 == steps) let_next_kernel_start();
   }
@@ -201,7 +212,8 @@ void run_as(const Queue& queue, const Gemv& g) {
   // If it can, a block leaves room on its multiprocessor for one of the next kernel.
   const int most = std::min(kMostTilesPerBlock, kThreads / Gemv::kTileRows / g.rows_per_block);
   int per_block = g.is_gated ? 2 : 1;
-  while (2 * per_block <= most && blocks_for(tiles, per_block) > queue.hardware.multiprocessors)
+  while (2 * per_block <= most &&
+         blocks_for(tiles, per_block) > queue.hardware.multiprocessors * (1 + g.x_spread))
     per_block *= 2;
   tiling.log_parts = std::countr_zero<unsigned>(Gemv::kWarps / per_block);
   const dim3 blocks(blocks_for(tiles, per_block), blocks_for(g.m, g.rows_per_block));

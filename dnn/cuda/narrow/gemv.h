@@ -74,7 +74,7 @@ struct Gemv {
   int matrix_count;
   bool is_gated;  // Then there are two matrices, and only the product of their results is stored.
   Matrix matrices[kMostMatrices];
-  int x_trigger, x_prefetch;
+  int x_trigger, x_prefetch, x_spread;
 };
 
 void run(const Queue& queue, const Gemv& gemv);

@@ -35,6 +35,15 @@ KernelPtr top_k_passes(const Problem& problem) {
       problem, {[top](const Queue& queue, const Operands& all) { top_k_by_passes(queue, top, all); }});
 }
 
+KernelPtr top_one_parts(const Problem& problem) {
+  constexpr int64_t kPartLength = 512;
+  const auto top = functor_of<portable::TopK>(problem);
+  if (!has_keys(problem.inputs[0]) || top.y.extent != 1) return nullptr;
+  const int64_t parts = ceil_div(top.x.extent, kPartLength);
+  const auto run = [=](const Queue& queue, const Operands& all) { top_one_in_parts(queue, top, parts, all); };
+  return make_portable_kernel(problem, {run, top.x.lines() * parts * int64_t{sizeof(uint64_t)}});
+}
+
 KernelPtr top_k_sorted(const Problem& problem) {
   if (!has_keys(problem.inputs[0])) return nullptr;
   const auto top = functor_of<portable::TopK>(problem);
@@ -94,6 +103,7 @@ KernelPtr cumulative_sum(const Problem& problem) {
 
 Algorithms parallel_algorithms() {
   return {{"TopK", "passes", top_k_passes},
+          {"TopK", "parts", top_one_parts},
           {"TopK", "sorted", top_k_sorted},
           {"NonMaxSuppression", "sorted", suppression},
           {"ScatterND", "sorted", scatter<portable::Scatter>},

@@ -9,9 +9,12 @@
 // For portable functors whose items are long and serial. These give the same results from many threads.
 namespace graven::dnn::cuda {
 
-// These three take numbers of up to 32 bits, in lines of under 2^31.
+// These four take numbers of up to 32 bits, in lines of under 2^31.
 // A pass over each line for each of its results.
 void top_k_by_passes(const Queue& queue, const portable::TopK& top, const portable::Operands& operands);
+// For one result, as of an ArgMax. The workspace has 8 bytes for each part of each line.
+void top_one_in_parts(const Queue& queue, const portable::TopK& top, int64_t parts,
+                      const portable::Operands& operands);
 void top_k_by_sorting(const Queue& queue, const portable::TopK& top, const KeySort& sort,
                       const portable::Operands& operands);
 // After the sort's workspace come four floats for each slot of each line.

@@ -24,8 +24,10 @@ Preference select_parallel(const Problem& problem) {
   const int64_t length = std::visit(SerialLength(), launch.functor);
   const int64_t lines_each = launch.items / profile.hardware.multiprocessors;
   if (length == 0) return {};
-  if (std::holds_alternative<portable::TopK>(launch.functor))
-    return {lines_each == 0 && length > profile.serial.longest_for_passes ? "sorted" : "passes"};
+  if (std::holds_alternative<portable::TopK>(launch.functor)) {
+    const bool has_few_long_lines = lines_each == 0 && length > profile.serial.longest_for_passes;
+    return has_few_long_lines ? Preference{"parts", "sorted"} : Preference{"passes"};
+  }
   const bool suits_threads = length <= profile.serial.longest || lines_each >= profile.serial.least_lines;
   return suits_threads ? Preference{"portable"} : Preference();
 }

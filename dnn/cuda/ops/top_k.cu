@@ -5,6 +5,10 @@
 namespace graven::dnn::cuda {
 namespace {
 
+struct Greater {
+  __device__ uint64_t operator()(uint64_t a, uint64_t b) const { return a > b ? a : b; }
+};
+
 __device__ void deliver(const Io<float>& io, const portable::TopK& top, int64_t line, int64_t rank,
                         uint64_t key) {
   const int64_t to = top.y.line_start(line) + rank * top.y.inner;
@@ -28,9 +32,33 @@ void top_k_by_passes(const Queue& queue, const portable::TopK& top, const portab
                       const uint64_t key = ranking_key(io, 0, start + i * top.x.inner, i, top.largest);
                       if (key > best[0] && (rank == 0 || key < previous)) best[0] = key;
                     }
-                    previous = threads.combine(best, [](uint64_t a, uint64_t b) { return a > b ? a : b; })[0];
+                    previous = threads.combine(best, Greater{})[0];
                     if (threads.leads()) deliver(io, top, line, rank, previous);
                   }
+                });
+}
+
+void top_one_in_parts(const Queue& queue, const portable::TopK& top, int64_t parts,
+                      const portable::Operands& operands) {
+  const Io<float> io{operands};
+  const int64_t length = (top.x.extent + parts - 1) / parts;
+  for_each_line(queue, top.x.lines() * parts, length, Adjacent::Elements,
+                [=] __device__(const ThreadGroup& threads, int64_t part) {
+                  const int64_t start = top.x.line_start(part / parts), first = part % parts * length;
+                  Vector<uint64_t, 1> best{};
+                  for (int64_t i = first + threads.rank; i < min(first + length, top.x.extent);
+                       i += threads.size)
+                    best[0] = Greater{}(best[0], ranking_key(io, 0, start + i * top.x.inner, i, top.largest));
+                  best = threads.combine(best, Greater{});
+                  if (threads.leads()) io.scratch<uint64_t>()[part] = best[0];
+                });
+  for_each_line(queue, top.x.lines(), parts, Adjacent::Elements,
+                [=] __device__(const ThreadGroup& threads, int64_t line) {
+                  Vector<uint64_t, 1> best{};
+                  for (int64_t part = threads.rank; part < parts; part += threads.size)
+                    best[0] = Greater{}(best[0], io.scratch<uint64_t>()[line * parts + part]);
+                  best = threads.combine(best, Greater{});
+                  if (threads.leads()) deliver(io, top, line, 0, best[0]);
                 });
 }
 

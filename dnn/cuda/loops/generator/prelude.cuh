@@ -196,9 +196,6 @@ __forceinline__ Index checked_index(int64_t index, Index extent, void* fault) {
 // As in launch.cuh.
 __forceinline__ void await_inputs() {
 #if __CUDA_ARCH__ >= 900
-  unsigned x_early;
-  asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(x_early));
-  if (x_early != 0) asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
   asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
