@@ -47,7 +47,10 @@ std::vector<GraphPtr> with_changed_ports(std::vector<GraphPtr> entry_points, con
   if (!options.state.finds_caches && options.state.pairs.empty()) return entry_points;
   require(!options.calibration.samples,
           "a model with state cannot be calibrated; quantise its weights alone");
-  return passes::make_stateful(entry_points, options.state, /*float16_caches=*/options.precision == "fp16");
+  const DType key_dtype = options.precision == "fp16"   ? DType::Float16
+                          : options.precision == "bf16" ? DType::BFloat16
+                                                        : DType::Float32;
+  return passes::make_stateful(entry_points, options.state, key_dtype);
 }
 
 GraphPtr optimize(GraphPtr graph, const CompileOptions& options) {

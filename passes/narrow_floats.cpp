@@ -123,6 +123,8 @@ class Narrower {
 
   Replacement operator()(Rewriter& rewriter, const Node& node, Vars inputs) {
     if (needs_float32_[node.id] || meets_large_values(node)) return {};
+    if (node.is<opr::Cast>() && node.output().dtype() == dtype_ && is_narrow_result(inputs[0]))
+      return narrowed(inputs[0]);
     // An input that is still float32 may be as huge as the weights are tiny.
     if (const auto size = size_of_tiny_weights(node, inputs, dtype_); size && is_narrow_result(inputs[0]))
       return with_enlarged_weights(node, inputs, *size);

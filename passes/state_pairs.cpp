@@ -72,7 +72,7 @@ class Uses {
     if (axis_ && !is_rewritten_) {
       pair_.form.kind = StateKind::Cache;
       pair_.form.axis = *axis_;
-      if (is_float16_) pair_.form.dtype = DType::Float16;
+      pair_.form.dtype = narrow_dtype_.value_or(pair_.form.dtype);
     } else if (is_ever_kept_ && !axis_ && !is_rewritten_ && !is_mixed_) {
       pair_.form.kind = StateKind::Kept;
     }
@@ -95,9 +95,10 @@ class Uses {
       const auto is_other_reader = [&](const Node* node) {
         return node != narrow->past.node && reads(*node, past);
       };
-      is_float16_ = narrow->past.node->is<opr::Cast>() && reads(*narrow->past.node, past) &&
-                    std::ranges::none_of(graph.live_nodes(), is_other_reader);
-      if (is_float16_) return grows(*narrow);
+      const bool is_narrow = narrow->past.node->is<opr::Cast>() && reads(*narrow->past.node, past) &&
+                             std::ranges::none_of(graph.live_nodes(), is_other_reader);
+      narrow_dtype_ = is_narrow ? std::optional(narrow->past.dtype()) : std::nullopt;
+      if (is_narrow) return grows(*narrow);
     }
     is_rewritten_ |=
         std::ranges::any_of(graph.live_nodes(), [&](const Node* node) { return reads(*node, past); });
@@ -112,7 +113,8 @@ class Uses {
 
   StatePair& pair_;
   std::optional<int64_t> axis_;
-  bool is_ever_kept_ = false, is_rewritten_ = false, is_mixed_ = false, is_float16_ = false;
+  bool is_ever_kept_ = false, is_rewritten_ = false, is_mixed_ = false;
+  std::optional<DType> narrow_dtype_;  // In which the graph itself appends.
 };
 
 Var in_any(const std::vector<GraphPtr>& graphs, Var (*named)(const Graph&, std::string_view),
@@ -157,7 +159,7 @@ Var output_named(const Graph& graph, std::string_view name) {
 }
 
 bool is_widened(Var var) {
-  return var.node->is<opr::Cast>() && var.node->inputs[0].dtype() == DType::Float16 &&
+  return var.node->is<opr::Cast>() && is_narrow_float(var.node->inputs[0].dtype()) &&
          var.dtype() == DType::Float32;
 }
 

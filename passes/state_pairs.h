@@ -37,7 +37,7 @@ inline bool is_placeholder(Var var) {
   return var.rank() == 4 && var.shape()[0] == 0 && var.shape()[2] == 1;
 }
 
-// Whether it is a cast from float16 to float32.
+// Whether it is a cast from a 16-bit float to float32.
 bool is_widened(Var var);
 
 }  // namespace graven::passes

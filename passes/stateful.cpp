@@ -25,10 +25,12 @@ Axes to_front(size_t axis, size_t rank) {
 
 // Like opr::cast, but it undoes a widening, also through a transpose.
 Var merged_cast(Var x, DType dtype) {
-  if (dtype == DType::Float16 && is_widened(x)) return x.node->inputs[0];
+  const auto is_widened_dtype = [&](Var var) {
+    return is_widened(var) && var.node->inputs[0].dtype() == dtype;
+  };
+  if (is_widened_dtype(x)) return x.node->inputs[0];
   const auto* transpose = x.node->as<opr::Transpose>();
-  if (dtype != DType::Float16 || transpose == nullptr || !is_widened(x.node->inputs[0]))
-    return opr::cast(x, dtype);
+  if (transpose == nullptr || !is_widened_dtype(x.node->inputs[0])) return opr::cast(x, dtype);
   return merged_transpose(merged_cast(x.node->inputs[0], dtype), transpose->permutation);
 }
 
@@ -184,8 +186,8 @@ Replacement append_in_place(Rewriter& rewriter, const Node& node, Vars inputs,
                             const std::vector<StatePair>& pairs, LeastBegins& least_begins) {
   if (const auto* transpose = node.as<opr::Transpose>())
     return merged_transpose(inputs[0], transpose->permutation);
-  if (node.is<opr::Cast>() && node.output().dtype() == DType::Float16)
-    return merged_cast(inputs[0], DType::Float16);
+  if (node.is<opr::Cast>() && is_narrow_float(node.output().dtype()))
+    return merged_cast(inputs[0], node.output().dtype());
   const std::optional<Appending> appending = as_appending(node);
   if (!appending) return {};
   const Var cache = cache_behind(inputs[0], appending->axis, pairs);
@@ -210,13 +212,13 @@ Replacement append_in_place(Rewriter& rewriter, const Node& node, Vars inputs,
 }  // namespace
 
 std::vector<GraphPtr> make_stateful(const std::vector<GraphPtr>& entry_points, const StateOptions& options,
-                                    bool float16_caches) {
+                                    DType key_dtype) {
   std::vector<GraphPtr> graphs;
   for (const GraphPtr& graph : entry_points) graphs.push_back(in_all_bodies(*graph, &avoid_copies));
   std::vector<StatePair> pairs = find_state_pairs(graphs, options);
   for (StatePair& pair : pairs) {
     const bool holds_keys = pair.is_conventional && pair.form.kind != StateKind::Recurrent;
-    if (float16_caches && holds_keys && pair.form.dtype == DType::Float32) pair.form.dtype = DType::Float16;
+    if (holds_keys && pair.form.dtype == DType::Float32) pair.form.dtype = key_dtype;
   }
   for (GraphPtr& graph : graphs) {
     LeastBegins least_begins;

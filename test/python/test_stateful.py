@@ -68,7 +68,7 @@ def test_a_padded_batch_keeps_each_sample_apart(form, padding, tmp_path):
 
 
 @pytest.mark.parametrize("form", [*FORMS, decoders.merged])
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
 def test_no_step_copies_the_cache(form, precision, tmp_path):
     summary = json.loads(
         command("inspect", "--json", compiled(form(), tmp_path, stateful=True, precision=precision)).stdout
@@ -96,6 +96,15 @@ def test_float16_keeps_its_cache_in_float16(form, tmp_path):
         feeds = step(context.length, tokens)
         assert_close(logits(context, feeds), peer.run(feeds), 3e-2)
     assert {cache.dtype for cache in context.state().values()} == {np.dtype(np.float16)}
+
+
+def test_a_decoder_is_arranged_for_kernels_that_run_several_nodes(tmp_path):
+    path = compiled(decoders.spelled_out(), tmp_path, stateful=True, precision="fp16")
+    nodes = json.loads(command("inspect", "--json", path).stdout)["nodes"]
+    order = " ".join(node["op"] for node in nodes if node["op"] != "Constant")
+    assert "MatMul MatMul MatMul" in order and "CacheAppend CacheAppend Attention" in order
+    assert "Cast Cast" not in order
+    assert all("transpose_b: true" in node["param"] for node in nodes if node["op"] == "MatMul")
 
 
 def test_reset_cut_and_clone(decoder):

@@ -144,8 +144,7 @@ GraphPtr small_decoder(Fixture& f) {
     x = x + project(opr::reshape(opr::transpose(mixed, {0, 2, 1, 3}), {1, tokens, 32}));
   }
   const GraphPtr graph = f.finish({x, opr::gather(x, index, 2)});
-  const GraphPtr stateful =
-      passes::make_stateful({graph}, {.finds_caches = true}, /*float16_caches=*/false)[0];
+  const GraphPtr stateful = passes::make_stateful({graph}, {.finds_caches = true})[0];
   return passes::arrange_decoder(*passes::optimize(stateful));
 }
 

@@ -51,8 +51,7 @@ void check_cache(const std::string& device) {
   const Var present = opr::concat({opr::input(*f.graph, "past", f.dtype, {2, Dim::symbol("past")}), rows}, 1);
   f.graph->add_output("sum", opr::gather(opr::sum(present, {1}), index, 0));
   f.graph->add_output("present", present);
-  const GraphPtr graph =
-      passes::make_stateful({f.graph}, {.finds_caches = true}, /*float16_caches=*/false)[0];
+  const GraphPtr graph = passes::make_stateful({f.graph}, {.finds_caches = true})[0];
   const lite::Model model =
       lite::Model::load(serialization::dump({passes::optimize(graph)}), {.device = device});
   CHECK(model.states() == std::vector<std::string>{"past"});

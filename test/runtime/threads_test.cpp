@@ -76,8 +76,7 @@ TEST_CASE("threads decode with a cache each over one copy of the weights") {
   const GraphPtr graph = f.finish({opr::attention(operands, {})});
   std::vector<Tensors> steps{{f.random({f.dtype, {1, 50, 32}})}};
   while (steps.size() < 40) steps.push_back({f.random({f.dtype, {1, 1, 32}})});
-  const GraphPtr stateful =
-      passes::make_stateful({graph}, {.finds_caches = true}, /*float16_caches=*/false)[0];
+  const GraphPtr stateful = passes::make_stateful({graph}, {.finds_caches = true})[0];
   check_threads_agree(passes::optimize(stateful), steps, GENERATE(1, 2));
 }
 
