@@ -3,6 +3,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -20,7 +21,7 @@ class SignalCheck {
     if (due_ == Clock::time_point()) due_ = now + kInterval;
     if (now < due_) return;
     due_ = now + kInterval;
-    if (gettid() != getpid()) return;
+    if (syscall(SYS_gettid) != getpid()) return;
     const nb::gil_scoped_acquire gil;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   }
