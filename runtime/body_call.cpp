@@ -14,7 +14,7 @@ void* BodyCall::buffer_for(size_t output, size_t side) {
   return buffers_[output][side].reserve(body_, outputs_[output].desc.bytes(), "a result of a body");
 }
 
-std::span<const View> BodyCall::run(const Frame& outer, size_t side, bool keeps_outputs) {
+std::span<const View> BodyCall::run(const Frame& outer, ResultPlacer place, size_t side, bool keeps_outputs) {
   const Schedule& schedule = body_.schedule();
   const auto storage_of = [&](size_t output) { return schedule.storage(schedule.results()[output].var); };
   const auto is_computed_in_place = [&](size_t output) {
@@ -22,13 +22,17 @@ std::span<const View> BodyCall::run(const Frame& outer, size_t side, bool keeps_
   };
   frame_.enter(inputs_, &outer);
   for (size_t stage = 0; stage < schedule.stages().size(); ++stage) {
-    const Plan& plan = frame_.enter_stage(stage);
+    const Plan& plan = frame_.enter_stage(stage, place);
     for (size_t index = 0; index < plan.results.size(); ++index) {
       const size_t output = body_.stage_graph(stage).results[index].output;
       outputs_[output].desc = plan.results[index];
       if (!is_computed_in_place(output)) continue;
-      frame_.place_result(storage_of(output), outputs_[output].desc.bytes(),
-                          [&] { return buffer_for(output, side); });
+      // If a later stage reshapes it, its type is not known yet.
+      const bool is_final = body_.stage_graph(stage).results[index].var == schedule.results()[output].var;
+      frame_.place_result(storage_of(output), outputs_[output].desc.bytes(), [&] {
+        void* wanted = is_final ? place(output, outputs_[output].desc) : nullptr;
+        return wanted != nullptr ? wanted : buffer_for(output, side);
+      });
     }
     frame_.run_stage();
   }

@@ -192,8 +192,13 @@ void Context::try_stages(size_t count, FunctionRef<void()> run_stage) {
   for (OutputSlot& slot : outputs_) slot.data = nullptr;
   for (View& value : new_states_) value.data = nullptr;
   enter_frame();
+  const auto place_for_branch = [&](size_t result, const TensorDesc& desc) -> void* {
+    if (result >= outputs_.size()) return nullptr;
+    place_output(result, desc);
+    return const_cast<void*>(outputs_[result].data);
+  };
   for (size_t stage = 0; stage < count; ++stage) {
-    const Plan& plan = frame_.enter_stage(stage);
+    const Plan& plan = frame_.enter_stage(stage, place_for_branch);
     for (size_t index = 0; index < plan.results.size(); ++index) {
       const size_t result = model_->stage_graph(stage).results[index].output;
       result < outputs_.size() ? place_output(result, plan.results[index])

@@ -44,11 +44,11 @@ class IfControl final : public Control {
   IfControl(const Node& node, std::span<const ModelPtr> bodies, Run& run)
       : inputs_(node, run.stream), if_true_(*bodies[0], run), if_false_(*bodies[1], run) {}
 
-  std::span<const View> run(const Frame& outer) override {
+  std::span<const View> run(const Frame& outer, ResultPlacer place) override {
     const bool holds = inputs_.scalar<uint8_t>(outer, 0) != 0;
     BodyCall& taken = holds ? if_true_ : if_false_;
     inputs_.view(outer, holds ? 1 : 1 + if_true_.inputs().size(), taken.inputs());
-    return taken.run_once(outer);
+    return taken.run_once(outer, place);
   }
 
   void leave() override {
@@ -109,7 +109,7 @@ class WhileControl final : public Control {
         rows_(node.output_types.size() - carried_),
         results_(node.output_types.size()) {}
 
-  std::span<const View> run(const Frame& outer) override {
+  std::span<const View> run(const Frame& outer, ResultPlacer /*place*/) override {
     const auto limit = inputs_.scalar<int64_t>(outer, 0);
     bool goes_on = inputs_.scalar<uint8_t>(outer, 1) != 0;
     const std::span<View> arguments = call_.inputs().subspan(1);

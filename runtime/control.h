@@ -9,8 +9,8 @@ class Control {
  public:
   virtual ~Control() = default;
 
-  // The node's results, which stay valid until it runs again.
-  virtual std::span<const View> run(const Frame& outer) = 0;
+  // The node's results, which stay valid until it runs again. It may compute them where `place` says.
+  virtual std::span<const View> run(const Frame& outer, ResultPlacer place) = 0;
   // As in Frame.
   virtual void leave() = 0;
   virtual int64_t arena_bytes() const = 0;

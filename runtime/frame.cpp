@@ -122,10 +122,14 @@ void Frame::bind_from_data(const Node& binder) {
   }
 }
 
-void Frame::run_control(const Node& node, size_t stage) {
+void Frame::run_control(const Node& node, size_t stage, ResultPlacer place) {
   std::unique_ptr<Control>& control = stages_[stage].control;
   if (!control) control = make_control(model_, stage, run_);
-  const std::span<const View> results = control->run(*this);
+  const std::vector<Output>& wanted = model_.schedule().results();
+  const std::span<const View> results = control->run(*this, [&](size_t index, const TensorDesc& desc) {
+    const auto result = std::ranges::find(wanted, node.output(index), &Output::var);
+    return result != wanted.end() ? place(result - wanted.begin(), desc) : nullptr;
+  });
   for (size_t index = 0; index < node.output_types.size(); ++index) {
     const Var output = node.output(index);
     address_of(output) = const_cast<void*>(results[index].data);
@@ -139,12 +143,12 @@ void Frame::run_control(const Node& node, size_t stage) {
   for (Dim symbol : node.new_symbols()) symbols_.evaluate(symbol);  // Each must have a value now.
 }
 
-const Plan& Frame::enter_stage(size_t stage) {
+const Plan& Frame::enter_stage(size_t stage, ResultPlacer place) {
   if (stage > 0) {
     const Node& opener = *model_.schedule().stages()[stage].front();
     symbols_.extend(opener.new_symbols().size());
     with_context([&] { return describe(opener); },
-                 [&] { opener.bodies.empty() ? bind_from_data(opener) : run_control(opener, stage); });
+                 [&] { opener.bodies.empty() ? bind_from_data(opener) : run_control(opener, stage, place); });
   }
   stage_ = stage;
   StageState& state = stages_[stage];
@@ -161,10 +165,18 @@ const Plan& Frame::enter_stage(size_t stage) {
   return plan;
 }
 
+// What they lie within may be a result, and so gets its address after the stage is entered.
+void Frame::place_aliases(const Plan& plan) {
+  for (size_t index = 0; index < plan.alias_offsets.size(); ++index) {
+    const Alias& alias = plan.layout->aliases[index];
+    addresses_[alias.storage] = static_cast<std::byte*>(addresses_[alias.within]) + plan.alias_offsets[index];
+  }
+}
+
 void Frame::run_step(const StageState& state, const Plan& plan, size_t index) {
   const Step& step = plan.steps[index];
   const BoundKernel& bound = *step.bound;
-  if (!bound.kernel) return;
+  if (!plan.has_work(index)) return;
   inputs_.clear();
   for (size_t storage : step.wiring->inputs)
     inputs_.push_back(storage == Wiring::kNoStorage ? bound.weights.addresses[inputs_.size()]
@@ -179,9 +191,10 @@ void Frame::run_step(const StageState& state, const Plan& plan, size_t index) {
 void Frame::run_steps() {
   const StageState& state = stages_[stage_];
   const Plan& plan = *state.plan;
+  place_aliases(plan);
   for (size_t index = 0; index < plan.steps.size(); ++index) {
     run_.fail_if_cancelled();
-    if (!plan.steps[index].bound->kernel) continue;
+    if (!plan.has_work(index)) continue;
     const auto run = [&] { run_step(state, plan, index); };
     run_.observer == nullptr ? run() : (*run_.observer)(plan.steps[index], run);
   }
@@ -215,6 +228,7 @@ void Frame::run_growing_stage() {
 }
 
 dnn::Recording* Frame::revise(StageState& state, const Plan& plan) {
+  place_aliases(plan);
   return state.growing.revise(plan, {state.arena.memory.get(), addresses_},
                               [&](size_t index) { run_step(state, plan, index); });
 }

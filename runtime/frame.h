@@ -12,6 +12,9 @@ namespace graven::runtime {
 
 class Control;
 
+// Gives the memory in which a result of this type is wanted, or null if anywhere will do.
+using ResultPlacer = FunctionRef<void*(size_t result, const TensorDesc& desc)>;
+
 // What it takes to run one graph, stage by stage: the values of its symbols, its plans, its arenas, and the
 // address of each storage. Its owner provides what is given, and the memory for the results.
 class Frame {
@@ -29,8 +32,8 @@ class Frame {
   // shares from the frame around it.
   void enter(std::span<const View> inputs, const Frame* outer = nullptr);
   // Runs the node that opens the stage, finds or makes the stage's plan, and places its tensors. The plan's
-  // weights stay until `leave`.
-  const Plan& enter_stage(size_t stage);
+  // weights stay until `leave`. An If asks `place` about those of its results that are also the graph's.
+  const Plan& enter_stage(size_t stage, ResultPlacer place);
   // Gives a result of that stage its memory: the state's own if it appends to one, else what `elsewhere`
   // gives.
   void* place_result(Var storage, int64_t bytes, FunctionRef<void*()> elsewhere);
@@ -60,7 +63,8 @@ class Frame {
   void check_input(size_t index) const;
   void* extend_state(Var storage, int64_t bytes);
   void bind_from_data(const Node& binder);
-  void run_control(const Node& node, size_t stage);
+  void run_control(const Node& node, size_t stage, ResultPlacer place);
+  void place_aliases(const Plan& plan);
   void run_step(const StageState& state, const Plan& plan, size_t index);
   void run_steps();
   void run_growing_stage();

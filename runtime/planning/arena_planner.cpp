@@ -4,13 +4,8 @@
 #include "base/shape.h"
 
 namespace graven::runtime {
-namespace {
 
-// A GPU's, whose kernels take up to half as long again on rows that straddle two.
-constexpr int64_t kCacheLine = 128;
-static_assert(kCacheLine % kAlignment == 0);
-
-}  // namespace
+static_assert(ArenaPlanner::kCacheLine % kAlignment == 0);
 
 void ArenaPlanner::add_gap(Block gap) {
   if (gap.bytes == 0) return;

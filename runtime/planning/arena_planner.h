@@ -10,6 +10,9 @@ namespace graven::runtime {
 // Assigns arena offsets in execution order, by best fit. Freed blocks merge with their neighbours.
 class ArenaPlanner {
  public:
+  // A GPU's, whose kernels take up to half as long again on rows that straddle two.
+  static constexpr int64_t kCacheLine = 128;
+
   struct Block {
     int64_t offset = 0, bytes = 0;
   };

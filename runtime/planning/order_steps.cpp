@@ -43,17 +43,26 @@ std::vector<std::vector<size_t>> order_steps(const Steps& steps, const MemoryLay
   std::unordered_map<size_t, ArenaPlanner::Block> blocks;
   for (const MemoryLayout::Placement& placed : layout.placements) blocks[placed.storage] = placed.block;
   // A storage outside the arena counts as one byte of its own.
+  const auto block_of = [&](size_t storage) {
+    return blocks.try_emplace(storage, ArenaPlanner::Block{-1 - static_cast<int64_t>(storage), 1})
+        .first->second;
+  };
+  // An alias counts as all that it lies within, since the order must hold for any plan with this layout.
+  for (const Alias& alias : layout.aliases) blocks.emplace(alias.storage, block_of(alias.within));
   const auto access_to = [&](size_t storage, bool writes) -> StepOrder::Access {
-    const auto block = blocks.find(storage);
-    if (block == blocks.end()) return {-1 - static_cast<int64_t>(storage), 1, writes};
-    return {block->second.offset, block->second.bytes, writes};
+    const ArenaPlanner::Block block = block_of(storage);
+    return {block.offset, block.bytes, writes};
   };
 
   StepOrder order;
   std::vector<std::vector<size_t>> awaited;
   for (const Step& step : steps) {
-    const ArenaPlanner::Block& workspace = layout.slots[awaited.size()].workspace;
-    StepOrder::Accesses accesses{{workspace.offset, workspace.bytes, true}};
+    const MemoryLayout::Slot& slot = layout.slots[awaited.size()];
+    if (slot.is_done_by_aliases) {
+      awaited.push_back(order.add({}));
+      continue;
+    }
+    StepOrder::Accesses accesses{{slot.workspace.offset, slot.workspace.bytes, true}};
     for (size_t storage : step.wiring->inputs) {
       if (storage != Wiring::kNoStorage) accesses.push_back(access_to(storage, false));
     }

@@ -6,10 +6,15 @@ namespace graven::runtime {
 
 // How one stage runs for one set of symbol values.
 struct Plan {
+  bool has_work(size_t step) const {
+    return steps[step].bound->kernel && !layout->slots[step].is_done_by_aliases;
+  }
+
   Shape symbol_values;  // Of StageGraph::used_symbols.
   Steps steps;
   KernelBatches kernels;
   std::shared_ptr<const MemoryLayout> layout;
+  Shape alias_offsets;                 // For each alias of the layout.
   std::vector<TensorDesc> results;     // As in StageGraph::results.
   std::vector<const void*> residents;  // The addresses of StageGraph::residents.
   WeightCache::Handle weights;         // The plan is void once they have been dropped.

@@ -8,29 +8,24 @@ namespace {
 
 using Block = ArenaPlanner::Block;
 
-// Whether output 0 may share the memory of this input, however often the step reads that.
-bool may_overwrite(const Step& step, size_t input) {
-  const BoundKernel& bound = *step.bound;
-  if (!bound.kernel || bound.fusion) return false;
-  const std::vector<size_t>& storages = step.wiring->inputs;
-  for (size_t other = 0; other < storages.size(); ++other) {
-    if (storages[other] != storages[input]) continue;
-    if (!bound.kernel->may_overwrite(other) || bound.problem.inputs[other].bytes() != bound.output_bytes[0])
-      return false;
-  }
-  return true;
-}
-
 class MemoryPlanner {
  public:
   MemoryPlanner(const Model& model, const Steps& steps, const MemoryLayout* outgrown)
       : schedule_(model.schedule()),
         is_host_(model.device().is_host()),
         steps_(steps),
-        leaves_room_(outgrown != nullptr) {
+        leaves_room_(outgrown != nullptr),
+        layout_{.aliases = find_aliases(model, steps)} {
+    for (const Alias& alias : layout_.aliases) roots_[alias.storage] = root_of(alias.within);
     for (size_t index = 0; index < steps.size(); ++index) {
-      for (size_t storage : steps[index].wiring->inputs) last_use_[storage] = index;
-      for (size_t storage : steps[index].wiring->outputs) last_use_[storage] = index;
+      const Wiring& wiring = *steps[index].wiring;
+      for (size_t storage : wiring.inputs) last_use_[root_of(storage)] = index;
+      for (size_t output = 0; output < wiring.outputs.size(); ++output) {
+        const size_t storage = wiring.outputs[output];
+        last_use_[root_of(storage)] = index;
+        if (!roots_.contains(storage) && !schedule_.output_holding(storage))
+          unplaced_[storage] = {storage, {}, index, output};
+      }
     }
     if (outgrown == nullptr) return;
     for (const MemoryLayout::Placement& placed : outgrown->placements)
@@ -42,6 +37,7 @@ class MemoryPlanner {
   MemoryLayout plan() {
     for (size_t index = 0; index < steps_.size(); ++index) place(index);
     layout_.arena_bytes = arena_.total_bytes();
+    mark_moves_done_by_aliases();
     return std::move(layout_);
   }
 
@@ -51,17 +47,14 @@ class MemoryPlanner {
     size_t until;  // A step.
   };
 
-  bool dies_at(size_t storage, size_t step) const {
-    return blocks_.contains(storage) && last_use_.at(storage) == step && !schedule_.outlives_stage(storage);
+  // The storage that has the memory.
+  size_t root_of(size_t storage) const {
+    const auto found = roots_.find(storage);
+    return found != roots_.end() ? found->second : storage;
   }
 
-  std::optional<size_t> overwritable_input(size_t index) const {
-    const Step& step = steps_[index];
-    if (schedule_.output_holding(step.wiring->outputs[0])) return std::nullopt;
-    for (size_t input = 0; input < step.wiring->inputs.size(); ++input) {
-      if (dies_at(step.wiring->inputs[input], index) && may_overwrite(step, input)) return input;
-    }
-    return std::nullopt;
+  bool dies_at(size_t root, size_t step) const {
+    return blocks_.contains(root) && last_use_.at(root) == step && !schedule_.outlives_stage(root);
   }
 
   Block allocate(const Wiring& wiring, int64_t bytes, int64_t earlier_bytes) {
@@ -69,26 +62,28 @@ class MemoryPlanner {
     return arena_.allocate(may_grow ? std::max(with_room_to_grow(bytes), earlier_bytes) : bytes);
   }
 
+  // When the first tensor within it is written.
+  void place_root(size_t root) {
+    const auto unplaced = unplaced_.extract(root);
+    if (!unplaced) return;
+    MemoryLayout::Placement& placed = layout_.placements.emplace_back(unplaced.mapped());
+    const Step& writer = steps_[placed.step];
+    placed.block = allocate(*writer.wiring, writer.bound->output_bytes[placed.output], earlier_bytes_[root]);
+    blocks_[root] = placed.block;
+  }
+
   void place(size_t index) {
     const Wiring& wiring = *steps_[index].wiring;
-    const BoundKernel& bound = *steps_[index].bound;
-    const std::optional<size_t> overwritten = overwritable_input(index);
-    for (size_t output = 0; output < wiring.outputs.size(); ++output) {
-      const size_t storage = wiring.outputs[output];
-      if (schedule_.output_holding(storage)) continue;
-      const Block block = output == 0 && overwritten
-                              ? blocks_.extract(wiring.inputs[*overwritten]).mapped()
-                              : allocate(wiring, bound.output_bytes[output], earlier_bytes_[storage]);
-      blocks_[storage] = block;
-      layout_.placements.push_back({storage, block, index, output});
-    }
-    const Block workspace = allocate(wiring, bound.workspace_bytes, earlier_workspaces_[&wiring]);
-    layout_.slots.push_back({&wiring, workspace, overwritten});
+    for (size_t storage : wiring.outputs) place_root(root_of(storage));
+    const Block workspace =
+        allocate(wiring, steps_[index].bound->workspace_bytes, earlier_workspaces_[&wiring]);
+    layout_.slots.push_back({&wiring, workspace});
 
     release(workspace, index);
     for (const std::vector<size_t>* storages : {&wiring.inputs, &wiring.outputs}) {
       for (size_t storage : *storages) {
-        if (dies_at(storage, index)) release(blocks_.extract(storage).mapped(), index);
+        const size_t root = root_of(storage);
+        if (dies_at(root, index)) release(blocks_.extract(root).mapped(), index);
       }
     }
     for (; !resting_.empty() && resting_.front().until <= index; resting_.pop_front())
@@ -102,12 +97,22 @@ class MemoryPlanner {
     resting_.push_back({block, step + kRestingSteps});
   }
 
+  void mark_moves_done_by_aliases() {
+    std::vector<size_t> placed_inputs(steps_.size());
+    for (const Alias& alias : layout_.aliases) {
+      MemoryLayout::Slot& slot = layout_.slots[alias.step];
+      if (alias.kind != Alias::Kind::Overwritten)
+        slot.is_done_by_aliases = ++placed_inputs[alias.step] == slot.wiring->inputs.size();
+    }
+  }
+
   const Schedule& schedule_;
   bool is_host_;
   const Steps& steps_;
   bool leaves_room_;
   // By storage.
-  std::unordered_map<size_t, size_t> last_use_;
+  std::unordered_map<size_t, size_t> roots_, last_use_;
+  std::unordered_map<size_t, MemoryLayout::Placement> unplaced_;
   std::unordered_map<size_t, Block> blocks_;
   std::unordered_map<size_t, int64_t> earlier_bytes_;
   std::unordered_map<const Wiring*, int64_t> earlier_workspaces_;
@@ -124,10 +129,7 @@ bool MemoryLayout::fits(const Steps& steps, const Steps& fitting) const {
     return !fitting.empty() && fitting[step].bound == steps[step].bound;
   };
   for (size_t index = 0; index < slots.size(); ++index) {
-    if (is_known(index)) continue;
-    const Slot& slot = slots[index];
-    if (steps[index].bound->workspace_bytes > slot.workspace.bytes) return false;
-    if (slot.overwritten && !may_overwrite(steps[index], *slot.overwritten)) return false;
+    if (!is_known(index) && steps[index].bound->workspace_bytes > slots[index].workspace.bytes) return false;
   }
   return std::ranges::all_of(placements, [&](const Placement& placed) {
     return is_known(placed.step) ||

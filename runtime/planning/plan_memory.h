@@ -1,7 +1,7 @@
 #pragma once
 
-#include <optional>
 #include "runtime/model.h"
+#include "runtime/planning/aliases.h"
 #include "runtime/planning/arena_planner.h"
 #include "runtime/planning/step.h"
 
@@ -20,14 +20,16 @@ struct MemoryLayout {
   struct Slot {
     const Wiring* wiring;
     ArenaPlanner::Block workspace;
-    std::optional<size_t> overwritten;  // The input whose memory output 0 takes over.
+    bool is_done_by_aliases = false;  // A move whose elements lie where they belong already.
   };
 
-  // `fitting` are steps that it is known to fit, or none. What the two have in common is not checked again.
+  // Apart from the aliases. `fitting` are steps that it is known to fit, or none. What the two have in common
+  // is not checked again.
   bool fits(const Steps& steps, const Steps& fitting) const;
 
   std::vector<Slot> slots;  // One for each step.
   std::vector<Placement> placements;
+  Aliases aliases;
   int64_t arena_bytes = 0;
 };
 

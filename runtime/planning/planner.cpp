@@ -116,7 +116,10 @@ Plan Planner::make_plan(Substitution& extents, WeightCache::Pin& weights, const 
 void Planner::lay_out(Plan& plan) {
   const Steps none;
   const Steps& fitting = !plans_.empty() && plans_.front().layout == layout_ ? plans_.front().steps : none;
-  if (!layout_ || !layout_->fits(plan.steps, fitting)) {
+  const auto alias_offsets = [&] { return offsets_of(layout_->aliases, plan.steps, model_.device()); };
+  std::optional<Shape> offsets =
+      layout_ && layout_->fits(plan.steps, fitting) ? alias_offsets() : std::nullopt;
+  if (!offsets) {
     MemoryLayout layout = plan_memory(model_, plan.steps, layout_.get());
     // Room to grow must not be what breaks a memory limit.
     if (layout_ && layout.arena_bytes > model_.device().budget().room() / 2)
@@ -124,8 +127,11 @@ void Planner::lay_out(Plan& plan) {
     plan.bytes +=
         std::ssize(layout.slots) * int64_t{sizeof(MemoryLayout::Slot) + sizeof(MemoryLayout::Placement)};
     layout_ = std::make_shared<const MemoryLayout>(std::move(layout));
+    offsets = alias_offsets();
   }
   plan.layout = layout_;
+  plan.alias_offsets = std::move(offsets).value();
+  plan.bytes += std::ssize(plan.alias_offsets) * int64_t{sizeof(int64_t)};
 }
 
 }  // namespace graven::runtime

@@ -28,7 +28,8 @@ void ConcatRows::copy(const Call& call, Range rows, void* out, FunctionRef<void(
     std::byte* to = first;
     for (size_t part = 0; part < part_bytes_.size(); to += part_bytes_[part++]) {
       const int64_t bytes = part_bytes_[part];
-      copy_rows(call.in<std::byte>(part) + row * bytes, bytes, to, row_bytes_, few.size(), bytes);
+      const std::byte* from = call.in<std::byte>(part) + row * bytes;
+      if (from != to) copy_rows(from, bytes, to, row_bytes_, few.size(), bytes);
     }
     visit(few, first);
   }

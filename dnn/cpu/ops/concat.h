@@ -12,6 +12,8 @@ class ConcatRows final : public Kernel {
   explicit ConcatRows(const Problem& problem);
 
   int64_t row_count() const { return rows_; }
+  // A part that lies at its place in the result already is left there.
+  bool may_overwrite(size_t /*input*/) const override { return rows_ == 1; }
   void run(const Call& call) override;
   // Writes these rows from `out` on, on this thread. Calls visit(rows, address) for a few at a time, while
   // those are in the first cache.

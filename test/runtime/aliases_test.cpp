@@ -1,0 +1,136 @@
+#include "opr/control_builders.h"
+#include "opr/elemwise.h"
+#include "opr/layout.h"
+#include "opr/matmul.h"
+#include "opr/movement.h"
+#include "runtime/context.h"
+#include "test/support/fixture.h"
+
+namespace graven::test {
+namespace {
+
+using runtime::Context;
+
+// Fused loops would take in the moves that these tests are about.
+runtime::ModelPtr unfused(const GraphPtr& graph) {
+  return std::make_shared<runtime::Model>(graph, dnn::open_device({.disabled = {"fused_loop"}}));
+}
+
+struct Aliases : Fixture {
+  Var layer(Var x) { return opr::matmul(x, weight({kWidth, kWidth})); }
+
+  // Gives the operators that have run.
+  std::string run_on(Context& context) {
+    for (size_t index = 0; index < inputs.size(); ++index) context.set_input(index, inputs[index]);
+    std::vector<std::string_view> ran;
+    context.run([&](const runtime::Step& step, FunctionRef<void()> run_step) {
+      ran.push_back(step.last_node().type->name);
+      run_step();
+    });
+    return join(ran, " ");
+  }
+
+  static Tensors outputs_of(const Context& context) {
+    Tensors outputs;
+    for (size_t index = 0; index < context.model().graph().outputs().size(); ++index)
+      outputs.push_back(context.share_output(index));
+    return outputs;
+  }
+
+  static constexpr int64_t kWidth = 8;
+};
+
+TEST_CASE_METHOD(Aliases,
+                 "the parts of a concat are computed where they belong, for as long as they are contiguous") {
+  const Var x =
+      input_of(random({dtype, {1, 3, kWidth}}), Dims{Dim::symbol("batch"), Dim::symbol("length"), kWidth});
+  const Var inner = opr::concat({layer(x), opr::tanh(layer(x))}, 1);
+  Context context(unfused(finish({opr::concat({layer(x), inner}, 1)})));
+  const auto copies_at = [&](int64_t batch, int64_t length) {
+    inputs[0] = random({dtype, {batch, length, kWidth}});
+    const std::string ran = run_on(context);
+    check_close(outputs_of(context), run(graph));
+    return ran.find("Concat") != std::string::npos;
+  };
+  CHECK(!copies_at(1, 5));
+  CHECK(!copies_at(1, 2));
+  CHECK(copies_at(2, 2));
+  CHECK(!copies_at(1, 5));
+}
+
+TEST_CASE_METHOD(Aliases, "a contiguous slice is a view, and a strided one a copy") {
+  const Var x = input({6, kWidth});
+  const Var y = layer(x);
+  const Var rows = layer(opr::slice_axis(y, 0, 1, 3)) + layer(opr::slice_axis(x, 0, 3, 3));
+  Context context(unfused(finish({rows + layer(opr::slice_axis(y, 0, 0, 3, 2))})));
+  const std::string ran = run_on(context);
+  CHECK(ran.find("Slice") == ran.rfind("Slice"));
+  CHECK(ran.find("Slice") != std::string::npos);
+  check_close(outputs_of(context), run(graph));
+}
+
+TEST_CASE_METHOD(Aliases, "a chain that ends in an output works in that output") {
+  Var x = input({100000});
+  for (int i = 0; i < 3; ++i) x = opr::tanh(x);
+  Context context(unfused(finish({x})));
+  run_on(context);
+  CHECK(context.arena_bytes() < 100000);
+  check_close(outputs_of(context), run(graph));
+}
+
+TEST_CASE_METHOD(Aliases, "a branch computes an output in the caller's buffer") {
+  const Var x = input({4});
+  const Var condition = input_of(Tensor::filled({DType::Bool, {}}, 1));
+  const auto negate = [&](opr::Body& body) { return Vars{-body.capture(x)}; };
+  Context context(unfused(finish(opr::if_then_else(condition, negate, negate))));
+  std::vector<float> buffer(4);
+  context.set_output_buffer(0, buffer.data(), 4 * sizeof(float));
+  context.set_input(0, inputs[0]);
+  context.set_input(1, inputs[1]);
+  std::vector<double> after_the_step;
+  context.run([&](const runtime::Step&, FunctionRef<void()> run_step) {
+    run_step();
+    after_the_step.assign(buffer.begin(), buffer.end());
+  });
+  CHECK(after_the_step == run(graph)[0].to_vector<double>());
+}
+
+// Any tensor that is an output has memory of its own.
+TEST_CASE("random graphs of concats, slices and work in place give what they give with every tensor kept") {
+  for (uint64_t seed = 0; seed < 200; ++seed) {
+    INFO(seed);
+    const auto run_graph = [seed](bool keeps_all) {
+      Aliases f;
+      std::mt19937 random(seed);
+      Vars all{f.input({4, Aliases::kWidth})};
+      const auto pick = [&] {
+        return all.end()[-1 - static_cast<int>(random() % std::min<size_t>(all.size(), 4))];
+      };
+      const auto rows_of = [&](Var x, int64_t count) {
+        return opr::slice_axis(x, 0, static_cast<int64_t>(random() % (x.shape()[0].value() - count + 1)),
+                               count);
+      };
+      for (int node = 0; node < 16; ++node) {
+        const Var a = pick();
+        const Var b = pick();
+        const int64_t rows = std::min(a.shape()[0].value(), b.shape()[0].value());
+        switch (random() % 5) {
+          case 0: all.push_back(opr::concat({a, b}, 0)); break;
+          case 1: all.push_back(rows_of(a, (rows + 1) / 2)); break;
+          case 2: all.push_back(rows_of(a, rows) + rows_of(b, rows)); break;
+          case 3: all.push_back(f.layer(a)); break;
+          default: all.push_back(opr::tanh(a));
+        }
+      }
+      Vars outputs{all.back(), pick()};
+      if (keeps_all) outputs.insert(outputs.end(), all.begin(), all.end());
+      Context context(unfused(f.finish(outputs)));
+      f.run_on(context);
+      return Tensors{context.share_output(0), context.share_output(1)};
+    };
+    check_close(run_graph(false), run_graph(true));
+  }
+}
+
+}  // namespace
+}  // namespace graven::test
