@@ -102,13 +102,17 @@ TEST_CASE("Winograd convolution takes 5x5 windows and lines", "[algorithms]") {
   }
 }
 
-TEST_CASE("wide windows at a stride fold into Winograd convolutions", "[algorithms]") {
+TEST_CASE("wide windows at a stride and long lines fold into Winograd convolutions", "[algorithms]") {
   CHECK(check({{2, 9, 7, 16}, {19, 4, 4, 16}, {.pads_begin = {1, 2}}}).contains("winograd6"));
   const Case cases[] = {
       {{2, 17, 22, 3}, {20, 7, 7, 3}, {.strides = {2, 2}, .pads_begin = {3, 3}, .pads_end = {3, 3}}},
       {{1, 12, 13, 2}, {5, 5, 6, 2}, {.strides = {2, 2}, .pad_mode = schema::PadMode::SameLower}},
       {{1, 26, 21, 1}, {9, 11, 11, 1}, {.strides = {4, 4}, .pads_end = {0, 9}}},
       {{1, 1, 2, 5}, {3, 8, 7, 5}, {.strides = {2, 2}, .pads_begin = {9, 11}}},
+      {{2, 150, 19}, {7, 11, 19}, {.dilations = {3}, .pads_begin = {15}, .pads_end = {15}}},
+      {{1, 40, 4}, {5, 8, 4}, {.pads_begin = {7}}},
+      {{2, 45, 3, 6}, {4, 13, 1, 6}, {.pads_begin = {2, 1}, .pads_end = {9, 0}}},
+      {{1, 2, 60, 6}, {4, 1, 24, 6}, {.dilations = {2, 1}}},
   };
   for (const Case& c : cases) CHECK(check(c).contains("winograd_folded"));
 }

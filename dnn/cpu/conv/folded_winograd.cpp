@@ -1,5 +1,6 @@
-// A convolution at stride s is one at stride 1 with a smaller window, once each block of s x s pixels has
-// been folded into the channels of one pixel. Winograd's method then applies.
+// A wide window becomes a small one, to which Winograd's method applies, once the pixels that neighbouring
+// taps read have been folded into the channels of one pixel. At stride s those are blocks of s x s pixels.
+// Along a line at stride 1 they overlap, and the folded window is dilated.
 #include "dnn/cpu/conv/select.h"
 #include "dnn/cpu/conv/winograd_tiles.h"
 #include "dnn/cpu/loops/copy_rows.h"
@@ -7,65 +8,97 @@
 namespace graven::dnn::cpu {
 namespace {
 
-// An image or a filter.
+// Shorter lines have methods of their own, and longer ones would copy their image too often.
+constexpr int64_t kLeastLineTaps = 8, kMostLineTaps = 24, kFoldedLineTaps = 3;
+
+// How many taps become one.
+int64_t folded_together(const WindowAxis& axis) {
+  return axis.stride > 1 ? axis.stride : ceil_div(axis.taps, kFoldedLineTaps);
+}
+
+bool reads_padding(const WindowAxis& axis, Range pixels) {
+  return !axis.inside(axis.source(pixels.begin, 0)) ||
+         !axis.inside(axis.source(pixels.end - 1, axis.taps - 1));
+}
+
+// An image or a filter. Each folded pixel is a window of it, as under im2col.
 struct Folding {
-  int64_t stride;
-  int64_t height, width, channels;
-  int64_t top, left;  // Of padding.
-  int64_t folded_height, folded_width;
+  WindowAxis height, width;
+  int64_t channels;
 
-  int64_t pixel_size() const { return stride * stride * channels; }
-  int64_t line_size() const { return folded_width * pixel_size(); }
+  int64_t pixel_size() const { return height.taps * width.taps * channels; }
 
-  // Fills one line of folded pixels, counted over all images.
-  void fold_line(const float* images, int64_t line, float* folded) const {
-    folded += line * line_size();
-    std::fill_n(folded, line_size(), 0.0F);
+  // Pixels are counted over all images.
+  void fold(const float* images, Range pixels, float* folded) const {
+    constexpr int64_t kCachedFloats = 2048;
+    while (pixels.size() > 0) {
+      const int64_t x = pixels.begin % width.out;
+      const int64_t count = std::min({pixels.size(), width.out - x, ceil_div(kCachedFloats, pixel_size())});
+      fold_in_line(images, pixels.begin / width.out, {x, x + count}, folded + pixels.begin * pixel_size());
+      pixels.begin += count;
+    }
+  }
+
+  void fold_in_line(const float* images, int64_t line, Range columns, float* folded) const {
     constexpr int64_t kSize = sizeof(float);
-    const int64_t run = stride * channels;
-    // The folded pixels that reach into no padding.
-    const int64_t inner = std::min(ceil_div(left, stride), folded_width);
-    const Range whole{inner, std::clamp((width + left) / stride, inner, folded_width)};
-    for (int64_t i = 0; i < stride; ++i) {
-      const int64_t y = line % folded_height * stride + i - top;
-      if (y < 0 || y >= height) continue;
-      const float* row = images + (line / folded_height * height + y) * width * channels;
-      const auto copy_clipped = [&](int64_t x) {
-        const int64_t first = (x * stride - left) * channels;
-        const int64_t begin = std::max<int64_t>(first, 0);
-        const int64_t end = std::min(first + run, width * channels);
-        if (begin < end)
-          std::copy(row + begin, row + end, folded + x * pixel_size() + i * run + (begin - first));
-      };
-      for (int64_t x = 0; x < whole.begin; ++x) copy_clipped(x);
-      for (int64_t x = whole.end; x < folded_width; ++x) copy_clipped(x);
-      if (whole.size() == 0) continue;
-      copy_rows(reinterpret_cast<const std::byte*>(row + (whole.begin * stride - left) * channels),
-                run * kSize, reinterpret_cast<std::byte*>(folded + whole.begin * pixel_size() + i * run),
-                pixel_size() * kSize, whole.size(), run * kSize);
+    const int64_t row = line % height.out;
+    if (reads_padding(height, {row, row + 1}) || reads_padding(width, columns))
+      std::fill_n(folded, columns.size() * pixel_size(), 0.0F);
+    for (int64_t j = 0; j < width.taps; ++j) {
+      // What this tap reads for the columns, as the taps of a single pixel.
+      const WindowAxis read{.in = width.in,
+                            .taps = columns.size(),
+                            .dilation = width.stride,
+                            .pad_begin = -width.source(columns.begin, j)};
+      const Range inside = taps_inside(read, 0);
+      for (int64_t i = 0; i < height.taps && inside.size() > 0; ++i) {
+        const int64_t y = height.source(row, i);
+        if (!height.inside(y)) continue;
+        const int64_t pixel = (line / height.out * height.in + y) * width.in + read.source(0, inside.begin);
+        float* to = folded + inside.begin * pixel_size() + (i * width.taps + j) * channels;
+        copy_rows(reinterpret_cast<const std::byte*>(images + pixel * channels),
+                  width.stride * channels * kSize, reinterpret_cast<std::byte*>(to), pixel_size() * kSize,
+                  inside.size(), channels * kSize);
+      }
     }
   }
 };
 
+WindowAxis filter_folding(const WindowAxis& axis) {
+  const int64_t together = folded_together(axis);
+  return {.in = axis.taps, .out = ceil_div(axis.taps, together), .taps = together, .stride = together};
+}
+
+int64_t folded_dilation(const WindowAxis& axis) {
+  return folded_together(axis) * axis.dilation / axis.stride;
+}
+
+WindowAxis image_folding(const WindowAxis& axis) {
+  WindowAxis folding = axis;
+  folding.taps = folded_together(axis);
+  folding.out += (filter_folding(axis).out - 1) * folded_dilation(axis);
+  return folding;
+}
+
 Folding filter_folding(const WindowGeometry& g) {
-  return {.stride = g.width.stride,
-          .height = g.height.taps,
-          .width = g.width.taps,
-          .channels = g.in_channels,
-          .folded_height = ceil_div(g.height.taps, g.width.stride),
-          .folded_width = ceil_div(g.width.taps, g.width.stride)};
+  return {filter_folding(g.height), filter_folding(g.width), g.in_channels};
 }
 
 Folding image_folding(const WindowGeometry& g) {
-  const Folding filter = filter_folding(g);
-  return {.stride = g.width.stride,
-          .height = g.height.in,
-          .width = g.width.in,
-          .channels = g.in_channels,
-          .top = -g.height.source(0, 0),
-          .left = -g.width.source(0, 0),
-          .folded_height = g.height.out + filter.folded_height - 1,
-          .folded_width = g.width.out + filter.folded_width - 1};
+  return {image_folding(g.height), image_folding(g.width), g.in_channels};
+}
+
+bool folds_by_stride(const WindowGeometry& g) {
+  return std::ranges::all_of(std::array{g.height, g.width}, [&](const WindowAxis& axis) {
+    return axis.stride == g.width.stride && axis.dilation == 1 && axis.stride > 1 &&
+           axis.taps > 2 * axis.stride;
+  });
+}
+
+bool folds_along_line(const WindowGeometry& g) {
+  const WindowAxis& line = g.height.taps == 1 ? g.width : g.height;
+  return line.taps == g.taps() && g.height.stride == 1 && g.width.stride == 1 &&
+         line.taps >= kLeastLineTaps && line.taps <= kMostLineTaps && line.dilation <= line.out / line.taps;
 }
 
 class FoldedConvolution final : public Kernel, Weights {
@@ -81,8 +114,8 @@ class FoldedConvolution final : public Kernel, Weights {
   FoldedConvolution(const Problem& problem, const WindowGeometry& g, const Problem& folded, int points)
       : filter_(filter_folding(g)),
         image_(image_folding(g)),
-        filter_lines_(g.out_channels * filter_.folded_height),
-        image_lines_(g.batch * image_.folded_height),
+        filter_pixels_(folded.inputs[1].count() / filter_.pixel_size()),
+        image_pixels_(folded.inputs[0].count() / image_.pixel_size()),
         inner_(make_winograd(folded, points, problem)) {
     folded_image_ = workspace_.add<float>(folded.inputs[0].count());
     inner_workspace_ = workspace_.add<std::byte>(inner_->workspace_bytes());
@@ -98,9 +131,8 @@ class FoldedConvolution final : public Kernel, Weights {
 
   void run(const Call& call) override {
     float* folded = folded_image_.in(call);
-    pool_of(call.stream).for_ranges(image_lines_, image_.line_size(), [&](Range lines, int) {
-      for (int64_t line = lines.begin; line < lines.end; ++line)
-        image_.fold_line(call.in<float>(0), line, folded);
+    pool_of(call.stream).for_ranges(image_pixels_, image_.pixel_size(), [&](Range pixels, int) {
+      image_.fold(call.in<float>(0), pixels, folded);
     });
     inner_->run_on({call.inputs, call.outputs, inner_workspace_.in(call), call.stream}, folded);
   }
@@ -108,17 +140,17 @@ class FoldedConvolution final : public Kernel, Weights {
  private:
   const void* pack(size_t input, std::string_view layout, int64_t bytes, Packer packer) override {
     const auto fold_and_pack = [&](const void* source, void* packed) {
-      std::vector<float> folded(filter_lines_ * filter_.line_size());
-      for (int64_t line = 0; line < filter_lines_; ++line)
-        filter_.fold_line(static_cast<const float*>(source), line, folded.data());
+      std::vector<float> folded(filter_pixels_ * filter_.pixel_size());
+      filter_.fold(static_cast<const float*>(source), {0, filter_pixels_}, folded.data());
       packer(folded.data(), packed);
     };
-    return outer_weights_->pack(input, fmt::format("folded {} {}", filter_.stride, layout), bytes,
-                                fold_and_pack);
+    return outer_weights_->pack(
+        input, fmt::format("folded {} {} {}", filter_.height.taps, filter_.width.taps, layout), bytes,
+        fold_and_pack);
   }
 
   Folding filter_, image_;
-  int64_t filter_lines_, image_lines_;
+  int64_t filter_pixels_, image_pixels_;
   std::unique_ptr<TiledConvolution> inner_;
   Weights* outer_weights_ = nullptr;
   WorkspaceLayout workspace_;
@@ -129,21 +161,27 @@ class FoldedConvolution final : public Kernel, Weights {
 }  // namespace
 
 std::optional<Problem> folded_problem(const Problem& problem) {
-  if (!ConvolutionKernel::supports(problem) || problem.inputs[0].rank() != 4 || !problem.is_constant(1))
+  if (!ConvolutionKernel::supports(problem) || problem.inputs[0].rank() > 4 || !problem.is_constant(1))
     return std::nullopt;
   const WindowGeometry g = convolution_geometry(problem);
-  const auto fits = [&](const WindowAxis& axis) {
-    return axis.stride == g.width.stride && axis.dilation == 1 && axis.stride > 1 &&
-           axis.taps > 2 * axis.stride;
+  if (g.groups > 1 || !(folds_by_stride(g) || folds_along_line(g))) return std::nullopt;
+  // A signal has no height.
+  const auto spatial = [&](int64_t height, int64_t width) {
+    return problem.inputs[0].rank() == 4 ? Shape{height, width} : Shape{width};
   };
-  if (g.groups > 1 || !fits(g.height) || !fits(g.width)) return std::nullopt;
-  const Folding filter = filter_folding(g);
-  const Folding image = image_folding(g);
+  const auto shape_of = [&](int64_t count, const Folding& folding) {
+    Shape shape = spatial(folding.height.out, folding.width.out);
+    shape.insert(shape.begin(), count);
+    shape.push_back(folding.pixel_size());
+    return shape;
+  };
   Problem folded = problem;
-  folded.param = schema::ConvolutionParam{
-      .format = schema::Format::NHWC, .activation = problem.param.as<schema::ConvolutionParam>().activation};
-  folded.inputs[0].shape = {g.batch, image.folded_height, image.folded_width, image.pixel_size()};
-  folded.inputs[1].shape = {g.out_channels, filter.folded_height, filter.folded_width, filter.pixel_size()};
+  folded.param =
+      schema::ConvolutionParam{.dilations = spatial(folded_dilation(g.height), folded_dilation(g.width)),
+                               .format = schema::Format::NHWC,
+                               .activation = problem.param.as<schema::ConvolutionParam>().activation};
+  folded.inputs[0].shape = shape_of(g.batch, image_folding(g));
+  folded.inputs[1].shape = shape_of(g.out_channels, filter_folding(g));
   return folded;
 }
 

@@ -6,9 +6,9 @@ namespace graven::dnn::cpu {
 namespace {
 
 // Folding fills a window up with zero weights, which do not count.
-int64_t whole_taps_of(const WindowGeometry& given) {
+int64_t whole_taps_of(const WindowGeometry& given, const WindowGeometry& folded) {
   const auto [fewer, more] = std::minmax(given.height.taps, given.width.taps);
-  return (fewer == 1 ? more : fewer) / given.width.stride;
+  return fewer == 1 ? more / (folded.in_channels / given.in_channels) : fewer / given.width.stride;
 }
 
 }  // namespace
@@ -31,7 +31,7 @@ TiledConvolution::TiledConvolution(const Problem& problem, int method_points, co
       down(g.height, method_points),
       across(g.width, method_points),
       direct_(given, workspace),
-      whole_taps_(whole_taps_of(convolution_geometry(given))),
+      whole_taps_(whole_taps_of(convolution_geometry(given), g)),
       is_accurate_(workspace.add<bool>(tile_count)),
       zeros_(g.in_channels) {
   const auto weigh = [this](const float* w, int64_t group, float* packed) { weigh_group(w, group, packed); };

@@ -44,7 +44,7 @@ class TiledConvolution : public DenseConvolution {
 
  protected:
   static bool supports(const Problem& problem, int method_points);
-  // `given` is the problem itself, or the strided one that was folded into it.
+  // `given` is the problem itself, or the one that was folded into it.
   TiledConvolution(const Problem& problem, int method_points, const Problem& given);
 
   // Must leave the outputs of a tile alone unless it `is_accurate`.
@@ -97,7 +97,7 @@ std::unique_ptr<TiledConvolution> make_winograd(const Problem& problem, int poin
 
 bool supports_lean_winograd(const Problem& problem);
 
-// The convolution at stride 1 that a strided one with a wide window folds into.
+// The convolution at stride 1 that one with a wide window folds into.
 std::optional<Problem> folded_problem(const Problem& problem);
 
 }  // namespace graven::dnn::cpu
