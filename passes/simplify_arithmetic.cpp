@@ -19,7 +19,10 @@ Var with_number(ElemwiseMode mode, Var x, double number) {
     case Multiply: return number == 1 ? x : Var();
     case Divide: return number == 1 ? x : has_exact_reciprocal(number, x.dtype()) ? x * (1 / number) : Var();
     case Power:
-      if (number == 3 && !is_narrow_float(x.dtype())) return x * x * x;
+      if (number == 3) {
+        const Var wide = is_narrow_float(x.dtype()) ? opr::cast(x, DType::Float32) : x;
+        return opr::cast(wide * wide * wide, x.dtype());
+      }
       return number == 1 ? x : number == 2 ? x * x : Var();
     case Max: return number == 0 && !std::signbit(number) ? opr::relu(x) : Var();
     case Min: return is_elemwise(x, Relu) && !is_exact ? opr::clip(x.node->inputs[0], 0, number) : Var();

@@ -10,6 +10,7 @@
 #include "opr/matmul.h"
 #include "opr/movement.h"
 #include "opr/normalization.h"
+#include "opr/source.h"
 
 namespace graven::importer {
 namespace {
@@ -61,12 +62,17 @@ Var attend_by_scores(Var scores, Var v) {
 
 Var rotate_pairs(Var x, Var cosines, Var sines, bool interleaved) {
   const Dim pairs = cosines.shape().back();
-  const Var a = opr::slice_axis(x, 3, 0, pairs, interleaved ? 2 : 1);
-  const Var b = opr::slice_axis(x, 3, interleaved ? 1 : pairs, pairs, interleaved ? 2 : 1);
-  const int64_t pair_axis = interleaved ? 4 : 3;
-  const Var real = opr::unsqueeze(a * cosines - b * sines, {pair_axis});
-  const Var imaginary = opr::unsqueeze(a * sines + b * cosines, {pair_axis});
-  const Var y = opr::reshape(opr::concat({real, imaginary}, pair_axis),
+  const int64_t pair_axis = interleaved ? -1 : -2;
+  const Dims shape{x.shape()[0], x.shape()[1], x.shape()[2], interleaved ? pairs : 2,
+                   interleaved ? 2 : pairs};
+  const Var both = opr::reshape(opr::slice_axis(x, 3, 0, 2 * pairs), shape);
+  const Var swapped = opr::slice_axis(both, pair_axis + 5, 1, 2, -1);
+  // A factor for each member of each pair, worked out once for all heads.
+  const auto factors = [&](Var angles, double first_sign) {
+    const Tensor signs = Tensor::of<double>(interleaved ? Shape{2} : Shape{2, 1}, {first_sign, 1});
+    return opr::unsqueeze(angles, {pair_axis}) * opr::cast(opr::constant(x.graph(), signs), x.dtype());
+  };
+  const Var y = opr::reshape(both * factors(cosines, 1) + swapped * factors(sines, -1),
                              {x.shape()[0], x.shape()[1], x.shape()[2], 2 * pairs});
   const Dim rest = x.shape()[3] - 2 * pairs;
   return rest == 0 ? y : opr::concat({y, opr::slice_axis(x, 3, 2 * pairs, rest)}, 3);

@@ -1,9 +1,11 @@
 // Operators whose elements follow from their positions.
+#include <algorithm>
 #include <cmath>
 
 #include "importer/converter.h"
 #include "opr/checks.h"
 #include "opr/elemwise.h"
+#include "opr/indexing.h"
 #include "opr/layout.h"
 #include "opr/movement.h"
 
@@ -67,25 +69,38 @@ Vars range(NodeContext& node) {
   return {opr::cast(y, dtype)};
 }
 
-// Compares each element's column less k with its row.
-Var against_diagonal(Var x, Var k, ElemwiseMode comparison, bool row_first) {
-  const Var row = opr::unsqueeze(opr::iota(x.graph(), x.shape().end()[-2]), {1});
-  const Var column = opr::iota(x.graph(), x.shape().back()) - k;
-  return row_first ? opr::elemwise(comparison, {row, column}) : opr::elemwise(comparison, {column, row});
-}
-
+// Each element compares its column less k with its row, so those take the narrowest type that holds them.
 Vars trilu(NodeContext& node) {
   const Var x = node.input(0);
   opr::require_rank(x.type(), 2, kMaxRank, "the input");
-  const Var k = node.has_input(1) ? opr::reshape(node.input(1), {}) : opr::dim_values(node.graph(), {0}, {});
-  return {opr::where(against_diagonal(x, k, LessEqual, node.flag("upper", true)), x, 0.0)};
+  const Dim rows = x.shape().end()[-2];
+  const DType dtype = provably_at_most(rows, INT16_MAX) ? DType::Int16 : DType::Int64;
+  const auto number = [&](Dim value) { return opr::dim_values(node.graph(), {value}, {}); };
+  const Var k = node.has_input(1) ? opr::reshape(node.input(1), {}) : number(0);
+  const Var row = opr::unsqueeze(opr::iota(node.graph(), rows, dtype), {1});
+  const Var column =
+      opr::cast(opr::clip(opr::iota(node.graph(), x.shape().back()) - k, -1.0, number(rows)), dtype);
+  const Var is_kept = node.flag("upper", true) ? opr::elemwise(LessEqual, {row, column})
+                                               : opr::elemwise(LessEqual, {column, row});
+  return {opr::where(is_kept, x, 0.0)};
 }
 
 Vars eye_like(NodeContext& node) {
   const Var x = node.input(0);
   opr::require_rank(x.type(), 2, 2, "the input");
-  const Var k = opr::dim_values(node.graph(), {node.integer("k", 0)}, {});
-  return {opr::cast(against_diagonal(x, k, Equal, true), node.dtype("dtype", x.dtype()))};
+  const int64_t k = std::clamp(node.integer("k", 0), -kMaxElements, kMaxElements);
+  const Dim rows = x.shape()[0], columns = x.shape()[1];
+  const Dim top = std::max<int64_t>(-k, 0), left = std::max<int64_t>(k, 0);
+  const Dim count = max(min(rows - top, columns - left), 0);
+  const auto number = [&](Dim value) { return opr::dim_values(node.graph(), {value}, {}); };
+  const Var steps = opr::iota(node.graph(), count);
+  const Var diagonal = (steps + number(top)) * number(columns) + (steps + number(left));
+  const DType dtype = node.dtype("dtype", x.dtype());
+  const auto filled = [&](double value, Dim length) {
+    return opr::broadcast_to(opr::filled(node.graph(), dtype, value), {length});
+  };
+  return {opr::reshape(
+      apply<opr::ScatterElements>({}, {filled(0, rows * columns), diagonal, filled(1, count)}), x.shape())};
 }
 
 // An index that is out of range turns nothing on.

@@ -105,7 +105,7 @@ Vars group_normalization(NodeContext& node) {
 
 Vars lp_normalization(NodeContext& node) {
   const Axes axes{node.integer("axis", -1)};
-  const Var x = node.input(0) / scale_for_norm(node.input(0), axes);
+  const Var x = node.input(0) * scale_for_norm(node.input(0), axes);
   const int64_t p = node.integer("p", 2);
   require(p == 1 || p == 2, "p is {}, not 1 or 2", p);
   const Var total = opr::sum(p == 1 ? opr::elemwise(ElemwiseMode::Abs, {x}) : x * x, axes, true);

@@ -24,7 +24,7 @@ Var sum_of_squares(Var x, const Axes& axes) {
 
 Var length(Var x, const Axes& axes) {
   const Var scale = scale_for_norm(x, axes);
-  return opr::sqrt(sum_of_squares(x / scale, axes)) * scale;
+  return opr::sqrt(sum_of_squares(x * scale, axes)) / scale;
 }
 
 Var log_sum(Var x, const Axes& axes) {
@@ -84,12 +84,12 @@ Vars global_lp_pool(NodeContext& node) {
 }  // namespace
 
 Var scale_for_norm(Var x, const Axes& axes) {
-  constexpr double kExtremeLog = 28;  // Beyond about 1e12, or below 1e-12.
+  const bool is_double = x.dtype() == DType::Float64;
+  const double extreme = is_double ? 0x1p400 : 0x1p40, factor = is_double ? 0x1p700 : 0x1p90;
   const Var largest = opr::reduce(ReduceMode::Max, opr::elemwise(Abs, {x}), axes, true);
-  const Var log_size = opr::elemwise(Abs, {opr::log(largest)});
-  const Var is_extreme = opr::elemwise(
-      And, {opr::elemwise(Less, {kExtremeLog, log_size}), opr::elemwise(Less, {log_size, INFINITY})});
-  return opr::where(is_extreme, largest, 1.0);
+  const Var unless_huge =
+      opr::where(opr::elemwise(Less, {largest, 1 / extreme}), opr::scalar_like(x, factor), 1.0);
+  return opr::where(opr::elemwise(Less, {extreme, largest}), 1 / factor, unless_huge);
 }
 
 Converters reduce_converters() {

@@ -219,22 +219,23 @@ Vars affine_grid(NodeContext& node) {
   require(size.size() == 4 || size.size() == 5, "size has {} entries, not 4 or 5", size.size());
   const int64_t axes = std::ssize(size) - 2;
   opr::require_shape(theta.type(), {size[0], axes, axes + 1}, "theta");
-  Dims shape(size.begin() + 2, size.end());
-  shape.emplace_back(1);
-  Vars coordinates;
-  for (int64_t axis = axes - 1; axis >= 0; --axis) {
-    const auto number = [&](Dim value) { return opr::dim_values(node.graph(), {value}, {}, theta.dtype()); };
-    const Dim last = shape[axis] - 1;
+  // Each column of theta as a vector for each sample, with room for the spatial axes between.
+  Dims vectors(size.size(), 1);
+  vectors.front() = size[0];
+  vectors.back() = axes;
+  const auto column = [&](int64_t index) {
+    return opr::reshape(opr::slice_axis(theta, 2, index, 1), vectors);
+  };
+  const auto number = [&](Dim value) { return opr::dim_values(node.graph(), {value}, {}, theta.dtype()); };
+  Var grid = column(axes);
+  for (int64_t axis = 0; axis < axes; ++axis) {
+    const Dim last = size[2 + axis] - 1;
     const Var centered =
-        positions_along(node.graph(), shape[axis], axis, shape.size(), theta.dtype()) * 2.0 - number(last);
-    coordinates.push_back(
-        opr::broadcast_to(centered / number(node.flag("align_corners") ? max(last, 1) : last + 1), shape));
+        positions_along(node.graph(), last + 1, 1 + axis, size.size(), theta.dtype()) * 2.0 - number(last);
+    grid = grid +
+           centered / number(node.flag("align_corners") ? max(last, 1) : last + 1) * column(axes - 1 - axis);
   }
-  coordinates.push_back(opr::broadcast_to(opr::scalar_like(theta, 1), shape));
-  const Var pixels = opr::reshape(opr::concat(coordinates, -1), {product(shape), axes + 1});
-  shape.back() = axes;
-  shape.insert(shape.begin(), size[0]);
-  return {opr::reshape(opr::matmul(pixels, theta, {.transpose_b = true}), shape)};
+  return {grid};
 }
 
 Vars roi_align(NodeContext& node) {

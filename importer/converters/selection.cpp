@@ -35,8 +35,12 @@ Vars arg_extreme(NodeContext& node) {
 }
 
 Var hardmax_along(Var x, int64_t axis) {
-  const Var all = positions_along(x.graph(), x.shape()[normalize_axis(axis, x.rank())], axis, x.rank());
-  return opr::cast(opr::elemwise(Equal, {all, opr::top_k(x, 1, axis)[1]}), x.dtype());
+  const Var best = opr::top_k(x, 1, axis)[1];
+  const auto filled = [&](double value, Var like) {
+    return opr::broadcast_to(opr::scalar_like(x, value), like.shape());
+  };
+  return apply<opr::ScatterElements>({.axis = normalize_axis(axis, x.rank())},
+                                     {filled(0, x), best, filled(1, best)});
 }
 
 template <bool kProduct>

@@ -176,13 +176,17 @@ Vars col2im(NodeContext& node) {
   const Window window(param);
   window.check(image.size());
   const Dim taps = element_count(param.window);
-  Dims patches{x.shape()[0], floor_div(x.shape()[1], taps)};
-  const Var taps_last =
-      opr::transpose(opr::reshape(x, {patches[0], patches[1], taps, x.shape()[2]}), {0, 1, 3, 2});
+  Dims shape{x.shape()[0], floor_div(x.shape()[1], taps)};
+  shape.insert(shape.end(), param.window.begin(), param.window.end());
+  Dims positions;
   for (size_t axis = 0; axis < image.size(); ++axis)
-    patches.push_back(opr::window_positions(window, axis, image[axis], param.window[axis]));
-  patches.insert(patches.end(), param.window.begin(), param.window.end());
-  return {apply<opr::SlidingWindowTranspose>(param, {opr::reshape(taps_last, patches)}, image)};
+    positions.push_back(opr::window_positions(window, axis, image[axis], param.window[axis]));
+  opr::require_shape(x.type(), {shape[0], shape[1] * taps, product(positions)}, "the input");
+  shape.insert(shape.end(), positions.begin(), positions.end());
+  Axes taps_last = all_axes(shape.size());
+  std::rotate(taps_last.begin() + 2, taps_last.end() - std::ssize(image), taps_last.end());
+  return {
+      apply<opr::SlidingWindowTranspose>(param, {opr::transpose(opr::reshape(x, shape), taps_last)}, image)};
 }
 
 }  // namespace
