@@ -46,6 +46,7 @@ def unary(n: int) -> Cases:
         usual = ALL if dtype == "float32" else ("float32", "int64")
         sources = [source for source in usual if source != dtype]
         yield node("Cast", f"to {dtype}", sources, X(*shape, within=(0, 2)), to=to)
+    yield node("Cast", "to int16", ("uint8", "int8", "float64"), X(*shape), to=TensorProto.INT16)
     yield node("CastLike", "to float32", ("int32",), X(*shape), Const(0, "float32"))
     yield node("BitCast", "to int32", F32, X(*shape), to=TensorProto.INT32, opset=26)
 
@@ -141,6 +142,9 @@ def layouts(n: int) -> Cases:
         "heads": (X(2 * n, 128, 12, 64), [0, 2, 1, 3]),
         "image to planes": (X(256 * n, 256, 3), [2, 0, 1]),
         "planes to image": (X(3, 256 * n, 256), [1, 2, 0]),
+        "four colours to planes": (X(224 * n, 224, 4), [2, 0, 1]),
+        "pairs": (X(300 * n, 300, 2), [1, 0, 2]),
+        "tiny matrices": (X(22000 * n, 3, 3), [0, 2, 1]),
         "reversed axes": (X(16 * n, 24, 16, 32), [3, 2, 1, 0]),
     }.items():
         yield node("Transpose", label, EACH_SIZE, operand, perm=perm)
@@ -151,6 +155,7 @@ def layouts(n: int) -> Cases:
         yield node("Slice", f"{label}, every other", F32, x, [0], [2**31], [axis], [2])
     yield node("Slice", "reversed", EACH_SIZE, x, [-1], [-(2**31)], [2], [-1])
     yield node("Slice", "short rows", EACH_SIZE, X(50000 * n, 4), [0], [2], [1])
+    yield node("Slice", "reversed colours", EACH_SIZE, X(n, 256, 256, 3), [-1], [-(2**31)], [3], [-1])
     yield node("Concat", "short rows", EACH_SIZE, X(50000 * n, 1), X(50000 * n, 3), axis=1)
     yield node("Split", "short rows", F32, X(50000 * n, 4), axis=1, num_outputs=4, outputs=4)
     yield node("Expand", "rows", EACH_SIZE, X(1, 512), [400 * n, 512])
@@ -326,6 +331,9 @@ def linear(n: int) -> Cases:
     yield node("Conv", "3x3", FLOATS, image, W(32, 32, 3, 3), W(32), **same)
     yield node("Conv", "1x1", F32, X(n, 128, 28, 28), W(128, 128, 1, 1))
     yield node("Conv", "depthwise", F32, X(n, 64, 56, 56), W(64, 1, 3, 3), group=64, **same)
+    yield node(
+        "Conv", "depthwise by 2", F32, X(n, 64, 56, 56), W(64, 1, 3, 3), group=64, strides=[2, 2], **same
+    )
     yield node("Conv", "groups", F32, image, W(32, 4, 3, 3), group=8, **same)
     yield node("Conv", "stem", F32, X(n, 3, 128, 128), W(32, 3, 7, 7), strides=[2, 2], pads=[3] * 4)
     yield node("Conv", "from one channel", F32, X(n, 1, 128, 128), W(16, 1, 3, 3), **same)
@@ -333,6 +341,7 @@ def linear(n: int) -> Cases:
     yield node("Conv", "one channel", F32, X(n, 1, 256, 256), W(1, 1, 5, 5))
     yield node("Conv", "filters not constant", F32, image, X(32, 32, 3, 3), **same)
     yield node("Conv", "1-D dilated", F32, X(1, 64, 500 * n), W(64, 64, 7), dilations=[3])
+    yield node("Conv", "1-D, 11 taps", F32, X(1, 64, 500 * n), W(64, 64, 11), dilations=[3])
     yield node("Conv", "1-D frames", F32, X(1, 1, 16000 * n), W(128, 1, 400), strides=[160])
     yield node("Conv", "3-D", F32, X(n, 8, 12, 20, 20), W(8, 8, 3, 3, 3))
     yield node("ConvTranspose", "4x4 by 2", F32, X(n, 32, 28, 28), W(32, 32, 4, 4), strides=[2, 2], **same)
@@ -355,6 +364,7 @@ def sequences(n: int) -> Cases:
     yield node("Attention", "causal", F32, heads, heads, heads, is_causal=1)
     yield node("Attention", "long", F32, X(1, 4, 64, 64), keys, keys)
     yield node("Attention", "one query", F32, X(1, 8, 1, 64), keys, keys)
+    yield node("Attention", "one query", ("float16",), X(1, 8, 1, 64), keys, keys, tolerance=0.01)
     angles = X(256, 32, within=(-1, 1))
     for label, interleaved in (("", 0), ("interleaved", 1)):
         operands = (X(n, 12, 256, 64), angles, angles, indices(256, n, 256))

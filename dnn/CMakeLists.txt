@@ -14,14 +14,15 @@ endif()
 set_property(SOURCE cpu/loops/arithmetic_simd.cpp cpu/loops/conversion_simd.cpp
              APPEND PROPERTY COMPILE_OPTIONS -fno-trapping-math -fno-math-errno)
 
-file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS cpu/*.cpp portable/host.cpp)
+file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS cpu/*.cpp loops/*.cpp portable/host.cpp)
 list(REMOVE_ITEM cpu_sources ${simd_sources})
 # GCC crashes on a header that was precompiled at another level.
 set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
-set_source_files_properties(cpu/ops/pooling_gradient.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(cpu/ops/pooling_gradient.cpp cpu/ops/windows.cpp PROPERTIES COMPILE_OPTIONS -O3)
 # These leave their inner loops to other files, and are built for size.
 set_source_files_properties(cpu/fused/planar_pooling.cpp cpu/fused/shared_indices.cpp cpu/ops/image_sampler.cpp
-  cpu/ops/indexing.cpp cpu/ops/resize.cpp cpu/ops/roi_align.cpp PROPERTIES COMPILE_OPTIONS -Os)
+  cpu/ops/indexing.cpp cpu/ops/resize.cpp cpu/ops/roi_align.cpp cpu/fused/col2im.cpp cpu/fused/narrow_keys.cpp
+  cpu/loops/tiling.cpp loops/lowering.cpp PROPERTIES COMPILE_OPTIONS -Os)
 
 if(GRAVEN_PARTS)
   set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS -Os)

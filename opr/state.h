@@ -55,6 +55,7 @@ struct CacheAppend {
   static constexpr InputCounts input_counts{2, 4};
   static constexpr Traits traits{.precision = PrecisionTrait::OfInputs};
   static TensorTypes infer(const Param& param, const Operands& in);
+  static bool only_selects(const Param& /*param*/) { return true; }
 };
 
 using StateOperators = TypeList<State, Update, CarriedState, Carry, CacheAppend>;

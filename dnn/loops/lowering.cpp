@@ -51,6 +51,7 @@ class Lowering {
     Value (Lowering::*lower)(const Element&);
     bool calculates = false;
     bool joins_regions = true;
+    bool Abilities::* needs = nullptr;
   };
   static std::span<const Row> rows();
 
@@ -169,6 +170,21 @@ class Lowering {
 
   Value cast(const Element& element) {
     return builder_.cast(read(element, 0, element.position), fusion_[element.part].outputs[0].dtype);
+  }
+
+  Value quantize(const Element& element) {
+    if (!abilities_.quantizes) return give_up();
+    const Problem& problem = fusion_[element.part];
+    const TensorDesc& y = problem.outputs[0];
+    const auto parameter = [&](size_t input) {
+      return read(
+          element, input,
+          builder_.offset_at(broadcast_indexer(problem.inputs[input].shape, y.shape), element.position));
+    };
+    return builder_.add({.op = Op::Quantize,
+                         .dtype = y.dtype,
+                         .operands = {read(element, 0, element.position), parameter(1),
+                                      builder_.cast(parameter(2), DType::Int32)}});
   }
 
   Value iota(const Element& element) {
@@ -453,6 +469,8 @@ std::span<const Lowering::Row> Lowering::rows() {
       {"Elemwise", &Lowering::elemwise, true},
       {"FusedElemwise", &Lowering::elemwise, true},
       {"Cast", &Lowering::cast},
+      {.op = "Quantize", .lower = &Lowering::quantize, .calculates = true, .needs = &Abilities::quantizes},
+      {.op = "Dequantize", .lower = &Lowering::quantize, .calculates = true, .needs = &Abilities::quantizes},
       {"Iota", &Lowering::iota},
       {"Transpose", &Lowering::move},
       {"Slice", &Lowering::move},
@@ -500,9 +518,10 @@ Fusion alone(const Problem& problem) {
   return {{problem}, std::vector<std::optional<size_t>>(problem.inputs.size())};
 }
 
-FusionRules region_rules(KernelPtr (*create)(const Fusion& fusion)) {
+FusionRules region_rules(KernelPtr (*create)(const Fusion& fusion), const Abilities& abilities) {
   FusionRules rules;
   for (const Lowering::Row& row : Lowering::rows()) {
+    if (row.needs != nullptr && !(abilities.*row.needs)) continue;
     if (row.joins_regions) rules.push_back({row.op, kRegionRule, [](const Dag&) { return Match(); }, create});
   }
   return rules;

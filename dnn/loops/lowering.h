@@ -10,6 +10,7 @@ namespace graven::dnn::loops {
 // What a device's loops can do, beyond those of any other.
 struct Abilities {
   bool reduces_integers = false;
+  bool quantizes = false;
 };
 
 // One nest that computes all outputs of the fusion, and rounds each part's result as that part would. A part
@@ -24,6 +25,6 @@ Fusion alone(const Problem& problem);
 inline constexpr std::string_view kRegionRule = "fused_loop";
 
 // That rule, for each operator that a nest can hold.
-FusionRules region_rules(KernelPtr (*create)(const Fusion& fusion));
+FusionRules region_rules(KernelPtr (*create)(const Fusion& fusion), const Abilities& abilities = {});
 
 }  // namespace graven::dnn::loops

@@ -32,12 +32,13 @@ enum class Op : uint8_t {
   Guard,      // 1 if the piece is numbers[0], else 0.
   Index,      // operands[0], an int64 that may count from the end. Beyond numbers[0] it fails the run.
   // These give an element of the instruction's dtype.
-  Load,     // Element operands[0] of input numbers[0] of the Call. With a piece, of input numbers[piece].
-  Literal,  // `literal`
-  Compute,  // `mode` of the operands, which are not narrow floats.
-  Cast,     // Of operands[0], which may be an index.
-  Choose,   // operands[piece]
-  Reduce,   // operands[0] over the reduced axes, by `mode`: Add, Multiply, Max or Min.
+  Load,      // Element operands[0] of input numbers[0] of the Call. With a piece, of input numbers[piece].
+  Literal,   // `literal`
+  Compute,   // `mode` of the operands, which are not narrow floats.
+  Cast,      // Of operands[0], which may be an index.
+  Quantize,  // operands[0] from float32 to bytes or back, by a float32 scale and an int32 zero point.
+  Choose,    // operands[piece]
+  Reduce,    // operands[0] over the reduced axes, by `mode`: Add, Multiply, Max or Min.
 };
 
 struct Instruction {

@@ -5,6 +5,7 @@
 
 #include "graph/rewriter.h"
 #include "opr/layout.h"
+#include "opr/movement.h"
 #include "opr/table.h"
 
 namespace graven::passes::load_time {
@@ -30,7 +31,11 @@ GraphPtr widen(const Graph& graph, DType narrow, const dnn::Device& device) {
   return rewrite(graph, [&](Rewriter& rewriter, const Node& node, Vars inputs) -> Replacement {
     if (!can_widen(node, narrow, device)) return {};
     const bool is_stored_narrow = inputs[0].constant() || !wide.contains(inputs[0].id());
-    if (device.is_host() && node.type->only_selects(node.param) && is_stored_narrow) return {};
+    // Whoever reads a weight looks for its cast, which must come before any move.
+    const bool moves_variable =
+        (node.type->traits.only_moves || node.is<opr::Broadcast>()) && !node.inputs[0].node->foldable;
+    if (device.is_host() && is_stored_narrow && (node.type->only_selects(node.param) || moves_variable))
+      return {};
     for (Var& input : inputs) {
       if (input.dtype() != narrow) continue;
       Var& known = wide[input.id()];

@@ -178,5 +178,34 @@ TEST_CASE("Cast matches the reference between all types", "[algorithms]") {
   }
 }
 
+TEST_CASE("an operand may stay the same along long rows", "[algorithms]") {
+  const DType dtype = GENERATE(DType::Float32, DType::Float64, DType::Int32, DType::UInt8);
+  for (const int64_t length : {300, 700, 2100, 9000}) {
+    Fixture f(dtype);
+    const auto values = [&](const Shape& shape) { return f.input(shape, 0, 100); };
+    const Var x = values({2, 3, length});
+    check_algorithms(f, opr::clip(x, values({}), values({3, 1})));
+    check_algorithms(f, opr::elemwise(ElemwiseMode::Less, {values({2, 1, 1}), x}));
+    check_algorithms(
+        f, opr::where(f.input_of(f.random({DType::Bool, {2, 3, 1}})), values({length}), values({})));
+  }
+}
+
+TEST_CASE("casts between floats and integers are right on both sides of the range of int32", "[algorithms]") {
+  using enum DType;
+  for (const double size : {1e3, 2.1e9, 2.2e9, 1e15}) {
+    for (const DType integer : {Int32, UInt32, Int64, UInt64}) {
+      for (const DType real : {Float32, Float64}) {
+        Fixture f;
+        const auto are_equal = [](const Tensors& actual, const Tensors& expected) {
+          CHECK(actual == expected);
+        };
+        check_algorithms(f, opr::cast(f.input_of(f.random({real, {300}}, -size, size)), integer), are_equal);
+        check_algorithms(f, opr::cast(f.input_of(f.random({integer, {300}}, -size, size)), real), are_equal);
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace graven::test

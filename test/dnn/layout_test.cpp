@@ -48,5 +48,23 @@ TEST_CASE("Gather picks single elements from the table of each block", "[algorit
   CHECK(check_algorithms(f, opr::gather(f.input({5, 9}), indices, 1)).contains("runs"));
 }
 
+TEST_CASE("many short rows are copied in any order", "[algorithms]") {
+  const DType dtype = GENERATE(DType::UInt8, DType::Float16, DType::Float32, DType::Int64);
+  for (const int64_t width : {2, 3, 4, 5}) {
+    Fixture f(dtype);
+    const auto check = [&](Var y) { CHECK(check_algorithms(f, y).contains("loop")); };
+    const Var rows = f.input({203, width}, 0, 100);
+    check(opr::slice_axis(rows, 1, width - 1, width, -1));
+    check(opr::slice_axis(rows, 1, 1, width - 1));
+    check(opr::slice_axis(rows, 1, 0, (width + 1) / 2, 2));
+    check(opr::broadcast_to(f.input({203, 1}, 0, 100), {203, width}));
+    check(opr::transpose(rows, {1, 0}));
+    check(opr::transpose(f.input({width, 203}, 0, 100), {1, 0}));
+    check(opr::transpose(f.input({19, 23, width}, 0, 100), {1, 0, 2}));
+    check(opr::transpose(f.input({70, width, 3}, 0, 100), {0, 2, 1}));
+    check(opr::slice_axis(f.input({3, 30 * width + 1}, 0, 100), 1, 0, 15 * width + 1, 2));
+  }
+}
+
 }  // namespace
 }  // namespace graven::test

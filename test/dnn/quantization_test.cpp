@@ -220,14 +220,14 @@ TEST_CASE("Quantize rounds halves to even and saturates", "[algorithms]") {
   Fixture f;
   const std::vector<float> values{0.25F, 0.75F, -0.25F, -0.75F, 1.25F, 1e30F, -1e30F, INFINITY, NAN};
   const opr::QuantizedTensor q = opr::quantize(f.input_of(Tensor::of({9}, values)), {0.5F, 3});
-  CHECK(check_algorithms(f, q.integers).contains("vector"));
+  CHECK(check_algorithms(f, q.integers).contains("loop"));
   CHECK(f.values_of(q.integers) == std::vector<double>{3, 5, 3, 1, 5, 127, -128, 127, -128});
   for (const DType dtype : {Int8, UInt8}) {
     Fixture g;
     CHECK(check_algorithms(g, opr::quantize(g.input({5004}, -3, 3), {0.02F, 100}, dtype).integers)
-              .contains("vector"));
+              .contains("loop"));
     CHECK(check_algorithms(g, opr::dequantize(opr::with_levels(bytes(g, dtype, {5004}), {0.3F, 9})))
-              .contains("vector"));
+              .contains("loop"));
   }
 }
 
@@ -239,9 +239,9 @@ TEST_CASE("Quantize and Dequantize take scales and zero points along any axes", 
     Fixture f;
     const Var scale = f.input(of_scale, 0.01, 0.03), zero_point = bytes(f, dtype, of_zero_point);
     CHECK(check_algorithms(f, opr::quantize(f.input({2, 3, 5, 21}, -3, 3), scale, zero_point).integers)
-              .contains("vector"));
+              .contains("loop"));
     CHECK(check_algorithms(f, opr::dequantize({bytes(f, dtype, {2, 3, 5, 21}), scale, zero_point}))
-              .contains("vector"));
+              .contains("loop"));
   }
 }
 

@@ -1,8 +1,10 @@
 #include "dnn/cpu/processor.h"
+#include "opr/attention.h"
 #include "opr/convolution.h"
 #include "opr/elemwise.h"
 #include "opr/layout.h"
 #include "opr/movement.h"
+#include "opr/neighborhood.h"
 #include "opr/reduce.h"
 #include "runtime/context.h"
 #include "test/support/algorithms.h"
@@ -202,6 +204,30 @@ TEST_CASE_METHOD(Separable, "a fusion rule or an algorithm is switched off by it
   CHECK(names_without({"separable"}) == "gemm, depthwise");
   CHECK(names_without({"separable", "depthwise"}).find("depthwise") == std::string::npos);
   CHECK_REFUSED(names_without({"seperable"}), "no algorithm or fusion rule 'seperable'");
+}
+
+TEST_CASE_METHOD(Separable, "few queries read keys and values of 16 bits where they lie", "[algorithms]") {
+  const bool keys_first = GENERATE(false, true);
+  const int64_t keys = GENERATE(5, 70, 450);
+  const int64_t queries = GENERATE(1, 5);
+  const auto cache = [&](int64_t size) {
+    const Shape shape = keys_first ? Shape{keys, 2, 3, size} : Shape{2, 3, keys, size};
+    return opr::cast(input_of(random({DType::Float16, shape})), DType::Float32);
+  };
+  const Vars operands{input({2, 6, queries, 20}), cache(20), cache(16)};
+  opr::Attention::Param param{.layout = schema::AttentionLayout::HeadsFirst, .scale = 0.3};
+  param.keys_first = keys_first;
+  CHECK(steps({opr::attention(operands, param)}) == "3");
+}
+
+TEST_CASE_METHOD(Separable, "patches are summed from a plane for each tap", "[algorithms]") {
+  const int64_t stride = GENERATE(1, 2);
+  const Var patches = opr::transpose(input({2, 3, 3, 2, 4, 9}), {0, 1, 4, 5, 2, 3});
+  schema::PatchesParam param;
+  param.window = {3, 2};
+  param.strides = {stride, stride};
+  CHECK(steps({apply<opr::SlidingWindowTranspose>(param, {patches}, {3 * stride + 3, 8 * stride + 2})}) ==
+        "2");
 }
 
 }  // namespace

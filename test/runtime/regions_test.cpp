@@ -9,6 +9,7 @@
 #include "opr/matmul.h"
 #include "opr/movement.h"
 #include "opr/normalization.h"
+#include "opr/quantization.h"
 #include "opr/reduce.h"
 #include "opr/sampling.h"
 #include "runtime/context.h"
@@ -252,6 +253,29 @@ TEST_CASE("a fused gather refuses an index that is out of range", "[loops]") {
 TEST_CASE("generated kernels of random graphs match the reference", "[cuda][loops]") {
   SKIP_WITHOUT_GPU();
   check_random_graphs(gpu(), first_seed(), 60);
+}
+
+TEST_CASE("the CPU reduces magnitudes and squares along rows of any length", "[loops]") {
+  const DType dtype = GENERATE(DType::Float32, DType::Float64);
+  for (const Shape& shape : {Shape{5, 4, 9}, Shape{3, 1, 100}, Shape{2, 1, 16385}}) {
+    Fixture f(dtype);
+    const Var x = f.input(shape);
+    const auto magnitudes = [&] { return opr::elemwise(ElemwiseMode::Abs, {f.input(shape)}); };
+    f.finish({opr::sum(x * x, {1, 2}), opr::sum(magnitudes(), {1, 2}),
+              opr::reduce(schema::ReduceMode::Max, magnitudes(), {1, 2})});
+    CHECK(check_steps(f, dnn::open_device({})) == "2 2 2");
+  }
+}
+
+TEST_CASE("the CPU calculates between Dequantize and Quantize in one loop", "[loops]") {
+  Fixture f;
+  const auto values = [&](const Shape& shape, DType dtype) {
+    return opr::dequantize(opr::with_levels(f.input_of(f.random({dtype, shape}, 0, 127)), {0.03F, 60}));
+  };
+  f.finish(
+      {opr::quantize(values({7, 900}, DType::UInt8) * values({7, 900}, DType::Int8), {0.04F, -5}).integers});
+  CHECK(check_steps(f, dnn::open_device({})) == "4");
+  CHECK(f.run(f.graph, "cpu") == f.run(f.graph));
 }
 
 }  // namespace

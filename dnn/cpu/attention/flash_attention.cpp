@@ -15,8 +15,8 @@ bool are_all_minus_infinity(const float* values, int64_t count) {
 
 }  // namespace
 
-FlashAttention::FlashAttention(const Problem& problem, const Split& split)
-    : g(attention_geometry(problem)), threads(threads_of(problem)), split_(split) {
+FlashAttention::FlashAttention(const Problem& problem, const Split& split, DType keys_and_values)
+    : g(attention_geometry(problem)), stored(keys_and_values), threads(threads_of(problem)), split_(split) {
   const int64_t rows = split.group_heads * g.queries;
   const int64_t whole_tasks = g.batch * g.heads / split.group_heads * split.key_parts;
   row_blocks_ =
@@ -114,8 +114,11 @@ void FlashAttention::sum_read_values(const Task& task, Range keys, int64_t head,
   std::fill_n(out, g.value_size, 0.0F);
   for (int64_t key = keys.begin; key < std::min(keys.end, query.visible_keys); ++key) {
     if (query.bias != nullptr && g.excludes(query.bias[key * g.bias_key_stride])) continue;
-    const float* value = task.call.in<float>(g.v.input) + g.v.at(task.sample, g.key_head_of(head), key);
-    for (int64_t i = 0; i < g.value_size; ++i) out[i] += weights[key - keys.begin] * value[i];
+    const int64_t first = g.v.at(task.sample, g.key_head_of(head), key);
+    for (int64_t i = 0; i < g.value_size; ++i) {
+      const auto value = load_element<double>(task.call.inputs[g.v.input], stored, first + i);
+      out[i] += weights[key - keys.begin] * static_cast<float>(value);
+    }
   }
 }
 

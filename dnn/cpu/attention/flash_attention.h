@@ -33,7 +33,7 @@ class FlashAttention : public Kernel {
     Range rows, keys;
   };
 
-  FlashAttention(const Problem& problem, const Split& split);
+  FlashAttention(const Problem& problem, const Split& split, DType keys_and_values = DType::Float32);
 
   virtual void begin(const Task& task) = 0;
   // Q K^T, in rows that are `score_stride` apart.
@@ -59,6 +59,7 @@ class FlashAttention : public Kernel {
   }
 
   const AttentionGeometry g;
+  const DType stored;  // The type of the keys and the values.
   const int threads;
   const int64_t score_stride = round_up(std::min(g.keys, kBlockKeys), simd::gemm_kernels().lanes);
   WorkspaceLayout workspace;

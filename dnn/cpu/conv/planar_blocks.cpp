@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "dnn/cpu/loops/box.h"
 #include "dnn/cpu/processor.h"
-#include "dnn/cpu/simd/transpose.h"
 #include "dnn/cpu/thread_pool.h"
 
 namespace graven::dnn::cpu {
@@ -11,8 +11,6 @@ namespace {
 
 constexpr int64_t kLeastColumns = 96, kMostColumns = 1536, kColumnUnit = 16;
 constexpr int64_t kMostLines = 32;
-// Fewer are copied one by one.
-constexpr int64_t kLeastTransposedChannels = 4;
 
 // How far a window reads beyond its first tap.
 int64_t reach_of(const WindowAxis& axis) {
@@ -93,41 +91,39 @@ const float* PlanarBlocks::copy(const float* image, const Block& block, float* t
     return image + (g_.depth.source(block.plane, 0) * g_.height.in + top) * g_.width.in +
            g_.width.source(block.columns.begin, 0);
   }
-  const int64_t bottom = g_.height.source(block.lines.end - 1, g_.height.taps - 1);
+  const Range lines{top, g_.height.source(block.lines.end - 1, g_.height.taps - 1) + 1};
   for (int64_t tap = 0; tap < g_.depth.taps; ++tap) {
     const int64_t z = g_.depth.source(block.plane, tap);
-    for (int64_t y = top; y <= bottom; ++y) {
-      const bool is_inside = g_.depth.inside(z) && g_.height.inside(y);
-      copy_line(is_inside ? image + (z * g_.height.in + y) * g_.width.in * strides_.pixel : nullptr,
-                block.columns, to + tap * plane_stride_ + (y - top) * line_stride_);
-    }
+    copy_plane(g_.depth.inside(z) ? image + z * g_.height.in * g_.width.in * strides_.pixel : nullptr, lines,
+               block.columns, to + tap * plane_stride_);
   }
   return to;
 }
 
-// `line` is null in the padding.
-void PlanarBlocks::copy_line(const float* line, Range columns, float* to) const {
+// `plane` is null in the padding, into which the lines may reach too.
+void PlanarBlocks::copy_plane(const float* plane, Range lines, Range columns, float* to) const {
   const int64_t channels = g_.group_inputs();
   const int64_t count = columns.size() + reach_of(g_.width) / g_.width.stride;
-  const int64_t step = g_.width.stride * strides_.pixel;
+  const Range rows =
+      plane != nullptr ? taps_inside({.in = g_.height.in, .taps = lines.size(), .pad_begin = -lines.begin}, 0)
+                       : Range{};
   int64_t left = g_.width.source(columns.begin, 0);
   for (const float* const end = to + line_stride_; to != end; to += phase_stride_, ++left) {
     // The pixels of this phase, as the taps of one window.
     const WindowAxis phase{.in = g_.width.in, .taps = count, .dilation = g_.width.stride, .pad_begin = -left};
-    const Range inside = line != nullptr ? taps_inside(phase, 0) : Range{};
-    for (int64_t c = 0; c < channels && inside.size() < count; ++c)
-      clear_ends(to + c * channel_stride_, count, inside);
-    if (inside.size() == 0) continue;
-    const float* from = line + phase.source(0, inside.begin) * strides_.pixel;
-    float* first = to + inside.begin;
-    if (strides_.channel == 1 && channels >= kLeastTransposedChannels) {
-      simd::transpose_function()(from, step, first, channel_stride_, inside.size(), channels);
-      continue;
+    const Range inside = taps_inside(phase, 0);
+    for (int64_t row = 0; row < lines.size(); ++row) {
+      const Range copied = row >= rows.begin && row < rows.end ? inside : Range{};
+      for (int64_t c = 0; c < channels && copied.size() < count; ++c)
+        clear_ends(to + c * channel_stride_ + row * line_stride_, count, copied);
     }
-    for (int64_t c = 0; c < channels; ++c, from += strides_.channel, first += channel_stride_) {
-      if (step == 1) std::copy_n(from, inside.size(), first);
-      for (int64_t i = 0; step > 1 && i < inside.size(); ++i) first[i] = from[i * step];
-    }
+    if (inside.size() == 0 || rows.size() == 0) continue;
+    const int64_t first_pixel = (lines.begin + rows.begin) * g_.width.in + phase.source(0, inside.begin);
+    copy_box({inside.size(), rows.size(), channels, 1}, sizeof(float),
+             {reinterpret_cast<const std::byte*>(plane + first_pixel * strides_.pixel),
+              {g_.width.stride * strides_.pixel, g_.width.in * strides_.pixel, strides_.channel}},
+             {reinterpret_cast<std::byte*>(to + rows.begin * line_stride_ + inside.begin),
+              {1, line_stride_, channel_stride_}});
   }
 }
 

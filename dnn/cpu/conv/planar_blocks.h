@@ -33,7 +33,7 @@ class PlanarBlocks {
   int64_t line_step() const { return g_.height.stride * line_stride_; }
 
  private:
-  void copy_line(const float* line, Range columns, float* to) const;
+  void copy_plane(const float* plane, Range lines, Range columns, float* to) const;
 
   WindowGeometry g_;
   ImageStrides strides_;

@@ -44,4 +44,12 @@ bool planar_pooling_pays(const Fusion& fusion);
 FusionRules shared_index_rules();
 bool shared_indices_pay(const Fusion& fusion);
 
+// A SlidingWindowTranspose that reads each tap as a plane, in place of the transposition before it.
+FusionRules col2im_rules();
+
+// An Attention of few queries on keys and values of 16 bits, such as a cache, in place of their casts. It
+// widens a few rows at a time.
+FusionRules narrow_key_rules();
+bool narrow_keys_pay(const Fusion& fusion);
+
 }  // namespace graven::dnn::cpu

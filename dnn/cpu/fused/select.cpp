@@ -1,4 +1,5 @@
 #include "dnn/cpu/conv/select.h"
+#include "dnn/cpu/attention/unpacked_attention.h"
 #include "dnn/cpu/fused/family.h"
 #include "dnn/cpu/fused/member.h"
 #include "dnn/cpu/loops/family.h"
@@ -42,6 +43,8 @@ bool planar_pays(const Fusion& fusion) {
   const WindowGeometry g = convolution_geometry(convolution);
   if (g.width.out < profile.convolution.least_planar_width) return false;
   if (fusion[0].is<op::Transpose>() && g.out_channels <= profile.convolution.most_planar_outputs) return true;
+  // Lines at a stride are copied apart and are short, while the channels fill vectors.
+  if (g.width.stride > 1 && g.groups >= profile.float_lanes) return false;
   // Each group would pick its channels out of all of an image in NHWC.
   if (g.groups > 1 && !fusion[0].is<op::Transpose>()) return false;
   return fusion.parts.back().is<op::Transpose>() &&
@@ -76,6 +79,10 @@ bool shared_indices_pay(const Fusion& fusion) {
   return fusion[1].inputs[1].bytes() >= fusion[1].outputs[0].bytes() / 4;
 }
 
+bool narrow_keys_pay(const Fusion& fusion) {
+  return prefers_unpacked_attention(fusion[2]);
+}
+
 bool opens_separable(const Dag& dag, size_t convolution) {
   return std::ranges::any_of(dag.readers(convolution), [&](const Dag::Reader& reader) {
     return is_image_convolution(dag[reader.node]) && separable_pays({{dag[convolution], dag[reader.node]}});
@@ -92,6 +99,8 @@ Families<FusionRules> fusion_families() {
       {"fused_pointwise", pointwise_rules},
       {"fused_planar_pooling", planar_pooling_rules},
       {"fused_shared_index", shared_index_rules},
+      {"fused_col2im", col2im_rules},
+      {"fused_narrow_keys", narrow_key_rules},
       {"fused_loop", loop_rules},
   };
   return kFamilies;

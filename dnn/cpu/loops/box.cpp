@@ -2,12 +2,15 @@
 #include "dnn/cpu/loops/box.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "dnn/cpu/loops/copy_rows.h"
 #include "dnn/cpu/simd/transpose.h"
 
 namespace graven::dnn::cpu {
 namespace {
+
+constexpr int64_t kShortRow = 8;
 
 struct Axis {
   int64_t extent = 1, from = 0, to = 0;
@@ -31,18 +34,62 @@ Axes merged(const PerAxis& extents, const PerAxis& from, const PerAxis& to) {
   return axes;
 }
 
+// A contiguous run that is as large as some element moves as one. Gives the size of the elements.
+int64_t join_short_runs(Axes& axes, int64_t size, const std::byte* from, const std::byte* to) {
+  const Axis run = axes[0];
+  const int64_t bytes = run.extent * size;
+  const auto moves_by_runs = [&](const Axis& axis) {
+    return axis.from % run.extent == 0 && axis.to % run.extent == 0;
+  };
+  if (run.from != 1 || run.to != 1 || (bytes != 2 && bytes != 4 && bytes != 8) ||
+      (reinterpret_cast<uintptr_t>(from) | reinterpret_cast<uintptr_t>(to)) % bytes != 0 ||
+      !std::all_of(axes.begin() + 1, axes.end(), moves_by_runs))
+    return size;
+  for (size_t axis = 1; axis < kBoxRank; ++axis)
+    axes[axis - 1] = {axes[axis].extent, axes[axis].from / run.extent, axes[axis].to / run.extent};
+  axes.back() = {};
+  return bytes;
+}
+
 // First the axis that is contiguous in the target, then any other that is in the source.
 void choose_plane(Axes& axes) {
+  constexpr int64_t kTinyPlane = 32, kFewRows = 4;
   if (const auto written = std::ranges::find(axes, 1, &Axis::to); written != axes.end())
     std::swap(axes[0], *written);
-  if (axes[0].from == 0 || axes[0].from == 1) return;
-  if (const auto read = std::ranges::find(axes, 1, &Axis::from); read != axes.end())
-    std::swap(axes[1], *read);
+  const auto read = std::ranges::find(axes, 1, &Axis::from);
+  const bool copies_rows = axes[0].from == 0 || axes[0].from == 1;
+  if (!copies_rows && read != axes.end()) std::swap(axes[1], *read);
+  // Among many tiny planes, starting each would take most of the time.
+  const bool is_tiny = copies_rows ? axes[1].extent < kFewRows : axes[0].extent * axes[1].extent < kTinyPlane;
+  if (is_tiny && axes[2].extent > kTinyPlane) std::swap(axes[1], axes[2]);
+}
+
+// For short rows that follow one another in the target, whatever their order in the source: a few at a time,
+// with one shuffle. Gives how many it has copied, which leaves out the last ones.
+int64_t shuffle_rows(const void* from, void* to, int64_t size, const Axis& across, const Axis& down) {
+  constexpr int64_t kLeastRows = 64;
+  const int64_t lanes = simd::kShuffledBytes / size;
+  const int64_t reach = (across.extent - 1) * std::abs(across.from) + 1;
+  if (down.extent < kLeastRows || across.to != 1 || down.to != across.extent || down.from <= 0 ||
+      std::max(reach, across.extent) > lanes)
+    return 0;
+  const int64_t together = std::min(lanes / across.extent, (lanes - reach) / down.from + 1);
+  const int64_t lowest = std::min<int64_t>((across.extent - 1) * across.from, 0);
+  std::array<uint8_t, simd::kShuffledBytes> table{};
+  uint8_t* entry = table.data();
+  for (int64_t row = 0; row < together; ++row) {
+    for (int64_t i = 0; i < across.extent; ++i, entry += size)
+      std::iota(entry, entry + size, (row * down.from + i * across.from - lowest) * size);
+  }
+  // A shuffle reads and writes whole vectors.
+  const int64_t count = (down.extent - lanes) / together;
+  simd::shuffle_bytes(static_cast<const uint8_t*>(from) + lowest * size, together * down.from * size,
+                      static_cast<uint8_t*>(to), together * down.to * size, count, table.data());
+  return count * together;
 }
 
 template <class T>
 void copy_elements(const T* from, T* to, Axis across, Axis down) {
-  constexpr int64_t kShortRow = 8;
   if (across.extent < kShortRow && down.extent > across.extent) std::swap(across, down);
   for (int64_t row = 0; row < down.extent; ++row, from += down.from, to += down.to) {
 #pragma GCC unroll 4
@@ -51,8 +98,13 @@ void copy_elements(const T* from, T* to, Axis across, Axis down) {
 }
 
 template <class T>
-void copy_plane(const T* from, T* to, const Axis& across, const Axis& down) {
+void copy_plane(const T* from, T* to, const Axis& across, Axis down) {
   constexpr int64_t kSize = sizeof(T);
+  const int64_t done =
+      across.extent * kSize <= simd::kShuffledBytes ? shuffle_rows(from, to, kSize, across, down) : 0;
+  from += done * down.from;
+  to += done * down.to;
+  down.extent -= done;
   if (across.to == 1 && across.from == 1) {
     copy_rows(reinterpret_cast<const std::byte*>(from), down.from * kSize, reinterpret_cast<std::byte*>(to),
               down.to * kSize, down.extent, across.extent * kSize);
@@ -60,6 +112,8 @@ void copy_plane(const T* from, T* to, const Axis& across, const Axis& down) {
     simd::fill_function<T>()(from, down.from, to, down.to, down.extent, across.extent);
   } else if (across.to == 1 && down.from == 1) {
     simd::transpose_function<T>()(from, across.from, to, down.to, across.extent, down.extent);
+  } else if (across.to == 1 && across.from == 2 && across.extent >= kShortRow) {
+    simd::every_other_function<T>()(from, down.from, to, down.to, down.extent, across.extent);
   } else {
     copy_elements(from, to, across, down);
   }
@@ -76,18 +130,31 @@ void copy_planes(const Axes& axes, const std::byte* from, std::byte* to) {
   }
 }
 
+template <class Action>
+void with_type_of(int64_t size, Action action) {
+  switch (size) {
+    case 1: return action(uint8_t{});
+    case 2: return action(uint16_t{});
+    case 4: return action(float{});
+    default: return action(double{});
+  }
+}
+
 }  // namespace
 
 void copy_box(const PerAxis& extents, int64_t size, const Strided<const std::byte>& from,
               const Strided<std::byte>& to) {
   Axes axes = merged(extents, from.strides, to.strides);
+  size = join_short_runs(axes, size, from.data, to.data);
   choose_plane(axes);
-  switch (size) {
-    case 1: return copy_planes<uint8_t>(axes, from.data, to.data);
-    case 2: return copy_planes<uint16_t>(axes, from.data, to.data);
-    case 4: return copy_planes<float>(axes, from.data, to.data);
-    default: return copy_planes<double>(axes, from.data, to.data);
-  }
+  with_type_of(size, [&]<class T>(T) { copy_planes<T>(axes, from.data, to.data); });
+}
+
+void fill(const std::byte* element, int64_t size, std::byte* to, int64_t count) {
+  with_type_of(size, [&]<class T>(T) {
+    simd::fill_function<T>()(reinterpret_cast<const T*>(element), 0, reinterpret_cast<T*>(to), count, 1,
+                             count);
+  });
 }
 
 }  // namespace graven::dnn::cpu

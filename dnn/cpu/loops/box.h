@@ -22,4 +22,7 @@ struct Strided {
 void copy_box(const PerAxis& extents, int64_t size, const Strided<const std::byte>& from,
               const Strided<std::byte>& to);
 
+// Writes one element `count` times.
+void fill(const std::byte* element, int64_t size, std::byte* to, int64_t count);
+
 }  // namespace graven::dnn::cpu

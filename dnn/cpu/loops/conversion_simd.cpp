@@ -1,4 +1,4 @@
-// Casts among the types of four bytes and more, and between a narrower type and its nearest of those.
+// Casts that need no type between, and quantisation.
 #include "dnn/cpu/loops/primitives.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -28,6 +28,88 @@ float widened(uint16_t bits) {
 template <class From, class Narrow>
 uint16_t narrowed(From value) {
   return convert<Narrow>(value).bits;
+}
+
+template <class T>
+using BitsOf = hwy::MakeUnsigned<T>;
+
+// Not 0 unless the value, truncated, is an int32. The operations are on integers, which the compiler may
+// reorder.
+template <class T>
+HWY_INLINE BitsOf<T> beyond_int32(T value) {
+  constexpr BitsOf<T> kSign = hwy::SignMask<T>();
+  const auto bits = std::bit_cast<BitsOf<T>>(value);
+  if constexpr (std::is_floating_point_v<T>) {
+    return ((bits & ~kSign) + (kSign - std::bit_cast<BitsOf<T>>(T{0x1p31}))) & kSign;
+  } else {
+    return std::is_signed_v<T> ? (bits + 0x80000000U) >> 32 : bits >> 31;
+  }
+}
+
+template <class From, class To>
+HWY_NOINLINE void convert_one_by_one(const From* from, To* to) {
+  for (int64_t i = 0; i < kLongestBlock; ++i) to[i] = convert<To>(from[i]);
+}
+
+// Between floats and integers, vectors may convert only int32, and do not saturate. Most values are that
+// small.
+template <class From, class To>
+void convert_through_int32(const void* x, const void*, const void*, void* out, int64_t count) {
+  for (int64_t first = 0; first < count; first += kLongestBlock) {
+    const From* from = static_cast<const From*>(x) + first;
+    To* to = static_cast<To*>(out) + first;
+    BitsOf<From> beyond = 0;
+#pragma GCC unroll 2
+    for (int64_t i = 0; i < kLongestBlock; ++i) beyond |= beyond_int32(from[i]);
+    if (beyond != 0) {
+      convert_one_by_one(from, to);
+      continue;
+    }
+    GRAVEN_INDEPENDENT
+#pragma GCC unroll 2
+    for (int64_t i = 0; i < kLongestBlock; ++i) to[i] = static_cast<To>(static_cast<int32_t>(from[i]));
+  }
+}
+
+// These two give what math::Grid does. NaN becomes the lowest value.
+template <class T>
+void quantize(const void* x, const void* scales, const void* zero_points, void* out, int64_t count) {
+  constexpr hn::Rebind<T, Floats> bytes;
+  const Vector limit = splat(2 * UINT8_MAX), low = hn::Neg(limit);
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Vector steps =
+        Whole().load(static_cast<const float*>(x) + i) / Whole().load(static_cast<const float*>(scales) + i);
+    const Vector bounded =
+        hn::Min(kIsX86Vector ? hn::Max(steps, low) : hn::IfThenElse(steps > low, steps, low), limit);
+    // Adding this rounds a small float to a whole number, which then stands in its lowest bits.
+    constexpr float kRounder = 0x1.8p23F;
+    const auto nearest =
+        hn::BitCast(kTag<int32_t>, bounded + splat(kRounder)) - hn::BitCast(kTag<int32_t>, splat(kRounder));
+    const auto integers = nearest + Whole().load(static_cast<const int32_t*>(zero_points) + i);
+    hn::StoreU(hn::DemoteTo(bytes, integers), bytes, static_cast<T*>(out) + i);
+  }
+}
+
+template <class T>
+void dequantize(const void* x, const void* scales, const void* zero_points, void* out, int64_t count) {
+  constexpr hn::Rebind<T, Floats> bytes;
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const auto integers = hn::PromoteTo(kTag<int32_t>, hn::LoadU(bytes, static_cast<const T*>(x) + i));
+    const Vector steps =
+        hn::ConvertTo(kFloats, integers - Whole().load(static_cast<const int32_t*>(zero_points) + i));
+    Whole().store(steps * Whole().load(static_cast<const float*>(scales) + i), static_cast<float*>(out) + i);
+  }
+}
+
+// The compiler does not vectorise this.
+void bools_to_floats(const void* x, const void*, const void*, void* out, int64_t count) {
+  constexpr hn::Rebind<uint8_t, Floats> bytes;
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const auto integers = hn::PromoteTo(kTag<int32_t>, hn::LoadU(bytes, static_cast<const uint8_t*>(x) + i));
+    Whole().store(hn::Min(hn::ConvertTo(kFloats, integers), splat(1)), static_cast<float*>(out) + i);
+  }
 }
 
 // Highway saturates, too.
@@ -66,9 +148,8 @@ constexpr Primitive kToHalf = kMapped<&narrowed<float, Half>>;
 
 template <class From, class To>
 constexpr Primitive find_for() {
-  constexpr bool kAreWide = sizeof(From) >= 4 && (sizeof(To) >= 4 || std::is_same_v<To, bool>);
-  constexpr bool kHasInt32 = std::is_same_v<From, int32_t> || std::is_same_v<To, int32_t>;
-  constexpr bool kIsByteToFloat = std::is_same_v<From, uint8_t> && std::is_same_v<To, float>;
+  constexpr bool kFromFloat = std::is_floating_point_v<From>, kToFloat = std::is_floating_point_v<To>;
+  constexpr bool kToInteger = std::is_integral_v<To> && !std::is_same_v<To, bool>;
   if constexpr (std::is_same_v<From, To>) {
     return {};
   } else if constexpr (kIsNarrowFloat<From> && std::is_same_v<To, float>) {
@@ -78,13 +159,21 @@ constexpr Primitive find_for() {
     return kToHalf;
   } else if constexpr (std::is_same_v<From, float> && std::is_same_v<To, int32_t>) {
     return {truncate_floats, kLanes, {4, 0, 0, 4}};
+  } else if constexpr (std::is_same_v<From, bool> && std::is_same_v<To, float>) {
+    return {bools_to_floats, kLanes, {1, 0, 0, 4}};
   } else if constexpr (std::is_floating_point_v<From> && kIsNarrowFloat<To>) {
     return kMapped<&narrowed<From, To>>;
   } else if constexpr (kIsNarrowFloat<From> || kIsNarrowFloat<To> ||
-                       !(kAreWide || kHasInt32 || kIsByteToFloat)) {
+                       (kFromFloat && kToInteger && sizeof(To) < 4) ||
+                       (sizeof(From) < 4 && sizeof(To) == 8)) {
     return {};
-  } else if constexpr (std::is_integral_v<From> && std::is_integral_v<To> && std::is_signed_v<To>) {
-    return kMapped<&converted<From, std::make_unsigned_t<To>>>;
+  } else if constexpr ((kFromFloat && kToInteger) || (!kFromFloat && kToFloat && sizeof(From) == 8)) {
+    return {convert_through_int32<From, To>, kLongestBlock, {sizeof(From), 0, 0, sizeof(To)}};
+  } else if constexpr (kToInteger && std::is_signed_v<To>) {
+    // Signs matter only to what widens.
+    return find_for<From, std::make_unsigned_t<To>>();
+  } else if constexpr (!kFromFloat && !kToFloat && std::is_signed_v<From> && sizeof(To) <= sizeof(From)) {
+    return find_for<std::make_unsigned_t<From>, To>();
   } else {
     return kMapped<&converted<From, To>>;
   }
@@ -98,6 +187,16 @@ Primitive find_conversion(DType from, DType to) {
   });
 }
 
+Primitive find_quantization(DType from, DType to) {
+  if (from == DType::Float32)
+    return {to == DType::Int8 ? quantize<int8_t> : quantize<uint8_t>, kLanes, {4, 4, 4, 1}};
+  return {from == DType::Int8 ? dequantize<int8_t> : dequantize<uint8_t>, kLanes, {1, 4, 4, 4}};
+}
+
+void count_row(int64_t first, int64_t step, int64_t count, int64_t* out) {
+  for (int64_t i = 0; i < count; ++i, first += step) out[i] = first;
+}
+
 }  // namespace graven::dnn::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -105,9 +204,19 @@ HWY_AFTER_NAMESPACE();
 namespace graven::dnn::cpu::simd {
 
 HWY_EXPORT(find_conversion);
+HWY_EXPORT(find_quantization);
+HWY_EXPORT(count_row);
 
 Primitive conversion(DType from, DType to) {
   return HWY_DYNAMIC_DISPATCH(find_conversion)(from, to);
+}
+
+Primitive quantization(DType from, DType to) {
+  return HWY_DYNAMIC_DISPATCH(find_quantization)(from, to);
+}
+
+void count_up(int64_t first, int64_t step, int64_t count, int64_t* out) {
+  HWY_DYNAMIC_DISPATCH(count_row)(first, step, count, out);
 }
 
 }  // namespace graven::dnn::cpu::simd

@@ -1,8 +1,11 @@
 #include "dnn/cpu/loops/primitives.h"
 
+#include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "base/parts.h"
+#include "dnn/cpu/loops/box.h"
 #include "dnn/cpu/simd/elemwise.h"
 #include "dnn/math/elemwise.h"
 #include "dnn/operators.h"
@@ -83,6 +86,33 @@ void Primitive::operator()(const void* a, const void* b, const void* c, void* ou
   }
   function(copies[0], copies[1], copies[2], copies[3], block);
   std::memcpy(static_cast<std::byte*>(out) + whole * sizes[3], copies[3], rest * sizes[3]);
+}
+
+void Primitive::on_rows(std::span<const Operand> operands, std::byte* out, int64_t rows,
+                        int64_t length) const {
+  constexpr int64_t kStripsPerRow = 4;
+  const int64_t widest = std::ranges::max(operands, {}, &Operand::size).size;
+  const auto share = static_cast<int64_t>(std::bit_floor<uint64_t>(length * widest / kStripsPerRow));
+  const int64_t strip = std::clamp(share, kLeastStripBytes, kMostStripBytes) / widest;
+  alignas(64) std::byte strips[3][kMostStripBytes];
+  for (int64_t row = 0; row < rows; ++row) {
+    const std::byte* starts[3] = {operands[0].data, operands[0].data, operands[0].data};
+    int64_t steps[3] = {};
+    for (size_t i = 0; i < operands.size(); ++i) {
+      const auto [data, size, holds] = operands[i];
+      steps[i] = holds == Operand::Holds::AllElements ? size : 0;
+      starts[i] = data + row * length * steps[i];
+      if (holds != Operand::Holds::OnePerRow) continue;
+      fill(data + row * size, size, strips[i], std::min(strip, length));
+      starts[i] = strips[i];
+    }
+    // Some functions load what they do not take.
+    for (size_t i = operands.size(); i < 3; ++i) starts[i] = starts[0], steps[i] = steps[0];
+    for (int64_t at = 0; at < length; at += strip) {
+      (*this)(starts[0] + at * steps[0], starts[1] + at * steps[1], starts[2] + at * steps[2],
+              out + (row * length + at) * sizes.back(), std::min(strip, length - at));
+    }
+  }
 }
 
 Primitive compute_primitive(ElemwiseMode mode, DType dtype) {

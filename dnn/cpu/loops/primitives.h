@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <span>
 #include <vector>
 
 #include "base/dtype.h"
@@ -21,6 +22,17 @@ struct Primitive {
   std::array<uint8_t, 4> sizes{};  // Of the elements of a, b, c and out. 0 for what it does not read.
 
   void operator()(const void* a, const void* b, const void* c, void* out, int64_t count) const;
+
+  // An operand that stays the same along a row is spread over a strip, which the row reads several times.
+  static constexpr int64_t kLeastStripBytes = 512, kMostStripBytes = 2048;
+  struct Operand {
+    enum class Holds : uint8_t { AllElements, OnePerRow, Strip };
+
+    const std::byte* data;
+    int64_t size;
+    Holds holds;
+  };
+  void on_rows(std::span<const Operand> operands, std::byte* out, int64_t rows, int64_t length) const;
 };
 
 // `dtype` is that of the last operand, and no narrow float.
@@ -29,8 +41,15 @@ Primitive compute_primitive(ElemwiseMode mode, DType dtype);
 // To be applied one after another. There are none if the bits stay as they are.
 std::vector<Primitive> cast_primitives(DType from, DType to);
 
-// out[row] = x[row * length] op x[row * length + 1] op ..., for rows of at least this length.
-inline constexpr int64_t kShortestReducedRow = 16;
+// What a reduction takes of each element.
+enum class Term : uint8_t { Plain, Magnitude, Square };
+
+// Whether it repays a RowReduction.
+constexpr bool is_long_row(int64_t length, int64_t size) {
+  return length >= 16 && length * size >= 64;
+}
+
+// out[row] = term(x[row * length]) op term(x[row * length + 1]) op ...
 using RowReduction = void (*)(const void* x, int64_t rows, int64_t length, void* out);
 
 namespace simd {
@@ -39,7 +58,12 @@ namespace simd {
 Primitive arithmetic(ElemwiseMode mode, DType dtype);
 Primitive transcendental(ElemwiseMode mode, DType dtype);
 Primitive conversion(DType from, DType to);
-RowReduction row_reduction(ElemwiseMode mode, DType dtype);
+RowReduction row_reduction(ElemwiseMode mode, DType dtype, Term term = Term::Plain);
+
+// From float32 to bytes or back. b is the scale, and c the zero point as an int32.
+Primitive quantization(DType from, DType to);
+// out[i] = first + i * step
+void count_up(int64_t first, int64_t step, int64_t count, int64_t* out);
 
 }  // namespace simd
 }  // namespace graven::dnn::cpu

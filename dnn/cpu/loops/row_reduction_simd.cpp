@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <limits>
 
 #include "dnn/cpu/loops/primitives.h"
@@ -19,7 +20,7 @@ HWY_INLINE V combined(V a, V b) {
   return kMode == Add ? a + b : kMode == Max ? hn::Max(a, b) : hn::Min(a, b);
 }
 
-template <class T, ElemwiseMode kMode>
+template <class T, ElemwiseMode kMode, Term kTerm>
 HWY_INLINE T reduce_row(const T* x, int64_t length) {
   constexpr hn::ScalableTag<T> d;
   constexpr int64_t kStep = kLanesOf<T>;
@@ -27,8 +28,11 @@ HWY_INLINE T reduce_row(const T* x, int64_t length) {
   constexpr bool kSeeksNan = kMode != Add && std::is_floating_point_v<T>;
   auto any_nan = hn::FirstN(d, 0);
   const auto term = [&](int64_t at) GRAVEN_INLINE_LAMBDA {
-    if constexpr (kSeeksNan) any_nan = hn::Or(any_nan, hn::IsNaN(hn::LoadU(d, x + at)));
-    return hn::LoadU(d, x + at);
+    const auto value = hn::LoadU(d, x + at);
+    if constexpr (kSeeksNan) any_nan = hn::Or(any_nan, hn::IsNaN(value));
+    if constexpr (kTerm == Term::Magnitude) return hn::Abs(value);
+    if constexpr (kTerm == Term::Square) return value * value;
+    return value;
   };
 
   // The last vector overlaps the others, and a sum must not count those lanes twice.
@@ -48,10 +52,51 @@ HWY_INLINE T reduce_row(const T* x, int64_t length) {
   return hn::GetLane(kMode == Max ? hn::MaxOfLanes(d, total) : hn::MinOfLanes(d, total));
 }
 
-template <class T, ElemwiseMode kMode>
+template <class T, ElemwiseMode kMode, Term kTerm = Term::Plain>
 void reduce_rows(const void* x, int64_t rows, int64_t length, void* out) {
-  for (int64_t row = 0; row < rows; ++row)
-    static_cast<T*>(out)[row] = reduce_row<T, kMode>(static_cast<const T*>(x) + row * length, length);
+  for (int64_t row = 0; row < rows; ++row) {
+    const T* terms = static_cast<const T*>(x) + row * length;
+    T padded[kLanesOf<T>];
+    if (HWY_UNLIKELY(length < kLanesOf<T>)) {
+      for (int64_t i = 0; i < kLanesOf<T>; ++i)
+        padded[i] = i < length ? terms[i] : kMode == Add ? 0 : terms[0];
+      terms = padded;
+    }
+    static_cast<T*>(out)[row] = reduce_row<T, kMode, kTerm>(terms, std::max(length, kLanesOf<T>));
+  }
+}
+
+// Highway does not reduce the lanes of bytes.
+template <class T, class Result, ElemwiseMode kMode>
+void reduce_bytes(const void* x, int64_t rows, int64_t length, void* out) {
+  constexpr int64_t kStep = 16;
+  for (int64_t row = 0; row < rows; ++row) {
+    const T* terms = static_cast<const T*>(x) + row * length;
+    T total = terms[0];
+    for (int64_t i = 1; i < length && length < kStep; ++i)
+      total = kMode == Max ? std::max(total, terms[i]) : std::min(total, terms[i]);
+#if HWY_TARGET != HWY_SCALAR
+    if (length >= kStep) {
+      constexpr hn::Full128<T> d;
+      auto lanes = hn::LoadU(d, terms + length - kStep);
+      int64_t i = 0;
+      for (; i + 2 * kStep < length; i += 2 * kStep)
+        lanes =
+            combined<kMode>(lanes, combined<kMode>(hn::LoadU(d, terms + i), hn::LoadU(d, terms + i + kStep)));
+      if (i + kStep < length) lanes = combined<kMode>(lanes, hn::LoadU(d, terms + i));
+      lanes = combined<kMode>(lanes, hn::ShiftRightBytes<8>(d, lanes));
+      lanes = combined<kMode>(lanes, hn::ShiftRightBytes<4>(d, lanes));
+      lanes = combined<kMode>(lanes, hn::ShiftRightBytes<2>(d, lanes));
+      total = hn::GetLane(combined<kMode>(lanes, hn::ShiftRightBytes<1>(d, lanes)));
+    }
+#endif
+    static_cast<Result*>(out)[row] = static_cast<Result>(total);
+  }
+}
+
+template <class T, class Result = T>
+RowReduction find_for_bytes(ElemwiseMode mode) {
+  return mode == Max ? reduce_bytes<T, Result, Max> : mode == Min ? reduce_bytes<T, Result, Min> : nullptr;
 }
 
 // Signed sums are taken as unsigned ones, which wrap.
@@ -65,16 +110,29 @@ RowReduction find_for(ElemwiseMode mode) {
   }
 }
 
+template <class T>
+RowReduction find_norm(ElemwiseMode mode, Term term) {
+  if (term == Term::Square) return mode == Add ? reduce_rows<T, Add, Term::Square> : nullptr;
+  if (mode == Add) return reduce_rows<T, Add, Term::Magnitude>;
+  return mode == Max ? reduce_rows<T, Max, Term::Magnitude> : nullptr;
+}
+
 }  // namespace
 
-RowReduction find_row_reduction(ElemwiseMode mode, DType dtype) {
-  static_assert(kLanes <= kShortestReducedRow);
+RowReduction find_row_reduction(ElemwiseMode mode, DType dtype, Term term) {
   if (kLanes == 1) return nullptr;
+  if (term != Term::Plain) {
+    if (dtype == DType::Float32) return find_norm<float>(mode, term);
+    return dtype == DType::Float64 ? find_norm<double>(mode, term) : nullptr;
+  }
   switch (dtype) {
     case DType::Float32: return find_for<float>(mode);
     case DType::Float64: return find_for<double>(mode);
     case DType::Int32: return find_for<int32_t, uint32_t>(mode);
     case DType::Int64: return find_for<int64_t, uint64_t>(mode);
+    case DType::UInt8: return find_for_bytes<uint8_t>(mode);
+    case DType::Int8: return find_for_bytes<int8_t>(mode);
+    case DType::Bool: return find_for_bytes<uint8_t, bool>(mode);
     default: return nullptr;
   }
 }
@@ -87,8 +145,8 @@ namespace graven::dnn::cpu::simd {
 
 HWY_EXPORT(find_row_reduction);
 
-RowReduction row_reduction(ElemwiseMode mode, DType dtype) {
-  return HWY_DYNAMIC_DISPATCH(find_row_reduction)(mode, dtype);
+RowReduction row_reduction(ElemwiseMode mode, DType dtype, Term term) {
+  return HWY_DYNAMIC_DISPATCH(find_row_reduction)(mode, dtype, term);
 }
 
 }  // namespace graven::dnn::cpu::simd

@@ -9,8 +9,10 @@
 namespace graven::dnn::cpu {
 namespace {
 
+constexpr loops::Abilities kAbilities{.reduces_integers = true, .quantizes = true};
+
 std::unique_ptr<FusedLoop> loop_for(const Fusion& fusion) {
-  std::optional<loops::Nest> nest = loops::lower(fusion, {.reduces_integers = true});
+  std::optional<loops::Nest> nest = loops::lower(fusion, kAbilities);
   return nest ? std::make_unique<FusedLoop>(std::move(*nest), threads_of(fusion[0])) : nullptr;
 }
 
@@ -66,13 +68,13 @@ KernelPtr for_node(const Problem& problem) {
 }  // namespace
 
 Algorithms loop_algorithms() {
-  return for_operators({"Elemwise", "FusedElemwise", "Cast", "Iota", "Transpose", "Slice", "Broadcast",
-                        "Reduce", "Softmax", "LayerNorm", "BatchNorm"},
+  return for_operators({"Elemwise", "FusedElemwise", "Cast", "Quantize", "Dequantize", "Iota", "Transpose",
+                        "Slice", "Broadcast", "Reduce", "Softmax", "LayerNorm", "BatchNorm"},
                        {{.name = "loop", .create = for_node, .takes_rare_dtypes = true}});
 }
 
 FusionRules loop_rules() {
-  return loops::region_rules(for_region);
+  return loops::region_rules(for_region, kAbilities);
 }
 
 }  // namespace graven::dnn::cpu

@@ -18,9 +18,9 @@ using Kind = TileProgram::Kind;
 constexpr int64_t kTilesPerRun = 128;
 
 void count_up(int64_t first, const PerAxis& strides, const PerAxis& extents, int64_t* out) {
-  *out = first;
-  int64_t done = 1;
-  for (size_t axis = 0; axis < kBoxRank; done *= extents[axis++]) {
+  simd::count_up(first, strides[0], extents[0], out);
+  int64_t done = extents[0];
+  for (size_t axis = 1; axis < kBoxRank; done *= extents[axis++]) {
     for (int64_t i = done; i < done * extents[axis]; ++i) out[i] = out[i - done] + strides[axis];
   }
 }
@@ -115,7 +115,11 @@ bool TileCursor::is_dense(const PerAxis& strides, BoxAxes axes) const {
 const TileCursor::Address& TileCursor::address(Value value) {
   Address& known = addresses_[value];
   if (known.move != moves_) {
-    known = compute_address(value);
+    if (nest_[value].op == Op::Affine) {
+      add_terms(nest_[value], known);
+    } else {
+      known = compute_address(value);
+    }
     known.move = moves_;
   }
   return known;
@@ -145,23 +149,33 @@ TileCursor::Address TileCursor::compute_address(Value value) {
     case Op::Remainder: return {operand() % numbers[0]};
     case Op::Piece: return {std::ranges::upper_bound(numbers, operand()) - numbers.begin()};
     case Op::Guard: return {is_reached(instruction) && piece_of(instruction) == numbers[0] ? 1 : 0};
-    case Op::Index: {
+    default: {  // Index
       const int64_t index = *reinterpret_cast<const int64_t*>(view(instruction.operands[0]).data);
       if (index < -numbers[0] || index >= numbers[0]) portable::refuse_index(index, numbers[0]);
       return {index < 0 ? index + numbers[0] : index};
     }
-    default: {
-      const int64_t* factor = &numbers[piece_of(instruction) * (instruction.operands.size() + 1)];
-      Address sum{*factor};
-      for (Value term : instruction.operands) {
-        if (*++factor == 0) continue;  // It belongs to another piece.
-        const Address& part = address(term);
-        sum.offset += *factor * part.offset;
-        for (size_t axis = 0; axis < kBoxRank; ++axis) sum.strides[axis] += *factor * part.strides[axis];
-      }
-      return sum;
-    }
   }
+}
+
+// Only axes and their sums have strides, and those change only with the piece.
+void TileCursor::add_terms(const loops::Instruction& sum, Address& result) {
+  const bool has_strides = result.move != 0 && result.has_fixed_strides;
+  const int64_t* factor = &sum.numbers[piece_of(sum) * (sum.operands.size() + 1)];
+  int64_t offset = *factor;
+  if (!has_strides) result = {.has_fixed_strides = sum.piece == loops::kNoValue};
+  for (Value term : sum.operands) {
+    if (*++factor == 0) continue;  // It belongs to another piece.
+    if (has_strides && term < std::ssize(nest_.extents)) {
+      offset += *factor * origin_[term];
+      continue;
+    }
+    const Address& part = address(term);
+    offset += *factor * part.offset;
+    if (has_strides) continue;
+    if (nest_[term].op == Op::Affine) result.has_fixed_strides &= part.has_fixed_strides;
+    for (size_t axis = 0; axis < kBoxRank; ++axis) result.strides[axis] += *factor * part.strides[axis];
+  }
+  result.offset = offset;
 }
 
 TileCursor::View TileCursor::view(Value value, std::byte* target) {
@@ -194,6 +208,8 @@ const std::byte* TileCursor::compute_result(const Step& step, std::byte* out) {
     const View from = view(step.value);
     if (is_dense(from.strides, step.spans)) return from.data;
     copy_box(extents_over(step.spans), step.size, from, {out, dense_strides(step.spans)});
+  } else if (step.kind == Kind::Fill) {
+    fill(view(step.value).data, step.size, out, Primitive::kMostStripBytes / step.size);
   } else if (step.kind == Kind::Count) {
     const Address& first = address(step.value);
     count_up(first.offset, first.strides, extents_over(step.spans), reinterpret_cast<int64_t*>(out));
@@ -202,6 +218,19 @@ const std::byte* TileCursor::compute_result(const Step& step, std::byte* out) {
     step.per_row(reinterpret_cast<const float*>(result(step.operands[0])),
                  reinterpret_cast<const float*>(result(step.operands[1])), reinterpret_cast<float*>(out),
                  count_over(rows), count_over(step.spans & ~rows));
+  } else if (step.kind == Kind::Strips) {
+    std::array<Primitive::Operand, 3> operands;
+    size_t count = 0;
+    for (; count < operands.size() && step.operands[count] != TileProgram::kNoStep; ++count) {
+      const Step& operand = program_.steps()[step.operands[count]];
+      using enum Primitive::Operand::Holds;
+      const auto holds = operand.kind == Kind::Fill    ? Strip
+                         : operand.spans != step.spans ? OnePerRow
+                                                       : AllElements;
+      operands[count] = {result(step.operands[count]), operand.size, holds};
+    }
+    step.primitive.on_rows({operands.data(), count}, out, count_over(step.rows),
+                           count_over(step.spans & ~step.rows));
   } else {
     const std::byte* const a = result(step.operands[0]);
     const std::byte* const b = step.operands[1] != TileProgram::kNoStep ? result(step.operands[1]) : a;
@@ -246,6 +275,10 @@ void TileCursor::store(Range tiles) {
 const std::byte* TileCursor::reduce_tile(const Step& step) {
   const std::byte* terms = result(step.operands[0]);
   BoxAxes spans = program_.steps()[step.operands[0]].spans;
+  if (step.reduces_rows) {
+    step.reduce_rows(terms, count_over(step.spans), count_over(spans & ~step.spans), scratch(1));
+    return scratch(1);
+  }
   Folder folder(step.primitive, step.reduce_rows, step.size, scratch(1), scratch(2));
   for (size_t axis = kBoxRank; axis-- > 0;) {
     if (!contains(spans & ~step.spans, axis)) continue;

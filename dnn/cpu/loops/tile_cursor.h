@@ -37,6 +37,7 @@ class TileCursor {
     int64_t offset;
     PerAxis strides;
     int64_t move;  // At which it was computed.
+    bool has_fixed_strides;
   };
 
   void move_to(const std::vector<Tiling::Axis>& axes, int64_t tile);
@@ -50,6 +51,7 @@ class TileCursor {
 
   const Address& address(loops::Value value);
   Address compute_address(loops::Value value);
+  void add_terms(const loops::Instruction& sum, Address& result);
   bool is_reached(const loops::Instruction& instruction);
   void check_indices();
   size_t piece_of(const loops::Instruction& instruction);

@@ -6,9 +6,24 @@
 #include "base/tensor.h"
 
 namespace graven::dnn::cpu {
+namespace {
 
 using loops::Op;
 using loops::Value;
+
+// Shorter rows do not repay a loop of their own.
+constexpr int64_t kShortestRow = 32;
+constexpr int64_t kLeastStripRowBytes = 4 * Primitive::kLeastStripBytes;
+
+Term term_of(const loops::Instruction& instruction) {
+  if (instruction.op != Op::Compute) return Term::Plain;
+  if (instruction.mode == ElemwiseMode::Abs) return Term::Magnitude;
+  const bool squares =
+      instruction.mode == ElemwiseMode::Multiply && instruction.operands[0] == instruction.operands[1];
+  return squares ? Term::Square : Term::Plain;
+}
+
+}  // namespace
 
 TileProgram::TileProgram(loops::Nest nest) : nest_(std::move(nest)), tiling_(nest_) {
   literals_.resize(nest_.program.size());
@@ -63,13 +78,10 @@ int TileProgram::compile(Value value) {
       return kNoStep;
     case Op::Cast: return cast(step, operands[0]);
     case Op::Compute: return compute(step);
-    case Op::Reduce:
-      step.kind = Kind::Reduce;
-      step.operands[0] = dense(operands[0], step.spans | tiling_.in_box(nest_.reduced));
-      step.primitive = compute_primitive(instruction.mode, instruction.dtype);
-      step.reduce_rows = simd::row_reduction(instruction.mode, instruction.dtype);
-      scratch_bytes_ = std::max(scratch_bytes_, round_up(tiling_.points() * step.size, kAlignment));
-      return reductions_.emplace_back(add(step));
+    case Op::Quantize:
+      step.primitive = simd::quantization(nest_[operands[0]].dtype, instruction.dtype);
+      return apply(step, operands);
+    case Op::Reduce: return reductions_.emplace_back(reduce(step));
     default: return kNoStep;
   }
 }
@@ -78,26 +90,69 @@ int TileProgram::compute(Step step) {
   const loops::Instruction& instruction = nest_[step.value];
   std::vector<Value> operands = instruction.operands;
   const DType dtype = nest_[operands.back()].dtype;
+  const auto is_per_row = [&](Value operand) {
+    return row_length(spans_of(operand), step.spans) >= kShortestRow;
+  };
   if (dtype == DType::Float32) step.per_row = simd::per_row_function(instruction.mode);
-  if (step.per_row != nullptr && signature(instruction.mode).commutes && is_per_row(operands[0], step.spans))
+  if (step.per_row != nullptr && signature(instruction.mode).commutes && is_per_row(operands[0]))
     std::swap(operands[0], operands[1]);
-  if (step.per_row != nullptr && is_per_row(operands[1], step.spans)) {
-    step.kind = Kind::PerRow;
-    step.operands[0] = dense(operands[0], step.spans);
-    step.operands[1] = dense(operands[1], tiling_.in_box(nest_[operands[1]].axes));
-  } else {
-    for (size_t i = 0; i < operands.size(); ++i) step.operands[i] = dense(operands[i], step.spans);
+  if (step.per_row == nullptr || !is_per_row(operands[1])) {
     step.primitive = compute_primitive(instruction.mode, dtype);
+    return apply(step, operands);
+  }
+  step.kind = Kind::PerRow;
+  step.operands[0] = dense(operands[0], step.spans);
+  step.operands[1] = dense(operands[1], spans_of(operands[1]));
+  return add(step);
+}
+
+// An operand that stays the same along long rows is not spread over the whole tile.
+int TileProgram::apply(Step step, std::span<const Value> operands) {
+  const auto is_per_row = [&](Value operand) {
+    return row_length(spans_of(operand), step.spans) * size_of(nest_[operand].dtype) >= kLeastStripRowBytes;
+  };
+  for (Value operand : operands) {
+    if (!is_per_row(operand)) continue;
+    step.kind = Kind::Strips;
+    step.rows |= spans_of(operand);
+  }
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const Value operand = operands[i];
+    if (is_per_row(operand) && spans_of(operand) == 0) {
+      count_reader(operand);
+      step.operands[i] = add({Kind::Fill, operand, 0, nest_[operand].axes, size_of(nest_[operand].dtype)});
+    } else {
+      step.operands[i] = dense(operand, is_per_row(operand) ? step.rows : step.spans);
+    }
   }
   return add(step);
 }
 
-// Whether it lacks just some inner axes, which make rows that repay a loop of their own.
-bool TileProgram::is_per_row(Value operand, BoxAxes spans) const {
-  constexpr int64_t kShortestRow = 32;
-  const BoxAxes own = tiling_.in_box(nest_[operand].axes);
-  const BoxAxes lacking = spans & ~own;
-  return (own == 0 || lacking < 1U << std::countr_zero(own)) && tiling_.points(lacking) >= kShortestRow;
+// Along long rows, it also takes the magnitude or the square of its terms.
+int TileProgram::reduce(Step step) {
+  const loops::Instruction& instruction = nest_[step.value];
+  const BoxAxes all = step.spans | tiling_.in_box(nest_.reduced);
+  const bool has_long_rows = is_long_row(row_length(step.spans, all), step.size);
+  Value terms = instruction.operands[0];
+  step.kind = Kind::Reduce;
+  step.primitive = compute_primitive(instruction.mode, instruction.dtype);
+  step.reduce_rows = simd::row_reduction(instruction.mode, instruction.dtype);
+  if (const Term term = term_of(nest_[terms]); has_long_rows && term != Term::Plain) {
+    if (const RowReduction norm = simd::row_reduction(instruction.mode, instruction.dtype, term)) {
+      step.reduce_rows = norm;
+      terms = nest_[terms].operands[0];
+    }
+  }
+  step.reduces_rows = has_long_rows && step.reduce_rows != nullptr;
+  step.operands[0] = dense(terms, all);
+  scratch_bytes_ = std::max(scratch_bytes_, round_up(tiling_.points() * step.size, kAlignment));
+  return add(step);
+}
+
+// The points of the axes that `rows` lacks, if those are the inner ones, and else 0.
+int64_t TileProgram::row_length(BoxAxes rows, BoxAxes spans) const {
+  const BoxAxes lacking = spans & ~rows;
+  return rows == 0 || lacking < 1U << std::countr_zero(rows) ? tiling_.points(lacking) : 0;
 }
 
 int TileProgram::cast(const Step& result, Value operand) {
@@ -126,8 +181,9 @@ void TileProgram::place_buffers() {
              operand.size == step.size;
     });
     step.buffer = donor != step.operands.end() ? steps_[*donor].buffer : buffer_bytes_;
-    if (donor == step.operands.end())
-      buffer_bytes_ += round_up(tiling_.points(step.spans) * step.size, kAlignment);
+    const int64_t bytes =
+        step.kind == Kind::Fill ? Primitive::kMostStripBytes : tiling_.points(step.spans) * step.size;
+    if (donor == step.operands.end()) buffer_bytes_ += round_up(bytes, kAlignment);
   }
 }
 

@@ -14,9 +14,11 @@ class TileProgram {
 
   enum class Kind : uint8_t {
     Pack,    // The view of `value`, copied unless it is dense already.
+    Fill,    // `value`, which is the same throughout a tile, spread over a strip.
     Count,   // The index `value`, as int64.
     Apply,   // `primitive` of the operands.
     PerRow,  // `per_row` of the operands, the second of which lacks the inner axes.
+    Strips,  // `primitive` of the operands, some of which lack the inner axes.
     Reduce,  // operands[0] over a line, by `primitive`.
   };
 
@@ -32,6 +34,8 @@ class TileProgram {
     RowReduction reduce_rows = nullptr;
     int64_t buffer = 0;  // In bytes from the first.
     int readers = 0;
+    BoxAxes rows = 0;           // Of Strips: the axes that all operands have.
+    bool reduces_rows = false;  // Of Reduce: whether `reduce_rows` takes all axes at once.
   };
 
   explicit TileProgram(loops::Nest nest);
@@ -55,7 +59,10 @@ class TileProgram {
   void count_reader(loops::Value value);
   int compile(loops::Value value);
   int compute(Step step);
-  bool is_per_row(loops::Value operand, BoxAxes spans) const;
+  int apply(Step step, std::span<const loops::Value> operands);
+  int reduce(Step step);
+  int64_t row_length(BoxAxes rows, BoxAxes spans) const;
+  BoxAxes spans_of(loops::Value value) const { return tiling_.in_box(nest_[value].axes); }
   int cast(const Step& result, loops::Value operand);
   void place_buffers();
 

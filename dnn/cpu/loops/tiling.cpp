@@ -171,9 +171,13 @@ void choose_steps(const Nest& nest, const Breaks& breaks, std::span<const Value>
   // Under a transpose, both sides should use up their cache lines.
   const int64_t side = int64_t{1} << (std::bit_width<uint64_t>(points) - 1) / 2;
   for (Value address : accesses) {
-    if (std::abs(nest.stride_of(address, axes[0].of_nest)) <= 1) continue;
+    const auto stride = [&](const Axis& axis) { return std::abs(nest.stride_of(address, axis.of_nest)); };
+    // A short run that both sides share counts as one element.
+    const bool shares_run = axes.size() > 1 && axes[0].extent < kVectorPoints && stride(axes[0]) == 1;
+    const int64_t unit = shares_run ? axes[0].extent : 1;
+    if (stride(axes[shares_run ? 1 : 0]) <= unit) continue;
     for (Axis& axis : axes) {
-      if (std::abs(nest.stride_of(address, axis.of_nest)) == 1) tile.grow(axis, side);
+      if (stride(axis) == unit) tile.grow(axis, side);
     }
   }
   for (Axis& axis : axes) tile.grow(axis);

@@ -1,4 +1,6 @@
 // Operators that visit each tap of each window, on planes of float32.
+#include "dnn/cpu/ops/windows.h"
+
 #include <bit>
 
 #include "dnn/cpu/host_device.h"
@@ -79,30 +81,41 @@ KernelPtr pooling_indices(const Problem& problem) {
   });
 }
 
-KernelPtr sliding_window_transpose(const Problem& problem) {
+void add_line(const float* __restrict from, int64_t from_stride, float* __restrict to, int64_t to_stride,
+              int64_t count) {
+  if (from_stride == 1 && to_stride == 1) {
+    for (int64_t i = 0; i < count; ++i) to[i] += from[i];
+  } else {
+    for (int64_t i = 0; i < count; ++i) to[i * to_stride] += from[i * from_stride];
+  }
+}
+
+}  // namespace
+
+KernelPtr sum_patches(const Problem& problem, bool taps_first) {
   const WindowGeometry g = functor_for<portable::SlidingWindowTranspose>(problem).g;
   if (!suits(problem, g)) return nullptr;
-  return make_kernel([g](const Call& call) {
+  const int64_t tap_stride = taps_first ? g.out_pixels() : 1, patch_stride = taps_first ? 1 : g.taps();
+  return make_kernel([=](const Call& call) {
     pool_of(call.stream)
         .for_ranges(g.batch * g.in_channels, g.out_pixels() * g.taps(), [&](Range planes, int) {
           for (int64_t plane = planes.begin; plane < planes.end; ++plane) {
+            const float* patches = call.in<float>(0) + plane * g.out_pixels() * g.taps();
             float* image = call.out<float>() + plane * g.in_pixels();
             std::fill_n(image, g.in_pixels(), 0.0F);
-            for_each_tap_line(g, [&, taps = g.taps(), stride = g.width.stride](const TapLine& line) {
-              const float* from =
-                  call.in<float>(0) + (plane * g.out_pixels() + line.first_out) * taps + line.tap;
-              for (int64_t i = 0; i < line.count; ++i) image[line.first_in + i * stride] += from[i * taps];
+            for_each_tap_line(g, [=, stride = g.width.stride](const TapLine& line) {
+              add_line(patches + line.tap * tap_stride + line.first_out * patch_stride, patch_stride,
+                       image + line.first_in, stride, line.count);
             });
           }
         });
   });
 }
 
-}  // namespace
-
 Algorithms window_algorithms() {
   return {{"PoolingIndices", "lines", pooling_indices},
-          {"SlidingWindowTranspose", "lines", sliding_window_transpose}};
+          {"SlidingWindowTranspose", "lines",
+           [](const Problem& problem) { return sum_patches(problem, /*taps_first=*/false); }}};
 }
 
 }  // namespace graven::dnn::cpu

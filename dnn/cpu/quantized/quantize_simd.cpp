@@ -42,46 +42,10 @@ struct VectorGrid {
   Integers zero_point;
 };
 
-// Calls visit(offset, access, scale, zero point of flipped bytes) for each vector of a row.
-template <class Visit>
-HWY_INLINE void for_each_grid(const RowGrid grid, int64_t count, Visit visit) {
-  const Vector scale = splat(*grid.scale);
-  const Integers zero_point = integers(*grid.zero_point ^ grid.flip);
-  int64_t done = 0;
-  if (!grid.scale_varies && !grid.zero_point_varies) {
-    for (; done + kLanes <= count; done += kLanes) visit(done, Whole{}, scale, zero_point);
-  }
-  for_each_vector(count - done, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
-    visit(done + i, access, grid.scale_varies ? access.load(grid.scale + i) : scale,
-          grid.zero_point_varies ? hn::Xor(load_bytes(access, grid.zero_point + i), integers(grid.flip))
-                                 : zero_point);
-  });
-}
-
 template <class Access>
 HWY_INLINE Vector load_values(Access access, const uint8_t* x, Integers flip, Integers zero_point,
                               Vector scale) {
   return hn::ConvertTo(kFloats, hn::Xor(load_bytes(access, x), flip) - zero_point) * scale;
-}
-
-void quantize(const float* x, int64_t count, const RowGrid& grid, uint8_t* y) {
-  VectorGrid to{math::Grid()};
-  const Integers flip = integers(grid.flip);
-  for_each_grid(
-      grid, count, [&](int64_t i, auto access, Vector scale, Integers zero_point) GRAVEN_INLINE_LAMBDA {
-        to.low = hn::Neg(hn::ConvertTo(kFloats, zero_point));
-        to.high = to.low + splat(UINT8_MAX);
-        to.zero_point = hn::Xor(zero_point, flip);
-        store_bytes(access, to.quantized(to.nearest_plus_rounder(access.load(x + i) / scale)), y + i);
-      });
-}
-
-void dequantize(const uint8_t* x, int64_t count, const RowGrid& grid, float* y) {
-  const Integers flip = integers(grid.flip);
-  for_each_grid(grid, count,
-                [&](int64_t i, auto access, Vector scale, Integers zero_point) GRAVEN_INLINE_LAMBDA {
-                  access.store(load_values(access, x + i, flip, zero_point, scale), y + i);
-                });
 }
 
 // A vector of columns in a few rows. Each step is taken for all rows before the next, since one row's chain
@@ -290,8 +254,7 @@ void sum_of_pixels(const BytePixels& arguments, int32_t start, int32_t* sums) {
 }  // namespace
 
 const QuantizeKernels* find_quantize_kernels() {
-  static const QuantizeKernels kernels{quantize,   dequantize,   add_bytes,
-                                       requantize, copy_flipped, sum_of_pixels};
+  static const QuantizeKernels kernels{add_bytes, requantize, copy_flipped, sum_of_pixels};
   return &kernels;
 }
 

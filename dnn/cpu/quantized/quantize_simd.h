@@ -46,17 +46,7 @@ struct BytePixels {
   uint8_t flip;
 };
 
-// The scales and zero points of a row: one for all, or one for each element.
-struct RowGrid {
-  const float* scale;
-  const uint8_t* zero_point;
-  bool scale_varies, zero_point_varies;
-  uint8_t flip;
-};
-
 struct QuantizeKernels {
-  void (*quantize)(const float* x, int64_t count, const RowGrid& grid, uint8_t* y);
-  void (*dequantize)(const uint8_t* x, int64_t count, const RowGrid& grid, float* y);
   // For steps from two rows of bytes to a third, that neither round in between nor do more than clamp.
   void (*add_bytes)(const math::Requantization& steps, const Activation& activation, const uint8_t* x,
                     const uint8_t* z, int64_t count, uint8_t* y);

@@ -1,7 +1,6 @@
 // The operators on 8-bit tensors that have no weights.
 #include <algorithm>
 #include <array>
-#include <numeric>
 
 #include "dnn/cpu/host_device.h"
 #include "dnn/cpu/quantized/family.h"
@@ -35,54 +34,6 @@ void for_each_block(const Call& call, int64_t count, const math::Grid& grid, DTy
              at);
       at += rows * columns;
     }
-  });
-}
-
-// A tensor as rows, along which its scale and its zero point each stay the same or lie as the elements do.
-class GridRows {
- public:
-  GridRows(const Problem& problem, DType dtype) : flip_(simd::flip_for(dtype)) {
-    const Shape& shape = problem.outputs[0].shape;
-    for (size_t input : {1, 2}) {
-      const Indexer& at = at_[input - 1] = broadcast_indexer(problem.inputs[input].shape, shape);
-      length_ = std::gcd(length_, at.extents[at.rank - 1]);
-    }
-  }
-
-  // Calls visit(first element, count, grid) for parts of rows.
-  void for_each(const Call& call, FunctionRef<void(int64_t, int64_t, const simd::RowGrid&)> visit) const {
-    const auto varies = [](const Indexer& at) { return at.strides[at.rank - 1] != 0; };
-    pool_of(call.stream).for_ranges(at_[0].count(), 1, [&](Range range, int) {
-      int64_t end = range.begin / length_ * length_ + length_;
-      for (int64_t first = range.begin; first < range.end; first = end, end += length_) {
-        visit(first, std::min(end, range.end) - first,
-              {call.in<float>(1) + at_[0](first), call.in<uint8_t>(2) + at_[1](first), varies(at_[0]),
-               varies(at_[1]), flip_});
-      }
-    });
-  }
-
- private:
-  Indexer at_[2];
-  int64_t length_ = 0;
-  uint8_t flip_;
-};
-
-KernelPtr quantize(const Problem& problem) {
-  return make_kernel([rows = GridRows(problem, problem.outputs[0].dtype),
-                      &kernels = simd::quantize_kernels()](const Call& call) {
-    rows.for_each(call, [&](int64_t first, int64_t count, const simd::RowGrid& grid) {
-      kernels.quantize(call.in<float>(0) + first, count, grid, call.out<uint8_t>() + first);
-    });
-  });
-}
-
-KernelPtr dequantize(const Problem& problem) {
-  return make_kernel([rows = GridRows(problem, problem.inputs[0].dtype),
-                      &kernels = simd::quantize_kernels()](const Call& call) {
-    rows.for_each(call, [&](int64_t first, int64_t count, const simd::RowGrid& grid) {
-      kernels.dequantize(call.in<uint8_t>(0) + first, count, grid, call.out<float>() + first);
-    });
   });
 }
 
@@ -178,10 +129,7 @@ KernelPtr average_pooling(const Problem& problem) {
 }  // namespace
 
 Algorithms quantized_weightless_algorithms() {
-  return {{"Dequantize", "vector", dequantize},
-          {"Quantize", "vector", quantize},
-          {"QuantizedAdd", "vector", add},
-          {"QuantizedPooling", "vector", average_pooling}};
+  return {{"QuantizedAdd", "vector", add}, {"QuantizedPooling", "vector", average_pooling}};
 }
 
 }  // namespace graven::dnn::cpu

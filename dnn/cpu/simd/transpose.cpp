@@ -127,15 +127,24 @@ HWY_INLINE void transpose_squares(const T* from, int64_t from_stride, T* to, int
   }
 }
 
-// Two or three rows become the channels of pixels.
+// Four wider elements fill a square.
+template <class T>
+constexpr int64_t kMostInterleaved = sizeof(T) < 4 ? 4 : 3;
+
+// A few rows become the channels of pixels.
 template <class T>
 HWY_INLINE void interleave(const T* from, int64_t from_stride, T* to, int64_t rows, int64_t columns) {
   for (int64_t x = 0; x < columns; x += kLanesOf<T>) {
     const int64_t column = std::min(x, columns - kLanesOf<T>);
     const auto row = [&](int index)
                          GRAVEN_INLINE_LAMBDA { return Whole().load(from + index * from_stride + column); };
-    rows == 2 ? hn::StoreInterleaved2(row(0), row(1), kTag<T>, to + column * rows)
-              : hn::StoreInterleaved3(row(0), row(1), row(2), kTag<T>, to + column * rows);
+    switch (rows) {
+      case 2: hn::StoreInterleaved2(row(0), row(1), kTag<T>, to + column * rows); break;
+      case 3: hn::StoreInterleaved3(row(0), row(1), row(2), kTag<T>, to + column * rows); break;
+      default:
+        if constexpr (kMostInterleaved<T> == 4)
+          hn::StoreInterleaved4(row(0), row(1), row(2), row(3), kTag<T>, to + column * rows);
+    }
   }
 }
 
@@ -144,12 +153,17 @@ template <class T>
 HWY_INLINE void deinterleave(const T* from, T* to, int64_t to_stride, int64_t rows, int64_t columns) {
   for (int64_t y = 0; y < rows; y += kLanesOf<T>) {
     const int64_t row = std::min(y, rows - kLanesOf<T>);
-    VectorOf<T> first, second, third;
+    VectorOf<T> first = hn::Zero(kTag<T>), second = first, third;
     if (columns == 2) {
       hn::LoadInterleaved2(kTag<T>, from + row * 2, first, second);
-    } else {
+    } else if (columns == 3) {
       hn::LoadInterleaved3(kTag<T>, from + row * 3, first, second, third);
       Whole().store(third, to + 2 * to_stride + row);
+    } else if constexpr (kMostInterleaved<T> == 4) {
+      VectorOf<T> fourth;
+      hn::LoadInterleaved4(kTag<T>, from + row * 4, first, second, third, fourth);
+      Whole().store(third, to + 2 * to_stride + row);
+      Whole().store(fourth, to + 3 * to_stride + row);
     }
     Whole().store(first, to + row);
     Whole().store(second, to + to_stride + row);
@@ -159,9 +173,9 @@ HWY_INLINE void deinterleave(const T* from, T* to, int64_t to_stride, int64_t ro
 template <class T>
 void transpose(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t rows, int64_t columns) {
   // The halves of a channel shuffle, complex numbers, or a colour image.
-  if ((rows == 2 || rows == 3) && to_stride == rows && columns >= kLanesOf<T>)
+  if (rows >= 2 && rows <= kMostInterleaved<T> && to_stride == rows && columns >= kLanesOf<T>)
     return interleave(from, from_stride, to, rows, columns);
-  if ((columns == 2 || columns == 3) && from_stride == columns && rows >= kLanesOf<T>)
+  if (columns >= 2 && columns <= kMostInterleaved<T> && from_stride == columns && rows >= kLanesOf<T>)
     return deinterleave(from, to, to_stride, rows, columns);
   if constexpr (std::is_same_v<T, float>) {
     if (columns >= 4 && rows >= kLanes)
@@ -192,7 +206,39 @@ void fill(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t 
   }
 }
 
+// The last vector starts one element early, so as not to read beyond the row.
+template <class T>
+void every_other(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t rows,
+                 int64_t columns) {
+  constexpr int64_t kStep = kLanesOf<T>;
+  for (int64_t row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
+    if (columns <= kStep) {
+      transpose_pixels(from, 2, to, 0, columns, 1);
+      continue;
+    }
+    VectorOf<T> wanted, others;
+    for (int64_t x = 0; x + kStep < columns; x += kStep) {
+      hn::LoadInterleaved2(kTag<T>, from + 2 * x, wanted, others);
+      Whole().store(wanted, to + x);
+    }
+    hn::LoadInterleaved2(kTag<T>, from + 2 * (columns - kStep) - 1, others, wanted);
+    Whole().store(wanted, to + columns - kStep);
+  }
+}
+
 }  // namespace
+
+void shuffle(const uint8_t* from, int64_t from_step, uint8_t* to, int64_t to_step, int64_t count,
+             const uint8_t* table) {
+  for (int64_t i = 0; i < count; ++i, from += from_step, to += to_step) {
+#if HWY_TARGET == HWY_SCALAR
+    for (int64_t byte = 0; byte < to_step; ++byte) to[byte] = from[table[byte]];
+#else
+    constexpr hn::Full128<uint8_t> d;
+    hn::StoreU(hn::TableLookupBytes(hn::LoadU(d, from), hn::LoadU(d, table)), d, to);
+#endif
+  }
+}
 
 using Functions = std::tuple<TransposeFunction<uint8_t>, TransposeFunction<uint16_t>,
                              TransposeFunction<float>, TransposeFunction<double>>;
@@ -205,6 +251,10 @@ Functions find_fill_function() {
   return {fill<uint8_t>, fill<uint16_t>, fill<float>, fill<double>};
 }
 
+Functions find_every_other_function() {
+  return {every_other<uint8_t>, every_other<uint16_t>, every_other<float>, every_other<double>};
+}
+
 }  // namespace graven::dnn::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -213,6 +263,8 @@ namespace graven::dnn::cpu::simd {
 
 HWY_EXPORT(find_transpose_function);
 HWY_EXPORT(find_fill_function);
+HWY_EXPORT(find_every_other_function);
+HWY_EXPORT(shuffle);
 
 template <class T>
 TransposeFunction<T> transpose_function() {
@@ -224,6 +276,16 @@ TransposeFunction<T> fill_function() {
   return std::get<TransposeFunction<T>>(HWY_DYNAMIC_DISPATCH(find_fill_function)());
 }
 
+template <class T>
+TransposeFunction<T> every_other_function() {
+  return std::get<TransposeFunction<T>>(HWY_DYNAMIC_DISPATCH(find_every_other_function)());
+}
+
+void shuffle_bytes(const uint8_t* from, int64_t from_step, uint8_t* to, int64_t to_step, int64_t count,
+                   const uint8_t* table) {
+  HWY_DYNAMIC_DISPATCH(shuffle)(from, from_step, to, to_step, count, table);
+}
+
 template TransposeFunction<uint8_t> transpose_function();
 template TransposeFunction<uint16_t> transpose_function();
 template TransposeFunction<float> transpose_function();
@@ -232,6 +294,10 @@ template TransposeFunction<uint8_t> fill_function();
 template TransposeFunction<uint16_t> fill_function();
 template TransposeFunction<float> fill_function();
 template TransposeFunction<double> fill_function();
+template TransposeFunction<uint8_t> every_other_function();
+template TransposeFunction<uint16_t> every_other_function();
+template TransposeFunction<float> every_other_function();
+template TransposeFunction<double> every_other_function();
 
 }  // namespace graven::dnn::cpu::simd
 #endif

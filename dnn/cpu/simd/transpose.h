@@ -17,4 +17,14 @@ TransposeFunction<T> transpose_function();
 template <class T>
 TransposeFunction<T> fill_function();
 
+// With the same arguments, to[row * to_stride + column] = from[row * from_stride + 2 * column].
+template <class T>
+TransposeFunction<T> every_other_function();
+
+inline constexpr int64_t kShuffledBytes = 16;
+
+// `count` times, to[i] = from[table[i]] for a whole kShuffledBytes, and then both move on by their steps.
+void shuffle_bytes(const uint8_t* from, int64_t from_step, uint8_t* to, int64_t to_step, int64_t count,
+                   const uint8_t* table);
+
 }  // namespace graven::dnn::cpu::simd
