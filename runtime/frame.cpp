@@ -257,10 +257,7 @@ void Frame::note_addresses() {
 dnn::RecordingPtr Frame::record(dnn::RecordingPtr outdated) {
   const StageState& state = stages_[stage_];
   const Plan& plan = *state.plan;
-  std::vector<std::vector<size_t>> awaited = order_steps(plan.steps, *plan.layout);
-  if (std::getenv("GRAVEN_X_SERIAL") != nullptr) {
-    for (size_t index = 1; index < awaited.size(); ++index) awaited[index] = {index - 1};
-  }
+  const std::vector<std::vector<size_t>> awaited = order_steps(plan.steps, *plan.layout);
   const auto enqueue = [&] {
     for (size_t index = 0; index < plan.steps.size(); ++index)
       run_.stream.record_piece(awaited[index], [&] { run_step(state, plan, index); });

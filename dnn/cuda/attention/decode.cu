@@ -208,11 +208,12 @@ __global__ void __launch_bounds__(kThreads) decode_kernel(const __grid_constant_
     keys.prefetch_at(key);
     values.prefetch_at(key);
   }
+  // Bounds that are data must wait for the kernel before. All else is worked out meanwhile.
+  if (d.appends && d.keys.begins == nullptr) keys.append(d.keys, n);
+  if (d.appends && d.values.begins == nullptr) values.append(d.values, n);
   await_kernel_before();
-  if (d.appends) {
-    keys.append(d.keys, n);
-    values.append(d.values, n);
-  }
+  if (d.keys.begins != nullptr) keys.append(d.keys, n);
+  if (d.values.begins != nullptr) values.append(d.values, n);
 
   Query<T> own[kHeads];
   GRAVEN_UNROLL
@@ -220,8 +221,11 @@ __global__ void __launch_bounds__(kThreads) decode_kernel(const __grid_constant_
     own[head].q = load_vector_if(head < heads && column < g.size,
                                  static_cast<const T*>(a.q) + g.q.at(n, first_head + head, query) + column);
   }
-  for (int first = begin; first < visible_end; first += kKeysInFlight * slots) {
-    const auto key_of = [&](int i) { return first + i * slots + slot; };
+  // A warp takes a run of keys, so that those beyond the last key have nothing to do.
+  const int warp_slots = kWarp / d.lanes_per_key, in_warp = slot & (warp_slots - 1);
+  for (int first = begin + (slot - in_warp) * kKeysInFlight; first < visible_end;
+       first += kKeysInFlight * slots) {
+    const auto key_of = [&](int i) { return first + i * warp_slots + in_warp; };
     const auto k =
         generate<kKeysInFlight>([&](int i) { return keys.at(key_of(i), key_of(i) < visible_end); });
     const auto v =

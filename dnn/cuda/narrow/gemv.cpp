@@ -43,12 +43,7 @@ std::optional<Gemv> plan_gemv(const Problem& problem) {
          .pieces = dtype == multiplied ? 1 : (is_float16 ? 2 : 3)};
   g.rows_per_block = std::min(g.m, Gemv::kMostColumns / g.pieces);
   const int most_bytes = device_of(problem).hardware().shared_bytes;
-  g.stages = Gemv::kManyStages;
-  if (g.shared_bytes() > most_bytes || std::getenv("GRAVEN_X_FEW") != nullptr) g.stages = Gemv::kFewStages;
   while (g.rows_per_block > 0 && g.shared_bytes() > most_bytes) --g.rows_per_block;
-  if (const char* knob = std::getenv("GRAVEN_X_TRIGGER")) g.x_trigger = std::atoi(knob);
-  if (const char* knob = std::getenv("GRAVEN_X_PREFETCH")) g.x_prefetch = std::atoi(knob);
-  if (const char* knob = std::getenv("GRAVEN_X_SPREAD")) g.x_spread = std::atoi(knob);
   return g.rows_per_block > 0 ? std::optional(g) : std::nullopt;
 }
 

@@ -8,7 +8,8 @@
 namespace graven::dnn::cuda {
 namespace {
 
-constexpr int kThreads = Gemv::kWarps * kWarp;
+constexpr int kThreads = Gemv::kWarps * kWarp, kStages = Gemv::kStages;
+constexpr int kBlocksPerMultiprocessor = 2;
 
 // The tiles of all matrices form one sequence, in which those of a gate and its partner alternate.
 struct Tiling {
@@ -66,13 +67,6 @@ class Fetcher {
         copy_async(slot + kSlotWeightBytes + threadIdx.x % kWarp * kVectorBytes, beside_, true);
       beside_ += beside_stride_;
     }
-  }
-
-  // Asks the second-level cache for the step that is fetched so many after the next.
-  __device__ void look_ahead(int steps) const {
-    if (steps * stride_ >= bytes_left_) return;
-    prefetch(upper_ + steps * stride_);
-    prefetch(lower_ + steps * stride_);
   }
 
  private:
@@ -148,8 +142,8 @@ class Result {
   float addend_ = 0;
 };
 
-template <class Step, int kStages>
-__global__ void __launch_bounds__(kThreads, 2)
+template <class Step>
+__global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     gemv_kernel(const __grid_constant__ Gemv g, const __grid_constant__ Tiling tiling) {
   extern __shared__ __align__(128) std::byte shared[];
   const int warp = threadIdx.x / kWarp, lane = threadIdx.x % kWarp, part = warp & (tiling.parts() - 1);
@@ -161,19 +155,16 @@ __global__ void __launch_bounds__(kThreads, 2)
   float* const all_sums = reinterpret_cast<float*>(pieces + g.columns() * g.piece_bytes());
   float* const scratch = all_sums + g.sums();
 
-  if (g.x_trigger == 1) let_next_kernel_start();
   Fetcher<Step> fetcher(g, tile, part, tiling.parts());
   GRAVEN_UNROLL
   for (int stage = 0; stage < kStages; ++stage) {
     if (stage < steps) fetcher.fetch(shared_address(slots + stage * slot_bytes));
     commit_copies();
   }
-  for (int step = 0; step < g.x_prefetch && steps > kStages; ++step) fetcher.look_ahead(step);
-  if (steps <= kStages && g.x_trigger == 0) let_next_kernel_start();
+  if (steps <= kStages) let_next_kernel_start();
   GemvInput<typename Step::T, Step::kInterleaves> input(g, blockIdx.y * g.rows_per_block, scratch);
   Result result(g, tiling);
   await_kernel_before();
-  if (g.x_trigger == 2) let_next_kernel_start();
 
   result.load_addend();
   input.stage(pieces);
@@ -181,15 +172,12 @@ __global__ void __launch_bounds__(kThreads, 2)
   const std::byte* x = pieces + Step::x_offset(g) + part * kXStepBytes;
   float sums[4] = {};
   for (int step = 0; step < steps; ++step, x += kXStepBytes << tiling.log_parts) {
-    const std::byte* const slot = slots + (step & (kStages - 1)) * slot_bytes;
+    const std::byte* const slot = slots + step % kStages * slot_bytes;
     await_copies<kStages - 1>();
     __syncwarp();
     Step::add(g, slot, x, sums);
     __syncwarp();
-    if (step + kStages < steps) {
-      if (g.x_prefetch > 0) fetcher.look_ahead(g.x_prefetch);
-      fetcher.fetch(shared_address(slot));
-    }
+    if (step + kStages < steps) fetcher.fetch(shared_address(slot));
     commit_copies();
     if (step + kStages + 1 == steps) let_next_kernel_start();
   }
@@ -209,18 +197,15 @@ void run_as(const Queue& queue, const Gemv& g) {
   int tiles = 0;
   for (int matrix = 0; matrix < Gemv::kMostMatrices; ++matrix)
     tiling.ends[matrix] = tiles += blocks_for(g.matrices[matrix].n, Gemv::kTileRows);
-  // If it can, a block leaves room on its multiprocessor for one of the next kernel.
+  // Blocks are as small as lets them all run at once.
   const int most = std::min(kMostTilesPerBlock, kThreads / Gemv::kTileRows / g.rows_per_block);
   int per_block = g.is_gated ? 2 : 1;
   while (2 * per_block <= most &&
-         blocks_for(tiles, per_block) > queue.hardware.multiprocessors * (1 + g.x_spread))
+         blocks_for(tiles, per_block) > queue.hardware.multiprocessors * kBlocksPerMultiprocessor)
     per_block *= 2;
   tiling.log_parts = std::countr_zero<unsigned>(Gemv::kWarps / per_block);
   const dim3 blocks(blocks_for(tiles, per_block), blocks_for(g.m, g.rows_per_block));
-  launch(queue,
-         g.stages == Gemv::kManyStages ? gemv_kernel<Step, Gemv::kManyStages>
-                                       : gemv_kernel<Step, Gemv::kFewStages>,
-         {blocks, kThreads, g.shared_bytes()}, g, tiling);
+  launch(queue, gemv_kernel<Step>, {blocks, kThreads, g.shared_bytes()}, g, tiling);
 }
 
 }  // namespace

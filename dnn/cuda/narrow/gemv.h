@@ -20,7 +20,7 @@ struct Floats {
 // 64 bytes of a row.
 struct Gemv {
   static constexpr int kWarps = 16, kTileRows = 16, kStepBytes = 64;
-  static constexpr int kManyStages = 4, kFewStages = 2;
+  static constexpr int kStages = 2;       // The steps that each warp has on their way.
   static constexpr int kGroupCodes = 32;  // So many neighbouring codes must have one scale.
   static constexpr int kMostMatrices = 3;
   static constexpr int kMostColumns = 8;  // Of the tensor cores' other operand: the pieces of the rows of x.
@@ -52,7 +52,7 @@ struct Gemv {
   // What a block keeps in shared memory, in this order: each warp's steps, the pieces of x, the sums of each
   // warp's sums, and the scratch for staging x.
   constexpr int slot_bytes() const { return kTileRows * (kStepBytes + step_groups() * (scale_bytes + 1)); }
-  constexpr int ring_bytes() const { return kWarps * stages * slot_bytes(); }
+  constexpr int ring_bytes() const { return kWarps * kStages * slot_bytes(); }
   constexpr int piece_bytes() const { return steps() * step_weights() * 2 + kVectorBytes; }
   constexpr int columns() const { return rows_per_block * pieces; }
   constexpr int sums() const { return kWarps * columns() * kTileRows; }
@@ -68,13 +68,11 @@ struct Gemv {
   // The tensor cores multiply 16-bit floats. Any other x is the sum of so many of those.
   int pieces;
   int rows_per_block;
-  int stages;  // The steps that each warp has on their way.
   Floats x;
   Norm norm;
   int matrix_count;
   bool is_gated;  // Then there are two matrices, and only the product of their results is stored.
   Matrix matrices[kMostMatrices];
-  int x_trigger, x_prefetch, x_spread;
 };
 
 void run(const Queue& queue, const Gemv& gemv);
