@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/log.h"
 #include "compiler/probes.h"
 #include "opr/elemwise.h"
 #include "opr/reduce.h"
@@ -41,13 +42,25 @@ passes::VarSet find_large_values(const Graph& graph, const Calibration& calibrat
       });
 
   passes::VarSet large;
+  std::vector<bool> is_reached(probed.size());
   int64_t done = 0;
   const auto see = [&](size_t probe, std::span<const float> size) {
+    if (size[0] >= 0) is_reached[probe] = true;  // An empty tensor gives minus infinity.
     if (size[0] > limit) large.insert(probed[probe]);
   };
   run_on_samples(with_sizes, *calibration.samples, see, [&] {
     if (calibration.progress) calibration.progress(++done, std::ssize(*calibration.samples));
   });
+  // A tensor that is always empty, as a first step's cache is, says nothing against its readers.
+  std::set<const Graph*> reached_graphs;
+  for (size_t probe = 0; probe < probed.size(); ++probe) {
+    if (is_reached[probe]) reached_graphs.insert(probed[probe].first);
+  }
+  const size_t measured = large.size();
+  std::ranges::copy_if(probed, std::inserter(large, large.end()),
+                       [&](const auto& var) { return !reached_graphs.contains(var.first); });
+  if (large.size() > measured)
+    log::warning("a part of the model stays float32, since no calibration sample gives it any values");
   return large;
 }
 

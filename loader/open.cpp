@@ -56,9 +56,8 @@ std::vector<runtime::ModelPtr> open(const serialization::ModelFile& file, const 
   for (const serialization::EntryPoint& entry : file.entry_points()) graphs.push_back(entry.graph);
   const auto module = std::make_shared<const runtime::Module>(device, graphs);
   graphs.resize(count);
-  if (kHasDTypesToWiden && options.name == "cpu")
-    graphs = passes::load_time::widen_float16(std::move(graphs), *device);
   if (kHasDTypesToWiden && options.name != "reference") {
+    graphs = passes::load_time::widen_float16(std::move(graphs), *device);
     graphs = passes::load_time::widen_rare_dtypes(std::move(graphs), *device);
     graphs = passes::load_time::expand_weights(std::move(graphs), *device);
   }

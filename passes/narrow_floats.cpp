@@ -66,6 +66,13 @@ std::optional<double> beyond_range(const Tensor& value, DType narrow, bool may_v
              : std::nullopt;
 }
 
+// Of a convolution or MatMul.
+int64_t terms_per_sum(const Node& node, const Tensor& weights) {
+  const auto* matmul = node.as<opr::MatMul>();
+  const Shape& shape = weights.shape();
+  return matmul != nullptr ? shape.end()[matmul->transpose_b ? -1 : -2] : weights.count() / shape[0];
+}
+
 // Of a convolution or MatMul without an activation, the size of weights that are all too small for the narrow
 // type.
 std::optional<double> size_of_tiny_weights(const Node& node, const Vars& inputs, DType narrow) {
@@ -78,7 +85,10 @@ std::optional<double> size_of_tiny_weights(const Node& node, const Vars& inputs,
       !inputs[1].constant())
     return std::nullopt;
   const std::optional<double> size = beyond_range(inputs[1].constant(), narrow, /*may_vanish=*/false);
-  return size && *size < smallest_normal_of(narrow) && *size >= FLT_MIN ? size : std::nullopt;
+  if (!size || *size >= smallest_normal_of(narrow) || *size < FLT_MIN) return std::nullopt;
+  // Those of a longer sum could not be enlarged enough.
+  const auto terms = static_cast<double>(terms_per_sum(node, inputs[1].constant()));
+  return terms * smallest_normal_of(narrow) < 1 ? size : std::nullopt;
 }
 
 Tensor rounded(const Tensor& value, DType narrow, int exponent = 0) {
@@ -149,8 +159,9 @@ class Narrower {
 
   // A tiny scale that was folded into the weights comes out again, as a power of two.
   Var with_enlarged_weights(const Node& node, const Vars& inputs, double size) {
-    constexpr int kUsualExponent = -7;
-    const int exponent = kUsualExponent - std::ilogb(size);
+    // The weights of a sum add up to under 1, so it stays within the range of its input.
+    const int exponent =
+        -1 - std::ilogb(size * static_cast<double>(terms_per_sum(node, inputs[1].constant())));
     const Tensor enlarged = rounded(inputs[1].constant(), dtype_, exponent);
     Graph& graph = inputs[0].graph();
     const Var product =

@@ -7,13 +7,22 @@
 #include "opr/layout.h"
 #include "opr/movement.h"
 #include "opr/table.h"
+#include "schema/indexing.h"
 
 namespace graven::passes::load_time {
 namespace {
 
+// Its kernels round to the stored type after each update, so that a sum of many ones would stop growing.
+bool accumulates_in_place(const Node& node) {
+  if (!node.param.is<schema::ScatterParam>()) return false;
+  const schema::ScatterMode mode = node.param.as<schema::ScatterParam>().mode;
+  return mode == schema::ScatterMode::Add || mode == schema::ScatterMode::Multiply;
+}
+
 // The CPU has rows for any dtype too, but calculates with none of 16 bits.
-bool has_narrow_kernels(const Node& node, const dnn::Device& device) {
-  return !device.is_host() && std::ranges::all_of(device.algorithms(), [&](const dnn::Algorithm& row) {
+bool has_narrow_kernels(const Node& node, DType narrow, const dnn::Device& device) {
+  if (device.is_host() || accumulates_in_place(node)) return false;
+  return !is_rare(narrow) || std::ranges::all_of(device.algorithms(), [&](const dnn::Algorithm& row) {
     return row.op != node.type->name || row.takes_rare_dtypes;
   });
 }
@@ -23,7 +32,7 @@ bool can_widen(const Node& node, DType narrow, const dnn::Device& device) {
   return std::ranges::count(node.inputs, narrow, &Var::dtype) > 0 && node.type->role != Role::Update &&
          node.bodies.empty() && !node.is<opr::BitCast>() &&
          opr::OperatorTable::builtin().find(node.type->name) == node.type &&
-         !has_narrow_kernels(node, device);
+         !has_narrow_kernels(node, narrow, device);
 }
 
 GraphPtr widen(const Graph& graph, DType narrow, const dnn::Device& device) {

@@ -65,3 +65,12 @@ def test_only_the_result_is_rounded(op, operands, attributes, device):
             assert result.dtype == np.float16
             assert np.isfinite(result).all()
             np.testing.assert_allclose(result, wanted.astype(np.float16), rtol=2e-3, atol=1e-9)
+
+
+@pytest.mark.parametrize("device", ["cpu", GPU])
+def test_a_scattered_sum_keeps_growing(device):
+    ones = np.ones(4096, np.float16)
+    node = Node(
+        "ScatterElements", Fed(ones[:1] * 0), Fed(np.zeros(4096, np.int64)), Fed(ones), reduction="add"
+    )
+    assert node.run(device)[0] == 4096

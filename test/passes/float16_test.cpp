@@ -77,6 +77,24 @@ TEST_CASE("the float16 pass narrows what is safe, and the CPU widens it again") 
   }
 }
 
+TEST_CASE("tiny weights are not enlarged so far that their sum overflows") {
+  Fixture f;
+  const Var x = opr::matmul(f.input({1, 16}, 1000, 1000), f.weight({16, 1024}, 1, 1));
+  const GraphPtr graph = f.finish({opr::matmul(x, f.weight({1024, 4}, 1e-6, 1e-6))});
+  const GraphPtr narrow = compiler::optimize(graph, {.precision = "fp16", .run_passes = false});
+  CHECK(widths_of(*narrow) == "Cast:16 MatMul:16 MatMul:16 Cast:32 Elemwise:32");
+  CHECK(relative_error(f.run(narrow)[0], f.run(graph)[0]) < tolerance_for(DType::Float16));
+}
+
+TEST_CASE("what calibration gives no values stays float32") {
+  Fixture f;
+  const Var x = f.input_of(f.random({DType::Float32, {0, 8}}), Dims{Dim::symbol("n"), 8});
+  compiler::CompileOptions options{.precision = "fp16", .run_passes = false};
+  options.calibration.samples =
+      compiler::Samples{{"empty", [&] { return compiler::Sample::Values{{"", f.inputs[0]}}; }}};
+  CHECK(widths_of(*compiler::optimize(f.finish({opr::matmul(x, f.weight({8, 8}))}), options)) == "MatMul:32");
+}
+
 TEST_CASE("bfloat16 holds what float16 cannot") {
   Fixture f;
   const Var large = opr::matmul(f.input({4, 8}), f.weight({8, 8}, -1e6, 1e6));

@@ -37,12 +37,13 @@ class MmaKernel final : public Kernel {
 
   void prepare(Weights& weights, Stream& /*stream*/) override {
     const int64_t bytes = steps_ * gemm_.geometry.out_channels * MmaGemm::kStepBytes;
-    gemm_.w = weights.pack(1, fmt::format("mma steps from {}", filter_strides_.row), bytes,
-                           [&](const void* source, void* packed) {
-                             std::memset(packed, 0, bytes);
-                             size_of(gemm_.dtype) == sizeof(float) ? pack<float>(source, packed)
-                                                                   : pack<uint16_t>(source, packed);
-                           });
+    gemm_.w = weights.pack(
+        1, fmt::format("mma steps of {} filters from {}", gemm_.geometry.out_channels, filter_strides_.row),
+        bytes, [&](const void* source, void* packed) {
+          std::memset(packed, 0, bytes);
+          size_of(gemm_.dtype) == sizeof(float) ? pack<float>(source, packed)
+                                                : pack<uint16_t>(source, packed);
+        });
   }
 
   void run(const Call& call) override {
