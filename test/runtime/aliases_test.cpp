@@ -13,7 +13,8 @@ using runtime::Context;
 
 // Fused loops would take in the moves that these tests are about.
 runtime::ModelPtr unfused(const GraphPtr& graph) {
-  return std::make_shared<runtime::Model>(graph, dnn::open_device({.disabled = {"fused_loop"}}));
+  return std::make_shared<runtime::Model>(graph,
+                                          dnn::open_device({.threads = 1, .disabled = {"fused_loop"}}));
 }
 
 struct Aliases : Fixture {
