@@ -183,13 +183,16 @@ class IntegerProduct {
 
 Vars conv_integer(NodeContext& node) {
   opr::require_rank(node.input(0).type(), 3, 5, "the input");
+  const size_t rank = node.input(0).rank();
+  require(node.input(1).rank() == rank, "the filter has rank {}, but the input has rank {}",
+          node.input(1).rank(), rank);
   IntegerProduct product(node, node.input(0), node.input(1), 1, 0);
   product.param.convolution = opr::boxed(convolution_param(node));
   if (product.x_zero_point) {
     require(product.x_zero_point.rank() == 0, "x_zero_point must be one number");
     product.pad_x();
   }
-  Axes depth = all_axes(node.input(0).rank());
+  Axes depth = all_axes(rank);
   depth.erase(depth.begin());
   return {product.sums<opr::QuantizedConvBias>(0, depth, product.param.convolution->groups == 1)};
 }

@@ -5,6 +5,7 @@ import pytest
 from one_node import Fed, Node, check_model
 from onnx.reference import ReferenceEvaluator
 
+import graven
 from harness import onnx_model, random
 
 TYPES = [np.int8, np.uint8]
@@ -84,3 +85,10 @@ def test_a_dynamically_quantised_layer(x):
         bias=random(8),
     )
     check_model(model, {"x": x}, *ReferenceEvaluator(model).run(None, {"x": x}))
+
+
+@pytest.mark.parametrize("shape", [(), (1, 1)])
+def test_conv_integer_refuses_a_filter_of_another_rank(shape):
+    node = Node("ConvInteger", Fed(np.ones((1, 1, 3, 3), np.uint8)), np.ones(shape, np.uint8))
+    with pytest.raises(graven.Error, match="the filter has rank"):
+        node.run()
