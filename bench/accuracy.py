@@ -16,9 +16,9 @@ from models import TEXT, VISION, Feeds, exported, onnx_file, sample_feeds
 import graven
 
 TOLERANCE = 1e-4
-# Noise of 1e-8 on ONNX Runtime's own STFT moves Kokoro's spectrum by 0.16, so this catches only gross faults.
-# Its parts before and after the STFT are held to the usual tolerance.
-TOLERANCES = {published_models.KOKORO: 0.5, **optimized_models.TOLERANCES}
+# Kokoro reads the phases of bins that hold only rounding noise, so its spectrum is compared. Its parts before
+# and after the STFT are held to the usual tolerance.
+TOLERANCES = {published_models.KOKORO: 0.1, **optimized_models.TOLERANCES}
 SHAPES: dict[str, list[tuple[int, ...]]] = {
     "unet": [(1, 3, 64, 64), (2, 3, 45, 83), (1, 3, 130, 7)],
     "lstm": [(1, 1, 40), (1, 50, 40), (3, 17, 40)],
@@ -99,6 +99,8 @@ def main() -> int:
     failed = []
     for name in options.models:
         source, samples = known[name]
+        if name.startswith(published_models.KOKORO):
+            samples = [published_models.with_voice(feeds) for feeds in samples]
         try:
             error = worst_error(source(), samples, options.device, name == published_models.KOKORO)
         except graven.Error as refusal:

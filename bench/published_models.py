@@ -5,12 +5,13 @@ import sys
 import tempfile
 import zipfile
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 from models import FOLDER, Feeds, exported, made
+from onnx.numpy_helper import to_array
 
 KOKORO = "kokoro"
 DETECTORS = [
@@ -27,6 +28,30 @@ def downloaded(repository: str, name: str) -> Path:
 
 def kokoro() -> Path:
     return downloaded("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
+
+
+@cache
+def kokoro_style() -> np.ndarray:
+    """A voice from the weights alone. With zeros or noise in its place, the model gives only a loud hiss.
+
+    Training moves a layer that reads voices along their mean, by as much as it moves its bias.
+    """
+    weights = {each.name: each for each in onnx.load(kokoro()).graph.initializer}
+
+    def mean_voice(part: str) -> np.ndarray:
+        layers = [
+            name.removesuffix("weight") for name in weights if part in name and name.endswith("fc.weight")
+        ]
+        total = np.sum(
+            [to_array(weights[f"{layer}bias"]) @ to_array(weights[f"{layer}weight"]) for layer in layers], 0
+        )
+        return np.asarray(total / np.linalg.norm(total))
+
+    return np.concatenate([mean_voice("decoder"), mean_voice("predictor")])[None]
+
+
+def with_voice(feeds: Feeds) -> Feeds:
+    return feeds | {"style": kokoro_style(), "speed": np.ones(1, np.float32)}
 
 
 def kokoro_before_stft(path: Path) -> None:
@@ -101,10 +126,7 @@ def cases() -> dict[str, tuple[Callable[[], Path], list[Feeds]]]:
 
     steps = [(1, 4, 0, 1500), (1, 1, 4, 1500), (2, 3, 0, 40), (2, 1, 9, 40)]
     hello, world = [50, 83, 54, 156, 57, 135], [16, 65, 156, 87, 158, 54, 46]
-    voice = {"style": np.zeros((1, 256), np.float32), "speed": np.ones(1, np.float32)}
-    speech: list[Feeds] = [
-        {"input_ids": np.array([[0, *words, 4, 0]]), **voice} for words in (hello, hello + world)
-    ]
+    speech: list[Feeds] = [{"input_ids": np.array([[0, *words, 4, 0]])} for words in (hello, hello + world)]
     images: list[Feeds] = [{"x": random.random((3, *size), np.float32)} for size in ((200, 260), (333, 180))]
     no_noise = np.array([0, 1, 0], np.float32)
     silero = partial(unpack_from_wheel, "silero-vad", "silero_vad/data/silero_vad.onnx")

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "importer/converter.h"
+#include "importer/phase.h"
 #include "opr/checks.h"
 #include "opr/layout.h"
 
@@ -88,6 +89,12 @@ Vars log1p(NodeContext& node) {
   const Var small = opr::clip(x, -kSmall, kSmall);
   const Var near_zero = opr::where(is_tiny, x, elemwise(Atanh, {small / (small + 2.0)}) * 2.0);
   return {opr::where(is_small, near_zero, opr::log(x + 1.0))};
+}
+
+Vars where(NodeContext& node) {
+  const Var if_true = node.input(1);
+  const Var if_false = node.input(2);
+  return {opr::where(condition_for_phase(node.input(0), if_true, if_false), if_true, if_false)};
 }
 
 Vars bit_shift(NodeContext& node) {
@@ -282,7 +289,7 @@ Converters elemwise_converters() {
       {"Tan", direct<Tan>},
       {"Tanh", direct<Tanh>},
       {"ThresholdedRelu", thresholded_relu},
-      {"Where", direct<Where>},
+      {"Where", where},
       {"Xor", direct<Xor>},
   };
 }

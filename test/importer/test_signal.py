@@ -71,6 +71,28 @@ def test_the_first_and_last_bins_of_a_real_signal_are_real():
     assert not y[:, :, [0, -1], 1].any()
 
 
+@pytest.mark.parametrize(("length", "expected"), [(20, np.pi), (16, -np.pi)])
+def test_the_phase_of_a_negative_first_bin_is_that_of_onnx_runtime(length, expected):
+    """The nodes after the STFT are PyTorch's export of `angle`."""
+    text = """g (float[1, 200, 1] x) => (float[1, frames, bins] phase) {
+        z = STFT(x, step, , length)
+        re = Gather<axis = 3>(z, first) im = Gather<axis = 3>(z, second)
+        slope = Div(im, re) angle = Atan(slope) above = Add(angle, pi) below = Sub(angle, pi)
+        is_above = Greater(im, zero) left = Where(is_above, above, below)
+        is_left = Less(re, zero) phase = Where(is_left, left, angle)
+    }"""
+    integers = {"step": 5, "length": length, "first": 0, "second": 1}
+    constants = {name: np.array(value) for name, value in integers.items()}
+    model = onnx_model(text, pi=np.array(np.pi, "float32"), zero=np.array(0, "float32"), **constants)
+    x = random(1, 200, 1) - 3
+    [phase] = backend.prepare(model).run([x])
+    np.testing.assert_allclose(phase[..., 0], expected, rtol=1e-6)
+    frames = np.lib.stride_tricks.sliding_window_view(as_complex(x), length, 1)[:, ::5]
+    np.testing.assert_allclose(
+        phase[..., 1:-1], np.angle(np.fft.fft(frames))[..., 1 : length // 2], atol=1e-5
+    )
+
+
 def test_a_window_follows_an_extent():
     text = """g (float[n] x) => (float[n] y) {
         shape = Shape(x) size = Squeeze(shape) y = BlackmanWindow<periodic = 0>(size)
