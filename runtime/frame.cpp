@@ -14,6 +14,17 @@ constexpr size_t kFewPlans = 8;
 constexpr int64_t kRunsBeforeRecording = 2, kRunsBeforeRecordingAmongMany = 16;
 constexpr int64_t kRecordedStepBytes = 8 << 10;
 
+// A reset brings back any state that the file was saved with.
+std::string_view way_to_start_anew(const Module& module) {
+  const auto is_saved = [](const Module::State& state) { return state.is_carried && state.initial; };
+  const auto is_cache = [](const Module::State& state) {
+    return state.form.kind == schema::StateKind::Cache;
+  };
+  if (std::ranges::none_of(module.states(), is_saved)) return "reset the context";
+  if (std::ranges::all_of(module.states(), is_cache)) return "cut the context to 0";
+  return "load the model as it was compiled, since this one was saved with its state";
+}
+
 }  // namespace
 
 Frame::Frame(const Model& model, Run& run)
@@ -63,8 +74,8 @@ void Frame::check_input(size_t index) const {
     const int64_t expected = symbols_.evaluate(declared);
     if (extent == expected) continue;
     require(input.node->type->role == Role::Input,
-            "the state '{}' has an extent of {} where these inputs need {}; reset the context to start anew",
-            input.node->name(), extent, expected);
+            "the state '{}' has an extent of {} where these inputs need {}; to start anew, {}",
+            input.node->name(), extent, expected, way_to_start_anew(model_.module()));
     require(declared.kind() != Dim::Kind::Symbol,
             "dimension '{}' is {} on axis {} of input '{}', but {} before it", declared, extent, axis,
             input.node->name(), expected);

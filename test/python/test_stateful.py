@@ -202,6 +202,10 @@ def test_a_state_is_set_saved_and_pickled(decoder, tmp_path):
         assert (logits(other, step(9, batch=2)) == expected).all()
     saved.reset()
     assert saved.length == 9
+    with pytest.raises(graven.Error, match="to start anew, cut the context to 0"):
+        logits(saved, step(9, batch=3))
+    saved.cut(0)
+    assert logits(saved, step(0, 2, batch=3)).shape == (3, 2, WORDS)
 
 
 def test_contexts_decode_at_once(decoder):
