@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/parts.h"
 #include "opr/control.h"
 #include "runtime/body_call.h"
 
@@ -161,8 +162,10 @@ class WhileControl final : public Control {
 
 std::unique_ptr<Control> make_control(const Model& model, size_t stage, Run& run) {
   const Node& node = *model.schedule().stages()[stage].front();
-  if (node.is<opr::If>()) return std::make_unique<IfControl>(node, model.bodies(stage), run);
-  return std::make_unique<WhileControl>(node, *model.bodies(stage)[0], run);
+  if (kHasOperator<opr::If> && node.is<opr::If>())
+    return std::make_unique<IfControl>(node, model.bodies(stage), run);
+  if (kHasOperator<opr::While>) return std::make_unique<WhileControl>(node, *model.bodies(stage)[0], run);
+  fail("this runtime was built without {}", node.type->name);
 }
 
 }  // namespace graven::runtime

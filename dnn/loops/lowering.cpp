@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "base/parts.h"
 #include "dnn/geometry.h"
 #include "dnn/loops/builder.h"
 #include "dnn/loops/moves.h"
@@ -464,8 +465,18 @@ class Lowering {
   bool has_failed_ = false;
 };
 
+// The rows that this build has a use for, and how many they are.
+template <size_t kCount>
+constexpr auto for_given_operators(const Lowering::Row (&rows)[kCount]) {
+  std::pair<std::array<Lowering::Row, kCount>, size_t> given{};
+  for (const Lowering::Row& row : rows) {
+    if (has_part(Part::Kind::Operator, row.op)) given.first[given.second++] = row;
+  }
+  return given;
+}
+
 std::span<const Lowering::Row> Lowering::rows() {
-  static constexpr Row kRows[] = {
+  static constexpr auto kGiven = for_given_operators({
       {"Elemwise", &Lowering::elemwise, true},
       {"FusedElemwise", &Lowering::elemwise, true},
       {"Cast", &Lowering::cast},
@@ -484,8 +495,8 @@ std::span<const Lowering::Row> Lowering::rows() {
       {"Reduce", &Lowering::reduce, true},
       // Passes have folded all but a few.
       {.op = "BatchNorm", .lower = &Lowering::batch_norm, .calculates = true, .joins_regions = false},
-  };
-  return kRows;
+  });
+  return std::span(kGiven.first).first(kGiven.second);
 }
 
 // Of a LayerNorm over no elements, whose statistics are 0 / 0.

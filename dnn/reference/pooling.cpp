@@ -10,8 +10,8 @@ namespace {
 using schema::PoolingMode;
 
 // `window_of` gives, for an output pixel, a geometry and the pixel whose taps it pools.
-template <class WindowOf>
-KernelPtr pool(const Problem& problem, PoolingMode mode, const WindowGeometry& g, WindowOf window_of) {
+KernelPtr pool(const Problem& problem, PoolingMode mode, const WindowGeometry& g,
+               const std::function<WindowGeometry(const Pixel&)>& window_of) {
   return numeric_loops(problem, [=]<class T>(T, const Io& io) {
     const Reader x = io.in<T>(0);
     const ImageStrides xs = g.in_strides();

@@ -1,4 +1,5 @@
 // Casts that need no type between, and quantisation.
+#include "base/parts.h"
 #include "dnn/cpu/loops/primitives.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -179,11 +180,19 @@ constexpr Primitive find_for() {
   }
 }
 
+// Loops hold conditions, positions and steps of casts in these types, whatever their tensors have.
+template <class T>
+inline constexpr bool kIsHeld =
+    kHasDType<T> || std::is_same_v<T, bool> || (std::is_signed_v<T> && sizeof(T) >= 4);
+
 }  // namespace
 
 Primitive find_conversion(DType from, DType to) {
   return visit(from, [&]<class From>(From) HWY_ATTR {
-    return visit(to, []<class To>(To) HWY_ATTR { return find_for<From, To>(); });
+    return visit(to, []<class To>(To) HWY_ATTR {
+      if constexpr (kIsHeld<From> && kIsHeld<To>) return find_for<From, To>();
+      return Primitive();
+    });
   });
 }
 

@@ -8,16 +8,11 @@
 #include "dnn/cpu/loops/box.h"
 #include "dnn/cpu/simd/elemwise.h"
 #include "dnn/math/elemwise.h"
-#include "dnn/operators.h"
 
 namespace graven::dnn::cpu {
 namespace {
 
 using enum ElemwiseMode;
-
-// Other operators need no more than arithmetic.
-constexpr bool kNeedsFunctions =
-    kHasOperator<op::Elemwise> || kHasOperator<op::FusedElemwise> || kHasOperator<op::Softmax>;
 
 template <class T>
 T on_element(ElemwiseMode mode, T a, T b, T c) {
@@ -48,7 +43,7 @@ simd::RowFunction find_among(ElemwiseMode mode) {
 // The modes that lack a vector form in some type, or on some processor.
 simd::RowFunction scalar_function(ElemwiseMode mode, DType dtype) {
   return visit(dtype, [&]<class T>(T) -> simd::RowFunction {
-    if constexpr (std::is_floating_point_v<T> && kHasDType<T> && kNeedsFunctions) {
+    if constexpr (std::is_floating_point_v<T> && kHasDType<T> && simd::kNeedsFunctions) {
       return find_among<T, Modulo, Remainder, Power, Exp, Expm1, Log, Erf, Sin, Cos, Tan, Asin, Acos, Atan,
                         Sinh, Cosh, Tanh, Asinh, Acosh, Atanh, Sigmoid, Silu, Gelu, GeluTanh, Softplus>(mode);
     } else if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool> && kHasDType<T>) {
@@ -120,7 +115,7 @@ Primitive compute_primitive(ElemwiseMode mode, DType dtype) {
     if (const simd::RowFunction function = simd::row_function(mode)) return of_any_length(function, dtype);
   }
   if (const Primitive found = simd::arithmetic(mode, dtype); found.function != nullptr) return found;
-  if constexpr (kNeedsFunctions) {
+  if constexpr (simd::kNeedsFunctions) {
     if (const Primitive found = simd::transcendental(mode, dtype); found.function != nullptr) return found;
   }
   const simd::RowFunction function = scalar_function(mode, dtype);

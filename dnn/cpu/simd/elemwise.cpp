@@ -96,9 +96,11 @@ struct ModeList {
 }  // namespace
 
 RowFunction find_row_function(ElemwiseMode mode) {
-  return ModeList<Add, Subtract, Multiply, Divide, Max, Min, Negate, Abs, Reciprocal, Sqrt, Exp, Floor, Ceil,
-                  Erf, Tanh, Relu, LeakyRelu, Clip, Sigmoid, HardSigmoid, HardSwish, Silu, Gelu,
-                  GeluTanh>::row(mode);
+  const RowFunction arithmetic =
+      ModeList<Add, Subtract, Multiply, Divide, Max, Min, Reciprocal, Sqrt>::row(mode);
+  if (arithmetic != nullptr || !kNeedsFunctions) return arithmetic;
+  return ModeList<Negate, Abs, Exp, Floor, Ceil, Erf, Tanh, Relu, LeakyRelu, Clip, Sigmoid, HardSigmoid,
+                  HardSwish, Silu, Gelu, GeluTanh>::row(mode);
 }
 
 PerRowFunction find_per_row_function(ElemwiseMode mode) {

@@ -1,10 +1,16 @@
 #pragma once
 
+#include "base/parts.h"
 #include "dnn/cpu/simd/activation.h"
+#include "dnn/operators.h"
 #include "schema/activation.h"
 #include "schema/elemwise.h"
 
 namespace graven::dnn::cpu::simd {
+
+// Other operators need no more than arithmetic and square roots.
+inline constexpr bool kNeedsFunctions =
+    kHasOperator<op::Elemwise> || kHasOperator<op::FusedElemwise> || kHasOperator<op::Softmax>;
 
 // On floats. Null for the modes that networks seldom spend time in, and those with a bool.
 RowFunction row_function(schema::ElemwiseMode mode);
