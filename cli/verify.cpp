@@ -26,12 +26,18 @@ void warn_of_zeros(const Graph& graph, const Tensors& inputs, const std::vector<
   }
 }
 
+std::unique_ptr<runtime::Context> context_with(const runtime::ModelPtr& model, const Tensors& inputs) {
+  auto context = std::make_unique<runtime::Context>(model);
+  for (size_t index = 0; index < inputs.size(); ++index) context->set_input(index, inputs[index]);
+  return context;
+}
+
 // Those that --input gives, and random ones that fit them.
 Tensors inputs_for(const GraphPtr& graph, const std::vector<std::string>& assignments) {
-  const runtime::Model model(graph, dnn::open_device({"reference"}));
-  const SampleInputs samples(model, {.inputs = assignments});
-  samples.warn_of_assumed_extents();
-  Tensors inputs = samples.values();
+  const auto model = std::make_shared<const runtime::Model>(graph, dnn::open_device({"reference"}));
+  Tensors inputs = SampleInputs::that_suit(*model, {.inputs = assignments}, [&](const Tensors& samples) {
+    context_with(model, samples)->prepare();
+  });
   warn_of_zeros(*graph, inputs, assignments);
   return inputs;
 }
@@ -61,11 +67,8 @@ void compare_with_onnx_runtime(const GraphPtr& graph, const Arguments& arguments
   if (comparison.device.threads == 0) comparison.device.threads = dnn::cpu::usable_cores();
   const runtime::ModelPtr model = graven::open_model(file, comparison.device);
   const Tensors inputs =
-      SampleInputs::that_suit(*model, {.inputs = arguments.inputs}, [&](const Tensors& samples) {
-        runtime::Context context(model);
-        for (size_t index = 0; index < samples.size(); ++index) context.set_input(index, samples[index]);
-        context.run();
-      });
+      SampleInputs::that_suit(*model, {.inputs = arguments.inputs},
+                              [&](const Tensors& samples) { context_with(model, samples)->run(); });
   warn_of_zeros(*file.graph, inputs, arguments.inputs);
   for (size_t index = 0; Var input : file.graph->inputs())
     comparison.inputs.emplace(input.node->name(), inputs[index++]);

@@ -11,7 +11,11 @@ def test_open_extents_grow_until_a_window_fits(tmp_path):
     onnx.save(model, tmp_path / "m.onnx")
     path = tmp_path / "m.gvn"
     graven("compile", tmp_path / "m.onnx", "-o", path)
-    for command in (["bench", path, "--seconds", 0.01], ["tune", path, "-o", path]):
+    for command in (
+        ["bench", path, "--seconds", 0.01],
+        ["tune", path, "-o", path],
+        ["verify", tmp_path / "m.onnx"],
+    ):
         warnings = graven(*command).stderr
         assert "taking 'N' as 1" in warnings and "taking 'T' as 256" in warnings
         assert "window" in refusal(*command, "--shape", "T=50")
