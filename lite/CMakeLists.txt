@@ -2,10 +2,8 @@ add_library(graven_lite_api OBJECT lite.cpp formatting.cpp)
 target_include_directories(graven_lite_api PRIVATE include)
 target_compile_definitions(graven_lite_api PRIVATE GRAVEN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(graven_lite_api PRIVATE graven_loader)
-set_source_files_properties(formatting.cpp PROPERTIES COMPILE_OPTIONS "-Os;-fno-inline")
+set_source_files_properties(formatting.cpp PROPERTIES COMPILE_OPTIONS -Os)
 if(GRAVEN_PARTS)
-  # The linker sees all callers, so it may inline them after all.
-  set_source_files_properties(formatting.cpp PROPERTIES COMPILE_OPTIONS -fno-early-inlining)
   add_link_options(-flto-partition=one LINKER:-z,noseparate-code)
 endif()
 
