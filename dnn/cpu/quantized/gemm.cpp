@@ -41,7 +41,7 @@ class QuantizedGemm final : public Kernel {
     cut_into_tasks(threads);
     const auto& strides = linear_.w_strides;
     const std::string layout =
-        fmt::format("integer gemm {} {} {} {} {} {} {}", kernels.per_word, kernels.panel_width, run_words_,
+        fmt::format("integer gemm {} {} {} {} {} {} {}", kernels.per_word, kernels.panel_width, panel_words_,
                     g_.groups, linear_.flipped, strides.output, strides.channel);
     const int64_t parts = linear_.filters * bands_ * panels_;
     const auto pack = [this](const int8_t* w, int64_t index, int32_t* packed) {
@@ -51,6 +51,8 @@ class QuantizedGemm final : public Kernel {
     const int64_t block_rows = ceil_div(rows_, row_blocks_) + simd::kTileRows;
     gathered_ = workspace_.add<uint8_t>(kGatheredRows * row_bytes_ + kShortRun, threads);
     a_ = workspace_.add<int32_t>(block_rows * words_, threads);
+    row_bounds_ =
+        workspace_.add<simd::ChunkBounds>(ceil_div(block_rows, simd::kTileRows) * notes_.chunks, threads);
     sums_ = workspace_.add<int32_t>(block_rows * kernels.panel_width, threads);
   }
 
@@ -81,7 +83,6 @@ class QuantizedGemm final : public Kernel {
     }
   }
 
-  // The sum of each column follows its words, and the runs follow those.
   void pack_panel(const int8_t* w, int64_t index, int32_t* panel) const {
     const int64_t width = kernels_.panel_width;
     const int64_t first = index % panels_ * width;
@@ -90,12 +91,11 @@ class QuantizedGemm final : public Kernel {
     w += index / panels_ / bands_ * linear_.w_strides.filter + channel * linear_.w_strides.output;
     std::fill_n(panel, panel_words_, 0);
     if (linear_.w_strides.output == 1 && g_.taps() == 1 && g_.groups == 1) {
-      kernels_.pack({w, band_inputs_, linear_.w_strides.channel, columns}, panel, panel + words_ * width);
+      kernels_.pack({w, band_inputs_, linear_.w_strides.channel, columns}, panel, panel + notes_.column_sums);
     } else {
       pack_by_columns(w, first, columns, panel);
     }
-    if (run_words_ > 0)
-      kernels_.find_runs(panel, words_, reinterpret_cast<uint8_t*>(panel + (words_ + 1) * width));
+    if (kernels_.survey_panel != nullptr) kernels_.survey_panel(panel, words_);
   }
 
   // `w` starts at column `first` of its band.
@@ -117,7 +117,7 @@ class QuantizedGemm final : public Kernel {
           sum += extended;
         }
       }
-      panel[words_ * width + column] = static_cast<int32_t>(sum);
+      panel[notes_.column_sums + column] = static_cast<int32_t>(sum);
     }
   }
 
@@ -187,6 +187,10 @@ class QuantizedGemm final : public Kernel {
     if (rows.size() == 0) return;
     const uint8_t* x = call.in<uint8_t>(0) + linear_.x_sample(matrix) * g_.in_pixels() * g_.in_channels;
     load_rows(x + band * band_inputs_, rows, gathered_.in(call, thread), a_.in(call, thread));
+    simd::ChunkBounds* const bounds = row_bounds_.in(call, thread);
+    const bool needs_survey = kernels_.survey_rows != nullptr && rows_ > 1;
+    const uint8_t centre =
+        needs_survey ? kernels_.survey_rows(a_.in(call, thread), rows.size(), words_, bounds) : 0;
 
     const int64_t width = kernels_.panel_width;
     const int32_t* filter = packed + (linear_.filter_of(matrix) * bands_ + band) * panels_ * panel_words_;
@@ -195,7 +199,7 @@ class QuantizedGemm final : public Kernel {
     const auto columns = [&](int64_t index) { return std::min(width, band_outputs_ - index * width); };
     const auto finish = [&](int64_t index, int32_t* its_sums) {
       requantizer_.finish_products(call, {its_sums, width, rows.size(), columns(index)},
-                                   panel(index) + words_ * width, matrix * rows_ + rows.begin,
+                                   panel(index) + notes_.column_sums, matrix * rows_ + rows.begin,
                                    band * band_outputs_ + index * width);
     };
     for (int64_t index = passes.begin; index < passes.end; ++index) {
@@ -204,8 +208,7 @@ class QuantizedGemm final : public Kernel {
         kernels_.multiply_row({a_.in(call, thread), words_, {panel(index), panel(other)}, sums});
       } else {
         kernels_.multiply({a_.in(call, thread), rows.size(), words_, panel(index),
-                           panel(index + 1 < panels_ ? index + 1 : 0), columns(index), sums,
-                           reinterpret_cast<const uint8_t*>(panel(index) + (words_ + 1) * width)});
+                           panel(index + 1 < panels_ ? index + 1 : 0), columns(index), sums, bounds, centre});
       }
       finish(index, sums);
       if (other != index) finish(other, sums + width);
@@ -226,9 +229,8 @@ class QuantizedGemm final : public Kernel {
   const int64_t panels_ = ceil_div(band_outputs_, kernels_.panel_width);
   // Over K. A single row takes each panel of the first half together with one of the second.
   const int64_t passes_ = rows_ == 1 ? ceil_div(panels_, 2) : panels_;
-  const int64_t run_words_ =
-      kernels_.find_runs != nullptr ? round_up(ceil_div(words_ + 1, 4), kernels_.panel_width) : 0;
-  const int64_t panel_words_ = (words_ + 1) * kernels_.panel_width + run_words_;
+  const simd::PanelNotes notes_{words_, kernels_.panel_width};
+  const int64_t panel_words_ = kernels_.survey_panel != nullptr ? notes_.end : notes_.running_sums;
   const bool has_short_runs_ = bands_ == 1 && is_planar(g_) && g_.width.dilation == 1 &&
                                g_.width.taps * g_.in_channels <= kShortRun &&
                                g_.width.in * g_.in_channels >= kShortRun;
@@ -237,6 +239,7 @@ class QuantizedGemm final : public Kernel {
   PackedOperand filter_;
   WorkspaceLayout::Part<uint8_t> gathered_;
   WorkspaceLayout::Part<int32_t> a_, sums_;
+  WorkspaceLayout::Part<simd::ChunkBounds> row_bounds_;
 };
 
 template <simd::IntegerMethod kMethod>

@@ -118,18 +118,16 @@ void multiply(const IntegerBlock& block) {
   run(tiles - rows % tiles, rows / tiles);
 }
 
-using RowVectors = Integers[2 * kTileVectors];
-
-template <void kAddProducts(RowVectors& sums, Integers a, const RowVectors& b)>
+template <bool kVnni>
 void multiply_row(const IntegerRow& row) {
-  RowVectors sums, weights;
+  Integers sums[2 * kTileVectors], weights[2 * kTileVectors];
   for_each_in(sums, [](Integers& sum) GRAVEN_INLINE_LAMBDA { sum = integers(0); });
   for (int64_t k = 0, words = row.words; k < words; ++k) {
     GRAVEN_UNROLL
     for (int v = 0; v < 2 * kTileVectors; ++v)
       weights[v] =
           hn::LoadU(kIntegers, row.panels[v / kTileVectors] + k * kPanelWidth + v % kTileVectors * kLanes);
-    kAddProducts(sums, integers(row.a[k]), weights);
+    add_dot_products<kVnni>(sums, integers(row.a[k]), weights);
   }
   int32_t* to = row.sums;
   for_each_in(sums, [&](Integers sum) GRAVEN_INLINE_LAMBDA { hn::StoreU(sum, kIntegers, step(to, kLanes)); });
@@ -208,22 +206,12 @@ AddRowFunction find_add_row_function() {
 }
 
 const IntegerGemmKernels* find_integer_gemm_kernels(IntegerMethod method) {
-  static const IntegerGemmKernels widened{kLanes,
-                                          kPanelWidth,
-                                          2,
-                                          load<int16_t>,
-                                          pack<uint16_t>,
-                                          multiply<false>,
-                                          multiply_row<add_dot_products<false>>};
+  static const IntegerGemmKernels widened{
+      kLanes, kPanelWidth, 2, load<int16_t>, pack<uint16_t>, multiply<false>, multiply_row<false>};
   if (method == IntegerMethod::Widened) return &widened;
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-  static const IntegerGemmKernels vnni{kLanes,
-                                       kPanelWidth,
-                                       4,
-                                       load<uint8_t>,
-                                       pack<uint8_t>,
-                                       multiply<true>,
-                                       multiply_row<add_dot_products<true>>};
+  static const IntegerGemmKernels vnni{kLanes,         kPanelWidth,       4, load<uint8_t>, pack<uint8_t>,
+                                       multiply<true>, multiply_row<true>};
   if (method == IntegerMethod::Vnni && has_vnni()) return &vnni;
 #endif
 #if HWY_TARGET == HWY_AVX2
@@ -233,8 +221,9 @@ const IntegerGemmKernels* find_integer_gemm_kernels(IntegerMethod method) {
                                              load<uint8_t>,
                                              pack<uint8_t>,
                                              multiply_in_short_sums,
-                                             multiply_row<add_products_by_halves>,
-                                             find_short_runs};
+                                             multiply_row_in_short_sums,
+                                             survey_panel,
+                                             survey_rows};
   if (method == IntegerMethod::ShortSums) return &short_sums;
 #endif
   return nullptr;

@@ -4,6 +4,33 @@
 
 namespace graven::dnn::cpu::simd {
 
+// The method of short sums cuts K into chunks of this many words.
+inline constexpr int64_t kChunkWords = 8;
+
+// What limits the products in a chunk, for some neighbouring rows or all columns of a panel.
+struct ChunkBounds {
+  int32_t squares;      // The largest sum of squares over the first, or the second, pairs of the words.
+  uint16_t largest;     // Of the bytes, or of the sums of a pair of weights, by size.
+  uint8_t heavy_words;  // A bit for each word in which such a sum exceeds kMostShortWeight.
+};
+
+// Where the notes that follow the words of a panel lie, counted in words. Only short sums need more than the
+// sums of the columns.
+struct PanelNotes {
+  static constexpr int64_t kBoundsWords = sizeof(ChunkBounds) / sizeof(int32_t);
+
+  constexpr PanelNotes(int64_t words, int64_t width)
+      : chunks((words + kChunkWords - 1) / kChunkWords),
+        column_sums(words * width),
+        running_sums(column_sums + width),
+        bounds(running_sums + (chunks + 1) * width),
+        end(bounds + (chunks * kBoundsWords + width - 1) / width * width) {}
+
+  int64_t chunks, column_sums;
+  int64_t running_sums;  // Of the pairs of weights before each chunk, in 16 bits, laid out as a word is.
+  int64_t bounds, end;
+};
+
 // The exact int32 products of rows with one panel of signed weights. Both are held in 32-bit words,
 // each with a few neighbours along K.
 struct IntegerBlock {
@@ -12,8 +39,10 @@ struct IntegerBlock {
   const int32_t* panel;  // panel[word * panel_width + column]
   const int32_t* next;   // The panel that is needed after this one; it is fetched meanwhile.
   int64_t columns;
-  int32_t* sums;                  // Its rows are a panel wide.
-  const uint8_t* runs = nullptr;  // As `find_runs` leaves them.
+  int32_t* sums;  // Its rows are a panel wide.
+  // As `survey_rows` gives them.
+  const ChunkBounds* row_bounds = nullptr;
+  uint8_t centre = 0;
 };
 
 // Likewise of one row with two whole panels, since memory serves two streams faster than one.
@@ -36,7 +65,7 @@ enum class IntegerMethod : uint8_t {
   ShortSums,  // Words of four bytes, on AVX2. See short_sums-inl.h.
 };
 
-// Bytes times weights add up in 16 bits, if neither the positive weights nor the negative ones exceed this.
+// No bytes can saturate a pair of weights whose sum is at most this large.
 inline constexpr int kMostShortWeight = INT16_MAX / UINT8_MAX;
 
 struct IntegerGemmKernels {
@@ -48,8 +77,10 @@ struct IntegerGemmKernels {
   void (*pack)(const WeightColumns& w, int32_t* panel, int32_t* column_sums);
   void (*multiply)(const IntegerBlock& block);
   void (*multiply_row)(const IntegerRow& row);
-  // Writes a byte for each word of a packed panel, and one more. Null if `multiply` needs none.
-  void (*find_runs)(const int32_t* panel, int64_t words, uint8_t* runs) = nullptr;
+  // These two are null if `multiply` needs neither. The first fills in the notes of a packed panel. The
+  // second writes the bounds of the rows' chunks, and gives the byte from which they count distances.
+  void (*survey_panel)(int32_t* panel, int64_t words) = nullptr;
+  uint8_t (*survey_rows)(const int32_t* a, int64_t rows, int64_t words, ChunkBounds* bounds) = nullptr;
 };
 
 // Null if the processor lacks the method's instructions.
