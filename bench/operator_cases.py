@@ -275,6 +275,7 @@ def pooling(n: int) -> Cases:
             op, "2x2 by 2, three channels", F32, X(n, 3, 256, 256), kernel_shape=[2, 2], strides=[2, 2]
         )
         yield node(op, "1-D", F32, signal, kernel_shape=[3], strides=[2])
+        yield node(op, "1-D, long windows", F32, signal, kernel_shape=[100], strides=[50])
         yield node(op, "3-D", F32, X(n, 8, 16, 40, 40), kernel_shape=[2] * 3, strides=[2] * 3)
     yield node("MaxPool", "with indices", F32, image, kernel_shape=[2, 2], strides=[2, 2], outputs=2)
     corners = Given(np.arange(n * 64 * 28).reshape(n, 64, 28, 1) * 112 + np.arange(28) * 2, "int64")
@@ -381,7 +382,9 @@ def quantized(n: int) -> Cases:
     image, scales = X(n, 64, 56, 56), W(64, within=(0.02, 0.04))
     yield node("QuantizeLinear", "", ("float32", "float16"), x, Const(0.03), zero, tolerance=1)
     yield node("QuantizeLinear", "channels", F32, image, scales, W(64, dtype="uint8"), tolerance=1)
-    yield node("DequantizeLinear", "", ("uint8", "int8", "int32"), x, 0.03)
+    blocks = (W(400 * n, 16, within=(0.02, 0.04)), W(400 * n, 16, dtype="uint8"))
+    yield node("QuantizeLinear", "blocks", F32, x, *blocks, block_size=32, tolerance=1)
+    yield node("DequantizeLinear", "", ("uint8", "int8", "int16", "int32"), x, 0.03)
     yield node("DequantizeLinear", "channels", BYTE, image, W(64, dtype="float32"), W(64))
     yield node("DynamicQuantizeLinear", "", F32, x, outputs=3, tolerance=1)
     # Seven bits, since without VNNI ONNX Runtime's sums of two products saturate.

@@ -28,6 +28,8 @@ SCALES = (1, 10)
 SLOW = 0.67
 # A case grows faster than ONNX Runtime's if its speed-up falls below 1, and by this factor, with the size.
 GROWTH = 2
+# One interruption can spoil all of a few runs, so a case that seems slow is timed again, this much longer.
+SECOND_LOOK = 10
 
 
 class NotInOnnxRuntime(Exception):
@@ -47,6 +49,10 @@ class Result:
     @property
     def speedups(self) -> list[float]:
         return [theirs / ours for ours, theirs in self.times]
+
+    @property
+    def is_slow(self) -> bool:
+        return min(self.speedups) < SLOW
 
     @property
     def grows_faster(self) -> bool:
@@ -109,9 +115,16 @@ def time_case(case: Case, thread_counts: Sequence[int], seconds: float) -> Itera
             yield our_time, their_time
 
 
+def measure(sizes: Sequence[Case], thread_counts: Sequence[int], seconds: float) -> list[Result]:
+    times = [list(time_case(case, thread_counts, seconds)) for case in sizes]
+    return [
+        Result(sizes[0].name, threads, each) for threads, *each in zip(thread_counts, *times, strict=True)
+    ]
+
+
 def print_summary(results: list[Result], thread_counts: Sequence[int]) -> None:
     for title, listed in (
-        (f"Under {SLOW}x", [result for result in results if min(result.speedups) < SLOW]),
+        (f"Under {SLOW}x", [result for result in results if result.is_slow]),
         ("Growing faster with size", [result for result in results if result.grows_faster]),
     ):
         print_results_head(f"{title}: {len(listed)}")
@@ -153,7 +166,9 @@ def main() -> None:
     for sizes in cases:
         name = sizes[0].name
         try:
-            times = [list(time_case(case, options.threads, options.seconds)) for case in sizes]
+            found = measure(sizes, options.threads, options.seconds)
+            if any(result.is_slow or result.grows_faster for result in found):
+                found = measure(sizes, options.threads, SECOND_LOOK * options.seconds)
         except NotInOnnxRuntime as error:
             if options.verbose:
                 print(f"{name}: {error}", file=sys.stderr)
@@ -162,9 +177,9 @@ def main() -> None:
             failures.append(f"{name}: {error}")
             continue
         covered.update(sizes[0].operators)
-        for threads, *at_each_scale in zip(options.threads, *times, strict=True):
-            results.append(Result(name, threads, at_each_scale))
-            print_result(results[-1])
+        results += found
+        for result in found:
+            print_result(result)
     if results:
         print_summary(results, options.threads)
     if not options.match:
