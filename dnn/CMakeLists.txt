@@ -8,7 +8,8 @@ graven_simd_sources(${simd_sources})
 if(NOT GRAVEN_SANITIZE)
   # Their loops are unrolled by pragma, and -O3 would only double their size.
   set_property(SOURCE cpu/attention/online_softmax_simd.cpp cpu/gemm/unpacked_simd.cpp cpu/quantized/quantize_simd.cpp
-    cpu/narrow/float_simd.cpp cpu/narrow/integer_simd.cpp APPEND PROPERTY COMPILE_OPTIONS -O2)
+    cpu/loops/formulas_simd.cpp cpu/loops/row_reduction_simd.cpp cpu/narrow/float_simd.cpp cpu/narrow/integer_simd.cpp
+    APPEND PROPERTY COMPILE_OPTIONS -O2)
 endif()
 # The compiler vectorises these, which it may do only if nothing looks at errno or the exception flags.
 set_property(SOURCE cpu/loops/arithmetic_simd.cpp cpu/loops/conversion_simd.cpp
@@ -22,7 +23,7 @@ set_source_files_properties(cpu/ops/pooling_gradient.cpp cpu/ops/windows.cpp PRO
 # These leave their inner loops to other files, and are built for size.
 set_source_files_properties(cpu/fused/planar_pooling.cpp cpu/fused/shared_indices.cpp cpu/ops/image_sampler.cpp
   cpu/ops/indexing.cpp cpu/ops/resize.cpp cpu/ops/roi_align.cpp cpu/fused/col2im.cpp cpu/fused/narrow_keys.cpp
-  cpu/loops/tiling.cpp loops/lowering.cpp PROPERTIES COMPILE_OPTIONS -Os)
+  cpu/loops/tiling.cpp loops/lowering.cpp loops/shortcuts.cpp PROPERTIES COMPILE_OPTIONS -Os)
 
 if(GRAVEN_PARTS)
   set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS -Os)

@@ -15,6 +15,36 @@ Builder::Builder(Space space) : space_(std::move(space)), nest_{space_.extents, 
     nest_.program.push_back({.op = Op::Axis, .axes = 1U << axis});
 }
 
+Nest Builder::finish() {
+  std::vector<Instruction>& program = nest_.program;
+  std::vector<bool> is_needed(program.size());
+  for (const Store& store : nest_.stores) is_needed[store.offset] = is_needed[store.value] = true;
+  for (size_t value = program.size(); value-- > 0;) {
+    if (program[value].op == Op::Axis || program[value].op == Op::Index) is_needed[value] = true;
+    if (!is_needed[value]) continue;
+    for (Value dependency : program[value].dependencies()) is_needed[dependency] = true;
+  }
+
+  std::vector<Value> places(program.size());
+  const auto move = [&](Value& value) { value = value == kNoValue ? kNoValue : places[value]; };
+  Value count = 0;
+  for (size_t value = 0; value < program.size(); ++value) {
+    if (!is_needed[value]) continue;
+    places[value] = count;
+    Instruction& kept = program[count++];
+    std::swap(kept, program[value]);
+    for (Value& operand : kept.operands) move(operand);
+    move(kept.piece);
+    move(kept.guard);
+  }
+  program.resize(count);
+  for (Store& store : nest_.stores) {
+    move(store.offset);
+    move(store.value);
+  }
+  return std::move(nest_);
+}
+
 Position Builder::position_over(AxisSet axes) const {
   Position position;
   for (Value axis = 0; axis < std::ssize(nest_.extents); ++axis) {

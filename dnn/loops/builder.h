@@ -23,7 +23,8 @@ class Builder {
   explicit Builder(Space space);
 
   const Nest& nest() const { return nest_; }
-  Nest finish() { return std::move(nest_); }
+  // Without the instructions that no store or check needs.
+  Nest finish();
   const std::optional<Space>& better_space() const { return better_space_; }
 
   // The row-major position over some axes.

@@ -9,6 +9,7 @@
 #include "dnn/geometry.h"
 #include "dnn/loops/builder.h"
 #include "dnn/loops/moves.h"
+#include "dnn/loops/shortcuts.h"
 #include "schema/indexing.h"
 #include "schema/normalization.h"
 #include "schema/reduce.h"
@@ -24,6 +25,7 @@ constexpr size_t kMostInstructions = 256;  // Unless there is only one part.
 constexpr size_t kMostPieces = 48;
 // How often a part that calculates may do so for each of its elements.
 constexpr int64_t kMostRepeats = 4;
+constexpr bool kHasNarrowFloats = kHasDType<Half> || kHasDType<BFloat16>;
 
 // An element of output 0 of a part.
 struct Element {
@@ -164,13 +166,24 @@ class Lowering {
       for (const size_t operand : {step.a(), step.b(), step.c()}) {
         if (std::ssize(operands) < signature(step.mode()).arity) operands.push_back(values[operand]);
       }
-      values.push_back(builder_.compute(step.mode(), std::move(operands), is_narrow_float(y.dtype)));
+      const Value test = has_narrow_signs() ? test_narrow_floats(builder_, step.mode(), operands) : kNoValue;
+      values.push_back(test != kNoValue
+                           ? test
+                           : builder_.compute(step.mode(), std::move(operands), is_narrow_float(y.dtype)));
     }
-    return builder_.cast(values.back(), y.dtype);
+    return converted(values.back(), y.dtype);
+  }
+
+  bool has_narrow_signs() const { return kHasNarrowFloats && abilities_.has_narrow_signs; }
+
+  Value converted(Value value, DType dtype) {
+    const Value narrow =
+        has_narrow_signs() && is_narrow_float(dtype) ? exactly_narrow(builder_, value) : kNoValue;
+    return builder_.cast(narrow != kNoValue ? narrow : value, dtype);
   }
 
   Value cast(const Element& element) {
-    return builder_.cast(read(element, 0, element.position), fusion_[element.part].outputs[0].dtype);
+    return converted(read(element, 0, element.position), fusion_[element.part].outputs[0].dtype);
   }
 
   Value quantize(const Element& element) {
@@ -356,7 +369,10 @@ class Lowering {
   }
 
   Value over_line(ElemwiseMode mode, Value value, int64_t length) {
-    return length == 1 ? value : builder_.reduce(mode, value);
+    if (length == 1) return value;
+    const bool may_sum_bytes = (kHasDType<int8_t> || kHasDType<uint8_t>) && mode == Add;
+    const Value sum = may_sum_bytes ? sum_of_dequantized(builder_, value, length) : kNoValue;
+    return sum != kNoValue ? sum : builder_.reduce(mode, value);
   }
 
   Value literal_like(Value other, double value) { return builder_.literal(value, nest()[other].dtype); }

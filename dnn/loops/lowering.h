@@ -11,6 +11,7 @@ namespace graven::dnn::loops {
 struct Abilities {
   bool reduces_integers = false;
   bool quantizes = false;
+  bool has_narrow_signs = false;  // Abs, Negate, Sign, IsNan and Equal take narrow floats as they are.
 };
 
 // One nest that computes all outputs of the fusion, and rounds each part's result as that part would. A part

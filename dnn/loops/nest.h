@@ -34,7 +34,7 @@ enum class Op : uint8_t {
   // These give an element of the instruction's dtype.
   Load,      // Element operands[0] of input numbers[0] of the Call. With a piece, of input numbers[piece].
   Literal,   // `literal`
-  Compute,   // `mode` of the operands, which are not narrow floats.
+  Compute,   // `mode` of the operands, which are narrow floats only by Abilities::has_narrow_signs.
   Cast,      // Of operands[0], which may be an index.
   Quantize,  // operands[0] from float32 to bytes or back, by a float32 scale and an int32 zero point.
   Choose,    // operands[piece]

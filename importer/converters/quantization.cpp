@@ -82,18 +82,18 @@ Vars dequantize_linear(NodeContext& node) {
   if (const Var weight = dequantized_weight(node)) return {weight};
   const Var x = node.input(0);
   const auto [scale, zero_point] = parameters_of(node, x.dtype());
-  const Var y = is_byte(x.dtype()) ? opr::dequantize({x, as_float(scale), zero_point})
-                                   : as_float(as_int32(x) - as_int32(zero_point)) * as_float(scale);
+  const auto steps = [&, zero = zero_point] {
+    return size_of(x.dtype()) == 2 ? as_float(x) - as_float(zero) : as_float(as_int32(x) - as_int32(zero));
+  };
+  const Var y =
+      is_byte(x.dtype()) ? opr::dequantize({x, as_float(scale), zero_point}) : steps() * as_float(scale);
   return {opr::cast(y, node.dtype("output_dtype", scale.dtype()))};
 }
 
 Vars dynamic_quantize_linear(NodeContext& node) {
   const Var x = node.input(0);
-  const auto largest = [&](Var values) {
-    return opr::relu(opr::reduce(schema::ReduceMode::Max, values, all_axes(x.rank())));
-  };
-  const Var below_zero = largest(-x);
-  const Var range = largest(x) + below_zero;
+  const Var below_zero = opr::relu(-opr::reduce(schema::ReduceMode::Min, x, all_axes(x.rank())));
+  const Var range = opr::relu(opr::reduce(schema::ReduceMode::Max, x, all_axes(x.rank()))) + below_zero;
   const Var scale = opr::where(opr::elemwise(ElemwiseMode::Equal, {range, 0.0}), 1.0, range / 255.0);
   const Var zero_point =
       opr::quantize(below_zero, scale, opr::filled(node.graph(), DType::UInt8, 0)).integers;
@@ -218,7 +218,12 @@ Var spread(Var parameter, Var x, int64_t axis, int64_t block) {
   axis = normalize_axis(axis, x.rank());
   if (block > 0) {
     opr::require_rank(parameter.type(), x.rank(), x.rank(), "a blocked scale or zero point");
-    return opr::gather(parameter, opr::iota(x.graph(), x.shape()[axis]) / static_cast<double>(block), axis);
+    const Dim extent = x.shape()[axis], repeats = min(extent, block);
+    Dims repeated = parameter.shape(), merged = parameter.shape();
+    repeated.insert(repeated.begin() + axis + 1, repeats);
+    merged[axis] = merged[axis] * repeats;
+    const Var blocks = opr::broadcast_to(opr::unsqueeze(parameter, {axis + 1}), repeated);
+    return opr::slice_axis(opr::reshape(blocks, merged), axis, 0, extent);
   }
   Dims shape(x.rank() - axis, 1);
   shape[0] = parameter.shape()[0];

@@ -1,7 +1,6 @@
 #include "opr/elemwise.h"
 
 #include "opr/layout.h"
-#include "runtime/context.h"
 #include "test/support/algorithms.h"
 
 namespace graven::test {
@@ -37,18 +36,6 @@ TEST_CASE("every Elemwise mode matches the reference", "[algorithms]") {
   }
 }
 
-// The one node of a fixture on every CPU target.
-void check_on_cpus(Fixture& f, Var output, Judge judge) {
-  const Tensors expected = f.run(f.finish({output}));
-  for_each_cpu([&](const dnn::DevicePtr& device) {
-    INFO(device->identity());
-    runtime::Context context(std::make_shared<runtime::Model>(f.graph, device));
-    for (size_t input = 0; input < f.inputs.size(); ++input) context.set_input(input, f.inputs[input]);
-    context.run();
-    judge({context.share_output(0)}, expected);
-  });
-}
-
 TEST_CASE("the CPU has every Elemwise mode in every type", "[algorithms]") {
   for (DType dtype : schema::EnumValuesDType()) {
     for (ElemwiseMode mode : schema::EnumValuesElemwiseMode()) {
@@ -56,8 +43,8 @@ TEST_CASE("the CPU has every Elemwise mode in every type", "[algorithms]") {
       INFO(EnumNameElemwiseMode(mode) << " on " << to_string(dtype));
       Fixture f(dtype);
       const double size = is_float(dtype) ? 3 : 100;
-      check_on_cpus(f, apply_mode(f, mode, [&](DType own) { return f.random({own, {3, 67}}, -size, size); }),
-                    check_close);
+      check_on_cpus(f,
+                    {apply_mode(f, mode, [&](DType own) { return f.random({own, {3, 67}}, -size, size); })});
     }
   }
 }
@@ -76,7 +63,7 @@ TEST_CASE("integer modes wrap at the ends of their types", "[algorithms]") {
       INFO(EnumNameElemwiseMode(mode) << " on " << to_string(dtype));
       Fixture f(dtype);
       const auto operand = [&](DType) { return f.inputs.empty() ? values : values.reshaped({13, 1}); };
-      check_on_cpus(f, apply_mode(f, mode, operand), check_close);
+      check_on_cpus(f, {apply_mode(f, mode, operand)});
     }
   }
 }
@@ -115,7 +102,7 @@ TEST_CASE("maths functions are right to their last places at every magnitude", "
       std::vector<opr::Term> terms{f.input_of(tensor({std::ssize(values)}, values))};
       if (mode == Power)
         terms.emplace_back(f.input_of(tensor({9, 1}, {0, 1, 2, 3, -3, 0.3, -7.5, 1e9, NAN})));
-      check_on_cpus(f, opr::elemwise(mode, terms), check_each_to_last_places);
+      check_on_cpus(f, {opr::elemwise(mode, terms)}, check_each_to_last_places);
     }
   }
 }
@@ -135,7 +122,7 @@ TEST_CASE("casts on the CPU round, saturate and wrap as the reference does", "[a
       const Tensor x = Tensor::build({from, {100}}, [&](void* data) {
         for (int64_t i = 0; i < 100; ++i) store_element(data, from, i, values[i % values.size()]);
       });
-      check_on_cpus(f, opr::cast(f.input_of(x), to), check_equal);
+      check_on_cpus(f, {opr::cast(f.input_of(x), to)}, check_equal);
     }
   }
 }

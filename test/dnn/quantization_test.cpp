@@ -170,6 +170,31 @@ TEST_CASE("sums of bytes are widened before they could leave 16 bits", "[algorit
   }
 }
 
+TEST_CASE("sums of bytes are exact however far they stray from their mean", "[algorithms]") {
+  schema::QuantizedParam param;
+  param.x = {1, 0};
+  param.dtype = Int32;
+  param.matmul = boxed(schema::MatMulParam());
+  // Bytes that go with the signs of the weights reach the bound on a run. Rows of the opposite keep the mean.
+  const int64_t centre = GENERATE(40, 128, 215), distance = GENERATE(3, 16, 40);
+  for (const int64_t size : {8, 51, 52, 64, 65, 127}) {
+    constexpr int64_t kRows = 30, kDepth = 550, kColumns = 20;
+    Fixture f;
+    const Shape signs = f.random({Int32, {kDepth}}, 0, 2).to_vector<int64_t>();
+    std::vector<uint8_t> x;
+    std::vector<int8_t> w;
+    for (int64_t i = 0; i < kRows * kDepth; ++i)
+      x.push_back(centre + (signs[i % kDepth] == i / kDepth % 2 ? distance : -distance));
+    x[3 * kDepth + 100] = 255;
+    for (int64_t i = 0; i < kDepth * kColumns; ++i) w.push_back(signs[i / kColumns] == i % 2 ? size : -size);
+    check_algorithms(
+        f, apply<opr::QuantizedMatMul>(param, {f.input_of(Tensor::of({kRows, kDepth}, x)),
+                                               f.constant(Tensor::of({kDepth, kColumns}, w)),
+                                               f.constant(Tensor::filled({Float32, {kColumns}}, 1)),
+                                               f.constant(Tensor::filled({Int32, {kColumns}}, 0))}));
+  }
+}
+
 TEST_CASE("an integer GEMM takes in the bias, residual and activation after it", "[algorithms]") {
   const auto fuses = [](auto after) {
     Fixture f;
@@ -242,6 +267,14 @@ TEST_CASE("Quantize and Dequantize take scales and zero points along any axes", 
               .contains("loop"));
     CHECK(check_algorithms(f, opr::dequantize({bytes(f, dtype, {2, 3, 5, 21}), scale, zero_point}))
               .contains("loop"));
+  }
+  for (const int64_t length : {1, 5, 32, 43, 133}) {
+    for (const Shape& shape : {Shape{7, 1}, Shape{length}}) {
+      Fixture f;
+      const Var scale = f.input(shape, 0.01, 0.03), zero_point = bytes(f, dtype, shape);
+      check_algorithms(f, opr::quantize(f.input({7, length}, -3, 3), scale, zero_point).integers);
+      check_algorithms(f, opr::dequantize({bytes(f, dtype, {7, length}), scale, zero_point}));
+    }
   }
 }
 

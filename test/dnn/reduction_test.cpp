@@ -42,8 +42,25 @@ TEST_CASE("Reduce matches the reference", "[algorithms]") {
       }
     }
   }
-  Fixture f;
-  CHECK(check_algorithms(f, opr::reduce(Product, f.input({70, 33}, 0.9, 1.1), {1})).contains("loop"));
+  for (DType dtype : {DType::Float32, DType::Float64}) {
+    Fixture f(dtype);
+    CHECK(check_algorithms(f, opr::reduce(Product, f.input({70, 33}, 0.9, 1.1), {1})).contains("loop"));
+  }
+}
+
+TEST_CASE("the extremes of a long row tell a NaN from infinities of both signs", "[algorithms]") {
+  for (const float last : {1.0F, NAN}) {
+    for (const size_t place : {0, 40, 70, 99}) {
+      std::vector<float> values(100, 2);
+      values[3] = INFINITY;
+      values[19] = -INFINITY;
+      values[place] = last;
+      Fixture f;
+      const Var x = f.input_of(Tensor::of({100}, values));
+      for (const auto mode : {schema::ReduceMode::Max, schema::ReduceMode::Min})
+        CHECK(check_algorithms(f, opr::reduce(mode, x, {0})).contains("loop"));
+    }
+  }
 }
 
 TEST_CASE("a long sum does not drift", "[algorithms]") {
@@ -62,8 +79,10 @@ TEST_CASE("running sums and products match the reference", "[algorithms]") {
         Fixture f(dtype);
         const opr::Cumulative::Param param{
             .axis = axis, .product = (flags & 1) != 0, .exclusive = (flags & 2) != 0, .reverse = flags >= 4};
-        CHECK(check_algorithms(f, apply<opr::Cumulative>(param, {f.input({3, 31, 19}, 1, 4)}))
-                  .contains("lines"));
+        for (const Shape& shape : {Shape{3, 31, 19}, Shape{9, 4, 2}, Shape{2, 3, 2100}}) {
+          if (axis == 2 && param.product && shape[2] > 100) continue;  // It would overflow.
+          CHECK(check_algorithms(f, apply<opr::Cumulative>(param, {f.input(shape, 1, 4)})).contains("lines"));
+        }
       }
     }
   }

@@ -20,6 +20,7 @@ const std::pair<opr::Pooling::Param, Shape> kWindows[] = {
     {{.window = {300}, .strides = {100}}, {1000}},
     {{.window = {2, 37}, .dilations = {1, 2}, .pads_begin = {0, 30}}, {9, 90}},
     {{.window = {3, 11}, .strides = {1, 2}}, {9, 51}},
+    {{.window = {2, 9}, .strides = {1, 10}, .pads_begin = {1, 4}, .pads_end = {0, 8}}, {4, 95}},
     {{.window = {1, 1}}, {2, 1}},
 };
 

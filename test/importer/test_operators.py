@@ -131,6 +131,12 @@ def test_resize(mode, alignment):
     Node("Resize", x, None, None, ints(3, 11), antialias=int(mode != "nearest"), **attributes).check()
 
 
+@pytest.mark.parametrize("scale", [2, 0.5])
+def test_cubic_resize_of_bytes_rounds_and_clamps_only_its_result(scale):
+    pixels = np.random.default_rng(0).integers(0, 256, (1, 6, 8, 3), np.uint8)
+    Node("Resize", Fed(pixels), None, floats(1, scale, scale, 1), mode="cubic").check()
+
+
 def test_shrinking_aligns_the_corners_of_the_rounded_extent():
     corners = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
     Node("Resize", Fed(floats(0, 1, 2, 3, 4, 5)), None, floats(0.6), **corners).check([0, 2.5, 5])

@@ -2,6 +2,7 @@
 
 #include <hwy/targets.h>
 
+#include "runtime/context.h"
 #include "runtime/planning/problems.h"
 #include "runtime/planning/unfused.h"
 #include "runtime/weight_cache.h"
@@ -224,6 +225,20 @@ std::set<std::string> check_on_gpu(const Fixture& fixture, Var output) {
   Checker checker(fixture, *output.node);
   checker.check(*gpu());
   return checker.ran;
+}
+
+void check_on_cpus(Fixture& f, const Vars& outputs, Judge judge) {
+  const Tensors expected = f.run(f.finish(outputs));
+  for_each_cpu([&](const dnn::DevicePtr& device) {
+    INFO(device->identity());
+    runtime::Context context(std::make_shared<runtime::Model>(f.graph, device));
+    for (size_t input = 0; input < f.inputs.size(); ++input) context.set_input(input, f.inputs[input]);
+    context.run();
+    for (size_t output = 0; output < outputs.size(); ++output) {
+      INFO("output " << output);
+      judge({context.share_output(output)}, {expected[output]});
+    }
+  });
 }
 
 }  // namespace graven::test

@@ -19,6 +19,8 @@ std::set<std::string> check_algorithms(const Fixture& fixture, Var output, Judge
 // Likewise with every fusion rule that matches in a graph of fixed shapes, whether or not it would pay. It
 // uses random inputs, and gives the names of the rules that ran on any device.
 std::set<std::string> check_algorithms(const GraphPtr& graph);
+// Finishes the fixture with these outputs, and compares what the CPU makes of it with the reference.
+void check_on_cpus(Fixture& f, const Vars& outputs, Judge judge = check_close);
 // Like the first, on the GPU alone, which must exist.
 std::set<std::string> check_on_gpu(const Fixture& fixture, Var output);
 

@@ -71,6 +71,37 @@ T choose(bool condition, T if_true, T if_false) {
   return condition ? if_true : if_false;
 }
 
+template <class T>
+bool has_magnitude(T a, T b) {
+  return std::fabs(a) == b;
+}
+
+// The modes of a narrow float that only look at its bits.
+template <class T>
+struct NarrowBits {
+  static constexpr int16_t kSize = INT16_MAX;
+  static constexpr int16_t kOne = std::is_same_v<T, Half> ? 0x3c00 : 0x3f80;
+  static constexpr int16_t kInfinity = std::is_same_v<T, Half> ? 0x7c00 : 0x7f80;
+
+  static int16_t abs(int16_t a) { return static_cast<int16_t>(a & kSize); }
+  static int16_t negate(int16_t a) { return static_cast<int16_t>(a ^ ~kSize); }
+  static bool is_nan(int16_t a) { return abs(a) > kInfinity; }
+  static int16_t sign(int16_t a) {
+    const bool stays = static_cast<uint16_t>(abs(a) - 1) >= kInfinity;  // A zero, or NaN.
+    return stays ? a : static_cast<int16_t>((a & ~kSize) | kOne);
+  }
+  static bool equal(int16_t a, int16_t b) {
+    const int16_t compared_bits = abs(a) == 0 ? kSize : -1;
+    const int16_t nan = is_nan(a) ? -1 : 0;
+    return static_cast<int16_t>(((a ^ b) & compared_bits) | nan) == 0;
+  }
+  static bool has_magnitude(int16_t a, int16_t b) {
+    const int16_t wanted = b == INT16_MIN ? int16_t{0} : b;
+    const int16_t nan = is_nan(a) ? -1 : 0;
+    return static_cast<int16_t>((abs(a) ^ wanted) | nan) == 0;
+  }
+};
+
 template <class T, ElemwiseMode kMode>
 constexpr Primitive primitive_for() {
   if constexpr (kMode == Where) {
@@ -124,7 +155,12 @@ Primitive find_for(ElemwiseMode mode) {
                Round, Relu, LeakyRelu, Clip, HardSigmoid, HardSwish, Equal, Less, LessEqual, IsNan>,
          kRows<uint64_t, Where>});
   } else {
-    return {};
+    static constexpr Row kNarrowRows[] = {{Abs, kMapped<&NarrowBits<Half>::abs>},
+                                          {Negate, kMapped<&NarrowBits<Half>::negate>},
+                                          {Sign, kMapped<&NarrowBits<T>::sign>},
+                                          {IsNan, kMapped<&NarrowBits<T>::is_nan>},
+                                          {Equal, kMapped<&NarrowBits<T>::equal>}};
+    return find_among(mode, {kNarrowRows});
   }
 }
 
@@ -137,6 +173,18 @@ Primitive find_arithmetic(ElemwiseMode mode, DType dtype) {
   });
 }
 
+Primitive find_magnitude_equals(DType dtype) {
+  return visit(dtype, []<class T>(T) HWY_ATTR {
+    if constexpr (!kHasDType<T> || std::is_integral_v<T>) {
+      return Primitive();
+    } else if constexpr (std::is_floating_point_v<T>) {
+      return kMapped<&has_magnitude<T>>;
+    } else {
+      return kMapped<&NarrowBits<T>::has_magnitude>;
+    }
+  });
+}
+
 }  // namespace graven::dnn::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -144,6 +192,11 @@ HWY_AFTER_NAMESPACE();
 namespace graven::dnn::cpu::simd {
 
 HWY_EXPORT(find_arithmetic);
+HWY_EXPORT(find_magnitude_equals);
+
+Primitive magnitude_equals(DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(find_magnitude_equals)(dtype);
+}
 
 Primitive arithmetic(ElemwiseMode mode, DType dtype) {
   return HWY_DYNAMIC_DISPATCH(find_arithmetic)(mode, dtype);

@@ -88,13 +88,36 @@ int64_t shuffle_rows(const void* from, void* to, int64_t size, const Axis& acros
   return count * together;
 }
 
+// Each row runs backwards in the source. The last shuffle of a row overlaps the one before.
+void reverse_rows(const void* from, void* to, int64_t size, const Axis& across, const Axis& down) {
+  constexpr int64_t kBytes = simd::kShuffledBytes;
+  std::array<uint8_t, kBytes> table{};
+  for (int64_t byte = 0; byte < kBytes; ++byte) table[byte] = byte ^ (kBytes - size);
+  const int64_t bytes = across.extent * size;
+  for (int64_t row = 0; row < down.extent; ++row) {
+    const uint8_t* end = static_cast<const uint8_t*>(from) + (row * down.from + 1) * size;
+    uint8_t* out = static_cast<uint8_t*>(to) + row * down.to * size;
+    simd::shuffle_bytes(end - kBytes, -kBytes, out, kBytes, bytes / kBytes, table.data());
+    if (bytes % kBytes != 0)
+      simd::shuffle_bytes(end - bytes, 0, out + bytes - kBytes, kBytes, 1, table.data());
+  }
+}
+
 template <class T>
 void copy_elements(const T* from, T* to, Axis across, Axis down) {
-  if (across.extent < kShortRow && down.extent > across.extent) std::swap(across, down);
+  if (across.extent < 2 * kShortRow && down.extent > across.extent) std::swap(across, down);
   for (int64_t row = 0; row < down.extent; ++row, from += down.from, to += down.to) {
 #pragma GCC unroll 4
     for (int64_t i = 0; i < across.extent; ++i) to[i * across.to] = from[i * across.from];
   }
+}
+
+// It needs squares of 16 bytes, or a few rows that are packed on one side.
+bool has_vector_transpose(const Axis& across, const Axis& down, int64_t size) {
+  constexpr int64_t kSideBytes = 16, kMostInterleaved = 4;
+  return std::min(across.extent, down.extent) * size >= kSideBytes ||
+         (across.extent <= kMostInterleaved && down.to == across.extent) ||
+         (down.extent <= kMostInterleaved && across.from == down.extent);
 }
 
 template <class T>
@@ -110,8 +133,10 @@ void copy_plane(const T* from, T* to, const Axis& across, Axis down) {
               down.to * kSize, down.extent, across.extent * kSize);
   } else if (across.to == 1 && across.from == 0) {
     simd::fill_function<T>()(from, down.from, to, down.to, down.extent, across.extent);
-  } else if (across.to == 1 && down.from == 1) {
+  } else if (across.to == 1 && down.from == 1 && has_vector_transpose(across, down, kSize)) {
     simd::transpose_function<T>()(from, across.from, to, down.to, across.extent, down.extent);
+  } else if (across.to == 1 && across.from == -1 && across.extent * kSize >= 4 * simd::kShuffledBytes) {
+    reverse_rows(from, to, kSize, across, down);
   } else if (across.to == 1 && across.from == 2 && across.extent >= kShortRow) {
     simd::every_other_function<T>()(from, down.from, to, down.to, down.extent, across.extent);
   } else {

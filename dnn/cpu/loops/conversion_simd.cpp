@@ -1,4 +1,4 @@
-// Casts that need no type between, and quantisation.
+// Casts that need no type between.
 #include "base/parts.h"
 #include "dnn/cpu/loops/primitives.h"
 
@@ -72,38 +72,6 @@ void convert_through_int32(const void* x, const void*, const void*, void* out, i
   }
 }
 
-// These two give what math::Grid does. NaN becomes the lowest value.
-template <class T>
-void quantize(const void* x, const void* scales, const void* zero_points, void* out, int64_t count) {
-  constexpr hn::Rebind<T, Floats> bytes;
-  const Vector limit = splat(2 * UINT8_MAX), low = hn::Neg(limit);
-#pragma GCC unroll 4
-  for (int64_t i = 0; i < count; i += kLanes) {
-    const Vector steps =
-        Whole().load(static_cast<const float*>(x) + i) / Whole().load(static_cast<const float*>(scales) + i);
-    const Vector bounded =
-        hn::Min(kIsX86Vector ? hn::Max(steps, low) : hn::IfThenElse(steps > low, steps, low), limit);
-    // Adding this rounds a small float to a whole number, which then stands in its lowest bits.
-    constexpr float kRounder = 0x1.8p23F;
-    const auto nearest =
-        hn::BitCast(kTag<int32_t>, bounded + splat(kRounder)) - hn::BitCast(kTag<int32_t>, splat(kRounder));
-    const auto integers = nearest + Whole().load(static_cast<const int32_t*>(zero_points) + i);
-    hn::StoreU(hn::DemoteTo(bytes, integers), bytes, static_cast<T*>(out) + i);
-  }
-}
-
-template <class T>
-void dequantize(const void* x, const void* scales, const void* zero_points, void* out, int64_t count) {
-  constexpr hn::Rebind<T, Floats> bytes;
-#pragma GCC unroll 4
-  for (int64_t i = 0; i < count; i += kLanes) {
-    const auto integers = hn::PromoteTo(kTag<int32_t>, hn::LoadU(bytes, static_cast<const T*>(x) + i));
-    const Vector steps =
-        hn::ConvertTo(kFloats, integers - Whole().load(static_cast<const int32_t*>(zero_points) + i));
-    Whole().store(steps * Whole().load(static_cast<const float*>(scales) + i), static_cast<float*>(out) + i);
-  }
-}
-
 // The compiler does not vectorise this.
 void bools_to_floats(const void* x, const void*, const void*, void* out, int64_t count) {
   constexpr hn::Rebind<uint8_t, Floats> bytes;
@@ -113,12 +81,22 @@ void bools_to_floats(const void* x, const void*, const void*, void* out, int64_t
   }
 }
 
-// Highway saturates, too.
+// These two saturate, as Highway does.
 void truncate_floats(const void* x, const void*, const void*, void* out, int64_t count) {
   for (int64_t i = 0; i < count; i += kLanes) {
     const Vector value = Whole().load(static_cast<const float*>(x) + i);
     Whole().store(hn::ConvertTo(kTag<int32_t>, hn::IfThenZeroElse(hn::IsNaN(value), value)),
                   static_cast<int32_t*>(out) + i);
+  }
+}
+
+void truncate_doubles(const void* x, const void*, const void*, void* out, int64_t count) {
+  constexpr hn::Rebind<int32_t, hn::ScalableTag<double>> integers;
+#pragma GCC unroll 2
+  for (int64_t i = 0; i < count; i += kLanesOf<double>) {
+    const auto value = Whole().load(static_cast<const double*>(x) + i);
+    hn::StoreU(hn::DemoteTo(integers, hn::IfThenZeroElse(hn::IsNaN(value), value)), integers,
+               static_cast<int32_t*>(out) + i);
   }
 }
 
@@ -160,6 +138,8 @@ constexpr Primitive find_for() {
     return kToHalf;
   } else if constexpr (std::is_same_v<From, float> && std::is_same_v<To, int32_t>) {
     return {truncate_floats, kLanes, {4, 0, 0, 4}};
+  } else if constexpr (std::is_same_v<From, double> && std::is_same_v<To, int32_t>) {
+    return {truncate_doubles, kLanesOf<double>, {8, 0, 0, 4}};
   } else if constexpr (std::is_same_v<From, bool> && std::is_same_v<To, float>) {
     return {bools_to_floats, kLanes, {1, 0, 0, 4}};
   } else if constexpr (std::is_floating_point_v<From> && kIsNarrowFloat<To>) {
@@ -196,12 +176,6 @@ Primitive find_conversion(DType from, DType to) {
   });
 }
 
-Primitive find_quantization(DType from, DType to) {
-  if (from == DType::Float32)
-    return {to == DType::Int8 ? quantize<int8_t> : quantize<uint8_t>, kLanes, {4, 4, 4, 1}};
-  return {from == DType::Int8 ? dequantize<int8_t> : dequantize<uint8_t>, kLanes, {1, 4, 4, 4}};
-}
-
 void count_row(int64_t first, int64_t step, int64_t count, int64_t* out) {
   for (int64_t i = 0; i < count; ++i, first += step) out[i] = first;
 }
@@ -213,15 +187,10 @@ HWY_AFTER_NAMESPACE();
 namespace graven::dnn::cpu::simd {
 
 HWY_EXPORT(find_conversion);
-HWY_EXPORT(find_quantization);
 HWY_EXPORT(count_row);
 
 Primitive conversion(DType from, DType to) {
   return HWY_DYNAMIC_DISPATCH(find_conversion)(from, to);
-}
-
-Primitive quantization(DType from, DType to) {
-  return HWY_DYNAMIC_DISPATCH(find_quantization)(from, to);
 }
 
 void count_up(int64_t first, int64_t step, int64_t count, int64_t* out) {

@@ -17,7 +17,7 @@ const std::byte* Folder::fold(const std::byte* terms, const AxisSplit& split) {
   if (extent == 1) return terms;
   std::byte* const out = buffers_[terms == buffers_[0] ? 1 : 0];
   if (inner == 1 && is_long_row(extent, size_) && reduce_rows_ != nullptr) {
-    reduce_rows_(terms, outer, extent, out);
+    reduce_rows_({terms, outer, extent, extent, out});
   } else if (outer == 1 || extent * inner * size_ >= kLeastMatrixBytes) {
     for (int64_t i = 0; i < outer; ++i)
       halve(terms + i * extent * inner * size_, extent, inner, out + i * inner * size_);

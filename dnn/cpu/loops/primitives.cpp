@@ -70,17 +70,23 @@ DType between(DType from, DType to) {
 void Primitive::operator()(const void* a, const void* b, const void* c, void* out, int64_t count) const {
   const int64_t rest = count & (block - 1);
   const int64_t whole = count - rest;
-  if (whole > 0) function(a, b, c, out, whole);
-  if (rest == 0) return;
+  if (rest == 0) return function(a, b, c, out, count);
 
-  const void* const operands[] = {a, b, c};
+  // The last block comes first, since `out` may be an operand. If need be, it is filled up with zeros.
+  const void* last[] = {a, b, c};
   alignas(64) std::byte copies[4][kLongestBlock * sizeof(int64_t)];
   for (int i = 0; i < 3 && sizes[i] != 0; ++i) {
-    std::memset(copies[i], 0, size_t{block} * sizes[i]);
-    std::memcpy(copies[i], static_cast<const std::byte*>(operands[i]) + whole * sizes[i], rest * sizes[i]);
+    if (whole > 0) {
+      last[i] = static_cast<const std::byte*>(last[i]) + (count - block) * sizes[i];
+    } else {
+      std::memset(copies[i], 0, size_t{block} * sizes[i]);
+      last[i] = std::memcpy(copies[i], last[i], count * sizes[i]);
+    }
   }
-  function(copies[0], copies[1], copies[2], copies[3], block);
-  std::memcpy(static_cast<std::byte*>(out) + whole * sizes[3], copies[3], rest * sizes[3]);
+  function(last[0], last[1], last[2], copies[3], block);
+  if (whole > 0) function(a, b, c, out, whole);
+  const int64_t copied = std::min<int64_t>(count, block);
+  std::memcpy(static_cast<std::byte*>(out) + (count - copied) * sizes[3], copies[3], copied * sizes[3]);
 }
 
 void Primitive::on_rows(std::span<const Operand> operands, std::byte* out, int64_t rows,
@@ -103,9 +109,12 @@ void Primitive::on_rows(std::span<const Operand> operands, std::byte* out, int64
     }
     // Some functions load what they do not take.
     for (size_t i = operands.size(); i < 3; ++i) starts[i] = starts[0], steps[i] = steps[0];
-    for (int64_t at = 0; at < length; at += strip) {
+    for (int64_t at = 0, count = 0; at < length; at += count) {
+      // The last call does not get less than a block.
+      const int64_t left = length - at;
+      count = left <= strip ? left : left < strip + block && strip > block ? strip - block : strip;
       (*this)(starts[0] + at * steps[0], starts[1] + at * steps[1], starts[2] + at * steps[2],
-              out + (row * length + at) * sizes.back(), std::min(strip, length - at));
+              out + (row * length + at) * sizes.back(), count);
     }
   }
 }

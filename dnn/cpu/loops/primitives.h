@@ -35,33 +35,39 @@ struct Primitive {
   void on_rows(std::span<const Operand> operands, std::byte* out, int64_t rows, int64_t length) const;
 };
 
-// `dtype` is that of the last operand, and no narrow float.
+// `dtype` is that of the last operand. Narrow floats have only the modes of Abilities::has_narrow_signs.
 Primitive compute_primitive(ElemwiseMode mode, DType dtype);
 
 // To be applied one after another. There are none if the bits stay as they are.
 std::vector<Primitive> cast_primitives(DType from, DType to);
 
 // What a reduction takes of each element.
-enum class Term : uint8_t { Plain, Magnitude, Square };
+enum class Term : uint8_t { Plain, Magnitude, Square, Widened /* From a byte to an int32. */ };
 
 // Whether it repays a RowReduction.
 constexpr bool is_long_row(int64_t length, int64_t size) {
   return length >= 16 && length * size >= 64;
 }
 
-// out[row] = term(x[row * length]) op term(x[row * length + 1]) op ...
-using RowReduction = void (*)(const void* x, int64_t rows, int64_t length, void* out);
+// out[row] = term(x[row * stride]) op term(x[row * stride + 1]) op ...
+struct ReducedRows {
+  const void* x;
+  int64_t rows, length, stride;
+  void* out;
+  const void* factors = nullptr;  // If given, a square is that of x times the factor of its row.
+};
+
+using RowReduction = void (*)(const ReducedRows& rows);
 
 namespace simd {
 
 // Each of these may have no function for its arguments.
 Primitive arithmetic(ElemwiseMode mode, DType dtype);
+Primitive magnitude_equals(DType dtype);  // |a| == b, on any floats.
 Primitive transcendental(ElemwiseMode mode, DType dtype);
 Primitive conversion(DType from, DType to);
 RowReduction row_reduction(ElemwiseMode mode, DType dtype, Term term = Term::Plain);
 
-// From float32 to bytes or back. b is the scale, and c the zero point as an int32.
-Primitive quantization(DType from, DType to);
 // out[i] = first + i * step
 void count_up(int64_t first, int64_t step, int64_t count, int64_t* out);
 

@@ -1,5 +1,9 @@
 #include <algorithm>
+#include <cmath>
 #include <limits>
+#include <numeric>
+
+#include "base/parts.h"
 
 #include "dnn/cpu/loops/primitives.h"
 
@@ -17,61 +21,109 @@ using enum ElemwiseMode;
 
 template <ElemwiseMode kMode, class V>
 HWY_INLINE V combined(V a, V b) {
+  if constexpr (kMode == Multiply) return a * b;
   return kMode == Add ? a + b : kMode == Max ? hn::Max(a, b) : hn::Min(a, b);
 }
 
+template <class T>
+HWY_NOINLINE bool has_nan(const T* x, int64_t length) {
+  return std::any_of(x, x + length, [](T value) { return std::isnan(value); });
+}
+
+// A whole vector that ends with the row must be readable.
 template <class T, ElemwiseMode kMode, Term kTerm>
-HWY_INLINE T reduce_row(const T* x, int64_t length) {
+HWY_INLINE T reduce_row(const T* x, int64_t length, T factor) {
   constexpr hn::ScalableTag<T> d;
   constexpr int64_t kStep = kLanesOf<T>;
-  // The instructions for the largest and the least may drop a NaN.
-  constexpr bool kSeeksNan = kMode != Add && std::is_floating_point_v<T>;
-  auto any_nan = hn::FirstN(d, 0);
   const auto term = [&](int64_t at) GRAVEN_INLINE_LAMBDA {
     const auto value = hn::LoadU(d, x + at);
-    if constexpr (kSeeksNan) any_nan = hn::Or(any_nan, hn::IsNaN(value));
     if constexpr (kTerm == Term::Magnitude) return hn::Abs(value);
-    if constexpr (kTerm == Term::Square) return value * value;
+    if constexpr (kTerm == Term::Square) return (value * hn::Set(d, factor)) * (value * hn::Set(d, factor));
     return value;
   };
 
-  // The last vector overlaps the others, and a sum must not count those lanes twice.
+  // The last vector overlaps the others, and a sum or a product must not count those lanes twice.
   const int64_t end = (length - 1) / kStep * kStep;
   auto total = term(length - kStep);
-  if (kMode == Add) total = hn::IfThenZeroElse(hn::FirstN(d, end + kStep - length), total);
+  if (kMode == Add || kMode == Multiply)
+    total = hn::IfThenElse(hn::FirstN(d, end + kStep - length), hn::Set(d, kMode == Add ? 0 : 1), total);
+  // The instructions for the largest and the least may drop a NaN, which a sum keeps.
+  constexpr bool kSeeksNan = (kMode == Max || kMode == Min) && std::is_floating_point_v<T>;
+  auto sum = total;
   int64_t done = 0;
   for (; done + 4 * kStep <= end; done += 4 * kStep) {
-    const auto first_pair = combined<kMode>(term(done), term(done + kStep));
-    const auto second_pair = combined<kMode>(term(done + 2 * kStep), term(done + 3 * kStep));
-    total = combined<kMode>(total, combined<kMode>(first_pair, second_pair));
+    const auto a = term(done), b = term(done + kStep), c = term(done + 2 * kStep), e = term(done + 3 * kStep);
+    total = combined<kMode>(total, combined<kMode>(combined<kMode>(a, b), combined<kMode>(c, e)));
+    if (kSeeksNan) sum += (a + b) + (c + e);
   }
-  for (; done < end; done += kStep) total = combined<kMode>(total, term(done));
+  for (; done < end; done += kStep) {
+    total = combined<kMode>(total, term(done));
+    if (kSeeksNan) sum += term(done);
+  }
 
-  if (kSeeksNan && !hn::AllFalse(d, any_nan)) return std::numeric_limits<T>::quiet_NaN();
+  if constexpr (kSeeksNan) {
+    if (!hn::AllFalse(d, hn::IsNaN(sum)) && has_nan(x, length)) return std::numeric_limits<T>::quiet_NaN();
+  }
+  if constexpr (kMode == Multiply) {
+    T lanes[kStep];
+    hn::StoreU(total, d, lanes);
+    return std::accumulate(lanes + 1, lanes + kStep, lanes[0], std::multiplies());
+  }
   if (kMode == Add) return hn::GetLane(hn::SumOfLanes(d, total));
   return hn::GetLane(kMode == Max ? hn::MaxOfLanes(d, total) : hn::MinOfLanes(d, total));
 }
 
 template <class T, ElemwiseMode kMode, Term kTerm = Term::Plain>
-void reduce_rows(const void* x, int64_t rows, int64_t length, void* out) {
+void reduce_rows(const ReducedRows& all) {
+  const auto [x, rows, length, stride, out, factors] = all;
   for (int64_t row = 0; row < rows; ++row) {
-    const T* terms = static_cast<const T*>(x) + row * length;
+    const T* terms = static_cast<const T*>(x) + row * stride;
     T padded[kLanesOf<T>];
     if (HWY_UNLIKELY(length < kLanesOf<T>)) {
-      for (int64_t i = 0; i < kLanesOf<T>; ++i)
-        padded[i] = i < length ? terms[i] : kMode == Add ? 0 : terms[0];
-      terms = padded;
+      std::fill_n(padded, kLanesOf<T>, terms[0]);
+      terms = std::copy_backward(terms, terms + length, std::end(padded));
     }
-    static_cast<T*>(out)[row] = reduce_row<T, kMode, kTerm>(terms, std::max(length, kLanesOf<T>));
+    const T factor = kTerm == Term::Square && factors != nullptr ? static_cast<const T*>(factors)[row] : 1;
+    static_cast<T*>(out)[row] = reduce_row<T, kMode, kTerm>(terms, length, factor);
+  }
+}
+
+// Signed bytes are summed as unsigned ones that are 128 larger.
+template <class T>
+void sum_bytes(const ReducedRows& all) {
+  const auto [x, rows, length, stride, out, factors] = all;
+  constexpr uint8_t kShift = std::is_signed_v<T> ? 0x80 : 0;
+  for (int64_t row = 0; row < rows; ++row) {
+    const uint8_t* terms = static_cast<const uint8_t*>(x) + row * stride;
+    uint64_t total = 0;
+    int64_t done = 0;
+#if HWY_TARGET != HWY_SCALAR
+    constexpr hn::Full128<uint8_t> d;
+    constexpr int64_t kStep = 16;
+    if (length >= kStep) {
+      const auto load = [&](int64_t at) GRAVEN_INLINE_LAMBDA {
+        return hn::Xor(hn::LoadU(d, terms + at), hn::Set(d, kShift));
+      };
+      const int64_t end = (length - 1) / kStep * kStep;
+      auto sums = hn::SumsOf8(hn::IfThenZeroElse(hn::FirstN(d, end + kStep - length), load(length - kStep)));
+#pragma GCC unroll 2
+      for (int64_t at = 0; at < end; at += kStep) sums += hn::SumsOf8(load(at));
+      total = hn::GetLane(hn::SumOfLanes(hn::DFromV<decltype(sums)>(), sums));
+      done = length;
+    }
+#endif
+    for (; done < length; ++done) total += terms[done] ^ kShift;
+    static_cast<uint32_t*>(out)[row] = static_cast<uint32_t>(total - kShift * length);
   }
 }
 
 // Highway does not reduce the lanes of bytes.
 template <class T, class Result, ElemwiseMode kMode>
-void reduce_bytes(const void* x, int64_t rows, int64_t length, void* out) {
+void reduce_bytes(const ReducedRows& all) {
+  const auto [x, rows, length, stride, out, factors] = all;
   constexpr int64_t kStep = 16;
   for (int64_t row = 0; row < rows; ++row) {
-    const T* terms = static_cast<const T*>(x) + row * length;
+    const T* terms = static_cast<const T*>(x) + row * stride;
     T total = terms[0];
     for (int64_t i = 1; i < length && length < kStep; ++i)
       total = kMode == Max ? std::max(total, terms[i]) : std::min(total, terms[i]);
@@ -106,7 +158,9 @@ RowReduction find_for(ElemwiseMode mode) {
     case Add: return reduce_rows<Sum, Add>;
     case Max: return reduce_rows<T, Max>;
     case Min: return reduce_rows<T, Min>;
-    default: return nullptr;
+    default:
+      if constexpr (std::is_floating_point_v<T>) return mode == Multiply ? reduce_rows<T, Multiply> : nullptr;
+      return nullptr;
   }
 }
 
@@ -121,6 +175,10 @@ RowReduction find_norm(ElemwiseMode mode, Term term) {
 
 RowReduction find_row_reduction(ElemwiseMode mode, DType dtype, Term term) {
   if (kLanes == 1) return nullptr;
+  if (term == Term::Widened) {
+    if (mode != Add || !(kHasDType<int8_t> || kHasDType<uint8_t>)) return nullptr;
+    return dtype == DType::Int8 ? sum_bytes<int8_t> : dtype == DType::UInt8 ? sum_bytes<uint8_t> : nullptr;
+  }
   if (term != Term::Plain) {
     if (dtype == DType::Float32) return find_norm<float>(mode, term);
     return dtype == DType::Float64 ? find_norm<double>(mode, term) : nullptr;

@@ -27,22 +27,23 @@ class Scan final : public Kernel {
   void run(const Call& call) override {
     const int64_t blocks = ceil_div(x_.inner, simd::ScanLines::kMost);
     pool_of(call.stream).for_ranges(x_.outer * blocks, x_.extent * x_.inner / blocks, [&](Range tasks, int) {
-      for (int64_t task = tasks.begin; task < tasks.end; ++task) {
-        const int64_t matrix = blocks == 1 ? task : task / blocks;
-        scan(call, matrix, (task - matrix * blocks) * simd::ScanLines::kMost);
-      }
+      if (blocks == 1) return scan(call, tasks, 0);
+      for (int64_t task = tasks.begin; task < tasks.end; ++task)
+        scan(call, {task / blocks, task / blocks + 1}, task % blocks * simd::ScanLines::kMost);
     });
   }
 
  private:
-  void scan(const Call& call, int64_t matrix, int64_t first_line) const {
-    const int64_t start = (matrix * x_.extent + (param_.reverse ? x_.extent - 1 : 0)) * x_.inner + first_line;
+  void scan(const Call& call, Range matrices, int64_t first_line) const {
+    const int64_t start =
+        (matrices.begin * x_.extent + (param_.reverse ? x_.extent - 1 : 0)) * x_.inner + first_line;
     simd::ScanLines lines{std::min(simd::ScanLines::kMost, x_.inner - first_line), x_.extent,
-                          param_.reverse ? -x_.inner : x_.inner};
+                          param_.reverse ? -x_.inner : x_.inner, matrices.size(), x_.extent * x_.inner};
     std::byte* y = call.out<std::byte>() + start * size_;
     // The same results, each one place later.
     if (param_.exclusive) {
-      copy_box({lines.count, 1, 1, 1}, size_, {reinterpret_cast<const std::byte*>(&identity_), {}}, {y, {1}});
+      copy_box({lines.count, lines.matrices, 1, 1}, size_,
+               {reinterpret_cast<const std::byte*>(&identity_), {}}, {y, {1, lines.matrix_stride}});
       if (--lines.length == 0) return;
       y += lines.stride * size_;
     }

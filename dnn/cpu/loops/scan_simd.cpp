@@ -18,21 +18,34 @@ namespace {
 template <class T, bool kIsProduct>
 void scan(const void* from, void* to, const ScanLines& lines) {
   using Total = std::conditional_t<std::is_integral_v<T>, T, double>;
-  const T* x = static_cast<const T*>(from);
-  T* y = static_cast<T*>(to);
-  const int64_t count = lines.count, length = lines.length, stride = lines.stride;
-  const auto advance = [&](Total& total, int64_t at) GRAVEN_INLINE_LAMBDA {
-    total = kIsProduct ? total * x[at] : total + x[at];
-    y[at] = static_cast<T>(total);
-  };
-  if (count == 1) {
-    Total total = kIsProduct ? 1 : 0;
-    for (int64_t i = 0; i < length; ++i) advance(total, i * stride);
-    return;
-  }
+  constexpr Total kIdentity = kIsProduct ? 1 : 0;
+  constexpr int64_t kLeastTogether = 4;
+  const auto [count, length, stride, matrices, matrix_stride] = lines;
   Total totals[ScanLines::kMost];
-  std::fill_n(totals, count, kIsProduct ? 1 : 0);
-  for (int64_t i = 0; i < length; ++i) {
+  for (int64_t matrix = 0; matrix < matrices; ++matrix) {
+    const T* x = static_cast<const T*>(from) + matrix * matrix_stride;
+    T* y = static_cast<T*>(to) + matrix * matrix_stride;
+    const auto advance = [&](Total total, int64_t at) GRAVEN_INLINE_LAMBDA {
+      total = kIsProduct ? total * x[at] : total + x[at];
+      y[at] = static_cast<T>(total);
+      return total;
+    };
+    if (count < kLeastTogether) {
+      for (int64_t line = 0; line < count; ++line) {
+        Total total = kIdentity;
+        for (int64_t i = 0; i < length; ++i) total = advance(total, i * stride + line);
+      }
+      continue;
+    }
+    // Two elements of a line share the load and the store of its total.
+    std::fill_n(totals, count, kIdentity);
+    int64_t i = 0;
+    for (; i + 1 < length; i += 2) {
+      GRAVEN_INDEPENDENT
+      for (int64_t line = 0; line < count; ++line)
+        totals[line] = advance(advance(totals[line], i * stride + line), (i + 1) * stride + line);
+    }
+    if (i == length) continue;
     GRAVEN_INDEPENDENT
     for (int64_t line = 0; line < count; ++line) advance(totals[line], i * stride + line);
   }

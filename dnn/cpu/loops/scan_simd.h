@@ -6,10 +6,11 @@ namespace graven::dnn::cpu::simd {
 
 // Lines that start at neighbouring elements.
 struct ScanLines {
-  static constexpr int64_t kMost = 1024;
+  static constexpr int64_t kMost = 2048;
 
   int64_t count, length;
-  int64_t stride;  // From one element of a line to the next.
+  int64_t stride;                   // From one element of a line to the next.
+  int64_t matrices, matrix_stride;  // Each has such lines.
 };
 
 // Each result includes its own element.

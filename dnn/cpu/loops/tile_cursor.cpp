@@ -17,6 +17,30 @@ using Kind = TileProgram::Kind;
 // Long sums are added up in runs of this many tiles, which keeps their rounding error small.
 constexpr int64_t kTilesPerRun = 128;
 
+// The innermost axes of a box, along which the elements of a view are neighbours, or are all the same one.
+struct Row {
+  size_t axes = 0;
+  int64_t length = 1;
+  bool is_uniform = true;
+};
+
+Row row_of(const PerAxis& strides, const PerAxis& extents) {
+  Row row;
+  for (; row.axes < kBoxRank; row.length *= extents[row.axes++]) {
+    if (extents[row.axes] == 1) continue;
+    if (row.length == 1) row.is_uniform = strides[row.axes] == 0;
+    if (strides[row.axes] != (row.is_uniform ? 0 : row.length)) break;
+  }
+  return row;
+}
+
+// Starting a row takes time, and so does a part of a vector at its end.
+bool is_read_in_place(const Row& row) {
+  constexpr int64_t kLeastLength = 32, kLeastOddLength = 128, kMostLanes = 16;
+  return row.axes == kBoxRank ||
+         row.length >= (row.is_uniform || row.length % kMostLanes == 0 ? kLeastLength : kLeastOddLength);
+}
+
 void count_up(int64_t first, const PerAxis& strides, const PerAxis& extents, int64_t* out) {
   simd::count_up(first, strides[0], extents[0], out);
   int64_t done = extents[0];
@@ -213,11 +237,8 @@ const std::byte* TileCursor::compute_result(const Step& step, std::byte* out) {
   } else if (step.kind == Kind::Count) {
     const Address& first = address(step.value);
     count_up(first.offset, first.strides, extents_over(step.spans), reinterpret_cast<int64_t*>(out));
-  } else if (step.kind == Kind::PerRow) {
-    const BoxAxes rows = program_.steps()[step.operands[1]].spans;
-    step.per_row(reinterpret_cast<const float*>(result(step.operands[0])),
-                 reinterpret_cast<const float*>(result(step.operands[1])), reinterpret_cast<float*>(out),
-                 count_over(rows), count_over(step.spans & ~rows));
+  } else if (step.kind == Kind::Formula) {
+    evaluate(step, out);
   } else if (step.kind == Kind::Strips) {
     std::array<Primitive::Operand, 3> operands;
     size_t count = 0;
@@ -238,6 +259,79 @@ const std::byte* TileCursor::compute_result(const Step& step, std::byte* out) {
     step.primitive(a, b, c, out, count_over(step.spans));
   }
   return out;
+}
+
+// For a formula.
+TileCursor::View TileCursor::rows_of(int step) {
+  const Step& own = program_.steps()[step];
+  if (own.kind == Kind::Pack && results_[step] == nullptr) {
+    const View from = view(own.value);
+    if (is_read_in_place(row_of(from.strides, extents_over(own.spans)))) return from;
+  }
+  return {result(step), dense_strides(own.spans)};
+}
+
+// Most operands are dense, or one number, and then the tile is a single row.
+void TileCursor::evaluate(const Step& step, std::byte* out) {
+  FormulaRows block;
+  for (size_t i = 0; i < Formula::kMostOperands; ++i) {
+    block.operands[i] = {};
+    if (step.operands[i] == TileProgram::kNoStep) continue;
+    const Step& operand = program_.steps()[step.operands[i]];
+    const std::byte*& known = results_[step.operands[i]];
+    if (known == nullptr && operand.kind == Kind::Pack) {
+      const View from = view(operand.value);
+      if (!is_dense(from.strides, operand.spans)) return evaluate_by_rows(step, out);
+      known = from.data;
+    }
+    block.operands[i] = {.data = known != nullptr ? known : result(step.operands[i]),
+                         .is_uniform = operand.spans == 0};
+  }
+  block.out = out;
+  block.out_stride = 0;
+  block.rows = 1;
+  block.length = count_over(step.spans);
+  step.formula(block);
+}
+
+// A call takes the rows that all operands have in common, along the longest of the other axes.
+void TileCursor::evaluate_by_rows(const Step& step, std::byte* out) {
+  PerAxis extents = extents_over(step.spans);
+  const PerAxis out_strides = dense_strides(step.spans);
+  Row shortest{kBoxRank, count_over(step.spans)};
+  std::array<View, Formula::kMostOperands> views;
+  FormulaRows block{.out = out, .rows = 1};
+  size_t count = 0;
+  for (; count < views.size() && step.operands[count] != TileProgram::kNoStep; ++count) {
+    views[count] = rows_of(step.operands[count]);
+    const Row row = row_of(views[count].strides, extents);
+    block.operands[count] = {.data = views[count].data, .is_uniform = row.is_uniform};
+    if (row.axes < shortest.axes) shortest = row;
+  }
+  block.length = shortest.length;
+  if (shortest.axes == kBoxRank) return step.formula(block);
+
+  std::fill_n(extents.begin(), shortest.axes, 1);
+  const size_t down = std::ranges::max_element(extents) - extents.begin();
+  block.rows = std::exchange(extents[down], 1);
+  block.out_stride = out_strides[down] * step.size;
+  for (int64_t k = 0; k < extents[3]; ++k) {
+    for (int64_t j = 0; j < extents[2]; ++j) {
+      for (int64_t i = 0; i < extents[1]; ++i) {
+        const auto offset = [&](const PerAxis& strides) {
+          return i * strides[1] + j * strides[2] + k * strides[3];
+        };
+        for (size_t operand = 0; operand < count; ++operand) {
+          const auto& [data, strides] = views[operand];
+          const int64_t size = program_.steps()[step.operands[operand]].size;
+          block.operands[operand].data = data + offset(strides) * size;
+          block.operands[operand].stride = strides[down] * size;
+        }
+        block.out = out + offset(out_strides) * step.size;
+        step.formula(block);
+      }
+    }
+  }
 }
 
 void TileCursor::write(Value value, BoxAxes spans, const Strided<std::byte>& to) {
@@ -276,7 +370,10 @@ const std::byte* TileCursor::reduce_tile(const Step& step) {
   const std::byte* terms = result(step.operands[0]);
   BoxAxes spans = program_.steps()[step.operands[0]].spans;
   if (step.reduces_rows) {
-    step.reduce_rows(terms, count_over(step.spans), count_over(spans & ~step.spans), scratch(1));
+    const int64_t length = count_over(spans & ~step.spans);
+    const std::byte* const factors =
+        step.operands[1] != TileProgram::kNoStep ? result(step.operands[1]) : nullptr;
+    step.reduce_rows({terms, count_over(step.spans), length, length, scratch(1), factors});
     return scratch(1);
   }
   Folder folder(step.primitive, step.reduce_rows, step.size, scratch(1), scratch(2));

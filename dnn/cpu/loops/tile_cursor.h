@@ -60,6 +60,9 @@ class TileCursor {
   View view(loops::Value value, std::byte* target = nullptr);
   const std::byte* result(int step, std::byte* target = nullptr);
   const std::byte* compute_result(const Step& step, std::byte* out);
+  View rows_of(int step);
+  void evaluate(const Step& step, std::byte* out);
+  void evaluate_by_rows(const Step& step, std::byte* out);
   void write(loops::Value value, BoxAxes spans, const Strided<std::byte>& to);
   void write(const loops::Store& store);
 

@@ -11,11 +11,11 @@ namespace {
 using loops::Op;
 using loops::Value;
 
-// Shorter rows do not repay a loop of their own.
-constexpr int64_t kShortestRow = 32;
+constexpr int kNotCompiled = -2;
 constexpr int64_t kLeastStripRowBytes = 4 * Primitive::kLeastStripBytes;
 
 Term term_of(const loops::Instruction& instruction) {
+  if (instruction.op == Op::Cast && instruction.dtype == DType::Int32) return Term::Widened;
   if (instruction.op != Op::Compute) return Term::Plain;
   if (instruction.mode == ElemwiseMode::Abs) return Term::Magnitude;
   const bool squares =
@@ -27,8 +27,15 @@ Term term_of(const loops::Instruction& instruction) {
 
 TileProgram::TileProgram(loops::Nest nest) : nest_(std::move(nest)), tiling_(nest_) {
   literals_.resize(nest_.program.size());
-  for (Value value = 0; value < std::ssize(nest_.program); ++value)
-    steps_of_values_.push_back(compile(value));
+  steps_of_values_.resize(nest_.program.size(), kNotCompiled);
+  uses_.resize(nest_.program.size());
+  for (const loops::Store& store : nest_.stores) ++uses_[store.value];
+  for (const loops::Instruction& instruction : nest_.program) {
+    for (Value operand : instruction.operands) ++uses_[operand];
+  }
+  for (Value value = 0; value < std::ssize(nest_.program); ++value) {
+    if (nest_[value].is_index()) step_for(value);
+  }
   for (const loops::Store& store : nest_.stores) count_reader(store.value);
   place_buffers();
 }
@@ -47,17 +54,22 @@ int TileProgram::add(const Step& step) {
 
 // For what reads the value as a view, and so is not a step with it as an operand.
 void TileProgram::count_reader(Value value) {
-  if (step_of(value) != kNoStep) ++steps_[step_of(value)].readers;
+  if (const int step = step_for(value); step != kNoStep) ++steps_[step].readers;
 }
 
 int TileProgram::dense(Value value, BoxAxes spans) {
-  if (const int own = step_of(value); own != kNoStep && steps_[own].spans == spans) return own;
+  if (const int own = step_for(value); own != kNoStep && steps_[own].spans == spans) return own;
   const auto known = std::ranges::find_if(steps_, [&](const Step& step) {
     return step.kind == Kind::Pack && step.value == value && step.spans == spans;
   });
   if (known != steps_.end()) return static_cast<int>(known - steps_.begin());
   count_reader(value);
   return add({Kind::Pack, value, spans, nest_[value].axes, size_of(nest_[value].dtype)});
+}
+
+int TileProgram::step_for(Value value) {
+  if (steps_of_values_[value] == kNotCompiled) steps_of_values_[value] = compile(value);
+  return steps_of_values_[value];
 }
 
 int TileProgram::compile(Value value) {
@@ -79,30 +91,52 @@ int TileProgram::compile(Value value) {
     case Op::Cast: return cast(step, operands[0]);
     case Op::Compute: return compute(step);
     case Op::Quantize:
-      step.primitive = simd::quantization(nest_[operands[0]].dtype, instruction.dtype);
-      return apply(step, operands);
+      return evaluate(step, simd::quantization(nest_[operands[0]].dtype, instruction.dtype), operands);
     case Op::Reduce: return reductions_.emplace_back(reduce(step));
     default: return kNoStep;
   }
 }
 
+// By the formula that takes in the most, or else by a primitive.
 int TileProgram::compute(Step step) {
   const loops::Instruction& instruction = nest_[step.value];
-  std::vector<Value> operands = instruction.operands;
-  const DType dtype = nest_[operands.back()].dtype;
-  const auto is_per_row = [&](Value operand) {
-    return row_length(spans_of(operand), step.spans) >= kShortestRow;
-  };
-  if (dtype == DType::Float32) step.per_row = simd::per_row_function(instruction.mode);
-  if (step.per_row != nullptr && signature(instruction.mode).commutes && is_per_row(operands[0]))
-    std::swap(operands[0], operands[1]);
-  if (step.per_row == nullptr || !is_per_row(operands[1])) {
-    step.primitive = compute_primitive(instruction.mode, dtype);
-    return apply(step, operands);
+  const DType dtype = nest_[instruction.operands.back()].dtype;
+  std::vector<Value> outer = instruction.operands;
+  if (signature(instruction.mode).commutes && !mode_within(step, outer[0])) std::swap(outer[0], outer[1]);
+  for (size_t taken = 3; taken-- > 0 && outer.size() > 1 && step.spans != 0;) {
+    Formula formula{instruction.mode};
+    std::vector<Value> operands;
+    size_t next = 0;
+    for (; next < taken && mode_within(step, outer[next]); ++next) {
+      (next == 0 ? formula.first : formula.second) = nest_[outer[next]].mode;
+      for (Value operand : nest_[outer[next]].operands) operands.push_back(operand);
+    }
+    for (; next < outer.size(); ++next) operands.push_back(outer[next]);
+    const FormulaFunction function = simd::formula_function(formula, dtype);
+    if (function != nullptr && nest_[operands[0]].dtype == dtype) return evaluate(step, function, operands);
   }
-  step.kind = Kind::PerRow;
-  step.operands[0] = dense(operands[0], step.spans);
-  step.operands[1] = dense(operands[1], spans_of(operands[1]));
+  // That is how an infinity is found.
+  if (instruction.mode == ElemwiseMode::Equal && is_float(dtype) &&
+      mode_within(step, outer[0]) == ElemwiseMode::Abs) {
+    step.primitive = simd::magnitude_equals(dtype);
+    return apply(step, std::array{nest_[outer[0]].operands[0], outer[1]});
+  }
+  step.primitive = compute_primitive(instruction.mode, dtype);
+  return apply(step, instruction.operands);
+}
+
+// That of an operand which a formula may compute in passing, since nothing would then be computed twice.
+std::optional<ElemwiseMode> TileProgram::mode_within(const Step& step, Value operand) const {
+  const loops::Instruction& inner = nest_[operand];
+  const bool is_private = inner.op == Op::Compute && uses_[operand] == 1 && inner.axes == step.axes;
+  return is_private ? std::optional(inner.mode) : std::nullopt;
+}
+
+int TileProgram::evaluate(Step step, FormulaFunction formula, std::span<const Value> operands) {
+  step.kind = Kind::Formula;
+  step.formula = formula;
+  for (size_t i = 0; i < operands.size(); ++i)
+    step.operands[i] = dense(operands[i], spans_of(operands[i]) == 0 ? 0 : step.spans);
   return add(step);
 }
 
@@ -128,7 +162,7 @@ int TileProgram::apply(Step step, std::span<const Value> operands) {
   return add(step);
 }
 
-// Along long rows, it also takes the magnitude or the square of its terms.
+// Along long rows, it also takes the magnitude or the square of its terms, or widens them.
 int TileProgram::reduce(Step step) {
   const loops::Instruction& instruction = nest_[step.value];
   const BoxAxes all = step.spans | tiling_.in_box(nest_.reduced);
@@ -138,9 +172,18 @@ int TileProgram::reduce(Step step) {
   step.primitive = compute_primitive(instruction.mode, instruction.dtype);
   step.reduce_rows = simd::row_reduction(instruction.mode, instruction.dtype);
   if (const Term term = term_of(nest_[terms]); has_long_rows && term != Term::Plain) {
-    if (const RowReduction norm = simd::row_reduction(instruction.mode, instruction.dtype, term)) {
-      step.reduce_rows = norm;
-      terms = nest_[terms].operands[0];
+    const Value operand = nest_[terms].operands[0];
+    if (const RowReduction whole = simd::row_reduction(instruction.mode, nest_[operand].dtype, term)) {
+      step.reduce_rows = whole;
+      terms = operand;
+      // A Euclidean length scales each line before it squares it.
+      const loops::Instruction& scaled = nest_[terms];
+      const bool is_product =
+          term == Term::Square && scaled.op == Op::Compute && scaled.mode == ElemwiseMode::Multiply;
+      if (is_product && (nest_[scaled.operands[1]].axes & nest_.reduced) == 0) {
+        step.operands[1] = dense(scaled.operands[1], step.spans);
+        terms = scaled.operands[0];
+      }
     }
   }
   step.reduces_rows = has_long_rows && step.reduce_rows != nullptr;

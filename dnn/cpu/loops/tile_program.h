@@ -1,25 +1,26 @@
 #pragma once
 
+#include "dnn/cpu/loops/formulas.h"
 #include "dnn/cpu/loops/primitives.h"
 #include "dnn/cpu/loops/tiling.h"
-#include "dnn/cpu/simd/elemwise.h"
 
 namespace graven::dnn::cpu {
 
 // A nest as operations on whole tiles. Each step gives a dense array over just those axes of the tile that it
-// needs, and has a buffer for it. Loads, literals and choices need no step: they are strided views.
+// needs, and has a buffer for it. Loads, literals and choices need no step: they are strided views. Nor does
+// an instruction that a formula or a reduction takes in.
 class TileProgram {
  public:
   static constexpr int kNoStep = -1;
 
   enum class Kind : uint8_t {
-    Pack,    // The view of `value`, copied unless it is dense already.
-    Fill,    // `value`, which is the same throughout a tile, spread over a strip.
-    Count,   // The index `value`, as int64.
-    Apply,   // `primitive` of the operands.
-    PerRow,  // `per_row` of the operands, the second of which lacks the inner axes.
-    Strips,  // `primitive` of the operands, some of which lack the inner axes.
-    Reduce,  // operands[0] over a line, by `primitive`.
+    Pack,     // The view of `value`, copied unless it is dense already.
+    Fill,     // `value`, which is the same throughout a tile, spread over a strip.
+    Count,    // The index `value`, as int64.
+    Apply,    // `primitive` of the operands.
+    Formula,  // `formula` of the operands. Those that are a Pack are not copied if their rows are long.
+    Strips,   // `primitive` of the operands, some of which lack the inner axes.
+    Reduce,   // operands[0] over a line, by `primitive`. operands[1] may be the factors of `reduce_rows`.
   };
 
   struct Step {
@@ -28,9 +29,9 @@ class TileProgram {
     BoxAxes spans;
     loops::AxisSet axes;  // Those that it depends on.
     int64_t size;         // Of an element.
-    std::array<int, 3> operands{kNoStep, kNoStep, kNoStep};
+    std::array<int, Formula::kMostOperands> operands{kNoStep, kNoStep, kNoStep, kNoStep};
     Primitive primitive;
-    simd::PerRowFunction per_row = nullptr;
+    FormulaFunction formula = nullptr;
     RowReduction reduce_rows = nullptr;
     int64_t buffer = 0;  // In bytes from the first.
     int readers = 0;
@@ -57,8 +58,11 @@ class TileProgram {
   int add(const Step& step);
   int dense(loops::Value value, BoxAxes spans);
   void count_reader(loops::Value value);
+  int step_for(loops::Value value);
   int compile(loops::Value value);
   int compute(Step step);
+  std::optional<ElemwiseMode> mode_within(const Step& step, loops::Value operand) const;
+  int evaluate(Step step, FormulaFunction formula, std::span<const loops::Value> operands);
   int apply(Step step, std::span<const loops::Value> operands);
   int reduce(Step step);
   int64_t row_length(BoxAxes rows, BoxAxes spans) const;
@@ -70,6 +74,7 @@ class TileProgram {
   Tiling tiling_;
   std::vector<Step> steps_;
   std::vector<int> steps_of_values_, reductions_;
+  std::vector<int> uses_;  // By value.
   std::vector<loops::Value> gathered_indices_;
   Shape literals_;  // By value, as they are stored.
   int64_t scratch_bytes_ = 0, buffer_bytes_ = 0;

@@ -110,6 +110,10 @@ int64_t most_points(const Nest& nest) {
   for (const Instruction& instruction : nest.program) {
     // The rest are seldom computed, or small.
     if (instruction.is_index() || (instruction.axes & all_axes) != all_axes) continue;
+    // Bytes are summed as they are loaded.
+    const bool widens_bytes = instruction.op == Op::Cast && instruction.dtype == DType::Int32 &&
+                              size_of(nest[instruction.operands[0]].dtype) == 1;
+    if (widens_bytes && nest.reduced != 0) continue;
     ++values;
     widest = std::max(widest, size_of(instruction.dtype));
   }

@@ -5,6 +5,7 @@
 
 #include "dnn/cpu/host_device.h"
 #include "dnn/cpu/loops/copy_rows.h"
+#include "dnn/cpu/loops/primitives.h"
 #include "dnn/cpu/ops/family.h"
 #include "dnn/cpu/ops/pooling_simd.h"
 #include "dnn/geometry.h"
@@ -14,6 +15,9 @@ namespace graven::dnn::cpu {
 namespace {
 
 using schema::PoolingMode;
+
+// A reduction of rows adds up more with a larger rounding error.
+constexpr int64_t kMostSummedTaps = 4096;
 
 class SeparablePooling final : public Kernel {
  public:
@@ -33,7 +37,8 @@ class SeparablePooling final : public Kernel {
     rows_ = std::clamp<int64_t>(kTileBytes / pitch, 1, g.height.out);
     const int threads = threads_of(problem);
     lines_ = workspace_.add<std::byte>(rows_ * pitch, threads);
-    if (decimates() || shortens()) pooled_ = workspace_.add<std::byte>(rows_ * pitch + pixel_, threads);
+    if (decimates() || shortens() || reduce_windows_ != nullptr)
+      pooled_ = workspace_.add<std::byte>(rows_ * pitch + pixel_, threads);
     const int64_t most_rows = std::min(g.depth.taps, g.depth.in) * std::min(g.height.taps, g.height.in);
     offsets_ = workspace_.add<int64_t>(std::max(most_rows, g.width.taps), threads);
   }
@@ -74,14 +79,26 @@ class SeparablePooling final : public Kernel {
 
   int64_t sources_of(int64_t columns) const { return (columns - 1) * g_.width.stride + reach_; }
 
+  // Windows of single elements that lie far apart are each a row to reduce. Null for any others.
+  RowReduction window_reduction() const {
+    constexpr int64_t kLeastStride = 8, kMostOverlap = 16;
+    const WindowAxis& axis = g_.width;
+    if (pixel_ != size_of(dtype_) || axis.dilation != 1 || std::min(axis.stride, axis.taps) < kLeastStride ||
+        axis.taps > kMostOverlap * axis.stride || (mode_ != PoolingMode::Max && axis.taps > kMostSummedTaps))
+      return nullptr;
+    return simd::row_reduction(mode_ == PoolingMode::Max ? ElemwiseMode::Max : ElemwiseMode::Add, dtype_);
+  }
+
   // A pixel that is too narrow for a vector is pooled at every position, and then only some are kept.
   bool decimates() const {
     constexpr int64_t kNarrowestVector = 16, kLongestStep = 64;
-    return g_.width.stride > 1 && pixel_ < kNarrowestVector && g_.width.stride <= kLongestStep / pixel_;
+    return reduce_windows_ == nullptr && g_.width.stride > 1 && pixel_ < kNarrowestVector &&
+           g_.width.stride <= kLongestStep / pixel_;
   }
 
   bool shortens() const {
-    return mode_ == PoolingMode::Max && (decimates() || g_.width.taps > 4 * g_.width.stride);
+    return mode_ == PoolingMode::Max && reduce_windows_ == nullptr &&
+           (decimates() || g_.width.taps > 4 * g_.width.stride);
   }
 
   // What a mean divides by, along one axis.
@@ -156,7 +173,15 @@ class SeparablePooling final : public Kernel {
     const int64_t columns = tile.columns.size();
     const int64_t step = columns > 1 ? g_.width.stride * pixel_ : pixel_;
     std::byte* out = y + (tile.plane * g_.height.out + tile.rows.begin) * line + tile.columns.begin * pixel_;
-    if (step == pixel_) {
+    if (reduce_windows_ != nullptr) {
+      // Sums wait in `pooled` for their scale.
+      const bool is_mean = mode_ != PoolingMode::Max;
+      for (int64_t row = 0; row < rows; ++row)
+        reduce_windows_({tile.lines + row * tile.pitch, columns, g_.width.taps, g_.width.stride,
+                         is_mean ? pooled + row * tile.pitch : out + row * line});
+      const int64_t itself[] = {0};
+      if (is_mean) pool_lines_({pooled, itself, out, columns * pixel_, rows, tile.pitch, line, scale});
+    } else if (step == pixel_) {
       pool_lines_({tile.lines, taps, out, columns * pixel_, rows, tile.pitch, line, scale});
     } else if (decimates()) {
       pool_lines_({tile.lines, taps, pooled, rows * tile.pitch - (reach_ - 1) * pixel_, 1, 0, 0, scale});
@@ -200,6 +225,7 @@ class SeparablePooling final : public Kernel {
   simd::PoolLines pool_lines_, keep_even_ = simd::keep_even_function();
   int64_t images_, pixel_;  // In bytes.
   int64_t reach_;           // Of a window along a line, in pixels.
+  RowReduction reduce_windows_ = window_reduction();
   int64_t rows_, columns_;  // Of a whole tile.
   WorkspaceLayout workspace_;
   WorkspaceLayout::Part<std::byte> lines_, pooled_;

@@ -7,6 +7,7 @@
 #include <hwy/foreach_target.h>
 
 #include "dnn/cpu/quantized/bytes-inl.h"
+#include "dnn/cpu/simd/saturate-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graven::dnn::cpu::simd::HWY_NAMESPACE {
@@ -42,11 +43,24 @@ struct VectorGrid {
   Integers zero_point;
 };
 
-template <class Access>
-HWY_INLINE Vector load_values(Access access, const uint8_t* x, Integers flip, Integers zero_point,
-                              Vector scale) {
-  return hn::ConvertTo(kFloats, hn::Xor(load_bytes(access, x), flip) - zero_point) * scale;
-}
+// The bytes of a tensor as the floats that they stand for. In the lowest bits of the rounder, a byte adds its
+// value.
+class ByteValues {
+ public:
+  HWY_INLINE ByteValues(const math::Grid& grid, DType dtype)
+      : bits_(hn::Xor(hn::BitCast(kIntegers, splat(kRounder)), integers(flip_for(dtype)))),
+        zero_(splat(kRounder + static_cast<float>(unsigned_zero_point(grid)))),
+        scale_(splat(grid.scale)) {}
+
+  template <class Access>
+  HWY_INLINE Vector load(Access access, const uint8_t* from) const {
+    return (hn::BitCast(kFloats, hn::Xor(load_bytes(access, from), bits_)) - zero_) * scale_;
+  }
+
+ private:
+  Integers bits_;
+  Vector zero_, scale_;
+};
 
 // A vector of columns in a few rows. Each step is taken for all rows before the next, since one row's chain
 // of dependent instructions is too long for the processor to see past.
@@ -110,9 +124,7 @@ HWY_INLINE void for_each_sum(const math::Requantization& steps, const SumBlock b
 template <class Visit>
 HWY_INLINE void for_each_value(const math::Requantization steps, const SumBlock block, Visit visit) {
   const VectorGrid rounded(steps.rounded);
-  const Vector z_scale = splat(steps.z.scale);
-  const Integers z_flip = integers(flip_for(steps.z_dtype));
-  const Integers z_zero = integers(unsigned_zero_point(steps.z));
+  const ByteValues zs(steps.z, steps.z_dtype);
   for_each_sum(steps, block, [&](auto& rows, Vector scale, Vector float_bias) GRAVEN_INLINE_LAMBDA {
     rows.map([&](Vector sum) GRAVEN_INLINE_LAMBDA {
       return hn::ConvertTo(kFloats, hn::BitCast(kIntegers, sum)) * scale;
@@ -129,7 +141,7 @@ HWY_INLINE void for_each_value(const math::Requantization steps, const SumBlock 
       });
     } else if (block.z != nullptr) {
       rows.each([&](Vector& value, int32_t*, int64_t at) GRAVEN_INLINE_LAMBDA {
-        value += load_values(rows.access, static_cast<const uint8_t*>(block.z) + at, z_flip, z_zero, z_scale);
+        value += zs.load(rows.access, static_cast<const uint8_t*>(block.z) + at);
       });
     }
     visit(rows);
@@ -169,22 +181,25 @@ void clamp_and_quantize(const math::Requantization& steps, const Activation& act
 
 void add_bytes(const math::Requantization& steps, const Activation& activation, const uint8_t* x,
                const uint8_t* z, int64_t count, uint8_t* y) {
+  constexpr int kTogether = 4;
   const VectorGrid to = narrowed(steps.y, activation);
-  const Integers x_flip = integers(flip_for(steps.x_dtype)), x_zero = integers(unsigned_zero_point(steps.x));
-  const Integers z_flip = integers(flip_for(steps.z_dtype)), z_zero = integers(unsigned_zero_point(steps.z));
-  const Vector x_scale = splat(steps.x.scale), z_scale = splat(steps.z.scale);
-  const auto add = [&]<int kRows, class Access>(int64_t first, Access access) GRAVEN_INLINE_LAMBDA {
-    Rows<kRows, Access> rows{.access = access, .at = first, .stride = kLanes};
-    rows.each([&](Vector& value, int32_t*, int64_t at) GRAVEN_INLINE_LAMBDA {
-      value = load_values(access, x + at, x_flip, x_zero, x_scale) +
-              load_values(access, z + at, z_flip, z_zero, z_scale);
-    });
-    store_quantized(rows, to, y);
+  const ByteValues xs(steps.x, steps.x_dtype), zs(steps.z, steps.z_dtype);
+  const auto sum_at = [&](int64_t at, auto access) GRAVEN_INLINE_LAMBDA {
+    return to.quantized(
+        to.nearest_plus_rounder((xs.load(access, x + at) + zs.load(access, z + at)) * to.inverse));
   };
   int64_t i = 0;
-  for (; i + 4 * kLanes <= count; i += 4 * kLanes) add.template operator()<4>(i, Whole{});
-  for (; i < count; i += kLanes)
-    add.template operator()<1>(i, Partial{static_cast<size_t>(std::min(kLanes, count - i))});
+  for (; i + kTogether * kLanes <= count; i += kTogether * kLanes) {
+    Integers sums[kTogether];
+    GRAVEN_UNROLL
+    for (int v = 0; v < kTogether; ++v)
+      sums[v] = hn::And(sum_at(i + v * kLanes, Whole{}), integers(UINT8_MAX));
+    store_saturated(sums, y + i);
+  }
+  for (; i < count; i += kLanes) {
+    const Partial access{static_cast<size_t>(std::min(kLanes, count - i))};
+    store_bytes(access, sum_at(i, access), y + i);
+  }
 }
 
 // The values wait where the sums lay while the activation goes over them.

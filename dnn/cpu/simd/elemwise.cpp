@@ -58,16 +58,6 @@ void compute_row(const void* a, const void* b, const void* c, void* out, int64_t
 }
 
 template <ElemwiseMode kMode>
-void compute_per_row(const float* a, const float* b, float* out, int64_t rows, int64_t length) {
-  for (int64_t row = 0; row < rows; ++row, a += length, out += length) {
-    const Vector shared = splat(b[row]);
-    map_vectors(length, out, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
-      return compute<kMode>(access.load(a + i), shared, shared);
-    });
-  }
-}
-
-template <ElemwiseMode kMode>
 void activate_row(float* values, int64_t count, float alpha, float beta) {
   map_vectors(count, values, [&](int64_t i, auto access) GRAVEN_INLINE_LAMBDA {
     return compute<kMode>(access.load(values + i), splat(alpha), splat(beta));
@@ -79,11 +69,6 @@ struct ModeList {
   static RowFunction row(ElemwiseMode mode) {
     RowFunction found = nullptr;
     ((found = mode == kModes ? &compute_row<kModes> : found), ...);
-    return found;
-  }
-  static PerRowFunction per_row(ElemwiseMode mode) {
-    PerRowFunction found = nullptr;
-    ((found = mode == kModes ? &compute_per_row<kModes> : found), ...);
     return found;
   }
   static decltype(Activation::function) activation(ElemwiseMode mode) {
@@ -103,10 +88,6 @@ RowFunction find_row_function(ElemwiseMode mode) {
                   HardSwish, Silu, Gelu, GeluTanh>::row(mode);
 }
 
-PerRowFunction find_per_row_function(ElemwiseMode mode) {
-  return ModeList<Add, Subtract, Multiply, Divide>::per_row(mode);
-}
-
 decltype(Activation::function) find_activation(ElemwiseMode mode) {
   return ModeList<Clip, LeakyRelu, Sigmoid, HardSigmoid, HardSwish, Silu, Tanh, Gelu, GeluTanh>::activation(
       mode);
@@ -119,15 +100,10 @@ HWY_AFTER_NAMESPACE();
 namespace graven::dnn::cpu::simd {
 
 HWY_EXPORT(find_row_function);
-HWY_EXPORT(find_per_row_function);
 HWY_EXPORT(find_activation);
 
 RowFunction row_function(ElemwiseMode mode) {
   return HWY_DYNAMIC_DISPATCH(find_row_function)(mode);
-}
-
-PerRowFunction per_row_function(ElemwiseMode mode) {
-  return HWY_DYNAMIC_DISPATCH(find_per_row_function)(mode);
 }
 
 Activation make_activation(const schema::Activation& activation) {
