@@ -79,6 +79,22 @@ Vars follow_shuffle(const Node& node, const Vars& inputs) {
       opr::transpose(as_one_transpose(view.source(), *permutation, pixels.shape()), to_channels_first(rank))};
 }
 
+// A reshape that only regroups the pixels, as when a row of tokens becomes an image.
+Vars follow_pixels(const Node& node, const Vars& inputs) {
+  const Dims& shape = node.output().shape();
+  const Var x = inputs[0];
+  if (!comes_from_channels_last(x) || shape.size() <= x.rank() || shape.size() > 5 ||
+      shape[0] != x.shape()[0] || shape[1] != x.shape()[1])
+    return {};
+  const Var pixels = merged_reshape(x.node->inputs[0], permuted(shape, to_channels_last(shape.size())));
+  return {opr::transpose(pixels, to_channels_first(shape.size()))};
+}
+
+Vars follow_reshape(const Node& node, const Vars& inputs) {
+  const Vars regrouped = follow_pixels(node, inputs);
+  return regrouped.empty() ? follow_shuffle(node, inputs) : regrouped;
+}
+
 // Such a node is left in NCHW, since its input is quicker to transpose than the larger output.
 bool enlarges_for_output(const Rewriter& rewriter, const Node& first) {
   const Node* node = &first;
@@ -101,7 +117,7 @@ GraphPtr nhwc(const Graph& graph) {
   return rewrite(graph, [](Rewriter& rewriter, const Node& node, const Vars& inputs) -> Replacement {
     if (enlarges_for_output(rewriter, node)) return {};
     if (node.is<opr::Reduce>()) return follow_reduce(node, inputs);
-    if (node.is<opr::Reshape>()) return follow_shuffle(node, inputs);
+    if (node.is<opr::Reshape>()) return follow_reshape(node, inputs);
     if (node.is<opr::Transpose>()) return merge_transposes(node, inputs);
     return in_channels_last(node, inputs);
   });

@@ -48,6 +48,9 @@ GraphPtr fold_scale(const Graph& graph);
 GraphPtr fuse_epilogue(const Graph& graph);
 // Runs convolution and pooling in NHWC, and carries that layout through the operators between them.
 GraphPtr nhwc(const Graph& graph);
+// Makes a transposed convolution an ordinary one with a channel for each pixel of a stride, and a
+// depth-to-space.
+GraphPtr subpixel_convolution(const Graph& graph);
 // Merges chains of transposes and of reshapes, and makes a view of a transpose that moves nothing.
 GraphPtr simplify_layout(const Graph& graph);
 // Computes on integers between Dequantize and Quantize, and folds the weights of what stays in floats.

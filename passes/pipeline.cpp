@@ -30,6 +30,7 @@ constexpr Pass kPipeline[] = {
     {"simplify_layout", simplify_layout},
     {"fuse_epilogue", fuse_epilogue},
     {"nhwc", nhwc},
+    {"subpixel_convolution", subpixel_convolution},
     {"simplify_layout", simplify_layout},
     // Where transposes have cancelled, more nodes are neighbours.
     {"fold_scale", fold_scale},

@@ -181,6 +181,12 @@ class Matcher {
     return broadcasts && matrices == 1 ? opr::with_rank(x, 4) : Var();
   }
 
+  // As in attention among channels. No tile holds such a head, and the scores are smaller than the queries.
+  static bool has_few_wide_keys(Var k) {
+    constexpr int64_t kWidestTiledHead = 256;
+    return provably_less(max(k.shape()[2], kWidestTiledHead), k.shape()[3]);
+  }
+
   Var build(const Scores& scores, const Node& result, const Node& softmax, bool is_guarded) {
     // MatMul packs a weight once, and Attention would pack it on each run.
     if (scores.product->inputs[1].node->foldable || result.inputs[1].node->foldable) return {};
@@ -193,6 +199,7 @@ class Matcher {
                 with_heads(rewriter_[result.inputs[1]], heads)};
     if (std::ranges::count(inputs, Var()) != 0 || !with_heads(rewriter_[result.inputs[0]], heads)) return {};
     if (result.inputs[0].rank() != result.inputs[1].rank()) return {};
+    if (has_few_wide_keys(inputs[1])) return {};
     // The product with v allows no other count of keys than its own.
     const Dims& weights = softmax.output().shape();
     if (weights.back() != inputs[1].shape()[2] && inputs[2].shape()[2] != inputs[1].shape()[2]) return {};

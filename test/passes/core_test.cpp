@@ -186,6 +186,12 @@ TEST_CASE_METHOD(Image, "nhwc keeps its layout through a shuffle of the channels
   }
 }
 
+TEST_CASE_METHOD(Image, "nhwc keeps tokens that become an image as they lie") {
+  const Var image = opr::reshape(opr::transpose(input({2, 20, 4}), {0, 2, 1}), {2, 4, 5, 4});
+  const Var resized = apply<opr::Resize>({.axis = 2}, {image}, {9});
+  CHECK(after({conv(resized)}, {nhwc, simplify_layout}) == "Reshape Resize Convolution Transpose");
+}
+
 TEST_CASE_METHOD(Image, "nhwc transposes an output before it is enlarged") {
   const auto resized = [&](int64_t extent) {
     return apply<opr::Resize>({.axis = 2}, {apply<opr::Resize>({.axis = 3}, {conv(x)}, {extent})}, {extent});

@@ -67,6 +67,30 @@ TEST_CASE("recurrent stacks and their gradients become recurrences") {
   check_lowered(f, with_gradients(outputs), is_lstm ? "LSTM" : "RNN", "Recurrence");
 }
 
+TEST_CASE("a transposed convolution becomes an ordinary one where its window is a multiple of its stride") {
+  const auto [x, w, param] = GENERATE(table<Shape, Shape, opr::Convolution::Param>({
+      {{2, 5, 7}, {5, 3, 16}, {.strides = {8}, .pads_begin = {4}, .pads_end = {4}}},
+      {{1, 5, 9}, {5, 3, 6}, {.strides = {2}, .pads_begin = {7}, .pads_end = {2}}},
+      {{2, 4, 1, 6}, {4, 6, 2, 2}, {.strides = {2, 2}}},
+      {{2, 4, 5, 6}, {4, 1, 3, 6}, {.strides = {1, 3}, .pads_begin = {1, 0}, .pads_end = {0, 5}}},
+      {{1, 3, 2, 3, 4}, {3, 2, 4, 2, 3}, {.strides = {2, 2, 3}, .pads_begin = {1, 0, 1}}},
+  }));
+  Fixture f;
+  Dims open(x.begin(), x.end());
+  open.back() = Dim::symbol("width");
+  const Var dy = f.input_of(f.random({f.dtype, x}), open);
+  check_lowered(f, {opr::convolution_backward_data(f.weight(w), dy, {}, param)}, "BackwardData",
+                "Convolution");
+}
+
+TEST_CASE("a transposed convolution stays where zeros would meet an infinity") {
+  Fixture f;
+  const Var w = GENERATE(false, true) ? f.weight({1, 1, 3})
+                                      : f.constant(Tensor::of<float>({1, 1, 4}, {1, INFINITY, 2, 3}));
+  const Var y = opr::convolution_backward_data(w, f.input({1, 1, 5}), {}, {.strides = {2}});
+  CHECK(operators_of(*passes::optimize(f.finish({y}))).find("BackwardData") != std::string::npos);
+}
+
 TEST_CASE("Convolution3D becomes the general convolution") {
   Fixture f;
   const Var y = apply<opr::Convolution3D>({}, {f.input({1, 2, 3, 4, 5}), f.weight({3, 2, 2, 2, 2})});
