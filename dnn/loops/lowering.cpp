@@ -328,6 +328,19 @@ class Lowering {
     return read(element, 0, position_of(x, at));
   }
 
+  Value gather_elements(const Element& element) {
+    const Problem& problem = fusion_[element.part];
+    const int64_t axis = problem.param.as<schema::AxisParam>().axis;
+    const Shape& x = problem.inputs[0].shape;
+    if (x[axis] == 0) return give_up();
+    Shape strides = contiguous_strides(x);
+    const int64_t stride = std::exchange(strides[axis], 0);
+    const Position line =
+        builder_.offset_at(make_indexer(problem.outputs[0].shape, strides), element.position);
+    const Position along = builder_.checked_index(read(element, 1, element.position), x[axis], element.guard);
+    return read(element, 0, line + along * stride);
+  }
+
   Value resize(const Element& element) {
     const Problem& problem = fusion_[element.part];
     const std::optional<LinearSampling> sampling = linear_sampling(problem);
@@ -506,6 +519,7 @@ std::span<const Lowering::Row> Lowering::rows() {
       {"Concat", &Lowering::concat},
       {"Pad", &Lowering::pad},
       {"Gather", &Lowering::gather},
+      {.op = "GatherElements", .lower = &Lowering::gather_elements, .needs = &Abilities::gathers_elements},
       {"Softmax", &Lowering::softmax, true},
       {"LayerNorm", &Lowering::layer_norm, true},
       {"Reduce", &Lowering::reduce, true},

@@ -12,6 +12,7 @@ struct Abilities {
   bool reduces_integers = false;
   bool quantizes = false;
   bool has_narrow_signs = false;  // Abs, Negate, Sign, IsNan and Equal take narrow floats as they are.
+  bool gathers_elements = true;   // By an index for each.
 };
 
 // One nest that computes all outputs of the fusion, and rounds each part's result as that part would. A part

@@ -99,6 +99,9 @@ TEST_CASE_METHOD(Regions, "the nodes between GEMMs run as one loop", "[loops]") 
     const Var normal = opr::reshape(opr::layer_norm({opr::reshape(planes, {2, 8, -1})})[0], planes.shape());
     CHECK(steps({opr::transpose(opr::relu(normal * weight({8 * members, 1, 1})), {0, 2, 3, 1})}) == "5");
   }
+  SECTION("a long norm far from zero") {
+    CHECK(steps({opr::relu(opr::layer_norm({input({2, 90000}, 9, 11)})[0])}) == "2");
+  }
   SECTION("a variance") {
     const Var x = input({GENERATE(30, 9000), 16});
     const Axes axes{GENERATE(0, 1)};

@@ -134,6 +134,13 @@ class RandomGraph {
   Var gathered(Var x, int64_t axis) {
     const auto extent = static_cast<double>(shape_of(x)[axis]);
     const DType dtype = below(2) == 0 ? DType::Int64 : DType::Int32;
+    if (below(3) == 0) {
+      Shape indices = shape_of(x);
+      indices[below(std::ssize(indices))] = 1;
+      indices[axis] = one_of({1, 4, 5});
+      return apply<opr::GatherElements>({.axis = axis},
+                                        {x, f_.input_of(f_.random({dtype, indices}, -extent, extent))});
+    }
     return opr::gather(x, f_.input_of(f_.random({dtype, {one_of({1, 4, 5})}}, -extent, extent)), axis);
   }
 

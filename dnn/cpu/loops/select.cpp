@@ -9,7 +9,8 @@
 namespace graven::dnn::cpu {
 namespace {
 
-constexpr loops::Abilities kAbilities{.reduces_integers = true, .quantizes = true, .has_narrow_signs = true};
+constexpr loops::Abilities kAbilities{
+    .reduces_integers = true, .quantizes = true, .has_narrow_signs = true, .gathers_elements = false};
 
 std::unique_ptr<FusedLoop> loop_for(const Fusion& fusion) {
   std::optional<loops::Nest> nest = loops::lower(fusion, kAbilities);

@@ -26,7 +26,7 @@ constexpr bool kIsSame<A, A> = true;
 template <class T>
 constexpr bool kIsReal = kIsSame<T, float> || kIsSame<T, double>;
 
-#define GRAVEN_FOR(index, count) _Pragma("unroll") for (int index = 0; index < count; ++index)
+#define GRAVEN_FOR(index, count) _Pragma("unroll") for (int index = 0; index < (count); ++index)
 
 // A second rounding of the result gives what a single one would.
 inline float rounded_to_odd(double value) {
@@ -256,6 +256,54 @@ struct LineGroup {
   static __forceinline__ T* exchange() {
     __shared__ T memory[N * kMostThreads];
     return memory;
+  }
+};
+
+// Of each of N lines, how far the values so far lie from their own mean (Welford; Chan, Golub and LeVeque).
+// The variance then needs no second pass over memory, and loses nothing to cancellation.
+template <int N>
+struct Spread {
+  float count = 0, means[N] = {}, squares[N] = {};
+
+  // Of another set of values.
+  __forceinline__ void merge(float their_count, const float (&their_sums)[N],
+                             const float (&their_squares)[N]) {
+    const float share = their_count * quick_reciprocal(count + their_count), weight = count * share;
+    GRAVEN_FOR(i, N) {
+      const float distance = their_sums[i] / their_count - means[i];
+      means[i] += distance * share;
+      squares[i] += their_squares[i] + weight * distance * distance;
+    }
+    count += their_count;
+  }
+
+  // The lanes belong to one line, or each to its own.
+  template <int kLanes>
+  __forceinline__ void add(const float (&lanes)[kLanes]) {
+    constexpr int kEach = kLanes / N;
+    float sums[N] = {}, own_squares[N] = {};
+    accumulate<Mode::Add>(sums, lanes);
+    if constexpr (kEach > 1) GRAVEN_FOR(i, kLanes)
+    own_squares[0] += (lanes[i] - sums[0] / kEach) * (lanes[i] - sums[0] / kEach);
+    merge(kEach, sums, own_squares);
+  }
+
+  // Over the threads of the group, whose values have these sums.
+  template <class Group>
+  __forceinline__ void combine(const Group& group, const float (&sums)[N]) {
+    float counts[] = {count};
+    group.template combine<Mode::Add>(counts);
+    GRAVEN_FOR(i, N) {
+      squares[i] = around(i, sums[i] / counts[0]);
+      means[i] = sums[i] / counts[0];
+    }
+    count = counts[0];
+    group.template combine<Mode::Add>(squares);
+  }
+
+  // The sum of the squared distances from `center`.
+  __forceinline__ float around(int line, float center) const {
+    return squares[line] + count * (means[line] - center) * (means[line] - center);
   }
 };
 

@@ -219,7 +219,9 @@ class Scheduler {
     s_.group_size = static_cast<int>(std::min<int64_t>(power_above(ceil_div(length, kMostTurns)),
                                                        Schedule::kMostThreads / s_.group_spacing));
     s_.streams = length > int64_t{kMostTurns} * s_.group_size;
-    s_.turns = s_.streams ? kMostTurns : static_cast<int>(ceil_div(length, s_.group_size));
+    // Narrow vectors need more turns to keep memory busy.
+    const int streaming_turns = vector_bytes() < kWidestAccess ? 2 * kMostTurns : kMostTurns;
+    s_.turns = s_.streams ? streaming_turns : static_cast<int>(ceil_div(length, s_.group_size));
     make_blocks(lines * s_.group_size, s_.group_size * s_.group_spacing);
     s_.blocks = ceil_div(lines, s_.threads / s_.group_size);
     s_.part_length = length;
@@ -234,8 +236,10 @@ class Scheduler {
     s_.part_length = round_up(ceil_div(length, wanted), round);
     s_.parts = ceil_div(length, s_.part_length);
     const int64_t reductions = std::ranges::count(nest_.program, Op::Reduce, &Instruction::op);
-    s_.launches = static_cast<int>(reductions) + 1;
-    s_.workspace_bytes = reductions * s_.parts * nest_.line_count() * int64_t{sizeof(double)};
+    // A variance spares a pass, and leaves a count beside its two sums.
+    const int variances = variance_of(nest_) ? 1 : 0;
+    s_.launches = static_cast<int>(reductions) - variances + 1;
+    s_.workspace_bytes = (reductions + variances) * s_.parts * nest_.line_count() * int64_t{sizeof(double)};
   }
 
   const Nest& nest_;
@@ -246,6 +250,27 @@ class Scheduler {
 };
 
 }  // namespace
+
+std::optional<Variance> variance_of(const Nest& nest) {
+  const auto is = [&](Value value, Op op, ElemwiseMode mode) {
+    return nest[value].op == op && nest[value].mode == mode && nest[value].dtype == DType::Float32 &&
+           nest[value].guard == kNoValue;
+  };
+  for (Value squares = 0; squares < std::ssize(nest.program); ++squares) {
+    if (!is(squares, Op::Reduce, ElemwiseMode::Add)) continue;
+    const Value square = nest[squares].operands[0];
+    if (!is(square, Op::Compute, ElemwiseMode::Multiply)) continue;
+    const Value distance = nest[square].operands[0];
+    if (nest[square].operands[1] != distance || !is(distance, Op::Compute, ElemwiseMode::Subtract)) continue;
+    const Value mean = nest[distance].operands[1];
+    if (!is(mean, Op::Compute, ElemwiseMode::Divide) || nest[nest[mean].operands[1]].op != Op::Literal)
+      continue;
+    const Value sum = nest[mean].operands[0];
+    if (is(sum, Op::Reduce, ElemwiseMode::Add) && nest[sum].operands[0] == nest[distance].operands[0])
+      return Variance{sum, mean, squares};
+  }
+  return std::nullopt;
+}
 
 std::optional<ScheduledNest> schedule_fusion(const Fusion& fusion, int multiprocessors) {
   std::optional<Nest> nest = lower(fusion);

@@ -64,6 +64,14 @@ struct ScheduledNest {
   Schedule schedule;
 };
 
+// A sum, and a later sum of the squared distances of the same values from their mean, as in a norm.
+struct Variance {
+  loops::Value sum, mean, squares;
+};
+
+// Where a line does not fit in registers, one pass computes both sums.
+std::optional<Variance> variance_of(const loops::Nest& nest);
+
 // Empty if no nest computes the fusion, or if its parts would be faster apart.
 std::optional<ScheduledNest> schedule_fusion(const Fusion& fusion, int multiprocessors);
 

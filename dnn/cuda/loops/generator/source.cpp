@@ -28,6 +28,7 @@ class Printer {
         s_(layout),
         slots_(nest),
         turn_axes_(nest.reduced != 0 ? nest.reduced : 1U << layout.turn_axis),
+        variance_(layout.streams ? variance_of(nest) : std::nullopt),
         is_printed_(nest.program.size()) {}
 
   LoopSource print() {
@@ -35,7 +36,10 @@ class Printer {
     if (!s_.streams) load_constants();
     line("await_inputs();");
     for (Value value = 0; value < std::ssize(nest_.program); ++value) {
-      if (nest_[value].op == Op::Reduce) {
+      if (variance_ && value == variance_->squares) {
+        declare(value);
+        assign(value, fmt::format("spread.around(l % {}, {})", line_width(), name(variance_->mean)));
+      } else if (nest_[value].op == Op::Reduce) {
         print_reduction(value);
       } else if (!s_.streams || !has_turns(value)) {
         print_instruction(value);
@@ -355,39 +359,61 @@ constexpr int l = 0;
     }
   }
 
+  // Lanes are lines of their own, unless the vector axis is reduced.
+  int line_width() const { return contains(nest_.reduced, s_.vector_axis) ? 1 : s_.lanes; }
+
+  // Where a part leaves one kind of its results.
+  std::string partial(int kind, std::string_view part) {
+    return fmt::format("{}[(({} * parts + {}) * lines + line) * {} + l]",
+                       address({Address::Of::Workspace}, "double"), kind, part, line_width());
+  }
+
+  // The squares and the count are the two kinds after the sum.
+  void print_merging_spread(int kind) {
+    line("float sums[{0}], squares[{0}];", line_width());
+    line("GRAVEN_FOR(l, {}) sums[l] = {}, squares[l] = {};", line_width(), partial(kind, "part"),
+         partial(kind + 1, "part"));
+    line("spread.merge({}, sums, squares);", partial(kind + 2, "part"));
+  }
+
   void print_reduction(Value value) {
     const Instruction& reduction = nest_[value];
+    const bool has_spread = variance_ && value == variance_->sum;
     const int pass = passes_++;
+    const int kind = std::exchange(partials_, partials_ + (has_spread ? 3 : 1));
     const std::string mode = mode_name(reduction.mode);
     const std::string type = type_name(reduction.dtype);
-    // Lanes are lines of their own, unless the vector axis is reduced.
-    const int width = contains(nest_.reduced, s_.vector_axis) ? 1 : s_.lanes;
-    const std::string total = fmt::format("total{}[l % {}]", pass, width);
-    const std::string each_total = fmt::format("GRAVEN_FOR(l, {})", width);
-    const auto partial = [&](std::string_view part) {
-      return fmt::format("{}[(({} * parts + {}) * lines + line) * {} + l]",
-                         address({Address::Of::Workspace}, "double"), pass, part, width);
-    };
+    const std::string total = fmt::format("total{}[l % {}]", pass, line_width());
+    const std::string each_total = fmt::format("GRAVEN_FOR(l, {})", line_width());
 
-    line("{} total{}[{}];", type, pass, width);
+    line("{} total{}[{}];", type, pass, line_width());
     line("{} {} = identity<{}, {}>();", each_total, total, mode, type);
+    if (has_spread) line("Spread<{}> spread;", line_width());
     if (s_.streams) line("if (pass <= {}) {{", pass);
     print_pass([&] {
       print_with_dependencies(reduction.operands[0]);
       print_with_lanes(kEachTurnInside, reduction.operands[0],
-                       fmt::format("accumulate<{}>(total{}, lanes);", mode, pass));
+                       fmt::format("accumulate<{}>(total{}, lanes);{}", mode, pass,
+                                   has_spread ? " spread.add(lanes);" : ""));
       for (const Store& store : nest_.stores) {
         if (pass == 0 && is_early(store)) print_store(store);
       }
     });
     if (s_.streams) {
-      line("}} else {{\nfor (int part = group.rank(); part < parts; part += group.size)");
-      line("{0} {1} = compute<{2}>({1}, {3}({4}));\n}}", each_total, total, mode, type, partial("part"));
+      line("}} else for (int part = group.rank(); part < parts; part += group.size) {{");
+      line("{0} {1} = compute<{2}>({1}, {3}({4}));", each_total, total, mode, type, partial(kind, "part"));
+      if (has_spread) print_merging_spread(kind);
+      line("}}");
     }
     line("group.combine<{}>(total{});", mode, pass);
+    if (has_spread) line("spread.combine(group, total{});", pass);
     if (s_.streams) {
-      line("if (parts > 1 && pass == {}) {{\nif (leads) {} {} = {};\nreturn;\n}}", pass, each_total,
-           partial("blockIdx.y"), total);
+      Texts results{total};
+      if (has_spread) results.insert(results.end(), {"spread.squares[l]", "spread.count"});
+      line("if (parts > 1 && pass == {}) {{", pass);
+      for (int i = 0; i < std::ssize(results); ++i)
+        line("if (leads) {} {} = {};", each_total, partial(kind + i, "blockIdx.y"), results[i]);
+      line("return;\n}}");
     }
     declare(value);
     assign(value, total);
@@ -413,8 +439,10 @@ constexpr int l = 0;
   const ThreadLayout& s_;
   Slots slots_;
   AxisSet turn_axes_;
+  std::optional<Variance> variance_;
   std::vector<bool> is_printed_;  // By value, in the scope at hand.
   int passes_ = 0;
+  int partials_ = 0;  // The kinds of result that parts leave in the workspace.
   std::string body_;
   LoopSource source_;
 };
