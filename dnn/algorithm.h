@@ -8,6 +8,7 @@
 #include "base/function_ref.h"
 #include "base/param.h"
 #include "base/tensor.h"
+#include "dnn/math/row_strides.h"
 
 namespace graven::dnn {
 
@@ -47,6 +48,7 @@ struct Call {
   void* const* outputs;
   void* workspace;
   Stream& stream;
+  RowStrides row_strides = {};
 
   template <class T>
   const T* in(size_t index) const {
@@ -81,6 +83,8 @@ class Kernel {
   virtual int64_t table_bytes() const { return 0; }
   // Whether output 0 may share memory with this input, when the two have the same size.
   virtual bool may_overwrite(size_t /*input*/) const { return false; }
+  // Whether it heeds Call::row_strides. It then writes into a Concat, and reads a Slice, in place.
+  virtual bool takes_row_strides() const { return false; }
   virtual void prepare(Weights& /*weights*/, Stream& /*stream*/) {}
   virtual void run(const Call& call) = 0;
 };

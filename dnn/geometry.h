@@ -42,13 +42,6 @@ WindowGeometry convolution_geometry(const Problem& problem);
 WindowGeometry pooling_geometry(const Problem& problem);
 
 // Whether each output pixel reads just the input pixel at its own place.
-inline bool is_identity(const WindowAxis& axis) {
-  return axis.taps == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.in == axis.out;
-}
-// Whether the depth axis can be left out.
-inline bool is_planar(const WindowGeometry& g) {
-  return is_identity(g.depth) && g.depth.in == 1;
-}
 // The taps of an output pixel that read the image and not its padding.
 inline Range taps_inside(const WindowAxis& axis, int64_t pixel) {
   return {axis.taps_below(pixel, 0), axis.taps_below(pixel, axis.in)};

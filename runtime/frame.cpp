@@ -194,9 +194,13 @@ void Frame::run_step(const StageState& state, const Plan& plan, size_t index) {
                                                     : addresses_[storage]);
   outputs_.clear();
   for (size_t storage : step.wiring->outputs) outputs_.push_back(addresses_[storage]);
-  std::byte* workspace = state.arena.memory.get() + plan.layout->slots[index].workspace.offset;
-  with_context([&] { return describe(step.last_node()); },
-               [&] { bound.kernel->run({inputs_.data(), outputs_.data(), workspace, run_.stream}); });
+  const MemoryLayout::Slot& slot = plan.layout->slots[index];
+  std::byte* workspace = state.arena.memory.get() + slot.workspace.offset;
+  with_context(
+      [&] { return describe(step.last_node()); },
+      [&] {
+        bound.kernel->run({inputs_.data(), outputs_.data(), workspace, run_.stream, slot.row_strides});
+      });
 }
 
 void Frame::run_steps() {

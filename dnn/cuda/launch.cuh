@@ -16,6 +16,7 @@ struct Grid {
   // Blocks that start early crowd onto the first multiprocessors that the kernel before leaves. With this,
   // each asks for so much shared memory that a multiprocessor has room for no more than its share of them.
   bool spreads = false;
+  bool is_cooperative = false;  // All blocks run at once, and so may wait for each other.
 };
 
 inline unsigned blocks_for(int64_t count, int64_t per_block) {
@@ -58,7 +59,12 @@ void launch(const Queue& queue, void (*kernel)(Args...), Grid grid, const Args&.
                                        {cudaLaunchAttributeClusterDimension}};
   attributes[0].val.programmaticStreamSerializationAllowed = 1;
   attributes[1].val.clusterDim = {1, 1, grid.cluster_depth};
-  const unsigned used = !queue.hardware.has_clusters ? 0 : grid.cluster_depth > 1 ? 2 : 1;
+  unsigned used = !queue.hardware.has_clusters ? 0 : grid.cluster_depth > 1 ? 2 : 1;
+  if (grid.is_cooperative) {
+    attributes[0] = {cudaLaunchAttributeCooperative};
+    attributes[0].val.cooperative = 1;
+    used = 1;
+  }
   const cudaLaunchConfig_t config{grid.blocks,  dim3(grid.threads), static_cast<size_t>(grid.shared_bytes),
                                   queue.stream, attributes,         used};
   check(cudaLaunchKernelEx(&config, kernel, args...), "launching a kernel");

@@ -37,9 +37,16 @@ struct GpuProfile {
     int64_t most_staged_bytes = int64_t{1} << 30;
   } convolution;
 
-  int64_t least_tall_integer_tiles = 2;   // Of 128 rows, per multiprocessor.
-  int64_t least_staged_scores = 1 << 14;  // Of one head.
-  int64_t least_sm90_queries = 65;        // With fewer, a block's second warpgroup idles.
+  // Channels are those of a group.
+  struct Halo {
+    int64_t few_channels = 16, some_channels = 32, most_outputs = 64, most_inputs = 128;
+    int64_t least_dense_taps = 7, few_taps = 9, many_taps = 25;
+    int64_t many_outputs = 10000;  // Per multiprocessor.
+  } halo;
+
+  int64_t least_tall_integer_tiles = 2;  // Of 128 rows, per multiprocessor.
+  int64_t least_staged_scores = 1 << 11;
+  int64_t least_sm90_queries = 65;  // With fewer, a block's second warpgroup idles.
 
   // Of the lines of a TopK, a cumulative sum or a scatter.
   struct Serial {

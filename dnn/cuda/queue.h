@@ -13,6 +13,8 @@ using schema::DType;
 
 // The widest access of one thread. Every tensor that a kernel sees is aligned to it.
 inline constexpr int kVectorBytes = 16;
+// Of the parts of a workspace that a library sees.
+inline constexpr int kLibraryAlignment = 256;
 
 struct Hardware {
   int multiprocessors = 0;

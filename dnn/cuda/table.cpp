@@ -20,26 +20,16 @@ Algorithms all_algorithms() {
   const Algorithms for_every_dtype = concatenate({
       loop_algorithms(),
 
-      depthwise_algorithms(),
-      implicit_gemm_algorithms(),
-      cublas_algorithms(),
-      cudnn_algorithms(),
-      winograd_algorithms(),
-      im2col_algorithms(),
-      dot_algorithms(),
-      broadcast_gemm_algorithms(),
-      mma_gemm_algorithms(),
-      direct_algorithms(),
+      depthwise_algorithms(), implicit_gemm_algorithms(),    cublas_algorithms(),
+      cudnn_algorithms(),     winograd_algorithms(),         im2col_algorithms(),
+      dot_algorithms(),       broadcast_gemm_algorithms(),   mma_gemm_algorithms(),
+      halo_algorithms(),      direct_algorithms(),
 
-      gemv_algorithms(),
-      widening_gemm_algorithms(),
+      gemv_algorithms(),      widening_gemm_algorithms(),
 
-      attention_algorithms(),
-      decode_attention_algorithms(),
+      attention_algorithms(), decode_attention_algorithms(), cudnn_attention_algorithms(),
 
-      layout_algorithms(),
-      parallel_algorithms(),
-      reduction_algorithms(),
+      layout_algorithms(),    parallel_algorithms(),         reduction_algorithms(),
   });
   return concatenate({
       taking_rare_dtypes(for_every_dtype),
@@ -48,6 +38,7 @@ Algorithms all_algorithms() {
       fourier_algorithms(),
       normalization_algorithms(),
       random_algorithms(),
+      recurrence_algorithms(),
       portable_algorithms(),
   });
 }
@@ -64,7 +55,7 @@ const KernelTable& kernel_table() {
 }
 
 Libraries open_libraries() {
-  constexpr size_t kOldestCudnn = 90000;
+  constexpr size_t kOldestCudnn = 91400;
   const size_t cudnn = cudnnGetVersion();
   require(cudnn >= kOldestCudnn, "cuDNN has version {}, but the plug-in needs {} or later", cudnn,
           kOldestCudnn);

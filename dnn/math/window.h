@@ -85,4 +85,13 @@ struct WindowGeometry {
   }
 };
 
+inline bool is_identity(const WindowAxis& axis) {
+  return axis.taps == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.in == axis.out;
+}
+
+// Whether the depth axis can be left out.
+inline bool is_planar(const WindowGeometry& g) {
+  return is_identity(g.depth) && g.depth.in == 1;
+}
+
 }  // namespace graven::dnn

@@ -52,6 +52,8 @@ Rows selection_rows();
 Rows sorting_rows();
 
 LaunchList launches_for(const Problem& problem);
+// The first functor of that list, for a kernel that takes all steps itself.
+Recurrence recurrence_of(const Problem& problem);
 
 // The rows as algorithms of one back end, whose `create` runs launches_for(problem).
 Algorithms algorithms(std::string_view name, KernelPtr (*create)(const Problem&));

@@ -10,18 +10,7 @@ Launch launch_of(const StateGemm& gemm_step) {
 LaunchList recurrence(const Problem& problem) {
   using Phase = Recurrence::Phase;
   const auto& param = problem.param.as<schema::RecurrenceParam>();
-  const Shape& y = problem.outputs[0].shape;
-  Recurrence r{.cell = param.cell,
-               .steps = y[0],
-               .batch = y[1],
-               .size = y[2],
-               .gates = problem.inputs[0].shape[2] / y[2],
-               .gate = Activation::of(param.gate),
-               .candidate = Activation::of(param.candidate),
-               .output = Activation::of(param.output),
-               .clip = param.clip,
-               .couple_forget = param.couple_forget,
-               .has_extra = problem.inputs.size() == 5};
+  Recurrence r = recurrence_of(problem);
   const int64_t cells = r.batch * r.size;
   LaunchList list{.workspace_bytes = cells * Recurrence::PlaneCount * int64_t{sizeof(double)}};
   const auto add = [&](Phase phase) {
@@ -99,8 +88,25 @@ LaunchList recurrence_backward(const Problem& problem) {
 
 }  // namespace
 
+Recurrence recurrence_of(const Problem& problem) {
+  const auto& param = problem.param.as<schema::RecurrenceParam>();
+  const Shape& y = problem.outputs[0].shape;
+  return {.cell = param.cell,
+          .steps = y[0],
+          .batch = y[1],
+          .size = y[2],
+          .gates = problem.inputs[0].shape[2] / y[2],
+          .gate = Activation::of(param.gate),
+          .candidate = Activation::of(param.candidate),
+          .output = Activation::of(param.output),
+          .clip = param.clip,
+          .couple_forget = param.couple_forget,
+          .has_extra = problem.inputs.size() == 5};
+}
+
+// They are not naive where a back end runs their GEMM itself.
 Rows recurrence_rows() {
-  return {{"Recurrence", recurrence, true}, {"RecurrenceBackward", recurrence_backward, true}};
+  return {{"Recurrence", recurrence}, {"RecurrenceBackward", recurrence_backward}};
 }
 
 }  // namespace graven::dnn::portable

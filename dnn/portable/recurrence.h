@@ -9,12 +9,23 @@ namespace graven::dnn::portable {
 // One phase of one step. Each item is one cell of one sample.
 // The workspace holds, per sample, planes of `size` cells.
 struct Recurrence {
+  using Cell = schema::RecurrentCell;
+  static constexpr int kMostGates = 4;
+
+  // What the gates of one cell add up.
+  template <class Real>
+  struct Terms {
+    Real given[kMostGates], product[kMostGates], extra[kMostGates];
+
+    GRAVEN_HOST_DEVICE Real sum(int g) const { return given[g] + product[g]; }
+  };
+
   enum class Phase { Start, Reset, Update };
   enum Input { Gates, Weights, State, Lengths, Extra };
   // One plane of products follows per gate.
-  enum Plane { Hidden, Memory, ResetHidden, Products, PlaneCount = Products + 4 };
+  enum Plane { Hidden, Memory, ResetHidden, Products, PlaneCount = Products + kMostGates };
 
-  schema::RecurrentCell cell;
+  Cell cell;
   int64_t steps, batch, size, gates;
   Activation gate, candidate, output;
   double clip;
@@ -32,7 +43,7 @@ struct Recurrence {
   GRAVEN_HOST_DEVICE void operator()(const Io& io, int64_t item) const {
     const int64_t sample = item / size;
     const int64_t z = item % size;
-    const int states = cell == schema::RecurrentCell::Lstm ? 2 : 1;
+    const int states = cell == Cell::Lstm ? 2 : 1;
     if (phase == Phase::Start) {
       io.check(io.integer(Lengths, sample), steps + 1);
       for (int s = 0; s < states; ++s) plane(io, sample, s)[z] = io.load(State, s * batch * size + item);
@@ -48,30 +59,56 @@ struct Recurrence {
 
   template <class Io>
   GRAVEN_HOST_DEVICE void advance(const Io& io, int64_t sample, int64_t z) const {
-    using Real = typename Io::Real;
-    using Cell = schema::RecurrentCell;
-    const auto given = [&](int g) {
-      return io.load(Gates, ((step * batch + sample) * gates + g) * size + z);
-    };
-    const auto product = [&](int g) { return plane(io, sample, Products + g)[z]; };
-    const auto extra = [&](int g) { return has_extra ? io.load(Extra, g * size + z) : Real(0); };
-    const auto bounded = [&](Real x) { return clip > 0 ? math::clip<Real>(x, Real(-clip), Real(clip)) : x; };
-    const auto sum = [&](int g, Real more = 0) { return bounded(given(g) + product(g) + more); };
-    Real& hidden = plane(io, sample, Hidden)[z];
+    auto terms = given_terms(io, step * batch + sample, z);
+    for (int g = 0; g < kMostGates; ++g)
+      terms.product[g] = g < gates ? plane(io, sample, Products + g)[z] : 0;
+    auto& hidden = plane(io, sample, Hidden)[z];
     if (phase == Phase::Reset) {
-      plane(io, sample, ResetHidden)[z] = gate(sum(1)) * hidden;
-    } else if (cell == Cell::Simple) {
-      hidden = candidate(sum(0));
+      plane(io, sample, ResetHidden)[z] = reset_gate(terms) * hidden;
+    } else {
+      update(terms, hidden, plane(io, sample, Memory)[z]);
+    }
+  }
+
+  // All but the products. A moment is one step of one sample.
+  template <class Io>
+  GRAVEN_HOST_DEVICE auto given_terms(const Io& io, int64_t moment, int64_t z) const {
+    const int extras = !has_extra ? 0 : cell == Cell::Lstm ? 3 : 1;
+    Terms<typename Io::Real> terms{};
+    for (int g = 0; g < kMostGates; ++g) {
+      if (g < gates) terms.given[g] = io.load(Gates, (moment * gates + g) * size + z);
+      if (g < extras) terms.extra[g] = io.load(Extra, g * size + z);
+    }
+    return terms;
+  }
+
+  template <class Real>
+  GRAVEN_HOST_DEVICE Real bounded(Real x) const {
+    return clip > 0 ? math::clip<Real>(x, Real(-clip), Real(clip)) : x;
+  }
+
+  template <class Real>
+  GRAVEN_HOST_DEVICE Real reset_gate(const Terms<Real>& terms) const {
+    return gate(bounded(terms.sum(1)));
+  }
+
+  template <class Real>
+  GRAVEN_HOST_DEVICE void update(const Terms<Real>& terms, Real& hidden, Real& memory) const {
+    if (cell == Cell::Simple) {
+      hidden = candidate(bounded(terms.sum(0)));
     } else if (cell == Cell::Lstm) {
-      Real& memory = plane(io, sample, Memory)[z];
-      const auto peeping = [&](int g) { return gate(sum(g, has_extra ? extra(g) * memory : 0)); };
+      const auto peeping = [&](int g) {
+        return gate(bounded(terms.sum(g) + (has_extra ? terms.extra[g] * memory : 0)));
+      };
       const Real admitted = peeping(0);
-      memory = (couple_forget ? 1 - admitted : peeping(2)) * memory + admitted * candidate(sum(3));
+      memory =
+          (couple_forget ? 1 - admitted : peeping(2)) * memory + admitted * candidate(bounded(terms.sum(3)));
       hidden = peeping(1) * output(memory);
     } else {
-      const Real proposed =
-          candidate(cell == Cell::Gru ? sum(2) : bounded(given(2) + gate(sum(1)) * (product(2) + extra(0))));
-      const Real kept = gate(sum(0));
+      const Real proposed = candidate(bounded(
+          cell == Cell::Gru ? terms.sum(2)
+                            : terms.given[2] + reset_gate(terms) * (terms.product[2] + terms.extra[0])));
+      const Real kept = gate(bounded(terms.sum(0)));
       hidden = (1 - kept) * proposed + kept * hidden;
     }
   }

@@ -11,12 +11,16 @@ struct Alias {
   enum class Kind : uint8_t {
     Overwritten,  // An input that dies with the step, within the result.
     Part,         // An input of a Concat, within the result.
-    Range,        // The result of a move that keeps a contiguous range as it is, within the input.
+    Range,        // The result of a move that keeps a range as it is, within the input.
   };
 
   Kind kind;
   size_t storage, within;
   size_t step, input;  // That tie the two.
+  // In elements, if it is a range of each row of the other tensor. Its users are then the steps that must
+  // heed that.
+  int64_t row_stride = 0;
+  std::vector<size_t> users = {};
 };
 
 // Each comes after the alias of what it lies within, if that is one too.

@@ -9,7 +9,9 @@ namespace {
 bool conflict(const StepOrder::Accesses& first, const StepOrder::Accesses& second) {
   return std::ranges::any_of(first, [&](const StepOrder::Access& a) {
     return std::ranges::any_of(second, [&](const StepOrder::Access& b) {
-      return (a.writes || b.writes) &&
+      const bool are_siblings =
+          a.part != nullptr && b.part != nullptr && a.part != b.part && a.part->step == b.part->step;
+      return (a.writes || b.writes) && !are_siblings &&
              std::max(a.offset, b.offset) < std::min(a.offset + a.bytes, b.offset + b.bytes);
     });
   });
@@ -48,10 +50,14 @@ std::vector<std::vector<size_t>> order_steps(const Steps& steps, const MemoryLay
         .first->second;
   };
   // An alias counts as all that it lies within, since the order must hold for any plan with this layout.
-  for (const Alias& alias : layout.aliases) blocks.emplace(alias.storage, block_of(alias.within));
+  std::unordered_map<size_t, const Alias*> parts;
+  for (const Alias& alias : layout.aliases) {
+    blocks.emplace(alias.storage, block_of(alias.within));
+    if (alias.kind == Alias::Kind::Part) parts[alias.storage] = &alias;
+  }
   const auto access_to = [&](size_t storage, bool writes) -> StepOrder::Access {
     const ArenaPlanner::Block block = block_of(storage);
-    return {block.offset, block.bytes, writes};
+    return {block.offset, block.bytes, writes, parts[storage]};
   };
 
   StepOrder order;

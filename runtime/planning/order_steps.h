@@ -13,6 +13,8 @@ class StepOrder {
   struct Access {
     int64_t offset, bytes;
     bool writes;
+    // Set if it touches only this part of a Concat, and so nothing of its other parts.
+    const Alias* part = nullptr;
   };
   using Accesses = std::vector<Access>;
 

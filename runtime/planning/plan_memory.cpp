@@ -38,6 +38,7 @@ class MemoryPlanner {
     for (size_t index = 0; index < steps_.size(); ++index) place(index);
     layout_.arena_bytes = arena_.total_bytes();
     mark_moves_done_by_aliases();
+    hand_out_row_strides();
     return std::move(layout_);
   }
 
@@ -103,6 +104,16 @@ class MemoryPlanner {
       MemoryLayout::Slot& slot = layout_.slots[alias.step];
       if (alias.kind != Alias::Kind::Overwritten)
         slot.is_done_by_aliases = ++placed_inputs[alias.step] == slot.wiring->inputs.size();
+    }
+  }
+
+  void hand_out_row_strides() {
+    for (const Alias& alias : layout_.aliases) {
+      for (size_t user : alias.users) {
+        MemoryLayout::Slot& slot = layout_.slots[user];
+        (slot.wiring->outputs[0] == alias.storage ? slot.row_strides.output : slot.row_strides.input) =
+            alias.row_stride;
+      }
     }
   }
 

@@ -21,6 +21,7 @@ struct MemoryLayout {
     const Wiring* wiring;
     ArenaPlanner::Block workspace;
     bool is_done_by_aliases = false;  // A move whose elements lie where they belong already.
+    dnn::RowStrides row_strides = {};
   };
 
   // Apart from the aliases. `fitting` are steps that it is known to fit, or none. What the two have in common

@@ -91,6 +91,13 @@ TEST_CASE("heads too wide for a tile go through GEMMs", "[cuda]") {
               .contains("cublas_staged"));
 }
 
+TEST_CASE("cuDNN takes long attention without a mask", "[cuda][large]") {
+  SKIP_WITHOUT_GPU();
+  Fixture f(GENERATE(DType::Float16, DType::BFloat16));
+  const Names ran = check_on_gpu(f, opr::attention({f.input({2, 530, 3, 2, 64})}, {.scale = 0.2}));
+  CHECK((ran.contains("cudnn") || std::getenv("GRAVEN_SKIP_LIBRARIES") != nullptr));
+}
+
 TEST_CASE("a hidden value that is not finite reaches no result on the GPU", "[cuda]") {
   SKIP_WITHOUT_GPU();
   Fixture f(GENERATE(from_range(kShortFloats)));

@@ -304,6 +304,17 @@ TEST_CASE("pooling on the GPU takes any channels, windows and padding", "[cuda]"
       }
     }
   }
+  for (schema::PoolingMode mode : schema::EnumValuesPoolingMode()) {
+    Fixture f(DType::Float16);
+    const opr::Pooling::Param deep{.mode = mode,
+                                   .window = {3, 2, 3},
+                                   .strides = {2, 1, 2},
+                                   .pads_begin = {1, 1, 0},
+                                   .ceil_mode = true,
+                                   .format = format};
+    CHECK(check_on_gpu(f, opr::pooling(f.input(in_format({2, 5, 4, 7, channels}, format)), deep))
+              .contains("windows"));
+  }
 }
 
 TEST_CASE("lines, windows and copies on the GPU take vectors and long axes", "[cuda]") {

@@ -1,4 +1,6 @@
 #include "opr/indexing.h"
+#include "opr/recurrence.h"
+#include "opr/sampling.h"
 #include "opr/selection.h"
 #include "test/cuda/cases.h"
 
@@ -65,6 +67,42 @@ TEST_CASE("a cumulative sum on the GPU goes in chunks", "[cuda]") {
   const Var y = apply<opr::Cumulative>({.axis = 1, .exclusive = exclusive, .reverse = reverse},
                                        {f.input({2, 5001, 3}, -3, 3)});
   CHECK(check_on_gpu(f, y).contains("chunks"));
+}
+
+TEST_CASE("the blocks of a persistent recurrence share their state at every step", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  using enum schema::RecurrentCell;
+  const schema::RecurrentCell cell = GENERATE(Simple, Gru, GruResetAfter, Lstm);
+  const auto [steps, batch, size] =
+      GENERATE(table<int64_t, int64_t, int64_t>({{40, 1, 300}, {9, 18, 130}, {3, 2300, 5}}));
+  Fixture f;
+  const int64_t columns = opr::gate_count(cell) * size;
+  const Vars inputs{f.input({steps, batch, columns}), f.weight({columns, size}, -0.08, 0.08),
+                    f.input({cell == Lstm ? 2 : 1, batch, size}),
+                    f.input_of(f.random({DType::Int32, {batch}}, static_cast<double>(steps) - 3,
+                                        static_cast<double>(steps)))};
+  const schema::Activation sigmoid(ActivationKind::Sigmoid, 0, 0);
+  const schema::Activation tanh(ActivationKind::Tanh, 0, 0);
+  const Var y = apply<opr::Recurrence>(
+      {.cell = cell, .reverse = batch > 1, .gate = sigmoid, .candidate = tanh, .output = tanh}, inputs);
+  CHECK(check_on_gpu(f, y).contains("persistent"));
+}
+
+TEST_CASE("ROIAlign on the GPU shares its samples among channels", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  Fixture f(GENERATE(from_range(kShortFloats)));
+  const int64_t samples = GENERATE(0, 2);
+  const std::array boxes{1.0, 0.5, 1.0, 7.25, 9.0, 0.0, -4.0, 3.0, 30.0, 4.0, 1.0, 2.0, 2.0, 2.0, 2.0};
+  const Var rois = f.input_of(Tensor::build({f.dtype, {3, 5}}, [&](void* data) {
+    for (int64_t i = 0; i < std::ssize(boxes); ++i) store_element(data, f.dtype, i, boxes[i]);
+  }));
+  const opr::ROIAlign::Param param{.mode = schema::ROIAlignMode::Average,
+                                   .spatial_scale = 1,
+                                   .pooled_height = 3,
+                                   .pooled_width = 4,
+                                   .sample_height = samples,
+                                   .sample_width = samples};
+  CHECK(check_on_gpu(f, apply<opr::ROIAlign>(param, {f.input({2, 37, 11, 13}), rois})).contains("channels"));
 }
 
 }  // namespace

@@ -17,6 +17,36 @@ runtime::ModelPtr unfused(const GraphPtr& graph) {
                                           dnn::open_device({.threads = 1, .disabled = {"fused_loop"}}));
 }
 
+// Adds to each element its column, through any row strides. It stands in for every Elemwise of one input.
+class StridedRows final : public dnn::Kernel {
+ public:
+  explicit StridedRows(const dnn::Problem& problem)
+      : length_(problem.outputs[0].shape.back()), rows_(problem.outputs[0].count() / length_) {}
+
+  static bool supports(const dnn::Problem& problem) { return problem.inputs.size() == 1; }
+  bool takes_row_strides() const override { return true; }
+  bool may_overwrite(size_t /*input*/) const override { return length_ == 4; }
+
+  void run(const dnn::Call& call) override {
+    const dnn::RowStrides strides = call.row_strides.or_dense(length_, length_);
+    for (int64_t row = 0; row < rows_; ++row) {
+      for (int64_t column = 0; column < length_; ++column)
+        call.out<float>()[row * strides.output + column] =
+            call.in<float>(0)[row * strides.input + column] + static_cast<float>(column);
+    }
+  }
+
+ private:
+  int64_t length_, rows_;
+};
+
+runtime::ModelPtr with_row_strides(const GraphPtr& graph) {
+  return std::make_shared<runtime::Model>(
+      graph, dnn::open_device({.threads = 1,
+                               .algorithms = {{"Elemwise", "strided", dnn::create_if_supported<StridedRows>}},
+                               .disabled = {"fused_loop"}}));
+}
+
 struct Aliases : Fixture {
   Var layer(Var x) { return opr::matmul(x, weight({kWidth, kWidth})); }
 
@@ -68,6 +98,54 @@ TEST_CASE_METHOD(Aliases, "a contiguous slice is a view, and a strided one a cop
   CHECK(ran.find("Slice") == ran.rfind("Slice"));
   CHECK(ran.find("Slice") != std::string::npos);
   check_close(outputs_of(context), run(graph));
+}
+
+TEST_CASE_METHOD(Aliases, "kernels that take row strides split and join columns in place") {
+  const Var x = input_of(random({dtype, {2, 16}}), Dims{Dim::symbol("rows"), 16});
+  const int64_t cut = GENERATE(8, 7);  // The second leaves rows that are not aligned.
+  const Var left = -opr::slice_axis(x, 1, 0, cut);
+  const Var right = -opr::slice_axis(x, 1, cut, 8);
+  Context context(with_row_strides(finish({opr::concat({left, right, -right}, 1)})));
+  for (int64_t rows : {2, 5, 3}) {
+    inputs[0] = random({dtype, {rows, 16}});
+    const std::string ran = run_on(context);
+    CHECK(ran == (cut == 8 ? "Elemwise Elemwise Elemwise" : "Elemwise Slice Elemwise Elemwise Concat"));
+    const std::vector<double> given = inputs[0].to_vector<double>();
+    const std::vector<double> joined = context.share_output(0).to_vector<double>();
+    CHECK(joined.back() == Approx(given[(rows - 1) * 16 + cut + 7] + 14));
+  }
+}
+
+TEST_CASE("random graphs of column ranges give what they give with every tensor kept") {
+  for (uint64_t seed = 0; seed < 300; ++seed) {
+    INFO(seed);
+    const auto run_graph = [seed](bool keeps_all) {
+      Aliases f;
+      std::mt19937 random(seed);
+      Vars all{f.input({3, 16})};
+      const auto pick = [&] {
+        return all.end()[-1 - static_cast<int>(random() % std::min<size_t>(all.size(), 3))];
+      };
+      for (int node = 0; node < 14; ++node) {
+        const Var a = pick();
+        const Var b = pick();
+        const int64_t quads = a.shape()[1].value() / 4;
+        const auto first = static_cast<int64_t>(random() % quads);
+        switch (random() % 6) {
+          case 0: all.push_back(opr::concat({a, b}, 1)); break;
+          case 1: all.push_back(opr::slice_axis(a, 1, 4 * first, 4 * ((quads - first + 1) / 2))); break;
+          case 2: all.push_back(opr::reshape(-opr::reshape(a, {-1, 2}), a.shape())); break;
+          default: all.push_back(-a);
+        }
+      }
+      Vars outputs{opr::concat(Vars(all.end() - 3, all.end()), 1)};
+      if (keeps_all) outputs.insert(outputs.end(), all.begin() + 1, all.end());
+      Context context(with_row_strides(f.finish(outputs)));
+      f.run_on(context);
+      return context.share_output(0);
+    };
+    REQUIRE(run_graph(false) == run_graph(true));
+  }
 }
 
 TEST_CASE_METHOD(Aliases, "a chain that ends in an output works in that output") {

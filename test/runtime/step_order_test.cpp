@@ -24,6 +24,18 @@ TEST_CASE("a step waits only for the steps that it must") {
   CHECK(order.add({{12, 0, true}}).empty());
 }
 
+TEST_CASE("the parts of one concat are written side by side") {
+  const auto part = [](size_t concat) {
+    return runtime::Alias{.kind = runtime::Alias::Kind::Part, .step = concat};
+  };
+  const std::array parts{part(5), part(5), part(9)};
+  StepOrder order;
+  CHECK(order.add({{0, 8, true, parts.data()}}).empty());
+  CHECK(order.add({{0, 8, true, &parts[1]}}).empty());
+  CHECK(order.add({{0, 8, false, &parts[1]}}) == Steps{1});
+  CHECK(order.add({{0, 8, true, &parts[2]}}) == Steps{2, 0});
+}
+
 TEST_CASE("in a long plan, a step follows all that wrote where it reads or writes") {
   constexpr size_t kSteps = 600, kPlaces = 200;
   std::mt19937 random(1);

@@ -100,13 +100,20 @@ KernelPtr tiles(const Problem& problem) {
   return make_kernel(bind_and_run, plan->parts > 1 ? partial_floats * int64_t{sizeof(float)} : 0);
 }
 
-// For heads too wide for a tile: one at a time, with its scores in memory.
+int64_t heads_at_once(const AttentionGeometry& g) {
+  constexpr int64_t kMostFloats = 1 << 25;
+  const int64_t floats = g.queries * g.keys + (g.queries + g.keys) * std::max(g.size, g.value_size);
+  const int64_t heads = g.batch * g.heads;
+  return ceil_div(heads, ceil_div(heads, std::max<int64_t>(kMostFloats / floats, 1)));
+}
+
+// For heads too wide for a tile: as many at a time as have room, with their scores in memory.
 class StagedAttention final : public Kernel {
  public:
   explicit StagedAttention(const Problem& problem)
       : attention_(describe(problem)),
-        scores_(*problem.device, {1, g_.queries, g_.keys, g_.size, false, true}, {.y = false}),
-        results_(*problem.device, {1, g_.queries, g_.value_size, g_.keys}, {.a = false}) {}
+        scores_(*problem.device, {heads_, g_.queries, g_.keys, g_.size, false, true}, {.y = false}),
+        results_(*problem.device, {heads_, g_.queries, g_.value_size, g_.keys}, {.a = false}) {}
 
   bool is_possible() const { return scores_.is_possible() && results_.is_possible(); }
   int64_t workspace_bytes() const override {
@@ -120,27 +127,29 @@ class StagedAttention final : public Kernel {
     const Call rest{call.inputs, call.outputs, static_cast<std::byte*>(call.workspace) + weights_bytes(),
                     call.stream};
     const StagedGemm::Operands first = scores_.in_workspace(rest), second = results_.in_workspace(rest);
-    for (int64_t index = 0; index < g_.batch * g_.heads; ++index) {
-      const int64_t n = index / g_.heads, head = index % g_.heads, key_head = g_.key_head_of(head);
-      widen_rows(queue, a.dtype, a.q, g_.q.at(n, head), g_.q.row, g_.queries, g_.size, first.a);
-      widen_rows(queue, a.dtype, a.k, g_.k.at(n, key_head), g_.k.row, g_.keys, g_.size, first.b);
+    for (int64_t index = 0; index < g_.batch * g_.heads; index += heads_) {
+      // The last round repeats some heads, rather than have fewer.
+      const Heads heads{static_cast<int>(std::min(index, g_.batch * g_.heads - heads_)),
+                        static_cast<int>(heads_)};
+      widen_queries(queue, a, heads, first.a);
+      widen_keys(queue, a, heads, first.b);
       scores_.run(rest, {first.a, first.b, weights});
-      weigh_scores(queue, a, n, head, weights);
-      widen_rows(queue, a.dtype, a.v, g_.v.at(n, key_head), g_.v.row, g_.keys, g_.value_size, second.b);
+      weigh_scores(queue, a, heads, weights);
+      widen_values(queue, a, heads, second.b);
       results_.run(rest, {weights, second.b, second.y});
-      store_head(queue, a, n, head, second.y);
+      store_heads(queue, a, heads, second.y);
     }
     repair_attention(queue, a);
   }
 
  private:
   int64_t weights_bytes() const {
-    constexpr int64_t kAlignment = 256;
-    return round_up(g_.queries * g_.keys * int64_t{sizeof(float)}, kAlignment);
+    return round_up(heads_ * g_.queries * g_.keys * int64_t{sizeof(float)}, kLibraryAlignment);
   }
 
   Attention attention_;
   const AttentionGeometry& g_ = attention_.geometry;
+  int64_t heads_ = heads_at_once(g_);
   StagedGemm scores_, results_;
 };
 

@@ -20,33 +20,17 @@ struct Tiling {
   using KeyTile = RowTile<T, kSize, kKeys>;
 };
 
-// Tensor cores round their sums towards zero, which would add up. So they start from zero each time.
-template <class T>
-__device__ __forceinline__ void multiply(float* sums, const SplitFloats<4>& a, uint32_t b_low,
-                                         uint32_t b_high) {
-  const SplitFloats<2> b({b_low, b_high});
-  float products[4] = {};
-  cuda::multiply<T>(products, a.low, b.high[0], b.high[1]);
-  cuda::multiply<T>(products, a.high, b.low[0], b.low[1]);
-  cuda::multiply<T>(products, a.high, b.high[0], b.high[1]);
-  GRAVEN_UNROLL
-  for (int i = 0; i < 4; ++i) sums[i] += products[i];
-}
-
-using cuda::multiply;
-
 // `query_square(i)` gives step i of the warp's queries.
 template <class T, int kSize, int kKeys, class QuerySquare>
 __device__ void score(float* scores, QuerySquare query_square, const RowTile<T, kSize, kKeys>& keys,
                       int key_count) {
   constexpr int kStep = Tiling<T, kSize>::kStep;
-  using Queries = std::conditional_t<std::is_same_v<T, float>, SplitFloats<4>, Fragment>;
   GRAVEN_UNROLL
   for (int key = 0; key < kKeys; key += 16) {
     if (key >= key_count) break;
     GRAVEN_UNROLL
     for (int i = 0; i < kSize / kStep; ++i) {
-      const Queries q(query_square(i));
+      const LeftOperand<T> q(query_square(i));
       const Fragment k = keys.square(key, i * kStep);
       multiply<T>(scores + key / 2, q, k[0], k[2]);
       multiply<T>(scores + key / 2 + 4, q, k[1], k[3]);

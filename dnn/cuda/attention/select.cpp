@@ -15,7 +15,8 @@ Preference select_attention(const Problem& problem) {
   const AttentionGeometry g = attention_geometry(problem);
   const GpuProfile& profile = profile_of(problem);
   Preference names{g.queries >= profile.least_sm90_queries ? "flash_sm90" : "flash_sm80"};
-  if (g.queries * g.keys >= profile.least_staged_scores) names.emplace_back("cublas_staged");
+  if (g.batch * g.heads * g.queries * g.keys >= profile.least_staged_scores)
+    names.emplace_back("cublas_staged");
   return names;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "dnn/cuda/common/epilogue.h"
+#include "dnn/math/row_strides.h"
 #include "dnn/math/window.h"
 
 namespace graven::dnn::cuda {
@@ -12,6 +13,7 @@ struct Convolution {
   bool flipped;
   Epilogue epilogue;  // Forward only.
   void *x, *w, *y;
+  RowStrides pixel_strides;  // In NHWC. Only the kernels that say so heed them.
 };
 
 // Any convolution, without a workspace.

@@ -33,6 +33,9 @@ __device__ __forceinline__ auto with_activation(const Activation& activation, Ac
         return action([=](float x) { return clip(x, low, high); });
       }
       if (kind == HardSwish) return action([](float x) { return x * __saturatef(x * (1.F / 6) + 0.5F); });
+      if constexpr (!kLean) {
+        if (kind == LeakyRelu) return action([=](float x) { return x < 0 ? x * alpha : x; });
+      }
     }
     if constexpr (kIsNarrowFloat<T>) {
       if (kind == Silu) return action([](float x) { return quick_silu(x); });

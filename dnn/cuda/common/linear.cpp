@@ -68,7 +68,17 @@ Convolution with_addresses(Convolution c, const Call& call, const Epilogue& epil
                             : c.direction == Direction::BackwardData ? std::tuple(result, first, second)
                                                                      : std::tuple(first, result, second);
   c.epilogue = epilogue;
+  c.pixel_strides = pixel_strides_of(c.geometry, call);
   return c;
+}
+
+RowStrides pixel_strides_of(const WindowGeometry& g, const Call& call) {
+  return call.row_strides.or_dense(g.in_channels, g.out_channels);
+}
+
+bool libraries_fuse(const Activation& activation) {
+  return activation.kind == schema::ActivationKind::Identity ||
+         activation.kind == schema::ActivationKind::Relu;
 }
 
 bool is_depthwise(const WindowGeometry& g) {

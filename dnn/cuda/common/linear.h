@@ -19,6 +19,8 @@ class EpiloguePlan {
   // Whether any bias has one value per channel, or per column of a GEMM. Our kernels then apply it all
   // themselves.
   bool is_per_channel() const { return is_per_channel_; }
+  // Whether it needs no tensor that lies as a dense output would, and no pass over that.
+  bool takes_row_strides() const { return is_per_channel_ && !has_z_; }
 
   Epilogue whole(const Call& call) const;
   // Applies this much of it to the output, as a pass of its own.
@@ -39,6 +41,10 @@ class EpiloguePlan {
 // Of any of the convolution operators, without addresses.
 Convolution describe_convolution(const Problem& problem);
 Convolution with_addresses(Convolution convolution, const Call& call, const Epilogue& epilogue = {});
+RowStrides pixel_strides_of(const WindowGeometry& geometry, const Call& call);
+
+// Whether cuBLAS and cuDNN can apply it themselves.
+bool libraries_fuse(const Activation& activation);
 
 bool is_depthwise(const WindowGeometry& geometry);
 bool has_empty_input(const Problem& problem);

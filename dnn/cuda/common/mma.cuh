@@ -75,4 +75,21 @@ struct SplitFloats {
   }
 };
 
+// Tensor cores round their sums towards zero, which would add up. So they start from zero each time.
+template <class T>
+__device__ __forceinline__ void multiply(float* sums, const SplitFloats<4>& a, uint32_t b_low,
+                                         uint32_t b_high) {
+  const SplitFloats<2> b({b_low, b_high});
+  float products[4] = {};
+  multiply<T>(products, a.low, b.high[0], b.high[1]);
+  multiply<T>(products, a.high, b.low[0], b.low[1]);
+  multiply<T>(products, a.high, b.high[0], b.high[1]);
+  GRAVEN_UNROLL
+  for (int i = 0; i < 4; ++i) sums[i] += products[i];
+}
+
+// The left operand of `multiply`, for elements of type T.
+template <class T>
+using LeftOperand = std::conditional_t<std::is_same_v<T, float>, SplitFloats<4>, Fragment>;
+
 }  // namespace graven::dnn::cuda

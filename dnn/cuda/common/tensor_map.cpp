@@ -37,9 +37,9 @@ int64_t last_corner(const WindowAxis& axis) {
 
 }  // namespace
 
-CUtensorMap map_rows(const void* x, int64_t pixels, int64_t channels, int rows) {
+CUtensorMap map_rows(const void* x, int64_t pixels, int64_t channels, int64_t pixel_stride, int rows) {
   return encode(tiled_encoder(), 2, x, list<cuuint64_t>(channels, pixels).data(),
-                list<cuuint64_t>(channels * kElementBytes).data(),
+                list<cuuint64_t>(pixel_stride * kElementBytes).data(),
                 list<cuuint32_t>(kBoxChannels, rows).data(), list<cuuint32_t>(1, 1).data());
 }
 

@@ -12,7 +12,7 @@
 namespace graven::dnn::cuda {
 
 // The pixels in order.
-CUtensorMap map_rows(const void* x, int64_t pixels, int64_t channels, int rows);
+CUtensorMap map_rows(const void* x, int64_t pixels, int64_t channels, int64_t pixel_stride, int rows);
 
 // Rows of one head of an operand of attention, whose `extents` are its batch, heads, rows and their size.
 CUtensorMap map_heads(const void* x, const HeadRows& strides, const std::array<int64_t, 4>& extents,

@@ -35,6 +35,7 @@ class CommonDepthwise final : public Kernel {
         shares_bytes_(shares_bytes) {}
 
   int64_t workspace_bytes() const override { return shares_bytes_; }
+  bool takes_row_strides() const override { return plan_.takes_row_strides(); }
 
   void prepare(Weights& weights, Stream& /*stream*/) override {
     if (method_ == Method::Mma) return;

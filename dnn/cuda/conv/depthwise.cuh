@@ -7,21 +7,25 @@ namespace graven::dnn::cuda {
 // A geometry in ints.
 struct Images {
   int channels, in_height, in_width, out_height, out_width, pad_top, pad_left;
+  int in_stride, out_stride;  // Of a pixel.
 
-  explicit Images(const WindowGeometry& g)
+  explicit Images(const Convolution& c) : Images(c.geometry, c.pixel_strides) {}
+  Images(const WindowGeometry& g, const RowStrides& strides)
       : channels(g.groups),
         in_height(g.height.in),
         in_width(g.width.in),
         out_height(g.height.out),
         out_width(g.width.out),
         pad_top(g.height.pad_begin),
-        pad_left(g.width.pad_begin) {}
+        pad_left(g.width.pad_begin),
+        in_stride(strides.input),
+        out_stride(strides.output) {}
 
   __device__ int64_t input_at(int sample, int row, int column, int channel) const {
-    return ((int64_t{sample} * in_height + row) * in_width + column) * channels + channel;
+    return ((int64_t{sample} * in_height + row) * in_width + column) * in_stride + channel;
   }
   __device__ int64_t output_at(int sample, int row, int column, int channel) const {
-    return ((int64_t{sample} * out_height + row) * out_width + column) * channels + channel;
+    return ((int64_t{sample} * out_height + row) * out_width + column) * out_stride + channel;
   }
 };
 

@@ -185,9 +185,9 @@ __global__ void __launch_bounds__(kThreads, kResidents)
     GRAVEN_UNROLL
     for (int quad = 0; quad < kOutQuads; ++quad) {
       const uint4 results = *reinterpret_cast<const uint4*>(moved + step + quad * S::kQuadBytes);
-      if (quad * kQuad < wanted) *reinterpret_cast<uint4*>(advanced(y, quad * kQuad, g.channels)) = results;
+      if (quad * kQuad < wanted) *reinterpret_cast<uint4*>(advanced(y, quad * kQuad, g.out_stride)) = results;
     }
-    y += g.out_width * g.channels;
+    y += g.out_width * g.out_stride;
   };
   int row = band.first_ended;
 #pragma unroll 1
@@ -234,7 +234,7 @@ void run_depthwise_mma(const Queue& queue, const Convolution& c) {
   const bool spreads = blocks * down <= (kResidents - 1) * queue.hardware.multiprocessors;
   launch(queue, depthwise_mma_kernel,
          {.blocks = dim3(blocks * down), .threads = kThreads, .spreads = spreads},
-         Products{Images(g), Divisor(slabs), Divisor(across), Divisor(down), static_cast<int>(g.batch), rows,
+         Products{Images(c), Divisor(slabs), Divisor(across), Divisor(down), static_cast<int>(g.batch), rows,
                   queue.turn_around() ? blocks * down - 1 : 0, c.epilogue, static_cast<const __half*>(c.x),
                   static_cast<const __half*>(c.w), static_cast<__half*>(c.y)});
 }

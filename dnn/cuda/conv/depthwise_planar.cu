@@ -20,7 +20,7 @@ struct Steps {
 template <class T, int N>
 void convolve(const Queue& queue, const Convolution& c) {
   const WindowGeometry& g = c.geometry;
-  const Images images(g);
+  const Images images(c);
   const Steps down(g.height), across(g.width);
   const Divisor vectors(g.groups / N), strips(blocks_for(g.width.out, kColumns)), rows(g.height.out);
   const Epilogue epilogue = c.epilogue;
@@ -40,7 +40,7 @@ void convolve(const Queue& queue, const Convolution& c) {
         // All are read before any is used, and one in the padding reads the nearest pixel instead.
         const auto inputs = generate<kColumns>([&](int k) {
           return load_stored<T, N>(
-              pixels, min(max(first + k * across.stride, 0), images.in_width - 1) * images.channels);
+              pixels, min(max(first + k * across.stride, 0), images.in_width - 1) * images.in_stride);
         });
         GRAVEN_UNROLL
         for (int k = 0; k < kColumns; ++k) {
@@ -72,8 +72,7 @@ bool is_planar_depthwise(const WindowGeometry& g) {
     return axis.in > 0 && axis.in * g.groups < kLimit &&
            (axis.out + kColumns) * axis.stride + axis.taps * axis.dilation + axis.pad_begin < kLimit;
   };
-  const bool is_flat = g.depth.in == 1 && g.depth.out == 1 && g.depth.taps == 1 && g.depth.pad_begin == 0;
-  return g.channels_last && is_flat && fits(g.height) && fits(g.width) && g.taps() * g.groups < kLimit &&
+  return g.channels_last && is_planar(g) && fits(g.height) && fits(g.width) && g.taps() * g.groups < kLimit &&
          g.batch * g.out_pixels() * g.groups < 2 * kLimit;
 }
 

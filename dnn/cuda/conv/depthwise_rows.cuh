@@ -92,11 +92,11 @@ class InputRing {
   __device__ void request() {
     if (row_ < end_) {
       GRAVEN_UNROLL
-      for (int down = 0; down < S::kStride; ++down, ++row_, x_ += g_.in_width * g_.channels) {
+      for (int down = 0; down < S::kStride; ++down, ++row_, x_ += g_.in_width * g_.in_stride) {
         GRAVEN_UNROLL
         for (int quad = 0; quad < S::kQuads; ++quad) {
           copy_from_line(to_ + free_ + down * S::kRowBytes + quad * S::kQuadBytes,
-                         advanced(x_, quad * kQuad, g_.channels), static_cast<unsigned>(row_) < ends_[quad]);
+                         advanced(x_, quad * kQuad, g_.in_stride), static_cast<unsigned>(row_) < ends_[quad]);
         }
       }
     }

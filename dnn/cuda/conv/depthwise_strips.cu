@@ -115,10 +115,10 @@ __global__ void __launch_bounds__(32 * kWarps, S::kTaps == 3   ? 5
       GRAVEN_UNROLL
       for (int column = 0; column < kColumns; ++column) {
         const Pair result{activate(sums.oldest(column)[0]), activate(sums.oldest(column)[1])};
-        store_if(column < columns, advanced(y, column, g.channels), result);
+        store_if(column < columns, advanced(y, column, g.out_stride), result);
         if (kShares && column < columns) total += result;
       }
-      y += g.out_width * g.channels;
+      y += g.out_width * g.out_stride;
     };
 #pragma unroll 1
     for (int input = band.first_input; input < band.end_input && row < band.rows; input += S::kStride) {
@@ -164,7 +164,7 @@ DepthwiseStrips::DepthwiseStrips(const WindowGeometry& g, const Hardware& hardwa
 void run_depthwise_strips(const Queue& queue, const Convolution& c, void* shares) {
   const WindowGeometry& g = c.geometry;
   const DepthwiseStrips cut(g, queue.hardware);
-  const Strips strips{Images(g),
+  const Strips strips{Images(c),
                       Divisor(g.groups / kChunk),
                       Divisor(cut.across),
                       Divisor(cut.down),

@@ -48,12 +48,12 @@ __global__ void __launch_bounds__(kThreads, kTaps == 3 ? 4 : 3)
   x += t.input_at(n, in_top, in_left, channel);
   GRAVEN_UNROLL
   for (int i = 0; i < kInRows; ++i) {
-    const T* row = advanced(x, i, t.in_width * t.channels);
+    const T* row = advanced(x, i, t.in_width * t.in_stride);
     const unsigned inside = static_cast<unsigned>(in_top + i) < t.in_height ? columns_inside : 0;
     GRAVEN_UNROLL
     for (int j = 0; j < kInColumns; ++j) {
       Word<sizeof(T) * kChannels> word{};
-      const T* source = advanced(row, j, t.channels);
+      const T* source = advanced(row, j, t.in_stride);
       if ((inside & 1U << j) != 0) word = *reinterpret_cast<const decltype(word)*>(source);
       const Values input = load<T, kChannels>(&word, 0);
       GRAVEN_UNROLL
@@ -75,7 +75,7 @@ __global__ void __launch_bounds__(kThreads, kTaps == 3 ? 4 : 3)
   for (int pixel = 0; pixel < kRows * kColumns; ++pixel) {
     const int i = pixel / kColumns, j = pixel % kColumns;
     if (top + i < t.out_height && left + j < t.out_width) {
-      store<T>(advanced(advanced(y, i, t.out_width * t.channels), j, t.channels), 0,
+      store<T>(advanced(advanced(y, i, t.out_width * t.out_stride), j, t.out_stride), 0,
                generate<kChannels>([&](int lane) { return results[pixel * kChannels + lane]; }));
     }
   }
@@ -86,7 +86,7 @@ void launch_tiles(const Queue& queue, const Convolution& c) {
   const WindowGeometry& g = c.geometry;
   constexpr int kChannels = channels_for(kTaps);
   const int64_t across = blocks_for(g.width.out, kColumns), down = blocks_for(g.height.out, kRows);
-  const Tiling tiling{Images(g), Divisor(g.groups / kChannels), Divisor(across), Divisor(down),
+  const Tiling tiling{Images(c), Divisor(g.groups / kChannels), Divisor(across), Divisor(down),
                       static_cast<int>(g.batch * down * across * g.groups / kChannels)};
   launch(queue, depthwise_kernel<T, kTaps, kStride, kRows, kColumns>,
          {blocks_for(tiling.count, kThreads), kThreads}, tiling, c.epilogue, static_cast<const T*>(c.x),
@@ -109,11 +109,10 @@ bool is_common_depthwise(const WindowGeometry& g) {
     return axis.taps == g.width.taps && axis.stride == g.width.stride && axis.dilation == 1 &&
            axis.pad_begin < kLimit;
   };
-  const bool is_flat = g.depth.in == 1 && g.depth.out == 1 && g.depth.taps == 1 && g.depth.pad_begin == 0;
-  return g.channels_last && is_flat && g.groups % channels_for(3) == 0 && fits(g.height) && fits(g.width) &&
-         (g.width.taps == 3 || g.width.taps == 5 || g.width.taps == 7) && g.width.stride <= 2 &&
-         (g.height.in + 32) * (g.width.in + 32) * g.groups < kLimit && g.width.out * g.groups < kLimit &&
-         g.batch * g.out_pixels() * g.groups < 2 * kLimit;
+  return g.channels_last && is_planar(g) && g.groups % channels_for(3) == 0 && fits(g.height) &&
+         fits(g.width) && (g.width.taps == 3 || g.width.taps == 5 || g.width.taps == 7) &&
+         g.width.stride <= 2 && (g.height.in + 32) * (g.width.in + 32) * g.groups < kLimit &&
+         g.width.out * g.groups < kLimit && g.batch * g.out_pixels() * g.groups < 2 * kLimit;
 }
 
 void run_depthwise_tiles(const Queue& queue, const Convolution& c, DepthwiseTile tile) {

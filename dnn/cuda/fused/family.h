@@ -7,7 +7,7 @@ namespace graven::dnn::cuda {
 
 FusionRules fusion_rules();
 
-// A Cast to float16, a Transpose to NHWC and a convolution of few channels.
+// A Cast to a 16-bit float, a Transpose to NHWC and a convolution of few channels.
 FusionRules stem_rules();
 
 // A mean over the image and two 1x1 convolutions, perhaps after a depthwise convolution, which then sums its

@@ -1,3 +1,4 @@
+#include "dnn/cuda/conv/family.h"
 #include "dnn/cuda/fused/family.h"
 #include "dnn/cuda/gemm/select.h"
 #include "dnn/cuda/gemm/sm90/implicit_gemm.h"
@@ -10,9 +11,11 @@ bool casts_float32(const Problem& problem) {
   return problem.is<op::Cast>() && problem.inputs[0].dtype == DType::Float32;
 }
 
-// Its image goes through space-to-depth anyway.
+// Its image is rearranged anyway: into shared memory, or by space-to-depth.
 bool is_stem(const Problem& problem) {
-  const std::optional<Lowered> lowered = is_forward_convolution(problem) ? lower(problem) : std::nullopt;
+  if (!is_forward_convolution(problem)) return false;
+  if (prefers_halo(problem)) return problem.inputs[0].shape.back() <= kMostStemChannels;
+  const std::optional<Lowered> lowered = lower(problem);
   return lowered && lowered->repack;
 }
 
@@ -21,9 +24,11 @@ Match match(const Dag& dag) {
 }
 
 KernelPtr create(const Fusion& fusion) {
+  constexpr size_t kFirstOwnInput = 2;
+  if (prefers_halo(fusion[2])) return halo_from_planar_float32(fusion[2], kFirstOwnInput);
   Lowered lowered = lower(fusion[2]).value();
   lowered.repack.value().is_planar_float32 = true;
-  lowered.first_own_input = 2;
+  lowered.first_own_input = kFirstOwnInput;
   return make_implicit_gemm(fusion[2], lowered, TilingRule(fusion[2], lowered).tiling());
 }
 

@@ -15,7 +15,6 @@ namespace {
 class BroadcastGemm final : public Kernel {
  public:
   BroadcastGemm(Problem problem, const MatMulGeometry& g) : input_count_(problem.inputs.size()) {
-    constexpr int64_t kAlignment = 256;
     for (size_t input : {0, 1}) {
       if ((input == 0 ? g.a_matrix : g.b_matrix).rank <= 1) continue;
       TensorDesc& operand = problem.inputs[input];
@@ -26,7 +25,7 @@ class BroadcastGemm final : public Kernel {
           {input,
            copied_bytes_,
            {static_cast<int>(size_of(operand.dtype)), from, make_indexer({operand.count()}, {1})}});
-      copied_bytes_ += round_up(operand.bytes(), kAlignment);
+      copied_bytes_ += round_up(operand.bytes(), kLibraryAlignment);
       problem.constants[input] = {};
     }
     gemm_ = cublas_gemm(problem);

@@ -35,11 +35,10 @@ GemmTiling TilingRule::blocks() const {
 // Ping-pong needs deep GEMMs of wide tiles. It waits for z with the tensor cores idle, which only the depth
 // of a window makes up for.
 GemmTiling TilingRule::tiling() const {
-  const auto fills = [&](int64_t width) { return round_up(n_, width) * 7 <= n_ * 8; };
   const int64_t tiles = lowered_.tiles(128, 128);
   if (lowered_.is_pointwise()) {
-    const bool fills_clusters = !epilogue_.has_z() && fills(128) && steps_ >= limits_.deep_steps &&
-                                tiles >= 2 * multiprocessors_ && fills(256);
+    const bool fills_clusters = !epilogue_.has_z() && steps_ >= limits_.deep_steps &&
+                                tiles >= 2 * multiprocessors_ && round_up(n_, 256) * 7 <= n_ * 8;
     return fills_clusters ? GemmTiling{128, 128, 1, GemmSchedule::MulticastPingPong} : blocks();
   }
   const bool is_wide = round_up(n_, 128) * 3 <= n_ * 4;
@@ -52,10 +51,9 @@ GemmTiling TilingRule::tiling() const {
 
 // They do on deep, wide, pointwise GEMMs whose epilogue they fuse.
 bool TilingRule::libraries_beat_blocks() const {
-  const auto kind = epilogue_.activation().kind;
-  const bool is_linear = kind == schema::ActivationKind::Identity;
+  const bool is_linear = epilogue_.activation().kind == schema::ActivationKind::Identity;
   if (!lowered_.is_pointwise() || lowered_.repack || n_ < limits_.least_library_n ||
-      (!is_linear && kind != schema::ActivationKind::Relu))
+      !libraries_fuse(epilogue_.activation()))
     return false;
   const int64_t work = steps_ * lowered_.tiles(64, 32) / multiprocessors_;
   if (is_linear && steps_ >= limits_.least_library_steps && work >= limits_.least_library_work) return true;
@@ -106,10 +104,8 @@ bool mma_beats_libraries(const Problem& problem, const MmaShape& shape) {
   const int64_t lanes = kVectorBytes / size_of(dtype);
   if (g.groups > 1 || g.in_channels % lanes != 0 || g.out_channels % lanes != 0) return true;
   if (!problem.is<op::MatMul>() && shape.tiles({64, 64}) < device.hardware().multiprocessors) return true;
-  const auto kind = EpiloguePlan(problem).activation().kind;
-  const bool libraries_fuse =
-      kind == schema::ActivationKind::Identity || kind == schema::ActivationKind::Relu;
-  return shape.steps < (libraries_fuse ? limits.few_steps : limits.deep_steps);
+  return shape.steps <
+         (libraries_fuse(EpiloguePlan(problem).activation()) ? limits.few_steps : limits.deep_steps);
 }
 
 // TMA takes each tap in whole steps, which few channels leave mostly empty.

@@ -26,7 +26,6 @@ int64_t split_k_for(const GemmShape& shape, const Hardware& hardware) {
 }
 
 StagedGemm::StagedGemm(const Device& device, const GemmShape& shape, Staged staged) {
-  constexpr int64_t kAlignment = 256;
   const auto matrices = [&](int64_t rows, int64_t columns, bool transposed) {
     return TensorDesc{DType::Float32,
                       {shape.batch, transposed ? columns : rows, transposed ? rows : columns}};
@@ -34,9 +33,9 @@ StagedGemm::StagedGemm(const Device& device, const GemmShape& shape, Staged stag
   const TensorDesc a = matrices(shape.m, shape.k, shape.transpose_a);
   const TensorDesc b = matrices(shape.k, shape.n, shape.transpose_b);
   const TensorDesc y = matrices(shape.m, shape.n, false);
-  b_ = staged.a ? round_up(a.bytes(), kAlignment) : 0;
-  y_ = b_ + (staged.b ? round_up(b.bytes(), kAlignment) : 0);
-  rest_ = y_ + (staged.y ? round_up(y.bytes(), kAlignment) : 0);
+  b_ = staged.a ? round_up(a.bytes(), kLibraryAlignment) : 0;
+  y_ = b_ + (staged.b ? round_up(b.bytes(), kLibraryAlignment) : 0);
+  rest_ = y_ + (staged.y ? round_up(y.bytes(), kLibraryAlignment) : 0);
   if (std::max({a.count(), b.count(), y.count()}) > INT32_MAX) return;
   kernel_ = cublas_gemm(
       {.op = "MatMul",

@@ -6,6 +6,8 @@
 #include <span>
 #include <vector>
 
+#include "dnn/cuda/queue.h"
+
 // Owners for the objects of cuDNN's back-end API.
 namespace graven::dnn::cuda {
 
@@ -70,5 +72,12 @@ class Descriptor {
 
   std::shared_ptr<State> state_ = std::make_shared<State>();
 };
+
+// Of a float type.
+cudnnDataType_t cudnn_type_of(DType dtype);
+
+// It has yet to be finalized.
+Descriptor describe_tensor(int64_t id, cudnnDataType_t type, const std::vector<int64_t>& extents,
+                           const std::vector<int64_t>& strides);
 
 }  // namespace graven::dnn::cuda

@@ -41,10 +41,7 @@ class OperationBuilder {
   explicit OperationBuilder(const Convolution& c)
       : c_(c),
         g_(c.geometry),
-        stored_(c.dtype == DType::Float16    ? CUDNN_DATA_HALF
-                : c.dtype == DType::BFloat16 ? CUDNN_DATA_BFLOAT16
-                : c.dtype == DType::Float32  ? CUDNN_DATA_FLOAT
-                                             : CUDNN_DATA_DOUBLE),
+        stored_(cudnn_type_of(c.dtype)),
         computed_(c.dtype == DType::Float64 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT) {}
 
   std::vector<Descriptor> build(const EpiloguePlan* fused) {
@@ -81,12 +78,7 @@ class OperationBuilder {
     extents.insert(extents.begin(), {count, channels});
     strides.insert(strides.begin(), {image.sample, image.channel});
     const bool is_virtual = id >= kFirstVirtual;
-    return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
-        .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, is_virtual ? computed_ : stored_)
-        .set(CUDNN_ATTR_TENSOR_DIMENSIONS, extents)
-        .set(CUDNN_ATTR_TENSOR_STRIDES, strides)
-        .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, id)
-        .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, int64_t{kVectorBytes})
+    return describe_tensor(id, is_virtual ? computed_ : stored_, extents, strides)
         .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, is_virtual)
         .finalize();
   }
@@ -146,10 +138,8 @@ class OperationBuilder {
 };
 
 bool can_fuse(const Convolution& c, const EpiloguePlan& plan) {
-  const ActivationKind kind = plan.activation().kind;
-  return plan.has_bias() && plan.is_per_channel() &&
-         (kind == ActivationKind::Identity || kind == ActivationKind::Relu) && c.dtype != DType::Float64 &&
-         c.geometry.groups == 1;
+  return plan.has_bias() && plan.is_per_channel() && libraries_fuse(plan.activation()) &&
+         c.dtype != DType::Float64 && c.geometry.groups == 1;
 }
 
 // Some engines for the filter's gradient ignore the padding at the end, and then read beyond dy.
@@ -166,13 +156,6 @@ bool may_merge_groups(const Convolution& c) {
   const WindowGeometry& g = c.geometry;
   return c.direction != Direction::BackwardFilter && g.groups > 1 &&
          std::min(g.group_inputs(), g.group_outputs()) <= kWidestMerged;
-}
-
-cudnnHandle_t handle_for(const Call& call) {
-  CudnnHandle& handle = stream_of(call.stream).claim_cudnn_handle();
-  if (!handle) handle = make_cudnn_handle();
-  check(cudnnSetStream(handle.get(), queue_of(call).stream), "selecting a stream");
-  return handle.get();
 }
 
 enum class Kind : uint8_t { Fused, Plain, Atomic };
@@ -206,7 +189,7 @@ KernelPtr create(const Problem& problem) {
       [=](const Call& call) {
         const Convolution bound = with_addresses(c, call, epilogue.whole(call));
         const void* const addresses[] = {bound.x, bound.w, bound.y, bound.epilogue.bias, bound.epilogue.z};
-        plan->run(handle_for(call), ids, std::span(addresses, ids.size()), call.workspace);
+        plan->run(call, ids, std::span(addresses, ids.size()));
         if (loses_infinities || may_merge_groups(c))
           repair_zeros_and_nans(queue_of(call), kIsFused ? bound : with_addresses(c, call));
         if (!kIsFused) epilogue.apply(call, bound.epilogue);

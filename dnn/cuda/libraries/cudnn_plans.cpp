@@ -2,13 +2,15 @@
 
 #include <algorithm>
 
+#include "dnn/cuda/stream.h"
+
 namespace graven::dnn::cuda {
 namespace {
 
 constexpr int64_t kMaxEngines = 32;
 constexpr size_t kMaxRankings = 1024;
 
-// Engines that are less exact than the data type are left out, and so are those that compile for seconds.
+// Engines that are less exact than the data type are left out.
 bool admits(const EngineFilter& filter, const Descriptor& configuration) {
   const Descriptor engine =
       configuration.parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR).at(0);
@@ -22,7 +24,15 @@ bool admits(const EngineFilter& filter, const Descriptor& configuration) {
          !has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) &&
          !has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION) && !has(CUDNN_NUMERICAL_NOTE_FFT) &&
          !has(CUDNN_NUMERICAL_NOTE_WINOGRAD) &&
-         std::ranges::count(behavior, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0;
+         (filter.allows_compiling ||
+          std::ranges::count(behavior, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0);
+}
+
+cudnnHandle_t handle_for(const Call& call) {
+  CudnnHandle& handle = stream_of(call.stream).claim_cudnn_handle();
+  if (!handle) handle = make_cudnn_handle();
+  check(cudnnSetStream(handle.get(), queue_of(call).stream), "selecting a stream");
+  return handle.get();
 }
 
 }  // namespace
@@ -32,12 +42,13 @@ CudnnPlan::CudnnPlan(const Descriptor& plan)
       workspace_bytes_(
           plan.values<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64).at(0)) {}
 
-void CudnnPlan::run(cudnnHandle_t handle, const std::vector<int64_t>& ids,
-                    std::span<const void* const> addresses, void* workspace) {
+void CudnnPlan::run(const Call& call, const std::vector<int64_t>& ids,
+                    std::span<const void* const> addresses) {
+  cudnnHandle_t handle = handle_for(call);
   Descriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
   pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids)
       .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, addresses)
-      .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace)
+      .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, call.workspace)
       .finalize();
   const std::lock_guard lock(mutex_);
   check(cudnnBackendExecute(handle, plan_.get(), pack.get()), "running a plan");

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/function_ref.h"
+#include "dnn/algorithm.h"
 #include "dnn/cuda/libraries/cudnn.h"
 
 namespace graven::dnn::cuda {
@@ -16,8 +17,7 @@ class CudnnPlan {
 
   int64_t workspace_bytes() const { return workspace_bytes_; }
   // Each address belongs to the tensor whose id stands at the same place.
-  void run(cudnnHandle_t handle, const std::vector<int64_t>& ids, std::span<const void* const> addresses,
-           void* workspace);
+  void run(const Call& call, const std::vector<int64_t>& ids, std::span<const void* const> addresses);
 
  private:
   Descriptor plan_;
@@ -28,8 +28,9 @@ class CudnnPlan {
 using CudnnPlanPtr = std::shared_ptr<CudnnPlan>;
 
 struct EngineFilter {
-  bool allows_tensor_cores;  // On float32 they mean TF32.
-  bool reproducible;         // Only such engines, or only the others.
+  bool allows_tensor_cores;       // On float32 they mean TF32.
+  bool reproducible;              // Only such engines, or only the others.
+  bool allows_compiling = false;  // Which takes about a second for each shape.
 };
 
 // A device's plans. Building one takes milliseconds, so nodes with the same problem share it.

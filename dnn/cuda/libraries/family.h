@@ -7,6 +7,7 @@ namespace graven::dnn::cuda {
 
 Algorithms cublas_algorithms();
 Algorithms cudnn_algorithms();
+Algorithms cudnn_attention_algorithms();
 
 // cuBLAS's first choice for a MatMul, or null.
 KernelPtr cublas_gemm(const Problem& problem);

@@ -11,6 +11,7 @@ Algorithms normalization_algorithms();
 Algorithms parallel_algorithms();
 Algorithms portable_algorithms();
 Algorithms random_algorithms();
+Algorithms recurrence_algorithms();
 Algorithms reduction_algorithms();
 
 Preference select_parallel(const Problem& problem);

@@ -99,6 +99,15 @@ KernelPtr cumulative_sum(const Problem& problem) {
   return make_portable_kernel(problem, {run, lines * chunks * int64_t{sizeof(double)}});
 }
 
+KernelPtr roi_align(const Problem& problem) {
+  const auto align = functor_of<portable::ROIAlign>(problem);
+  if (align.mode != schema::ROIAlignMode::Average || portable::needs_double(problem) ||
+      std::max(problem.inputs[0].count(), problem.outputs[0].count()) > INT32_MAX)
+    return nullptr;
+  return make_portable_kernel(
+      problem, {[align](const Queue& queue, const Operands& all) { average_regions(queue, align, all); }});
+}
+
 }  // namespace
 
 Algorithms parallel_algorithms() {
@@ -108,6 +117,7 @@ Algorithms parallel_algorithms() {
           {"NonMaxSuppression", "sorted", suppression},
           {"ScatterND", "sorted", scatter<portable::Scatter>},
           {"ScatterElements", "sorted", scatter<portable::ScatterElements>},
+          {"ROIAlign", "channels", roi_align},
           {"NonZero", "chunks", non_zero},
           {"Cumulative", "chunks", cumulative_sum}};
 }

@@ -3,6 +3,7 @@
 #include "dnn/cuda/ops/key_sort.h"
 #include "dnn/portable/indexing.h"
 #include "dnn/portable/io.h"
+#include "dnn/portable/regions.h"
 #include "dnn/portable/selection.h"
 #include "dnn/portable/state_gemm.h"
 
@@ -30,6 +31,9 @@ void scatter_sorted(const Queue& queue, const portable::ScatterElements& scatter
 
 // The workspace has 8 bytes for each chunk.
 void find_non_zero(const Queue& queue, const portable::NonZero& search, const portable::Operands& operands);
+
+// Forward, for tensors of under 2^31 elements.
+void average_regions(const Queue& queue, const portable::ROIAlign& align, const portable::Operands& operands);
 
 void multiply_state(const Queue& queue, const portable::StateGemm& gemm, const portable::Operands& operands);
 

@@ -1,4 +1,4 @@
-#include "dnn/cuda/common/divisor.cuh"
+#include "dnn/cuda/common/int_axis.cuh"
 #include "dnn/cuda/common/quick_math.cuh"
 #include "dnn/cuda/common/values.cuh"
 #include "dnn/cuda/common/window.cuh"
@@ -81,51 +81,39 @@ void pool_halves(const Queue& queue, const Pooling& p) {
   });
 }
 
-struct PlanarAxis {
-  int in, taps, stride, dilation, pad_begin, padded_end;
-  Divisor out;
-
-  explicit PlanarAxis(const WindowAxis& axis)
-      : in(axis.in),
-        taps(axis.taps),
-        stride(axis.stride),
-        dilation(axis.dilation),
-        pad_begin(axis.pad_begin),
-        padded_end(axis.in + axis.pad_end),
-        out(axis.out) {}
-
-  __device__ bool holds(int position) const { return static_cast<unsigned>(position) < in; }
-};
-
-// Floats in one or two dimensions, with offsets that are ints. In NCHW each channel is an image of its own.
+// Floats, with offsets that are ints. In NCHW each channel is an image of its own.
 template <class T, int N>
-void pool_planes(const Queue& queue, const Pooling& p) {
+void pool_floats(const Queue& queue, const Pooling& p) {
   constexpr int kBatch = 3;
   const WindowGeometry& g = p.geometry;
-  const PlanarAxis down(g.height), across(g.width);
+  const IntAxis deep(g.depth), down(g.height), across(g.width);
   const Divisor vectors(g.channels_last ? g.in_channels / N : 1);
   const bool is_maximum = p.mode == PoolingMode::Max, counts_padding = p.mode == PoolingMode::Average;
   const void* x = p.x;
   void* y = p.y;
   for_each(queue, g.batch * g.out_pixels() * g.in_channels / N, [=] __device__(int64_t index) {
     int image = static_cast<int>(index);
-    const int vector = vectors.take(image), left = across.out.take(image) * across.stride - across.pad_begin;
-    const int top = down.out.take(image) * down.stride - down.pad_begin;
+    const int vector = vectors.take(image), left = across.corner(image), top = down.corner(image),
+              front = deep.corner(image);
     auto total = splat<N>(is_maximum ? -INFINITY : 0.F);
     int count = 0;
-    for (int i = 0, row = top; i < down.taps && row < down.padded_end; ++i, row += down.dilation) {
-      const int row_start = (image * down.in + std::clamp(row, 0, down.in - 1)) * across.in;
-      for (int first = 0; first < across.taps; first += kBatch) {
+    for (int row_tap = 0; row_tap < deep.taps.value * down.taps.value; ++row_tap) {
+      int plane_tap = row_tap;
+      const int row = top + down.reach(plane_tap), plane = front + plane_tap * deep.dilation;
+      if (row >= down.padded_end || plane >= deep.padded_end) continue;
+      const int row_start =
+          ((image * deep.in + deep.nearest(plane)) * down.in + down.nearest(row)) * across.in;
+      for (int first = 0; first < across.taps.value; first += kBatch) {
         // Several are read before any is used, and one in the padding reads the nearest pixel instead.
         const auto column_of = [&](int j) { return left + (first + j) * across.dilation; };
         const auto values = generate<kBatch>([&](int j) {
-          return load_stored<T, N>(
-              x, ((row_start + std::clamp(column_of(j), 0, across.in - 1)) * vectors.value + vector) * N);
+          return load_stored<T, N>(x,
+                                   ((row_start + across.nearest(column_of(j))) * vectors.value + vector) * N);
         });
         GRAVEN_UNROLL
         for (int j = 0; j < kBatch; ++j) {
-          if (first + j >= across.taps || column_of(j) >= across.padded_end) continue;
-          const bool is_inside = down.holds(row) && across.holds(column_of(j));
+          if (first + j >= across.taps.value || column_of(j) >= across.padded_end) continue;
+          const bool is_inside = deep.holds(plane) && down.holds(row) && across.holds(column_of(j));
           count += is_inside || counts_padding ? 1 : 0;
           if (!is_inside) continue;
           const auto value = widen(values[j]);
@@ -139,24 +127,23 @@ void pool_planes(const Queue& queue, const Pooling& p) {
   });
 }
 
-bool has_planes(const Pooling& p) {
+bool has_floats_at_ints(const Pooling& p) {
   constexpr int64_t kLimit = 1 << 30;
   const WindowGeometry& g = p.geometry;
   const auto fits = [](const WindowAxis& axis) {
     return axis.in > 0 &&
            axis.in + axis.pad_begin + axis.pad_end + axis.stride + (axis.taps + 2) * axis.dilation < kLimit;
   };
-  const bool is_flat = g.depth.in == 1 && g.depth.out == 1 && g.depth.taps == 1 && g.depth.pad_begin == 0;
   return (p.dtype == DType::Float16 || p.dtype == DType::BFloat16 || p.dtype == DType::Float32) &&
-         !p.is_adaptive && is_flat && fits(g.height) && fits(g.width) &&
-         g.batch * std::max(g.in_pixels(), g.out_pixels()) * g.in_channels <= INT32_MAX;
+         !p.is_adaptive && fits(g.depth) && g.depth.taps * g.height.taps < kLimit && fits(g.height) &&
+         fits(g.width) && g.batch * std::max(g.in_pixels(), g.out_pixels()) * g.in_channels <= INT32_MAX;
 }
 
 bool has_usual_window(const Pooling& p, int64_t taps) {
   const WindowGeometry& g = p.geometry;
   const auto fits = [&](const WindowAxis& axis) { return axis.taps == taps && axis.dilation == 1; };
-  return p.dtype == DType::Float16 && p.mode == PoolingMode::Max && has_planes(p) && g.channels_last &&
-         g.in_channels % kLanes<__half> == 0 && fits(g.height) && fits(g.width);
+  return p.dtype == DType::Float16 && p.mode == PoolingMode::Max && has_floats_at_ints(p) && is_planar(g) &&
+         g.channels_last && g.in_channels % kLanes<__half> == 0 && fits(g.height) && fits(g.width);
 }
 
 }  // namespace
@@ -165,12 +152,12 @@ void run(const Queue& queue, const Pooling& p) {
   if (has_usual_window(p, 2)) return pool_halves<2>(queue, p);
   if (has_usual_window(p, 3)) return pool_halves<3>(queue, p);
   const int64_t adjacent = p.geometry.channels_last ? p.geometry.in_channels : 1;
-  if (!has_planes(p))
+  if (!has_floats_at_ints(p))
     return visit_any_lanes(p.dtype, adjacent, [&]<class T, int N>(T, Lanes<N>) { pool<T, N>(queue, p); });
   visit_short_float(p.dtype, [&]<class T>(T) {
-    (adjacent % kLanes<T> == 0 ? pool_planes<T, kLanes<T>>
-     : adjacent % 2 == 0       ? pool_planes<T, 2>
-                               : pool_planes<T, 1>)(queue, p);
+    (adjacent % kLanes<T> == 0 ? pool_floats<T, kLanes<T>>
+     : adjacent % 2 == 0       ? pool_floats<T, 2>
+                               : pool_floats<T, 1>)(queue, p);
   });
 }
 

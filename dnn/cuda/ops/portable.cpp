@@ -65,11 +65,8 @@ KernelPtr make_portable_kernel(const Problem& problem, LastLaunch last) {
 }
 
 Algorithms portable_algorithms() {
-  Algorithms rows =
-      portable::algorithms("portable", [](const Problem& problem) { return make_portable_kernel(problem); });
-  // Their GEMM is our own.
-  for (Algorithm& row : rows) row.naive &= !row.op.starts_with("Recurrence");
-  return rows;
+  return portable::algorithms("portable",
+                              [](const Problem& problem) { return make_portable_kernel(problem); });
 }
 
 }  // namespace graven::dnn::cuda

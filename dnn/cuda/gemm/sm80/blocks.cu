@@ -164,8 +164,9 @@ void launch_tiles(const Queue& queue, const MmaGemm& p) {
                                                 Tiles::kM * Tiles::kSumsStride * sizeof(float));
   const dim3 blocks(blocks_for(m, Tiles::kM) * g.groups * strips, parts);
   launch(queue, mma_gemm_kernel<T, Tiles>, {blocks, kThreads, shared_bytes},
-         Gemm<T>{Operands<T>(p), Divisor(strips), Divisor(g.groups), m, n, static_cast<int>(g.out_channels),
-                 steps, steps_per_part, p.epilogue, p.y, p.partial_sums});
+         Gemm<T>{Operands<T>(p), Divisor(strips), Divisor(g.groups), m, n,
+                 static_cast<int>(p.pixel_strides.output), steps, steps_per_part, p.epilogue, p.y,
+                 p.partial_sums});
   if (parts > 1) (g.out_channels % 4 == 0 ? join_parts<T, 4> : join_parts<T, 1>)(queue, p, parts);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "dnn/cuda/common/epilogue.h"
+#include "dnn/math/row_strides.h"
 #include "dnn/math/window.h"
 
 namespace graven::dnn::cuda {
@@ -24,6 +25,7 @@ struct MmaGemm {
   const void* w;  // For each step, that part of every filter, filled up with zeros.
   void* y;
   float* partial_sums;  // With split-K, a y for each part.
+  RowStrides pixel_strides;
 };
 
 void run(const Queue& queue, const MmaGemm& gemm);

@@ -34,6 +34,7 @@ class MmaKernel final : public Kernel {
 
   int64_t workspace_bytes() const override { return partial_sums_ * int64_t{sizeof(float)}; }
   bool may_overwrite(size_t input) const override { return input == 3 && plan_.is_per_channel(); }
+  bool takes_row_strides() const override { return plan_.takes_row_strides() && partial_sums_ == 0; }
 
   void prepare(Weights& weights, Stream& /*stream*/) override {
     const int64_t bytes = steps_ * gemm_.geometry.out_channels * MmaGemm::kStepBytes;
@@ -49,6 +50,7 @@ class MmaKernel final : public Kernel {
   void run(const Call& call) override {
     gemm_.x = call.inputs[0];
     gemm_.y = call.outputs[0];
+    gemm_.pixel_strides = pixel_strides_of(gemm_.geometry, call);
     gemm_.partial_sums = static_cast<float*>(call.workspace);
     plan_.around(call, [&](const Epilogue& epilogue) {
       gemm_.epilogue = epilogue;

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "dnn/cuda/common/divisor.cuh"
+#include "dnn/cuda/common/int_axis.cuh"
 #include "dnn/cuda/common/shared_memory.cuh"
 #include "dnn/cuda/common/values.cuh"
 #include "dnn/cuda/gemm/sm80/kernels.h"
@@ -31,7 +31,7 @@ class Operands {
         height_(p.geometry.height),
         width_(p.geometry.width),
         channels_(p.geometry.group_inputs()),
-        pixel_stride_(p.geometry.in_channels),
+        pixel_stride_(p.pixel_strides.input),
         filters_(p.geometry.out_channels),
         m_(p.geometry.batch * p.geometry.out_pixels()),
         k_(p.geometry.taps() * channels_.value),
@@ -77,25 +77,6 @@ class Operands {
   struct Source {
     unsigned offset;
     bool is_present;
-  };
-
-  struct Axis {
-    unsigned in;
-    int stride, dilation, pad;
-    Divisor out, taps;
-
-    explicit Axis(const WindowAxis& axis)
-        : in(axis.in),
-          stride(axis.stride),
-          dilation(axis.dilation),
-          pad(axis.pad_begin),
-          out(axis.out),
-          taps(axis.taps) {}
-
-    // These take this axis's digit off the number.
-    __device__ int corner(int& pixel) const { return out.take(pixel) * stride - pad; }
-    __device__ int reach(int& tap) const { return taps.take(tap) * dilation; }
-    __device__ bool holds(int position) const { return static_cast<unsigned>(position) < in; }
   };
 
   __device__ Place place(unsigned plane, int top, int left, int channel, int front) const {
@@ -147,7 +128,7 @@ class Operands {
   }
 
   const T *x_, *w_;
-  Axis depth_, height_, width_;
+  IntAxis depth_, height_, width_;
   Divisor channels_;  // Of a group.
   int pixel_stride_, filters_, m_, k_;
   int piece_bytes_;  // The widest access that never spans two taps.

@@ -28,6 +28,7 @@ class GemmKernel final : public Kernel {
   bool may_overwrite(size_t input) const override {
     return input == lowered_.first_own_input + 3 && plan_.is_per_channel() && !lowered_.pads_window();
   }
+  bool takes_row_strides() const override { return plan_.takes_row_strides() && !lowered_.repack; }
 
   void prepare(Weights& weights, Stream& /*stream*/) override {
     const WindowGeometry& g = lowered_.given;
@@ -59,11 +60,13 @@ class GemmKernel final : public Kernel {
     const WindowGeometry& g = lowered_.geometry;
     std::optional<CUtensorMap> gate;
     if (lowered_.gate_input)
-      gate = map_rows(whole.inputs[*lowered_.gate_input], g.batch, g.in_channels, kGatedSamples);
+      gate =
+          map_rows(whole.inputs[*lowered_.gate_input], g.batch, g.in_channels, g.in_channels, kGatedSamples);
+    const RowStrides strides = whole.row_strides.or_dense(lowered_.pixel_stride(), g.out_channels);
     plan_.around(call, [&](const Epilogue& epilogue) {
       (tiling_.schedule == GemmSchedule::Blocks ? run_blocks : run_ping_pong)(
-          queue_of(call), {map_of(x), lowered_.is_pointwise(), g, tiling_, epilogue, has_constant_bias_,
-                           filter_, call.outputs[0], gate});
+          queue_of(call), {map_of(x, strides.input), lowered_.is_pointwise(), g, tiling_, epilogue,
+                           has_constant_bias_, filter_, call.outputs[0], strides.output, gate});
       if (!lowered_.pads_window()) return;
       const void* const operands[] = {lowered_.repack->x, plain_filter_};
       const Convolution given{DType::Float16, Direction::Forward, lowered_.given};
@@ -78,11 +81,12 @@ class GemmKernel final : public Kernel {
 
   int64_t step_size() const { return round_up(lowered_.given.out_channels, kMaxTileN) * kGemmStepK; }
 
-  CUtensorMap map_of(const void* x) const {
+  CUtensorMap map_of(const void* x, int64_t pixel_stride) const {
     const WindowGeometry& g = lowered_.geometry;
     return lowered_.is_pointwise()
-               ? map_rows(x, g.batch * g.in_pixels(), g.in_channels, tiling_.m / tiling_.multicast_blocks())
-               : map_windows(x, g, lowered_.pixel_stride(), lowered_.row_stride(), tiling_.m);
+               ? map_rows(x, g.batch * g.in_pixels(), g.in_channels, pixel_stride,
+                          tiling_.m / tiling_.multicast_blocks())
+               : map_windows(x, g, pixel_stride, lowered_.row_pixels() * pixel_stride, tiling_.m);
   }
 
   // A step's worth of channels at a time, which keeps both sides in the cache whichever way the source lies.

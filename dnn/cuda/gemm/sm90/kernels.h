@@ -40,6 +40,7 @@ struct ImplicitGemm {
   bool has_constant_bias;
   const void* w;  // For each step, the filters, padded to a multiple of kMaxTileN; see packed_position.
   void* y;
+  int64_t y_stride;  // Of a pixel.
   // A row of factors for each sample's channels of x, kGatedSamples at a time. Only for pointwise tiles of
   // kGatedTileM.
   std::optional<CUtensorMap> gate;

@@ -29,8 +29,8 @@ struct Lowered {
            pixel_stride() == geometry.in_channels;
   }
   int64_t pixel_stride() const { return repack ? repack->channels : geometry.in_channels; }
-  int64_t row_stride() const { return (repack ? repack->width : geometry.width.in) * pixel_stride(); }
-  int64_t image_count() const { return geometry.batch * geometry.height.in * row_stride(); }
+  int64_t row_pixels() const { return repack ? repack->width : geometry.width.in; }
+  int64_t image_count() const { return geometry.batch * geometry.height.in * row_pixels() * pixel_stride(); }
   int64_t steps_per_tap() const { return ceil_div(geometry.in_channels, kGemmStepK); }
   int64_t steps() const { return geometry.taps() * steps_per_tap(); }
   int64_t tiles(int m, int n) const {

@@ -35,7 +35,7 @@ struct Gemm {
   CUtensorMap x;
   Divisor out_width, out_height, steps_per_tap, taps_across;
   Axis height, width;
-  int m, n, steps, step_bytes;
+  int m, n, y_stride, steps, step_bytes;
   int first_row;  // Of the tile that the walk starts at.
   bool is_pointwise;
   Epilogue epilogue;
@@ -52,6 +52,7 @@ struct Gemm {
         width(p.geometry.width),
         m(p.geometry.batch * p.geometry.out_pixels()),
         n(p.geometry.out_channels),
+        y_stride(p.y_stride),
         steps(steps_per_tap.value * p.geometry.taps()),
         step_bytes(blocks_for(n, kMaxTileN) * kMaxTileN * kRowBytes),
         first_row(queue.turn_around() ? (m - 1) / p.tiling.m * p.tiling.m : 0),
@@ -233,7 +234,7 @@ class Results {
     return row_ + down(chunk) < g_.m && column_ + chunk % kAcross * 32 < g_.n;
   }
   __device__ int64_t position(int chunk) const {
-    return int64_t{row_ + down(chunk)} * g_.n + column_ + chunk % kAcross * 32;
+    return int64_t{row_ + down(chunk)} * g_.y_stride + column_ + chunk % kAcross * 32;
   }
   __device__ float& sum(int chunk, int lane) {
     return sums_[chunk / kAcross / 2]
