@@ -26,8 +26,8 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${warnings};-ffunction-sections
 add_link_options(LINKER:--gc-sections LINKER:--as-needed)
 
 if(GRAVEN_PARTS)
-  # Everything but the vector code is built for size, and as a whole.
-  set(CMAKE_CXX_FLAGS_RELEASE "-Os -flto -DNDEBUG")
+  # Everything but the vector code is built for size, and as a whole. Only what can throw gets unwind tables.
+  set(CMAKE_CXX_FLAGS_RELEASE "-Os -flto -fno-asynchronous-unwind-tables -fno-dwarf2-cfi-asm -DNDEBUG")
   add_compile_definitions(GRAVEN_PARTS="${GRAVEN_PARTS}")
 endif()
 

@@ -4,7 +4,10 @@ target_compile_definitions(graven_lite_api PRIVATE GRAVEN_VERSION="${PROJECT_VER
 target_link_libraries(graven_lite_api PRIVATE graven_loader)
 set_source_files_properties(formatting.cpp PROPERTIES COMPILE_OPTIONS -Os)
 if(GRAVEN_PARTS)
-  add_link_options(-flto-partition=one LINKER:-z,noseparate-code)
+  set_source_files_properties(formatting.cpp PROPERTIES
+    COMPILE_DEFINITIONS "FMT_USE_LONG_DOUBLE=0;FMT_STATIC_THOUSANDS_SEPARATOR=','")
+  # Most of what is optimised here can throw, and the assembler writes the shorter unwind tables.
+  add_link_options(-flto-partition=one -fdwarf2-cfi-asm LINKER:-z,noseparate-code)
 endif()
 
 add_library(graven_lite SHARED $<TARGET_OBJECTS:graven_lite_api>)

@@ -143,6 +143,12 @@ graven_tensor tensor_of(const TensorDesc& desc, const void* data) {
   return {static_cast<graven_dtype>(desc.dtype), desc.rank(), desc.shape.data(), data};
 }
 
+// The linker drops what follows a call that cannot return.
+void require_support_for_state() {
+  if (!kHasOperator<opr::State> && !kHasOperator<opr::CarriedState>)
+    fail("this runtime was built for models without state");
+}
+
 }  // namespace
 
 const char* graven_version(void) {
@@ -308,6 +314,7 @@ const char* graven_model_state_name(const graven_model* model, size_t index) {
 
 graven_status graven_context_get_state(graven_context* context, const char* name, graven_tensor* tensor) {
   return guarded([&] {
+    require_support_for_state();
     const size_t state = given(context, "context")->source->module().state_index(given(name, "name"));
     require(context->states().has_value(state), "no run has given the state '{}' a value yet", name);
     context->shown_state = context->states().value(state);
@@ -318,6 +325,7 @@ graven_status graven_context_get_state(graven_context* context, const char* name
 graven_status graven_context_set_state(graven_context* context, const char* name,
                                        const graven_tensor* tensor) {
   return guarded([&] {
+    require_support_for_state();
     const std::span<const int64_t> shape = shape_of(tensor);
     const TensorDesc desc{dtype_of(*tensor), {shape.begin(), shape.end()}};
     if (element_count(shape) > 0) given(tensor->data, "tensor->data");
@@ -330,7 +338,7 @@ graven_status graven_context_set_state(graven_context* context, const char* name
 graven_status graven_context_save(const graven_context* context, const char* path) {
   return guarded([&] {
     given(context, "context");
-    if (!kHasOperator<opr::State>) fail("this runtime was built for models without state, and cannot save");
+    require_support_for_state();
     serialization::save(with_states_of(*context, context->source->file), given(path, "path"));
   });
 }

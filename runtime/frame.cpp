@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/parts.h"
 #include "opr/state.h"
 #include "runtime/control.h"
 #include "runtime/planning/order_steps.h"
@@ -217,7 +218,7 @@ void Frame::run_steps() {
 
 // A GPU runs a new shape by plain launches, and records only what repeats or grows steadily.
 void Frame::run_stage() {
-  if (model_.device().is_host() || run_.observer != nullptr) return run_steps();
+  if (!kHasAllParts || model_.device().is_host() || run_.observer != nullptr) return run_steps();
   note_addresses();
   StageState& state = stages_[stage_];
   Plan::Addressed& latest = state.plan->latest;
@@ -250,6 +251,7 @@ dnn::Recording* Frame::revise(StageState& state, const Plan& plan) {
 
 // It guesses that nothing will move. The next run revises whatever has.
 void Frame::look_ahead(size_t stage) {
+  if (!kHasAllParts) return;  // Such a runtime has no GPU.
   StageState& state = stages_[stage];
   WeightCache::Pin weights;
   if (const Plan* next = state.planner->plan_ahead(state.growing.next_symbol_values(), weights))

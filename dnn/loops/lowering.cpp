@@ -101,7 +101,7 @@ class Lowering {
       return known->value;
     const auto row = std::ranges::find(rows(), fusion_[element.part].op, &Row::op);
     const bool is_too_long = fusion_.parts.size() > 1 && nest().program.size() > kMostInstructions;
-    if (has_stopped() || is_too_long || row == rows().end()) return give_up();
+    if (has_stopped() || is_too_long || row == rows().end() || row->lower == nullptr) return give_up();
     const Value value = (this->*row->lower)(element);
     known_.push_back({element, value, row->calculates});
     return value;
@@ -494,18 +494,18 @@ class Lowering {
   bool has_failed_ = false;
 };
 
-// The rows that this build has a use for, and how many they are.
+// So that a runtime for given models links only the lowerings of their operators.
 template <size_t kCount>
-constexpr auto for_given_operators(const Lowering::Row (&rows)[kCount]) {
-  std::pair<std::array<Lowering::Row, kCount>, size_t> given{};
-  for (const Lowering::Row& row : rows) {
-    if (has_part(Part::Kind::Operator, row.op)) given.first[given.second++] = row;
+constexpr std::array<Lowering::Row, kCount> for_given_operators(const Lowering::Row (&all)[kCount]) {
+  std::array<Lowering::Row, kCount> rows = std::to_array(all);
+  for (Lowering::Row& row : rows) {
+    if (!has_part(Part::Kind::Operator, row.op)) row.lower = nullptr;
   }
-  return given;
+  return rows;
 }
 
 std::span<const Lowering::Row> Lowering::rows() {
-  static constexpr auto kGiven = for_given_operators({
+  static constexpr auto kRows = for_given_operators({
       {"Elemwise", &Lowering::elemwise, true},
       {"FusedElemwise", &Lowering::elemwise, true},
       {"Cast", &Lowering::cast},
@@ -526,7 +526,7 @@ std::span<const Lowering::Row> Lowering::rows() {
       // Passes have folded all but a few.
       {.op = "BatchNorm", .lower = &Lowering::batch_norm, .calculates = true, .joins_regions = false},
   });
-  return std::span(kGiven.first).first(kGiven.second);
+  return kRows;
 }
 
 // Of a LayerNorm over no elements, whose statistics are 0 / 0.

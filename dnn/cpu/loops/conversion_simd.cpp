@@ -1,6 +1,7 @@
 // Casts that need no type between.
 #include "base/parts.h"
 #include "dnn/cpu/loops/primitives.h"
+#include "dnn/cpu/simd/elemwise.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "dnn/cpu/loops/conversion_simd.cpp"
@@ -160,10 +161,14 @@ constexpr Primitive find_for() {
   }
 }
 
+constexpr bool kMayCast = kLoopsCalculate || std::ranges::any_of(kDTypes, [](const DTypeRow& row) {
+                            return row.name != "float32" && has_part(Part::Kind::DType, row.name);
+                          });
+
 // Loops hold conditions, positions and steps of casts in these types, whatever their tensors have.
 template <class T>
 inline constexpr bool kIsHeld =
-    kHasDType<T> || std::is_same_v<T, bool> || (std::is_signed_v<T> && sizeof(T) >= 4);
+    kHasDType<T> || (kMayCast && (std::is_same_v<T, bool> || (std::is_signed_v<T> && sizeof(T) >= 4)));
 
 }  // namespace
 

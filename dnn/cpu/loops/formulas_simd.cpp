@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/parts.h"
+#include "dnn/cpu/simd/elemwise.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "dnn/cpu/loops/formulas_simd.cpp"
@@ -161,7 +162,7 @@ struct Row {
 
 template <class T, ElemwiseMode... kModes>
 constexpr Row row_for() {
-  if constexpr (kHasDType<T>) return {{kModes...}, dtype_of<T>(), compute<T, kModes...>};
+  if constexpr (kHasDType<T> && kLoopsCalculate) return {{kModes...}, dtype_of<T>(), compute<T, kModes...>};
   return {};
 }
 
@@ -189,6 +190,7 @@ FormulaFunction find_formula(const Formula& formula, DType dtype) {
 }
 
 FormulaFunction find_quantization(DType from, DType to) {
+  if (!kHasDType<int8_t> && !kHasDType<uint8_t>) return nullptr;
   if (from == DType::Float32) return to == DType::Int8 ? quantize<int8_t> : quantize<uint8_t>;
   return from == DType::Int8 ? dequantize<int8_t> : dequantize<uint8_t>;
 }

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/parts.h"
+#include "dnn/cpu/simd/elemwise.h"
 
 #include "dnn/cpu/loops/primitives.h"
 
@@ -148,12 +149,14 @@ void reduce_bytes(const ReducedRows& all) {
 
 template <class T, class Result = T>
 RowReduction find_for_bytes(ElemwiseMode mode) {
+  if (!kHasDType<Result>) return nullptr;
   return mode == Max ? reduce_bytes<T, Result, Max> : mode == Min ? reduce_bytes<T, Result, Min> : nullptr;
 }
 
 // Signed sums are taken as unsigned ones, which wrap.
 template <class T, class Sum = T>
 RowReduction find_for(ElemwiseMode mode) {
+  if (!kHasDType<T>) return nullptr;
   switch (mode) {
     case Add: return reduce_rows<Sum, Add>;
     case Max: return reduce_rows<T, Max>;
@@ -166,6 +169,7 @@ RowReduction find_for(ElemwiseMode mode) {
 
 template <class T>
 RowReduction find_norm(ElemwiseMode mode, Term term) {
+  if (!kHasDType<T> || !kLoopsCalculate) return nullptr;
   if (term == Term::Square) return mode == Add ? reduce_rows<T, Add, Term::Square> : nullptr;
   if (mode == Add) return reduce_rows<T, Add, Term::Magnitude>;
   return mode == Max ? reduce_rows<T, Max, Term::Magnitude> : nullptr;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/parts.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "dnn/cpu/ops/pooling_simd.cpp"
 #include <hwy/foreach_target.h>
@@ -91,6 +93,15 @@ void keep_even(const LinePooling& p) {
                                                   : keep_even_with(hn::CappedTag<float, 1>(), p);
 }
 
+template <class T>
+PoolLines find_for(bool takes_maximum) {
+  if constexpr (kHasDType<T>) {
+    if (takes_maximum) return pool_lines<T, true>;
+    if constexpr (std::is_floating_point_v<T>) return pool_lines<T, false>;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 PoolLines find_keep_even() {
@@ -99,10 +110,10 @@ PoolLines find_keep_even() {
 
 PoolLines find_pool_lines(DType dtype, bool takes_maximum) {
   switch (dtype) {
-    case DType::Float32: return takes_maximum ? pool_lines<float, true> : pool_lines<float, false>;
-    case DType::Float64: return takes_maximum ? pool_lines<double, true> : pool_lines<double, false>;
-    case DType::Int8: return takes_maximum ? pool_lines<int8_t, true> : nullptr;
-    case DType::UInt8: return takes_maximum ? pool_lines<uint8_t, true> : nullptr;
+    case DType::Float32: return find_for<float>(takes_maximum);
+    case DType::Float64: return find_for<double>(takes_maximum);
+    case DType::Int8: return find_for<int8_t>(takes_maximum);
+    case DType::UInt8: return find_for<uint8_t>(takes_maximum);
     default: return nullptr;
   }
 }

@@ -12,6 +12,11 @@ namespace graven::dnn::cpu::simd {
 inline constexpr bool kNeedsFunctions =
     kHasOperator<op::Elemwise> || kHasOperator<op::FusedElemwise> || kHasOperator<op::Softmax>;
 
+// Else loops only move and reduce.
+inline constexpr bool kLoopsCalculate =
+    kNeedsFunctions || kHasOperator<op::LayerNorm> || kHasOperator<op::Resize> ||
+    has_part(Part::Kind::Operator, "BatchNorm") || has_part(Part::Kind::Operator, "Iota");
+
 // On floats. Null for the modes that networks seldom spend time in, and those with a bool.
 RowFunction row_function(schema::ElemwiseMode mode);
 
