@@ -24,6 +24,9 @@ struct CpuProfile {
     int64_t least_tile_points = 128;
     int64_t least_gathered_points = 1024;
     int64_t least_run = 8;  // Of neighbouring elements.
+    // In additions for each element. Storing a value and loading it again takes less than so many.
+    int64_t most_repeated_work = 6;
+    int64_t function_work = 4;
   } loops;
 
   struct Gemm {

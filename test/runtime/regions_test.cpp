@@ -239,6 +239,16 @@ TEST_CASE("the CPU leaves nodes apart where a loop would be slower", "[loops]") 
   CHECK(check_steps(f, dnn::open_device({"cpu"})) == "1 1");
 }
 
+TEST_CASE("the CPU stores a function that each pass over a long line would repeat", "[loops]") {
+  const auto [length, steps] = GENERATE(table<int64_t, std::string>({{700, "4"}, {70000, "1 3"}}));
+  Fixture f;
+  const Var y = opr::elemwise(ElemwiseMode::Gelu, {f.input({length})});
+  const Var low = opr::reduce(schema::ReduceMode::Min, y, {0}, true);
+  const Var high = opr::reduce(schema::ReduceMode::Max, y, {0}, true);
+  f.finish({y, high - low});
+  CHECK(check_steps(f, dnn::open_device({"cpu"})) == steps);
+}
+
 TEST_CASE("the index of a gather may come from a reduction in its loop", "[loops]") {
   Fixture f;
   const Var length = opr::sum(f.input_of(Tensor::of<int64_t>({1, 5}, {1, 1, 1, 0, 0})), {1});

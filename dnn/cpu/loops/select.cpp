@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 
 #include "dnn/cpu/loops/family.h"
 #include "dnn/cpu/loops/fused_loop.h"
@@ -57,9 +58,33 @@ bool has_full_tiles(const TileProgram& program, const CpuProfile::Loops& profile
   return tiles <= profile.few_tiles || program.nest().count() / tiles >= least_points;
 }
 
+// A line that does not fit a tile is computed again for each reduction, and for the stores.
+bool repeats_much_work(const TileProgram& program, const CpuProfile::Loops& profile) {
+  using loops::Op;
+  if (program.tiling().tiles_per_group() == 1) return false;
+  const loops::Nest& nest = program.nest();
+  std::vector<uint64_t> passes(nest.program.size());  // A bit for each that needs the value.
+  for (const loops::Store& store : nest.stores) passes[store.value] = 1;
+  uint64_t pass = 1;
+  int64_t work = 0;
+  for (size_t value = passes.size(); value-- > 0;) {
+    const loops::Instruction& instruction = nest.program[value];
+    if (instruction.op == Op::Reduce) passes[value] = pass = std::rotl(pass, 1);
+    for (loops::Value operand : instruction.operands) passes[operand] |= passes[value];
+    if (instruction.op != Op::Compute || instruction.axes != nest.long_axes()) continue;
+    const bool is_function =
+        signature(instruction.mode).domain == Domain::Float || instruction.mode == ElemwiseMode::Power;
+    work += (std::popcount(passes[value]) - 1) * (is_function ? profile.function_work : 1);
+  }
+  return work > profile.most_repeated_work;
+}
+
 KernelPtr for_region(const Fusion& fusion) {
   std::unique_ptr<FusedLoop> loop = has_faster_part(fusion) ? nullptr : loop_for(fusion);
-  return loop && has_full_tiles(loop->program(), profile_of(fusion[0]).loops) ? std::move(loop) : nullptr;
+  const CpuProfile::Loops& profile = profile_of(fusion[0]).loops;
+  const bool pays =
+      loop && has_full_tiles(loop->program(), profile) && !repeats_much_work(loop->program(), profile);
+  return pays ? std::move(loop) : nullptr;
 }
 
 KernelPtr for_node(const Problem& problem) {

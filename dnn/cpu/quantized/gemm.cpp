@@ -41,13 +41,14 @@ class QuantizedGemm final : public Kernel {
     cut_into_tasks(threads);
     const auto& strides = linear_.w_strides;
     const std::string layout =
-        fmt::format("integer gemm {} {} {} {} {} {} {}", kernels.per_word, kernels.panel_width, panel_words_,
+        fmt::format("integer gemm {} {} {} {} {} {} {}", kernels.per_word, kernels.panel_width, note_words_,
                     g_.groups, linear_.flipped, strides.output, strides.channel);
-    const int64_t parts = linear_.filters * bands_ * panels_;
     const auto pack = [this](const int8_t* w, int64_t index, int32_t* packed) {
-      pack_panel(w, index, packed + index * panel_words_);
+      int32_t* const panel = packed + index * panel_words_;
+      pack_panel(w, index, panel);
+      if (note_words_ > 0) kernels_.survey_panel(panel, words_, packed + notes_at(index));
     };
-    filter_ = {problem, kWeightInput, layout, parts * panel_words_, parts, pack, workspace_};
+    filter_ = {problem, kWeightInput, layout, notes_at(all_panels_), all_panels_, pack, workspace_};
     const int64_t block_rows = ceil_div(rows_, row_blocks_) + simd::kTileRows;
     gathered_ = workspace_.add<uint8_t>(kGatheredRows * row_bytes_ + kShortRun, threads);
     a_ = workspace_.add<int32_t>(block_rows * words_, threads);
@@ -83,6 +84,10 @@ class QuantizedGemm final : public Kernel {
     }
   }
 
+  // The notes follow all the panels.
+  int64_t notes_at(int64_t panel) const { return all_panels_ * panel_words_ + panel * note_words_; }
+
+  // The sum of each column follows its words.
   void pack_panel(const int8_t* w, int64_t index, int32_t* panel) const {
     const int64_t width = kernels_.panel_width;
     const int64_t first = index % panels_ * width;
@@ -91,11 +96,10 @@ class QuantizedGemm final : public Kernel {
     w += index / panels_ / bands_ * linear_.w_strides.filter + channel * linear_.w_strides.output;
     std::fill_n(panel, panel_words_, 0);
     if (linear_.w_strides.output == 1 && g_.taps() == 1 && g_.groups == 1) {
-      kernels_.pack({w, band_inputs_, linear_.w_strides.channel, columns}, panel, panel + notes_.column_sums);
+      kernels_.pack({w, band_inputs_, linear_.w_strides.channel, columns}, panel, panel + words_ * width);
     } else {
       pack_by_columns(w, first, columns, panel);
     }
-    if (kernels_.survey_panel != nullptr) kernels_.survey_panel(panel, words_);
   }
 
   // `w` starts at column `first` of its band.
@@ -117,7 +121,7 @@ class QuantizedGemm final : public Kernel {
           sum += extended;
         }
       }
-      panel[notes_.column_sums + column] = static_cast<int32_t>(sum);
+      panel[words_ * width + column] = static_cast<int32_t>(sum);
     }
   }
 
@@ -193,13 +197,13 @@ class QuantizedGemm final : public Kernel {
         needs_survey ? kernels_.survey_rows(a_.in(call, thread), rows.size(), words_, bounds) : 0;
 
     const int64_t width = kernels_.panel_width;
-    const int32_t* filter = packed + (linear_.filter_of(matrix) * bands_ + band) * panels_ * panel_words_;
+    const int64_t first_panel = (linear_.filter_of(matrix) * bands_ + band) * panels_;
     int32_t* const sums = sums_.in(call, thread);
-    const auto panel = [&](int64_t index) { return filter + index * panel_words_; };
+    const auto panel = [&](int64_t index) { return packed + (first_panel + index) * panel_words_; };
     const auto columns = [&](int64_t index) { return std::min(width, band_outputs_ - index * width); };
     const auto finish = [&](int64_t index, int32_t* its_sums) {
       requantizer_.finish_products(call, {its_sums, width, rows.size(), columns(index)},
-                                   panel(index) + notes_.column_sums, matrix * rows_ + rows.begin,
+                                   panel(index) + words_ * width, matrix * rows_ + rows.begin,
                                    band * band_outputs_ + index * width);
     };
     for (int64_t index = passes.begin; index < passes.end; ++index) {
@@ -208,7 +212,8 @@ class QuantizedGemm final : public Kernel {
         kernels_.multiply_row({a_.in(call, thread), words_, {panel(index), panel(other)}, sums});
       } else {
         kernels_.multiply({a_.in(call, thread), rows.size(), words_, panel(index),
-                           panel(index + 1 < panels_ ? index + 1 : 0), columns(index), sums, bounds, centre});
+                           panel(index + 1 < panels_ ? index + 1 : 0), columns(index), sums,
+                           packed + notes_at(first_panel + index), bounds, centre});
       }
       finish(index, sums);
       if (other != index) finish(other, sums + width);
@@ -230,7 +235,9 @@ class QuantizedGemm final : public Kernel {
   // Over K. A single row takes each panel of the first half together with one of the second.
   const int64_t passes_ = rows_ == 1 ? ceil_div(panels_, 2) : panels_;
   const simd::PanelNotes notes_{words_, kernels_.panel_width};
-  const int64_t panel_words_ = kernels_.survey_panel != nullptr ? notes_.end : notes_.running_sums;
+  const int64_t note_words_ = kernels_.survey_panel != nullptr ? notes_.end : 0;
+  const int64_t panel_words_ = (words_ + 1) * kernels_.panel_width;
+  const int64_t all_panels_ = linear_.filters * bands_ * panels_;
   const bool has_short_runs_ = bands_ == 1 && is_planar(g_) && g_.width.dilation == 1 &&
                                g_.width.taps * g_.in_channels <= kShortRun &&
                                g_.width.in * g_.in_channels >= kShortRun;

@@ -14,20 +14,19 @@ struct ChunkBounds {
   uint8_t heavy_words;  // A bit for each word in which such a sum exceeds kMostShortWeight.
 };
 
-// Where the notes that follow the words of a panel lie, counted in words. Only short sums need more than the
-// sums of the columns.
+// What short sums need to know of a panel, and where each part of that starts, counted in words. It lies
+// apart from the panels, so that a single row reads those as one stream.
 struct PanelNotes {
   static constexpr int64_t kBoundsWords = sizeof(ChunkBounds) / sizeof(int32_t);
 
   constexpr PanelNotes(int64_t words, int64_t width)
       : chunks((words + kChunkWords - 1) / kChunkWords),
-        column_sums(words * width),
-        running_sums(column_sums + width),
-        bounds(running_sums + (chunks + 1) * width),
+        bounds((chunks + 1) * width),
         end(bounds + (chunks * kBoundsWords + width - 1) / width * width) {}
 
-  int64_t chunks, column_sums;
-  int64_t running_sums;  // Of the pairs of weights before each chunk, in 16 bits, laid out as a word is.
+  int64_t chunks;
+  // Before the bounds lie the sums of the pairs of weights up to each chunk, in 16 bits, laid out as a word
+  // is.
   int64_t bounds, end;
 };
 
@@ -36,11 +35,12 @@ struct PanelNotes {
 struct IntegerBlock {
   const int32_t* a;  // Dense rows.
   int64_t rows, words;
-  const int32_t* panel;  // panel[word * panel_width + column]
+  const int32_t* panel;  // panel[word * panel_width + column]. The sums of its columns follow it.
   const int32_t* next;   // The panel that is needed after this one; it is fetched meanwhile.
   int64_t columns;
   int32_t* sums;  // Its rows are a panel wide.
-  // As `survey_rows` gives them.
+  // As the surveys give them.
+  const int32_t* notes = nullptr;
   const ChunkBounds* row_bounds = nullptr;
   uint8_t centre = 0;
 };
@@ -77,9 +77,9 @@ struct IntegerGemmKernels {
   void (*pack)(const WeightColumns& w, int32_t* panel, int32_t* column_sums);
   void (*multiply)(const IntegerBlock& block);
   void (*multiply_row)(const IntegerRow& row);
-  // These two are null if `multiply` needs neither. The first fills in the notes of a packed panel. The
+  // These two are null if `multiply` needs neither. The first writes the PanelNotes of a packed panel. The
   // second writes the bounds of the rows' chunks, and gives the byte from which they count distances.
-  void (*survey_panel)(int32_t* panel, int64_t words) = nullptr;
+  void (*survey_panel)(const int32_t* panel, int64_t words, int32_t* notes) = nullptr;
   uint8_t (*survey_rows)(const int32_t* a, int64_t rows, int64_t words, ChunkBounds* bounds) = nullptr;
 };
 

@@ -256,14 +256,14 @@ inline void multiply_in_short_sums(const IntegerBlock& arguments) {
   const PanelNotes notes(block.words, kWidth);
   for (int64_t column = 0; column < kWidth; column += kLanes) {
     const Integers start =
-        hn::LoadU(kIntegers, block.panel + notes.column_sums + column) * integers(block.centre);
+        hn::LoadU(kIntegers, block.panel + block.words * kWidth + column) * integers(block.centre);
     for (int64_t row = 0; row < block.rows; ++row)
       hn::StoreU(start, kIntegers, block.sums + row * kWidth + column);
   }
   const Tiling<kTileRows> tiling(block.rows);
-  const int64_t ahead_step = std::min(kWidth, notes.end / (tiling.count * block.words) + 1);
+  const int64_t ahead_step = std::min(kWidth, kWidth / tiling.count + 1);
   Run run{.a_stride = block.words, .centre = block.centre, .ahead = block.next, .ahead_step = ahead_step};
-  const auto* of_weights = reinterpret_cast<const ChunkBounds*>(block.panel + notes.bounds);
+  const auto* of_weights = reinterpret_cast<const ChunkBounds*>(block.notes + notes.bounds);
   const ChunkBounds* of_rows = block.row_bounds;
   const int64_t vectors = (block.columns - 1) / kLanes + 1;
   for (int64_t top = 0; top < tiling.count; top += kTilesTogether, of_rows += notes.chunks) {
@@ -272,7 +272,7 @@ inline void multiply_in_short_sums(const IntegerBlock& arguments) {
                    const int64_t end_word = std::min(end * kChunkWords, block.words);
                    run.words = end_word - first * kChunkWords;
                    run.b = block.panel + first * kChunkWords * kWidth;
-                   run.running_sums = block.panel + notes.running_sums + first * kWidth;
+                   run.running_sums = block.notes + first * kWidth;
                    run.of_weights = of_weights + first;
                    for (int64_t tile = top; tile < std::min(top + kTilesTogether, tiling.count); ++tile) {
                      const int64_t row = tiling.first_row(tile), rows = tiling.first_row(tile + 1) - row;
@@ -290,6 +290,7 @@ inline void multiply_in_short_sums(const IntegerBlock& arguments) {
 inline void multiply_row_in_short_sums(const IntegerRow& row) {
   using namespace short_sums;
   constexpr int kVectors = 2 * kTileVectors;
+  constexpr int64_t kWordsAhead = 16;
   static_assert(kChunkWords * 2 * 0xf * -INT8_MIN <= INT16_MAX);
   Integers sums[kVectors];
   for_each_in(sums, [](Integers& sum) GRAVEN_INLINE_LAMBDA { sum = integers(0); });
@@ -298,6 +299,7 @@ inline void multiply_row_in_short_sums(const IntegerRow& row) {
     for_each_in(halves, [](Shorts& sum) GRAVEN_INLINE_LAMBDA { sum = shorts(0); });
 #pragma GCC unroll 1
     for (int64_t k = first; k < std::min(first + kChunkWords, words); ++k) {
+      for (const int32_t* panel : row.panels) __builtin_prefetch(panel + (k + kWordsAhead) * kWidth);
       const Integers low = hn::And(integers(row.a[k]), integers(0x0f0f0f0f));
       const Integers high = hn::And(hn::ShiftRight<4>(integers(row.a[k])), integers(0x0f0f0f0f));
       GRAVEN_UNROLL
@@ -329,15 +331,16 @@ inline uint8_t survey_rows(const int32_t* a, int64_t rows, int64_t words, ChunkB
   return centre;
 }
 
-inline void survey_panel(int32_t* panel, int64_t words) {
+inline void survey_panel(const int32_t* panel, int64_t words, int32_t* out) {
   using namespace short_sums;
   const PanelNotes notes(words, kWidth);
+  std::fill_n(out, notes.end, 0);
   for (int64_t chunk = 0; chunk < notes.chunks; ++chunk) {
     Integers most_squares = integers(0);
     Shorts largest = shorts(0);
     unsigned heavy_words = 0;
     for (int64_t column = 0; column < kWidth; column += kLanes) {
-      int32_t* const running_sums = panel + notes.running_sums + chunk * kWidth + column;
+      int32_t* const running_sums = out + chunk * kWidth + column;
       Shorts sums = load_words(running_sums);
       Integers low_squares = integers(0), high_squares = integers(0);
       for (int64_t i = 0; i < std::min(kChunkWords, words - chunk * kChunkWords); ++i) {
@@ -356,7 +359,7 @@ inline void survey_panel(int32_t* panel, int64_t words) {
     }
     const ChunkBounds bounds{hn::GetLane(hn::MaxOfLanes(kIntegers, most_squares)),
                              static_cast<uint16_t>(largest_lane(largest)), static_cast<uint8_t>(heavy_words)};
-    std::memcpy(panel + notes.bounds + chunk * PanelNotes::kBoundsWords, &bounds, sizeof(bounds));
+    std::memcpy(out + notes.bounds + chunk * PanelNotes::kBoundsWords, &bounds, sizeof(bounds));
   }
 }
 
