@@ -11,14 +11,14 @@ using schema::PoolingMode;
 
 // `window_of` gives, for an output pixel, a geometry and the pixel whose taps it pools.
 KernelPtr pool(const Problem& problem, PoolingMode mode, const WindowGeometry& g,
-               const std::function<WindowGeometry(const Pixel&)>& window_of) {
+               WindowGeometry (*window_of)(WindowGeometry g, const Pixel& pixel)) {
   return numeric_loops(problem, [=]<class T>(T, const Io& io) {
     const Reader x = io.in<T>(0);
     const ImageStrides xs = g.in_strides();
     const ImageStrides ys = g.out_strides();
     for (int64_t index = 0; index < g.batch * g.out_pixels(); ++index) {
       const Pixel pixel = g.out_pixel(index);
-      const WindowGeometry window = window_of(pixel);
+      const WindowGeometry window = window_of(g, pixel);
       for (int64_t c = 0; c < g.in_channels; ++c) {
         T largest = 0;
         double sum = 0;
@@ -44,7 +44,8 @@ KernelPtr pool(const Problem& problem, PoolingMode mode, const WindowGeometry& g
 
 KernelPtr pooling(const Problem& problem) {
   const WindowGeometry g = pooling_geometry(problem);
-  return pool(problem, problem.param.as<schema::PoolingParam>().mode, g, [g](const Pixel&) { return g; });
+  return pool(problem, problem.param.as<schema::PoolingParam>().mode, g,
+              [](WindowGeometry whole, const Pixel&) { return whole; });
 }
 
 KernelPtr adaptive_pooling(const Problem& problem) {
@@ -52,7 +53,7 @@ KernelPtr adaptive_pooling(const Problem& problem) {
   const Shape& x = problem.inputs[0].shape;
   const WindowGeometry g = window_geometry(Window(schema::PoolingParam{}), param.format, x,
                                            problem.outputs[0].shape, Shape(x.size() - 2, 1));
-  return pool(problem, param.mode, g, [g](const Pixel& pixel) { return adaptive_window(g, pixel); });
+  return pool(problem, param.mode, g, adaptive_window);
 }
 
 }  // namespace
