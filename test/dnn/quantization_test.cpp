@@ -278,5 +278,14 @@ TEST_CASE("Quantize and Dequantize take scales and zero points along any axes", 
   }
 }
 
+TEST_CASE("Dequantize may write over a scale for each element") {
+  const int64_t length = GENERATE(9, 37, 100);
+  Fixture f;
+  const Var scale = opr::elemwise(ElemwiseMode::Abs, {f.input({length}, -3, 3)});
+  const GraphPtr graph =
+      f.finish({opr::relu(opr::dequantize({bytes(f, Int8, {length}), scale, bytes(f, Int8, {})}))});
+  check_close(f.run(graph, "cpu"), f.run(graph));
+}
+
 }  // namespace
 }  // namespace graven::test

@@ -144,7 +144,8 @@ void quantize(const FormulaRows& all) {
 
 template <class T>
 void dequantize(const FormulaRows& all) {
-  for_each_stretch<kLanes, true>(all, [](const FormulaRows& rows, auto stretch) GRAVEN_INLINE_LAMBDA {
+  // The result may lie where a scale for each element does.
+  for_each_stretch<kLanes, false>(all, [](const FormulaRows& rows, auto stretch) GRAVEN_INLINE_LAMBDA {
     const auto x = stretch.template load<int32_t, T>(rows.operands[0]);
     const auto scale = stretch.template load<float>(rows.operands[1]);
     const auto zero_point = stretch.template load<int32_t>(rows.operands[2]);
