@@ -77,8 +77,10 @@ GraphPtr optimize(GraphPtr graph, const CompileOptions& options) {
   require(!is_int8 || calibration.samples || is_quantized(*graph),
           "int8 needs samples to calibrate on, since the model has no 8-bit quantisation of its own");
   if (options.run_passes) {
+    std::vector<std::string> disabled = options.disabled_passes;
+    if (calibrates_int8) disabled.emplace_back("merge_projections");  // The parts would share one scale.
     const ForkGuard guard;  // Passes fill their static tables on first use.
-    graph = passes::optimize(std::move(graph), options.disabled_passes, options.observer);
+    graph = passes::optimize(std::move(graph), disabled, options.observer);
   }
   // Last, so that weights are folded in float32 and rounded once.
   if (is_fp16) take("float16", to_float16(*graph, calibration));

@@ -2,8 +2,10 @@
 
 #include "graph/rewriter.h"
 #include "opr/attention.h"
+#include "opr/elemwise.h"
 #include "opr/matmul.h"
 #include "opr/movement.h"
+#include "opr/normalization.h"
 #include "passes/linear_node.h"
 #include "passes/passes.h"
 #include "passes/strided_view.h"
@@ -108,9 +110,25 @@ void share_heads(Vars& inputs) {
   if (k && v && k.shape()[1] == v.shape()[1]) std::tie(inputs[1], inputs[2]) = std::tie(k, v);
 }
 
+// Whether one fused loop would make it from a transpose, as in a rotary embedding.
+bool follows_transpose(Var x, int depth = 6) {
+  const Node& node = *x.node;
+  if (node.is<opr::Transpose>() || depth == 0) return node.is<opr::Transpose>();
+  const auto follows = [&](Var input) { return follows_transpose(input, depth - 1); };
+  if (node.is<opr::Concat>()) return std::ranges::all_of(node.inputs, follows);
+  if (node.is<opr::Slice>() || node.is<opr::LayerNorm>()) return follows(node.inputs[0]);
+  return node.is<opr::Elemwise>() && std::ranges::any_of(node.inputs, [&](Var input) {
+           return input.shape() == x.shape() && follows(input);
+         });
+}
+
+// A transpose that undoes another within a fused loop costs nothing.
 int64_t transposes_needed(const Vars& inputs) {
-  return std::count_if(inputs.begin(), inputs.begin() + 3,
-                       [](Var x) { return !StridedView::of_whole(x).keeps_order(); });
+  return std::count_if(inputs.begin(), inputs.begin() + 3, [](Var x) {
+    const StridedView view = StridedView::of_whole(x);
+    return !view.keeps_order() &&
+           !(!view.source().node->is<opr::Slice>() && follows_transpose(view.source()));
+  });
 }
 
 // If k and v are transposes of tensors that have their keys first.

@@ -53,6 +53,8 @@ GraphPtr nhwc(const Graph& graph);
 GraphPtr subpixel_convolution(const Graph& graph);
 // Merges chains of transposes and of reshapes, and makes a view of a transpose that moves nothing.
 GraphPtr simplify_layout(const Graph& graph);
+// Makes one MatMul of those that project the same rows by weights, if fused loops read their results.
+GraphPtr merge_projections(const Graph& graph);
 // Computes on integers between Dequantize and Quantize, and folds the weights of what stays in floats.
 GraphPtr lower_quantized(const Graph& graph);
 // Likewise, for a graph that calibration has just quantised: its biases are rounded as its weights were.

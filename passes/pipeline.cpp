@@ -37,6 +37,8 @@ constexpr Pass kPipeline[] = {
     {"fuse_epilogue", fuse_epilogue},
     // The passes above change weights by building nodes on them.
     {"fold_constants", fold_constants},
+    {"merge_projections", merge_projections},
+    {"fold_constants", fold_constants},
     {"lower_quantized", lower_quantized},
     // Any earlier, and a slice could come between a Dequantize and its reader.
     {"slice_early", slice_early},

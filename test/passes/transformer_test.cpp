@@ -133,6 +133,30 @@ TEST_CASE("a transformer layer comes out without copies") {
   });
 }
 
+TEST_CASE("projections that fused loops read become one") {
+  const auto gated = [](Fixture& f) {
+    const Var x = tokens(f);
+    return Vars{linear(f, elemwise(Silu, {linear(f, x, 20)}) * linear(f, x, 20))};
+  };
+  const auto rotary = [](Fixture& f) {
+    const Var x = tokens(f);
+    const auto turned = [&](Var heads) {
+      return heads * f.weight({kSize}) + opr::slice_axis(heads, 3, kSize - 1, kSize, -1);
+    };
+    const Var scores = scores_of(turned(heads_of(linear(f, x))), turned(heads_of(linear(f, x))));
+    return Vars{joined(matmul(opr::softmax(scores), heads_of(linear(f, x))), x)};
+  };
+  const auto two_heads = [](Fixture& f) {
+    const Var x = tokens(f);
+    return Vars{linear(f, opr::relu(linear(f, x))), linear(f, x)};
+  };
+  const std::string turn = "Transpose Slice FusedElemwise ";
+  check_rewrites({{"a gated MLP", gated, "MatMul Slice Slice FusedElemwise MatMul"},
+                  {"a rotary embedding", rotary,
+                   "MatMul Slice Slice " + turn + turn + "MatMul Transpose Transpose Attention"},
+                  {"results that no loop reads", two_heads, "MatMul MatMul MatMul"}});
+}
+
 TEST_CASE("fused attention hides or passes on a NaN in a masked key as the steps do") {
   const auto with_nan_key = [](const std::string& name, auto weigh, const std::string& steps) {
     const auto build = [=](Fixture& f) {

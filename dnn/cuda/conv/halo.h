@@ -65,8 +65,8 @@ struct HaloConvolution {
   }
 
   DType dtype;  // float16, bfloat16 or float32.
-  WindowGeometry
-      geometry;  // A tile may span the samples of a batch of 2-D images, which is here their depth.
+  // A tile may span the samples of a batch of 2-D images, which is here their depth.
+  WindowGeometry geometry;
   Channels channels;
   Tiling tiling;
   bool is_planar_float32;  // x is as a caller gives it: float32 and NCHW.

@@ -167,7 +167,10 @@ class Planner {
 
 std::optional<HaloConvolution> plan_halo(DType dtype, WindowGeometry g, const Hardware& hardware) {
   if (!has_int_sizes(g)) return std::nullopt;
-  if (is_planar(g)) g.depth.in = g.depth.out = std::exchange(g.batch, 1);
+  if (is_planar(g)) {
+    g.depth = {.in = g.batch, .out = g.batch};
+    g.batch = 1;
+  }
   return Planner(dtype, g, hardware).plan();
 }
 

@@ -283,8 +283,10 @@ struct Spread {
     constexpr int kEach = kLanes / N;
     float sums[N] = {}, own_squares[N] = {};
     accumulate<Mode::Add>(sums, lanes);
-    if constexpr (kEach > 1) GRAVEN_FOR(i, kLanes)
-    own_squares[0] += (lanes[i] - sums[0] / kEach) * (lanes[i] - sums[0] / kEach);
+    if constexpr (kEach > 1) {
+      const float mean = sums[0] / kEach;
+      GRAVEN_FOR(i, kLanes) own_squares[0] += (lanes[i] - mean) * (lanes[i] - mean);
+    }
     merge(kEach, sums, own_squares);
   }
 
