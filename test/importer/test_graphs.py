@@ -67,7 +67,7 @@ def test_shape_chains_become_expressions(chain, tmp_path):
         't = Pad<mode = "reflect">(c, pads)',
         "t = Slice(c, begins, ends, axes, steps)",
         "a, b = Split<axis = 1, num_outputs = 2>(c) t = Concat<axis = 1>(b, a)",
-        "t = ConvTranspose<strides = [2, 2]>(c, w)",
+        "t = ConvTranspose<strides = [3, 3]>(c, w)",
     ],
 )
 def test_images_stay_channels_last_between_convolutions(step, tmp_path):
