@@ -19,9 +19,7 @@ class WinogradConvolution final : public TiledConvolution {
   }
 
   WinogradConvolution(const Problem& problem, int method_points, const Problem& given)
-      : TiledConvolution(problem, method_points, given),
-        method_points_(method_points),
-        gemm_({block_tiles_, band_outputs, band_inputs}, 1) {
+      : TiledConvolution(problem, method_points, given), gemm_({block_tiles_, band_outputs, band_inputs}, 1) {
     const std::string layout = fmt::format("winograd {} {} {}", method_points, gemm_.layout(), g.groups);
     const auto pack = [this](const float* w, int64_t panel, float* packed) { pack_panel(w, panel, packed); };
     filter = {problem, 1, layout, point_count * point_floats(), bands * gemm_.panel_count(), pack, workspace};
@@ -157,7 +155,6 @@ class WinogradConvolution final : public TiledConvolution {
     });
   }
 
-  const int method_points_;
   const int64_t blocks_ = choose_blocks(), block_tiles_ = tiles_of(0).size();
   Gemm gemm_;
   WorkspaceLayout::Part<float> inputs_, products_;
