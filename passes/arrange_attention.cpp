@@ -126,8 +126,8 @@ bool follows_transpose(Var x, int depth = 6) {
 int64_t transposes_needed(const Vars& inputs) {
   return std::count_if(inputs.begin(), inputs.begin() + 3, [](Var x) {
     const StridedView view = StridedView::of_whole(x);
-    return !view.keeps_order() &&
-           !(!view.source().node->is<opr::Slice>() && follows_transpose(view.source()));
+    const bool cancels = !view.source().node->is<opr::Slice>() && follows_transpose(view.source());
+    return !view.keeps_order() && !cancels;
   });
 }
 

@@ -35,7 +35,6 @@ bool can_merge(const Rewriter& rewriter, const Node& node) {
   const auto is_own_weight = [&](Var input) { return input.constant() && rewriter.use_count(input) == 1; };
   return is_row_wise(node) && is_float(node.output().dtype()) &&
          std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_own_weight) &&
-
          is_read_by_loops(rewriter, node.output());
 }
 
