@@ -1,4 +1,4 @@
-"""Chats with a small language model in 4 bits, and prints each answer as it comes.
+"""Chats with a small language model in 8 bits, and prints each answer as it comes.
 
     pip install . onnxruntime-genai onnx onnx-ir torch transformers tokenizers
     python examples/chat.py [QUESTION...]
@@ -25,9 +25,16 @@ LONGEST_ANSWER = 300
 def load() -> graven.Model:
     if not (FOLDER / "model.gvn").exists():
         builder = [sys.executable, "-m", "onnxruntime_genai.models.builder"]
-        job = ["-m", NAME, "-p", "int4", "-e", "cpu", "-o", str(FOLDER), "-c", str(FOLDER / "downloads")]
+        job = ["-m", NAME, "-p", "fp32", "-e", "cpu", "-o", str(FOLDER), "-c", str(FOLDER / "downloads")]
         subprocess.run([*builder, *job, "--extra_options", "hf_token=false"], check=True, stdout=sys.stderr)
-        graven.compile(FOLDER / "model.onnx", FOLDER / "model.gvn", stateful=True, last_position=["logits"])
+        graven.compile(
+            FOLDER / "model.onnx",
+            FOLDER / "model.gvn",
+            weights="int8",  # With "int4", so small a model often answers nonsense.
+            activations="int8",
+            stateful=True,
+            last_position=["logits"],
+        )
     return graven.load(FOLDER / "model.gvn")
 
 
