@@ -19,6 +19,8 @@ namespace {
 // Each loop and each If of two ranks may convert its nodes a few times, which multiplies where they nest.
 constexpr int64_t kFreeConversions = 100'000, kConversionsPerNode = 300;
 
+constexpr int64_t kVaries = -1;  // In a given shape.
+
 // The model's inputs, with the options applied.
 class Inputs {
  public:
@@ -43,7 +45,7 @@ class Inputs {
       return scope.constant(input.name, value);
     }
     if (const std::optional<Shape> given = given_shape(input.name))
-      return opr::input(graph, input.name, dtype, to_dims(*given));
+      return opr::input(graph, input.name, dtype, extents_of(input.name, *given));
     if (!input.shape) fail("its rank is not declared; give its shape with --shape");
     return opr::input(graph, input.name, dtype, fixed_(*input.shape));
   }
@@ -83,17 +85,29 @@ class Inputs {
     return std::nullopt;
   }
 
+  static Dims extents_of(const std::string& name, const Shape& given) {
+    Dims extents;
+    for (const int64_t extent : given)
+      extents.push_back(extent == kVaries ? Dim::symbol(fmt::format("{}[{}]", name, extents.size()))
+                                          : extent);
+    return extents;
+  }
+
   void fix_symbols(const OnnxInput& input) {
     const std::optional<Shape> given = given_shape(input.name);
     if (!given || !input.shape) return;
     bool fits = given->size() == input.shape->size();
     for (size_t axis = 0; fits && axis < given->size(); ++axis) {
+      if ((*given)[axis] == kVaries) {
+        fits = !(*input.shape)[axis].is_constant();
+        continue;
+      }
       const Dim declared = fixed_((*input.shape)[axis]);
       fits = may_equal(declared, (*given)[axis]);
       if (!declared.is_constant()) fixed_.bind(declared, (*given)[axis]);
     }
-    require(fits, "input '{}' is given the shape {}, but the model takes {}", input.name, to_dims(*given),
-            fixed_(*input.shape));
+    require(fits, "input '{}' is given the shape {}, but the model takes {}", input.name,
+            extents_of(input.name, *given), fixed_(*input.shape));
   }
 
   const std::vector<OnnxInput>& declared_;

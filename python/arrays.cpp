@@ -46,6 +46,15 @@ nb::object as_bfloat16(nb::handle owner) {
       .cast();
 }
 
+nb::object array_at(uintptr_t address, const std::string& dtype, const std::vector<size_t>& shape,
+                    bool is_on_gpu) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return nb::ndarray<nb::array_api>(reinterpret_cast<void*>(address), shape.size(), shape.data(),
+                                    nb::handle(), nullptr, to_dlpack(dtype_named(dtype)),
+                                    is_on_gpu ? nb::device::cuda::value : nb::device::cpu::value)
+      .cast(nb::rv_policy::reference);
+}
+
 nb::object to_numpy(Tensor tensor) {
   // NumPy takes no bfloat16 through DLPack.
   if (tensor.dtype() == DType::BFloat16) {

@@ -41,6 +41,9 @@ TensorDesc desc_of(const Array& array);
 Tensor copy_of(const Array& array);
 // An Array of bfloat16 over the memory of a dense uint16 array.
 nb::object as_bfloat16(nb::handle owner);
+// An object with DLPack over dense memory that the caller keeps alive.
+nb::object array_at(uintptr_t address, const std::string& dtype, const std::vector<size_t>& shape,
+                    bool is_on_gpu);
 // Shares the memory, which nothing else may read afterwards.
 nb::object to_numpy(Tensor tensor);
 

@@ -90,8 +90,8 @@ runtime::Context& Context::idle(size_t entry) {
   return *contexts_[entry];
 }
 
-nb::list Context::run(size_t entry, const std::vector<Array>& arrays, nb::handle stream,
-                      nb::handle allocate) {
+nb::list Context::run(size_t entry, const std::vector<Array>& arrays, nb::handle stream, nb::handle allocate,
+                      bool waits) {
   runtime::Context& context = idle(entry);
   const Graph& graph = context.model().graph();
   require(arrays.size() == graph.inputs().size(), "every input needs a value");
@@ -112,7 +112,7 @@ nb::list Context::run(size_t entry, const std::vector<Array>& arrays, nb::handle
     const WithoutGil others_may_run;
     context.run();
     // The caller may write to those arrays at once, which no stream orders.
-    if (allocates && reads_host) context.stream().synchronize();
+    if (allocates && (waits || reads_host)) context.stream().synchronize();
     while (!allocates && values.size() < graph.outputs().size())
       values.push_back(context.share_output(values.size()));
   }
@@ -157,7 +157,7 @@ void bind_context(nb::module_& module) {
     serialization::save(context.file(), path.c_str());
   };
   nb::class_<Context>(module, "Context")
-      .def("run", &Context::run, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
+      .def("run", &Context::run, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg())
       .def("cancel", &Context::cancel)
       .def("set_seed", &Context::set_seed)
       .def("reset", &Context::reset)

@@ -16,8 +16,10 @@ class Context {
   ~Context();
 
   // The arrays are in the order of the inputs. `stream` is None, or a cudaStream_t as a number. `allocate` is
-  // None, or gives the array for an output from its index and shape; the result is then empty.
-  nb::list run(size_t entry, const std::vector<Array>& arrays, nb::handle stream, nb::handle allocate);
+  // None, or gives the array for an output from its index and shape; the result is then empty, and a GPU
+  // may still be writing unless it `waits`.
+  nb::list run(size_t entry, const std::vector<Array>& arrays, nb::handle stream, nb::handle allocate,
+               bool waits);
   void cancel();
   void set_seed(uint64_t seed) { idle().stream().set_seed(seed); }
 

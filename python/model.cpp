@@ -63,17 +63,18 @@ class SharedModel {
     for (const Pooled& pooled : pool_) pooled.context->cancel();
   }
 
-  nb::list run(size_t entry, const std::vector<Array>& arrays, nb::handle stream, nb::handle allocate) {
+  nb::list run(size_t entry, const std::vector<Array>& arrays, nb::handle stream, nb::handle allocate,
+               bool waits) {
     const int64_t shortages = source_->module().weights().shortages();
     try {
-      return seeded_context()->run(entry, arrays, stream, allocate);
+      return seeded_context()->run(entry, arrays, stream, allocate, waits);
     } catch (const Error&) {
       // The arenas of contexts that concurrent runs have left must not be what breaks the memory limit.
       const auto is_idle = [](const Pooled& pooled) { return !pooled.context->is_running(); };
       if (source_->module().weights().shortages() == shortages || std::ranges::count_if(pool_, is_idle) <= 1)
         throw;
       std::erase_if(pool_, is_idle);
-      return seeded_context()->run(entry, arrays, stream, allocate);
+      return seeded_context()->run(entry, arrays, stream, allocate, waits);
     }
   }
 
@@ -151,7 +152,7 @@ void bind_model(nb::module_& module) {
       .def("own_context", &SharedModel::own_context)
       .def("set_seed", &SharedModel::set_seed)
       .def("cancel", &SharedModel::cancel)
-      .def("run", &SharedModel::run, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none());
+      .def("run", &SharedModel::run, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg());
 }
 
 }  // namespace graven::python

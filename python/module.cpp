@@ -188,6 +188,7 @@ NB_MODULE(_core, module) {  // NOLINT
   bind_model(module);
   bind_training(module);
   module.def("as_bfloat16", as_bfloat16);
+  module.def("array_at", array_at);
   module.def("compile", compile);
   module.def("link", link_files);
   module.def("run_command_line", run_command_line);

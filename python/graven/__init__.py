@@ -7,6 +7,7 @@ from ._core import Dim, Error
 from ._core import version as __version__
 from ._editing import Rewriter, read, rewrite
 from ._graph import Graph, Node, Policy, Var, grad
+from ._io_binding import IOBinding
 from ._model import Context, Model, Port, load
 from ._session import InferenceSession
 
@@ -15,6 +16,7 @@ __all__ = [
     "Dim",
     "Error",
     "Graph",
+    "IOBinding",
     "InferenceSession",
     "Iteration",
     "Model",

@@ -127,7 +127,13 @@ _Placement = tuple[str, int, bool, int, list[str]]
 
 class Context:
     def run(
-        self, entry: int, arrays: Sequence[object], stream: int | None, allocate: _Allocate | None, /
+        self,
+        entry: int,
+        arrays: Sequence[object],
+        stream: int | None,
+        allocate: _Allocate | None,
+        waits: bool,
+        /,
     ) -> list[Any]: ...
     def cancel(self) -> None: ...
     def set_seed(self, seed: int, /) -> None: ...
@@ -156,9 +162,16 @@ class Model:
     def new_context(self) -> Context: ...
     def own_context(self) -> Context: ...
     def run(
-        self, entry: int, arrays: Sequence[object], stream: int | None, allocate: _Allocate | None, /
+        self,
+        entry: int,
+        arrays: Sequence[object],
+        stream: int | None,
+        allocate: _Allocate | None,
+        waits: bool,
+        /,
     ) -> list[Any]: ...
 
+def array_at(address: int, dtype: str, shape: Sequence[int], is_on_gpu: bool, /) -> object: ...
 def as_bfloat16(bits: object, /) -> object: ...
 def compile(
     source: bytes | tuple[Graph, _Named] | dict[str, Graph],

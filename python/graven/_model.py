@@ -1,7 +1,7 @@
 import operator
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
@@ -30,6 +30,13 @@ class Placement(NamedTuple):
 
 def _ports(described: Iterable[tuple[str, str, tuple[int | Dim, ...]]]) -> tuple[Port, ...]:
     return tuple(Port(name, numpy_dtype(dtype), shape) for name, dtype, shape in described)
+
+
+_PortAllocator = Callable[[Port, tuple[int, ...]], Any]
+
+
+def _by_port(allocate: Allocator | None) -> _PortAllocator | None:
+    return None if allocate is None else lambda port, shape: allocate(shape, port.dtype)
 
 
 _SomeRunner = TypeVar("_SomeRunner", bound="_Runner")
@@ -70,6 +77,16 @@ class _Runner(ABC):
         A GPU queues the run on `stream`, a cudaStream_t. With an input from PyTorch on a GPU, both default
         to PyTorch's.
         """
+        return self._run(inputs, stream, _by_port(allocate))
+
+    def _run(
+        self,
+        inputs: Mapping[str, object],
+        stream: int | None,
+        allocate: _PortAllocator | None,
+        waits: bool = False,
+    ) -> dict[str, Any]:
+        """With `waits`, it returns only once a GPU has written what `allocate` gave."""
         if not isinstance(inputs, Mapping):
             raise TypeError("run takes a dict from the names of inputs to their values")
         if inputs.keys() != self._input_names:
@@ -79,7 +96,7 @@ class _Runner(ABC):
         on_gpu = {name: dense(value) for name, value in inputs.items() if is_on_gpu(value)}
         if on_gpu:
             current_stream, allocator = defaults_for(on_gpu.values())
-            stream, allocate = current_stream if stream is None else stream, allocate or allocator
+            stream, allocate = current_stream if stream is None else stream, allocate or _by_port(allocator)
         arrays = [
             handed_over(on_gpu[name], stream)
             if name in on_gpu
@@ -87,19 +104,21 @@ class _Runner(ABC):
             for name, dtype, _ in self.inputs
         ]
         if allocate is None:
-            values = self._runner.run(self._entry, arrays, stream, None)
+            values = self._runner.run(self._entry, arrays, stream, None, waits)
         else:
-            values = self._run_into(arrays, stream, allocate)
+            values = self._run_into(arrays, stream, allocate, waits)
         return {port.name: value for port, value in zip(self.outputs, values, strict=True)}
 
-    def _run_into(self, arrays: list[object], stream: int | None, allocate: Allocator) -> list[Any]:
+    def _run_into(
+        self, arrays: list[object], stream: int | None, allocate: _PortAllocator, waits: bool
+    ) -> list[Any]:
         values: list[Any] = [None] * len(self.outputs)
 
         def place(index: int, shape: tuple[int, ...]) -> object:
-            value = values[index] = allocate(shape, self.outputs[index].dtype)
+            value = values[index] = allocate(self.outputs[index], shape)
             return handed_over(value, stream) if is_on_gpu(value) else value
 
-        self._runner.run(self._entry, arrays, stream, place)
+        self._runner.run(self._entry, arrays, stream, place, waits)
         return values
 
     def cancel(self) -> None:

@@ -244,6 +244,9 @@ def test_shapes_and_frozen_values_fix_symbols_everywhere(compiled):
 
     assert shapes(shapes={"x": (2, 4)}) == ["(2, 4)", "(2, m)"]
     assert shapes(shapes={"m": (1,)}) == ["(n, 4)", "(n, 1)"]
+    assert shapes(shapes={"z": (-1, 4)}) == ["(n, 4)", "(z[0], 4)"]
+    with pytest.raises(graven.Error, match="but the model takes"):
+        shapes(shapes={"x": (2, -1)})
     assert shapes(freeze={"x": X.astype(np.float64)}) == ["(2, m)"]
     with pytest.raises(graven.Error, match=r"given the shape \[3, 1\], but the model takes \[2, "):
         shapes(shapes={"x": (2, 4), "z": (3, 1)})

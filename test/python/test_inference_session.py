@@ -1,3 +1,4 @@
+import queue
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -26,7 +27,7 @@ def cache(tmp_path, monkeypatch):
 def compilations(monkeypatch):
     calls = []
     count = lambda *given: calls.append(graven.compile(*given))  # noqa: E731
-    monkeypatch.setattr(sys.modules["graven._session"], "compile", count)
+    monkeypatch.setattr(sys.modules["graven._compiled_onnx"], "compile", count)
     return calls
 
 
@@ -114,6 +115,133 @@ def test_a_gpu_never_becomes_a_quiet_cpu():
         check(
             graven.InferenceSession(scorer(), providers=["CoreMLExecutionProvider", "CPUExecutionProvider"])
         )
+
+
+def both(model):
+    content = model.SerializeToString()
+    return graven.InferenceSession(content), onnxruntime.InferenceSession(content)
+
+
+def check_alike(sessions, *feeds):
+    for ports in ("get_inputs", "get_outputs"):
+        ours, theirs = ([(x.name, x.type, x.shape) for x in getattr(each, ports)()] for each in sessions)
+        assert ours == theirs
+    for feed in feeds:
+        for actual, expected in zip(*(each.run(None, feed) for each in sessions), strict=True):
+            np.testing.assert_allclose(actual, expected, atol=1e-6, strict=True)
+
+
+def test_an_output_of_a_branch_has_the_names_that_the_branches_declare():
+    branch = "g () => (float[rows, 2] out) {{ out = {}(x) }}".format
+    text = f"y = If<then_branch = {branch('Neg')}, else_branch = {branch('Abs')}>(c)"
+    sessions = both(onnx_model(f"g (float[?, 2] x, bool c) => (float[?, 2] y) {{ {text} }}"))
+    check_alike(sessions, {"x": random(3, 2), "c": np.array(True)})
+    assert sessions[0].get_outputs()[0].shape == ["rows", 2]
+
+
+def test_extents_of_one_name_may_differ(compilations):
+    text = "g (float[n, n, 2] a, float[n, 2] b) => (float[?, ?, 2] y) { y = Add(a, b) }"
+    ours, theirs = both(onnx_model(text))
+    for a, b in ((3, 3), 3), ((3, 3), 1), ((4, 4), 1), ((2, 5), 5), ((3, 3), 3):
+        feed = {"a": random(*a, 2), "b": random(b, 2)}
+        np.testing.assert_array_equal(ours.run(None, feed), theirs.run(None, feed))
+    with pytest.raises(graven.Error, match=r"dimension 'n' is 2 .* may differ, .*broadcast"):
+        ours.run(None, {"a": random(3, 3, 2), "b": random(2, 2)})
+    assert len(compilations) == 3
+
+
+def test_an_input_needs_no_rank(tmp_path):
+    model = onnx_model("g (float[] x, float[2] b) => (float[] y) { y = Add(x, b) }")
+    check_alike(both(model), *({"x": x, "b": random(2)} for x in (random(2), random(3, 2), random(4, 1))))
+    onnx.save(model, tmp_path / "model.onnx")
+    session = graven.InferenceSession(tmp_path / "model.onnx")
+    with pytest.raises(graven.Error, match="'x' has no value"):
+        session.run(None, {"b": random(2)})
+    model.graph.node[0].op_type = "Sub"
+    onnx.save(model, tmp_path / "model.onnx")
+    with pytest.raises(graven.Error, match="its file has changed"):
+        session.run(None, {"x": random(2), "b": random(2)})
+
+
+def test_a_scalar_may_come_as_one_element():
+    sessions = both(onnx_model("g (float[3] x, float k) => (float[3] y) { y = Mul(x, k) }"))
+    check_alike(sessions, *({"x": random(3), "k": k} for k in (np.float32([2]), [2.0])))
+
+
+def test_it_has_what_packages_read_of_onnx_runtimes(tmp_path, recwarn):
+    class Subclass(graven.InferenceSession):
+        def __init__(self, *given):
+            super().__init__(*given)
+            self._model = self._source = self._run = "the package's own"
+
+    onnx.save(scorer(), path := tmp_path / "model.onnx")
+    theirs = onnxruntime.InferenceSession(path, None, ["CPUExecutionProvider"])
+    ours = Subclass(path, None, ["AzureExecutionProvider", "CPUExecutionProvider"])
+    for name in ("_model_path", "_model_bytes", "_providers", "_provider_options"):
+        assert getattr(ours, name) == getattr(theirs, name)
+    for name in ("get_provider_options", "end_profiling", "enable_fallback"):
+        assert getattr(ours, name)() == getattr(theirs, name)()
+    assert ours.get_session_options().intra_op_num_threads == 0
+    ours.get_inputs()[0].shape[0] = 1
+    check_alike([ours, theirs], FEED)
+    assert not recwarn
+    with pytest.raises(AttributeError, match=r"graven\.IOBinding"):
+        onnxruntime.IOBinding(ours)
+
+
+def test_ort_values_and_runs_in_the_background():
+    ours, theirs = both(scorer())
+    values = {name: onnxruntime.OrtValue.ortvalue_from_numpy(value) for name, value in FEED.items()}
+    (actual,), (expected,) = (each.run_with_ort_values(["y"], values) for each in (ours, theirs))
+    for name in ("shape", "data_type", "element_type", "device_name", "is_tensor"):
+        assert getattr(actual, name)() == getattr(expected, name)()
+    np.testing.assert_allclose(actual.numpy(), expected.numpy(), atol=1e-5)
+    reports = queue.Queue()
+    ours.run_async(["z"], FEED, lambda *report: reports.put(report), "mine")
+    assert reports.get(timeout=60) == ([5], "mine", "")
+    ours.run_async(["q"], FEED, lambda *report: reports.put(report), None)
+    assert "no output named 'q'" in reports.get(timeout=60)[2]
+
+
+@pytest.mark.parametrize("library", [graven, onnxruntime])
+def test_io_binding(library):
+    text = "g (float[n, 3] x, bool[3] m) => (float[3, n] t, float[n, 3] y, bool[3] k, float[n, 3] unbound) {"
+    text += " t = Transpose(x) y = Add(x, x) k = Not(m) unbound = Neg(x) }"
+    session = library.InferenceSession(onnx_model(text).SerializeToString())
+    x, t, mask = random(2, 3), np.empty((3, 2), np.float32), np.array([True, False, True])
+    binding = library.IOBinding(session)
+    binding.bind_input("x", "cpu", 0, np.float32, x.shape, x.ctypes.data)
+    binding.bind_cpu_input("m", mask)
+    binding.bind_output("y")
+    binding.bind_output("t", "cpu", 0, onnx.TensorProto.FLOAT, t.shape, t.ctypes.data)
+    binding.bind_ortvalue_output("k", k := onnxruntime.OrtValue.ortvalue_from_shape_and_type([3], np.bool_))
+    session.run_with_iobinding(binding)
+    for actual, expected in zip(binding.copy_outputs_to_cpu(), (2 * x, x.T, ~mask), strict=True):
+        np.testing.assert_array_equal(actual, expected, strict=True)
+    np.testing.assert_array_equal(k.numpy(), ~mask)
+    binding.bind_ortvalue_input("x", binding.get_outputs()[0])
+    binding.bind_output("y")
+    session.run_with_iobinding(binding)
+    np.testing.assert_array_equal(t, 2 * x.T)
+    binding.bind_cpu_input("x", random(4, 3))
+    binding.bind_output("y")
+    with pytest.raises(Exception, match=r"output 't'|shape"):
+        session.run_with_iobinding(binding)
+
+
+def test_a_binding_never_gives_the_address_of_the_host_for_a_gpu():
+    session = graven.InferenceSession(scorer())
+    binding = session.io_binding()
+    for name, value in FEED.items():
+        binding.bind_cpu_input(name, value)
+    binding.bind_output("z", "cuda")
+    session.run_with_iobinding(binding)
+    assert binding.copy_outputs_to_cpu() == [5]
+    with pytest.raises(graven.Error, match="on the host"):
+        binding.get_outputs()[0].data_ptr()
+    binding.bind_input("x", "cuda", 0, np.float32, (2, 3, 4), FEED["x"].ctypes.data)
+    with pytest.raises(graven.Error, match="not in the memory"):
+        session.run_with_iobinding(binding)
 
 
 def test_compile_takes_a_model_in_memory(tmp_path):

@@ -4,6 +4,7 @@ from against_eager import Function, randn
 
 import graven
 import graven.pytorch
+from harness import onnx_model
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch sees no GPU")
 
@@ -18,6 +19,22 @@ def test_tensors_stay_on_the_gpu_and_in_the_order_of_their_stream(tmp_path):
         torch.testing.assert_close(y, (x.t() + 1) * 2 + 1)
     with pytest.raises(graven.Error, match="not in the memory"):
         graven.load(tmp_path / "model.gvn").run({"inputs_0": x})
+
+
+def test_a_session_reads_and_writes_bound_buffers_on_the_gpu():
+    model = onnx_model("g (float[n, 8] x) => (float[n, 8] y) { y = Add(x, x) }")
+    session = graven.InferenceSession(model, providers=["CUDAExecutionProvider"])
+    x, y = randn(64, 8).cuda(), torch.zeros(64, 8, device="cuda")
+    binding = session.io_binding()
+    binding.bind_input("x", "cuda", 0, "float32", x.shape, x.data_ptr())
+    binding.bind_output("y", "cuda", 0, "float32", y.shape, y.data_ptr())
+    for _ in range(3):
+        torch.cuda._sleep(10**8)  # The run must wait for the new x, and the other stream for the run.
+        x += 1
+        session.run_with_iobinding(binding)
+        with torch.cuda.stream(torch.cuda.Stream()):
+            result = y.cpu()
+        torch.testing.assert_close(result, 2 * x.cpu())
 
 
 @torch.no_grad()
