@@ -92,26 +92,27 @@ void SampleInputs::warn_of_assumed_extents() const {
 }
 
 Tensors SampleInputs::that_suit(const runtime::Model& model, const Arguments& arguments,
-                                FunctionRef<void(const Tensors&)> attempt) {
+                                FunctionRef<void(const Tensors&)> attempt,
+                                std::initializer_list<int64_t> open_extents) {
   const SampleInputs smallest(model, arguments);
-  std::exception_ptr first_failure;
-  for (const int64_t open_extent : {1, 32, 256, 512, 1024}) {
+  std::exception_ptr failure;
+  for (const int64_t open_extent : open_extents) {
     try {
       const SampleInputs samples(model, arguments, open_extent);
       const auto is_huge = [](const TensorDesc& desc) { return desc.count() > (1 << 23); };
-      if (first_failure &&
+      if (open_extent > 1 &&
           (samples.descs() == smallest.descs() || std::ranges::any_of(samples.descs(), is_huge)))
-        break;
+        continue;
       Tensors values = samples.values();
       attempt(values);
       samples.warn_of_assumed_extents();
       return values;
     } catch (const Error&) {
-      if (!first_failure) first_failure = std::current_exception();
+      if (open_extent == 1) failure = std::current_exception();
     }
   }
   smallest.warn_of_assumed_extents();
-  std::rethrow_exception(first_failure);
+  std::rethrow_exception(failure);
 }
 
 }  // namespace graven::cli

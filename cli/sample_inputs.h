@@ -12,9 +12,11 @@ class SampleInputs {
   // Extents that nothing gives are `open_extent`, or 1 on an input's first axis.
   SampleInputs(const runtime::Model& model, const Arguments& arguments, int64_t open_extent = 1);
 
-  // With the least of a few open extents at which `attempt` succeeds: a window needs enough to slide over.
+  // With the first of these open extents at which `attempt` succeeds: a window needs enough to slide over.
+  // They must include 1, whose failure is the one reported.
   static Tensors that_suit(const runtime::Model& model, const Arguments& arguments,
-                           FunctionRef<void(const Tensors&)> attempt);
+                           FunctionRef<void(const Tensors&)> attempt,
+                           std::initializer_list<int64_t> open_extents = {1, 32, 256, 512, 1024});
 
   const std::vector<TensorDesc>& descs() const { return descs_; }
   Tensors values() const;

@@ -66,9 +66,10 @@ void compare_with_onnx_runtime(const GraphPtr& graph, const Arguments& arguments
                         .tolerance = tolerance};
   if (comparison.device.threads == 0) comparison.device.threads = dnn::cpu::usable_cores();
   const runtime::ModelPtr model = graven::open_model(file, comparison.device);
-  const Tensors inputs =
-      SampleInputs::that_suit(*model, {.inputs = arguments.inputs},
-                              [&](const Tensors& samples) { context_with(model, samples)->run(); });
+  // One pixel or one token would say little about speed.
+  const Tensors inputs = SampleInputs::that_suit(
+      *model, {.inputs = arguments.inputs},
+      [&](const Tensors& samples) { context_with(model, samples)->run(); }, {256, 512, 1024, 32, 1});
   warn_of_zeros(*file.graph, inputs, arguments.inputs);
   for (size_t index = 0; Var input : file.graph->inputs())
     comparison.inputs.emplace(input.node->name(), inputs[index++]);

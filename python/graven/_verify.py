@@ -52,9 +52,11 @@ def compare_with_onnx_runtime(
             ("threads", str(options["threads"])),
         ]
     )
-    if not all(each <= tolerance for each in errors.values()):
+    if differing := [name for name, error in errors.items() if not error <= tolerance]:
+        name = differing[0]
+        detail = _difference(ours[name], theirs[list(ours).index(name)])
         raise Error(
-            f"the results differ from ONNX Runtime's by more than {tolerance}; "
+            f"the results differ from ONNX Runtime's by more than {tolerance}: {name!a} {detail}; "
             "without --onnxruntime, verify looks for a fault in Graven's passes and kernels"
         )
 
@@ -82,6 +84,15 @@ def _distance(actual: NDArray[Any], expected: NDArray[Any]) -> float:
         return math.inf
     error, size = np.linalg.norm(actual[finite] - expected[finite]), np.linalg.norm(expected[finite])
     return 0 if error == 0 else math.inf if size == 0 else float(error / size)
+
+
+def _difference(actual: NDArray[Any], expected: NDArray[Any]) -> str:
+    """A large relative error may be only rounding, in an output that is nearly zero."""
+    if actual.shape != np.shape(expected):
+        return f"has the shape {actual.shape}, not {np.shape(expected)}"
+    actual, expected = actual.astype(np.float64), np.asarray(expected, np.float64)
+    differs = (actual != expected) & ~(np.isnan(actual) & np.isnan(expected))
+    return f"is up to {np.abs(actual[differs] - expected[differs]).max():.1e} away"
 
 
 def _median_ms(runs: Sequence[Callable[[], object]]) -> list[float]:

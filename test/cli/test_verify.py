@@ -75,4 +75,10 @@ def test_a_difference_from_onnx_runtime_fails(saved):
     arguments = saved("y = MatMul(x, w)", random(3, 4), w=random(4, 4))
     result = beside_onnx_runtime(*arguments, "--precision", "fp16", "--tolerance", "1e-6")
     assert result.returncode == 1
-    assert "differ from ONNX Runtime's by more than 1e-06" in result.stderr
+    assert "differ from ONNX Runtime's by more than 1e-06: 'y' is up to" in result.stderr
+
+
+def test_onnx_runtime_is_timed_on_more_than_one_pixel(tmp_path):
+    onnx.save(onnx_model("g (float[n, h] x) => (float[n, h] y) { y = Relu(x) }"), tmp_path / "m.onnx")
+    warnings = beside_onnx_runtime(tmp_path / "m.onnx").stderr
+    assert "taking 'n' as 1" in warnings and "taking 'h' as 256" in warnings
