@@ -1,4 +1,7 @@
-"""Loads examples/ray_serve.py on loopback, through a model swap and a killed replica, on both engines.
+"""Loads examples/ray_serve.py on loopback, on both engines.
+
+First they take turns in the same replicas, since Ray's own work varies by more than the engines differ. Then
+each goes through a model swap and a killed replica.
 
 Each answer is checked against the model that the service names. Some requests are bad, and must fail alone.
 """
@@ -12,6 +15,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +36,7 @@ CLIENTS, SAMPLES = 64, 8
 BAD_SHARE = 0.02
 LARGEST_ERROR = 1e-3
 LARGEST_GROWTH = 1.1
+TURN_SECONDS = 3.7  # Out of step with what Ray does every 2, 5 or 10 s.
 SWAP_AT, KILL_AT = 0.2, 0.5  # Shares of the whole time.
 
 
@@ -39,6 +44,29 @@ def on_onnx_runtime(path: Path) -> Any:  # noqa: ANN401
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     return onnxruntime.InferenceSession(path, options)
+
+
+ENGINES = {"Graven": ray_serve.on_one_thread, "ONNX Runtime": on_onnx_runtime}
+
+
+def engine_at(moment: float) -> str:
+    """By the monotonic clock, which all processes share."""
+    return list(ENGINES)[int(moment / TURN_SECONDS) % len(ENGINES)]
+
+
+class InTurns:
+    """A session of each engine. A run adds its start, samples and processor time to the log."""
+
+    def __init__(self, log: Path, path: Path) -> None:
+        self.log, self.sessions = log, {name: open_session(path) for name, open_session in ENGINES.items()}
+        self.get_inputs = self.sessions["Graven"].get_inputs
+
+    def run(self, names: None, feed: dict[str, Any]) -> Any:  # noqa: ANN401
+        start, used = time.monotonic(), time.thread_time()
+        outputs = self.sessions[engine_at(start)].run(names, feed)
+        with self.log.open("a") as log:
+            print(start, len(outputs[0]), time.thread_time() - used, file=log)
+        return outputs
 
 
 def retrained(path: Path, folder: Path) -> Path:
@@ -71,6 +99,7 @@ class Load:
         self.expected = {engine.path.name: engine.run(samples) for engine in engines}
         self.outcomes: Counter[str] = Counter()
         self.seconds: list[float] = []  # Of each right answer.
+        self.moments: list[float] = []  # When it came.
         self.is_over = False
 
     async def client(self, session: Any, seed: int) -> None:  # noqa: ANN401
@@ -91,6 +120,7 @@ class Load:
                 error = np.linalg.norm(np.load(io.BytesIO(answer)) - expected) / np.linalg.norm(expected)
                 self.outcomes[model if error <= LARGEST_ERROR else "wrong"] += 1
                 self.seconds.append(time.perf_counter() - start)
+                self.moments.append(time.monotonic())
 
     async def during(self, events: Callable[[], None]) -> None:
         async with aiohttp.ClientSession() as session:
@@ -100,6 +130,24 @@ class Load:
             finally:
                 self.is_over = True
                 await clients
+
+
+def compare_in_turns(model: Path, folder: Path, url: str, seconds: float) -> list[str]:
+    """What went wrong. A first round is left out, in which Ray is still starting and the arenas grow."""
+    log, load, round_seconds = folder / "runs.txt", Load([model], url), TURN_SECONDS * len(ENGINES)
+    rounds = max(1, round(seconds / round_seconds))
+    with ray_serve.serving(model, folder, partial(InTurns, log)):
+        start = time.monotonic() + round_seconds
+        end = start + rounds * round_seconds
+        asyncio.run(load.during(lambda: time.sleep(end - time.monotonic())))
+    print_head(f"{CLIENTS} clients, in turns", "Engine", "Answers a second", "In the engine (ms an answer)")
+    runs = np.loadtxt(log)
+    for name in ENGINES:
+        answers = sum(start <= moment < end and engine_at(moment) == name for moment in load.moments)
+        own = [start <= moment < end and engine_at(moment) == name for moment in runs[:, 0]]
+        _, samples, used = runs[own].sum(0)
+        print_row(name, f"{answers / (rounds * TURN_SECONDS):.1f}", f"{1e3 * used / samples:.1f}")
+    return ["in turns: an answer was wrong or lost"] if load.outcomes["wrong"] + load.outcomes["lost"] else []
 
 
 def measure(
@@ -150,16 +198,20 @@ def free_port() -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="mobilenet_v2", help="a torchvision classifier")
-    parser.add_argument("--seconds", type=float, default=60, help="for each engine")
+    parser.add_argument("--seconds", type=float, default=60, help="for the turns, and for each engine alone")
     flags = parser.parse_args()
-    first, port, faults = onnx_file(flags.model), free_port(), []
+    first, port = onnx_file(flags.model), free_port()
+    url = f"http://127.0.0.1:{port}/"
     with ray_serve.local_cluster(port) as folder:
+        faults = compare_in_turns(first, folder, url, flags.seconds)
         models = [first, retrained(first, folder)]
         counts = "Old model", "New model", "Wrong", "Bad, and refused", "Lost"
-        print_head(f"{CLIENTS} clients", "Engine", "Answers a second", "p99 (ms)", *counts, "Replica (MB)")
-        for name, open_session in (("Graven", ray_serve.on_one_thread), ("ONNX Runtime", on_onnx_runtime)):
+        print_head(
+            "With a swap and a kill", "Engine", "Answers a second", "p99 (ms)", *counts, "Replica (MB)"
+        )
+        for name, open_session in ENGINES.items():
             with ray_serve.serving(first, folder, open_session) as swap:
-                faults += measure(name, swap, models, f"http://127.0.0.1:{port}/", flags.seconds)
+                faults += measure(name, swap, models, url, flags.seconds)
     print(*faults, sep="\n", file=sys.stderr)
     return 1 if faults else 0
 
