@@ -69,7 +69,7 @@ def page() -> str:
         for comment, name in DECLARATION.findall(header.read_text())
     }
     vendor = "com.microsoft."
-    imported = sorted(name for name in [*_core.onnx_operators, "If"] if not name.startswith(vendor))
+    imported = sorted(name for name in _core.onnx_operators if not name.startswith(vendor))
     of_vendor = [name.removeprefix(vendor) for name in _core.onnx_operators if name.startswith(vendor)]
     standard = {schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == ""}
     return TEMPLATE.format(
