@@ -69,7 +69,7 @@ def test_slices_and_views_at_any_size():
         rows, columns = x.shape
         return [
             *(x[1:], x[:, -1], x[-1], x[:, ::2], x[:, : columns // 2], x.flip(1), x.roll((1, -2), (0, 1))),
-            *(x.t().reshape(-1), x[None].expand(2, -1, -1), x.repeat(2, 1, 3), x.tril(1), x.unfold(1, 2, 2)),
+            *(x.t().reshape(-1), x[None].expand(2, -1, -1), x.repeat(2, 1, 3), x.tril(1), x.unfold(1, 3, 2)),
             *(F.pad(x, (2, -1, 0, 1), value=3), F.pad(x, (2, 1), "reflect"), F.pad(x, (0, 3), "replicate")),
             *(x.split([1, columns - 1], 1), x.diagonal(1), x / columns**0.5, torch.arange(rows * 2 + 1)),
             *(x.new_ones(math.ceil(columns * 0.3)), x.new_full((2,), rows % 3), rows * columns),

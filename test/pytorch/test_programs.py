@@ -237,3 +237,35 @@ def test_constants_share_the_memory_of_the_weights():
     nn.init.eye_(layer.weight)
     del layer
     torch.testing.assert_close(run(compiled(graph), x)[0], x)
+
+
+def doubled_if_even(x):
+    return x * 2 if x.shape[0] % 2 == 0 else x
+
+
+class Positional(nn.Module):
+    def forward(self, y, *rest):
+        return doubled_if_even(rest[1]["x"]) + y + rest[0]
+
+
+class Keywords(nn.Module):
+    def forward(self, y, **rest):
+        return doubled_if_even(rest["x"]) + y
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("by_keyword", [False, True])
+def test_guards_hold_however_they_name_an_input(strict, by_keyword, tmp_path):
+    one, x, variable = torch.ones(1), torch.ones(4), {0: Dim.AUTO}
+    if by_keyword:
+        traced = Keywords(), (one,), {"x": x}, {"y": None, "x": variable}
+    else:
+        traced = Positional(), (one, torch.zeros(1), {"x": x}), {}, (None, (None, {"x": variable}))
+    graven.compile(
+        torch.export.export(*traced[:3], dynamic_shapes=traced[3], strict=strict), tmp_path / "m.gvn"
+    )
+    model = graven.load(tmp_path / "m.gvn")
+    others = {port.name: one if port.name == "y" else one * 0 for port in model.inputs[:-1]}
+    assert model.run(others | {model.inputs[-1].name: torch.ones(6)})["output"].tolist() == [3] * 6
+    with pytest.raises(graven.Error, match=r"exported for .* % 2 == 0"):
+        model.run(others | {model.inputs[-1].name: torch.ones(5)})

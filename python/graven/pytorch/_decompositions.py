@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._decomp import get_decompositions
 from torch.export._patches import _register_rnn_while_loop_decomposition
 
 from . import _fast_paths
+from ._names import guards_of
 from ._node import COMPLEX_LOWERINGS, LOWERINGS, name_of
 
 aten = torch.ops.aten
@@ -89,5 +91,11 @@ def without_lowered(table: Any) -> dict[Any, Callable[..., Any]]:
 def decomposed(program: Any) -> Any:
     """The program without mutations, and in operators that have lowerings where PyTorch knows how."""
     table = without_lowered(torch.export.default_decompositions().materialize())
-    with recurrent_layers_of_any_length(), _gradients_stopped(program):
+    # PyTorch cannot evaluate its own guard on an item of **kwargs.
+    guards = guards_of(program)
+    with (
+        recurrent_layers_of_any_length(),
+        _gradients_stopped(program),
+        mock.patch.object(program, "_guards_code", guards),
+    ):
         return program.run_decompositions({**table, aten.instance_norm.default: _instance_norm})

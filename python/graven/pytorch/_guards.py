@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._core import Error, greatest
-from .._graph import Graph, Var
+from .._graph import Graph
 from ._lowerings.scalars import FUNCTIONS
+from ._node import Complex
 from ._steps import require
 from ._symbols import Symbols
 
@@ -66,9 +67,10 @@ def _evaluate(graph: Graph, term: ast.expr, inputs: Mapping[str, Any], least_siz
         case ast.Constant(value):
             return value
         case ast.Subscript(ast.Call(ast.Attribute(source, "size")), ast.Constant(int(axis))):
-            value = _evaluate(graph, source, inputs)
-            if isinstance(value, Var):
-                return greatest(value.shape[axis], least_size)
+            if ast.unparse(source) not in inputs:
+                raise Error(f"a guard reads the size of {ast.unparse(source)}, which is none of the inputs")
+            value = inputs[ast.unparse(source)]
+            return greatest((value.real if isinstance(value, Complex) else value).shape[axis], least_size)
         case ast.UnaryOp(operator, operand):
             return apply(_OPERATORS.get(type(operator)), operand)
         case ast.BinOp(left, binary, right):

@@ -1,5 +1,6 @@
 """Names for the inputs and outputs of a program, from the structures that hold them."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -45,12 +46,24 @@ def dotted(path: Path) -> str:
     return ".".join(map(str, path))
 
 
-def spellings_in_guards(path: Path) -> list[str]:
-    """A field may be read as an item or as an attribute."""
+def spellings_in_guards(path: Path, position: int) -> list[str]:
+    """A field may be read as an item or as an attribute. A strict export goes by the input's position."""
     spellings = [f"L[{path[0]!r}]"]
     for key in path[1:]:
         spellings = [start + end for start in spellings for end in (f"[{key!r}]", f".{key}")]
-    return spellings
+    return [*spellings, f"L['flat_args'][{position}]"]
+
+
+def guards_of(program: Any) -> list[str]:
+    """An item of *args or **kwargs goes by the argument that the program has made of it."""
+    arguments = {path[0] for path in input_paths(program)}
+
+    def respell(item: re.Match[str]) -> str:
+        container, position, keyword = item.groups()
+        name = keyword or f"{container}_{position}"
+        return f"L[{name!r}]" if container not in arguments and name in arguments else item[0]
+
+    return [re.sub(r"L\['(\w+)'\]\[(?:(\d+)|'([^']+)')\]", respell, guard) for guard in program._guards_code]
 
 
 def _calls(node: Any) -> list[str]:

@@ -14,7 +14,7 @@ from ._export import Exported, exported
 from ._guards import require_guard, require_ranges
 from ._inputs import add_inputs
 from ._interpreter import Interpreter, placeholders_of, results_of
-from ._names import dotted, input_paths, output_paths, spellings_in_guards, tensor_names
+from ._names import dotted, guards_of, input_paths, output_paths, spellings_in_guards, tensor_names
 from ._node import Complex
 from ._steps import broadcast_to, cast, tensor
 from ._symbols import Symbols
@@ -44,8 +44,13 @@ def to_graph(
     values = add_inputs(graph, interpreter, symbols, names, source.extent_names, shapes, frozen)
     with interpreter.attempt("the inputs"):
         require_ranges(graph, program.range_constraints, symbols)
-        inputs = {text: value for node, value in values.items() for text in spellings_in_guards(paths[node])}
-        for guard in dict.fromkeys([*source.program._guards_code, *program._guards_code]):
+        inputs = {
+            text: values[node]
+            for position, node in enumerate(from_caller)
+            if node in values
+            for text in spellings_in_guards(paths[node], position)
+        }
+        for guard in dict.fromkeys([*guards_of(source.program), *guards_of(program)]):
             require_guard(graph, guard, inputs)
 
     weights = Weights(graph, interpreter, program, trainable)
