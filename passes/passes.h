@@ -59,6 +59,8 @@ GraphPtr merge_projections(const Graph& graph);
 GraphPtr lower_quantized(const Graph& graph);
 // Likewise, for a graph that calibration has just quantised: its biases are rounded as its weights were.
 GraphPtr lower_calibrated(const Graph& graph);
+// Looks up the result of elementwise nodes that lead from one quantised tensor to another, in a table.
+GraphPtr tabulate_bytes(const Graph& graph);
 // Where only a few rows of a result are read, such as a class token, computes those alone.
 GraphPtr slice_early(const Graph& graph);
 // Moves a pooling that shrinks its image in front of a Concat of channels or, if it averages, of a pointwise

@@ -43,6 +43,7 @@ constexpr Pass kPipeline[] = {
     // Any earlier, and a slice could come between a Dequantize and its reader.
     {"slice_early", slice_early},
     {"pool_early", pool_early},
+    {"tabulate_bytes", tabulate_bytes},
     {"fuse_elemwise", fuse_elemwise},
     {"dead_code", dead_code},
 };

@@ -53,6 +53,28 @@ Var with_fine_bias(Fixture& f) {
   return opr::matmul(fed(f, {3, 9}), weight(f, {9, 4}, 1)) + bias(f, {4}) * 0x1p-8;
 }
 
+TEST_CASE("a function of one quantised tensor is a table", "[passes]") {
+  const auto gated = [](Var x, DType dtype) {
+    return fake_quantized(x * fake_quantized(opr::sigmoid(x), 0x1p-7F, 0, dtype) - 0.25, 0x1p-5F, 9, dtype);
+  };
+  check_rewrites({
+      {"signed to unsigned", [&](Fixture& f) { return Vars{gated(fed(f, {7, 333}), UInt8)}; },
+       "Cast Gather Dequantize"},
+      {"unsigned to signed", [&](Fixture& f) { return Vars{gated(fed(f, {7, 333}, UInt8), Int8)}; },
+       "Cast Gather Dequantize"},
+      {"a sum with one quantised number",
+       [](Fixture& f) {
+         const Var x = fed(f, {1});
+         const Var half =
+             opr::dequantize(opr::with_levels(f.constant(Tensor::filled({Int8, {1}}, 4)), {0x1p-3F, 0}));
+         return Vars{fake_quantized(x + half)};
+       },
+       "Cast Gather Dequantize"},
+      {"not of two tensors", [](Fixture& f) { return Vars{fake_quantized(fed(f, {9}) * fed(f, {9}))}; },
+       "Dequantize Dequantize Multiply Quantize Dequantize"},
+  });
+}
+
 TEST_CASE("operators between Dequantize and Quantize run on integers", "[passes]") {
   check_rewrites({
       {"a residual block",

@@ -44,6 +44,9 @@ bool planar_pooling_pays(const Fusion& fusion);
 FusionRules shared_index_rules();
 bool shared_indices_pay(const Fusion& fusion);
 
+// A Gather from a table of 256 bytes, in place of the Cast that makes indices of other bytes.
+FusionRules byte_table_rules();
+
 // A SlidingWindowTranspose that reads each tap as a plane, in place of the transposition before it.
 FusionRules col2im_rules();
 

@@ -99,6 +99,7 @@ Families<FusionRules> fusion_families() {
       {"fused_pointwise", pointwise_rules},
       {"fused_planar_pooling", planar_pooling_rules},
       {"fused_shared_index", shared_index_rules},
+      {"fused_byte_table", byte_table_rules},
       {"fused_col2im", col2im_rules},
       {"fused_narrow_keys", narrow_key_rules},
       {"fused_loop", loop_rules},

@@ -266,10 +266,35 @@ void sum_of_pixels(const BytePixels& arguments, int32_t start, int32_t* sums) {
   });
 }
 
+// One shuffle serves 16 entries, by the low bits of x. Each higher bit chooses between two halves.
+template <int kEntries, class D>
+HWY_INLINE hn::Vec<D> entries_at(D d, const uint8_t* table, hn::Vec<D> x) {
+  if constexpr (kEntries == 16) {
+    return hn::TableLookupBytes(hn::LoadDup128(d, table), hn::And(x, hn::Set(d, 15)));
+  } else {
+    constexpr int kHalf = kEntries / 2;
+    return hn::IfThenElse(hn::TestBit(x, hn::Set(d, kHalf)), entries_at<kHalf>(d, table + kHalf, x),
+                          entries_at<kHalf>(d, table, x));
+  }
+}
+
+void look_up(const uint8_t* table, const uint8_t* x, int64_t count, uint8_t* y) {
+  int64_t i = 0;
+  // Narrower vectors are no faster than single bytes.
+  if constexpr (kLanesOf<uint8_t> >= 32) {
+    constexpr auto kAll = kTag<uint8_t>;
+    alignas(16) uint8_t entries[kByteValues];
+    std::copy_n(table, kByteValues, entries);
+    for (; i + kLanesOf<uint8_t> <= count; i += kLanesOf<uint8_t>)
+      hn::StoreU(entries_at<kByteValues>(kAll, entries, hn::LoadU(kAll, x + i)), kAll, y + i);
+  }
+  for (; i < count; ++i) y[i] = table[x[i]];
+}
+
 }  // namespace
 
 const QuantizeKernels* find_quantize_kernels() {
-  static const QuantizeKernels kernels{add_bytes, requantize, copy_flipped, sum_of_pixels};
+  static const QuantizeKernels kernels{add_bytes, requantize, copy_flipped, sum_of_pixels, look_up};
   return &kernels;
 }
 

@@ -21,6 +21,8 @@ inline uint8_t unsigned_zero_point(const math::Grid& grid) {
 // Rows of sums have room for a whole number of vectors, on any target, if their length is a multiple of this.
 inline constexpr int64_t kMostLanes = 16;
 
+inline constexpr int kByteValues = 256;
+
 // Sums on their way to a block of y.
 struct SumBlock {
   int32_t* sums;  // May be overwritten.
@@ -54,6 +56,8 @@ struct QuantizeKernels {
   void (*requantize)(const math::Requantization& steps, const Activation& activation, const SumBlock& block);
   void (*copy_flipped)(const uint8_t* from, int64_t count, uint8_t flip, uint8_t* to);
   void (*sum_of_pixels)(const BytePixels& pixels, int32_t start, int32_t* sums);
+  // The table has kByteValues entries.
+  void (*look_up)(const uint8_t* table, const uint8_t* x, int64_t count, uint8_t* y);
 };
 
 const QuantizeKernels& quantize_kernels();

@@ -40,7 +40,7 @@ void for_each_block(const Call& call, int64_t count, const math::Grid& grid, DTy
 // Without an addend, each of the 256 bytes has one result.
 KernelPtr look_up_bytes(const Problem& problem) {
   const Requantizer last(problem);
-  constexpr int kBytes = 256;
+  constexpr int kBytes = simd::kByteValues;
   int32_t sums[kBytes];
   for (int byte = 0; byte < kBytes; ++byte) sums[byte] = (byte ^ last.x_flip()) - last.x_zero();
   std::array<uint8_t, kBytes> table{};
@@ -51,15 +51,13 @@ KernelPtr look_up_bytes(const Problem& problem) {
                            .columns = kBytes,
                            .scale = last.steps.x.scale,
                            .y = table.data()});
-  return make_kernel([table, count = problem.outputs[0].count()](const Call& call) {
-    pool_of(call.stream).for_ranges(count, 1, [&](Range range, int) {
-      const uint8_t* results = table.data();
-      const auto* x = call.in<uint8_t>(0);
-      auto* y = call.out<uint8_t>();
-#pragma GCC unroll 8
-      for (int64_t i = range.begin; i < range.end; ++i) y[i] = results[x[i]];
-    });
-  });
+  return make_kernel(
+      [table, look_up = last.kernels.look_up, count = problem.outputs[0].count()](const Call& call) {
+        pool_of(call.stream).for_ranges(count, 1, [&](Range range, int) {
+          look_up(table.data(), call.in<uint8_t>(0) + range.begin, range.size(),
+                  call.out<uint8_t>() + range.begin);
+        });
+      });
 }
 
 KernelPtr add(const Problem& problem) {
