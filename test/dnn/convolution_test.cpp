@@ -117,6 +117,20 @@ TEST_CASE("wide windows at a stride and long lines fold into Winograd convolutio
   for (const Case& c : cases) CHECK(check(c).contains("winograd_folded"));
 }
 
+TEST_CASE("volumes fold into Winograd convolutions of their planes", "[algorithms]") {
+  const Case cases[] = {
+      {{2, 4, 9, 11, 16}, {19, 3, 3, 3, 16}, {.pads_begin = {1, 1, 1}, .pads_end = {1, 1, 1}}},
+      {{1, 9, 7, 6, 32},
+       {5, 2, 3, 3, 32},
+       {.strides = {2, 1, 1}, .dilations = {3, 2, 1}, .pads_end = {4, 0, 1}}},
+      {{1, 1, 6, 6, 16}, {4, 3, 5, 5, 16}, {.pad_mode = schema::PadMode::SameLower}},
+      {{2, 3, 8, 7, 5}, {6, 1, 3, 3, 5}, {.pads_begin = {0, 1, 1}}},
+      {{2, 5, 8, 7, 5}, {6, 1, 3, 3, 5}, {.strides = {2, 1, 1}, .pads_begin = {1, 1, 1}}},
+      {{2, 9, 3, 4, 7}, {6, 3, 1, 1, 7}, {.pads_begin = {1, 0, 0}, .pads_end = {1, 0, 0}}},
+  };
+  for (const Case& c : cases) CHECK(check(c).contains("winograd_folded"));
+}
+
 TEST_CASE("depthwise convolution matches the reference", "[algorithms]") {
   for (int64_t taps : {2, 3, 5, 7}) {
     for (int64_t stride : {1, 2, 3}) {

@@ -64,6 +64,7 @@ TEST_CASE("a NaN, an infinity or a huge pixel stays within its windows and its g
       {{1, 60, 8}, {8, 5, 8}, {.pads_begin = {4}}, "winograd8"},
       {{1, 24, 6, 8}, {8, 7, 1, 8}, {}, "winograd8"},
       {{1, 25, 33, 3}, {8, 7, 7, 3}, {.strides = {2, 2}, .pads_begin = {3, 3}}, "winograd_folded"},
+      {{1, 4, 8, 20, 16}, {8, 3, 3, 3, 16}, {.pads_begin = {1, 1, 1}}, "winograd_folded"},
       {{1, 14, 22, 3}, {8, 3, 3, 3}, {.strides = {2, 2}, .pads_begin = one}, "gemm"},
       {{1, 13, 20, 6}, {12, 3, 3, 1}, {.pads_begin = one, .groups = 6}, "gemm"},
       {{1, 13, 20, 32}, {32, 3, 3, 4}, {.pads_begin = one, .pads_end = one, .groups = 8}, "depthwise"},

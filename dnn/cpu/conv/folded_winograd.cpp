@@ -1,6 +1,7 @@
 // A wide window becomes a small one, to which Winograd's method applies, once the pixels that neighbouring
 // taps read have been folded into the channels of one pixel. At stride s those are blocks of s x s pixels.
-// Along a line at stride 1 they overlap, and the folded window is dilated.
+// Along a line at stride 1 they overlap, and the folded window is dilated. A volume is a batch of planes,
+// whose channels are those of all taps along its depth; the tiles read them where they lie.
 #include "dnn/cpu/conv/select.h"
 #include "dnn/cpu/conv/winograd_tiles.h"
 #include "dnn/cpu/loops/copy_rows.h"
@@ -81,6 +82,11 @@ WindowAxis image_folding(const WindowAxis& axis) {
 }
 
 Folding filter_folding(const WindowGeometry& g) {
+  if (!is_planar(g)) {
+    const int64_t stacked = stacked_axis(g).taps;
+    const int64_t others = g.taps() / stacked;
+    return {{.in = stacked, .taps = stacked}, {.in = others, .out = others}, g.in_channels};
+  }
   return {filter_folding(g.height), filter_folding(g.width), g.in_channels};
 }
 
@@ -115,9 +121,9 @@ class FoldedConvolution final : public Kernel, Weights {
       : filter_(filter_folding(g)),
         image_(image_folding(g)),
         filter_pixels_(folded.inputs[1].count() / filter_.pixel_size()),
-        image_pixels_(folded.inputs[0].count() / image_.pixel_size()),
+        image_pixels_(is_planar(g) ? folded.inputs[0].count() / image_.pixel_size() : 0),
         inner_(make_winograd(folded, points, problem)) {
-    folded_image_ = workspace_.add<float>(folded.inputs[0].count());
+    folded_image_ = workspace_.add<float>(image_pixels_ * image_.pixel_size());
     inner_workspace_ = workspace_.add<std::byte>(inner_->workspace_bytes());
   }
 
@@ -134,7 +140,8 @@ class FoldedConvolution final : public Kernel, Weights {
     pool_of(call.stream).for_ranges(image_pixels_, image_.pixel_size(), [&](Range pixels, int) {
       image_.fold(call.in<float>(0), pixels, folded);
     });
-    inner_->run_on({call.inputs, call.outputs, inner_workspace_.in(call), call.stream}, folded);
+    inner_->run_on({call.inputs, call.outputs, inner_workspace_.in(call), call.stream},
+                   image_pixels_ > 0 ? folded : call.in<float>(0));
   }
 
  private:
@@ -158,13 +165,37 @@ class FoldedConvolution final : public Kernel, Weights {
   WorkspaceLayout::Part<std::byte> inner_workspace_;
 };
 
+std::optional<Problem> planes_of(const Problem& problem, const WindowGeometry& g) {
+  const WindowAxis stack = stacked_axis(g);
+  // A plane's channels are transformed as whole vectors.
+  if (is_planar(g) || (stack.taps > 1 && g.in_channels % profile_of(problem).float_lanes != 0))
+    return std::nullopt;
+  const bool is_line = is_identity(g.height) && is_identity(g.width);
+  const int64_t area = g.height.in * g.width.in;
+  const WindowAxis down = is_line ? g.depth : g.height;
+  const WindowAxis across = is_line ? WindowAxis{.in = area, .out = area} : g.width;
+  Problem planes = problem;
+  planes.param =
+      schema::ConvolutionParam{.strides = {down.stride, across.stride},
+                               .dilations = {down.dilation, across.dilation},
+                               .pads_begin = {down.pad_begin, across.pad_begin},
+                               .pads_end = {down.pad_end, across.pad_end},
+                               .format = schema::Format::NHWC,
+                               .activation = problem.param.as<schema::ConvolutionParam>().activation};
+  planes.inputs[0].shape = {g.batch * stack.out, down.in, across.in, stack.taps * g.in_channels};
+  planes.inputs[1].shape = {g.out_channels, down.taps, across.taps, stack.taps * g.in_channels};
+  planes.outputs[0].shape = {g.batch * stack.out, down.out, across.out, g.out_channels};
+  return planes;
+}
+
 }  // namespace
 
 std::optional<Problem> folded_problem(const Problem& problem) {
-  if (!ConvolutionKernel::supports(problem) || problem.inputs[0].rank() > 4 || !problem.is_constant(1))
-    return std::nullopt;
+  if (!ConvolutionKernel::supports(problem) || !problem.is_constant(1)) return std::nullopt;
   const WindowGeometry g = convolution_geometry(problem);
-  if (g.groups > 1 || !(folds_by_stride(g) || folds_along_line(g))) return std::nullopt;
+  if (g.groups > 1) return std::nullopt;
+  if (problem.inputs[0].rank() > 4) return planes_of(problem, g);
+  if (!folds_by_stride(g) && !folds_along_line(g)) return std::nullopt;
   // A signal has no height.
   const auto spatial = [&](int64_t height, int64_t width) {
     return problem.inputs[0].rank() == 4 ? Shape{height, width} : Shape{width};

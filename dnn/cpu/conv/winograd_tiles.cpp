@@ -7,11 +7,16 @@ namespace {
 
 // Folding fills a window up with zero weights, which do not count.
 int64_t whole_taps_of(const WindowGeometry& given, const WindowGeometry& folded) {
+  if (!is_planar(given)) return std::max(folded.height.taps, folded.width.taps);
   const auto [fewer, more] = std::minmax(given.height.taps, given.width.taps);
   return fewer == 1 ? more / (folded.in_channels / given.in_channels) : fewer / given.width.stride;
 }
 
 }  // namespace
+
+WindowAxis stacked_axis(const WindowGeometry& g) {
+  return is_identity(g.height) && is_identity(g.width) ? WindowAxis() : g.depth;
+}
 
 const simd::WinogradKernels* winograd_kernels_for(const WindowGeometry& g, int64_t points) {
   const bool is_line = g.height.taps == 1 || g.width.taps == 1;
@@ -30,6 +35,8 @@ TiledConvolution::TiledConvolution(const Problem& problem, int method_points, co
       kernels(*winograd_kernels_for(g, method_points)),
       down(g.height, method_points),
       across(g.width, method_points),
+      stack_(stacked_axis(convolution_geometry(given))),
+      channels_(g.in_channels / stack_.taps),
       direct_(given, workspace),
       whole_taps_(whole_taps_of(convolution_geometry(given), g)),
       is_accurate_(workspace.add<bool>(tile_count)),
@@ -44,7 +51,7 @@ TiledConvolution::TiledConvolution(const Problem& problem, int method_points, co
     for (int64_t i = 0; i < rows * columns; ++i)
       offsets[i] = (i / columns * g.height.dilation * width + i % columns * g.width.dilation) * channels;
   };
-  fill(input_offsets_, down.points, across.points, g.height.in, g.width.in, g.in_channels);
+  fill(input_offsets_, down.points, across.points, g.height.in, g.width.in, channels_);
   fill(output_offsets_, down.outputs, across.outputs, g.height.out, g.width.out, g.out_channels);
 }
 
@@ -83,11 +90,36 @@ void TiledConvolution::run_on(const Call& call, const float* image) {
 
 void TiledConvolution::transform_input(const Call& call, int64_t tile, const Pixel& corner, float* points,
                                        int64_t point_stride, int64_t spread) const {
+  if (!is_identity(stack_)) {
+    is_accurate_.in(call)[tile] = transform_planes(corner, points, point_stride);
+    return;
+  }
   const InputPixels pixels = inputs_at(corner);
   kernels.transform_input(pixels.data(), g.in_channels, points, point_stride, spread);
   int64_t group = 0;
   while (group < g.groups && kernels.is_accurate(patch_of(pixels, corner, group))) ++group;
   is_accurate_.in(call)[tile] = group == g.groups;
+}
+
+// The tile is accurate if it is so in each plane that it reads.
+bool TiledConvolution::transform_planes(const Pixel& corner, float* points, int64_t point_stride) const {
+  bool is_accurate = true;
+  for (int64_t tap = 0; tap < stack_.taps; ++tap) {
+    const int64_t plane = stack_.source(corner.n % stack_.out, tap);
+    InputPixels pixels;
+    if (stack_.inside(plane)) {
+      pixels = inputs_at({.n = corner.n / stack_.out * stack_.in + plane, .y = corner.y, .x = corner.x});
+    } else {
+      pixels.fill(zeros_.data());
+    }
+    kernels.transform_input(pixels.data(), channels_, points + tap * channels_, point_stride, 1);
+    simd::WinogradPatch patch = patch_of(pixels, corner, 0);
+    patch.channels = channels_;
+    patch.scales += tap * channels_;
+    patch.window_scales += tap * channels_;
+    is_accurate = is_accurate && kernels.is_accurate(patch);
+  }
+  return is_accurate;
 }
 
 simd::WinogradPatch TiledConvolution::patch_of(const InputPixels& pixels, const Pixel& corner,
@@ -111,7 +143,7 @@ TiledConvolution::InputPixels TiledConvolution::inputs_at(const Pixel& corner) c
   const int64_t top = g.height.source(corner.y, 0);
   const int64_t left = g.width.source(corner.x, 0);
   const auto address = [&](int64_t y, int64_t x) {
-    return image_ + ((corner.n * g.height.in + y) * g.width.in + x) * g.in_channels;
+    return image_ + ((corner.n * g.height.in + y) * g.width.in + x) * channels_;
   };
   InputPixels pixels;
   if (top >= 0 && left >= 0 && g.height.source(corner.y, down.points - 1) < g.height.in &&

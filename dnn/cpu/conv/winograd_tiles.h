@@ -79,9 +79,13 @@ class TiledConvolution : public DenseConvolution {
 
  private:
   void weigh_group(const float* w, int64_t group, float* packed) const;
+  bool transform_planes(const Pixel& corner, float* points, int64_t point_stride) const;
   simd::WinogradPatch patch_of(const InputPixels& pixels, const Pixel& corner, int64_t group) const;
   InputPixels inputs_at(const Pixel& corner) const;
 
+  // Of a volume, the axis whose taps count as channels. The image has `channels_` of those in each pixel.
+  WindowAxis stack_;
+  int64_t channels_;
   DirectPixels<float> direct_;
   int64_t whole_taps_;
   PackedOperand channel_scales_;
@@ -97,7 +101,10 @@ std::unique_ptr<TiledConvolution> make_winograd(const Problem& problem, int poin
 
 bool supports_lean_winograd(const Problem& problem);
 
-// The convolution at stride 1 that one with a wide window folds into.
+// Of a volume's window, the depth, unless that is its only axis. Otherwise an axis of one pixel.
+WindowAxis stacked_axis(const WindowGeometry& g);
+
+// The convolution of images at stride 1 that one with a wide or deep window folds into.
 std::optional<Problem> folded_problem(const Problem& problem);
 
 }  // namespace graven::dnn::cpu
