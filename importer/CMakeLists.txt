@@ -22,7 +22,7 @@ add_custom_command(
   DEPENDS ${generated}/graven_onnx.proto
   VERBATIM)
 
-graven_library(importer USES graven_editing graven_runtime FOLDERS converters converters/microsoft)
+graven_library(importer USES graven_editing graven_runtime FOLDERS converters converters/microsoft converters/ml)
 target_sources(graven_importer PRIVATE ${generated}/graven_onnx.pb.cc)
 target_link_libraries(graven_importer PRIVATE protobuf::libprotobuf-lite nlohmann_json::nlohmann_json)
 set_source_files_properties(${generated}/graven_onnx.pb.cc PROPERTIES COMPILE_OPTIONS -w)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "importer/converters/microsoft/family.h"
+#include "importer/converters/ml/family.h"
 #include "opr/indexing.h"
 #include "opr/layout.h"
 #include "opr/movement.h"
@@ -154,6 +155,9 @@ const Converters& converters() {
              microsoft::dynamic_quantization_converters(),
              microsoft::fused_converters(),
              microsoft::normalization_converters(),
+             ml::feature_converters(),
+             ml::linear_converters(),
+             ml::tree_converters(),
              movement_converters(),
              normalization_converters(),
              packing_converters(),

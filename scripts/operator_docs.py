@@ -24,6 +24,10 @@ And these of ONNX Runtime's domain, `com.microsoft`:
 
 {of_vendor}
 
+And these of `ai.onnx.ml`, for [classical models](importing.md#classical-models):
+
+{classical}
+
 Functions that a model defines are inlined. [Control flow](control-flow.md) covers branches, loops,
 sequences and sizes from data. The element types are bool, signed and
 unsigned integers of 8 to 64 bits, bfloat16, float16, float32 and float64.
@@ -68,9 +72,12 @@ def page() -> str:
         for header in ROOT.glob("opr/*.h")
         for comment, name in DECLARATION.findall(header.read_text())
     }
-    vendor = "com.microsoft."
-    imported = sorted(name for name in _core.onnx_operators if not name.startswith(vendor))
-    of_vendor = [name.removeprefix(vendor) for name in _core.onnx_operators if name.startswith(vendor)]
+    domains = ("com.microsoft.", "ai.onnx.ml.")
+    imported = sorted(name for name in _core.onnx_operators if not name.startswith(domains))
+    of_vendor, classical = (
+        [name.removeprefix(domain) for name in _core.onnx_operators if name.startswith(domain)]
+        for domain in domains
+    )
     standard = {schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == ""}
     return TEMPLATE.format(
         count=len(imported),
@@ -78,6 +85,7 @@ def page() -> str:
         newest=_core.onnx_opsets[1],
         imported=paragraph(imported),
         of_vendor=paragraph(of_vendor),
+        classical=paragraph(classical),
         missing=paragraph(sorted(standard.difference(imported))),
         rows="\n".join(
             f"| {name} | {counts} | {', '.join(fields)} | {notes.get(name, '')} |"
