@@ -15,6 +15,7 @@ constexpr int64_t kMostUnrolled = 256;
 
 // Builds the While. How each value is carried is a guess at first, and is widened until the body keeps to it.
 // A sequence is only collected, in a buffer that grows, unless the body does more than append to it.
+// A tensor that the body hands on as it is, as tf2onnx does with weights, is read from outside instead.
 class RolledLoop {
  public:
   RolledLoop(const Loop& loop, Scope& scope, Gaps& gaps) : loop_(loop), scope_(scope), gaps_(gaps) {
@@ -53,29 +54,34 @@ class RolledLoop {
     Value initial;
     size_t hidden_by;  // 0 unless it is collected.
     bool has_rows = false;
+    bool is_invariant = false;
+
+    bool is_carried() const { return hidden_by == 0 && !is_invariant; }
   };
 
   Values carried_values() const {
     Values values;
-    for (const Slot& slot : slots_) values.push_back(slot.hidden_by == 0 ? slot.initial : Value());
+    for (const Slot& slot : slots_) values.push_back(slot.is_carried() ? slot.initial : Value());
     return values;
   }
 
   opr::Iteration iterate(opr::Body& body, Var number, const Vars& parts) {
     Values carried = with_parts(carried_values(), parts);
+    Target target(body, scope_.target());
     for (size_t index = 0; index < slots_.size(); ++index) {
+      if (slots_[index].is_invariant) carried[index] = target.capture(slots_[index].initial.tensor());
       if (slots_[index].hidden_by != 0)
         carried[index] = {{.kind = Form::Kind::List, .hidden_by = slots_[index].hidden_by}, {}};
     }
-    Target target(body, scope_.target());
     const std::optional<Iteration> next = loop_.convert(target, gaps_, number, carried, "");
     if (!next) throw Failed();
+    if (find_invariants(carried, next->carried)) throw Widened();
 
     opr::Iteration result{.condition = next->condition ? target.simplified(next->condition) : Var()};
     for (size_t index = 0; index < slots_.size(); ++index) {
       if (slots_[index].hidden_by != 0) {
         collect(slots_[index], next->carried[index], body, result.rows);
-      } else {
+      } else if (slots_[index].is_carried()) {
         carry(slots_[index], carried[index], next->carried[index], body, result.carried);
       }
     }
@@ -85,6 +91,19 @@ class RolledLoop {
     if (result.condition) used.push_back(result.condition);
     keep_checks(body.graph(), target.read(), used);
     return result;
+  }
+
+  // Whether there are new ones. One value stays, so that the loop has a result.
+  bool find_invariants(const Values& before, const Values& after) {
+    const auto count_carried = [&] { return std::ranges::count_if(slots_, &Slot::is_carried); };
+    const int64_t were_carried = count_carried();
+    for (size_t index = 0; index < slots_.size(); ++index) {
+      const Form plain{Form::Kind::Tensor};
+      if (before[index].form == plain && after[index].form == plain &&
+          before[index].parts == after[index].parts && count_carried() > 1)
+        slots_[index].is_invariant = true;
+    }
+    return count_carried() < were_carried;
   }
 
   static void collect(Slot& slot, const Value& appended, const opr::Body& body, Vars& rows) {
@@ -116,7 +135,7 @@ class RolledLoop {
     auto rows = outputs.begin() + std::ssize(parts_of(results));
     for (size_t index = 0; index < slots_.size(); ++index) {
       const Slot& slot = slots_[index];
-      if (slot.hidden_by == 0) continue;
+      if (slot.is_carried()) continue;
       results[index] = slot.has_rows ? joined(slot.initial, value_of(uniform_stack(*rows++))) : slot.initial;
     }
     results.insert(results.end(), rows, outputs.end());

@@ -125,6 +125,21 @@ def test_scan_takes_any_axes_and_directions(device):
     check(text, *({"h0": random(2), "x": random(2, n), "z": random(n, 2)} for n in (5, 1)), device=device)
 
 
+def test_a_weight_that_a_loop_only_hands_on_is_a_constant(tmp_path):
+    text = """g (float[2, 2] x, int64 n) => (y, same) <float[2, 2] w = {0, 1, -1, 0.5}> {
+        y, same = Loop(n, "", x, w) <body = b (int64 i, bool go, h, k) => (bool more, next, k2) {
+            more = Identity(go)  k2 = Identity(k)  root = Erf(k)  next = MatMul(h, root)
+        }>
+    }"""
+    check(text, *({"x": random(2, 2), "n": n} for n in (3, 0, 1))).save(tmp_path / "m.gvn")
+    np.save(tmp_path / "n.npy", 2)
+    steps = command(
+        "bench", tmp_path / "m.gvn", "-i", f"n={tmp_path}/n.npy", "--profile", "--seconds", 0
+    ).stdout
+    assert "MatMul" in steps
+    assert "Elemwise" not in steps
+
+
 def test_a_short_loop_whose_rank_changes_is_unrolled():
     text = """g (float[2] x) => (y) <int64 n = {3}, int64[1] axis = {0}> {
         y = Loop(n, "", x) <body = b (int64 i, bool go, h) => (bool more, next) {
