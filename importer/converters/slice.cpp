@@ -42,12 +42,26 @@ struct Bounds {
   Var firsts, lasts, steps;
 };
 
+// A list whose length is not known is, in practice, one element that was sliced from a longer list.
+Var of_known_length(Var list, Target& target) {
+  if (list.shape()[0].is_constant()) return list;
+  const Var length = opr::dim_values(list.graph(), list.shape(), {});
+  target.require_at_run_time(opr::elemwise(Equal, {length, 1.0}),
+                             "its starts or ends vary in length, and the model is compiled for one of each");
+  return opr::reshape(list, {1});
+}
+
 Bounds bounds_of(NodeContext& node, size_t rank) {
-  const Var firsts = node.list("starts", 1);
-  const Var lasts = node.list("ends", 2);
+  const bool has_axes_from_data = node.has_input(3) && !node.input(3).node->foldable;
+  Var firsts = node.list("starts", 1);
+  Var lasts = node.list("ends", 2);
+  if (!has_axes_from_data) {
+    firsts = of_known_length(firsts, node.target());
+    lasts = of_known_length(lasts, node.target());
+  }
   const Var steps =
       node.has_input(4) ? node.list("steps", 4) : opr::filled(node.graph(), DType::Int64, 1, firsts.shape());
-  if (node.has_input(3) && !node.input(3).node->foldable) {
+  if (has_axes_from_data) {
     const Var axes = node.list("axes", 3);
     return {all_axes(rank), for_every_axis(firsts, axes, rank, 0),
             for_every_axis(lasts, axes, rank, kMaxElements), for_every_axis(steps, axes, rank, 1)};

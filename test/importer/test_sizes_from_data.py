@@ -131,3 +131,14 @@ def test_a_refusal_names_the_input_at_fault():
         refusal.value
     )
     assert "it depends on the values of the input 'big'" in str(refusal.value)
+
+
+def test_the_bounds_of_a_slice_may_be_slices_by_data():
+    """As PyTorch exports an EmbeddingBag."""
+    text = """g (float[n, 2] x, int64[m] offsets, int64[1] i, int64[1] j) => (y) <int64[1] one = {1}> {
+        k = Add(j, one)  start = Slice(offsets, i, j)  end = Slice(offsets, j, k)  y = Slice(x, start, end)
+    }"""
+    feeds = {"x": random(6, 2), "offsets": [0, 1, 4, 6]}
+    model = check(text, *(feeds | {"i": [i], "j": [i + 1]} for i in range(3)))
+    with pytest.raises(graven.Error, match=r"vary in length|cannot reshape"):
+        model.run(feeds | {"i": [0], "j": [2]})

@@ -9,7 +9,6 @@ from ..._graph import Var
 from .. import _steps as steps
 from .._node import Node, lowers
 from .._steps import Scalar, broadcast_to, cast, onnx, permute, with_axis, with_rank
-from .selection import count_below
 
 _SCATTER_MODES = {
     "sum": "add",
@@ -110,14 +109,22 @@ def embedding_bag(
     padding: int,
 ) -> list[Var]:
     bags = offsets.shape[0] - (1 if has_last_offset else 0)
-    owners = count_below(node, cast(offsets, "int64"), steps.iota(node.graph, indices.shape[0]), True) - 1
+    places = steps.filled(node.graph, 0, np.dtype("int64"), [indices.shape[0] + 1])
+    starts = _scattered(node, places, 0, cast(offsets, "int64"), 1, "add")
+    owners = steps.narrow(ops.cumulative(starts), 0, 0, indices.shape[0]) - 1
     # A spare bag takes the padding.
     spare = node.tensor(bags, "int64")
     owners = ops.min(ops.where(ops.equal(indices, padding), spare, owners), spare)
     rows = ops.gather(weight, indices)
     rows = rows if factors is None else rows * steps.unsqueeze(factors, 1)
     zeros = steps.filled(node.graph, 0, weight.dtype, [bags + 1, weight.shape[1]])
-    reduced = index_reduce(node, zeros, 0, owners, rows, ("sum", "mean", "amax")[mode], False)
+    reduction = ("sum", "mean", "amax")[mode]
+    reduced = index_reduce(
+        node, zeros, 0, owners, rows, "amax" if reduction == "amax" else "sum", reduction != "amax"
+    )
+    if reduction == "mean":
+        sizes = _scattered(node, steps.filled(node.graph, 0, owners.dtype, [bags + 1]), 0, owners, 1, "add")
+        reduced = reduced / cast(steps.unsqueeze(ops.max(sizes, 1), 1), weight.dtype)
     return [steps.narrow(reduced, 0, 0, bags)]
 
 
