@@ -72,6 +72,15 @@ TEST_CASE("PoolingIndices finds the first maximum, or the first NaN", "[algorith
   }
 }
 
+TEST_CASE("Images2Neibs cuts patches from images and from columns", "[algorithms]") {
+  const auto check = [](const schema::PatchesParam& param, const Shape& shape) {
+    Fixture f;
+    CHECK(check_algorithms(f, apply<opr::Images2Neibs>(param, {f.input(shape)})).contains("lines"));
+  };
+  check({.window = {3, 2}, .strides = {1, 2}, .dilations = {2, 1}, .pads_begin = {2, 1}}, {2, 3, 9, 11});
+  check({.window = {5, 1}, .strides = {2, 1}, .pads_begin = {2, 0}, .pads_end = {3, 0}}, {2, 3, 20, 1});
+}
+
 TEST_CASE("SlidingWindowTranspose adds up the patches that overlap", "[algorithms]") {
   Fixture f;
   const schema::PatchesParam param{

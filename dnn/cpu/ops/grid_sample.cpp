@@ -58,6 +58,8 @@ class GridSample final : public Kernel {
       const T y = is_bilinear ? (coordinates[1] + 1) * scales[1] - shift : -1;
       if (x >= 0 && x < limits[0] && y >= 0 && y < limits[1]) {
         next = bilinear_taps(y, x, down, across, T{1}, next);
+      } else if (is_bilinear && rule_.border == schema::SampleBorder::Zero) {
+        next = bilinear_taps_within(g_.extents[1], g_.extents[0], y, x, down, across, T{1}, next);
       } else {
         next = taps_at(coordinates, next);
       }
@@ -118,8 +120,6 @@ class DeformablePatches final : public Kernel {
 
   void sample_block(const Call& call, const Pixel& first, int64_t channel, int64_t tap) const {
     const WindowGeometry& g = d_.g;
-    const schema::GridSampleParam rule{.interpolation = schema::Interpolation::Linear,
-                                       .border = schema::SampleBorder::Zero};
     const int64_t map = d_.map_of(first.n, channel, tap);
     const int64_t pixel = first.y * g.width.out + first.x;
     const float* shifts = call.in<float>(1) + 2 * map * g.out_pixels() + pixel;
@@ -128,7 +128,7 @@ class DeformablePatches final : public Kernel {
     const int64_t column = g.width.source(first.x, tap % g.width.taps);
     const int64_t count = std::min(kBlock, g.width.out - first.x);
     Point<float> points[kBlock];
-    Tap<float> taps[4 * kBlock], rows[2], columns[2];
+    Tap<float> taps[4 * kBlock];
     for (int64_t i = 0; i < count; ++i) {
       const float y = row + shifts[i];
       const float x = static_cast<float>(column + i * g.width.stride) + shifts[g.out_pixels() + i];
@@ -139,10 +139,8 @@ class DeformablePatches final : public Kernel {
         points[i].end =
             bilinear_taps(y, x, g.width.in * g.in_channels, g.in_channels, masks[i], taps + 4 * i);
       } else if (y > -1 && x > -1) {
-        const std::span down(rows, axis_taps(y, g.height.in, g.width.in * g.in_channels, rule, rows));
-        for (Tap<float>& each : down) each.weight *= masks[i];
-        points[i].end = outer_product<float>(
-            down, {columns, axis_taps(x, g.width.in, g.in_channels, rule, columns)}, taps + 4 * i);
+        points[i].end = bilinear_taps_within(g.height.in, g.width.in, y, x, g.width.in * g.in_channels,
+                                             g.in_channels, masks[i], taps + 4 * i);
       }
     }
     blend_({std::span(points).first(count), d_.run, call.in<float>(0) + d_.in_image(first.n, 0, channel), 1,

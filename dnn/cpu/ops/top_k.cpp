@@ -65,7 +65,11 @@ class AlongLines final : public TopK {
         const int64_t from = x_.line_start(line);
         const int64_t to = y_.line_start(line);
         const std::byte* x = call.in<std::byte>(0) + from * order_.size;
-        k == 1 ? find_least(x, *best) : find_several(x, best);
+        if (k == 1) {
+          find_least(x, *best);
+        } else if (k > kMostInserted || !find_few(x, best)) {
+          find_several(x, best);
+        }
         for (int64_t place = 0; place < k; ++place)
           call.out<int64_t>(1)[to + place * y_.inner] = best[place].index;
         copy_values(call, k, to, y_.inner, from, 0);
@@ -74,6 +78,8 @@ class AlongLines final : public TopK {
   }
 
  private:
+  static constexpr int64_t kMostInserted = 32;
+
   // Calls visit(keys, the first one's index, their count) along a line.
   template <class Visit>
   void for_each_block(const std::byte* x, Visit visit) const {
@@ -94,6 +100,25 @@ class AlongLines final : public TopK {
       const int64_t least = keys_.least(keys, count);
       if (least < best.key) best = {least, first + keys_.first_below(keys, count, least + 1)};
     });
+  }
+
+  // Keeps the best k in order. It gives up on a line where new ones keep coming.
+  bool find_few(const std::byte* x, KeyedIndex* best) const {
+    constexpr int64_t kMostInsertionsPerPlace = 16;
+    const int64_t k = y_.extent;
+    int64_t insertions = 0;
+    const auto goes_on = [&] { return insertions < kMostInsertionsPerPlace * k; };
+    for_each_block(x, [&](const std::byte* keys, int64_t first, int64_t count) {
+      for (int64_t i = 0; i < count && goes_on(); ++i) {
+        if (insertions >= k) i += keys_.first_below(keys + i * keys_.size, count - i, best[k - 1].key);
+        if (i == count) return;
+        const KeyedIndex entry{keys_.at(keys, i), first + i};
+        int64_t place = std::min(insertions++, k - 1);
+        for (; place > 0 && best[place - 1].key > entry.key; --place) best[place] = best[place - 1];
+        best[place] = entry;
+      }
+    });
+    return goes_on();
   }
 
   // Whenever there are 2k candidates the worse half goes, and only a key that beats the rest is one again. If

@@ -81,6 +81,26 @@ KernelPtr pooling_indices(const Problem& problem) {
   });
 }
 
+KernelPtr cut_patches(const Problem& problem) {
+  WindowGeometry g = functor_for<portable::Images2Neibs>(problem).g;
+  if (!suits(problem, g)) return nullptr;
+  if (is_identity(g.width) && g.width.in == 1) std::swap(g.height, g.width);  // For longer lines.
+  return make_kernel([g](const Call& call) {
+    const int64_t taps = g.taps(), stride = g.width.stride;
+    pool_of(call.stream).for_ranges(g.batch * g.in_channels, g.out_pixels() * taps, [&](Range planes, int) {
+      for (int64_t plane = planes.begin; plane < planes.end; ++plane) {
+        const float* image = call.in<float>(0) + plane * g.in_pixels();
+        float* patches = call.out<float>() + plane * g.out_pixels() * taps;
+        std::fill_n(patches, g.out_pixels() * taps, 0.0F);
+        for_each_tap_line(g, [=](const TapLine& line) {
+          for (int64_t i = 0; i < line.count; ++i)
+            patches[(line.first_out + i) * taps + line.tap] = image[line.first_in + i * stride];
+        });
+      }
+    });
+  });
+}
+
 void add_line(const float* __restrict from, int64_t from_stride, float* __restrict to, int64_t to_stride,
               int64_t count) {
   if (from_stride == 1 && to_stride == 1) {
@@ -113,7 +133,8 @@ KernelPtr sum_patches(const Problem& problem, bool taps_first) {
 }
 
 Algorithms window_algorithms() {
-  return {{"PoolingIndices", "lines", pooling_indices},
+  return {{"Images2Neibs", "lines", cut_patches},
+          {"PoolingIndices", "lines", pooling_indices},
           {"SlidingWindowTranspose", "lines",
            [](const Problem& problem) { return sum_patches(problem, /*taps_first=*/false); }}};
 }
