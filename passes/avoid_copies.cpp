@@ -47,6 +47,30 @@ Var gather_as_slice(const Node& node, Var x, Var indices) {
   return opr::reshape(opr::slice_axis(x, axis, index < 0 ? extent + index : index, 1), node.output().shape());
 }
 
+// The vector that these indices repeat over all other axes of x, as after PyTorch's `expand_as`.
+Var indices_of_slices(Var x, Var indices, int64_t axis) {
+  if (!indices.node->is<opr::Broadcast>()) return {};
+  const Dim count = indices.shape()[axis];
+  Dims vector(x.rank(), 1), whole = x.shape();
+  vector[axis] = whole[axis] = count;
+  const Var stored = opr::with_rank(indices.node->inputs[0], x.rank());
+  return stored.shape() == vector && indices.shape() == whole ? opr::reshape(stored, {count}) : Var();
+}
+
+Var gather_whole_slices(const Node& node, const Vars& inputs) {
+  const int64_t axis = normalize_axis(node.as<opr::GatherElements>()->axis, inputs[0].rank());
+  const Var indices = indices_of_slices(inputs[0], inputs[1], axis);
+  return indices ? opr::gather(inputs[0], indices, axis) : Var();
+}
+
+Var scatter_whole_rows(const Node& node, const Vars& inputs) {
+  const auto& param = *node.as<opr::ScatterElements>();
+  if (normalize_axis(param.axis, inputs[0].rank()) != 0 || inputs[2].shape() != inputs[1].shape()) return {};
+  const Var rows = indices_of_slices(inputs[0], inputs[1], 0);
+  return rows ? apply<opr::ScatterND>({.mode = param.mode}, {inputs[0], opr::unsqueeze(rows, {1}), inputs[2]})
+              : Var();
+}
+
 Var without_empty_parts(const Node& node, Vars parts) {
   const int64_t axis = normalize_axis(node.as<opr::Concat>()->axis, parts[0].rank());
   std::erase_if(parts, [&](Var part) { return part.shape()[axis] == 0; });
@@ -59,6 +83,8 @@ GraphPtr avoid_copies(const Graph& graph) {
   return rewrite(graph, [](Rewriter&, const Node& node, const Vars& inputs) -> Replacement {
     if (node.is<opr::Elemwise>()) return read_unbroadcast(node, inputs);
     if (node.is<opr::Gather>()) return gather_as_slice(node, inputs[0], inputs[1]);
+    if (node.is<opr::GatherElements>()) return gather_whole_slices(node, inputs);
+    if (node.is<opr::ScatterElements>()) return scatter_whole_rows(node, inputs);
     if (node.is<opr::Concat>()) return without_empty_parts(node, inputs);
     return {};
   });

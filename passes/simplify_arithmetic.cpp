@@ -30,6 +30,13 @@ Var with_number(ElemwiseMode mode, Var x, double number) {
   }
 }
 
+// The gate of Mish, with one exponential in place of two and a logarithm. Nothing in it overflows or cancels.
+Var tanh_of_softplus(Var x) {
+  const Var sigmoid = opr::sigmoid(x);
+  const Var numerator = sigmoid * (2.0 - sigmoid);
+  return numerator / (2.0 - numerator);
+}
+
 Var simplify(ElemwiseMode mode, const Vars& inputs) {
   const Var x = inputs[0];
   if (inputs.size() == 2) {
@@ -42,6 +49,9 @@ Var simplify(ElemwiseMode mode, const Vars& inputs) {
     case Not: return is_elemwise(x, mode) ? x.node->inputs[0] : Var();
     case Abs:
     case Relu: return is_elemwise(x, mode) ? x : Var();
+    case Tanh:
+      return is_elemwise(x, Softplus) && !is_narrow_float(x.dtype()) ? tanh_of_softplus(x.node->inputs[0])
+                                                                     : Var();
     case Where:
       if (const auto condition = scalar_of(x)) return inputs[*condition != 0 ? 1 : 2];
       return is_elemwise(x, Not) ? opr::where(x.node->inputs[0], inputs[2], inputs[1]) : Var();

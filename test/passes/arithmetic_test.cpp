@@ -5,6 +5,7 @@
 #include "opr/matmul.h"
 #include "opr/movement.h"
 #include "opr/pooling.h"
+#include "passes/pipeline.h"
 #include "test/support/rewrites.h"
 
 namespace graven::test {
@@ -86,6 +87,15 @@ TEST_CASE("arithmetic is simplified only where the result stays") {
   });
 }
 
+TEST_CASE("the gate of Mish keeps its digits at any size") {
+  Fixture f;
+  const Tensor x = Tensor::of<float>({8}, {-80, -20, -3, -1e-3F, 0, 2, 50, 1e30F});
+  const GraphPtr original = f.finish({opr::tanh(elemwise(Softplus, {f.input_of(x)}))});
+  const std::vector<double> wanted = f.run(original)[0].to_vector<double>();
+  const std::vector<double> got = f.run(passes::optimize(original), "cpu")[0].to_vector<double>();
+  for (size_t i = 0; i < got.size(); ++i) CHECK(std::abs(got[i] / wanted[i] - 1) < 1e-5);
+}
+
 TEST_CASE("copies are avoided") {
   check_rewrites({
       unary(
@@ -96,6 +106,22 @@ TEST_CASE("copies are avoided") {
       unary(
           "one index", [](Var x) { return opr::gather(x, opr::dim_values(x.graph(), {-2}, {}), 1); },
           "Slice"),
+      {"indices that repeat a vector",
+       [](Fixture& f) {
+         const Var x = f.input({6, 5});
+         const Var rows = opr::broadcast_to(f.input_of(Tensor::of<int64_t>({4, 1}, {5, 0, -1, 2})), {4, 5});
+         const Var columns = opr::broadcast_to(f.input_of(Tensor::of<int64_t>({3}, {4, 4, 1})), {6, 3});
+         return Vars{apply<opr::ScatterElements>({.mode = schema::ScatterMode::Add},
+                                                 {x, rows, opr::gather_elements(x, rows)}),
+                     opr::gather_elements(x, columns, -1)};
+       },
+       "Gather ScatterND Gather"},
+      {"indices that leave out some columns",
+       [](Fixture& f) {
+         const Var rows = opr::broadcast_to(f.input_of(Tensor::of<int64_t>({2, 1}, {5, 0})), {2, 3});
+         return Vars{opr::gather_elements(f.input({6, 5}), rows)};
+       },
+       "Broadcast GatherElements"},
       unary(
           "one part", [](Var x) { return opr::concat({x, opr::slice_axis(x, 1, 0, 0)}, 1); }, ""),
       unary(
