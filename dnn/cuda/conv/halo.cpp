@@ -1,5 +1,6 @@
 #include <cstring>
 
+#include "dnn/cuda/common/floats.h"
 #include "dnn/cuda/common/linear.h"
 #include "dnn/cuda/conv/family.h"
 #include "dnn/cuda/conv/halo_plan.h"
@@ -58,7 +59,7 @@ KernelPtr create(const Problem& problem) {
 std::optional<HaloConvolution> plan_halo(const Problem& problem) {
   const DType dtype = problem.outputs[0].dtype;
   const std::optional<WindowGeometry> g = as_convolution(problem);
-  if (!g || (!is_narrow_float(dtype) && dtype != DType::Float32)) return std::nullopt;
+  if (!g || !is_usual_float(dtype)) return std::nullopt;
   return plan_halo(dtype, *g, device_of(problem).hardware());
 }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include "dnn/cuda/common/floats.h"
 #include "dnn/cuda/common/linear.h"
 #include "dnn/cuda/conv/depthwise.h"
 #include "dnn/cuda/conv/family.h"
@@ -65,14 +66,12 @@ class HaloRule {
     if (g_.groups > 1) return is_depthwise(g_) ? pays_for_depthwise() : pays_for_groups();
     if (!is_narrow_ && !profile_.hardware.has_fast_tf32) return false;
     if (g_.out_channels <= limits_.few_channels) return true;
-    if (!is_narrow_ || g_.out_channels > limits_.most_outputs || g_.out_channels % kWholeChannels != 0)
+    if (!is_narrow_ || g_.out_channels > limits_.most_outputs || g_.out_channels % kHalvesPerVector != 0)
       return false;
     return g_.in_channels <= kMostStemChannels ? pays_for_stem() : pays_for_dense();
   }
 
  private:
-  static constexpr int64_t kWholeChannels = kVectorBytes / sizeof(Half);
-
   // Seven eighths of its products are with zeros.
   bool pays_for_depthwise() const {
     if (is_common_depthwise(g_)) return false;

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "dnn/cuda/common/floats.h"
 #include "dnn/cuda/fused/family.h"
 #include "dnn/cuda/narrow/product.h"
 #include "dnn/geometry.h"
@@ -9,18 +10,15 @@
 namespace graven::dnn::cuda {
 namespace {
 
-bool is_usual_float(const TensorDesc& desc) {
-  return desc.dtype == DType::Float32 || is_narrow_float(desc.dtype);
-}
-
 bool casts_floats(const Problem& problem) {
-  return problem.is<op::Cast>() && is_usual_float(problem.inputs[0]) && is_usual_float(problem.outputs[0]);
+  return problem.is<op::Cast>() && is_usual_float(problem.inputs[0].dtype) &&
+         is_usual_float(problem.outputs[0].dtype);
 }
 
 bool normalizes_rows(const Problem& problem) {
   const auto* param = problem.as<op::LayerNorm>();
   return param != nullptr && param->normalized_axes == 1 &&
-         std::ranges::all_of(problem.inputs, is_usual_float);
+         std::ranges::all_of(problem.inputs, is_usual_float, &TensorDesc::dtype);
 }
 
 // Whether it multiplies input `rows` by a constant for each column.

@@ -1,5 +1,6 @@
 // cuDNN compiles a kernel for each shape, so no rule chooses this. Tuning does, where it is the faster.
 #include "dnn/attention_geometry.h"
+#include "dnn/cuda/common/floats.h"
 #include "dnn/cuda/device.h"
 #include "dnn/cuda/libraries/cudnn_plans.h"
 #include "dnn/cuda/libraries/family.h"
@@ -30,9 +31,9 @@ Descriptor operation_of(const AttentionGeometry& g, DType dtype) {
 
 // Its masks differ from ours in what they hide, and with few keys it cannot gain what it costs to compile.
 bool is_long_and_plain(const AttentionGeometry& g) {
-  constexpr int64_t kLeastLength = 512, kLargestHead = 128, kHalves = kVectorBytes / sizeof(Half);
+  constexpr int64_t kLeastLength = 512, kLargestHead = 128;
   return !g.has_bias && !g.causal && g.scale > 0 && std::min(g.queries, g.keys) >= kLeastLength &&
-         g.size == g.value_size && g.size % kHalves == 0 && g.size <= kLargestHead;
+         g.size == g.value_size && g.size % kHalvesPerVector == 0 && g.size <= kLargestHead;
 }
 
 KernelPtr create(const Problem& problem) {

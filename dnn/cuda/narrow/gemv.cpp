@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "dnn/cuda/common/floats.h"
 #include "dnn/cuda/device.h"
 #include "dnn/cuda/narrow/family.h"
 #include "dnn/cuda/narrow/product.h"
@@ -25,7 +26,7 @@ std::optional<Gemv> plan_gemv(const Problem& problem) {
   if (!product || !problem.is_constant(1)) return std::nullopt;
   const auto& [m, n, k, blocks] = *product;
   const int64_t row_bytes = problem.inputs[1].bytes() / n;
-  if (m > kMostRows || row_bytes > kMostDepth || n > kMostChannels || k % (kVectorBytes / 2) != 0 ||
+  if (m > kMostRows || row_bytes > kMostDepth || n > kMostChannels || k % kHalvesPerVector != 0 ||
       (blocks && !takes_codes(problem, *blocks)))
     return std::nullopt;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "dnn/cuda/common/floats.h"
 #include "dnn/cuda/common/linear.h"
 #include "dnn/cuda/device.h"
 #include "dnn/cuda/gemm/family.h"
@@ -106,7 +107,7 @@ int MmaShape::most_split_k(const MmaGemm::Tiling& tiling, const Hardware& hardwa
 
 std::optional<MmaShape> mma_shape(const Problem& problem) {
   const DType dtype = problem.outputs[0].dtype;
-  if (!is_narrow_float(dtype) && dtype != DType::Float32) return std::nullopt;
+  if (!is_usual_float(dtype)) return std::nullopt;
   const std::optional<WindowGeometry> g = as_convolution(problem);
   if (!g || !has_int_indices(*g) || (g->groups > 1 && is_depthwise(*g))) return std::nullopt;
   return MmaShape{g->groups, g->batch * g->out_pixels(), g->group_outputs(),
