@@ -20,6 +20,7 @@
 #include "opr/reduce.h"
 #include "opr/source.h"
 #include "passes/float32_nodes.h"
+#include "passes/load_time/cast_back.h"
 #include "passes/passes.h"
 
 namespace graven::passes {
@@ -145,13 +146,7 @@ class Narrower {
       inputs.back() = clip_to_range(inputs.back());
     for (Var& input : std::span(inputs).first(inputs.size() - (keeps_mask(node, inputs.back()) ? 1 : 0)))
       input = is_float32(input) ? narrowed(input) : input;
-    Vars outputs = rewriter.graph().shallow_copy(node, inputs).outputs();
-    for (size_t index = 0; index < outputs.size(); ++index) {
-      const Var computed =
-          std::exchange(outputs[index], opr::cast(outputs[index], node.output(index).dtype()));
-      if (computed != outputs[index]) narrow_[outputs[index].id()] = computed;
-    }
-    return outputs;
+    return load_time::copy_and_cast_back(node, inputs, narrow_);
   }
 
  private:

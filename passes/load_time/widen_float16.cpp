@@ -7,6 +7,7 @@
 #include "opr/layout.h"
 #include "opr/movement.h"
 #include "opr/table.h"
+#include "passes/load_time/cast_back.h"
 #include "schema/indexing.h"
 
 namespace graven::passes::load_time {
@@ -37,7 +38,7 @@ bool can_widen(const Node& node, DType narrow, const dnn::Device& device) {
 
 GraphPtr widen(const Graph& graph, DType narrow, const dnn::Device& device) {
   std::map<size_t, Var> wide;  // By the id of the narrow variable that each stands for.
-  return rewrite(graph, [&](Rewriter& rewriter, const Node& node, Vars inputs) -> Replacement {
+  return rewrite(graph, [&](Rewriter&, const Node& node, Vars inputs) -> Replacement {
     if (!can_widen(node, narrow, device)) return {};
     const bool is_stored_narrow = inputs[0].constant() || !wide.contains(inputs[0].id());
     // Whoever reads a weight looks for its cast, which must come before any move.
@@ -52,13 +53,7 @@ GraphPtr widen(const Graph& graph, DType narrow, const dnn::Device& device) {
       input = known;
     }
     if (node.is<opr::Cast>()) return opr::cast(inputs[0], node.output().dtype());
-    Vars outputs = rewriter.graph().shallow_copy(node, inputs).outputs();
-    for (size_t index = 0; index < outputs.size(); ++index) {
-      const Var computed =
-          std::exchange(outputs[index], opr::cast(outputs[index], node.output(index).dtype()));
-      if (computed != outputs[index]) wide[outputs[index].id()] = computed;
-    }
-    return outputs;
+    return copy_and_cast_back(node, inputs, wide);
   });
 }
 
