@@ -116,38 +116,6 @@ TEST_CASE_METHOD(Aliases, "kernels that take row strides split and join columns 
   }
 }
 
-TEST_CASE("random graphs of column ranges give what they give with every tensor kept") {
-  for (uint64_t seed = 0; seed < 300; ++seed) {
-    INFO(seed);
-    const auto run_graph = [seed](bool keeps_all) {
-      Aliases f;
-      std::mt19937 random(seed);
-      Vars all{f.input({3, 16})};
-      const auto pick = [&] {
-        return all.end()[-1 - static_cast<int>(random() % std::min<size_t>(all.size(), 3))];
-      };
-      for (int node = 0; node < 14; ++node) {
-        const Var a = pick();
-        const Var b = pick();
-        const int64_t quads = a.shape()[1].value() / 4;
-        const auto first = static_cast<int64_t>(random() % quads);
-        switch (random() % 6) {
-          case 0: all.push_back(opr::concat({a, b}, 1)); break;
-          case 1: all.push_back(opr::slice_axis(a, 1, 4 * first, 4 * ((quads - first + 1) / 2))); break;
-          case 2: all.push_back(opr::reshape(-opr::reshape(a, {-1, 2}), a.shape())); break;
-          default: all.push_back(-a);
-        }
-      }
-      Vars outputs{opr::concat(Vars(all.end() - 3, all.end()), 1)};
-      if (keeps_all) outputs.insert(outputs.end(), all.begin() + 1, all.end());
-      Context context(with_row_strides(f.finish(outputs)));
-      f.run_on(context);
-      return context.share_output(0);
-    };
-    REQUIRE(run_graph(false) == run_graph(true));
-  }
-}
-
 TEST_CASE_METHOD(Aliases, "a chain that ends in an output works in that output") {
   Var x = input({100000});
   for (int i = 0; i < 3; ++i) x = opr::tanh(x);
@@ -174,41 +142,74 @@ TEST_CASE_METHOD(Aliases, "a branch computes an output in the caller's buffer") 
   CHECK(after_the_step == run(graph)[0].to_vector<double>());
 }
 
-// Any tensor that is an output has memory of its own.
-TEST_CASE("random graphs of concats, slices and work in place give what they give with every tensor kept") {
-  for (uint64_t seed = 0; seed < 200; ++seed) {
+struct RandomGraph : Aliases {
+  // From 0 to count - 1.
+  int64_t draw(int64_t count) { return static_cast<int64_t>(choices() % count); }
+  Var recent() { return all.end()[-1 - draw(std::min<int64_t>(std::ssize(all), 4))]; }
+
+  std::mt19937 choices;
+  Vars all;
+};
+
+// Any tensor that is an output has memory of its own. `next` makes a variable from two earlier ones.
+void check_against_keeping_all(const Shape& input, runtime::ModelPtr (*load)(const GraphPtr&),
+                               Var (*next)(RandomGraph&, Var, Var), Vars (*results)(RandomGraph&)) {
+  const auto run_graph = [&](uint32_t seed, bool keeps_all) {
+    RandomGraph f;
+    f.choices.seed(seed);
+    f.all = {f.input(input)};
+    for (int node = 0; node < 16; ++node) {
+      const Var a = f.recent();
+      const Var b = f.recent();
+      f.all.push_back(next(f, a, b));
+    }
+    Vars outputs = results(f);
+    const size_t count = outputs.size();
+    if (keeps_all) outputs.insert(outputs.end(), f.all.begin(), f.all.end());
+    Context context(load(f.finish(outputs)));
+    f.run_on(context);
+    Tensors values = Aliases::outputs_of(context);
+    values.resize(count);
+    return values;
+  };
+  for (uint32_t seed = 0; seed < 300; ++seed) {
     INFO(seed);
-    const auto run_graph = [seed](bool keeps_all) {
-      Aliases f;
-      std::mt19937 random(seed);
-      Vars all{f.input({4, Aliases::kWidth})};
-      const auto pick = [&] {
-        return all.end()[-1 - static_cast<int>(random() % std::min<size_t>(all.size(), 4))];
-      };
-      const auto rows_of = [&](Var x, int64_t count) {
-        return opr::slice_axis(x, 0, static_cast<int64_t>(random() % (x.shape()[0].value() - count + 1)),
-                               count);
-      };
-      for (int node = 0; node < 16; ++node) {
-        const Var a = pick();
-        const Var b = pick();
-        const int64_t rows = std::min(a.shape()[0].value(), b.shape()[0].value());
-        switch (random() % 5) {
-          case 0: all.push_back(opr::concat({a, b}, 0)); break;
-          case 1: all.push_back(rows_of(a, (rows + 1) / 2)); break;
-          case 2: all.push_back(rows_of(a, rows) + rows_of(b, rows)); break;
-          case 3: all.push_back(f.layer(a)); break;
-          default: all.push_back(opr::tanh(a));
-        }
-      }
-      Vars outputs{all.back(), pick()};
-      if (keeps_all) outputs.insert(outputs.end(), all.begin(), all.end());
-      Context context(unfused(f.finish(outputs)));
-      f.run_on(context);
-      return Tensors{context.share_output(0), context.share_output(1)};
-    };
-    check_close(run_graph(false), run_graph(true));
+    REQUIRE(run_graph(seed, false) == run_graph(seed, true));
   }
+}
+
+TEST_CASE("random graphs of column ranges give what they give with every tensor kept") {
+  const auto next = [](RandomGraph& f, Var a, Var b) {
+    const int64_t quads = a.shape()[1].value() / 4;
+    const int64_t first = f.draw(quads);
+    switch (f.draw(6)) {
+      case 0: return opr::concat({a, b}, 1);
+      case 1: return opr::slice_axis(a, 1, 4 * first, 4 * ((quads - first + 1) / 2));
+      case 2: return opr::reshape(-opr::reshape(a, {-1, 2}), a.shape());
+      default: return -a;
+    }
+  };
+  check_against_keeping_all({3, 16}, with_row_strides, next, [](RandomGraph& f) {
+    return Vars{opr::concat(Vars(f.all.end() - 3, f.all.end()), 1)};
+  });
+}
+
+TEST_CASE("random graphs of concats, slices and work in place give what they give with every tensor kept") {
+  const auto next = [](RandomGraph& f, Var a, Var b) {
+    const auto rows_of = [&](Var x, int64_t count) {
+      return opr::slice_axis(x, 0, f.draw(x.shape()[0].value() - count + 1), count);
+    };
+    const int64_t rows = std::min(a.shape()[0].value(), b.shape()[0].value());
+    switch (f.draw(5)) {
+      case 0: return opr::concat({a, b}, 0);
+      case 1: return rows_of(a, (rows + 1) / 2);
+      case 2: return rows_of(a, rows) + rows_of(b, rows);
+      case 3: return f.layer(a);
+      default: return opr::tanh(a);
+    }
+  };
+  check_against_keeping_all({4, Aliases::kWidth}, unfused, next,
+                            [](RandomGraph& f) { return Vars{f.all.back(), f.recent()}; });
 }
 
 }  // namespace
