@@ -22,7 +22,8 @@ struct GpuProfile {
     int64_t least_library_n = 256;
     int64_t least_library_float32_side = 768;  // Of both K and N.
     int64_t least_library_steps = 12;
-    int64_t least_library_work = 16;  // Steps of 64x32 tiles per multiprocessor.
+    int64_t least_library_work = 16;          // Steps of 64x32 tiles per multiprocessor.
+    int64_t least_library_volume_work = 128;  // Likewise, of 64x64 tiles.
   } gemm;
 
   struct Convolution {
@@ -46,7 +47,8 @@ struct GpuProfile {
 
   int64_t least_tall_integer_tiles = 2;  // Of 128 rows, per multiprocessor.
   int64_t least_staged_scores = 1 << 11;
-  int64_t least_sm90_queries = 65;  // With fewer, a block's second warpgroup idles.
+  int64_t least_sm90_queries = 65;              // With fewer, a block's second warpgroup idles.
+  int64_t many_keys = 512, least_queries = 16;  // The second is per multiprocessor, over all heads.
 
   // Of the lines of a TopK, a cumulative sum or a scatter.
   struct Serial {

@@ -62,7 +62,7 @@ TEST_CASE("float16 attention on the GPU takes a float32 mask", "[cuda]") {
 
 TEST_CASE("a block of attention goes on to further jobs", "[cuda][large]") {
   SKIP_WITHOUT_HOPPER();
-  Fixture f(DType::Float16);
+  Fixture f(GENERATE(DType::Float16, DType::BFloat16));
   const Var outputs[] = {
       opr::attention({f.input({100, 3, 3, 9, 8})}, {.scale = 1}),
       opr::attention({f.input({30, 140, 3, 10, 8})}, {.scale = 1, .causal = true}),
@@ -79,6 +79,20 @@ TEST_CASE("attention on the GPU takes huge scores", "[cuda]") {
   CHECK(
       check_on_gpu(f, opr::attention(operands, {.layout = schema::AttentionLayout::HeadsFirst, .scale = 0.3}))
           .contains("flash_sm80"));
+}
+
+TEST_CASE("attention on the GPU follows scores that keep rising", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  constexpr int64_t kKeys = 700;
+  Fixture f(GENERATE(DType::Float16, DType::Float32));
+  const float step = GENERATE(1.F / 64, 0.25F);
+  std::vector<float> rising;
+  for (int key = 0; key < kKeys; ++key) rising.push_back(static_cast<float>(key) * step);
+  const Var q = f.input({1, 2, 70, 32});
+  const Var rise = f.input_of(Tensor::of<float>({kKeys}, rising));
+  const Var y = opr::attention({q, f.input({1, 2, kKeys, 32}), f.input({1, 2, kKeys, 32}), rise},
+                               {.layout = schema::AttentionLayout::HeadsFirst, .scale = 0.2});
+  CHECK(check_on_gpu(f, y).contains("flash_sm80"));
 }
 
 TEST_CASE("heads too wide for a tile go through GEMMs", "[cuda]") {

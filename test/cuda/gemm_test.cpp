@@ -8,6 +8,7 @@ namespace {
 
 TEST_CASE("the implicit GEMM matches the reference with every tile", "[cuda]") {
   SKIP_WITHOUT_HOPPER();
+  const DType dtype = GENERATE(DType::Float16, DType::BFloat16);
   const Case cases[] = {
       {{2, 13, 11, 24}, {136, 1, 1, 24}, {}},
       {{1, 9, 8, 40}, {16, 1, 1, 40}, {.strides = {2, 3}}},
@@ -23,9 +24,33 @@ TEST_CASE("the implicit GEMM matches the reference with every tile", "[cuda]") {
        {16, 3, 1, 1, 8},
        {.strides = {2, 1, 1}, .pads_begin = {1, 0, 0}, .pads_end = {1, 0, 0}}},
   };
-  for (const Case& c : cases) CHECK(check_forward(c, DType::Float16).contains("gemm_128x128"));
+  for (const Case& c : cases) CHECK(check_forward(c, dtype).contains("gemm_128x128"));
   const Case deep{{1, 9, 9, 136}, {40, 3, 3, 136}, {.pads_begin = {1, 1}, .pads_end = {1, 1}}};
-  CHECK(check_forward(deep, DType::Float16).contains("gemm_64x64_split_k"));
+  CHECK(check_forward(deep, dtype).contains("gemm_64x64_split_k"));
+}
+
+TEST_CASE("the implicit GEMM takes groups and volumes", "[cuda]") {
+  SKIP_WITHOUT_HOPPER();
+  const Case cases[] = {
+      {{3, 9, 8, 48}, {120, 3, 3, 16}, {.strides = {2, 1}, .pads_begin = {1, 1}, .groups = 3}},
+      {{2, 7, 5, 144}, {272, 1, 1, 72}, {.groups = 2}},
+      {{2, 40, 16}, {16, 4, 8}, {.dilations = {5}, .pads_begin = {15}, .groups = 2}},
+      {{2, 5, 6, 7, 72},
+       {24, 2, 3, 3, 72},
+       {.strides = {1, 2, 1}, .pads_begin = {1, 1, 1}, .pads_end = {2, 1, 0}}},
+      {{2, 9, 4, 5, 8},
+       {40, 3, 1, 2, 8},
+       {.strides = {2, 1, 3}, .dilations = {2, 1, 1}, .pads_begin = {2, 0, 0}}},
+  };
+  for (const Case& c : cases) CHECK(check_forward(c, DType::Float16).contains("gemm_ping_pong"));
+
+  // A step of K is longer than a group, and must not read the next.
+  Fixture f(DType::Float16);
+  std::vector<Half> channels(16, Half(1.F));
+  channels[8] = Half(INFINITY);
+  const Var y = opr::convolution(f.input_of(Tensor::of<Half>({1, 1, 1, 16}, channels)),
+                                 f.weight({16, 1, 1, 8}), {.groups = 2, .format = Format::NHWC});
+  CHECK(check_on_gpu(f, y).contains("gemm_64x32"));
 }
 
 TEST_CASE("a block of the implicit GEMM goes on to further tiles", "[cuda][large]") {

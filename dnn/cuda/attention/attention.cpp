@@ -51,7 +51,7 @@ KernelPtr warpgroups(const Problem& problem) {
   constexpr int64_t kLargestHead = 128, kHalves = kVectorBytes / sizeof(Half);
   const Attention attention = describe(problem);
   const AttentionGeometry& g = attention.geometry;
-  if (!device_of(problem).hardware().has_warpgroups || attention.dtype != DType::Float16 ||
+  if (!device_of(problem).hardware().has_warpgroups || !is_narrow_float(attention.dtype) ||
       !fits_in_tiles(g) || std::max(g.size, g.value_size) > kLargestHead || g.size % kHalves != 0 ||
       g.value_size % kHalves != 0)
     return nullptr;

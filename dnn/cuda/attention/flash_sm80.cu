@@ -105,7 +105,7 @@ __device__ void store_results(AttentionSums<T, kSize>& own, const TiledAttention
     for (int half = 0; half < 2; ++half) {
       const float total = own.total(half);
       if (half * 8 >= rows || threadIdx.x % 4 != 0) continue;
-      partials[half][value_size] = own.largest(half);
+      partials[half][value_size] = own.base(half);
       partials[half][value_size + 1] = total;
     }
     return;
@@ -193,7 +193,8 @@ void join_parts(const Queue& queue, const TiledAttention& t) {
     for (int part = 0; part < t.parts; ++part) largest = fmaxf(largest, partial_of(t, row, part)[size]);
     for (int part = 0; part < t.parts; ++part) {
       const float* partial = partial_of(t, row, part);
-      const float factor = quick_exp2(partial[size] - (largest == -INFINITY ? 0 : largest));
+      const float factor =
+          quick_exp2((partial[size] - (largest == -INFINITY ? 0 : largest)) * bits_per_score(g));
       sum += factor * partial[column];
       total += factor * partial[size + 1];
     }

@@ -84,7 +84,7 @@ struct Filler {
   }
 };
 
-template <int kSize>
+template <class T, int kSize>
 class Warp {
  public:
   __device__ Warp(const Jobs& jobs, Shared<kSize>& shared, int index)
@@ -107,27 +107,27 @@ class Warp {
 
   // With the first kCount keys of a stage.
   template <int kCount>
-  __device__ void attend(AttentionSums<__half, kSize>& own, const Job& job, int first_key, int stage) const {
+  __device__ void attend(AttentionSums<T, kSize>& own, const Job& job, int first_key, int stage) const {
     float scores[kCount / 2];
     start_products([&] {
       GRAVEN_UNROLL
       for (int i = 0; i < kSquares; ++i) {
-        multiply_tiles<kCount>(scores, queries_[i], descriptor(shared_.keys[stage][0], i / 4, i % 4 * 32),
-                               i > 0);
+        multiply_tiles<T, kCount>(scores, queries_[i], descriptor(shared_.keys[stage][0], i / 4, i % 4 * 32),
+                                  i > 0);
       }
     });
     await_products<0>();
     pin(scores);
     if (first_query(job) < static_cast<int>(jobs_.a.geometry.queries))
       own.weigh(scores, jobs_.a, job.n, job.head, first_query(job), first_key);
-    auto weights = generate<kCount / 16>([&](int square) { return narrow_square(scores + 8 * square); });
+    auto weights = generate<kCount / 16>([&](int square) { return narrow_square<T>(scores + 8 * square); });
     pin(weights);
     pin(own.sums);
     start_products([&] {
       GRAVEN_UNROLL
       for (int i = 0; i < kCount / 16 * kPanels; ++i) {
         const int square = i / kPanels, panel = i % kPanels;
-        multiply_tiles<kPanelColumns, true>(
+        multiply_tiles<T, kPanelColumns, true>(
             own.sums + panel * kPanelColumns / 2, weights[square],
             descriptor(shared_.values[stage][0], panel, square * 16 * kRowBytes));
       }
@@ -136,13 +136,13 @@ class Warp {
     pin(own.sums);
   }
 
-  __device__ void send_results(AttentionSums<__half, kSize>& own, const Job& job) const {
+  __device__ void send_results(AttentionSums<T, kSize>& own, const Job& job) const {
     own.finish(jobs_.a.geometry);
     await_stores();
     __syncwarp();
     GRAVEN_UNROLL
     for (int square = 0; square < kSquares; ++square)
-      store_matrices(square_in(shared_.results[index_], square), narrow_square(own.sums + 8 * square));
+      store_matrices(square_in(shared_.results[index_], square), narrow_square<T>(own.sums + 8 * square));
     publish_to_copies();
     __syncwarp();
     if (!is_elected()) return;
@@ -172,7 +172,7 @@ class Warp {
 
 #endif
 
-template <int kSize>
+template <class T, int kSize>
 __global__ void __launch_bounds__(kWarps* kWarp, Shared<kSize>::kResidents)
     warpgroup_attention_kernel(const __grid_constant__ Jobs jobs) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -187,7 +187,7 @@ __global__ void __launch_bounds__(kWarps* kWarp, Shared<kSize>::kResidents)
   if (threadIdx.x < kWarps) barrier(shared.has_queries[threadIdx.x]).reset(1), publish_to_copies();
   __syncthreads();
 
-  Warp<kSize> warp(jobs, shared, warp_index);
+  Warp<T, kSize> warp(jobs, shared, warp_index);
   Filler filler;
   await_inputs();
   warp.request_queries(blockIdx.x);
@@ -198,7 +198,7 @@ __global__ void __launch_bounds__(kWarps* kWarp, Shared<kSize>::kResidents)
     const Job job(jobs, index);
     const int group_query = job.first_query + warp_index / 4 * kGroupQueries;
     const int keys = group_query < g.queries ? g.visible_keys(group_query + kGroupQueries - 1) : 0;
-    AttentionSums<__half, kSize> own;
+    AttentionSums<T, kSize> own;
     warp.take_queries(parity);
     for (int first_key = 0; first_key < job.keys; first_key += kKeys, ++step) {
       const int stage = step % kStages;
@@ -216,24 +216,26 @@ __global__ void __launch_bounds__(kWarps* kWarp, Shared<kSize>::kResidents)
     }
     if (job.first_query + warp_index * kWarpQueries >= g.queries) continue;
     warp.send_results(own, job);
-    if (may_need_repair<__half>(g)) needs_repair |= own.has_nan();
+    if (may_need_repair<T>(g)) needs_repair |= own.has_nan();
   }
   if (!needs_repair) return await_stores();
   complete_stores();
   __syncwarp();
   for (int index = blockIdx.x; index < jobs.count; index += gridDim.x) {
     const Job job(jobs, index);
-    repair_rows<__half>(jobs.a, job.n, job.head, job.first_query + warp_index * kWarpQueries);
+    repair_rows<T>(jobs.a, job.n, job.head, job.first_query + warp_index * kWarpQueries);
   }
 #endif
 }
 
-template <int kSize>
+template <class T, int kSize>
 void launch_jobs(const Queue& queue, const Jobs& jobs) {
-  // An odd number, so that no block gets only the last queries of each head, which may be few.
+  // An odd number, so that no block gets only the last queries of each head, which may be few; but not at the
+  // price of another round.
+  const int most = Shared<kSize>::kResidents * queue.hardware.multiprocessors, odd = (most - 1) | 1;
   const int blocks =
-      std::min(jobs.count, (Shared<kSize>::kResidents * queue.hardware.multiprocessors - 1) | 1);
-  launch(queue, warpgroup_attention_kernel<kSize>, {dim3(blocks), kWarps * kWarp, sizeof(Shared<kSize>)},
+      std::min(jobs.count, blocks_for(jobs.count, odd) > blocks_for(jobs.count, most) ? most : odd);
+  launch(queue, warpgroup_attention_kernel<T, kSize>, {dim3(blocks), kWarps * kWarp, sizeof(Shared<kSize>)},
          jobs);
 }
 
@@ -248,7 +250,9 @@ void run_warpgroup_attention(const Queue& queue, const Attention& a, const Atten
                   Divisor(g.heads),
                   Divisor(g.heads / g.key_heads),
                   static_cast<int>(g.batch * g.heads * down)};
-  (std::max(g.size, g.value_size) <= 64 ? launch_jobs<64> : launch_jobs<128>)(queue, jobs);
+  visit_narrow_float(a.dtype, [&]<class T>(T) {
+    (std::max(g.size, g.value_size) <= 64 ? launch_jobs<T, 64> : launch_jobs<T, 128>)(queue, jobs);
+  });
 }
 
 }  // namespace graven::dnn::cuda

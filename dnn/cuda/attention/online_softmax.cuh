@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cfloat>
-
 #include "dnn/cuda/attention/attention.h"
 #include "dnn/cuda/common/epilogue.cuh"
 #include "dnn/cuda/common/mma.cuh"
@@ -19,6 +17,16 @@ __host__ __device__ bool may_need_repair(const AttentionGeometry& g) {
 template <class T>
 __device__ bool gives_zeros(const AttentionGeometry& g, float total) {
   return g.gives_zeros(total) && !(std::is_same_v<T, float> && isnan(total));
+}
+
+// A score is kept without its scale if the multiply-add before the exponential can apply that.
+__device__ inline bool defers_scale(const AttentionGeometry& g) {
+  return !g.has_bias && static_cast<float>(g.scale) > 0;
+}
+
+// From a score as it is kept to units of log 2.
+__device__ inline float bits_per_score(const AttentionGeometry& g) {
+  return defers_scale(g) ? static_cast<float>(g.scale) * kLog2E : kLog2E;
 }
 
 // The weighted sums of values for a warp's 16 queries, which are rescaled as tiles of keys go by. Sums and
@@ -40,30 +48,27 @@ class AttentionSums {
       for (int i = 0; i < N; ++i)
         scores[i] = adjusted(scores[i], query + i % 4 / 2 * 8, key + i / 4 * 8 + i % 2);
     };
-    // To units of log 2. Plain scores leave that to the multiply-add before the exponential.
-    float scale = static_cast<float>(g.scale) * kLog2E;
-    if (g.has_bias || !(scale > 0)) {
-      adjust([&](float score, int, int) { return score * scale; });
-      scale = 1;
-    }
     if (g.has_bias) {
       const int64_t start = g.bias.at(n, head);
       a.has_float32_bias
           ? add_bias(scores, g, static_cast<const float*>(a.bias) + start, first_query, first_key)
           : add_bias(scores, g, static_cast<const T*>(a.bias) + start, first_query, first_key);
+    } else if (!defers_scale(g)) {
+      adjust([&](float score, int, int) { return score * static_cast<float>(g.scale); });
     }
     if (end > keys || (g.causal && end - 1 > first_query)) {
       adjust([&](float score, int query, int key) {
         return key >= keys || (g.causal && key > query) ? -INFINITY : score;
       });
     }
+    const float scale = bits_per_score(g);
+    follow_largest(scores, scale);
     GRAVEN_UNROLL
     for (int half = 0; half < 2; ++half) weigh_row(scores, half, scale);
   }
 
-  // Of the lane's upper or lower row: the score, in units of log 2, that has a weight of 1, and all its
-  // weights.
-  __device__ float largest(int half) const { return largest_[half]; }
+  // Of the lane's upper or lower row: the score that has a weight of 1, and the sum of its weights.
+  __device__ float base(int half) const { return base_[half]; }
   __device__ float total(int half) const { return quad().sum(total_[half]); }
 
   // Turns the sums into weighted means.
@@ -98,62 +103,74 @@ class AttentionSums {
       return bias + min(first_query + static_cast<int>(threadIdx.x) % kWarp / 4 + half * 8, queries - 1) *
                         g.bias.row;
     });
+    const float scale = g.scale;
     const auto add = [&](auto pair_at) {
       GRAVEN_UNROLL
       for (int i = 0; i < N; i += 2) {
         const Vector<Bias, 2> pair = pair_at(rows[i % 4 / 2], i / 4 * 8);
         GRAVEN_UNROLL
-        for (int j = 0; j < 2; ++j)
-          scores[i + j] =
-              in_bits(pair[j]) + (static_cast<float>(pair[j]) <= g.masking_bias ? 0 : scores[i + j]);
+        for (int j = 0; j < 2; ++j) {
+          const float term = pair[j];
+          scores[i + j] = term <= g.masking_bias ? term : fmaf(scores[i + j], scale, term);
+        }
       }
     };
-    if (g.bias_key_stride == 1 && keys % 2 == 0)
+    if (g.bias_key_stride == 1 && keys % 2 == 0 && first_key + 2 * N <= keys)
+      return add([&](const Bias* row, int further) { return load_stored<Bias, 2>(row + key, further); });
+    if (g.bias_key_stride == 1 && first_key + 2 * N <= keys) {
       return add([&](const Bias* row, int further) {
-        return load_stored<Bias, 2>(row, min(key + further, keys - 2));
+        return generate<2>([&](int j) { return (row + key)[further + j]; });
       });
+    }
     const int last = g.bias_key_stride == 0 ? 0 : keys - 1;
     add([&](const Bias* row, int further) {
       return generate<2>([&](int j) { return row[min(key + further + j, last)]; });
     });
   }
 
-  __device__ static float in_bits(__half bias) { return kLog2E * __half2float(bias); }
-  // A mask of the lowest float must stay finite, or a row of them would have no softmax.
-  __device__ static float in_bits(float bias) {
-    constexpr float kLowest = -FLT_MAX / 2;
-    return kLog2E * (bias < kLowest && bias >= -FLT_MAX ? kLowest : bias);
-  }
-
   // The four lanes that share a row.
   __device__ static ThreadGroup quad() { return {4, 1}; }
 
+  // Rows that have met only minus infinity get weights of 0.
+  __device__ static float or_zero(float base) { return base == -INFINITY ? 0 : base; }
+
+  // A base lags behind the largest score while the weights stay small, so most tiles rescale nothing.
+  template <int N>
+  __device__ void follow_largest(const float (&scores)[N], float scale) {
+    constexpr float kMostBits = 6;
+    float most[] = {base_[0], base_[1]};
+    GRAVEN_UNROLL
+    for (int i = 0; i < N; ++i) most[i % 4 / 2] = fmaxf(most[i % 4 / 2], scores[i]);
+    if (!__any_sync(~0U, fmaxf(most[0] - base_[0], most[1] - base_[1]) * scale > kMostBits)) return;
+    GRAVEN_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      const float largest = quad().largest(most[half]);
+      const float decay = quick_exp2((base_[half] - or_zero(largest)) * scale);
+      base_[half] = largest;
+      total_[half] *= decay;
+      GRAVEN_UNROLL
+      for (int i = 2 * half; i < kSize / 2; i += 4) sums[i] *= decay, sums[i + 1] *= decay;
+    }
+  }
+
   template <int N>
   __device__ void weigh_row(float (&scores)[N], int half, float scale) {
-    float most = -INFINITY;
-    GRAVEN_UNROLL
-    for (int i = 2 * half; i < N; i += 4) most = fmaxf(most, fmaxf(scores[i], scores[i + 1]));
-    most = fmaxf(largest_[half], quad().largest(most) * scale);
-    const float shift = most == -INFINITY ? 0 : most, decay = quick_exp2(largest_[half] - shift);
-    largest_[half] = most;
-    total_[half] *= decay;
-    // The largest score must cancel the shift, whose rounding error is here no longer small.
-    if (constexpr float kHuge = 1 << 20; fabsf(shift) > kHuge) {
+    float shift = or_zero(base_[half]) * scale;
+    // The rounding error of a large shift would show, and that of a mask of the lowest float is infinite.
+    if (constexpr float kLarge = 64; fabsf(shift) > kLarge) {
       GRAVEN_UNROLL
-      for (int i = 2 * half; i < N; i += 4) scores[i] *= scale, scores[i + 1] *= scale;
-      scale = 1;
+      for (int i = 2 * half; i < N; i += 4) scores[i] -= base_[half], scores[i + 1] -= base_[half];
+      shift = 0;
     }
     GRAVEN_UNROLL
     for (int first = 2 * half; first < 2 * half + 2; ++first) {
       GRAVEN_UNROLL
       for (int i = first; i < N; i += 4)
         total_[half] += scores[i] = quick_exp2(fmaf(scores[i], scale, -shift));
-      GRAVEN_UNROLL
-      for (int i = first; i < kSize / 2; i += 4) sums[i] *= decay;
     }
   }
 
-  float largest_[2] = {-INFINITY, -INFINITY}, total_[2] = {};
+  float base_[2] = {-INFINITY, -INFINITY}, total_[2] = {};
 };
 
 }  // namespace graven::dnn::cuda

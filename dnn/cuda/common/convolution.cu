@@ -49,13 +49,12 @@ void gather(const Queue& queue, const Convolution& c) {
 }
 
 // A thread looks at the first channel of one pixel.
-template <class Image>
+template <class T, class Image>
 void gather_where_nan(const Queue& queue, const Convolution& c, ImageStrides strides) {
   const int64_t channels = c.geometry.out_channels;
   for_each(queue, c.geometry.batch * c.geometry.out_pixels(), [=] __device__(int64_t pixel) {
-    if (!isnan(load<__half>(c.y, pixel * channels))) return;
-    for (int64_t i = 0; i < channels; ++i)
-      gather_at<__half, 1, false, Image>(c, pixel * channels + i, strides);
+    if (!isnan(load<T>(c.y, pixel * channels))) return;
+    for (int64_t i = 0; i < channels; ++i) gather_at<T, 1, false, Image>(c, pixel * channels + i, strides);
   });
 }
 
@@ -158,8 +157,10 @@ void run_direct(const Queue& queue, const Convolution& c) {
 
 void repair_padded_windows(const Queue& queue, const Convolution& c, bool is_planar_float32) {
   const WindowGeometry& g = c.geometry;
-  if (is_planar_float32) return gather_where_nan<float>(queue, c, {g.in_strides().sample, g.in_pixels(), 1});
-  gather_where_nan<__half>(queue, c, g.in_strides());
+  visit_narrow_float(c.dtype, [&]<class T>(T) {
+    is_planar_float32 ? gather_where_nan<T, float>(queue, c, {g.in_strides().sample, g.in_pixels(), 1})
+                      : gather_where_nan<T, T>(queue, c, g.in_strides());
+  });
 }
 
 void repair_zeros_and_nans(const Queue& queue, const Convolution& c) {

@@ -19,8 +19,8 @@ struct Convolution {
 // Any convolution, without a workspace.
 void run_direct(const Queue& queue, const Convolution& convolution);
 // After a method that fills its windows up with zero weights, which make a NaN of a value that is not finite.
-// That spoils all channels of some pixels, and this computes those again. For float16 and NHWC, forward; with
-// `is_planar_float32`, x is float32 and NCHW.
+// That spoils all channels of some pixels, and this computes those again. For 16-bit floats and NHWC,
+// forward; with `is_planar_float32`, x is float32 and NCHW.
 void repair_padded_windows(const Queue& queue, const Convolution& convolution, bool is_planar_float32);
 // After cuDNN, whose kernels give 0 for minus infinity on tensor cores, and spread NaN among narrow groups.
 // This computes the zeros and NaNs of a pixel again if anything that it reads is not finite. Not for the

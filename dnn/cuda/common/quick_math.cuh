@@ -26,30 +26,32 @@ __device__ __forceinline__ float quick_sigmoid(float x) {
   return quick_reciprocal(1 + quick_exp2(x * -kLog2E));
 }
 
-// Hopper's tanh makes this good to 1e-5, with half the work for the special function units.
-__device__ __forceinline__ float quick_silu(float x) {
+// x * sigmoid(2u). Hopper's tanh makes it good to 1e-5, with half the work for the special function units.
+__device__ __forceinline__ float gated_by_tanh(float x, float u) {
 #if __CUDA_ARCH__ == 900
-  float tanh;
-  asm("tanh.approx.f32 %0, %1;" : "=f"(tanh) : "f"(x / 2));
-  return fmaf(x / 2, tanh, x / 2);
+  asm("tanh.approx.f32 %0, %0;" : "+f"(u));
+  return fmaf(x / 2, u, x / 2);
 #else
-  return x * quick_sigmoid(x);
+  return x * quick_reciprocal(1 + quick_exp2(u * (-2 * kLog2E)));
 #endif
 }
 
-// (1 + tanh(u)) / 2 is sigmoid(2u), and the first constant is 2 * sqrt(2 / pi).
-__device__ __forceinline__ float quick_gelu_tanh(float x) {
-  constexpr float kLinear = -1.59576912F * kLog2E, kCubic = 0.044715F * kLinear;
-  return x * quick_reciprocal(1 + quick_exp2(x * fmaf(x * x, kCubic, kLinear)));
+__device__ __forceinline__ float quick_silu(float x) {
+  return gated_by_tanh(x, x / 2);
 }
 
-// With erfc from Abramowitz and Stegun, 7.1.26.
+// The first constant is sqrt(2 / pi).
+__device__ __forceinline__ float quick_gelu_tanh(float x) {
+  constexpr float kLinear = 0.79788456F, kCubic = 0.044715F * kLinear;
+  return gated_by_tanh(x, x * fmaf(x * x, kCubic, kLinear));
+}
+
+// The polynomial is a minimax fit to log2 of the normal distribution's tail, weighted by the result's error.
 __device__ __forceinline__ float quick_gelu(float x) {
-  const float t = quick_reciprocal(1 + 0.3275911F * 0.70710678F * fabsf(x));
-  const float series =
-      t *
-      (0.127414796F + t * (-0.142248368F + t * (0.7107068705F + t * (-0.7265760135F + t * 0.5307027145F))));
-  const float tail = series * quick_exp2(x * x * (-0.5F * kLog2E));
+  const float a = fabsf(x);
+  const float tail = quick_exp2(
+      -1 + a * (-1.15103F +
+                a * (-0.459585506F + a * (-0.0520518045F + a * (0.00710879354F + a * -0.000467137245F)))));
   return x * (x < 0 ? tail : 1 - tail);
 }
 

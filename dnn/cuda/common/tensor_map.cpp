@@ -35,6 +35,10 @@ int64_t last_corner(const WindowAxis& axis) {
   return axis.source(axis.out - 1, 0) + 1 - axis.in;
 }
 
+bool maps_five_axes(const WindowGeometry& g) {
+  return g.groups > 1 || !is_planar(g);
+}
+
 }  // namespace
 
 CUtensorMap map_rows(const void* x, int64_t pixels, int64_t channels, int64_t pixel_stride, int rows) {
@@ -55,22 +59,33 @@ CUtensorMap map_heads(const void* x, const HeadRows& strides, const std::array<i
 }
 
 bool can_map_windows(const WindowGeometry& g) {
-  const auto fits = [](const WindowAxis& axis) {
-    return axis.stride <= 8 && axis.pad_begin < 128 && std::abs(last_corner(axis)) < 128 &&
-           (axis.taps - 1) * axis.dilation < 128;
+  // The spatial axes share 16 bits, for their corners and for their taps.
+  const int64_t limit = maps_five_axes(g) ? 16 : 128;
+  const auto fits = [&](const WindowAxis& axis) {
+    return axis.stride <= 8 && axis.pad_begin < limit && std::abs(last_corner(axis)) < limit &&
+           (axis.taps - 1) * axis.dilation < limit;
   };
-  return fits(g.height) && fits(g.width);
+  return fits(g.depth) && fits(g.height) && fits(g.width) && (g.groups == 1 || is_planar(g));
 }
 
 CUtensorMap map_windows(const void* x, const WindowGeometry& g, int64_t pixel_stride, int64_t row_stride,
                         int rows) {
   static auto* const function = driver_function<decltype(cuTensorMapEncodeIm2col)>("cuTensorMapEncodeIm2col");
+  const bool is_volume = !is_planar(g);
   const int64_t row_bytes = row_stride * kElementBytes;
-  return encode(function, 4, x, list<cuuint64_t>(g.in_channels, g.width.in, g.height.in, g.batch).data(),
-                list<cuuint64_t>(pixel_stride * kElementBytes, row_bytes, g.height.in * row_bytes).data(),
-                list<int>(-g.width.pad_begin, -g.height.pad_begin).data(),
-                list<int>(last_corner(g.width), last_corner(g.height)).data(), kBoxChannels, rows,
-                list<cuuint32_t>(1, g.width.stride, g.height.stride, 1).data());
+  const int64_t plane_bytes = g.height.in * row_bytes;
+  // With four axes, the last entry of each list is not read.
+  return encode(function, maps_five_axes(g) ? 5 : 4, x,
+                list<cuuint64_t>(g.group_inputs(), g.width.in, g.height.in, is_volume ? g.depth.in : g.batch,
+                                 is_volume ? g.batch : g.groups)
+                    .data(),
+                list<cuuint64_t>(pixel_stride * kElementBytes, row_bytes, plane_bytes,
+                                 is_volume ? g.depth.in * plane_bytes : g.group_inputs() * kElementBytes)
+                    .data(),
+                list<int>(-g.width.pad_begin, -g.height.pad_begin, -g.depth.pad_begin).data(),
+                list<int>(last_corner(g.width), last_corner(g.height), last_corner(g.depth)).data(),
+                kBoxChannels, rows,
+                list<cuuint32_t>(1, g.width.stride, g.height.stride, g.depth.stride, 1).data());
 }
 
 }  // namespace graven::dnn::cuda

@@ -7,7 +7,7 @@
 #include "dnn/math/attention.h"
 #include "dnn/math/window.h"
 
-// How TMA finds a tile of a float16 NHWC image: pixels of 64 channels, with zeros beyond
+// How TMA finds a tile of an NHWC image of 16-bit floats: pixels of 64 channels, with zeros beyond
 // the image.
 namespace graven::dnn::cuda {
 
@@ -19,7 +19,8 @@ CUtensorMap map_heads(const void* x, const HeadRows& strides, const std::array<i
                       int rows);
 
 // One tap of successive windows. The pixels of a row of x are `pixel_stride` elements apart, and so may
-// overlap.
+// overlap. A volume has a fifth axis. So has an image of several groups: those are its batch and the samples
+// its depth, so that a box ends with the channels of its group.
 bool can_map_windows(const WindowGeometry& geometry);
 CUtensorMap map_windows(const void* x, const WindowGeometry& geometry, int64_t pixel_stride,
                         int64_t row_stride, int rows);

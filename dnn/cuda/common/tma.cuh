@@ -124,4 +124,15 @@ __device__ __forceinline__ void copy_tap(uint32_t to, const CUtensorMap& map, in
       : "memory");
 }
 
+__device__ __forceinline__ void copy_tap(uint32_t to, const CUtensorMap& map, int channel, int left, int top,
+                                         int front, int n, uint16_t right, uint16_t down, uint16_t back,
+                                         Barrier done) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%2, %3, %4, %5, %6}], [%7], {%8, %9, %10};" ::"r"(to),
+      "l"(&map), "r"(channel), "r"(left), "r"(top), "r"(front), "r"(n), "r"(done.address), "h"(right),
+      "h"(down), "h"(back)
+      : "memory");
+}
+
 }  // namespace graven::dnn::cuda

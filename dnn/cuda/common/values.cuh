@@ -141,12 +141,15 @@ __host__ __device__ void visit_float(DType dtype, Action action) {
   }
 }
 
+template <class Action>
+void visit_narrow_float(DType dtype, Action action) {
+  dtype == DType::Float16 ? action(__half{}) : action(__nv_bfloat16{});
+}
+
 // For the types that are summed in float32.
 template <class Action>
 void visit_short_float(DType dtype, Action action) {
-  dtype == DType::Float32   ? action(float{})
-  : dtype == DType::Float16 ? action(__half{})
-                            : action(__nv_bfloat16{});
+  dtype == DType::Float32 ? action(float{}) : visit_narrow_float(dtype, action);
 }
 
 #pragma nv_exec_check_disable

@@ -14,7 +14,7 @@ bool is_gate(const Problem& problem) {
 
 bool is_pointwise(const Problem& problem) {
   const std::optional<Lowered> lowered = is_forward_convolution(problem) ? lower(problem) : std::nullopt;
-  return lowered && !lowered->repack && lowered->is_pointwise();
+  return lowered && problem.outputs[0].dtype == DType::Float16 && !lowered->repack && lowered->is_pointwise();
 }
 
 Match match(const Dag& dag) {

@@ -61,9 +61,16 @@ bool TilingRule::libraries_beat_blocks() const {
          lowered_.tiles(128, 128) >= multiprocessors_ / 2;
 }
 
+// They do on large volumes whose channels fill the steps, and whose epilogue they fuse.
+bool TilingRule::libraries_win_volume() const {
+  return lowered_.given.in_channels % kGemmStepK == 0 && libraries_fuse(epilogue_.activation()) &&
+         steps_ * lowered_.tiles(64, 64) / multiprocessors_ >= limits_.least_library_volume_work;
+}
+
 // Their larger tiles win back a plain GEMM from ping-pong once it is so deep that finishing a tile hardly
 // counts.
 bool TilingRule::beats_libraries() const {
+  if (!is_planar(lowered_.given)) return !libraries_win_volume();
   const bool is_ping_pong = tiling().schedule != GemmSchedule::Blocks;
   if (is_ping_pong && steps_ <= limits_.very_deep_steps) return true;
   return !libraries_beat_blocks();
@@ -110,7 +117,8 @@ bool mma_beats_libraries(const Problem& problem, const MmaShape& shape) {
 
 // TMA takes each tap in whole steps, which few channels leave mostly empty.
 bool wastes_steps(const Lowered& lowered, const MmaShape& shape) {
-  return !lowered.repack && lowered.steps() >= 2 * shape.steps;
+  const bool is_narrow_group = lowered.given.groups > 1 && 2 * lowered.given.group_inputs() <= kGemmStepK;
+  return is_narrow_group || (!lowered.repack && lowered.steps() >= 2 * shape.steps);
 }
 
 }  // namespace
@@ -125,7 +133,7 @@ Preference select_gemm(const Problem& problem) {
   if (lowered && !(shape && wastes_steps(*lowered, *shape))) {
     const TilingRule rule(problem, *lowered);
     if (rule.beats_libraries()) names.push_back(algorithm_name(rule.tiling()));
-  } else if (shape && (lowered || mma_beats_libraries(problem, *shape))) {
+  } else if (shape && ((lowered && lowered->given.groups == 1) || mma_beats_libraries(problem, *shape))) {
     names.push_back(
         mma_algorithm_name(mma_tiling(*shape, problem.outputs[0].dtype, device_of(problem).hardware())));
   }

@@ -21,13 +21,14 @@ class TilingRule {
 
  private:
   GemmTiling small_blocks() const;
+  bool libraries_win_volume() const;
 
   const Lowered& lowered_;
   EpiloguePlan epilogue_;
   const GpuProfile& profile_;
   const GpuProfile::Gemm& limits_ = profile_.gemm;
   int64_t multiprocessors_ = profile_.hardware.multiprocessors;
-  int64_t n_ = lowered_.given.out_channels, steps_ = lowered_.steps();
+  int64_t n_ = lowered_.given.group_outputs(), steps_ = lowered_.steps();
 };
 
 }  // namespace graven::dnn::cuda

@@ -12,7 +12,7 @@ constexpr int kResidents = T::kM * T::kN > 8192  ? 2
                                                  : 4;
 
 struct Blocks : Gemm {
-  Divisor strips;
+  Divisor across;
   int rows_per_round, steps_per_split, stages;
   bool has_constant_bias;
   CUtensorMap gate;
@@ -27,14 +27,14 @@ constexpr bool kIsSmall = T::kM == 64 && T::kN <= 64;
 template <class T>
 struct Walk {
   __device__ explicit Walk(const Blocks& g)
-      : distance(blockIdx.x), first_step(blockIdx.z * g.steps_per_split) {
-    first_column = g.strips.take(distance) * T::kN;
+      : distance(blockIdx.x), strip(g, g.across.take(distance)), first_step(blockIdx.z * g.steps_per_split) {
     distance *= T::kM;
     steps = max(0, min(g.steps_per_split, g.steps - first_step));
   }
 
   int distance;  // In rows.
-  int first_step, first_column, steps;
+  Strip<T> strip;
+  int first_step, steps;
 };
 
 // The whole warp walks along, which lets the compiler keep the addresses in the uniform registers that copies
@@ -43,7 +43,7 @@ template <class T>
 __device__ void fill_stages(const Blocks& g, Walk<T> walk, Ring<T> ring) {
   const auto copy_filters = [&](int step, const Ring<T>& to) {
     to.full(to.stage).arrive_expecting(T::kStageBytes);
-    copy_bytes(to.filters(), g.filters(walk.first_step + step, walk.first_column), T::kFilterBytes,
+    copy_bytes(to.filters(), walk.strip.filters(g, walk.first_step + step), T::kFilterBytes,
                to.full(to.stage));
   };
   const int early = min(walk.steps, ring.stages);
@@ -55,7 +55,7 @@ __device__ void fill_stages(const Blocks& g, Walk<T> walk, Ring<T> ring) {
   const Tap first_tap(g, walk.first_step);
 
   for (; walk.distance < g.m; walk.distance += g.rows_per_round) {
-    const Corner at(g, place_from(g.first_row, walk.distance));
+    const Corner at(g, place_from(g.first_row, walk.distance), walk.strip.group);
     Tap tap = first_tap;
     for (int step = 0; step < walk.steps; ++step, tap.advance(g), ring.advance()) {
       const Barrier full = ring.full(ring.stage);
@@ -97,7 +97,7 @@ class GatedProducts {
     start_products([&] {
       GRAVEN_UNROLL
       for (int square = 0; square < kSquares; ++square)
-        multiply_tiles<T::kN>(sums[0], squares[square], tile_descriptor(ring.filters()) + 2 * square);
+        multiply_tiles<__half, T::kN>(sums[0], squares[square], tile_descriptor(ring.filters()) + 2 * square);
     });
   }
 
@@ -113,7 +113,7 @@ __device__ void multiply_stages(const Blocks& g, Walk<T> walk, Ring<T> ring, flo
     if (threadIdx.x % 32 == 0) empty.arrive();
   };
   if (!g.has_constant_bias) await_inputs();
-  Results<T> results(g, walk.first_column, blockIdx.z == 0);
+  Results<T> results(g, walk.strip, blockIdx.z == 0);
   await_inputs();
   for (; walk.distance < g.m; walk.distance += g.rows_per_round) {
     const int row = place_from(g.first_row, walk.distance);
@@ -125,7 +125,8 @@ __device__ void multiply_stages(const Blocks& g, Walk<T> walk, Ring<T> ring, flo
     } else {
       // A small tile's products are too short to hide their own latency, so the next start before they end.
       results.template multiply<kIsSmall<T> ? 1 : 0>(
-          ring, walk.steps, [&](auto& sums, int) { start_products(sums, ring.windows(), ring.filters()); },
+          ring, walk.steps,
+          [&](auto& sums, int) { start_products<typename T::Element>(sums, ring.windows(), ring.filters()); },
           release);
     }
     if (kIsSmall<T> && gridDim.z > 1 && !results.join(partials)) return;
@@ -163,7 +164,7 @@ __global__ void __launch_bounds__(kThreads, kResidents<T>)
 template <class T>
 void launch_tiles(const Queue& queue, const ImplicitGemm& p) {
   const Gemm g(queue, p);
-  const int strips = blocks_for(g.n, T::kN), tiles_down = blocks_for(g.m, T::kM);
+  const int strips = g.strips, tiles_down = blocks_for(g.m, T::kM);
   const int split_k = p.tiling.split_k, steps_per_split = blocks_for(g.steps, split_k);
   const int most_down = std::max(1, queue.hardware.multiprocessors * kResidents<T> / strips);
   const int rounds = split_k > 1 ? 1 : blocks_for(tiles_down, most_down),
@@ -184,18 +185,20 @@ void launch_tiles(const Queue& queue, const ImplicitGemm& p) {
                 p.gate.value_or(CUtensorMap{})});
 }
 
-template <int kM, bool kGated = false>
+template <class Element, int kM, bool kGated = false>
 void choose_tile_n(const Queue& queue, const ImplicitGemm& gemm) {
-  if (gemm.tiling.n == 32) return launch_tiles<Tile<kM, 32, kGated>>(queue, gemm);
-  if (gemm.tiling.n == 64) return launch_tiles<Tile<kM, 64, kGated>>(queue, gemm);
-  launch_tiles<Tile<kM, 128, kGated>>(queue, gemm);
+  if (gemm.tiling.n == 32) return launch_tiles<Tile<Element, kM, 32, kGated>>(queue, gemm);
+  if (gemm.tiling.n == 64) return launch_tiles<Tile<Element, kM, 64, kGated>>(queue, gemm);
+  launch_tiles<Tile<Element, kM, 128, kGated>>(queue, gemm);
 }
 
 }  // namespace
 
 void run_blocks(const Queue& queue, const ImplicitGemm& gemm) {
-  if (gemm.gate) return choose_tile_n<kGatedTileM, true>(queue, gemm);
-  (gemm.tiling.m == 64 ? choose_tile_n<64> : choose_tile_n<128>)(queue, gemm);
+  if (gemm.gate) return choose_tile_n<__half, kGatedTileM, true>(queue, gemm);
+  visit_narrow_float(gemm.dtype, [&]<class Element>(Element) {
+    (gemm.tiling.m == 64 ? choose_tile_n<Element, 64> : choose_tile_n<Element, 128>)(queue, gemm);
+  });
 }
 
 }  // namespace graven::dnn::cuda

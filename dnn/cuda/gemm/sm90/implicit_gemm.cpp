@@ -16,14 +16,15 @@ namespace {
 class GemmKernel final : public Kernel {
  public:
   GemmKernel(const Problem& problem, const Lowered& lowered, GemmTiling tiling)
-      : lowered_(lowered),
+      : dtype_(problem.outputs[0].dtype),
+        lowered_(lowered),
         plan_(problem),
         tiling_(tiling),
         has_constant_bias_(plan_.has_bias() && problem.is_constant(2)),
         filter_strides_(filter_strides_of(problem)) {}
 
   int64_t workspace_bytes() const override {
-    return lowered_.repack ? lowered_.image_count() * kHalfBytes : 0;
+    return lowered_.repack ? lowered_.image_count() * kElementBytes : 0;
   }
   bool may_overwrite(size_t input) const override {
     return input == lowered_.first_own_input + 3 && plan_.is_per_channel() && !lowered_.pads_window();
@@ -33,17 +34,17 @@ class GemmKernel final : public Kernel {
   void prepare(Weights& weights, Stream& /*stream*/) override {
     const WindowGeometry& g = lowered_.given;
     const std::string layout =
-        fmt::format("gemm steps from {} in blocks of {}x{}", filter_strides_.row,
+        fmt::format("gemm steps of {} groups from {} in blocks of {}x{}", g.groups, filter_strides_.row,
                     lowered_.repack ? g.height.stride : 0, lowered_.repack ? g.width.stride : 0);
     const int64_t count = lowered_.steps() * step_size();
     const auto pack = [&](const void* source, void* packed) {
-      std::fill_n(static_cast<Half*>(packed), count, Half());
+      std::fill_n(static_cast<uint16_t*>(packed), count, 0);
       for (int64_t tap = 0; tap < g.taps(); ++tap)
-        pack_tap(tap, static_cast<const Half*>(source), static_cast<Half*>(packed));
+        pack_tap(tap, static_cast<const uint16_t*>(source), static_cast<uint16_t*>(packed));
     };
-    filter_ = weights.pack(lowered_.first_own_input + 1, layout, count * kHalfBytes, pack);
+    filter_ = weights.pack(lowered_.first_own_input + 1, layout, count * kElementBytes, pack);
     if (!lowered_.pads_window()) return;
-    const int64_t bytes = g.out_channels * g.filter_strides().sample * kHalfBytes;
+    const int64_t bytes = g.out_channels * g.filter_strides().sample * kElementBytes;
     plain_filter_ =
         weights.pack(lowered_.first_own_input + 1, "", bytes,
                      [&](const void* source, void* packed) { std::memcpy(packed, source, bytes); });
@@ -54,6 +55,7 @@ class GemmKernel final : public Kernel {
     const Call call = whole.from_input(lowered_.first_own_input);
     if (lowered_.repack) {
       lowered_.repack->x = std::exchange(x, call.workspace);
+      lowered_.repack->dtype = dtype_;
       lowered_.repack->y = call.workspace;
       cuda::run(queue_of(call), *lowered_.repack);
     }
@@ -65,11 +67,11 @@ class GemmKernel final : public Kernel {
     const RowStrides strides = whole.row_strides.or_dense(lowered_.pixel_stride(), g.out_channels);
     plan_.around(call, [&](const Epilogue& epilogue) {
       (tiling_.schedule == GemmSchedule::Blocks ? run_blocks : run_ping_pong)(
-          queue_of(call), {map_of(x, strides.input), lowered_.is_pointwise(), g, tiling_, epilogue,
+          queue_of(call), {dtype_, map_of(x, strides.input), lowered_.rows(), g, tiling_, epilogue,
                            has_constant_bias_, filter_, call.outputs[0], strides.output, gate});
       if (!lowered_.pads_window()) return;
       const void* const operands[] = {lowered_.repack->x, plain_filter_};
-      const Convolution given{DType::Float16, Direction::Forward, lowered_.given};
+      const Convolution given{dtype_, Direction::Forward, lowered_.given};
       repair_padded_windows(queue_of(call),
                             with_addresses(given, {operands, call.outputs, nullptr, call.stream}, epilogue),
                             lowered_.repack->is_planar_float32);
@@ -77,9 +79,10 @@ class GemmKernel final : public Kernel {
   }
 
  private:
-  static constexpr int64_t kHalfBytes = sizeof(Half);
+  static constexpr int64_t kElementBytes = sizeof(uint16_t);
 
-  int64_t step_size() const { return round_up(lowered_.given.out_channels, kMaxTileN) * kGemmStepK; }
+  int64_t padded_group() const { return round_up(lowered_.given.group_outputs(), kMaxTileN); }
+  int64_t step_size() const { return lowered_.given.groups * padded_group() * kGemmStepK; }
 
   CUtensorMap map_of(const void* x, int64_t pixel_stride) const {
     const WindowGeometry& g = lowered_.geometry;
@@ -90,16 +93,17 @@ class GemmKernel final : public Kernel {
   }
 
   // A step's worth of channels at a time, which keeps both sides in the cache whichever way the source lies.
-  void pack_tap(int64_t tap, const Half* source, Half* packed) const {
+  void pack_tap(int64_t tap, const uint16_t* source, uint16_t* packed) const {
     const int64_t per_step = step_size();
-    const int64_t channels = lowered_.given.in_channels;
+    const int64_t channels = lowered_.given.group_inputs();
     const int64_t start = lowered_.k_of(tap);
     const MatrixStrides strides = filter_strides_;
     for (int64_t first = 0; first < channels; first += kGemmStepK) {
       const int64_t end = std::min(first + kGemmStepK, channels);
       for (int64_t filter = 0; filter < lowered_.given.out_channels; ++filter) {
-        const Half* own = source + filter * strides.column + tap * channels * strides.row;
-        const int64_t row = packed_position(filter, 0);
+        const uint16_t* own = source + filter * strides.column + tap * channels * strides.row;
+        const auto [group, within] = std::div(filter, lowered_.given.group_outputs());
+        const int64_t row = packed_position(group * padded_group() + within, 0);
         for (int64_t c = first; c < end; ++c) {
           const auto k = static_cast<uint64_t>(start + c);
           packed[k / kGemmStepK * per_step + (row ^ k % kGemmStepK)] = own[c * strides.row];
@@ -108,6 +112,7 @@ class GemmKernel final : public Kernel {
     }
   }
 
+  DType dtype_;
   Lowered lowered_;
   EpiloguePlan plan_;
   GemmTiling tiling_;

@@ -29,20 +29,26 @@ struct GemmTiling {
   constexpr int multicast_blocks() const { return schedule == GemmSchedule::MulticastPingPong ? 2 : 1; }
 };
 
-// A float16, 2-D, NHWC convolution without groups as a GEMM on Hopper's tensor cores. A step of its
-// K is up to 64 channels of one tap. The output channels are a multiple of 8.
+// What a block copies of x for one step: rows of pixels, or one tap of their windows by a map of four or five
+// axes.
+enum class GemmRows { Pixels, ImageWindows, VolumeWindows, GroupWindows };
+
+// An NHWC convolution of 16-bit floats as a GEMM on Hopper's tensor cores. A step of its K is up to 64
+// channels of one tap. The output channels of a group are a multiple of 8.
 struct ImplicitGemm {
-  CUtensorMap x;  // What a block copies of one step: rows of pixels if `is_pointwise`, else windows.
-  bool is_pointwise;
+  DType dtype;
+  CUtensorMap x;
+  GemmRows rows;
   WindowGeometry geometry;
   GemmTiling tiling;
   Epilogue epilogue;
   bool has_constant_bias;
-  const void* w;  // For each step, the filters, padded to a multiple of kMaxTileN; see packed_position.
+  const void*
+      w;  // For each step, the filters of each group, padded to a multiple of kMaxTileN; see packed_position.
   void* y;
   int64_t y_stride;  // Of a pixel.
-  // A row of factors for each sample's channels of x, kGatedSamples at a time. Only for pointwise tiles of
-  // kGatedTileM.
+  // A row of factors for each sample's channels of x, kGatedSamples at a time. Only for pointwise float16
+  // tiles of kGatedTileM.
   std::optional<CUtensorMap> gate;
 };
 
@@ -61,7 +67,8 @@ void run_ping_pong(const Queue& queue, const ImplicitGemm& gemm);
 struct SpaceToDepth {
   WindowGeometry from;  // The convolution as it is given.
   int height, width, channels;
-  bool is_planar_float32;  // x is as a caller gives it, float32 and NCHW, and not yet float16 and NHWC.
+  bool is_planar_float32;      // x is as a caller gives it, float32 and NCHW, and not yet narrow and NHWC.
+  DType dtype = DType::UInt8;  // Of y.
   const void* x;
   void* y;
   std::optional<uint8_t> byte_padding;  // If set, x and y are bytes, and this stands for the zeros.

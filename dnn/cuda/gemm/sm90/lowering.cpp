@@ -11,18 +11,19 @@ namespace {
 constexpr int64_t kChunk = kVectorBytes / sizeof(Half);
 
 std::optional<WindowGeometry> geometry_of(const Problem& problem) {
-  if (!device_of(problem).hardware().has_warpgroups || problem.outputs[0].dtype != DType::Float16)
+  if (!device_of(problem).hardware().has_warpgroups || !is_narrow_float(problem.outputs[0].dtype))
     return std::nullopt;
-  const std::optional<WindowGeometry> g = as_convolution(problem);
-  return g && is_planar(*g) ? g : std::nullopt;
+  return as_convolution(problem);
 }
 
 // Pixels, and the elements of a repacked image, are counted in ints.
 bool is_supported(const WindowGeometry& g) {
   constexpr int64_t kLimit = int64_t{1} << 30, kSmall = 1 << 10;
-  if (g.out_channels % kChunk != 0 || std::max(g.batch * g.out_pixels(), g.out_channels * kSmall) > kLimit)
+  if (g.group_outputs() % kChunk != 0 ||
+      std::max(g.batch * g.out_pixels(), g.groups * round_up(g.group_outputs(), kMaxTileN) * kSmall) > kLimit)
     return false;
-  if (g.in_channels % kChunk == 0) return g.batch * g.in_pixels() < kLimit && can_map_windows(g);
+  if (g.group_inputs() % kChunk == 0) return g.batch * g.in_pixels() < kLimit && can_map_windows(g);
+  if (g.groups > 1 || !is_planar(g)) return false;
   const auto is_plain = [&](const WindowAxis& axis) {
     return axis.dilation == 1 && axis.stride <= axis.taps && axis.taps < kSmall && axis.pad_begin < kSmall;
   };
@@ -56,7 +57,7 @@ int64_t Lowered::k_of(int64_t tap) const {
 
 std::optional<Lowered> lower(const Problem& problem) {
   const std::optional<WindowGeometry> g = geometry_of(problem);
-  return g && g->groups == 1 && is_supported(*g) ? std::optional(Lowered(*g)) : std::nullopt;
+  return g && is_supported(*g) ? std::optional(Lowered(*g)) : std::nullopt;
 }
 
 int most_split_k(const Lowered& p, int m, int n, const Hardware& hardware) {

@@ -25,16 +25,21 @@ struct Lowered {
            (given.height.taps % given.height.stride != 0 || given.width.taps % given.width.stride != 0);
   }
   bool is_pointwise() const {
-    return is_identity(geometry.height) && is_identity(geometry.width) &&
-           pixel_stride() == geometry.in_channels;
+    return is_planar(geometry) && is_identity(geometry.height) && is_identity(geometry.width) &&
+           pixel_stride() == geometry.group_inputs();
+  }
+  GemmRows rows() const {
+    if (is_pointwise()) return GemmRows::Pixels;
+    if (geometry.groups > 1) return GemmRows::GroupWindows;
+    return is_planar(geometry) ? GemmRows::ImageWindows : GemmRows::VolumeWindows;
   }
   int64_t pixel_stride() const { return repack ? repack->channels : geometry.in_channels; }
   int64_t row_pixels() const { return repack ? repack->width : geometry.width.in; }
   int64_t image_count() const { return geometry.batch * geometry.height.in * row_pixels() * pixel_stride(); }
-  int64_t steps_per_tap() const { return ceil_div(geometry.in_channels, kGemmStepK); }
+  int64_t steps_per_tap() const { return ceil_div(geometry.group_inputs(), kGemmStepK); }
   int64_t steps() const { return geometry.taps() * steps_per_tap(); }
   int64_t tiles(int m, int n) const {
-    return ceil_div(given.batch * given.out_pixels(), m) * ceil_div(given.out_channels, n);
+    return ceil_div(given.batch * given.out_pixels(), m) * ceil_div(given.group_outputs(), n) * given.groups;
   }
 
   // Where the channels of one of the given taps start along the K of the GEMM.

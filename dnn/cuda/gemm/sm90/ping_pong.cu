@@ -5,8 +5,6 @@
 namespace graven::dnn::cuda {
 namespace {
 
-using T = Tile<128, 128>;
-
 constexpr int kConsumers = 2, kThreads = kConsumers * kMultipliers + 32, kStages = 7;
 
 struct PingPong : Gemm {
@@ -16,24 +14,21 @@ struct PingPong : Gemm {
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-template <int kSharers>
+template <class T, int kSharers>
 struct Place {
-  int row, column;
+  Strip<T> strip;
+  int row;
 
-  __device__ Place(const PingPong& g, int turn) {
-    column = (g.across.take(turn) * kSharers + blockIdx.z) * T::kN;
-    row = place_from(g.first_row, turn * T::kM);
-  }
+  __device__ Place(const PingPong& g, int turn)
+      : strip(g, g.across.take(turn) * kSharers + blockIdx.z), row(place_from(g.first_row, turn * T::kM)) {}
 };
 
-template <int kSharers>
+template <class T, int kSharers>
 __device__ void fill_stages(const PingPong& g, Ring<T> ring) {
   for (int turn = blockIdx.x; turn < g.turns; turn += gridDim.x) {
-    const Place<kSharers> place(g, turn);
+    const Place<T, kSharers> place(g, turn);
     const int own_row = blockIdx.z * T::kM / kSharers;
-    const Corner at(g, place.row + own_row);
-    // A block beyond the last column only keeps its partner company.
-    const int column = place.column < g.n ? place.column : 0;
+    const Corner at(g, place.row + own_row, place.strip.group);
     Tap tap(g, 0);
     for (int step = 0; step < g.steps; ++step, tap.advance(g), ring.advance()) {
       const Barrier full = ring.full(ring.stage);
@@ -43,7 +38,7 @@ __device__ void fill_stages(const PingPong& g, Ring<T> ring) {
         kSharers == 1
             ? tap.copy(g, at, ring.windows(), full)
             : copy_rows_to_pair(ring.windows() + own_row * kRowBytes, g.x, tap.channel(), at.row, full);
-        copy_bytes(ring.filters(), g.filters(step, column), T::kFilterBytes, full);
+        copy_bytes(ring.filters(), place.strip.filters(g, step), T::kFilterBytes, full);
       }
     }
   }
@@ -58,7 +53,7 @@ __device__ __forceinline__ void pass_baton(int consumer) {
   asm volatile("bar.arrive %0, %1;" ::"r"(1 + consumer), "n"(kConsumers * kMultipliers) : "memory");
 }
 
-template <int kSharers>
+template <class T, int kSharers>
 __device__ void multiply_stages(const PingPong& g, Ring<T> ring, int consumer) {
   const auto skip_tile = [&] {
     ring.lap += (ring.stage + g.steps) / kStages;
@@ -71,12 +66,12 @@ __device__ void multiply_stages(const PingPong& g, Ring<T> ring, int consumer) {
   if (consumer == 1) skip_tile();
   for (int turn = blockIdx.x + consumer * gridDim.x; turn < g.turns;
        turn += kConsumers * gridDim.x, skip_tile()) {
-    const Place<kSharers> place(g, turn);
-    Results<T> results(g, place.column);
+    const Place<T, kSharers> place(g, turn);
+    Results<T> results(g, place.strip);
     results.start(place.row);
     if (turn != blockIdx.x) await_baton(consumer);
     const auto start = [&](auto& sums, int step) {
-      start_products(sums, ring.windows(), ring.filters());
+      start_products<typename T::Element>(sums, ring.windows(), ring.filters());
       if (step + 1 == g.steps && turn + gridDim.x < g.turns) pass_baton(1 - consumer);
     };
     results.multiply<1>(ring, g.steps, start, release);
@@ -86,7 +81,7 @@ __device__ void multiply_stages(const PingPong& g, Ring<T> ring, int consumer) {
 
 #endif
 
-template <int kSharers>
+template <class T, int kSharers>
 __global__ void __launch_bounds__(kThreads, 1) ping_pong_kernel(const __grid_constant__ PingPong g) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(kSwizzleRows * kRowBytes) char shared[];
@@ -96,24 +91,30 @@ __global__ void __launch_bounds__(kThreads, 1) ping_pong_kernel(const __grid_con
   if (consumer == kConsumers) ring.reset(kWarps * kSharers);
   kSharers > 1 ? synchronize_cluster() : __syncthreads();
   await_inputs();
-  consumer == kConsumers ? fill_stages<kSharers>(g, ring) : multiply_stages<kSharers>(g, ring, consumer);
+  consumer == kConsumers ? fill_stages<T, kSharers>(g, ring)
+                         : multiply_stages<T, kSharers>(g, ring, consumer);
   // A block's barriers must last as long as its partner arrives at them.
   if (kSharers > 1) synchronize_cluster();
 #endif
 }
 
-}  // namespace
-
-void run_ping_pong(const Queue& queue, const ImplicitGemm& p) {
+template <class T>
+void launch_tiles(const Queue& queue, const ImplicitGemm& p) {
   const Gemm g(queue, p);
-  const int multicast_blocks = p.tiling.multicast_blocks(),
-            across = blocks_for(g.n, T::kN * multicast_blocks);
+  const int multicast_blocks = p.tiling.multicast_blocks(), across = g.strips / multicast_blocks;
   const int turns = across * blocks_for(g.m, T::kM);
   const dim3 blocks(std::clamp(queue.hardware.multiprocessors / multicast_blocks, 1, turns), 1,
                     multicast_blocks);
-  launch(queue, multicast_blocks == 1 ? ping_pong_kernel<1> : ping_pong_kernel<2>,
+  launch(queue, multicast_blocks == 1 ? ping_pong_kernel<T, 1> : ping_pong_kernel<T, 2>,
          {blocks, kThreads, kStages * T::kStageBytes + kBarrierBytes, blocks.z},
          PingPong{g, Divisor(across), turns});
+}
+
+}  // namespace
+
+void run_ping_pong(const Queue& queue, const ImplicitGemm& gemm) {
+  visit_narrow_float(gemm.dtype,
+                     [&]<class Element>(Element) { launch_tiles<Tile<Element, 128, 128>>(queue, gemm); });
 }
 
 }  // namespace graven::dnn::cuda

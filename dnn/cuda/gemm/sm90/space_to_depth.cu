@@ -42,7 +42,8 @@ void repack(const Queue& queue, const SpaceToDepth& p) {
 
 void run(const Queue& queue, const SpaceToDepth& p) {
   if (p.byte_padding) return repack<uint8_t, uint8_t>(queue, p);
-  (p.is_planar_float32 ? repack<float, __half> : repack<__half, __half>)(queue, p);
+  visit_narrow_float(p.dtype,
+                     [&]<class T>(T) { (p.is_planar_float32 ? repack<float, T> : repack<T, T>)(queue, p); });
 }
 
 }  // namespace graven::dnn::cuda

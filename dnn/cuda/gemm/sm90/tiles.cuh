@@ -16,8 +16,9 @@ namespace graven::dnn::cuda {
 inline constexpr int kWarps = 4, kMultipliers = 32 * kWarps;
 inline constexpr int kMaxStages = 12, kBarrierBytes = 2 * kMaxStages * Barrier::kBytes;
 
-template <int kRowCount, int kColumnCount, bool kHasGate = false>
+template <class Float, int kRowCount, int kColumnCount, bool kHasGate = false>
 struct Tile {
+  using Element = Float;
   static constexpr int kM = kRowCount, kN = kColumnCount;
   static constexpr bool kGated = kHasGate;
   static constexpr int kWindowBytes = kM * kRowBytes, kFilterBytes = kN * kRowBytes;
@@ -33,37 +34,41 @@ struct Gemm {
   };
 
   CUtensorMap x;
-  Divisor out_width, out_height, steps_per_tap, taps_across;
-  Axis height, width;
-  int m, n, y_stride, steps, step_bytes;
+  Divisor out_width, out_height, out_depth, steps_per_tap, taps_across, taps_down, strips_per_group;
+  Axis depth, height, width;
+  int m, n, padded_n;  // The columns are those of a group.
+  int strips, y_stride, steps, step_bytes;
   int first_row;  // Of the tile that the walk starts at.
-  bool is_pointwise;
+  GemmRows rows;
   Epilogue epilogue;
   const char* w;
-  __half* y;
+  void* y;
 
   Gemm(const Queue& queue, const ImplicitGemm& p)
       : x(p.x),
         out_width(p.geometry.width.out),
         out_height(p.geometry.height.out),
-        steps_per_tap(blocks_for(p.geometry.in_channels, kGemmStepK)),
+        out_depth(p.geometry.depth.out),
+        steps_per_tap(blocks_for(p.geometry.group_inputs(), kGemmStepK)),
         taps_across(p.geometry.width.taps),
+        taps_down(p.geometry.height.taps),
+        strips_per_group(blocks_for(p.geometry.group_outputs(), p.tiling.n * p.tiling.multicast_blocks()) *
+                         p.tiling.multicast_blocks()),
+        depth(p.geometry.depth),
         height(p.geometry.height),
         width(p.geometry.width),
         m(p.geometry.batch * p.geometry.out_pixels()),
-        n(p.geometry.out_channels),
+        n(p.geometry.group_outputs()),
+        padded_n(blocks_for(n, kMaxTileN) * kMaxTileN),
+        strips(strips_per_group.value * p.geometry.groups),
         y_stride(p.y_stride),
         steps(steps_per_tap.value * p.geometry.taps()),
-        step_bytes(blocks_for(n, kMaxTileN) * kMaxTileN * kRowBytes),
+        step_bytes(p.geometry.groups * padded_n * kRowBytes),
         first_row(queue.turn_around() ? (m - 1) / p.tiling.m * p.tiling.m : 0),
-        is_pointwise(p.is_pointwise),
+        rows(p.rows),
         epilogue(p.epilogue),
         w(static_cast<const char*>(p.w)),
-        y(static_cast<__half*>(p.y)) {}
-
-  __device__ const char* filters(int step, int column) const {
-    return w + int64_t{step} * step_bytes + column * kRowBytes;
-  }
+        y(p.y) {}
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -103,58 +108,83 @@ struct Ring {
   }
 };
 
-// Where the window of a row starts.
-struct Corner {
-  int row, sample, left, top;
+// The columns of a tile, which belong to one group.
+template <class T>
+struct Strip {
+  int group, within;
 
-  __device__ Corner(const Gemm& g, int index) : row(index), sample(index) {
+  __device__ Strip(const Gemm& g, int index) : group(index) {
+    within = g.strips_per_group.take(group) * T::kN;
+  }
+
+  __device__ int first_column(const Gemm& g) const { return group * g.n + within; }
+  // A block beyond the last column only keeps its partner company.
+  __device__ const char* filters(const Gemm& g, int step) const {
+    return g.w + int64_t{step} * g.step_bytes +
+           (group * g.padded_n + (within < g.n ? within : 0)) * kRowBytes;
+  }
+};
+
+// Where the window of a row starts, along the axes of its map.
+struct Corner {
+  int row, sample, left, top, front = 0;
+
+  __device__ Corner(const Gemm& g, int index, int group = 0) : row(index), sample(index) {
     left = g.out_width.take(sample) * g.width.stride - g.width.pad;
     top = g.out_height.take(sample) * g.height.stride - g.height.pad;
+    if (g.rows == GemmRows::VolumeWindows) front = g.out_depth.take(sample) * g.depth.stride - g.depth.pad;
+    if (g.rows == GemmRows::GroupWindows) front = sample, sample = group;
   }
 };
 
 // What a step of K reads of each window.
 class Tap {
  public:
-  __device__ Tap(const Gemm& g, int step) : down_(step) {
-    part_ = g.steps_per_tap.take(down_);
-    right_ = g.taps_across.take(down_);
+  __device__ Tap(const Gemm& g, int step) : back_(step) {
+    part_ = g.steps_per_tap.take(back_);
+    right_ = g.taps_across.take(back_);
+    down_ = g.taps_down.take(back_);
   }
 
   __device__ int channel() const { return part_ * kGemmStepK; }
 
   __device__ void copy(const Gemm& g, const Corner& at, uint32_t to, Barrier done) const {
-    g.is_pointwise ? copy_rows(to, g.x, channel(), at.row, done)
-                   : copy_tap(to, g.x, channel(), at.left, at.top, at.sample, right_ * g.width.dilation,
-                              down_ * g.height.dilation, done);
+    if (g.rows == GemmRows::Pixels) return copy_rows(to, g.x, channel(), at.row, done);
+    const int right = right_ * g.width.dilation, down = down_ * g.height.dilation;
+    g.rows == GemmRows::ImageWindows
+        ? copy_tap(to, g.x, channel(), at.left, at.top, at.sample, right, down, done)
+        : copy_tap(to, g.x, channel(), at.left, at.top, at.front, at.sample, right, down,
+                   back_ * g.depth.dilation, done);
   }
 
   __device__ void advance(const Gemm& g) {
     if (++part_ == g.steps_per_tap.value) part_ = 0, ++right_;
     if (right_ == g.taps_across.value) right_ = 0, ++down_;
+    if (down_ == g.taps_down.value) down_ = 0, ++back_;
   }
 
  private:
-  int part_, right_, down_;
+  int part_, right_, down_, back_;
 };
 
 // A thread's share of a tile: chunks of 8 channels, 32 channels apart, in rows 8 and 64 apart.
 template <class T>
 class Results {
  public:
-  __device__ Results(const Gemm& g, int first_column, bool adds_bias = true)
-      : g_(g), column_(first_column + threadIdx.x % 4 * kChunk) {
-    GRAVEN_UNROLL
-    for (int across = 0; across < kAcross; ++across) {
-      const bool has_bias = g.epilogue.bias != nullptr && adds_bias && column_ + across * 32 < g.n;
-      bias_[across] = has_bias ? load_stored<__half, kChunk>(g.epilogue.bias, column_ + across * 32)
-                               : Vector<__half, kChunk>{};
-    }
+  using Element = typename T::Element;
+
+  __device__ Results(const Gemm& g, const Strip<T>& strip, bool adds_bias = true)
+      : g_(g),
+        column_(strip.first_column(g) + threadIdx.x % 4 * kChunk),
+        columns_left_(g.n - strip.within - threadIdx.x % 4 * kChunk),
+        adds_bias_(adds_bias) {
+    if (kKeepsBias) read_bias();
   }
 
   // The sums start as the bias, and z is read while the tensor cores work if there are registers for it.
   __device__ void start(int first_row) {
     row_ = first_row + threadIdx.x / 32 % kWarps * 16 + threadIdx.x % 32 / 4;
+    if (!kKeepsBias) read_bias();
     GRAVEN_UNROLL
     for (int i = 0; i < kChunks * kChunk; ++i)
       sum(i / kChunk, i % kChunk) = bias_[i / kChunk % kAcross][i % kChunk];
@@ -216,22 +246,23 @@ class Results {
           sum(first + i / kChunk, i % kChunk) += static_cast<float>(z_[i / kChunk][i % kChunk]);
       }
     }
-    with_activation<__half>(g_.epilogue.activation, [&](auto activate) {
+    with_activation<Element>(g_.epilogue.activation, [&](auto activate) {
       GRAVEN_UNROLL
       for (int chunk = 0; chunk < kChunks; ++chunk) {
         if (exists(chunk))
-          store<__half>(g_.y, position(chunk),
-                        generate<kChunk>([&](int i) { return activate(sum(chunk, i)); }));
+          store<Element>(g_.y, position(chunk),
+                         generate<kChunk>([&](int i) { return activate(sum(chunk, i)); }));
       }
     });
   }
 
  private:
   static constexpr int kAcross = T::kN / 32, kChunks = T::kM / 32 * kAcross, kBatch = 4;
+  static constexpr bool kKeepsBias = T::kN < kMaxTileN;  // From tile to tile, in registers.
 
   __device__ static int down(int chunk) { return chunk / kAcross / 2 * 64 + chunk / kAcross % 2 * 8; }
   __device__ bool exists(int chunk) const {
-    return row_ + down(chunk) < g_.m && column_ + chunk % kAcross * 32 < g_.n;
+    return row_ + down(chunk) < g_.m && chunk % kAcross * 32 < columns_left_;
   }
   __device__ int64_t position(int chunk) const {
     return int64_t{row_ + down(chunk)} * g_.y_stride + column_ + chunk % kAcross * 32;
@@ -240,16 +271,25 @@ class Results {
     return sums_[chunk / kAcross / 2]
                 [chunk % kAcross * 16 + lane / 2 * 4 + chunk / kAcross % 2 * 2 + lane % 2];
   }
+  __device__ void read_bias() {
+    GRAVEN_UNROLL
+    for (int across = 0; across < kAcross; ++across) {
+      const bool has_bias = g_.epilogue.bias != nullptr && adds_bias_ && across * 32 < columns_left_;
+      bias_[across] = has_bias ? load_stored<Element, kChunk>(g_.epilogue.bias, column_ + across * 32)
+                               : Vector<Element, kChunk>{};
+    }
+  }
   __device__ void read_z(int first) {
     GRAVEN_UNROLL
     for (int i = 0; i < min(kBatch, kChunks); ++i) {
-      if (exists(first + i)) z_[i] = load_stored<__half, kChunk>(g_.epilogue.z, position(first + i));
+      if (exists(first + i)) z_[i] = load_stored<Element, kChunk>(g_.epilogue.z, position(first + i));
     }
   }
 
   const Gemm& g_;
-  int column_, row_;
-  Vector<__half, kChunk> bias_[kAcross], z_[kBatch];
+  int column_, columns_left_, row_;
+  bool adds_bias_;
+  Vector<Element, kChunk> bias_[kAcross], z_[kBatch];
   float sums_[T::kM / 64][T::kN / 2];
 };
 
