@@ -29,13 +29,17 @@ struct GridSample {
   }
 
   template <class Io, class Real = typename Io::Real>
+  GRAVEN_HOST_DEVICE AxisSample<Real> along(const Io& io, int64_t pixel, int axis,
+                                            schema::Interpolation by) const {
+    const Real at =
+        (io.load(1, pixel * axes + axis) + 1) * pixels_per_unit<Real>(axis) - Real(align_corners ? 0 : 0.5);
+    return {at, extents[axis], border, by, align_corners};
+  }
+
+  template <class Io, class Real = typename Io::Real>
   GRAVEN_HOST_DEVICE Point<Real> point(const Io& io, int64_t pixel) const {
     Point<Real> result;
-    for (int axis = 0; axis < axes; ++axis) {
-      const Real at =
-          (io.load(1, pixel * axes + axis) + 1) * pixels_per_unit<Real>(axis) - Real(align_corners ? 0 : 0.5);
-      result.along[axis] = {at, extents[axis], border, interpolation, align_corners};
-    }
+    for (int axis = 0; axis < axes; ++axis) result.along[axis] = along(io, pixel, axis, interpolation);
     for (int axis = axes; axis < 3; ++axis)
       result.along[axis] = {0, 1, border, schema::Interpolation::Nearest};
     return result;

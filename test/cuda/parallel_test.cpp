@@ -26,6 +26,21 @@ TEST_CASE("TopK on the GPU takes long lines, any axis, ties and NaN", "[cuda]") 
   CHECK(check_on_gpu(f, opr::top_k(odd, 7)[1]).contains("passes"));
 }
 
+TEST_CASE("TopK on the GPU tells 64-bit numbers apart by their last bits", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  constexpr int64_t kLarge = int64_t{1} << 60;
+  const Tensor lines[] = {
+      Tensor::of<int64_t>({6}, {kLarge, kLarge + 1, INT64_MIN, -1, kLarge + 1, INT64_MIN}),
+      Tensor::of<uint64_t>({6}, {UINT64_MAX - 1, 0, UINT64_MAX, 1, 0, kLarge}),
+      Tensor::of<double>({6}, {1, 1 + 1e-15, NAN, -0.0, 0, -INFINITY})};
+  for (const Tensor& line : lines) {
+    Fixture f;
+    const Var x = f.input_of(line);
+    for (bool largest : {false, true})
+      CHECK(check_on_gpu(f, opr::top_k(x, 6, 0, largest)[1]).contains("passes"));
+  }
+}
+
 TEST_CASE("suppression on the GPU goes through many rounds of candidates", "[cuda]") {
   SKIP_WITHOUT_GPU();
   const int64_t most = GENERATE(0, 70, 300);
@@ -73,8 +88,8 @@ TEST_CASE("the blocks of a persistent recurrence share their state at every step
   SKIP_WITHOUT_GPU();
   using enum schema::RecurrentCell;
   const schema::RecurrentCell cell = GENERATE(Simple, Gru, GruResetAfter, Lstm);
-  const auto [steps, batch, size] =
-      GENERATE(table<int64_t, int64_t, int64_t>({{40, 1, 300}, {9, 18, 130}, {3, 2300, 5}}));
+  const auto [steps, batch, size] = GENERATE(table<int64_t, int64_t, int64_t>(
+      {{40, 1, 300}, {30, 1, 128}, {9, 18, 130}, {5, 9, 400}, {3, 2300, 5}}));
   Fixture f;
   const int64_t columns = opr::gate_count(cell) * size;
   const Vars inputs{f.input({steps, batch, columns}), f.weight({columns, size}, -0.08, 0.08),
@@ -86,6 +101,18 @@ TEST_CASE("the blocks of a persistent recurrence share their state at every step
   const Var y = apply<opr::Recurrence>(
       {.cell = cell, .reverse = batch > 1, .gate = sigmoid, .candidate = tanh, .output = tanh}, inputs);
   CHECK(check_on_gpu(f, y).contains("persistent"));
+}
+
+TEST_CASE("GridSample on the GPU shares its samples among channels", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  Fixture f(GENERATE(from_range(kShortFloats)));
+  const opr::GridSample::Param param{
+      .interpolation = schema::Interpolation::Linear,
+      .border =
+          GENERATE(schema::SampleBorder::Zero, schema::SampleBorder::Clamp, schema::SampleBorder::Reflect),
+      .align_corners = GENERATE(false, true)};
+  const Var y = apply<opr::GridSample>(param, {f.input({2, 19, 6, 7}), f.input({2, 5, 9, 2}, -1.5, 1.5)});
+  CHECK(check_on_gpu(f, y).contains("channels"));
 }
 
 TEST_CASE("ROIAlign on the GPU shares its samples among channels", "[cuda]") {

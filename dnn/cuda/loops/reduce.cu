@@ -9,6 +9,7 @@ namespace {
 
 using schema::ReduceMode;
 
+// The rarer modes share their code.
 template <class W>
 struct Combine {
   ReduceMode mode;
@@ -16,7 +17,6 @@ struct Combine {
   __device__ W operator()(W a, W b) const {
     using Wrapping = std::conditional_t<std::is_integral_v<W>, uint64_t, W>;
     switch (mode) {
-      case ReduceMode::Max: return math::maximum(a, b);
       case ReduceMode::Min: return math::minimum(a, b);
       case ReduceMode::Product: return static_cast<Wrapping>(a) * static_cast<Wrapping>(b);
       default: return static_cast<Wrapping>(a) + static_cast<Wrapping>(b);
@@ -38,9 +38,8 @@ Wide<T> identity_of(ReduceMode mode) {
 template <int N, class W, class ValueAt>
 __device__ Vector<W, N> reduce_range(const ThreadGroup& threads, ReduceMode mode, W identity, int64_t begin,
                                      int64_t end, ValueAt value_at) {
-  Vector<W, N> total = splat<N>(identity);
-  const Combine<W> combine{mode};
-  if (std::is_floating_point_v<W> && (mode == ReduceMode::Sum || mode == ReduceMode::Mean)) {
+  const auto reduce_by = [&](auto combine) {
+    Vector<W, N> total = splat<N>(identity);
     // Several reads at once, none of which waits for a test of the bound.
     constexpr int kBatch = 4;
 #pragma unroll 1
@@ -49,17 +48,16 @@ __device__ Vector<W, N> reduce_range(const ThreadGroup& threads, ReduceMode mode
           generate<kBatch>([&](int turn) { return value_at(min(i + turn * threads.size, end - 1)); });
       GRAVEN_UNROLL
       for (int turn = 0; turn < kBatch; ++turn) {
-        if (i + turn * threads.size < end) total += values[turn];
+        if (i + turn * threads.size < end)
+          total = generate<N>([&](int lane) { return combine(total[lane], values[turn][lane]); });
       }
     }
-    return threads.combine(total, Plus{});
-  }
-#pragma unroll 1
-  for (int64_t i = begin + threads.rank; i < end; i += threads.size) {
-    const Vector<W, N> value = value_at(i);
-    total = generate<N>([&](int lane) { return combine(total[lane], value[lane]); });
-  }
-  return threads.combine(total, combine);
+    return threads.combine(total, combine);
+  };
+  if (std::is_floating_point_v<W> && (mode == ReduceMode::Sum || mode == ReduceMode::Mean))
+    return reduce_by(Plus{});
+  return mode == ReduceMode::Max ? reduce_by([](W a, W b) { return math::maximum(a, b); })
+                                 : reduce_by(Combine<W>{mode});
 }
 
 template <class T, int N>

@@ -22,15 +22,19 @@ Functor functor_of(const Problem& problem) {
   return std::get<Functor>(last_launch(problem).functor);
 }
 
+bool has_int_indices(const TensorDesc& x) {
+  return x.count() > 0 && x.count() <= INT32_MAX;
+}
+
 // Whether each element and its index fit into one key.
 bool has_keys(const TensorDesc& x) {
-  return size_of(x.dtype) <= sizeof(uint32_t) && x.count() > 0 && x.count() <= INT32_MAX;
+  return size_of(x.dtype) <= sizeof(uint32_t) && has_int_indices(x);
 }
 
 KernelPtr top_k_passes(const Problem& problem) {
   constexpr int64_t kMostPasses = 8;
   const auto top = functor_of<portable::TopK>(problem);
-  if (!has_keys(problem.inputs[0]) || top.y.extent > kMostPasses) return nullptr;
+  if (!has_int_indices(problem.inputs[0]) || top.y.extent > kMostPasses) return nullptr;
   return make_portable_kernel(
       problem, {[top](const Queue& queue, const Operands& all) { top_k_by_passes(queue, top, all); }});
 }
@@ -108,6 +112,18 @@ KernelPtr roi_align(const Problem& problem) {
       problem, {[align](const Queue& queue, const Operands& all) { average_regions(queue, align, all); }});
 }
 
+KernelPtr grid_sample(const Problem& problem) {
+  const auto sample = functor_of<portable::GridSample>(problem);
+  if (sample.axes != 2 || sample.interpolation != schema::Interpolation::Linear ||
+      !is_float(problem.inputs[0].dtype) || portable::needs_double(problem) ||
+      !has_int_indices(problem.inputs[0]) || !has_int_indices(problem.outputs[0]))
+    return nullptr;
+  const int64_t pixels = problem.inputs[0].shape[0] * sample.out_pixels;
+  return make_portable_kernel(problem, {[=](const Queue& queue, const Operands& all) {
+                                sample_bilinearly(queue, sample, pixels, all);
+                              }});
+}
+
 }  // namespace
 
 Algorithms parallel_algorithms() {
@@ -118,6 +134,7 @@ Algorithms parallel_algorithms() {
           {"ScatterND", "sorted", scatter<portable::Scatter>},
           {"ScatterElements", "sorted", scatter<portable::ScatterElements>},
           {"ROIAlign", "channels", roi_align},
+          {"GridSample", "channels", grid_sample},
           {"NonZero", "chunks", non_zero},
           {"Cumulative", "chunks", cumulative_sum}};
 }

@@ -4,13 +4,14 @@
 #include "dnn/portable/indexing.h"
 #include "dnn/portable/io.h"
 #include "dnn/portable/regions.h"
+#include "dnn/portable/sampling.h"
 #include "dnn/portable/selection.h"
 #include "dnn/portable/state_gemm.h"
 
 // For portable functors whose items are long and serial. These give the same results from many threads.
 namespace graven::dnn::cuda {
 
-// These four take numbers of up to 32 bits, in lines of under 2^31.
+// These four take lines of under 2^31 numbers, which only for the first may have over 32 bits.
 // A pass over each line for each of its results.
 void top_k_by_passes(const Queue& queue, const portable::TopK& top, const portable::Operands& operands);
 // For one result, as of an ArgMax. The workspace has 8 bytes for each part of each line.
@@ -34,6 +35,9 @@ void find_non_zero(const Queue& queue, const portable::NonZero& search, const po
 
 // Forward, for tensors of under 2^31 elements.
 void average_regions(const Queue& queue, const portable::ROIAlign& align, const portable::Operands& operands);
+// Likewise, of 2-D images. `pixels` are those of the result, over its whole batch.
+void sample_bilinearly(const Queue& queue, const portable::GridSample& sample, int64_t pixels,
+                       const portable::Operands& operands);
 
 void multiply_state(const Queue& queue, const portable::StateGemm& gemm, const portable::Operands& operands);
 

@@ -9,6 +9,38 @@ struct Greater {
   __device__ uint64_t operator()(uint64_t a, uint64_t b) const { return a > b ? a : b; }
 };
 
+// Like the upper half of a ranking key, for numbers of any size.
+__device__ uint64_t standing_of(const Io<float>& io, int64_t at, bool largest) {
+  constexpr uint64_t kSign = uint64_t{1} << 63;
+  const DType dtype = io.inputs[0].dtype;
+  uint64_t ordered;
+  if (dtype == DType::Float64) {
+    const double value = io.load<double>(0, at);
+    const uint64_t bits = value == 0 ? 0 : __double_as_longlong(value);
+    ordered = isnan(value) ? ~uint64_t{0} : bits >= kSign ? ~bits : bits | kSign;
+  } else if (dtype == DType::Int64 || dtype == DType::UInt64) {
+    ordered = static_cast<const uint64_t*>(io.inputs[0].data)[at] ^ (dtype == DType::Int64 ? kSign : 0);
+  } else {
+    return ranking_key(io, 0, at, 0, largest) >> 32;
+  }
+  return largest ? ordered : ~ordered;
+}
+
+// Of two with the same standing, the one with the greater key has the lower index.
+struct Candidate {
+  uint64_t standing, key;
+
+  __device__ bool follows(const Candidate& other) const {
+    return standing < other.standing || (standing == other.standing && key < other.key);
+  }
+};
+
+__device__ Candidate first_of(const ThreadGroup& threads, Candidate own) {
+  const uint64_t standing = threads.combine(Vector<uint64_t, 1>{own.standing}, Greater{})[0];
+  return {standing,
+          threads.combine(Vector<uint64_t, 1>{own.standing == standing ? own.key : 0}, Greater{})[0]};
+}
+
 __device__ void deliver(const Io<float>& io, const portable::TopK& top, int64_t line, int64_t rank,
                         uint64_t key) {
   const int64_t to = top.y.line_start(line) + rank * top.y.inner;
@@ -24,16 +56,17 @@ void top_k_by_passes(const Queue& queue, const portable::TopK& top, const portab
   for_each_line(queue, top.x.lines(), top.x.extent, adjacent,
                 [=] __device__(const ThreadGroup& threads, int64_t line) {
                   const int64_t start = top.x.line_start(line);
-                  uint64_t previous = 0;
+                  Candidate previous{};
                   for (int rank = 0; rank < top.y.extent; ++rank) {
-                    Vector<uint64_t, 1> best{};
+                    Candidate best{};
 #pragma unroll 4
                     for (int64_t i = threads.rank; i < top.x.extent; i += threads.size) {
-                      const uint64_t key = ranking_key(io, 0, start + i * top.x.inner, i, top.largest);
-                      if (key > best[0] && (rank == 0 || key < previous)) best[0] = key;
+                      const Candidate next{standing_of(io, start + i * top.x.inner, top.largest),
+                                           ~static_cast<uint32_t>(i)};
+                      if (best.follows(next) && (rank == 0 || next.follows(previous))) best = next;
                     }
-                    previous = threads.combine(best, Greater{})[0];
-                    if (threads.leads()) deliver(io, top, line, rank, previous);
+                    previous = first_of(threads, best);
+                    if (threads.leads()) deliver(io, top, line, rank, previous.key);
                   }
                 });
 }
