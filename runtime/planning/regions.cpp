@@ -8,11 +8,15 @@ namespace {
 
 constexpr size_t kMostVertices = 48;
 constexpr size_t kMostCopies = 4;
+constexpr size_t kLongestNorm = 5;  // With its transposes.
 
-dnn::Match with_first(dnn::Match region, size_t vertex, bool is_kept) {
-  region.nodes.insert(region.nodes.begin(), vertex);
-  for (size_t& part : region.kept) ++part;
-  if (is_kept) region.kept.insert(region.kept.begin(), 0);
+// A vertex and some that lead to it, from the last to the first.
+using Chain = std::vector<size_t>;
+
+dnn::Match with_first(dnn::Match region, const Chain& chain, bool keeps_last) {
+  region.nodes.insert(region.nodes.begin(), chain.rbegin(), chain.rend());
+  for (size_t& part : region.kept) part += chain.size();
+  if (keeps_last) region.kept.insert(region.kept.begin(), chain.size() - 1);
   return region;
 }
 
@@ -43,6 +47,8 @@ class Grower {
  private:
   const std::vector<dnn::Dag::Reader>& readers(size_t vertex) const { return graph_.dag[vertex].readers; }
 
+  const Node& node_of(size_t vertex) const { return *graph_.vertices[vertex].wiring.nodes[0]; }
+
   bool needs_only_first_output(size_t vertex) const {
     return std::ranges::none_of(
         std::span(graph_.vertices[vertex].wiring.outputs).subspan(1),
@@ -50,7 +56,7 @@ class Grower {
   }
 
   bool is_cheap_to_repeat(size_t vertex) const {
-    const Node& node = *graph_.vertices[vertex].wiring.nodes[0];
+    const Node& node = node_of(vertex);
     return node.inputs.size() <= 1 &&
            (node.type->traits.only_moves || node.type->name == "Cast" || node.type->name == "Broadcast");
   }
@@ -83,34 +89,47 @@ class Grower {
     return std::ranges::none_of(readers(vertex), is_early) && join(vertex, {first}, /*is_kept=*/true);
   }
 
-  // A move that makes input 0 of the vertex just before it, and that nothing else reads.
-  std::optional<size_t> private_move_before(size_t vertex) const {
-    if (vertex == 0) return std::nullopt;
+  // Whether the vertex just before it can join a region, and feeds nothing else.
+  bool has_private_feeder(size_t vertex) const {
+    if (vertex == 0) return false;
     const size_t before = vertex - 1;
-    const bool is_private =
-        readers(before).size() == 1 && readers(before)[0].node == vertex && !graph_.dag[before].is_read_later;
-    return is_open_[before] && is_private && is_cheap_to_repeat(before) ? std::optional(before)
-                                                                        : std::nullopt;
+    return is_open_[before] && readers(before).size() == 1 && readers(before)[0].node == vertex &&
+           !graph_.dag[before].is_read_later && needs_only_first_output(before);
   }
 
-  // A reduction that would cross the layout of a region may fit it together with the transpose before it.
+  // From a transpose back to another, if there is a norm between them and all make one loop. Otherwise empty.
+  Chain transposed_norm_ending_in(size_t last) const {
+    const auto is = [&](size_t vertex, std::string_view name) { return node_of(vertex).type->name == name; };
+    if (!is(last, "Transpose")) return {};
+    bool has_norm = false;
+    for (Chain chain{last}; chain.size() < kLongestNorm && has_private_feeder(chain.back());) {
+      const size_t first = chain.emplace_back(chain.back() - 1);
+      if (is(first, "Transpose")) return has_norm && accepts_(with_first({}, chain, false)) ? chain : Chain();
+      has_norm |= is(first, "LayerNorm");
+    }
+    return {};
+  }
+
   bool join(size_t vertex, const std::set<size_t>& hosts, bool is_kept) {
-    const std::optional<size_t> move = private_move_before(vertex);
-    return join_all(hosts, vertex, is_kept, std::nullopt) || (move && join_all(hosts, vertex, is_kept, move));
+    // A region that took only the last transpose would leave the first one to a pass of its own.
+    if (const Chain norm = transposed_norm_ending_in(vertex); !norm.empty())
+      return hosts.size() == 1 && join_all(hosts, norm, is_kept);
+    if (join_all(hosts, {vertex}, is_kept)) return true;
+    // A reduction that would cross the layout of a region may fit it together with the transpose before it.
+    return has_private_feeder(vertex) && is_cheap_to_repeat(vertex - 1) &&
+           join_all(hosts, {vertex, vertex - 1}, is_kept);
   }
 
-  bool join_all(const std::set<size_t>& hosts, size_t vertex, bool is_kept, std::optional<size_t> move) {
+  bool join_all(const std::set<size_t>& hosts, const Chain& chain, bool is_kept) {
     std::vector<dnn::Match> grown;
     for (size_t host : hosts) {
-      dnn::Match region = with_first(regions_[host], vertex, is_kept);
-      if (move) region = with_first(std::move(region), *move, /*is_kept=*/false);
+      dnn::Match region = with_first(regions_[host], chain, is_kept);
       if (region.nodes.size() > kMostVertices || !accepts_(region)) return false;
       grown.push_back(std::move(region));
     }
     auto next = grown.begin();
     for (size_t host : hosts) regions_[host] = std::move(*next++);
-    regions_of_[vertex] = {hosts.begin(), hosts.end()};
-    if (move) regions_of_[*move] = regions_of_[vertex];
+    for (size_t vertex : chain) regions_of_[vertex] = {hosts.begin(), hosts.end()};
     return true;
   }
 

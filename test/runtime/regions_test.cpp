@@ -68,6 +68,16 @@ TEST_CASE_METHOD(Regions, "the nodes between GEMMs run as one loop", "[loops]") 
                              {x.shape()[axis] * 2});
     CHECK(steps({opr::transpose(opr::concat({x, input({2, 10, 12, 8})}, 3), {0, 3, 1, 2})}) == "4");
   }
+  SECTION("a norm of each channel, which keeps its transposes from a padding that it cannot join") {
+    const Var planes =
+        opr::layer_norm({opr::transpose(input({2, 5, 6, 16}), {0, 3, 1, 2})}, {.normalized_axes = 2})[0];
+    const Var image = opr::relu(opr::transpose(planes, {0, 2, 3, 1}));
+    CHECK(steps({opr::pad(image, {0, 1, 1, 0}, {0, 1, 1, 0}, schema::BorderMode::Reflect)}) == "3 2");
+  }
+  SECTION("pixels from an odd number of channels, made planar") {
+    const Var pixels = opr::transpose(input({2, 5, 7, 2, 2, 19}), {0, 5, 1, 3, 2, 4});
+    CHECK(steps({-pixels}) == "2");
+  }
   SECTION("a bilinear resize") {
     opr::Resize::Param param{.interpolation = schema::Interpolation::Linear,
                              .alignment = GENERATE(schema::Alignment::HalfPixel, schema::Alignment::Corners)};

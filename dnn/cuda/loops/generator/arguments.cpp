@@ -81,7 +81,7 @@ Shape numbers_of(const ScheduledNest& loop) {
     numbers[Slots::kGroupSpacing] = s.group_spacing;
   } else {
     set_divisor(Slots::kRun, s.run);
-    set_divisor(Slots::kRuns, ceil_div(s.shares_of(nest, s.vector_axis), s.run));
+    set_divisor(Slots::kRuns, ceil_div(s.shares_of(nest, s.run_axis), s.run));
     numbers[Slots::kTurnAxisSteps] = s.steps_along(nest, s.turn_axis);
   }
   for (Value value = 0; value < std::ssize(nest.program); ++value) {

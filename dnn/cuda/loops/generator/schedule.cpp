@@ -11,7 +11,7 @@ namespace {
 using namespace loops;
 
 constexpr int kWidestAccess = 16, kSectorBytes = 32, kCacheLineBytes = 128;
-constexpr int kMostLanes = 8, kMostTurns = 4, kWarp = 32;
+constexpr int kMostLanes = 8, kMostTurns = 4, kStreamingTurns = 8, kWarp = 32;
 constexpr int kSmallBlock = 64, kLargeBlock = 256;
 
 struct Access {
@@ -177,6 +177,20 @@ class Scheduler {
     s_.blocks = ceil_div(threads, s_.threads);
   }
 
+  // A run fills a sector of the result. It goes on to the next axis outwards if the vector axis is too short.
+  void choose_run() {
+    s_.run = std::min<int64_t>(kSectorBytes / vector_bytes(), kWarp / kMostTurns);
+    s_.run_axis = s_.vector_axis;
+    const int64_t vectors = s_.steps_along(nest_, s_.vector_axis);
+    if (vectors > s_.run) return;
+    if (s_.run >= 2 * vectors && s_.cross_axis < s_.vector_axis - 1) {
+      s_.run /= vectors;
+      --s_.run_axis;
+    } else {
+      s_.cross_axis.reset();
+    }
+  }
+
   void deal_points() {
     // The turns of a thread share the work of choosing among pieces.
     constexpr size_t kFewPieces = 4;
@@ -188,13 +202,11 @@ class Scheduler {
     const auto is_short = [&](size_t axis) { return nest_.extents[axis] < s_.turns; };
     while (s_.turn_axis + 1 < s_.vector_axis && is_short(s_.turn_axis)) ++s_.turn_axis;
 
-    const int64_t vectors = s_.steps_along(nest_, s_.vector_axis);
-    s_.run = std::min<int64_t>(kSectorBytes / vector_bytes(), kWarp / kMostTurns);
-    if (vectors <= s_.run) s_.cross_axis.reset();
+    if (s_.cross_axis) choose_run();
     int64_t threads = 1;
     for (size_t axis = 0; axis < nest_.extents.size(); ++axis) {
       const int64_t steps = s_.shares_of(nest_, axis);
-      threads *= axis == s_.vector_axis && s_.cross_axis ? round_up(steps, s_.run) : steps;
+      threads *= axis == s_.run_axis && s_.cross_axis ? round_up(steps, s_.run) : steps;
     }
     make_blocks(threads, 1);
   }
@@ -219,9 +231,13 @@ class Scheduler {
     s_.group_size = static_cast<int>(std::min<int64_t>(power_above(ceil_div(length, kMostTurns)),
                                                        Schedule::kMostThreads / s_.group_spacing));
     s_.streams = length > int64_t{kMostTurns} * s_.group_size;
-    // Narrow vectors need more turns to keep memory busy.
-    const int streaming_turns = vector_bytes() < kWidestAccess ? 2 * kMostTurns : kMostTurns;
-    s_.turns = s_.streams ? streaming_turns : static_cast<int>(ceil_div(length, s_.group_size));
+    s_.turns = static_cast<int>(ceil_div(length, s_.group_size));
+    if (s_.streams) {
+      // Fewer threads with more turns keep memory as busy, and have less to combine. Narrow vectors need
+      // more.
+      s_.group_size = kLargeBlock / s_.group_spacing;
+      s_.turns = vector_bytes() < kWidestAccess ? 2 * kStreamingTurns : kStreamingTurns;
+    }
     make_blocks(lines * s_.group_size, s_.group_size * s_.group_spacing);
     s_.blocks = ceil_div(lines, s_.threads / s_.group_size);
     s_.part_length = length;
@@ -275,6 +291,13 @@ std::optional<Variance> variance_of(const Nest& nest) {
 std::optional<ScheduledNest> schedule_fusion(const Fusion& fusion, int multiprocessors) {
   std::optional<Nest> nest = lower(fusion);
   if (!nest) return std::nullopt;
+  // Every thread goes through all the pieces of a Concat that are computed, and keeps one.
+  constexpr int kMostGuardedLoads = 12;
+  const auto is_guarded_load = [](const Instruction& each) {
+    return each.op == Op::Load && each.guard != kNoValue;
+  };
+  if (fusion.parts.size() > 1 && std::ranges::count_if(nest->program, is_guarded_load) > kMostGuardedLoads)
+    return std::nullopt;
   Schedule schedule = Scheduler(*nest, multiprocessors).run();
   // The threads of a line cannot follow two layouts at once.
   if (nest->reduced != 0 && schedule.cross_axis && fusion.parts.size() > 1) return std::nullopt;

@@ -24,7 +24,7 @@ struct ThreadLayout {
   std::vector<Variation> variations;  // By value.
   // Along which memory is contiguous for a large tensor that the vector axis crosses.
   std::optional<size_t> cross_axis;
-  size_t turn_axis = 0;  // Without reduced axes.
+  size_t run_axis = 0, turn_axis = 0;  // Without reduced axes.
   // A line does not fit in registers, so each reduction is a pass that computes its values anew.
   bool streams = false;
   bool has_short_indices = true;
@@ -37,8 +37,8 @@ struct ThreadLayout {
 struct Schedule : ThreadLayout {
   int threads = 0;
   int64_t blocks = 0;
-  int64_t run =
-      1;  // With a cross axis: the vectors that neighbouring threads take before they go along that.
+  // With a cross axis: the steps of the run axis that neighbouring threads take before they go along that.
+  int64_t run = 1;
   int group_size = 1, group_spacing = 1;  // See LineGroup.
   // Few long lines are cut into parts, each for a block. Each pass is then a launch of its own, and leaves
   // its results in the workspace.

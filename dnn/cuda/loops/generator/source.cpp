@@ -244,13 +244,15 @@ constexpr int l = 0;
     return axis == s_.vector_axis ? fmt::format("({}) * kLanes", steps) : steps;
   }
 
-  // From the innermost outwards, but for the vector axis, which is first, and then the cross axis.
+  // From the innermost outwards, but for the vector axis, which is first, and then the run and cross axes.
   std::vector<size_t> in_order_of_threads(AxisSet axes) const {
     std::vector<size_t> order;
     for (size_t axis = nest_.extents.size(); axis-- > 0;) {
       if (contains(axes, axis)) order.push_back(axis);
     }
     std::ranges::stable_partition(order, [&](size_t axis) { return axis == s_.cross_axis; });
+    if (nest_.reduced == 0 && s_.cross_axis)
+      std::ranges::stable_partition(order, [&](size_t axis) { return axis == s_.run_axis; });
     std::ranges::stable_partition(order, [&](size_t axis) { return axis == s_.vector_axis; });
     return order;
   }
@@ -259,11 +261,11 @@ constexpr int l = 0;
     const std::vector<size_t> order = in_order_of_threads(~AxisSet{});
     line("Index rest = Index(blockIdx.x) * Index(blockDim.x) + Index(threadIdx.x);");
     for (size_t axis : order) {
-      const bool is_cut = axis == s_.vector_axis && s_.cross_axis;
+      const bool is_cut = axis == s_.run_axis && s_.cross_axis;
       line("Index step{} = take(rest, {});", axis, divisor(is_cut ? Slots::kRun : slot_of_axis(axis)));
       if (axis != s_.cross_axis) continue;
-      line("step{} += take(rest, {}) * {};", s_.vector_axis, divisor(Slots::kRuns), number(Slots::kRun));
-      line("if (step{} >= {}) return;", s_.vector_axis, number(slot_of_axis(s_.vector_axis)));
+      line("step{} += take(rest, {}) * {};", s_.run_axis, divisor(Slots::kRuns), number(Slots::kRun));
+      line("if (step{} >= {}) return;", s_.run_axis, number(slot_of_axis(s_.run_axis)));
     }
     line("if (rest > 0) return;");
     line("const Index spacing = {};", number(slot_of_axis(s_.turn_axis)));
@@ -319,11 +321,14 @@ constexpr int l = 0;
 
   // Passes.
 
+  // A pass that goes backwards starts with what the one before has left in the cache.
   template <class Body>
-  void print_pass(Body print_body) {
+  void print_pass(bool goes_backwards, Body print_body) {
     if (!s_.streams) return print_body();
     const std::vector<bool> outside = is_printed_;
-    line("for (Index first = begin; first < end; first += kTurns * group.size) {{");
+    line("for (Index round = kTurns * group.size, {}) {{",
+         goes_backwards ? "first = begin + (end - begin - 1) / round * round; first >= begin; first -= round"
+                        : "first = begin; first < end; first += round");
     place_turns();
     print_body();
     line("}}");
@@ -391,7 +396,7 @@ constexpr int l = 0;
     line("{} {} = identity<{}, {}>();", each_total, total, mode, type);
     if (has_spread) line("Spread<{}> spread;", line_width());
     if (s_.streams) line("if (pass <= {}) {{", pass);
-    print_pass([&] {
+    print_pass(pass % 2 == 1, [&] {
       print_with_dependencies(reduction.operands[0]);
       print_with_lanes(kEachTurnInside, reduction.operands[0],
                        fmt::format("accumulate<{}>(total{}, lanes);{}", mode, pass,
@@ -431,7 +436,7 @@ constexpr int l = 0;
     }
 
     if (of_points.empty()) return;
-    print_pass([&] {
+    print_pass(passes_ % 2 == 1, [&] {
       for (const Store& store : of_points) print_store(store);
     });
   }
