@@ -72,6 +72,10 @@ GraphPtr optimize(GraphPtr graph, const CompileOptions& options) {
     if (options.observer) options.observer(step, *graph, next);
     graph = std::move(next);
   };
+  const auto run_late = [&](std::string_view name, GraphPtr (*pass)(const Graph&)) {
+    if (options.run_passes && std::ranges::count(options.disabled_passes, name) == 0)
+      take(name, in_all_bodies(*graph, pass));
+  };
 
   if (is_int8) take("lower_fake_quantization", in_all_bodies(*graph, &passes::lower_fake_quantization));
   require(!is_int8 || calibration.samples || is_quantized(*graph),
@@ -91,13 +95,17 @@ GraphPtr optimize(GraphPtr graph, const CompileOptions& options) {
     const GraphPtr folded = in_all_bodies(*graph, &passes::fold_constants);
     take("compress_weights", compress_weights(*folded, compression, calibration.keep_float));
     // The epilogues of products are now spelled out, and a kernel takes one in as a single node.
-    if (options.run_passes && std::ranges::count(options.disabled_passes, "fuse_elemwise") == 0)
-      take("fuse_elemwise", in_all_bodies(*graph, &passes::fuse_elemwise));
+    run_late("fuse_elemwise", passes::fuse_elemwise);
   }
   if (compression.activations)
     take("activations", allow_rounded_activations(*graph, compression.activations == "int8"));
-  if (options.run_passes && passes::has_cache(*graph))
+  if (!options.run_passes) return graph;
+  // A decoder's products are GEMVs, which take any count of channels.
+  if (passes::has_cache(*graph)) {
     take("arrange_decoder", passes::arrange_decoder(*graph));
+  } else if (is_fp16 || is_bf16) {
+    run_late("pad_channels", passes::pad_channels);
+  }
   return graph;
 }
 

@@ -30,7 +30,7 @@ Dims operand_shape(const Attention::Param& param, const Operands& in, size_t whi
 }  // namespace
 
 TensorTypes Attention::infer(const Param& param, const Operands& in) {
-  const bool has_bias = in.size() % 2 == 0;
+  const bool has_bias = Attention::has_bias(in.size());
   Operands narrow = in;
   if (has_bias && is_narrow_float(in[0].dtype) && in.types.back().dtype == DType::Float32)
     narrow.types.pop_back();

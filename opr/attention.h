@@ -14,6 +14,7 @@ struct Attention {
   static constexpr std::string_view name = "Attention";
   static constexpr InputCounts input_counts{1, 2, 3, 4};
   static constexpr Traits traits{.precision = PrecisionTrait::Gemm};
+  static constexpr bool has_bias(size_t input_count) { return input_count % 2 == 0; }
   static TensorTypes infer(const Param& param, const Operands& in);
   static double multiply_adds(const Param& param, const TensorDescs& in, const TensorDesc& out);
 };

@@ -58,18 +58,9 @@ Var merged_projections(Rewriter& rewriter, const Views& views, const Dims& q) {
     if (!view.lies_at(0, strides_among(1, q))) return {};
     projections.push_back(&node);
   }
-  const Dim columns = first.output().shape().back();
-  const Var zeros = opr::filled(rewriter.graph(), first.output().dtype(), 0, {columns});
   const Graph::Scope scope(rewriter.graph(), rewriter.origin_with(projections));
-  Vars weights;
-  Vars biases;
-  for (const Node* node : projections) {
-    weights.push_back(node->inputs[1]);
-    biases.push_back(node->inputs.size() > 2 ? opr::reshape(node->inputs[2], {columns}) : zeros);
-  }
-  const auto& param = *first.as<opr::MatMul>();
-  return apply<opr::MatMul>(
-      param, {first.inputs[0], opr::concat(weights, param.transpose_b ? 0 : 1), opr::concat(biases, 0)});
+  return side_by_side(*first.as<opr::MatMul>(),
+                      {first.inputs, projections[1]->inputs, projections[2]->inputs});
 }
 
 // The operands and the result are SequenceFirst.

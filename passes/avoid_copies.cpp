@@ -1,37 +1,73 @@
 #include "graph/rewriter.h"
+#include "opr/attention.h"
 #include "opr/elemwise.h"
 #include "opr/indexing.h"
 #include "opr/layout.h"
+#include "opr/matmul.h"
 #include "opr/movement.h"
+#include "passes/formula.h"
 #include "passes/passes.h"
 
 namespace graven::passes {
 namespace {
 
-// Whether the inputs provably give the shape, so that no check at run time is lost either.
-bool give_shape(const Vars& inputs, const Dims& shape) {
-  std::vector<bool> given(shape.size());
-  size_t rank = 0;
-  for (Var input : inputs) {
-    rank = std::max(rank, input.rank());
-    for (size_t axis = shape.size() - input.rank(); Dim extent : input.shape()) {
-      if (extent != 1 && extent != shape[axis]) return false;
-      if (extent == shape[axis]) given[axis] = true;
-      ++axis;
-    }
-  }
-  return rank == shape.size() && std::ranges::count(given, false) == 0;
+// Whether it provably broadcasts to the shape, so that no check at run time is lost with a Broadcast.
+bool fits(Var x, const Dims& shape) {
+  return std::ranges::equal(x.shape(), std::span(shape).last(x.rank()),
+                            [](Dim extent, Dim wanted) { return extent == 1 || extent == wanted; });
 }
 
-Var read_unbroadcast(const Node& node, Vars inputs) {
-  // An extent that may not fit stays, to be checked.
-  if (!give_shape(inputs, node.output().shape())) return {};
-  for (Var& input : inputs) {
-    if (!input.node->is<opr::Broadcast>()) continue;
-    const Var broadcast = std::exchange(input, input.node->inputs[0]);
-    if (!give_shape(inputs, node.output().shape())) input = broadcast;
+// The smaller variable that x repeats, or else x.
+Var before_broadcast(Var x) {
+  if (x.node->is<opr::Broadcast>()) return fits(x.node->inputs[0], x.shape()) ? x.node->inputs[0] : x;
+  const Tensor& mask = x.constant();
+  if (!mask || mask.dtype() != DType::Bool || mask.count() < 2) return x;
+  const Bytes flags = mask.bytes();
+  if (std::ranges::count(flags, flags[0]) != mask.count()) return x;
+  return opr::filled(x.graph(), DType::Bool, flags[0] == std::byte{} ? 0 : 1);
+}
+
+// Computes each value once, and repeats the results if the other operands do not.
+Var broadcast_last(const Node& node, Vars inputs) {
+  const Dims& shape = node.output().shape();
+  if (!std::ranges::all_of(inputs, [&](Var input) { return fits(input, shape); })) return {};
+  std::ranges::transform(inputs, inputs.begin(), before_broadcast);
+  return opr::broadcast_to(inputs[0].graph().shallow_copy(node, inputs).output(), shape);
+}
+
+// `position >= 0`, by which a mask gets an axis of queries.
+bool is_always_true(const Node& node, const Vars& inputs) {
+  if (node.as<opr::Elemwise>()->mode != ElemwiseMode::LessEqual || scalar_of(inputs[0]) != 0) return false;
+  Var positions = inputs[1];
+  while (positions.node->is<opr::Reshape>()) positions = positions.node->inputs[0];
+  return positions.node->is<opr::Iota>() && positions.dtype() == DType::Int64;
+}
+
+Var elemwise_without_copies(const Node& node, const Vars& inputs) {
+  return is_always_true(node, inputs) ? opr::filled(inputs[0].graph(), DType::Bool, 1, node.output().shape())
+                                      : broadcast_last(node, inputs);
+}
+
+Var with_smallest_bias(const Node& attention, Vars inputs) {
+  if (!opr::Attention::has_bias(inputs.size())) return {};
+  inputs.back() = opr::with_rank(before_broadcast(inputs.back()), inputs.back().rank());
+  return inputs[0].graph().shallow_copy(attention, inputs).output();
+}
+
+// A MatMul repeats its matrices by itself. One without weights may yet become Attention, which does not.
+Var with_fewest_matrices(const Node& matmul, Vars inputs) {
+  if (!inputs[0].node->foldable && !inputs[1].node->foldable) return {};
+  const Dims& shape = matmul.output().shape();
+  for (const size_t side : {0, 1}) {
+    const Var once = opr::with_rank(before_broadcast(inputs[side]), inputs[side].rank());
+    const Dims& other = inputs[1 - side].shape();
+    const bool other_has_batch =
+        other.size() == shape.size() && std::equal(shape.begin(), shape.end() - 2, other.begin());
+    if (other_has_batch &&
+        std::ranges::equal(std::span(once.shape()).last(2), std::span(inputs[side].shape()).last(2)))
+      inputs[side] = once;
   }
-  return inputs[0].graph().shallow_copy(node, inputs).output();
+  return inputs[0].graph().shallow_copy(matmul, inputs).output();
 }
 
 // A slice reads no indices, and other passes can see through it.
@@ -81,7 +117,11 @@ Var without_empty_parts(const Node& node, Vars parts) {
 
 GraphPtr avoid_copies(const Graph& graph) {
   return rewrite(graph, [](Rewriter&, const Node& node, const Vars& inputs) -> Replacement {
-    if (node.is<opr::Elemwise>()) return read_unbroadcast(node, inputs);
+    if (node.is<opr::Elemwise>()) return elemwise_without_copies(node, inputs);
+    if (node.is<opr::Cast>()) return broadcast_last(node, inputs);
+    if (node.is<opr::Broadcast>()) return opr::broadcast_to(before_broadcast(inputs[0]), node.dims);
+    if (node.is<opr::Attention>()) return with_smallest_bias(node, inputs);
+    if (node.is<opr::MatMul>()) return with_fewest_matrices(node, inputs);
     if (node.is<opr::Gather>()) return gather_as_slice(node, inputs[0], inputs[1]);
     if (node.is<opr::GatherElements>()) return gather_whole_slices(node, inputs);
     if (node.is<opr::ScatterElements>()) return scatter_whole_rows(node, inputs);

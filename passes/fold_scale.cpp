@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "opr/elemwise.h"
 #include "passes/formula.h"
 #include "passes/linear_node.h"
@@ -19,11 +21,40 @@ bool absorb(LinearNode& linear, ElemwiseMode mode, size_t side, Var term, Consta
   }
 }
 
+// Whether scaling it gives a constant that replaces it, unlike a shared or a dequantised one.
+bool is_own_weight(const Rewriter& rewriter, Var weight) {
+  while (rewriter.use_count(weight) == 1 && weight.node->foldable && weight.node->is<opr::Elemwise>())
+    weight = weight.node->inputs[0];
+  return rewriter.use_count(weight) == 1 && weight.constant() && !is_narrow_float(weight.dtype());
+}
+
+// Moves a gain, as after an activation, into the weights of all that read it. A small factor stays, since
+// it may be what brings the values into the range of float16.
+Var take_gain(const Rewriter& rewriter, const Node& node, Vars inputs, ConstantSizes& sizes) {
+  constexpr double kLeastGain = 0.5, kLargestGain = 16, kLargestFloat16 = 65504;
+  const Var scaled = node.inputs[0];
+  if (!is_float(scaled.dtype()) || !is_elemwise(inputs[0], ElemwiseMode::Multiply)) return {};
+  const auto can_take = [&](const Node* reader) {
+    return channel_axes(*reader) && reader->inputs[0] == scaled && is_own_weight(rewriter, reader->inputs[1]);
+  };
+  if (std::ranges::count_if(rewriter.readers(scaled), can_take) != rewriter.use_count(scaled)) return {};
+  const Vars operands = inputs[0].node->inputs;
+  const size_t side = scalar_of(operands[0]) ? 1 : 0;
+  const double gain = scalar_of(operands[1 - side]).value_or(0);
+  if (!(gain >= kLeastGain && gain <= kLargestGain) || operands[side].type() != scaled.type() ||
+      !(gain * sizes.of(inputs[1]) <= kLargestFloat16))
+    return {};
+  inputs[0] = operands[side];
+  inputs[1] = inputs[1] * gain;
+  return inputs[0].graph().shallow_copy(node, inputs).output();
+}
+
 }  // namespace
 
 GraphPtr fold_scale(const Graph& graph) {
   ConstantSizes sizes;
   return rewrite(graph, [&](Rewriter& rewriter, const Node& node, const Vars& inputs) -> Replacement {
+    if (channel_axes(node)) return take_gain(rewriter, node, inputs, sizes);
     const auto* param = node.as<opr::Elemwise>();
     if (param == nullptr || inputs.size() != 2) return {};
     for (const size_t side : {0, 1}) {

@@ -2,6 +2,7 @@
 
 #include "graph/rewriter.h"
 #include "opr/matmul.h"
+#include "opr/movement.h"
 #include "passes/linear_node.h"
 #include "passes/passes.h"
 #include "passes/strided_view.h"
@@ -39,10 +40,26 @@ bool take_transposition(Var& operand) {
   return true;
 }
 
+// A transpose that slices divide, as into q, k and v, is left to each part, where it may meet another. It
+// must move whole rows, or each part would read all of the input.
+Var slice_first(const Rewriter& rewriter, const Node& slice, Var whole) {
+  const auto* transpose = whole.node->as<opr::Transpose>();
+  if (transpose == nullptr || transpose->permutation.back() + 1 != whole.rank()) return {};
+  const auto is_slice = [](const Node* reader) { return reader->is<opr::Slice>(); };
+  if (std::ranges::count_if(rewriter.readers(slice.inputs[0]), is_slice) !=
+      rewriter.use_count(slice.inputs[0]))
+    return {};
+  opr::Slice::Param param = *slice.as<opr::Slice>();
+  Dims dims = slice.dims;
+  opr::Slice::permute_axes(param, dims, inverse_permutation(transpose->permutation));
+  return opr::transpose(apply<opr::Slice>(param, whole.node->inputs, dims), transpose->permutation);
+}
+
 }  // namespace
 
 GraphPtr fold_transposes(const Graph& graph) {
   return rewrite(graph, [](Rewriter& rewriter, const Node& node, Vars inputs) -> Replacement {
+    if (node.is<opr::Slice>()) return slice_first(rewriter, node, inputs[0]);
     if (!node.is<opr::MatMul>()) return {};
     opr::MatMul::Param param = *node.as<opr::MatMul>();
     param.transpose_a = param.transpose_a != take_transposition(inputs[0]);

@@ -89,6 +89,23 @@ Var on_rows(const Node& matmul, Var rows) {
   return rows.graph().shallow_copy(matmul, std::move(inputs)).output();
 }
 
+Var side_by_side(const schema::MatMulParam& param, const std::vector<Vars>& projections) {
+  const Var rows = projections[0][0];
+  const int64_t column_axis = param.transpose_b ? 0 : 1;
+  Vars weights;
+  Vars biases;
+  for (const Vars& inputs : projections) {
+    const Dims columns{inputs[1].shape()[column_axis]};
+    weights.push_back(inputs[1]);
+    biases.push_back(inputs.size() > 2 ? opr::reshape(inputs[2], columns)
+                                       : opr::filled(rows.graph(), rows.dtype(), 0, columns));
+  }
+  Vars inputs{rows, opr::concat(weights, column_axis)};
+  if (std::ranges::any_of(projections, [](const Vars& some) { return some.size() > 2; }))
+    inputs.push_back(opr::concat(biases, 0));
+  return apply<opr::MatMul>(param, inputs);
+}
+
 LinearNode::LinearNode(const Node& node, size_t channel_axis, size_t weight_axis)
     : spec_(node), result_(node.output().type()), channel_axis_(channel_axis), weight_axis_(weight_axis) {
   if (node.is<opr::Convolution>()) spec_.type = &kOperatorType<opr::ConvBias>;

@@ -6,6 +6,7 @@
 #include "graph/rewriter.h"
 #include "passes/constant_sizes.h"
 #include "schema/activation.h"
+#include "schema/matmul.h"
 
 namespace graven::passes {
 
@@ -24,6 +25,9 @@ bool is_per_channel(Var term, const TensorType& result, size_t channel_axis);
 bool is_row_wise(const Node& node);
 // A copy of such a node on other rows.
 Var on_rows(const Node& matmul, Var rows);
+// One MatMul with this param, whose columns are those of several. Each is given by its inputs, and all have
+// the same rows.
+Var side_by_side(const schema::MatMulParam& param, const std::vector<Vars>& projections);
 
 // A copy of a convolution or MatMul without an activation, into which the node after it can be moved.
 class LinearNode {

@@ -4,32 +4,19 @@
 #include <unordered_map>
 
 #include "graph/rewriter.h"
-#include "opr/elemwise.h"
-#include "opr/layout.h"
 #include "opr/matmul.h"
 #include "opr/movement.h"
-#include "opr/normalization.h"
 #include "opr/source.h"
 #include "opr/spelled_out.h"
 #include "passes/arrange_decoder.h"
 #include "passes/linear_node.h"
 #include "passes/passes.h"
+#include "passes/readers.h"
 
 namespace graven::passes {
 namespace {
 
 using Nodes = std::vector<const Node*>;
-
-bool is_read_by_loops(const Rewriter& rewriter, Var var, int depth = 6) {
-  const std::span<const Node* const> readers = rewriter.readers(var);
-  return depth > 0 && std::ssize(readers) == rewriter.use_count(var) &&
-         std::ranges::all_of(readers, [&](const Node* reader) {
-           if (reader->is<opr::Elemwise>() || reader->is<opr::LayerNorm>()) return true;
-           const bool moves = reader->is<opr::Reshape>() || reader->is<opr::Transpose>() ||
-                              reader->is<opr::Slice>() || reader->is<opr::Concat>();
-           return moves && is_read_by_loops(rewriter, reader->output(), depth - 1);
-         });
-}
 
 bool can_merge(const Rewriter& rewriter, const Node& node) {
   const auto is_own_weight = [&](Var input) { return input.constant() && rewriter.use_count(input) == 1; };
@@ -52,17 +39,13 @@ Nodes siblings_of(const Rewriter& rewriter, const Node& node) {
 // The result of each, before its activation.
 Vars merged(Rewriter& rewriter, const Nodes& projections, Var rows) {
   const Graph::Scope scope(rewriter.graph(), rewriter.origin_with(projections));
-  const bool transposes = projections[0]->as<opr::MatMul>()->transpose_b;
-  Vars weights;
-  Vars biases;
+  std::vector<Vars> operands;
   for (const Node* node : projections) {
-    weights.push_back(opr::constant(rewriter.graph(), node->inputs[1].constant()));
-    if (node->inputs.size() > 2)
-      biases.push_back(opr::reshape(opr::constant(rewriter.graph(), node->inputs[2].constant()), {-1}));
+    Vars& inputs = operands.emplace_back(Vars{rows});
+    for (const Var weight : std::span(node->inputs).subspan(1))
+      inputs.push_back(opr::constant(rewriter.graph(), weight.constant()));
   }
-  Vars operands{rows, opr::concat(weights, transposes ? 0 : 1)};
-  if (!biases.empty()) operands.push_back(opr::concat(biases, 0));
-  const Var all = apply<opr::MatMul>({.transpose_b = transposes}, operands);
+  const Var all = side_by_side({.transpose_b = projections[0]->as<opr::MatMul>()->transpose_b}, operands);
 
   Vars parts;
   Dim first = 0;

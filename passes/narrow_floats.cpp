@@ -209,7 +209,9 @@ class Narrower {
            std::ranges::any_of(node.outputs(), is_large);
   }
 
-  static bool has_mask(const Node& node) { return node.is<opr::Attention>() && node.inputs.size() % 2 == 0; }
+  static bool has_mask(const Node& node) {
+    return node.is<opr::Attention>() && opr::Attention::has_bias(node.inputs.size());
+  }
 
   // Only in float32 does a finite mask drown the scores of a query whose keys are all masked.
   bool keeps_mask(const Node& node, Var mask) const {

@@ -4,6 +4,8 @@
 
 #include "base/window.h"
 #include "graph/rewriter.h"
+#include "opr/elemwise.h"
+#include "opr/normalization.h"
 #include "opr/reduce.h"
 #include "opr/sampling.h"
 #include "passes/passes.h"
@@ -12,56 +14,86 @@
 namespace graven::passes {
 namespace {
 
-Axes to_channels_last(size_t rank) {
+// The channels are one axis, or two where a network has split them into branches.
+Axes to_channels_last(size_t rank, int channel_rank = 1) {
   Axes axes = all_axes(rank);
-  std::rotate(axes.begin() + 1, axes.begin() + 2, axes.end());
+  std::rotate(axes.begin() + 1, axes.begin() + 1 + channel_rank, axes.end());
   return axes;
 }
 
 // Entry i is also where axis i of NCHW lies in NHWC.
-Axes to_channels_first(size_t rank) {
-  return inverse_permutation(to_channels_last(rank));
+Axes to_channels_first(size_t rank, int channel_rank = 1) {
+  return inverse_permutation(to_channels_last(rank, channel_rank));
+}
+
+// How many axes of channels x has, if it is a transpose from NHWC. Otherwise 0.
+int channel_rank_of(Var x) {
+  const auto* param = x.node->as<opr::Transpose>();
+  if (param == nullptr || x.rank() < 3) return 0;
+  if (param->permutation == to_channels_first(x.rank())) return 1;
+  return x.rank() == 5 && param->permutation == to_channels_first(x.rank(), 2) ? 2 : 0;
 }
 
 bool comes_from_channels_last(Var x) {
-  const auto* param = x.node->as<opr::Transpose>();
-  return param != nullptr && x.rank() >= 3 && param->permutation == to_channels_first(x.rank());
+  return channel_rank_of(x) == 1;
 }
 
-bool is_fed_from_channels_last(const Node& node, const Vars& inputs) {
-  return std::ranges::any_of(inputs, [&](Var input) {
-    return comes_from_channels_last(input) && input.rank() == node.output().rank();
-  });
+// Likewise for the first such input with the rank of the result. Branches do not lead a larger operand, which
+// may be no image at all.
+int channel_rank_fed_to(const Node& node, const Vars& inputs) {
+  for (const Var input : inputs) {
+    const int channel_rank = input.rank() == node.output().rank() ? channel_rank_of(input) : 0;
+    const bool is_repeated = node.is<opr::Elemwise>() && input.shape() != node.output().shape();
+    if (channel_rank == 1 || (channel_rank == 2 && !is_repeated)) return channel_rank;
+  }
+  return 0;
 }
 
 // The node in NHWC, between transposes, if its traits ask for that.
 Vars in_channels_last(const Node& node, Vars inputs) {
   const Traits& traits = node.type->traits;
   if (traits.layout == LayoutTrait::Fixed) return {};
-  if (traits.layout == LayoutTrait::Follows && !is_fed_from_channels_last(node, inputs)) return {};
+  const int channel_rank = traits.layout == LayoutTrait::Follows ? channel_rank_fed_to(node, inputs) : 1;
+  if (channel_rank == 0) return {};
   const size_t rank = node.output().rank();
+  const Axes order = to_channels_last(rank, channel_rank);
   Param param = node.param;
   Dims dims = node.dims;
-  if (!node.type->to_channels_last(param, dims, to_channels_last(rank))) return {};
+  if (!node.type->to_channels_last(param, dims, order)) return {};
   for (size_t index = 0; index < inputs.size(); ++index) {
     // Scalars broadcast in any layout.
     const bool is_image = (index < traits.images || index == traits.residual) && inputs[index].rank() > 0;
-    if (is_image)
-      inputs[index] = merged_transpose(opr::with_rank(inputs[index], rank), to_channels_last(rank));
+    if (is_image) inputs[index] = merged_transpose(opr::with_rank(inputs[index], rank), order);
   }
   Graph& graph = inputs[0].graph();
   Vars outputs =
       graph.add({node.type, std::move(param), std::move(inputs), std::move(dims), {}, node.origin}).outputs();
-  for (Var& output : outputs) output = opr::transpose(output, to_channels_first(rank));
+  for (Var& output : outputs) output = opr::transpose(output, inverse_permutation(order));
   return outputs;
 }
 
+// A reshape of x that splits the channels of an image in two axes, or joins those again.
+Var regroup_channels(Var x, const Dims& shape) {
+  const int before = channel_rank_of(x);
+  const bool regroups =
+      (before == 1 && x.rank() == 4 && shape.size() == 5) || (before == 2 && shape.size() == 4);
+  if (!regroups || shape[0] != x.shape()[0] ||
+      !std::ranges::equal(std::span(shape).last(2), std::span(x.shape()).last(2)))
+    return {};
+  const int after = before == 1 ? 2 : 1;
+  const Var pixels =
+      merged_reshape(x.node->inputs[0], permuted(shape, to_channels_last(shape.size(), after)));
+  return opr::transpose(pixels, to_channels_first(shape.size(), after));
+}
+
 Vars follow_reduce(const Node& node, const Vars& inputs) {
-  if (!comes_from_channels_last(inputs[0])) return {};
+  if (channel_rank_of(inputs[0]) == 0) return {};
   const auto& param = *node.as<opr::Reduce>();
-  const Axes moved = to_channels_first(inputs[0].rank());
-  const Var kept = opr::reduce(param.mode, inputs[0].node->inputs[0], permuted(moved, param.axes), true);
-  return {opr::reshape(opr::transpose(kept, moved), node.output().shape())};
+  const Axes& moved = inputs[0].node->as<opr::Transpose>()->permutation;
+  const Var kept = opr::transpose(
+      opr::reduce(param.mode, inputs[0].node->inputs[0], permuted(moved, param.axes), true), moved);
+  const Var joined = regroup_channels(kept, node.output().shape());
+  return {joined ? joined : opr::reshape(kept, node.output().shape())};
 }
 
 // A reshape that ends a shuffle of the channels: in NHWC, that moves elements only within each pixel.
@@ -90,9 +122,31 @@ Vars follow_pixels(const Node& node, const Vars& inputs) {
   return {opr::transpose(pixels, to_channels_first(shape.size()))};
 }
 
+// A node that ends an InstanceNorm or a GroupNorm. That is stated in NCHW, but a fused loop takes in the
+// transposes on both its sides.
+Vars follow_norm(const Node& node, const Vars& inputs) {
+  constexpr int kMostSteps = 4;
+  bool normalizes = node.is<opr::LayerNorm>();
+  Var x = inputs[0];
+  for (int step = 0; step < kMostSteps && (x.node->is<opr::LayerNorm>() || x.node->is<opr::Reshape>() ||
+                                           x.node->is<opr::Elemwise>());
+       ++step) {
+    normalizes |= x.node->is<opr::LayerNorm>();
+    x = x.node->inputs[0];
+  }
+  if (!normalizes || !comes_from_channels_last(x) || x.shape() != node.output().shape()) return {};
+  Vars outputs = x.graph().shallow_copy(node, inputs).outputs();
+  outputs[0] =
+      opr::transpose(opr::transpose(outputs[0], to_channels_last(x.rank())), to_channels_first(x.rank()));
+  return outputs;
+}
+
 Vars follow_reshape(const Node& node, const Vars& inputs) {
-  const Vars regrouped = follow_pixels(node, inputs);
-  return regrouped.empty() ? follow_shuffle(node, inputs) : regrouped;
+  if (const Var regrouped = regroup_channels(inputs[0], node.dims)) return {regrouped};
+  for (const auto follow : {follow_pixels, follow_norm, follow_shuffle}) {
+    if (Vars outputs = follow(node, inputs); !outputs.empty()) return outputs;
+  }
+  return {};
 }
 
 // Such a node is left in NCHW, since its input is quicker to transpose than the larger output.
@@ -118,6 +172,7 @@ GraphPtr nhwc(const Graph& graph) {
     if (enlarges_for_output(rewriter, node)) return {};
     if (node.is<opr::Reduce>()) return follow_reduce(node, inputs);
     if (node.is<opr::Reshape>()) return follow_reshape(node, inputs);
+    if (node.is<opr::LayerNorm>()) return follow_norm(node, inputs);
     if (node.is<opr::Transpose>()) return merge_transposes(node, inputs);
     return in_channels_last(node, inputs);
   });

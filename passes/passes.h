@@ -38,17 +38,18 @@ GraphPtr recognize_attention(const Graph& graph);
 GraphPtr arrange_attention(const Graph& graph);
 // Moves padding with zeros into the convolution or average pooling after it.
 GraphPtr fold_pad(const Graph& graph);
-// Moves a transpose into the MatMul after it, or past it if another transpose waits there.
+// Moves a transpose into the MatMul after it, or past that or slices, towards another transpose.
 GraphPtr fold_transposes(const Graph& graph);
 // Turns an inference BatchNorm with constant statistics into a scale and a shift.
 GraphPtr fold_batch_norm(const Graph& graph);
-// Moves a constant per-channel scale or shift into the weights and bias before it.
+// Moves a constant per-channel scale or shift into the weights and bias before it, and a gain into the
+// weights after it.
 GraphPtr fold_scale(const Graph& graph);
 // Moves a bias, a residual and an activation into the convolution or MatMul before them.
 GraphPtr fuse_epilogue(const Graph& graph);
 // Runs convolution and pooling in NHWC, and carries that layout through the operators between them.
 GraphPtr nhwc(const Graph& graph);
-// Makes a transposed convolution an ordinary one with a channel for each pixel of a stride, and a
+// Makes a transposed convolution ordinary ones with a channel for each pixel of a stride, and a
 // depth-to-space.
 GraphPtr subpixel_convolution(const Graph& graph);
 // Merges chains of transposes and of reshapes, and makes a view of a transpose that moves nothing.
@@ -71,5 +72,8 @@ GraphPtr fuse_elemwise(const Graph& graph);
 // Not in the pipeline, since it rounds: turns a FakeQuant, TQT or LSQ with constant 8-bit levels into a
 // Quantize and a Dequantize.
 GraphPtr lower_fake_quantization(const Graph& graph);
+// Not in the pipeline, since it follows the change to 16-bit floats: pads the channels that a convolution or
+// MatMul gives to a multiple of 8, if fused loops read them.
+GraphPtr pad_channels(const Graph& graph);
 
 }  // namespace graven::passes

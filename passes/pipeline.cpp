@@ -31,6 +31,8 @@ constexpr Pass kPipeline[] = {
     {"fuse_epilogue", fuse_epilogue},
     {"nhwc", nhwc},
     {"subpixel_convolution", subpixel_convolution},
+    // A transpose that a MatMul has taken may now meet its opposite.
+    {"fold_transposes", fold_transposes},
     {"simplify_layout", simplify_layout},
     // Where transposes have cancelled, more nodes are neighbours.
     {"fold_scale", fold_scale},
@@ -63,6 +65,7 @@ std::vector<std::string> pass_names() {
   for (const Pass& pass : pipeline()) {
     if (!contains(names, pass.name)) names.emplace_back(pass.name);
   }
+  names.emplace_back("pad_channels");  // The compiler runs it after the change to 16-bit floats.
   return names;
 }
 

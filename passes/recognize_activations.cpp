@@ -54,6 +54,20 @@ Var gated_activation(Var result, Var gate, const Vars& unknowns) {
   return {};
 }
 
+// x * sigmoid(a * x), which stands in for GELU in CLIP. Its two factors can then move into weights.
+Var scaled_silu(Var result, Var gate, const Vars& unknowns) {
+  if (!is_elemwise(gate, Sigmoid)) return {};
+  const Var argument = gate.node->inputs[0];
+  for (Var x : unknowns) {
+    if (x.type() != result.type() || argument.type() != result.type()) continue;
+    const double slope = Formula::of(argument, x).value_or(0).coefficient(1);
+    if (slope > 1 && slope <= 2 && computes(argument, slope * Formula::x(), x) &&
+        computes(result, Formula::x() * Formula::y(), x, gate))
+      return opr::elemwise(Silu, {argument}) * (1 / slope);
+  }
+  return {};
+}
+
 // clip(a * x + b, 0, top) / top.
 Var hard_sigmoid(Var result, Var gate) {
   if (!is_elemwise(gate, Clip) || scalar_of(gate.node->inputs[1]) != 0) return {};
@@ -81,6 +95,7 @@ GraphPtr recognize_activations(const Graph& graph) {
     const Vars unknowns = unknowns_of(result);
     for (Var gate : unknowns) {
       if (const Var found = gated_activation(result, gate, unknowns)) return found;
+      if (const Var found = scaled_silu(result, gate, unknowns)) return found;
       if (const Var found = hard_sigmoid(result, gate)) return found;
     }
     return result;

@@ -8,6 +8,7 @@
 #include "opr/matmul.h"
 #include "opr/movement.h"
 #include "opr/normalization.h"
+#include "passes/constant_sizes.h"
 #include "passes/formula.h"
 #include "passes/passes.h"
 #include "passes/strided_view.h"
@@ -66,18 +67,33 @@ std::optional<Scaled> as_scaled(Var var) {
   return std::nullopt;
 }
 
-// scale * product + the sum of the biases.
+// Scores of five axes have their batch in two, as the samples and the windows of each.
+Dims batch_and_heads(const Dims& scores) {
+  return scores.size() == 4 ? Dims{scores[0], scores[1]} : Dims{scores[0] * scores[1], scores[2]};
+}
+
+// With the rank of the scores that it meets, but one axis for their batch.
+Var as_bias_of(Var bias, const Dims& scores) {
+  bias = opr::with_rank(bias, scores.size());
+  if (scores.size() <= 4) return bias;
+  Dims shape = bias.shape();
+  if (shape[0] != 1 || shape[1] != 1) std::copy_n(scores.begin(), 2, shape.begin());
+  return opr::reshape(opr::broadcast_to(bias, shape), {shape[0] * shape[1], shape[2], shape[3], shape[4]});
+}
+
+// scale * head_scales * product + the sum of the biases.
 struct Scores {
   const Node* product = nullptr;
   double scale = 1;
-  Vars biases;                 // In the new graph, each with the rank of the scores that it met.
+  Var head_scales;             // In the new graph, if there are any.
+  Vars biases;                 // In the new graph, as as_bias_of gives them.
   Dims heads;                  // The batch and the head count, if the scores have these two axes anywhere.
   std::optional<double> fill;  // The highest score that a Where gives to masked keys.
 };
 
 class Matcher {
  public:
-  explicit Matcher(Rewriter& rewriter) : rewriter_(rewriter) {}
+  Matcher(Rewriter& rewriter, ConstantSizes& sizes) : rewriter_(rewriter), sizes_(sizes) {}
 
   Var match(const Node& result) {
     if (!is_plain_matmul(result) || result.as<opr::MatMul>()->transpose_b) return {};
@@ -97,10 +113,10 @@ class Matcher {
   bool is_private(Var var) const { return rewriter_.use_count(var) == 1; }
 
   std::optional<Scores> match_scores(Var var, int depth) {
-    if (depth == 0 || !is_private(var) || var.rank() < 2 || var.rank() > 4) return std::nullopt;
+    if (depth == 0 || !is_private(var) || var.rank() < 2 || var.rank() > 5) return std::nullopt;
     std::optional<Scores> scores = match_step(var, depth - 1);
-    if (!scores || var.rank() != 4) return scores;
-    const Dims heads(var.shape().begin(), var.shape().begin() + 2);
+    if (!scores || var.rank() < 4) return scores;
+    const Dims heads = batch_and_heads(var.shape());
     if (!scores->heads.empty() && scores->heads != heads) return std::nullopt;
     scores->heads = heads;
     return scores;
@@ -118,6 +134,7 @@ class Matcher {
       for (Var& bias : scores->biases) bias = bias * scaled->factor;
       return scores;
     }
+    if (is_elemwise(var, Multiply)) return match_head_scales(var);
     const bool chooses = is_elemwise(var, Where);
     if (!chooses && !is_elemwise(var, Add)) return std::nullopt;
     for (size_t side : {0, 1}) {
@@ -137,10 +154,24 @@ class Matcher {
         }
         bias = opr::where(rewriter_[inputs[0]], side == 0 ? kept : bias, side == 0 ? bias : kept);
       }
-      scores->biases.push_back(opr::with_rank(bias, var.rank()));
+      scores->biases.push_back(as_bias_of(bias, var.shape()));
       return scores;
     }
     return std::nullopt;
+  }
+
+  // A product times a constant for each head, as in cosine attention.
+  std::optional<Scores> match_head_scales(Var var) {
+    const Vars& inputs = var.node->inputs;
+    const size_t side = inputs[0].node->foldable ? 1 : 0;
+    const Var product = inputs[side];
+    if (var.rank() != 4 || product.type() != var.type() || !is_private(product) ||
+        !is_plain_matmul(*product.node))
+      return std::nullopt;
+    const Var scales = opr::with_rank(rewriter_[inputs[1 - side]], 4);
+    if (scales.shape() != Dims{1, var.shape()[1], 1, 1} || !is_moderate_factor(sizes_.of(scales)))
+      return std::nullopt;
+    return Scores{.product = product.node, .head_scales = scales};
   }
 
   // A mask often has extents of its own for the queries and keys. `build` deals with those.
@@ -174,8 +205,8 @@ class Matcher {
   static Var with_heads(Var x, const Dims& heads, bool broadcasts = false) {
     if (x.rank() == 4)
       return broadcasts || std::ranges::equal(std::span(x.shape()).first(2), heads) ? x : Var();
-    if (x.rank() > 4) return {};
-    const Dim matrices = x.rank() == 3 ? x.shape()[0] : 1;
+    if (x.rank() > 5 || (x.rank() == 5 && batch_and_heads(x.shape()) != heads)) return {};
+    const Dim matrices = product(Dims(x.shape().begin(), x.shape().end() - 2));
     if (matrices == product(heads))
       return opr::reshape(x, {heads[0], heads[1], x.shape().end()[-2], x.shape().back()});
     return broadcasts && matrices == 1 ? opr::with_rank(x, 4) : Var();
@@ -199,11 +230,13 @@ class Matcher {
                 with_heads(rewriter_[result.inputs[1]], heads)};
     if (std::ranges::count(inputs, Var()) != 0 || !with_heads(rewriter_[result.inputs[0]], heads)) return {};
     if (result.inputs[0].rank() != result.inputs[1].rank()) return {};
+    if (result.inputs[0].rank() == 5 && result.inputs[0].shape()[0] != result.inputs[1].shape()[0]) return {};
     if (has_few_wide_keys(inputs[1])) return {};
     // The product with v allows no other count of keys than its own.
     const Dims& weights = softmax.output().shape();
     if (weights.back() != inputs[1].shape()[2] && inputs[2].shape()[2] != inputs[1].shape()[2]) return {};
     inputs[0] = opr::broadcast_to(inputs[0], {heads[0], heads[1], weights.end()[-2], inputs[0].shape()[3]});
+    if (scores.head_scales) inputs[0] = inputs[0] * scores.head_scales;
     for (Var bias : scores.biases) {
       bias = with_heads(bias, heads, true);
       if (!bias) return {};
@@ -223,13 +256,15 @@ class Matcher {
   }
 
   Rewriter& rewriter_;
+  ConstantSizes& sizes_;
 };
 
 }  // namespace
 
 GraphPtr recognize_attention(const Graph& graph) {
-  return rewrite(graph, [](Rewriter& rewriter, const Node& node, const Vars&) -> Replacement {
-    return Matcher(rewriter).match(node);
+  ConstantSizes sizes;
+  return rewrite(graph, [&](Rewriter& rewriter, const Node& node, const Vars&) -> Replacement {
+    return Matcher(rewriter, sizes).match(node);
   });
 }
 

@@ -102,7 +102,28 @@ TEST_CASE("copies are avoided") {
           "a needless broadcast",
           [](Var x) { return x + opr::broadcast_to(opr::slice_axis(x, 0, 1, 1), x.shape()); }, "Slice Add"),
       unary(
-          "a needed broadcast", [](Var x) { return -opr::broadcast_to(x, {2, 3, 40}); }, "Broadcast Negate"),
+          "a needed broadcast", [](Var x) { return -opr::broadcast_to(x, {2, 3, 40}); }, "Negate Broadcast"),
+      unary(
+          "a broadcast behind other nodes",
+          [](Var x) {
+            const Var row = opr::broadcast_to(opr::slice_axis(x, 0, 1, 1), x.shape());
+            return x + opr::cast(elemwise(Less, {row, 0}), x.dtype());
+          },
+          "Slice Less Cast Add"),
+      unary(
+          "a transpose that slices divide",
+          [](Var x) {
+            const Var rows = opr::transpose(opr::reshape(x, {3, 5, 8}), {1, 0, 2});
+            return opr::transpose(opr::slice_axis(rows, 0, 3, 2, -2), {1, 0, 2});
+          },
+          "Slice"),
+      unary(
+          "a broadcast of matrices",
+          [](Var x) {
+            return opr::matmul(opr::broadcast_to(x, {4, 3, 40}),
+                               opr::filled(x.graph(), x.dtype(), 0.5, {4, 40, 3}));
+          },
+          "MatMul"),
       unary(
           "one index", [](Var x) { return opr::gather(x, opr::dim_values(x.graph(), {-2}, {}), 1); },
           "Slice"),

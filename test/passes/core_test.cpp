@@ -91,6 +91,25 @@ TEST_CASE_METHOD(Image, "BatchNorm and scales fold into the weights") {
   }
 }
 
+TEST_CASE_METHOD(Image, "a gain folds into the weights that read it") {
+  const Var gained = opr::relu(x) * 1.7;
+  SECTION("of all readers") {
+    CHECK(after({conv(gained), opr::matmul(gained, weight({4, 3}))}, {fold_scale}) ==
+          "Elemwise Convolution MatMul");
+  }
+  SECTION("not with another reader") {
+    CHECK(after({conv(gained), gained}, {fold_scale}) == "Elemwise Elemwise Convolution");
+  }
+  SECTION("not into a shared weight") {
+    const Var w = weight({4, 3});
+    CHECK(after({opr::matmul(gained, w), opr::matmul(x, w)}, {fold_scale}) ==
+          "Elemwise Elemwise MatMul MatMul");
+  }
+  SECTION("not if it shrinks the values") {
+    CHECK(after({conv(x * 1e-3)}, {fold_scale}) == "Elemwise Convolution");
+  }
+}
+
 TEST_CASE_METHOD(Image, "pool_early averages before a pointwise convolution") {
   opr::Pooling::Param average{.mode = schema::PoolingMode::Average, .window = {2, 2}, .strides = {2, 2}};
   Vars operands{x, weight({6, 4, 1, 1}), weight({1, 6, 1, 1})};
@@ -184,6 +203,31 @@ TEST_CASE_METHOD(Image, "nhwc keeps its layout through a shuffle of the channels
   SECTION("that reaches other samples") {
     CHECK(halve({1, 0, 2, 3, 4}) == start + "Transpose Convolution Transpose");
   }
+}
+
+TEST_CASE_METHOD(Image, "nhwc takes its layout up again after a norm") {
+  const auto around = [&](Var normalized) {
+    const Var padded =
+        opr::pad(opr::relu(normalized), {0, 0, 1, 1}, {0, 0, 1, 1}, schema::BorderMode::Reflect);
+    return after({conv(padded)}, {nhwc, simplify_layout});
+  };
+  const std::string start = "Transpose Convolution Transpose ";
+  const std::string end = " Transpose Elemwise Pad Convolution Transpose";
+  SECTION("of groups") {
+    const Var groups = opr::layer_norm({opr::reshape(conv(x), {2, 2, 40})})[0];
+    CHECK(around(opr::reshape(groups, x.shape())) == start + "Reshape LayerNorm Reshape" + end);
+  }
+  SECTION("of each channel") {
+    CHECK(around(opr::layer_norm({conv(x)}, {.normalized_axes = 2})[0]) == start + "LayerNorm" + end);
+  }
+}
+
+TEST_CASE_METHOD(Image, "nhwc keeps its layout through a weighted sum of branches") {
+  const Var branches = opr::concat({opr::unsqueeze(conv(x), {1}), opr::unsqueeze(conv(x), {1})}, 1);
+  const Var mixed = opr::sum(branches * opr::softmax(opr::mean(branches, {3, 4}, true), 1), {1});
+  CHECK(after({conv(mixed)}, {nhwc, simplify_layout}) ==
+        "Transpose Convolution Reshape Convolution Reshape Concat Reduce Softmax Elemwise Reduce Reshape "
+        "Convolution Transpose");
 }
 
 TEST_CASE_METHOD(Image, "nhwc keeps tokens that become an image as they lie") {

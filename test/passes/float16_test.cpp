@@ -1,5 +1,6 @@
 #include "compiler/compile.h"
 #include "opr/attention.h"
+#include "opr/convolution.h"
 #include "opr/elemwise.h"
 #include "opr/layout.h"
 #include "opr/matmul.h"
@@ -25,6 +26,26 @@ std::string widths_of(const Graph& graph) {
 
 Var product(Fixture& f) {
   return opr::matmul(f.input({4, 8}), f.weight({8, 8}));
+}
+
+TEST_CASE("channels are padded to whole vectors if a loop drops the rest") {
+  Fixture f;
+  const Var image =
+      opr::conv_bias({f.input({2, 8, 5, 4}), f.weight({3, 8, 2, 2}), f.weight({1, 3, 1, 1})}, {});
+  const Var logits =
+      opr::matmul(f.input({4, 16}), f.weight({21, 16}), {.transpose_b = true}) + f.weight({21});
+  const Var through_a_gemm = opr::matmul(opr::matmul(f.input({4, 8}), f.weight({8, 5})), f.weight({5, 3}));
+  const GraphPtr graph = compiler::optimize(f.finish({image, logits, through_a_gemm}), {.precision = "fp16"});
+  Dims channels;
+  for (const Node* node : graph->live_nodes()) {
+    if (node->type->traits.precision == PrecisionTrait::Gemm)
+      channels.push_back(node->output().shape().back());
+  }
+  CHECK(channels == Dims{8, 24, 5, 3});
+  const Tensors results = f.run(graph, "cpu");
+  const Tensors expected = f.run(f.graph);
+  for (size_t index = 0; index < results.size(); ++index)
+    CHECK(relative_error(results[index], expected[index]) < tolerance_for(DType::Float16));
 }
 
 TEST_CASE("the float16 pass narrows what is safe, and the CPU widens it again") {
@@ -153,7 +174,7 @@ TEST_CASE("what saturates stays float32 on its way to a logarithm or a division"
 TEST_CASE("a gate or a softmax within a network stays float16 before a later logarithm") {
   Fixture f;
   const Var x = product(f);
-  const Var hidden = opr::matmul(x * opr::sigmoid(x * 1.702), f.weight({8, 8}));
+  const Var hidden = opr::matmul(x * opr::sigmoid(x * 3), f.weight({8, 8}));
   const GraphPtr graph = f.finish({opr::log(opr::softmax(hidden))});
   CHECK(widths_of(*compiler::optimize(graph, {.precision = "fp16"})) ==
         "Cast:16 MatMul:16 FusedElemwise:16 MatMul:16 Cast:32 Softmax:32 Elemwise:32");

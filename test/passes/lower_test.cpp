@@ -67,13 +67,16 @@ TEST_CASE("recurrent stacks and their gradients become recurrences") {
   check_lowered(f, with_gradients(outputs), is_lstm ? "LSTM" : "RNN", "Recurrence");
 }
 
-TEST_CASE("a transposed convolution becomes an ordinary one where its window is a multiple of its stride") {
+TEST_CASE("a transposed convolution becomes ordinary ones") {
   const auto [x, w, param] = GENERATE(table<Shape, Shape, opr::Convolution::Param>({
       {{2, 5, 7}, {5, 3, 16}, {.strides = {8}, .pads_begin = {4}, .pads_end = {4}}},
       {{1, 5, 9}, {5, 3, 6}, {.strides = {2}, .pads_begin = {7}, .pads_end = {2}}},
       {{2, 4, 1, 6}, {4, 6, 2, 2}, {.strides = {2, 2}}},
       {{2, 4, 5, 6}, {4, 1, 3, 6}, {.strides = {1, 3}, .pads_begin = {1, 0}, .pads_end = {0, 5}}},
       {{1, 3, 2, 3, 4}, {3, 2, 4, 2, 3}, {.strides = {2, 2, 3}, .pads_begin = {1, 0, 1}}},
+      {{2, 4, 5, 6}, {4, 3, 3, 3}, {.strides = {2, 2}, .pads_begin = {1, 1}}},
+      {{2, 5, 7}, {5, 3, 11}, {.strides = {4}, .pads_begin = {9}, .pads_end = {12}}},
+      {{1, 3, 2, 3, 4}, {3, 2, 3, 4, 5}, {.strides = {2, 2, 3}, .pads_end = {2, 0, 1}}},
   }));
   Fixture f;
   Dims open(x.begin(), x.end());
@@ -83,12 +86,15 @@ TEST_CASE("a transposed convolution becomes an ordinary one where its window is 
                 "Convolution");
 }
 
-TEST_CASE("a transposed convolution stays where zeros would meet an infinity") {
+TEST_CASE("a transposed convolution spreads no infinity to pixels that do not read it") {
   Fixture f;
-  const Var w = GENERATE(false, true) ? f.weight({1, 1, 3})
-                                      : f.constant(Tensor::of<float>({1, 1, 4}, {1, INFINITY, 2, 3}));
-  const Var y = opr::convolution_backward_data(w, f.input({1, 1, 5}), {}, {.strides = {2}});
-  CHECK(operators_of(*passes::optimize(f.finish({y}))).find("BackwardData") != std::string::npos);
+  const bool is_in_filter = GENERATE(false, true);
+  const Tensor infinite = Tensor::of<float>({1, 1, 3}, {1, INFINITY, 2});
+  const Var w = is_in_filter ? f.constant(infinite) : f.weight({1, 1, 3});
+  const Var x = is_in_filter ? f.input({1, 1, 3}) : f.input_of(infinite);
+  const GraphPtr optimized =
+      passes::optimize(f.finish({opr::convolution_backward_data(w, x, {}, {.strides = {2}})}));
+  check_close(f.run(optimized, "cpu"), f.run(f.graph));
 }
 
 TEST_CASE("Convolution3D becomes the general convolution") {

@@ -36,7 +36,7 @@ class RandomGraph:
                 y = self.pick(*STEPS)(self, x)
             except (graven.Error, Unfit):
                 continue
-            if 2 <= y.ndim <= 5 and size(y.shape) <= LARGEST:
+            if 2 <= y.ndim <= 5 and 0 < size(y.shape) <= LARGEST:
                 self.vars.append(y)
         for index, var in enumerate([self.vars[-1], self.pick(*self.vars)]):
             self.graph.output(f"y{index}", var)
@@ -184,7 +184,24 @@ def convolution(g, x):
 
 @step()
 def transposed_convolution(g, x):
-    return ops.convolution_backward_data(g.array([x.shape[1], 2, *[3] * (x.ndim - 2)], 0.3), x, **g.window(x))
+    weight = g.array([x.shape[1], 2, *g.each(x.ndim - 2, 2, 3, 3, 5)], 0.3)
+    return ops.convolution_backward_data(weight, x, **g.window(x))
+
+
+@step()
+def gain(g, x):
+    return g.pick(matmul, convolution)(g, activation(g, x) * 1.5)
+
+
+@step(2)
+def grouped_channels(g, x):
+    y = convolution(g, x)
+    groups = g.pick(1, 2, y.shape[1])
+    need(y.shape[1] % groups == 0)
+    if g.flip():
+        return ops.layer_norm(y.reshape(y.shape[0], groups, -1), epsilon=0.1)[0].reshape(*y.shape)
+    branches = y.reshape(y.shape[0], groups, -1, *y.shape[2:])
+    return g.pick(arithmetic, normalization, rearrange)(g, branches).sum(g.pick(1, 2))
 
 
 @step(2)
@@ -235,8 +252,13 @@ def attention(g, x):
         q, k, v = (part.reshape(-1, length, 4) for part in (q, k, v))
     scores = (q * g.pick(1, 0.5, -1)) @ k.transpose(*range(k.ndim - 2), -1, -2)
     for _ in range(g.pick(0, 1, 2)):
+        by_windows = scores.reshape(1, batch, heads, length, length) + g.input([heads, 1, fixed(length)])
         scores = g.pick(
-            scores / 2, scores + g.partner(scores), ops.where(g.input([fixed(length)]) < 0.5, scores, -1e35)
+            by_windows.reshape(*scores.shape),
+            scores * g.array([heads, 1, 1] if scores.ndim == 4 else []),
+            scores / 2,
+            scores + g.partner(scores),
+            ops.where(g.input([fixed(length)]) < 0.5, scores, -1e35),
         )
     y = (ops.softmax(scores) @ v).reshape(batch, heads, length, 4)
     return y.transpose(0, 2, 1, 3).reshape(batch, length, 4 * heads)
@@ -261,6 +283,7 @@ def rearrange(g, x):
         lambda: ops.concat(x, activation(g, x), axis=axis),
         lambda: x + ops.broadcast(x.mean(axis, keepdims=True), dims=x.shape),
         lambda: ops.broadcast(x, dims=[2, *x.shape]),
+        lambda: arithmetic(g, activation(g, ops.broadcast(x.mean(axis, keepdims=True), dims=x.shape))),
         lambda: ops.gather(x, g.indices(extent, g.pick([], [1], [3])), axis=axis),
     )()
 

@@ -1,3 +1,4 @@
+#include "opr/attention.h"
 #include "opr/convolution.h"
 #include "opr/elemwise.h"
 #include "opr/indexing.h"
@@ -133,6 +134,19 @@ TEST_CASE("a transformer layer comes out without copies") {
   });
 }
 
+TEST_CASE("what lies between two MatMuls moves into them") {
+  const auto quick_gelu = [](Fixture& f) {
+    const Var wide = linear(f, tokens(f), 20);
+    return Vars{linear(f, wide * opr::sigmoid(1.702 * wide))};
+  };
+  const auto between_transposes = [](Fixture& f) {
+    const Var planes = opr::relu(transpose(linear(f, tokens(f)), {0, 2, 1}));
+    return Vars{linear(f, transpose(planes, {0, 2, 1}))};
+  };
+  check_rewrites(
+      {{"a quick GELU", quick_gelu, "MatMul MatMul"}, {"transposes", between_transposes, "MatMul MatMul"}});
+}
+
 TEST_CASE("projections that fused loops read become one") {
   const auto gated = [](Fixture& f) {
     const Var x = tokens(f);
@@ -183,6 +197,43 @@ TEST_CASE("fused attention hides or passes on a NaN in a masked key as the steps
                   with_nan_key("added", added, steps), with_nan_key("zeroed", zeroed, steps)});
 }
 
+TEST_CASE("attention takes a mask for each window of a sample") {
+  const auto build = [](Fixture& f) {
+    const auto operand = [&] { return f.input({6, kHeads, 5, kSize}); };
+    const Var scores = scores_of(operand(), operand()) + f.input({1, kHeads, 5, 5});
+    const Var masked = reshape(scores, {2, 3, kHeads, 5, 5}) + f.input({3, 1, 5, 5});
+    return Vars{matmul(opr::softmax(reshape(masked, scores.shape())), operand())};
+  };
+  const auto five_axes = [](Fixture& f) {
+    const auto operand = [&] { return f.input({2, 3, kHeads, 5, kSize}); };
+    const Var scores = matmul(operand(), operand(), {.transpose_b = true}) + f.input({2, 1, kHeads, 5, 5});
+    return Vars{matmul(opr::softmax(scores), operand())};
+  };
+  check_rewrites({{"shifted windows", build, "Broadcast Add Attention"},
+                  {"operands of five axes", five_axes, "Broadcast Attention"}});
+}
+
+TEST_CASE("a mask of the keys is not repeated for each query") {
+  Fixture f;
+  const Var x = tokens(f);
+  const Dim batch = x.shape()[0];
+  const Dim length = x.shape()[1];
+  const Var keys = f.input_of(f.random({DType::Bool, {2, 1, 1, 5}}), Dims{batch, 1, 1, length});
+  const Var queries = elemwise(LessEqual, {0, reshape(opr::iota(x.graph(), length), {1, 1, length, 1})});
+  const Var mask = opr::broadcast_to(elemwise(And, {queries, keys}), {batch, 1, length, length});
+  const Var bias = opr::where(mask, opr::scalar_like(x, 0), -3e38);
+  const Var heads = heads_of(x);
+  const Var y = GENERATE(false, true)
+                    ? matmul(opr::softmax(scores_of(heads, heads) + bias), heads)
+                    : opr::attention({heads, heads, heads, bias},
+                                     {.layout = schema::AttentionLayout::HeadsFirst, .scale = 1});
+  const GraphPtr optimized = passes::optimize(f.finish({joined(y, x)}));
+  check_close(f.run(optimized, "cpu"), f.run(f.graph));
+  const Var result = optimized->outputs()[0].var.node->inputs[0];
+  REQUIRE(result.node->is<opr::Attention>());
+  CHECK(result.node->inputs.back().shape() == keys.shape());
+}
+
 TEST_CASE("only attention becomes Attention") {
   using opr::softmax;
   check_rewrites({
@@ -190,6 +241,14 @@ TEST_CASE("only attention becomes Attention") {
           "other keys than queries",
           [](Fixture& f, Var s, Var v) { return Vars{matmul(softmax((f.input({5, 7}) + s) * 2), v)}; },
           "Multiply Attention"),
+      on_heads(
+          "a scale for each head",
+          [](Fixture& f, Var s, Var v) { return Vars{matmul(softmax(s * f.weight({3, 1, 1})), v)}; },
+          "Multiply Attention"),
+      on_heads(
+          "a scale for each key",
+          [](Fixture& f, Var s, Var v) { return Vars{matmul(softmax(s * f.weight({7})), v)}; },
+          "MatMul Multiply Softmax MatMul"),
       on_heads(
           "over the queries", [](Fixture&, Var s, Var v) { return Vars{matmul(softmax(s, 2), v)}; },
           "MatMul Softmax MatMul"),
