@@ -5,6 +5,7 @@
 #include "dnn/attention_geometry.h"
 #include "dnn/cuda/attention/family.h"
 #include "dnn/cuda/attention/staged.h"
+#include "dnn/cuda/common/floats.h"
 #include "dnn/cuda/common/tensor_map.h"
 #include "dnn/cuda/device.h"
 #include "dnn/cuda/gemm/staged_gemm.h"
@@ -48,12 +49,12 @@ bool fits_in_tiles(const AttentionGeometry& g) {
 }
 
 KernelPtr warpgroups(const Problem& problem) {
-  constexpr int64_t kLargestHead = 128, kHalves = kVectorBytes / sizeof(Half);
+  constexpr int64_t kLargestHead = 128;
   const Attention attention = describe(problem);
   const AttentionGeometry& g = attention.geometry;
   if (!device_of(problem).hardware().has_warpgroups || !is_narrow_float(attention.dtype) ||
-      !fits_in_tiles(g) || std::max(g.size, g.value_size) > kLargestHead || g.size % kHalves != 0 ||
-      g.value_size % kHalves != 0)
+      !fits_in_tiles(g) || std::max(g.size, g.value_size) > kLargestHead || g.size % kHalvesPerVector != 0 ||
+      g.value_size % kHalvesPerVector != 0)
     return nullptr;
   return make_kernel(
       [attention](const Call& call) { run_with_maps(queue_of(call), with_addresses(attention, call)); });

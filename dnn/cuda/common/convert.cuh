@@ -54,9 +54,4 @@ __device__ __noinline__ void store_any(void* data, DType dtype, int64_t offset, 
               [&]<class Stored>(Stored) { static_cast<Stored*>(data)[offset] = convert_to<Stored>(value); });
 }
 
-__host__ __device__ inline bool holds_floats(DType dtype) {
-  return dtype == DType::Float16 || dtype == DType::Float32 || dtype == DType::Float64 ||
-         dtype == DType::BFloat16;
-}
-
 }  // namespace graven::dnn::cuda

@@ -1,14 +1,13 @@
 #include "dnn/cuda/gemm/sm90/lowering.h"
 #include <algorithm>
 #include <bit>
+#include "dnn/cuda/common/floats.h"
 #include "dnn/cuda/common/linear.h"
 #include "dnn/cuda/common/tensor_map.h"
 #include "dnn/cuda/device.h"
 
 namespace graven::dnn::cuda {
 namespace {
-
-constexpr int64_t kChunk = kVectorBytes / sizeof(Half);
 
 std::optional<WindowGeometry> geometry_of(const Problem& problem) {
   if (!device_of(problem).hardware().has_warpgroups || !is_narrow_float(problem.outputs[0].dtype))
@@ -19,10 +18,10 @@ std::optional<WindowGeometry> geometry_of(const Problem& problem) {
 // Pixels, and the elements of a repacked image, are counted in ints.
 bool is_supported(const WindowGeometry& g) {
   constexpr int64_t kLimit = int64_t{1} << 30, kSmall = 1 << 10;
-  if (g.group_outputs() % kChunk != 0 ||
+  if (g.group_outputs() % kHalvesPerVector != 0 ||
       std::max(g.batch * g.out_pixels(), g.groups * round_up(g.group_outputs(), kMaxTileN) * kSmall) > kLimit)
     return false;
-  if (g.group_inputs() % kChunk == 0) return g.batch * g.in_pixels() < kLimit && can_map_windows(g);
+  if (g.group_inputs() % kHalvesPerVector == 0) return g.batch * g.in_pixels() < kLimit && can_map_windows(g);
   if (g.groups > 1 || !is_planar(g)) return false;
   const auto is_plain = [&](const WindowAxis& axis) {
     return axis.dilation == 1 && axis.stride <= axis.taps && axis.taps < kSmall && axis.pad_begin < kSmall;
@@ -36,8 +35,8 @@ bool is_supported(const WindowGeometry& g) {
 }  // namespace
 
 Lowered::Lowered(const WindowGeometry& g) : given(g), geometry(g) {
-  if (g.in_channels % kChunk == 0) return;
-  const int64_t channels = round_up(g.height.stride * g.width.stride * g.in_channels, kChunk);
+  if (g.in_channels % kHalvesPerVector == 0) return;
+  const int64_t channels = round_up(g.height.stride * g.width.stride * g.in_channels, kHalvesPerVector);
   const int64_t down = ceil_div(g.height.taps, g.height.stride);
   const int64_t across = ceil_div(g.width.taps, g.width.stride);
   geometry.in_channels = across * channels;
