@@ -13,45 +13,38 @@ namespace {
 using Plan = PersistentRecurrence;
 
 // Of a step, roughly: a fixed delay, the reads of shared memory, and fetching the hidden state.
-int64_t cycles_of(const Plan& p, const Hardware& hardware) {
-  constexpr int64_t kDelay = 3000, kClusterDelay = 1000, kFloatsPerCycle = 32, kWordsPerCycle = 4;
+int64_t cycles_of(const Plan& p) {
+  constexpr int64_t kDelay = 2000, kFloatsPerCycle = 32, kWordsPerCycle = 4;
   const int64_t read = (p.layer.gates + Plan::kSamples) * p.padded_size * Plan::kThreads / p.lanes;
   const int64_t fetched = std::min<int64_t>(p.samples, p.layer.batch) * p.layer.size;
-  return ceil_div(p.layer.batch, p.samples * (hardware.multiprocessors / p.blocks_across)) *
-         (read / kFloatsPerCycle + (p.is_cluster ? kClusterDelay : kDelay + fetched / kWordsPerCycle));
+  return ceil_div(p.layer.batch, int64_t{p.samples} * p.blocks_down) *
+         (kDelay + read / kFloatsPerCycle + fetched / kWordsPerCycle);
 }
 
 // Each block has a multiprocessor to itself.
-std::optional<Plan> plan_with(const Problem& problem, int lanes, int groups_down) {
-  constexpr int64_t kLargestCluster = 8;
-  const Hardware& hardware = device_of(problem).hardware();
-  const portable::Recurrence layer = portable::recurrence_of(problem);
-  const int cells = Plan::kThreads / lanes / groups_down;
-  const int samples = groups_down * Plan::kSamples;
-  const int64_t across = ceil_div(layer.size, cells);
-  const int64_t down = ceil_div(layer.batch, samples);
-  const bool is_cluster = hardware.has_clusters && across <= kLargestCluster;
-  const Plan plan{
-      .layer = layer,
-      .reverse = problem.param.as<schema::RecurrenceParam>().reverse,
-      .lanes = lanes,
-      .cells = cells,
-      .samples = samples,
-      .padded_size = static_cast<int>(round_up(layer.size, lanes * kVectorBytes / int64_t{sizeof(float)})),
-      .blocks_across = static_cast<int>(across),
-      .blocks_down = static_cast<int>(is_cluster ? down : std::min(down, hardware.multiprocessors / across)),
-      .is_cluster = is_cluster};
-  const bool fits = across <= hardware.multiprocessors && plan.shared_bytes() <= hardware.shared_bytes;
-  return fits ? std::optional(plan) : std::nullopt;
-}
-
 std::optional<Plan> plan_for(const Problem& problem) {
   const Hardware& hardware = device_of(problem).hardware();
+  const portable::Recurrence layer = portable::recurrence_of(problem);
   std::optional<Plan> best;
   for (const int lanes : {32, 16, 8}) {
     for (const int groups_down : {1, 2, 4}) {
-      const std::optional<Plan> plan = plan_with(problem, lanes, groups_down);
-      if (plan && (!best || cycles_of(*plan, hardware) < cycles_of(*best, hardware))) best = plan;
+      const int cells = Plan::kThreads / lanes / groups_down;
+      const int samples = groups_down * Plan::kSamples;
+      const int64_t across = ceil_div(layer.size, cells);
+      if (across > hardware.multiprocessors) continue;
+      const Plan plan{
+          .layer = layer,
+          .reverse = problem.param.as<schema::RecurrenceParam>().reverse,
+          .lanes = lanes,
+          .cells = cells,
+          .samples = samples,
+          .padded_size =
+              static_cast<int>(round_up(layer.size, lanes * kVectorBytes / int64_t{sizeof(float)})),
+          .blocks_across = static_cast<int>(across),
+          .blocks_down =
+              static_cast<int>(std::min(ceil_div(layer.batch, samples), hardware.multiprocessors / across))};
+      if (plan.shared_bytes() <= hardware.shared_bytes && (!best || cycles_of(plan) < cycles_of(*best)))
+        best = plan;
     }
   }
   return best;

@@ -1,6 +1,5 @@
 #include <cuda/atomic>
 
-#include "dnn/cuda/common/cluster.cuh"
 #include "dnn/cuda/common/thread_group.cuh"
 #include "dnn/cuda/ops/portable.cuh"
 #include "dnn/cuda/ops/recurrence.h"
@@ -15,18 +14,17 @@ constexpr int kThreads = Plan::kThreads, kSamples = Plan::kSamples, kGates = Lay
 // Brings the values of all blocks into shared memory. A value travels in one word with the number of its
 // round, so a reader waits for the word itself, and no barrier spans the grid. Rounds alternate between two
 // buffers: no block can be two rounds ahead of another, whose values it needs.
-class CacheExchange {
+class Exchange {
  public:
-  __device__ CacheExchange(const Plan& p, const Io<float>& io, int first_sample, float* rows)
+  __device__ Exchange(const Plan& p, uint64_t* words, int first_sample, float* rows)
       : p_(p),
         size_(p.layer.size),
         count_(min(p.samples, static_cast<int>(p.layer.batch) - first_sample) * size_),
-        words_(io.scratch<uint64_t>() + first_sample * size_),
+        words_(words + first_sample * size_),
         rows_(rows) {}
 
-  // `place` counts the cells of the block's samples. It is negative for a thread that has none. Gives the
-  // rows of all values.
-  __device__ const float* share(int place, float value) {
+  // `place` counts the cells of the block's samples. It is negative for a thread that has none.
+  __device__ void share(int place, float value) {
     constexpr int kBatch = 8;
     uint64_t* const words = words_ + ++round_ % 2 * p_.layer.batch * size_;
     if (place >= 0) Shared(words[place]).store(uint64_t{round_} << 32 | __float_as_uint(value), kRelaxed);
@@ -49,7 +47,6 @@ class CacheExchange {
       }
     }
     __syncthreads();
-    return rows_;
   }
 
  private:
@@ -59,40 +56,6 @@ class CacheExchange {
   const Plan& p_;
   int size_, count_;
   uint64_t* words_;
-  float* rows_;
-  uint32_t round_ = 0;
-};
-
-// The same within a cluster: each value is written straight into the rows of every block. Here too, rounds
-// alternate between two buffers.
-class ClusterExchange {
- public:
-  // A block's rows may be written once it has cleared them.
-  __device__ ClusterExchange(const Plan& p, const Io<float>& /*io*/, int /*first_sample*/, float* rows)
-      : p_(p), rows_(rows) {
-    synchronize();
-  }
-
-  __device__ const float* share(int place, float value) {
-    const int size = p_.layer.size;
-    float* const rows = rows_ + ++round_ % 2 * p_.samples * p_.padded_size;
-#if __CUDA_ARCH__ >= 900
-    for (int block = 0; block < p_.blocks_across && place >= 0; ++block)
-      *in_block(rows + place / size * p_.padded_size + place % size, block) = value;
-#endif
-    synchronize();
-    return rows;
-  }
-
- private:
-  __device__ static void synchronize() {
-#if __CUDA_ARCH__ >= 900
-    __syncwarp();
-    synchronize_cluster();
-#endif
-  }
-
-  const Plan& p_;
   float* rows_;
   uint32_t round_ = 0;
 };
@@ -144,14 +107,13 @@ __device__ __forceinline__ void update(const Layer& layer, const Layer::Terms<fl
 }
 
 // All steps of the block's cells, for the samples from `first_sample` on.
-template <class Exchange>
 __device__ void run_samples(const Plan& p, const Io<float>& io, int first_sample, const float* weights,
                             float* rows) {
   const Layer& layer = p.layer;
   const int steps = layer.steps, batch = layer.batch, size = layer.size, gates = layer.gates;
   const ThreadGroup group{p.lanes, 1, static_cast<int>(threadIdx.x) % p.lanes};
   const int cell = threadIdx.x / p.lanes % p.cells, first_row = threadIdx.x / p.lanes / p.cells * kSamples;
-  const int z = blockIdx.z * p.cells + cell, sample = first_sample + first_row + group.rank;
+  const int z = blockIdx.x * p.cells + cell, sample = first_sample + first_row + group.rank;
   const bool owns = group.rank < kSamples && sample < batch && z < size,
              is_lstm = layer.cell == Layer::Cell::Lstm;
   const int item = sample * size + z, place = owns ? item - first_sample * size : -1;
@@ -160,52 +122,44 @@ __device__ void run_samples(const Plan& p, const Io<float>& io, int first_sample
   float memory = owns && is_lstm ? io.load(Layer::State, batch * size + item) : 0;
   const int64_t length = owns ? io.integer(Layer::Lengths, sample) : 0;
   io.check(length, steps + 1);
-  const auto step_of = [&](int count) { return p.reverse ? steps - 1 - count : count; };
-  const auto store_results = [&](int step) {
-    io.store(0, step * batch * size + item, step < length ? hidden : 0);
-    if (is_lstm) io.store(2, step * batch * size + item, memory);
-  };
-  Exchange exchange(p, io, first_sample, rows);
+  Exchange exchange(p, io.scratch<uint64_t>(), first_sample, rows);
   for (int count = 0; count < steps; ++count) {
-    const int step = step_of(count);
+    const int step = p.reverse ? steps - 1 - count : count;
     Layer::Terms<float> terms{};
     if (owns) terms = layer.given_terms(io, step * batch + sample, z);
     // The last gate of this kind of GRU reads the state after its reset.
     const int early_gates = layer.cell == Layer::Cell::Gru ? 2 : gates;
 #pragma unroll 1
     for (int begin = 0, end = early_gates; begin < gates; begin = end, end = gates) {
-      const float* const shared =
-          exchange.share(place, begin == 0 ? hidden : layer.reset_gate(terms) * hidden);
-      // Only now, since a cluster's barrier would wait for them.
-      if (owns && begin == 0 && count > 0) store_results(step_of(count - 1));
-      multiply(p, group, weights + cell * gates * p.padded_size, shared + first_row * p.padded_size, begin,
-               end, terms.product);
+      exchange.share(place, begin == 0 ? hidden : layer.reset_gate(terms) * hidden);
+      multiply(p, group, weights + cell * gates * p.padded_size, rows + first_row * p.padded_size, begin, end,
+               terms.product);
     }
-    if (owns && step < length) update(layer, terms, hidden, memory);
+    if (!owns) continue;
+    if (step < length) update(layer, terms, hidden, memory);
+    io.store(0, step * batch * size + item, step < length ? hidden : 0);
+    if (is_lstm) io.store(2, step * batch * size + item, memory);
   }
-  if (!owns) return;
-  store_results(step_of(steps - 1));
-  io.store(1, item, hidden);
-  if (is_lstm) io.store(1, batch * size + item, memory);
+  if (owns) io.store(1, item, hidden);
+  if (owns && is_lstm) io.store(1, batch * size + item, memory);
 }
 
-template <class Exchange>
 __global__ void __launch_bounds__(kThreads, 2)
     recurrence_kernel(const __grid_constant__ Plan p, const __grid_constant__ Io<float> io) {
   extern __shared__ __align__(kVectorBytes) float floats[];
   const int size = p.layer.size, gates = p.layer.gates;
   float* const rows = floats + p.cells * gates * p.padded_size;
   await_inputs();
-  for (int row = threadIdx.x / kWarp; row < p.row_count(); row += kThreads / kWarp) {
-    const int z = blockIdx.z * p.cells + row / gates;
+  for (int row = threadIdx.x / kWarp; row < p.cells * gates + p.samples; row += kThreads / kWarp) {
+    const int z = blockIdx.x * p.cells + row / gates;
     const int weights = row < p.cells * gates && z < size ? size : 0;
 #pragma unroll 8
     for (int k = threadIdx.x % kWarp; k < p.padded_size; k += kWarp)
       floats[row * p.padded_size + k] =
           k < weights ? io.load(Layer::Weights, (row % gates * size + z) * size + k) : 0;
   }
-  for (int first = blockIdx.x * p.samples; first < p.layer.batch; first += gridDim.x * p.samples)
-    run_samples<Exchange>(p, io, first, floats, rows);
+  for (int first = blockIdx.y * p.samples; first < p.layer.batch; first += gridDim.y * p.samples)
+    run_samples(p, io, first, floats, rows);
 }
 
 }  // namespace
@@ -213,12 +167,11 @@ __global__ void __launch_bounds__(kThreads, 2)
 void run(const Queue& queue, const PersistentRecurrence& p, const portable::Operands& operands) {
   auto* const words = static_cast<uint64_t*>(operands.workspace);
   for_each(queue, p.workspace_words(), [=] __device__(int64_t index) { words[index] = 0; });
-  launch(queue, p.is_cluster ? recurrence_kernel<ClusterExchange> : recurrence_kernel<CacheExchange>,
-         {.blocks = dim3(p.blocks_down, 1, p.blocks_across),
+  launch(queue, recurrence_kernel,
+         {.blocks = dim3(p.blocks_across, p.blocks_down),
           .threads = kThreads,
           .shared_bytes = static_cast<int>(p.shared_bytes()),
-          .cluster_depth = p.is_cluster ? p.blocks_across : 1U,
-          .is_cooperative = !p.is_cluster},
+          .is_cooperative = true},
          p, Io<float>{operands, {queue.fault}});
 }
 

@@ -7,8 +7,7 @@
 namespace graven::dnn::cuda {
 
 // All steps of a recurrence in one launch. A block keeps the weights of a few cells in shared memory, and
-// the blocks hand each other the hidden state through the second-level cache or, in a cluster, through their
-// shared memory.
+// the blocks hand each other the hidden state through the second-level cache.
 struct PersistentRecurrence {
   static constexpr int kThreads = 256;
   static constexpr int kSamples = 4;  // A group of lanes computes one cell of so many.
@@ -19,14 +18,11 @@ struct PersistentRecurrence {
   int cells, samples;  // Of a block.
   int padded_size;     // A vector for each lane goes into it without a rest.
   int blocks_across, blocks_down;
-  bool is_cluster;  // The blocks across make one, which takes `samples` alone.
 
-  // In shared memory: weights, and then hidden states.
-  GRAVEN_HOST_DEVICE int row_count() const {
-    return static_cast<int>(layer.gates) * cells + (is_cluster ? 2 : 1) * samples;
+  int64_t shared_bytes() const {
+    return (layer.gates * cells + samples) * padded_size * int64_t{sizeof(float)};
   }
-  int64_t shared_bytes() const { return int64_t{sizeof(float)} * row_count() * padded_size; }
-  int64_t workspace_words() const { return is_cluster ? 0 : 2 * layer.batch * layer.size; }  // Of 8 bytes.
+  int64_t workspace_words() const { return 2 * layer.batch * layer.size; }  // Of 8 bytes.
 };
 
 void run(const Queue& queue, const PersistentRecurrence& recurrence, const portable::Operands& operands);
