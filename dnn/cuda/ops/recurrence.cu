@@ -60,19 +60,19 @@ class Exchange {
   uint32_t round_ = 0;
 };
 
-// Of the gates from `begin` to `end`, for one cell of a few samples. The thread of rank i gets those of
+// Of the gates from kBegin to kEnd, for one cell of a few samples. The thread of rank i gets those of
 // sample i.
+template <int kBegin, int kEnd>
 __device__ __forceinline__ void multiply(const Plan& p, const ThreadGroup& group, const float* weights,
-                                         const float* rows, int begin, int end, float (&products)[kGates]) {
-  constexpr int N = kLanes<float>;
-  Vector<float, kSamples> sums[kGates] = {};
+                                         const float* rows, float (&products)[kGates]) {
+  constexpr int N = kLanes<float>, kCount = kEnd - kBegin;
+  Vector<float, kSamples> sums[kCount] = {};
   for (int k = group.rank * N; k < p.padded_size; k += group.size * N) {
     const auto hidden =
         generate<kSamples>([&](int i) { return load<float, N>(rows, i * p.padded_size + k); });
     GRAVEN_UNROLL
-    for (int gate = 0; gate < kGates; ++gate) {
-      if (gate < begin || gate >= end) continue;
-      const auto weight = load<float, N>(weights, gate * p.padded_size + k);
+    for (int gate = 0; gate < kCount; ++gate) {
+      const auto weight = load<float, N>(weights, (kBegin + gate) * p.padded_size + k);
       GRAVEN_UNROLL
       for (int i = 0; i < kSamples * N; ++i) sums[gate][i / N] += weight[i % N] * hidden[i / N][i % N];
     }
@@ -83,14 +83,13 @@ __device__ __forceinline__ void multiply(const Plan& p, const ThreadGroup& group
     const bool is_odd = (group.rank & bit) != 0;
     return (is_odd ? odd : even) + __shfl_xor_sync(~0U, is_odd ? even : odd, bit);
   };
-  auto own = generate<kGates>([&](int gate) {
+  auto own = generate<kCount>([&](int gate) {
     return swapped(swapped(sums[gate][0], sums[gate][1], 1), swapped(sums[gate][2], sums[gate][3], 1), 2);
   });
   for (int mask = kSamples; mask < group.size; mask *= 2)
-    own = generate<kGates>([&](int gate) { return own[gate] + __shfl_xor_sync(~0U, own[gate], mask); });
+    own = generate<kCount>([&](int gate) { return own[gate] + __shfl_xor_sync(~0U, own[gate], mask); });
   GRAVEN_UNROLL
-  for (int gate = 0; gate < kGates; ++gate)
-    products[gate] = gate >= begin && gate < end ? own[gate] : products[gate];
+  for (int gate = 0; gate < kCount; ++gate) products[kBegin + gate] = own[gate];
 }
 
 // With the usual activations known to the compiler, the gates are computed side by side.
@@ -106,11 +105,15 @@ __device__ __forceinline__ void update(const Layer& layer, const Layer::Terms<fl
   usual.update(terms, hidden, memory);
 }
 
-// All steps of the block's cells, for the samples from `first_sample` on.
+// All steps of the block's cells, for the samples from `first_sample` on. A step is bound by the latency of
+// its instructions, so the compiler gets to know the kind of cell.
+template <Layer::Cell kCell, int kGateCount>
 __device__ void run_samples(const Plan& p, const Io<float>& io, int first_sample, const float* weights,
                             float* rows) {
-  const Layer& layer = p.layer;
-  const int steps = layer.steps, batch = layer.batch, size = layer.size, gates = layer.gates;
+  Layer layer = p.layer;
+  layer.cell = kCell;
+  layer.gates = kGateCount;
+  const int steps = layer.steps, batch = layer.batch, size = layer.size;
   const ThreadGroup group{p.lanes, 1, static_cast<int>(threadIdx.x) % p.lanes};
   const int cell = threadIdx.x / p.lanes % p.cells, first_row = threadIdx.x / p.lanes / p.cells * kSamples;
   const int z = blockIdx.x * p.cells + cell, sample = first_sample + first_row + group.rank;
@@ -123,17 +126,19 @@ __device__ void run_samples(const Plan& p, const Io<float>& io, int first_sample
   const int64_t length = owns ? io.integer(Layer::Lengths, sample) : 0;
   io.check(length, steps + 1);
   Exchange exchange(p, io.scratch<uint64_t>(), first_sample, rows);
+  const float* const own_weights = weights + cell * kGateCount * p.padded_size;
+  const float* const own_rows = rows + first_row * p.padded_size;
   for (int count = 0; count < steps; ++count) {
     const int step = p.reverse ? steps - 1 - count : count;
     Layer::Terms<float> terms{};
     if (owns) terms = layer.given_terms(io, step * batch + sample, z);
     // The last gate of this kind of GRU reads the state after its reset.
-    const int early_gates = layer.cell == Layer::Cell::Gru ? 2 : gates;
-#pragma unroll 1
-    for (int begin = 0, end = early_gates; begin < gates; begin = end, end = gates) {
-      exchange.share(place, begin == 0 ? hidden : layer.reset_gate(terms) * hidden);
-      multiply(p, group, weights + cell * gates * p.padded_size, rows + first_row * p.padded_size, begin, end,
-               terms.product);
+    constexpr int kEarlyGates = kCell == Layer::Cell::Gru ? 2 : kGateCount;
+    exchange.share(place, hidden);
+    multiply<0, kEarlyGates>(p, group, own_weights, own_rows, terms.product);
+    if constexpr (kEarlyGates < kGateCount) {
+      exchange.share(place, layer.reset_gate(terms) * hidden);
+      multiply<kEarlyGates, kGateCount>(p, group, own_weights, own_rows, terms.product);
     }
     if (!owns) continue;
     if (step < length) update(layer, terms, hidden, memory);
@@ -144,6 +149,7 @@ __device__ void run_samples(const Plan& p, const Io<float>& io, int first_sample
   if (owns && is_lstm) io.store(1, batch * size + item, memory);
 }
 
+template <Layer::Cell kCell, int kGateCount>
 __global__ void __launch_bounds__(kThreads, 2)
     recurrence_kernel(const __grid_constant__ Plan p, const __grid_constant__ Io<float> io) {
   extern __shared__ __align__(kVectorBytes) float floats[];
@@ -159,7 +165,17 @@ __global__ void __launch_bounds__(kThreads, 2)
           k < weights ? io.load(Layer::Weights, (row % gates * size + z) * size + k) : 0;
   }
   for (int first = blockIdx.y * p.samples; first < p.layer.batch; first += gridDim.y * p.samples)
-    run_samples(p, io, first, floats, rows);
+    run_samples<kCell, kGateCount>(p, io, first, floats, rows);
+}
+
+auto kernel_for(Layer::Cell cell) {
+  using enum Layer::Cell;
+  switch (cell) {
+    case Simple: return recurrence_kernel<Simple, 1>;
+    case Gru: return recurrence_kernel<Gru, 3>;
+    case GruResetAfter: return recurrence_kernel<GruResetAfter, 3>;
+    default: return recurrence_kernel<Lstm, 4>;
+  }
 }
 
 }  // namespace
@@ -167,7 +183,7 @@ __global__ void __launch_bounds__(kThreads, 2)
 void run(const Queue& queue, const PersistentRecurrence& p, const portable::Operands& operands) {
   auto* const words = static_cast<uint64_t*>(operands.workspace);
   for_each(queue, p.workspace_words(), [=] __device__(int64_t index) { words[index] = 0; });
-  launch(queue, recurrence_kernel,
+  launch(queue, kernel_for(p.layer.cell),
          {.blocks = dim3(p.blocks_across, p.blocks_down),
           .threads = kThreads,
           .shared_bytes = static_cast<int>(p.shared_bytes()),
