@@ -9,6 +9,7 @@
 #include "opr/quantization.h"
 #include "opr/source.h"
 #include "passes/passes.h"
+#include "passes/readers.h"
 #include "runtime/evaluate.h"
 
 namespace graven::passes {
@@ -33,8 +34,7 @@ bool transposes_a_shared_weight(const Rewriter& rewriter, const Node& node) {
   const auto reads_as_b = [&](const Node* reader) {
     return reader->is<opr::MatMul>() && !reader->foldable && reader->inputs[1] == node.output();
   };
-  return std::ranges::count_if(rewriter.readers(node.output()), reads_as_b) ==
-         rewriter.use_count(node.output());
+  return is_read_only_by(rewriter, node.output(), reads_as_b);
 }
 
 GraphPtr fold(const Graph& graph, bool keeps_integers) {

@@ -1,9 +1,9 @@
-#include <algorithm>
-
 #include "opr/elemwise.h"
 #include "passes/formula.h"
 #include "passes/linear_node.h"
+#include "passes/narrow_floats.h"
 #include "passes/passes.h"
+#include "passes/readers.h"
 
 namespace graven::passes {
 namespace {
@@ -31,18 +31,18 @@ bool is_own_weight(const Rewriter& rewriter, Var weight) {
 // Moves a gain, as after an activation, into the weights of all that read it. A small factor stays, since
 // it may be what brings the values into the range of float16.
 Var take_gain(const Rewriter& rewriter, const Node& node, Vars inputs, ConstantSizes& sizes) {
-  constexpr double kLeastGain = 0.5, kLargestGain = 16, kLargestFloat16 = 65504;
+  constexpr double kLeastGain = 0.5, kLargestGain = 16;
   const Var scaled = node.inputs[0];
   if (!is_float(scaled.dtype()) || !is_elemwise(inputs[0], ElemwiseMode::Multiply)) return {};
   const auto can_take = [&](const Node* reader) {
     return channel_axes(*reader) && reader->inputs[0] == scaled && is_own_weight(rewriter, reader->inputs[1]);
   };
-  if (std::ranges::count_if(rewriter.readers(scaled), can_take) != rewriter.use_count(scaled)) return {};
+  if (!is_read_only_by(rewriter, scaled, can_take)) return {};
   const Vars operands = inputs[0].node->inputs;
   const size_t side = scalar_of(operands[0]) ? 1 : 0;
   const double gain = scalar_of(operands[1 - side]).value_or(0);
   if (!(gain >= kLeastGain && gain <= kLargestGain) || operands[side].type() != scaled.type() ||
-      !(gain * sizes.of(inputs[1]) <= kLargestFloat16))
+      !(gain * sizes.of(inputs[1]) <= largest_of(DType::Float16)))
     return {};
   inputs[0] = operands[side];
   inputs[1] = inputs[1] * gain;

@@ -5,6 +5,7 @@
 #include "opr/movement.h"
 #include "passes/linear_node.h"
 #include "passes/passes.h"
+#include "passes/readers.h"
 #include "passes/strided_view.h"
 #include "passes/transposes.h"
 
@@ -46,9 +47,7 @@ Var slice_first(const Rewriter& rewriter, const Node& slice, Var whole) {
   const auto* transpose = whole.node->as<opr::Transpose>();
   if (transpose == nullptr || transpose->permutation.back() + 1 != whole.rank()) return {};
   const auto is_slice = [](const Node* reader) { return reader->is<opr::Slice>(); };
-  if (std::ranges::count_if(rewriter.readers(slice.inputs[0]), is_slice) !=
-      rewriter.use_count(slice.inputs[0]))
-    return {};
+  if (!is_read_only_by(rewriter, slice.inputs[0], is_slice)) return {};
   opr::Slice::Param param = *slice.as<opr::Slice>();
   Dims dims = slice.dims;
   opr::Slice::permute_axes(param, dims, inverse_permutation(transpose->permutation));

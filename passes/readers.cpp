@@ -20,10 +20,9 @@ bool is_any_of(const Node& node) {
 
 bool ends_in_loops(const Rewriter& rewriter, Var var, int moves) {
   using namespace opr;
-  const std::span<const Node* const> readers = rewriter.readers(var);
-  return moves < kMostMoves && std::ssize(readers) == rewriter.use_count(var) &&
-         std::ranges::all_of(
-             readers,
+  return moves < kMostMoves &&
+         is_read_only_by(
+             rewriter, var,
              [&](const Node* reader) {
                return is_any_of<Elemwise, FusedElemwise, Cast, LayerNorm, Softmax, Resize>(*reader) ||
                       (is_any_of<Reshape, Transpose, Slice, Concat>(*reader) &&
@@ -32,6 +31,11 @@ bool ends_in_loops(const Rewriter& rewriter, Var var, int moves) {
 }
 
 }  // namespace
+
+bool is_read_only_by(const Rewriter& rewriter, Var var, FunctionRef<bool(const Node*)> is_such) {
+  const std::span<const Node* const> readers = rewriter.readers(var);
+  return std::ssize(readers) == rewriter.use_count(var) && std::ranges::all_of(readers, is_such);
+}
 
 bool is_read_by_loops(const Rewriter& rewriter, Var var) {
   return ends_in_loops(rewriter, var, 0);
