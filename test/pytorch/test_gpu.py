@@ -4,7 +4,6 @@ from against_eager import Function, randn
 
 import graven
 import graven.pytorch
-from harness import onnx_model
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch sees no GPU")
 
@@ -22,6 +21,9 @@ def test_tensors_stay_on_the_gpu_and_in_the_order_of_their_stream(tmp_path):
 
 
 def test_a_session_reads_and_writes_bound_buffers_on_the_gpu():
+    pytest.importorskip("onnx")
+    from harness import onnx_model
+
     model = onnx_model("g (float[n, 8] x) => (float[n, 8] y) { y = Add(x, x) }")
     session = graven.InferenceSession(model, providers=["CUDAExecutionProvider"])
     x, y = randn(64, 8).cuda(), torch.zeros(64, 8, device="cuda")

@@ -256,14 +256,15 @@ class Keywords(nn.Module):
 @pytest.mark.parametrize("strict", [False, True])
 @pytest.mark.parametrize("by_keyword", [False, True])
 def test_guards_hold_however_they_name_an_input(strict, by_keyword, tmp_path):
-    one, x, variable = torch.ones(1), torch.ones(4), {0: Dim.AUTO}
+    if by_keyword and torch.__version__ < "2.14":
+        pytest.skip("this PyTorch cannot export **kwargs with dynamic shapes")
+    one, x, shapes = torch.ones(1), torch.ones(4), torch.export.ShapesCollection()
+    shapes[x] = {0: Dim.AUTO}
     if by_keyword:
-        traced = Keywords(), (one,), {"x": x}, {"y": None, "x": variable}
+        traced = Keywords(), (one,), {"x": x}
     else:
-        traced = Positional(), (one, torch.zeros(1), {"x": x}), {}, (None, (None, {"x": variable}))
-    graven.compile(
-        torch.export.export(*traced[:3], dynamic_shapes=traced[3], strict=strict), tmp_path / "m.gvn"
-    )
+        traced = Positional(), (one, torch.zeros(1), {"x": x})
+    graven.compile(torch.export.export(*traced, dynamic_shapes=shapes, strict=strict), tmp_path / "m.gvn")
     model = graven.load(tmp_path / "m.gvn")
     others = {port.name: one if port.name == "y" else one * 0 for port in model.inputs[:-1]}
     assert model.run(others | {model.inputs[-1].name: torch.ones(6)})["output"].tolist() == [3] * 6
