@@ -2,6 +2,7 @@ import subprocess
 import sys
 from collections import namedtuple
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pytest
@@ -260,11 +261,12 @@ def test_guards_hold_however_they_name_an_input(strict, by_keyword, tmp_path):
         pytest.skip("this PyTorch cannot export **kwargs with dynamic shapes")
     one, x, shapes = torch.ones(1), torch.ones(4), torch.export.ShapesCollection()
     shapes[x] = {0: Dim.AUTO}
+    export = partial(torch.export.export, dynamic_shapes=shapes, strict=strict)
     if by_keyword:
-        traced = Keywords(), (one,), {"x": x}
+        program = export(Keywords(), (one,), {"x": x})
     else:
-        traced = Positional(), (one, torch.zeros(1), {"x": x})
-    graven.compile(torch.export.export(*traced, dynamic_shapes=shapes, strict=strict), tmp_path / "m.gvn")
+        program = export(Positional(), (one, torch.zeros(1), {"x": x}))
+    graven.compile(program, tmp_path / "m.gvn")
     model = graven.load(tmp_path / "m.gvn")
     others = {port.name: one if port.name == "y" else one * 0 for port in model.inputs[:-1]}
     assert model.run(others | {model.inputs[-1].name: torch.ones(6)})["output"].tolist() == [3] * 6
