@@ -24,6 +24,21 @@ GraphPtr to_float16(const Graph& graph, const Calibration& calibration) {
   return passes::narrow_floats(graph, DType::Float16, find_large_values(graph, calibration, limit));
 }
 
+void check_precision(const CompileOptions& options) {
+  const Calibration& calibration = options.calibration;
+  const std::string& precision = options.precision;
+  require(precision == "fp32" || precision == "fp16" || precision == "bf16" || precision == "int8",
+          "unknown precision '{}'; there are fp32, fp16, bf16 and int8", precision);
+  require(precision == "int8" || precision == "fp16" || !calibration.samples,
+          "calibration is for the precisions int8 and fp16, not {}", precision);
+  const bool calibrates_int8 = precision == "int8" && calibration.samples;
+  require(calibrates_int8 || calibration.percentile == 100,
+          "a percentile needs samples to calibrate int8 on");
+  require(calibrates_int8 || options.compression.weights || calibration.keep_float.empty(),
+          "nodes to keep in float need samples to calibrate int8 on, or weights to compress");
+  check(options.compression);
+}
+
 }  // namespace
 
 bool is_quantized(const Graph& graph) {
@@ -54,38 +69,29 @@ std::vector<GraphPtr> with_changed_ports(std::vector<GraphPtr> entry_points, con
 }
 
 GraphPtr optimize(GraphPtr graph, const CompileOptions& options) {
+  check_precision(options);
   const Calibration& calibration = options.calibration;
   const Compression& compression = options.compression;
   const bool is_int8 = options.precision == "int8";
   const bool is_fp16 = options.precision == "fp16", is_bf16 = options.precision == "bf16";
-  require(is_int8 || is_fp16 || is_bf16 || options.precision == "fp32",
-          "unknown precision '{}'; there are fp32, fp16, bf16 and int8", options.precision);
-  require(is_int8 || is_fp16 || !calibration.samples,
-          "calibration is for the precisions int8 and fp16, not {}", options.precision);
   const bool calibrates_int8 = is_int8 && calibration.samples;
-  require(calibrates_int8 || calibration.percentile == 100,
-          "a percentile needs samples to calibrate int8 on");
-  require(calibrates_int8 || compression.weights || calibration.keep_float.empty(),
-          "nodes to keep in float need samples to calibrate int8 on, or weights to compress");
-  check(compression);
+  std::vector<std::string> disabled = options.disabled_passes;
+  if (calibrates_int8) disabled.emplace_back("merge_projections");  // The parts would share one scale.
+
   const auto take = [&](std::string_view step, GraphPtr next) {
     if (options.observer) options.observer(step, *graph, next);
     graph = std::move(next);
   };
-  const auto run_late = [&](std::string_view name, GraphPtr (*pass)(const Graph&)) {
-    if (options.run_passes && std::ranges::count(options.disabled_passes, name) == 0)
-      take(name, in_all_bodies(*graph, pass));
+  const auto run_passes = [&](passes::Phase phase) {
+    if (!options.run_passes) return;
+    const ForkGuard guard;  // Passes fill their static tables on first use.
+    graph = passes::optimize(std::move(graph), disabled, options.observer, phase);
   };
 
   if (is_int8) take("lower_fake_quantization", in_all_bodies(*graph, &passes::lower_fake_quantization));
   require(!is_int8 || calibration.samples || is_quantized(*graph),
           "int8 needs samples to calibrate on, since the model has no 8-bit quantisation of its own");
-  if (options.run_passes) {
-    std::vector<std::string> disabled = options.disabled_passes;
-    if (calibrates_int8) disabled.emplace_back("merge_projections");  // The parts would share one scale.
-    const ForkGuard guard;  // Passes fill their static tables on first use.
-    graph = passes::optimize(std::move(graph), disabled, options.observer);
-  }
+  run_passes(passes::Phase::Main);
   // Last, so that weights are folded in float32 and rounded once.
   if (is_fp16) take("float16", to_float16(*graph, calibration));
   if (is_bf16) take("bfloat16", passes::narrow_floats(*graph, DType::BFloat16));
@@ -94,17 +100,15 @@ GraphPtr optimize(GraphPtr graph, const CompileOptions& options) {
   if (compression.weights) {
     const GraphPtr folded = in_all_bodies(*graph, &passes::fold_constants);
     take("compress_weights", compress_weights(*folded, compression, calibration.keep_float));
-    // The epilogues of products are now spelled out, and a kernel takes one in as a single node.
-    run_late("fuse_elemwise", passes::fuse_elemwise);
+    run_passes(passes::Phase::AfterCompression);
   }
   if (compression.activations)
     take("activations", allow_rounded_activations(*graph, compression.activations == "int8"));
-  if (!options.run_passes) return graph;
   // A decoder's products are GEMVs, which take any count of channels.
-  if (passes::has_cache(*graph)) {
+  if (options.run_passes && passes::has_cache(*graph)) {
     take("arrange_decoder", passes::arrange_decoder(*graph));
   } else if (is_fp16 || is_bf16) {
-    run_late("pad_channels", passes::pad_channels);
+    run_passes(passes::Phase::AfterNarrowing);
   }
   return graph;
 }

@@ -45,22 +45,19 @@ Var with_zeros(runtime::Evaluator& evaluator, Var constant, size_t axis) {
 
 GraphPtr pad_channels(const Graph& graph) {
   runtime::Evaluator evaluator;
-  const GraphPtr padded =
-      rewrite(graph, [&](Rewriter& rewriter, const Node& node, Vars inputs) -> Replacement {
-        const std::optional<ChannelAxes> axes = channel_axes(node);
-        if (!axes || !wants_padding(node, *axes)) return {};
-        // Otherwise the weight would be stored twice.
-        const auto ends_in_loops = [&](const Node* reader) {
-          return is_read_by_loops(rewriter, reader->output());
-        };
-        if (!std::ranges::all_of(rewriter.readers(node.inputs[1]), ends_in_loops)) return {};
-        inputs[1] = with_zeros(evaluator, inputs[1], axes->weight);
-        if (inputs.size() == 3) inputs[2] = with_zeros(evaluator, inputs[2], inputs[2].rank() - 1);
-        return opr::slice_axis(rewriter.graph().shallow_copy(node, inputs).output(),
-                               static_cast<int64_t>(axes->result), 0, node.output().shape().back());
-      });
-  // The heads of a detector share their weights.
-  return common_subexpressions(*dead_code(*padded));
+  return rewrite(graph, [&](Rewriter& rewriter, const Node& node, Vars inputs) -> Replacement {
+    const std::optional<ChannelAxes> axes = channel_axes(node);
+    if (!axes || !wants_padding(node, *axes)) return {};
+    // Otherwise the weight would be stored twice.
+    const auto ends_in_loops = [&](const Node* reader) {
+      return is_read_by_loops(rewriter, reader->output());
+    };
+    if (!std::ranges::all_of(rewriter.readers(node.inputs[1]), ends_in_loops)) return {};
+    inputs[1] = with_zeros(evaluator, inputs[1], axes->weight);
+    if (inputs.size() == 3) inputs[2] = with_zeros(evaluator, inputs[2], inputs[2].rank() - 1);
+    return opr::slice_axis(rewriter.graph().shallow_copy(node, inputs).output(),
+                           static_cast<int64_t>(axes->result), 0, node.output().shape().back());
+  });
 }
 
 }  // namespace graven::passes

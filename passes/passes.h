@@ -69,11 +69,11 @@ GraphPtr slice_early(const Graph& graph);
 GraphPtr pool_early(const Graph& graph);
 // Makes one pass over memory of elementwise nodes that feed only each other.
 GraphPtr fuse_elemwise(const Graph& graph);
+// Pads the channels that a convolution or MatMul of 16-bit floats gives to a multiple of 8, if fused loops
+// read them.
+GraphPtr pad_channels(const Graph& graph);
 // Not in the pipeline, since it rounds: turns a FakeQuant, TQT or LSQ with constant 8-bit levels into a
 // Quantize and a Dequantize.
 GraphPtr lower_fake_quantization(const Graph& graph);
-// Not in the pipeline, since it follows the change to 16-bit floats: pads the channels that a convolution or
-// MatMul gives to a multiple of 8, if fused loops read them.
-GraphPtr pad_channels(const Graph& graph);
 
 }  // namespace graven::passes

@@ -8,6 +8,13 @@
 namespace graven::passes {
 namespace {
 
+struct Pass {
+  std::string_view name;
+  GraphPtr (*run)(const Graph& graph);
+  Phase phase = Phase::Main;
+};
+
+// In order. A pass may stand in it more than once.
 constexpr Pass kPipeline[] = {
     {"lower_variants", lower_variants},
     {"unflip_filters", unflip_filters},
@@ -48,6 +55,14 @@ constexpr Pass kPipeline[] = {
     {"tabulate_bytes", tabulate_bytes},
     {"fuse_elemwise", fuse_elemwise},
     {"dead_code", dead_code},
+
+    // The epilogues of products are now spelled out, and a kernel takes one in as a single node.
+    {"fuse_elemwise", fuse_elemwise, Phase::AfterCompression},
+
+    {"pad_channels", pad_channels, Phase::AfterNarrowing},
+    {"dead_code", dead_code, Phase::AfterNarrowing},
+    // Layers that shared their weights, as the heads of a detector do, have each padded a copy.
+    {"common_subexpressions", common_subexpressions, Phase::AfterNarrowing},
 };
 
 bool contains(const std::vector<std::string>& names, std::string_view name) {
@@ -56,25 +71,21 @@ bool contains(const std::vector<std::string>& names, std::string_view name) {
 
 }  // namespace
 
-std::span<const Pass> pipeline() {
-  return kPipeline;
-}
-
 std::vector<std::string> pass_names() {
   std::vector<std::string> names;
-  for (const Pass& pass : pipeline()) {
+  for (const Pass& pass : kPipeline) {
     if (!contains(names, pass.name)) names.emplace_back(pass.name);
   }
-  names.emplace_back("pad_channels");  // The compiler runs it after the change to 16-bit floats.
   return names;
 }
 
-GraphPtr optimize(GraphPtr graph, const std::vector<std::string>& disabled, const Observer& observer) {
+GraphPtr optimize(GraphPtr graph, const std::vector<std::string>& disabled, const Observer& observer,
+                  Phase phase) {
   for (const std::string& name : disabled) {
     if (!contains(pass_names(), name)) fail("there is no pass '{}'; there are {}", name, join(pass_names()));
   }
-  for (const Pass& pass : pipeline()) {
-    if (contains(disabled, pass.name)) continue;
+  for (const Pass& pass : kPipeline) {
+    if (pass.phase != phase || contains(disabled, pass.name)) continue;
     GraphPtr next = with_context([&] { return fmt::format("pass {}", pass.name); },
                                  [&] { return in_all_bodies(*graph, pass.run); });
     if (observer) observer(pass.name, *graph, next);

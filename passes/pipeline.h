@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -9,21 +8,17 @@
 
 namespace graven::passes {
 
-struct Pass {
-  std::string_view name;
-  GraphPtr (*run)(const Graph& graph);
-};
+// The compiler rounds weights once, after the main passes. Each kind of rounding leaves work for a few more.
+enum class Phase : uint8_t { Main, AfterCompression, AfterNarrowing };
 
-// In order. A pass may stand in it more than once.
-std::span<const Pass> pipeline();
 // Each name once.
 std::vector<std::string> pass_names();
 
 // Called after each pass.
 using Observer = std::function<void(std::string_view pass, const Graph& before, const GraphPtr& after)>;
 
-// Refuses an unknown name in `disabled`.
+// Runs the passes of one phase. Refuses an unknown name in `disabled`.
 GraphPtr optimize(GraphPtr graph, const std::vector<std::string>& disabled = {},
-                  const Observer& observer = {});
+                  const Observer& observer = {}, Phase phase = Phase::Main);
 
 }  // namespace graven::passes
