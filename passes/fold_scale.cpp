@@ -32,20 +32,16 @@ bool is_own_weight(const Rewriter& rewriter, Var weight) {
 // it may be what brings the values into the range of float16.
 Var take_gain(const Rewriter& rewriter, const Node& node, Vars inputs, ConstantSizes& sizes) {
   constexpr double kLeastGain = 0.5, kLargestGain = 16;
-  const Var scaled = node.inputs[0];
-  if (!is_float(scaled.dtype()) || !is_elemwise(inputs[0], ElemwiseMode::Multiply)) return {};
+  const std::optional<Scaled> scaled = as_scaled(inputs[0]);
+  if (!scaled || scaled->factor < kLeastGain || scaled->factor > kLargestGain) return {};
   const auto can_take = [&](const Node* reader) {
-    return channel_axes(*reader) && reader->inputs[0] == scaled && is_own_weight(rewriter, reader->inputs[1]);
+    return channel_axes(*reader) && reader->inputs[0] == node.inputs[0] &&
+           is_own_weight(rewriter, reader->inputs[1]);
   };
-  if (!is_read_only_by(rewriter, scaled, can_take)) return {};
-  const Vars operands = inputs[0].node->inputs;
-  const size_t side = scalar_of(operands[0]) ? 1 : 0;
-  const double gain = scalar_of(operands[1 - side]).value_or(0);
-  if (!(gain >= kLeastGain && gain <= kLargestGain) || operands[side].type() != scaled.type() ||
-      !(gain * sizes.of(inputs[1]) <= largest_of(DType::Float16)))
-    return {};
-  inputs[0] = operands[side];
-  inputs[1] = inputs[1] * gain;
+  if (!is_read_only_by(rewriter, node.inputs[0], can_take)) return {};
+  if (!(scaled->factor * sizes.of(inputs[1]) <= largest_of(DType::Float16))) return {};
+  inputs[0] = scaled->var;
+  inputs[1] = inputs[1] * scaled->factor;
   return inputs[0].graph().shallow_copy(node, inputs).output();
 }
 

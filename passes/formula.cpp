@@ -120,6 +120,16 @@ bool computes(Var result, const Formula& expected, Var x, Var y) {
   return actual && actual->matches(expected, result.dtype());
 }
 
+std::optional<Scaled> as_scaled(Var var) {
+  if (!is_elemwise(var, Multiply) && !is_elemwise(var, Divide)) return std::nullopt;
+  for (Var x : var.node->inputs) {
+    if (x.type() != var.type() || scalar_of(x)) continue;
+    const double factor = Formula::of(var, x).value_or(0).coefficient(1);
+    if (factor > 0 && computes(var, factor * Formula::x(), x)) return Scaled{x, factor};
+  }
+  return std::nullopt;
+}
+
 Vars unknowns_of(Var result) {
   constexpr size_t kMost = 12;
   Vars found{result};

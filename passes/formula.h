@@ -45,6 +45,14 @@ class Formula {
 // Whether `result` computes `expected` from x and y.
 bool computes(Var result, const Formula& expected, Var x, Var y = {});
 
+struct Scaled {
+  Var var;
+  double factor = 1;
+};
+
+// Splits off a positive scalar factor.
+std::optional<Scaled> as_scaled(Var var);
+
 // The variables that `result` might be a Formula in, the nearest first. It is the first itself.
 Vars unknowns_of(Var result);
 

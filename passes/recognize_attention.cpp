@@ -51,22 +51,6 @@ Var guarded_weights(const Rewriter& rewriter, Var var) {
   return guards && is_private && weights.type() == var.type() ? weights : Var();
 }
 
-struct Scaled {
-  Var var;
-  double factor = 1;
-};
-
-// Splits off a positive scalar factor.
-std::optional<Scaled> as_scaled(Var var) {
-  if (!is_elemwise(var, Multiply) && !is_elemwise(var, Divide)) return std::nullopt;
-  for (Var x : var.node->inputs) {
-    if (x.type() != var.type() || scalar_of(x)) continue;
-    const double factor = Formula::of(var, x).value_or(0).coefficient(1);
-    if (factor > 0 && computes(var, factor * Formula::x(), x)) return Scaled{x, factor};
-  }
-  return std::nullopt;
-}
-
 // Scores of five axes have their batch in two, as the samples and the windows of each.
 Dims batch_and_heads(const Dims& scores) {
   return scores.size() == 4 ? Dims{scores[0], scores[1]} : Dims{scores[0] * scores[1], scores[2]};
@@ -126,38 +110,54 @@ class Matcher {
     const Vars& inputs = var.node->inputs;
     if (is_plain_matmul(*var.node)) return Scores{var.node};
     if (regroups_matrices(*var.node)) return match_scores(inputs[0], depth);
-    if (const std::optional<Scaled> scaled = as_scaled(var)) {
-      std::optional<Scores> scores = match_scores(scaled->var, depth);
-      if (!scores) return std::nullopt;
-      scores->scale *= scaled->factor;
-      if (scores->fill) *scores->fill *= scaled->factor;
-      for (Var& bias : scores->biases) bias = bias * scaled->factor;
-      return scores;
-    }
+    if (const std::optional<Scaled> scaled = as_scaled(var)) return match_scale(*scaled, depth);
     if (is_elemwise(var, Multiply)) return match_head_scales(var);
-    const bool chooses = is_elemwise(var, Where);
-    if (!chooses && !is_elemwise(var, Add)) return std::nullopt;
-    for (size_t side : {0, 1}) {
-      const Var inner = inputs[side + (chooses ? 1 : 0)];
-      const Var other = inputs[1 - side + (chooses ? 1 : 0)];
-      if (!keeps_matrices(inner, var) || (chooses && !hides_any_score(other))) continue;
-      std::optional<Scores> scores = match_scores(inner, depth);
+    if (is_elemwise(var, Add)) return match_bias(var, depth);
+    if (is_elemwise(var, Where)) return match_fill(var, depth);
+    return std::nullopt;
+  }
+
+  std::optional<Scores> match_scale(const Scaled& scaled, int depth) {
+    std::optional<Scores> scores = match_scores(scaled.var, depth);
+    if (!scores) return std::nullopt;
+    scores->scale *= scaled.factor;
+    if (scores->fill) *scores->fill *= scaled.factor;
+    for (Var& bias : scores->biases) bias = bias * scaled.factor;
+    return scores;
+  }
+
+  std::optional<Scores> match_bias(Var sum, int depth) {
+    const Vars& terms = sum.node->inputs;
+    for (const size_t side : {0, 1}) {
+      if (!keeps_matrices(terms[side], sum)) continue;
+      std::optional<Scores> scores = match_scores(terms[side], depth);
       if (!scores) continue;
-      Var bias = rewriter_[other];
-      if (chooses) {
-        scores->fill = std::max(scores->fill.value_or(-INFINITY), scalar_of(other).value_or(0));
-        // The fill replaces the earlier biases too: two lowest floats would add up to minus infinity.
-        Var kept = opr::scalar_like(bias, 0);
-        for (Var earlier : std::exchange(scores->biases, {})) {
-          if (earlier.rank() != var.rank()) return std::nullopt;
-          kept = kept + earlier;
-        }
-        bias = opr::where(rewriter_[inputs[0]], side == 0 ? kept : bias, side == 0 ? bias : kept);
-      }
-      scores->biases.push_back(as_bias_of(bias, var.shape()));
+      scores->biases.push_back(as_bias_of(rewriter_[terms[1 - side]], sum.shape()));
       return scores;
     }
     return std::nullopt;
+  }
+
+  // A Where that puts a very low number in place of the scores of masked keys.
+  std::optional<Scores> match_fill(Var masked, int depth) {
+    const Vars& inputs = masked.node->inputs;
+    const bool keeps_if_true = hides_any_score(inputs[2]);
+    const Var inner = inputs[keeps_if_true ? 1 : 2], fill = inputs[keeps_if_true ? 2 : 1];
+    if (!hides_any_score(fill) || !keeps_matrices(inner, masked)) return std::nullopt;
+    std::optional<Scores> scores = match_scores(inner, depth);
+    if (!scores) return std::nullopt;
+    scores->fill = std::max(scores->fill.value_or(-INFINITY), scalar_of(fill).value_or(0));
+    // The fill replaces the earlier biases too: two lowest floats would add up to minus infinity.
+    Var kept = opr::scalar_like(rewriter_[fill], 0);
+    for (Var earlier : scores->biases) {
+      if (earlier.rank() != masked.rank()) return std::nullopt;
+      kept = kept + earlier;
+    }
+    const Var mask = rewriter_[inputs[0]];
+    const Var bias =
+        keeps_if_true ? opr::where(mask, kept, rewriter_[fill]) : opr::where(mask, rewriter_[fill], kept);
+    scores->biases = {as_bias_of(bias, masked.shape())};
+    return scores;
   }
 
   // A product times a constant for each head, as in cosine attention.
