@@ -147,6 +147,15 @@ int64_t weight_bytes(const Graph& graph) {
   return total;
 }
 
+std::map<std::string, int> count_operators(const Graph& graph) {
+  std::map<std::string, int> counts;
+  for_each_node(graph, [&](const Node& node) {
+    if (runtime::computes(node) || runtime::is_view(node) || !node.bodies.empty())
+      ++counts[std::string(node.type->name)];
+  });
+  return counts;
+}
+
 // Before any pass.
 serialization::ModelFile imported(const Arguments& arguments) {
   const Network network = compiler::read(arguments.model, {}, arguments.entry);
@@ -168,14 +177,9 @@ Json summarize(const Arguments& arguments) {
   Json inputs = Json::array();
   Json outputs = Json::array();
   Json nodes = describe_nodes(graph);
-  std::map<std::string, int> counts;
   double flops = 0;
   for (Var input : graph.inputs()) inputs.push_back(describe_port(input.node->name(), input));
   for (const auto& [name, var] : graph.outputs()) outputs.push_back(describe_port(name, var));
-  for_each_node(graph, [&](const Node& node) {
-    if (runtime::computes(node) || runtime::is_view(node) || !node.bodies.empty())
-      ++counts[std::string(node.type->name)];
-  });
   for (const Node& node : graph.nodes()) {
     if (!sizes || !sizes->flops.contains(node.id)) continue;
     nodes[node.id]["flops"] = sizes->flops.at(node.id);
@@ -192,7 +196,7 @@ Json summarize(const Arguments& arguments) {
           {"inputs", inputs},
           {"outputs", outputs},
           {"states", states},
-          {"operators", counts},
+          {"operators", count_operators(graph)},
           {"weight_bytes", weights},
           {"packed_weight_bytes", packed_weight_bytes(file)},
           {"extents", sizes ? Json(sizes->extents) : Json()},

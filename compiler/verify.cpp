@@ -126,43 +126,61 @@ std::string first_difference(const std::vector<Probe>& actual, const std::vector
   return {};
 }
 
+// The outputs of a graph on the reference loops, to which others are held.
+class Expectation {
+ public:
+  Expectation(const GraphPtr& graph, const Tensors& inputs, const dnn::DeviceOptions& reference,
+              double tolerance)
+      : inputs_(inputs), outputs_(runtime::run_once(graph, inputs, reference)), tolerance_(tolerance) {}
+
+  bool has_any_nan() const { return std::ranges::any_of(outputs_, has_nan); }
+
+  Verdict compare(const GraphPtr& candidate, const dnn::DeviceOptions& device) const {
+    Verdict verdict;
+    const Tensors actual = run_on(device, candidate, inputs_);
+    for (size_t index = 0; index < actual.size(); ++index) {
+      const bool has_type = actual[index].desc() == outputs_[index].desc();
+      verdict.errors.push_back(
+          has_type ? distance(actual[index].to_vector<double>(), outputs_[index].to_vector<double>())
+                   : INFINITY);
+      verdict.agrees = verdict.agrees && verdict.errors.back() <= tolerance_;
+    }
+    return verdict;
+  }
+
+ private:
+  const Tensors& inputs_;
+  Tensors outputs_;
+  double tolerance_;
+};
+
+void after_each_pass(const GraphPtr& graph, CompileOptions options,
+                     FunctionRef<void(std::string_view pass, const GraphPtr& result)> see) {
+  options.observer = [&](std::string_view pass, const Graph&, const GraphPtr& after) {
+    with_context([&] { return fmt::format("after the pass {}", pass); }, [&] { see(pass, after); });
+  };
+  optimize(graph, options);
+}
+
 }  // namespace
 
 Verdict verify(const GraphPtr& graph, const Tensors& inputs, const CompileOptions& options,
                const dnn::DeviceOptions& device, double tolerance) {
   const dnn::DeviceOptions reference{"reference", device.threads};
-  const Tensors expected = runtime::run_once(graph, inputs, reference);
-  const auto compare = [&](const GraphPtr& candidate, const dnn::DeviceOptions& place) {
-    Verdict result;
-    const Tensors actual = run_on(place, candidate, inputs);
-    for (size_t index = 0; index < actual.size(); ++index) {
-      const bool has_type = actual[index].desc() == expected[index].desc();
-      result.errors.push_back(
-          has_type ? distance(actual[index].to_vector<double>(), expected[index].to_vector<double>())
-                   : INFINITY);
-      result.agrees = result.agrees && result.errors.back() <= tolerance;
-    }
-    return result;
-  };
-  const auto optimize_watching = [&](const auto& see) {
-    CompileOptions watched = options;
-    watched.observer = [&](std::string_view pass, const Graph&, const GraphPtr& after) {
-      with_context([&] { return fmt::format("after the pass {}", pass); }, [&] { see(pass, after); });
-    };
-    optimize(graph, watched);
-  };
+  const Expectation expected(graph, inputs, reference, tolerance);
   const GraphPtr optimized = optimize(graph, options);
   require_use_for_activations(options.compression, {optimized});
   Verdict verdict;
   try {
-    verdict = compare(optimized, device);
+    verdict = expected.compare(optimized, device);
   } catch (const Error&) {
     // Fails again, at the first graph that cannot run.
-    compare(graph, device);
-    optimize_watching([&](std::string_view, const GraphPtr& after) { compare(after, device); });
+    expected.compare(graph, device);
+    after_each_pass(graph, options,
+                    [&](std::string_view, const GraphPtr& after) { expected.compare(after, device); });
     throw;
   }
-  const bool gives_nan = std::ranges::any_of(expected, has_nan);
+  const bool gives_nan = expected.has_any_nan();
   if (verdict.agrees && !gives_nan) return verdict;
 
   const std::vector<Probe> truth = probe(*graph, inputs, reference);
@@ -170,15 +188,15 @@ Verdict verify(const GraphPtr& graph, const Tensors& inputs, const CompileOption
   if (nan != truth.end()) verdict.first_nan = describe(*nan->node);
   if (verdict.agrees) return verdict;
 
-  GraphPtr culprit = compare(graph, device).agrees ? nullptr : graph;
-  optimize_watching([&](std::string_view pass, const GraphPtr& after) {
-    if (culprit || compare(after, device).agrees) return;
+  GraphPtr culprit = expected.compare(graph, device).agrees ? nullptr : graph;
+  after_each_pass(graph, options, [&](std::string_view pass, const GraphPtr& after) {
+    if (culprit || expected.compare(after, device).agrees) return;
     culprit = after;
     verdict.pass = pass;
   });
   if (!culprit) return verdict;
   verdict.node = first_difference(probe(*culprit, inputs, device), truth, tolerance);
-  verdict.is_in_kernels = culprit == graph || compare(culprit, reference).agrees;
+  verdict.is_in_kernels = culprit == graph || expected.compare(culprit, reference).agrees;
   return verdict;
 }
 

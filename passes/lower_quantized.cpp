@@ -130,53 +130,78 @@ double allowed_error(const Rewriter& rewriter, Var source) {
   return 0;
 }
 
-// The integers that each weight last became, by the id of its variable.
-using IntegersOf = std::unordered_map<size_t, Tensor>;
+// What a node adds to its products.
+struct Addends {
+  std::vector<double> bias;  // For each channel, or zeros.
+  Vars others;
+};
 
-Var lower_linear(Rewriter& rewriter, runtime::Evaluator& evaluator, IntegersOf& integers_of, const Node& node,
-                 const Vars& inputs, Linear linear, double bias_error) {
-  const std::optional<QuantizedVar> x = integers_behind(inputs[0]);
-  const TensorType& y = node.output().type();
-  if (!x || !y.shape[linear.axes.result].is_constant()) return {};
-  linear.param.x = x->quantization;
-  const std::optional<QuantizedWeights> stored =
-      quantized_weights(evaluator, node.inputs[1], linear.axes.weight);
-  const int64_t channels = y.shape[linear.axes.result].value();
-  if (!stored && channels > opr::kMostFilled) return {};  // No stored weights vouch for that many.
-  const auto sum_with = [&](const std::vector<double>& bias) -> std::optional<QuantizedNode> {
-    Vars operands;
-    if (!node.inputs[1].node->foldable) {
-      operands = fed_weights(inputs, linear, bias);
-    } else if (const auto w =
-                   stored ? with_bias(*stored, bias, x->quantization.scale(), bias_error) : std::nullopt) {
-      Tensor& integers = integers_of[node.inputs[1].id()];
-      if (integers != w->values) integers = w->values;  // Or a shared weight would be stored for each reader.
-      for (const Tensor& value : {integers, w->scales, w->bias})
-        operands.push_back(opr::constant(rewriter.graph(), value));
-    }
-    if (operands.empty()) return std::nullopt;
-    operands.insert(operands.begin(), x->integers);
-    return QuantizedNode(*linear.type, linear.param, std::move(operands));
-  };
-
-  const std::vector<double> no_bias(channels);
-  std::vector<double> bias = no_bias;
-  Vars terms(inputs.begin() + 2, inputs.end());
-  if (!terms.empty() && terms[0].constant() && is_per_channel(terms[0], y, linear.axes.result)) {
-    const std::vector<double> given = terms[0].constant().to_vector<double>();
-    for (size_t c = 0; c < bias.size(); ++c) bias[c] = given[c % given.size()];
-    terms.erase(terms.begin());
+Addends addends_of(const Vars& inputs, const TensorType& y, size_t channel_axis) {
+  Addends addends{std::vector<double>(y.shape[channel_axis].value()), Vars(inputs.begin() + 2, inputs.end())};
+  if (inputs.size() > 2 && inputs[2].constant() && is_per_channel(inputs[2], y, channel_axis)) {
+    const std::vector<double> given = inputs[2].constant().to_vector<double>();
+    for (size_t c = 0; c < addends.bias.size(); ++c) addends.bias[c] = given[c % given.size()];
+    addends.others.erase(addends.others.begin());
   }
-  const bool takes_terms = terms.empty() || (terms.size() == 1 && terms[0].type() == y);
-  if (std::optional<QuantizedNode> whole = takes_terms ? sum_with(bias) : std::nullopt) {
-    if (!terms.empty()) whole->add(terms[0]);
-    whole->activate(linear.activation);
-    return whole->build(rewriter);
-  }
-  // The products alone can still be of integers.
-  std::optional<QuantizedNode> bare = inputs.size() > 2 ? sum_with(no_bias) : std::nullopt;
-  return bare ? opr::with_epilogue(bare->build(rewriter), inputs, linear.activation) : Var();
+  return addends;
 }
+
+// Puts convolutions and MatMuls on integers.
+class LinearLowering {
+ public:
+  explicit LinearLowering(bool rounds_every_bias) : rounds_every_bias_(rounds_every_bias) {}
+
+  Var lower(Rewriter& rewriter, const Node& node, const Vars& inputs) {
+    std::optional<Linear> linear = as_linear(node);
+    const std::optional<QuantizedVar> x = integers_behind(inputs[0]);
+    const TensorType& y = node.output().type();
+    if (!linear || !x || !y.shape[linear->axes.result].is_constant()) return {};
+    linear->param.x = x->quantization;
+    const Var weight = node.inputs[1];
+    const std::optional<QuantizedWeights> stored = quantized_weights(evaluator_, weight, linear->axes.weight);
+    const int64_t channels = y.shape[linear->axes.result].value();
+    if (!stored && channels > opr::kMostFilled) return {};  // No stored weights vouch for that many.
+    const double bias_error = rounds_every_bias_ ? INFINITY : allowed_error(rewriter, node.output());
+
+    const auto sum_with = [&](const std::vector<double>& bias) -> std::optional<QuantizedNode> {
+      Vars operands;
+      if (!weight.node->foldable) {
+        operands = fed_weights(inputs, *linear, bias);
+      } else if (const auto w =
+                     stored ? with_bias(*stored, bias, x->quantization.scale(), bias_error) : std::nullopt) {
+        for (const Tensor& value : {stored_once(weight, w->values), w->scales, w->bias})
+          operands.push_back(opr::constant(rewriter.graph(), value));
+      }
+      if (operands.empty()) return std::nullopt;
+      operands.insert(operands.begin(), x->integers);
+      return QuantizedNode(*linear->type, linear->param, std::move(operands));
+    };
+
+    const auto [bias, others] = addends_of(inputs, y, linear->axes.result);
+    const bool takes_others = others.empty() || (others.size() == 1 && others[0].type() == y);
+    if (std::optional<QuantizedNode> whole = takes_others ? sum_with(bias) : std::nullopt) {
+      if (!others.empty()) whole->add(others[0]);
+      whole->activate(linear->activation);
+      return whole->build(rewriter);
+    }
+    // The products alone can still be of integers.
+    std::optional<QuantizedNode> bare =
+        inputs.size() > 2 ? sum_with(std::vector<double>(channels)) : std::nullopt;
+    return bare ? opr::with_epilogue(bare->build(rewriter), inputs, linear->activation) : Var();
+  }
+
+ private:
+  // Otherwise a shared weight would be stored for each reader.
+  Tensor stored_once(Var weight, const Tensor& integers) {
+    Tensor& last = last_integers_[weight.id()];
+    if (last != integers) last = integers;
+    return last;
+  }
+
+  bool rounds_every_bias_;
+  runtime::Evaluator evaluator_;
+  std::unordered_map<size_t, Tensor> last_integers_;  // By the id of the weight.
+};
 
 Var lower_average(Rewriter& rewriter, const schema::PoolingParam& pooling, Var input) {
   const std::optional<QuantizedVar> x = integers_behind(input);
@@ -235,8 +260,7 @@ Var absorb_elemwise(Rewriter& rewriter, const Node& node, ElemwiseMode mode, con
 }
 
 GraphPtr lower(const Graph& graph, bool rounds_every_bias) {
-  runtime::Evaluator evaluator;
-  IntegersOf integers_of;
+  LinearLowering linear(rounds_every_bias);
   const GraphPtr lowered =
       rewrite(graph, [&](Rewriter& rewriter, const Node& node, const Vars& inputs) -> Replacement {
         if (inputs.empty() || node.foldable) return {};
@@ -252,10 +276,7 @@ GraphPtr lower(const Graph& graph, bool rounds_every_bias) {
         if (const auto* param = node.as<opr::Pooling>()) return lower_average(rewriter, *param, inputs[0]);
         if (const auto* param = node.as<opr::Elemwise>())
           return absorb_elemwise(rewriter, node, param->mode, inputs);
-        std::optional<Linear> linear = as_linear(node);
-        if (!linear) return {};
-        const double bias_error = rounds_every_bias ? INFINITY : allowed_error(rewriter, node.output());
-        return lower_linear(rewriter, evaluator, integers_of, node, inputs, *std::move(linear), bias_error);
+        return linear.lower(rewriter, node, inputs);
       });
   return fold_all_constants(*lowered);
 }
