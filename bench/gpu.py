@@ -69,7 +69,7 @@ class Trial:
     def add_file(self, engine: str, path: Path) -> None:
         self.add(engine, gpu_engines.graven(path, self.x, self.expected))
 
-    def measure(self) -> Case:
+    def measure(self) -> None:
         """Needs the GPU to itself."""
         case = self.case
         if self.options.tune:
@@ -84,7 +84,6 @@ class Trial:
         if self.options.start:
             with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, GRAVEN_CACHE=cache):
                 case.start_seconds = [seconds_to_start(case) for _ in range(2)]
-        return case
 
 
 def prepare(name: str, options: argparse.Namespace) -> list[Trial]:
@@ -101,15 +100,26 @@ def prepare(name: str, options: argparse.Namespace) -> list[Trial]:
     return trials
 
 
+def record(case: Case, path: Path) -> None:
+    with path.open("a") as file:
+        print(json.dumps(asdict(case)), file=file)
+
+
 def measure(name: str, options: argparse.Namespace, ready: Barrier, turn: Lock) -> list[Case] | str:
     """The architectures of a wave prepare side by side, and then take turns. A text says what failed."""
+    start = time.perf_counter()
     try:
         try:
             trials = prepare(name, options)
+            print(f"{name} is ready after {time.perf_counter() - start:.0f} s", file=sys.stderr)
         finally:
             ready.wait()
         with turn:
-            return [trial.measure() for trial in trials]
+            for trial in trials:
+                trial.measure()
+                if options.json:
+                    record(trial.case, options.json)
+        return [trial.case for trial in trials]
     except Exception as error:
         return f"{name}: {error!r:.300}"
     finally:
@@ -141,7 +151,7 @@ def parse_options() -> argparse.Namespace:
     )
     parser.add_argument("--seconds", type=float, default=1, help="of timing, for each case")
     parser.add_argument("--jobs", type=int, default=min(os.cpu_count() or 1, 16), help="models held at once")
-    parser.add_argument("--json", type=Path, help="write every figure, after each wave")
+    parser.add_argument("--json", type=Path, help="append a line for each case, as soon as it is timed")
     return parser.parse_args()
 
 
@@ -167,8 +177,6 @@ def main() -> None:
                 failures.append(result)
             else:
                 cases += result
-        if options.json:
-            options.json.write_text(json.dumps([asdict(case) for case in cases]))
     for precision in dict.fromkeys(case.precision for case in cases):
         report([case for case in cases if case.precision == precision], options)
     failures += [
