@@ -257,8 +257,8 @@ class Keywords(nn.Module):
 @pytest.mark.parametrize("strict", [False, True])
 @pytest.mark.parametrize("by_keyword", [False, True])
 def test_guards_hold_however_they_name_an_input(strict, by_keyword, tmp_path):
-    if by_keyword and torch.__version__ < "2.14":
-        pytest.skip("this PyTorch cannot export **kwargs with dynamic shapes")
+    if by_keyword and torch.__version__ < "2.16":
+        pytest.skip("older releases of PyTorch cannot export **kwargs with dynamic shapes")
     one, x, shapes = torch.ones(1), torch.ones(4), torch.export.ShapesCollection()
     shapes[x] = {0: Dim.AUTO}
     export = partial(torch.export.export, dynamic_shapes=shapes, strict=strict)
