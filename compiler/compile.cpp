@@ -43,9 +43,10 @@ void check_precision(const CompileOptions& options) {
 
 bool is_quantized(const Graph& graph) {
   return std::ranges::any_of(live_nodes_with_bodies(graph), [](const Node* node) {
-    const auto* product = node->as<opr::BlockQuantizedMatMul>();
-    return (product != nullptr && product->may_round_x) || node->is<opr::Quantize>() ||
-           node->is<opr::Dequantize>() || node->param.is<schema::QuantizedParam>();
+    const bool rounds_x =
+        opr::is_block_quantized_product(*node) && node->param.as<schema::BlockQuantizedParam>().may_round_x;
+    return rounds_x || node->is<opr::Quantize>() || node->is<opr::Dequantize>() ||
+           node->param.is<schema::QuantizedParam>();
   });
 }
 

@@ -19,6 +19,7 @@
 #include "opr/source.h"
 #include "opr/spelled_out.h"
 #include "passes/passes.h"
+#include "passes/transposes.h"
 #include "runtime/evaluate.h"
 
 namespace graven::compiler {
@@ -32,9 +33,10 @@ constexpr int64_t kLeastEmbeddingSize = 32;
 // Of the bytes that a weight had.
 constexpr double kMostSize = 0.75;
 
-// A node's weight, as a matrix along whose rows the blocks run.
+// A node's weight, as a matrix along whose rows the blocks run. The matrices of experts lie one below the
+// other.
 struct Weight {
-  enum class Use : uint8_t { Product, Lookup, Other };
+  enum class Use : uint8_t { Product, Experts, Lookup, Other };
 
   Use use;
   size_t input;
@@ -42,7 +44,8 @@ struct Weight {
   bool is_transposed = false;
 
   Shape matrix_shape() const {
-    return is_transposed ? Shape{value.shape()[1], value.shape()[0]} : value.shape();
+    const int64_t columns = value.shape().end()[is_transposed ? -2 : -1];
+    return {value.count() / columns, columns};
   }
 };
 
@@ -65,10 +68,12 @@ std::optional<Weight> weight_of(const Node& node) {
   const auto* matmul = node.as<opr::MatMul>();
   if (matmul != nullptr && !matmul->transpose_a && is_weight(1) && node.inputs[1].rank() == 2)
     return Weight{Weight::Use::Product, 1, node.inputs[1].constant(), !matmul->transpose_b};
+  if (const auto* param = node.as<opr::GroupedMatMul>(); param != nullptr && is_weight(1))
+    return Weight{Weight::Use::Experts, 1, node.inputs[1].constant(), !param->transpose_b};
 
   const bool multiplies =
       (node.type->traits.precision == PrecisionTrait::Gemm && !node.is<opr::Attention>()) ||
-      node.is<opr::Recurrence>() || node.is<opr::GroupedMatMul>();
+      node.is<opr::Recurrence>();
   if (!multiplies) return {};
   const size_t input =
       node.is<opr::ConvolutionBackwardData>() || (matmul != nullptr && !is_weight(1)) ? 0 : 1;
@@ -78,8 +83,10 @@ std::optional<Weight> weight_of(const Node& node) {
 
 Tensor float32_matrix(const Weight& weight) {
   Graph graph;
-  const Var matrix = opr::cast(opr::constant(graph, weight.value), DType::Float32);
-  return runtime::Evaluator().value_of(weight.is_transposed ? opr::transpose(matrix, {1, 0}) : matrix);
+  Var matrices = opr::cast(opr::constant(graph, weight.value), DType::Float32);
+  if (weight.is_transposed)
+    matrices = opr::transpose(matrices, passes::matrix_transposition(matrices.rank()));
+  return runtime::Evaluator().value_of(matrices).reshaped(weight.matrix_shape());
 }
 
 // In a table of positions, such as the sines of a rotary embedding, each row is close to the one before. The
@@ -108,7 +115,7 @@ std::set<Shape> vocabularies_in(const std::vector<const Node*>& nodes) {
   std::set<Shape> tables, products;
   for (const Node* node : nodes) {
     const std::optional<Weight> weight = weight_of(*node);
-    if (weight && weight->use != Weight::Use::Other)
+    if (weight && (weight->use == Weight::Use::Lookup || weight->use == Weight::Use::Product))
       (weight->use == Weight::Use::Lookup ? tables : products).insert(weight->matrix_shape());
   }
   std::erase_if(tables, [&](const Shape& shape) {
@@ -184,14 +191,14 @@ class Compressor {
   static Replacement on_float16(const Node& node, Vars inputs, const Weight& weight,
                                 const RoundedMatrix& rounded) {
     Graph& graph = inputs[0].graph();
-    const bool is_product = weight.use == Weight::Use::Product;
-    const Var stored =
-        opr::constant(graph, is_product ? rounded.values
-                                        : rounded.values.reshaped(inputs[weight.input].constant().shape()));
+    Shape shape = inputs[weight.input].constant().shape();
+    if (weight.is_transposed) std::swap(shape.end()[-2], shape.back());
+    const Var stored = opr::constant(graph, rounded.values.reshaped(shape));
     inputs[weight.input] = weight.use == Weight::Use::Lookup ? stored : opr::cast(stored, DType::Float32);
     if (weight.use == Weight::Use::Lookup)
       return opr::cast(graph.shallow_copy(node, inputs).output(), DType::Float32);
-    if (!is_product) return graph.shallow_copy(node, inputs).outputs();
+    if (weight.use == Weight::Use::Experts) return apply<opr::GroupedMatMul>({.transpose_b = true}, inputs);
+    if (weight.use == Weight::Use::Other) return graph.shallow_copy(node, inputs).outputs();
     opr::MatMul::Param param = *node.as<opr::MatMul>();
     param.transpose_b = true;
     return apply<opr::MatMul>(param, inputs);
@@ -210,6 +217,10 @@ class Compressor {
     if (weight.use == Weight::Use::Product) {
       const Var y = opr::block_quantized_matmul(inputs[0], w, columns);
       return opr::with_epilogue(y, inputs, node.as<opr::MatMul>()->activation);
+    }
+    if (weight.use == Weight::Use::Experts) {
+      const Var x = opr::reshape(inputs[0], {inputs[0].shape()[0], columns});
+      return opr::block_quantized_grouped_matmul(x, w, inputs[2], inputs[1].shape()[0]);
     }
     const Var all_rows = opr::block_quantized_gather(w, opr::iota(graph, w.codes.shape()[0]), columns);
     inputs[weight.input] = opr::reshape(all_rows, inputs[weight.input].shape());
@@ -258,7 +269,8 @@ GraphPtr compress_weights(const Graph& graph, const Compression& compression,
 
 void require_use_for_activations(const Compression& compression, const std::vector<GraphPtr>& entry_points) {
   const auto has_blocks = [](const GraphPtr& graph) {
-    return std::ranges::any_of(live_nodes_with_bodies(*graph), &Node::is<opr::BlockQuantizedMatMul>);
+    return std::ranges::any_of(live_nodes_with_bodies(*graph),
+                               [](const Node* node) { return opr::is_block_quantized_product(*node); });
   };
   require(compression.activations != "int8" || std::ranges::any_of(entry_points, has_blocks),
           "int8 activations are for products with int8 or int4 weights in blocks, and the model has none");
@@ -266,10 +278,10 @@ void require_use_for_activations(const Compression& compression, const std::vect
 
 GraphPtr allow_rounded_activations(const Graph& graph, bool may_round) {
   return rewrite_with_bodies(graph, [&](Rewriter&, const Node& node, const Vars& inputs) -> Replacement {
-    if (!node.is<opr::BlockQuantizedMatMul>()) return {};
-    schema::BlockQuantizedParam param = *node.as<opr::BlockQuantizedMatMul>();
+    if (!opr::is_block_quantized_product(node)) return {};
+    schema::BlockQuantizedParam param = node.param.as<schema::BlockQuantizedParam>();
     param.may_round_x = may_round;
-    return apply<opr::BlockQuantizedMatMul>(param, inputs);
+    return inputs[0].graph().add({node.type, param, inputs, node.dims, {}, node.origin}).output();
   });
 }
 

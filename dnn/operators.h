@@ -31,6 +31,10 @@ struct Attention {
   static constexpr std::string_view name = "Attention";
 };
 
+struct BlockQuantizedGroupedMatMul {
+  static constexpr std::string_view name = "BlockQuantizedGroupedMatMul";
+};
+
 struct BlockQuantizedMatMul {
   static constexpr std::string_view name = "BlockQuantizedMatMul";
 };

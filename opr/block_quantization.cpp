@@ -7,7 +7,8 @@ namespace graven::opr {
 namespace {
 
 // Gives its number of rows.
-Dim check_matrix(const schema::BlockQuantizedParam& format, const Operands& in, Dim columns, DType result) {
+Dim check_matrix(const schema::BlockQuantizedParam& format, const Operands& in, bool has_zero_points,
+                 Dim columns, DType result) {
   check_block_format(format);
   require(in[1].dtype == DType::UInt8, "the codes are {}, but must be uint8", in[1].dtype);
   require_rank(in[1], 3, 3, "the tensor of codes");
@@ -16,12 +17,20 @@ Dim check_matrix(const schema::BlockQuantizedParam& format, const Operands& in, 
   require_shape(in[1], {rows, blocks, format.block_size * format.bits / 8}, "the tensor of codes");
   require_float(in[2], "the tensor of scales");
   require_shape(in[2], {rows, blocks}, "the tensor of scales");
-  if (in.size() > 3) {
+  if (has_zero_points) {
     require(in[3].dtype == DType::UInt8 || in[3].dtype == result,
             "the zero points are {}, but must be uint8 or {}", in[3].dtype, result);
     require_shape(in[3], {rows, blocks}, "the tensor of zero points");
   }
   return rows;
+}
+
+// Gives the number of its columns.
+Dim check_product(const schema::BlockQuantizedParam& format, const Operands& in, bool has_zero_points) {
+  require_float(in[0], "x");
+  require(in[2].dtype == in[0].dtype || in[2].dtype == DType::Float16, "x is {}, but the scales are {}",
+          in[0].dtype, in[2].dtype);
+  return check_matrix(format, in, has_zero_points, in[0].shape.back(), in[0].dtype);
 }
 
 Vars inputs_of(Var first, const BlockQuantizedMatrix& w) {
@@ -41,11 +50,8 @@ void check_block_format(const schema::BlockQuantizedParam& format) {
 
 TensorTypes BlockQuantizedMatMul::infer(const Param& param, const Operands& in) {
   require_rank(in[0], 1, kMaxRank, "x");
-  require_float(in[0], "x");
-  require(in[2].dtype == in[0].dtype || in[2].dtype == DType::Float16, "x is {}, but the scales are {}",
-          in[0].dtype, in[2].dtype);
   TensorType y = in[0];
-  y.shape.back() = check_matrix(param, in, in[0].shape.back(), y.dtype);
+  y.shape.back() = check_product(param, in, in.size() > 3);
   return {y};
 }
 
@@ -53,14 +59,30 @@ double BlockQuantizedMatMul::multiply_adds(const Param&, const TensorDescs& in, 
   return static_cast<double>(out.count()) * static_cast<double>(in[0].shape.back());
 }
 
+TensorTypes BlockQuantizedGroupedMatMul::infer(const Param& param, const Operands& in) {
+  const TensorType& groups = in[in.size() - 1];
+  require(is_integer(groups.dtype), "the groups are {}, but must be integers", groups.dtype);
+  require_rank(groups, 2, 2, "the groups");
+  require_rank(in[0], 2, 2, "x");
+  require(in.dims.size() == 1 && !provably_less(in.dims[0], 1), "it needs a positive number of groups");
+  const Dim rows = check_product(param, in, in.size() > 4);
+  const Dim columns = floor_div(rows, in.dims[0]);
+  require(may_equal(columns * in.dims[0], rows), "{} rows do not make {} matrices", rows, in.dims[0]);
+  return {{in[0].dtype, {unify(in[0].shape[0], groups.shape[0]), groups.shape[1], columns}}};
+}
+
 TensorTypes BlockQuantizedGather::infer(const Param& param, const Operands& in) {
   require(in[0].dtype == DType::Int32 || in[0].dtype == DType::Int64,
           "the indices are {}, but must be int32 or int64", in[0].dtype);
   require(in.dims.size() == 1, "it needs the number of columns");
-  check_matrix(param, in, in.dims[0], in[2].dtype);
+  check_matrix(param, in, in.size() > 3, in.dims[0], in[2].dtype);
   Dims shape = in[0].shape;
   shape.push_back(in.dims[0]);
   return {{in[2].dtype, shape}};
+}
+
+bool is_block_quantized_product(const Node& node) {
+  return node.is<BlockQuantizedMatMul>() || node.is<BlockQuantizedGroupedMatMul>();
 }
 
 Var block_quantized_matmul(Var x, const BlockQuantizedMatrix& w) {
@@ -71,6 +93,12 @@ Var block_quantized_matmul(Var x, const BlockQuantizedMatrix& w, Dim columns) {
   Dims shape = x.shape();
   shape.back() = columns;
   return block_quantized_matmul(reshape(x, shape), w);
+}
+
+Var block_quantized_grouped_matmul(Var x, const BlockQuantizedMatrix& w, Var groups, Dim group_count) {
+  Vars inputs = inputs_of(x, w);
+  inputs.push_back(groups);
+  return apply<BlockQuantizedGroupedMatMul>(w.format, inputs, {group_count});
 }
 
 Var block_quantized_gather(const BlockQuantizedMatrix& w, Var indices, Dim columns) {

@@ -22,6 +22,16 @@ struct BlockQuantizedMatMul {
   static double multiply_adds(const Param& param, const TensorDescs& in, const TensorDesc& out);
 };
 
+// GroupedMatMul with transposed matrices, from (x, codes, scales, [zero points], groups). The w that
+// BlockQuantizedMatMul takes holds them one below the other. Its one dim is their number.
+struct BlockQuantizedGroupedMatMul {
+  using Param = schema::BlockQuantizedParam;
+  static constexpr std::string_view name = "BlockQuantizedGroupedMatMul";
+  static constexpr InputCounts input_counts{4, 5};
+  static TensorTypes infer(const Param& param, const Operands& in);
+  static constexpr auto multiply_adds = BlockQuantizedMatMul::multiply_adds;
+};
+
 // Rows of the w that BlockQuantizedMatMul takes, from (indices, codes, scales, [zero points]), as Gather
 // picks them. Its one dim is the number of columns.
 struct BlockQuantizedGather {
@@ -31,7 +41,11 @@ struct BlockQuantizedGather {
   static TensorTypes infer(const Param& param, const Operands& in);
 };
 
-using BlockQuantizationOperators = TypeList<BlockQuantizedMatMul, BlockQuantizedGather>;
+using BlockQuantizationOperators =
+    TypeList<BlockQuantizedMatMul, BlockQuantizedGroupedMatMul, BlockQuantizedGather>;
+
+// Either kind of MatMul.
+bool is_block_quantized_product(const Node& node);
 
 inline constexpr int64_t kBlockSizeUnit = 16;
 void check_block_format(const schema::BlockQuantizedParam& format);
@@ -44,6 +58,7 @@ struct BlockQuantizedMatrix {
 Var block_quantized_matmul(Var x, const BlockQuantizedMatrix& w);
 // Also holds x to the columns of w. The operator alone takes any depth that ends in the last block.
 Var block_quantized_matmul(Var x, const BlockQuantizedMatrix& w, Dim columns);
+Var block_quantized_grouped_matmul(Var x, const BlockQuantizedMatrix& w, Var groups, Dim group_count);
 Var block_quantized_gather(const BlockQuantizedMatrix& w, Var indices, Dim columns);
 
 }  // namespace graven::opr

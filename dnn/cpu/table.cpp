@@ -40,6 +40,7 @@ constexpr Family<Algorithms> kFamilies[] = {
     {"quantized_weightless", quantized_weightless_algorithms},
 
     {"block_gather", block_gather_algorithms},
+    {"narrow_grouped_matmul", narrow_grouped_matmul_algorithms},
     {"narrow_matmul", narrow_matmul_algorithms},
 
     {"packed_attention", packed_attention_algorithms},

@@ -9,6 +9,12 @@ LaunchList matmul(const Problem& problem) {
   return {{{BlockQuantizedMatMul{w}, problem.outputs[0].count(), 8 * (w.columns + 1)}}};
 }
 
+LaunchList grouped_matmul(const Problem& problem) {
+  const BlockGeometry w = block_geometry(problem);
+  const TensorDesc& y = problem.outputs[0];
+  return {{{BlockQuantizedGroupedMatMul{w, y.shape[1], y.shape[2]}, y.count(), 30 + 8 * w.columns}}};
+}
+
 LaunchList gather(const Problem& problem) {
   return {{{BlockQuantizedGather{block_geometry(problem)}, problem.outputs[0].count(), 40}}};
 }
@@ -16,7 +22,9 @@ LaunchList gather(const Problem& problem) {
 }  // namespace
 
 Rows block_quantization_rows() {
-  return {{"BlockQuantizedGather", gather}, {"BlockQuantizedMatMul", matmul, true}};
+  return {{"BlockQuantizedGather", gather},
+          {"BlockQuantizedGroupedMatMul", grouped_matmul},
+          {"BlockQuantizedMatMul", matmul, true}};
 }
 
 }  // namespace graven::dnn::portable

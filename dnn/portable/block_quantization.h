@@ -29,19 +29,37 @@ struct QuantizedBlock {
   Real scale, zero_point;
 };
 
+// A row of x times one of w.
+template <class Io>
+GRAVEN_HOST_DEVICE typename Io::Real dot_with_blocks(const Io& io, int64_t x_row, const BlockGeometry& w,
+                                                     int64_t w_row) {
+  typename Io::Real sum = 0;
+  for (int64_t index = 0, column = 0; index < w.blocks; ++index) {
+    const QuantizedBlock<Io> block(io, w, w_row, index);
+    for (const int64_t end = column + w.block_size; column < end && column < w.columns; ++column)
+      sum += io.load(0, x_row * w.columns + column) * block.weight(column);
+  }
+  return sum;
+}
+
 struct BlockQuantizedMatMul {
   BlockGeometry w;
 
   template <class Io>
   GRAVEN_HOST_DEVICE void operator()(const Io& io, int64_t item) const {
-    const int64_t x = item / w.rows * w.columns;
-    typename Io::Real sum = 0;
-    for (int64_t index = 0, column = 0; index < w.blocks; ++index) {
-      const QuantizedBlock<Io> block(io, w, item % w.rows, index);
-      for (const int64_t end = column + w.block_size; column < end && column < w.columns; ++column)
-        sum += io.load(0, x + column) * block.weight(column);
-    }
-    io.store(0, item, sum);
+    io.store(0, item, dot_with_blocks(io, item / w.rows, w, item % w.rows));
+  }
+};
+
+struct BlockQuantizedGroupedMatMul {
+  BlockGeometry w;
+  int64_t selections, n;
+
+  template <class Io>
+  GRAVEN_HOST_DEVICE void operator()(const Io& io, int64_t item) const {
+    const int64_t group = io.integer(kZeroPointsInput + (w.has_zero_points ? 1 : 0), item / n);
+    if (!io.check(group, w.rows / n)) return;
+    io.store(0, item, dot_with_blocks(io, item / n / selections, w, group * n + item % n));
   }
 };
 
@@ -57,6 +75,7 @@ struct BlockQuantizedGather {
   }
 };
 
-using BlockQuantizationFunctors = TypeList<BlockQuantizedMatMul, BlockQuantizedGather>;
+using BlockQuantizationFunctors =
+    TypeList<BlockQuantizedMatMul, BlockQuantizedGroupedMatMul, BlockQuantizedGather>;
 
 }  // namespace graven::dnn::portable

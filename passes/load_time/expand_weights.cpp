@@ -60,7 +60,7 @@ class Expander {
   // The input of a product that comes from a Cast, and that its kernel can do without.
   std::optional<size_t> input_read_as_stored(const Node& node) const {
     const auto* matmul = node.as<opr::MatMul>();
-    if (matmul == nullptr && !node.is<opr::BlockQuantizedMatMul>()) return {};
+    if (matmul == nullptr && !opr::is_block_quantized_product(node)) return {};
     // A GPU widens the weights again for each product of many rows, which pays only where most have few.
     if (matmul != nullptr && !device_.is_host() && !(decodes_ && matmul->transpose_b)) return {};
     const size_t input = matmul != nullptr ? 1 : dnn::kScalesInput;

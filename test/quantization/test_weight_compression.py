@@ -230,3 +230,16 @@ def test_the_program_reports_and_verifies(tmp_path):
 def test_options_that_cannot_apply_are_refused(options, reason, build):
     with pytest.raises(graven.Error, match=reason):
         build(product(random(64, 64)), **options)
+
+
+@pytest.mark.parametrize("weights", FORMATS)
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_experts(check, tmp_path, weights, transposed):
+    w = random(6, 40, 96) if transposed else random(6, 96, 40)
+    text = f"""g (float[m, 96] x, int64[m, 2] e) => (float[m, 2, 40] y) {{
+        y = GroupedMatMul<transB = {transposed}>(x, w, e) }}"""
+    feeds = {"x": random(9, 96), "e": np.arange(18).reshape(9, 2) % 5}
+    error, share = FORMATS[weights]
+    check(onnx_model(text, opset=29, w=w), feeds, 1.2 * error, share * w.nbytes, weights=weights)
+    operators = json.loads(program("inspect", tmp_path / "m.gvn", "--json").stdout)["operators"]
+    assert ("BlockQuantizedGroupedMatMul" in operators) == (weights != "fp16")

@@ -6,6 +6,7 @@
 namespace graven::dnn::cpu {
 
 Algorithms block_gather_algorithms();
+Algorithms narrow_grouped_matmul_algorithms();
 Algorithms narrow_matmul_algorithms();
 
 Preference select_narrow_matmul(const Problem& problem);

@@ -2,6 +2,7 @@
 
 #include "dnn/cpu/narrow/family.h"
 #include "dnn/cpu/narrow/packed_strips.h"
+#include "dnn/cpu/narrow/tile_rows.h"
 #include "dnn/cpu/processor.h"
 #include "dnn/operators.h"
 #include "schema/block_quantization.h"
@@ -13,7 +14,6 @@ namespace {
 constexpr int64_t kTasksPerThread = 4;
 // Fewer multiply-adds than this are not worth a hand-off to another thread.
 constexpr int64_t kLeastTaskWork = 1 << 17;
-constexpr int64_t kMostStripWidth = 64;
 constexpr int64_t kLineFloats = 16;
 
 // A task is a block of rows times some strips.
@@ -87,53 +87,29 @@ class DirectKernel final : public StripKernel {
   // Without `integers`, it computes in float32.
   DirectKernel(const Problem& problem, const Epilogue& epilogue, const simd::IntegerStripKernels* integers)
       : StripKernel(problem, epilogue),
-        integers_(integers),
-        tiles_(integers != nullptr ? integers->tiles : floats_.tiles) {
-    const simd::Strips& b = strips_.layout();
-    row_bytes_ = integers != nullptr ? b.depth + b.depth / b.group_size * int64_t{sizeof(simd::RoundedGroup)}
-                                     : b.depth * int64_t{sizeof(float)};
-    if (copies_rows()) rows_ = workspace_.add<std::byte>(m_ * row_bytes_);
-    cut_into_tasks(2 * row_bytes_, simd::kMostTileRows, threads_of(problem));
+        tiles_(integers != nullptr ? integers->tiles : floats_.tiles),
+        rows_(problem, strips_.layout(), integers, workspace_) {
+    cut_into_tasks(2 * rows_.row_bytes(), simd::kMostTileRows, threads_of(problem));
   }
 
   void run(const Call& call) override {
     const simd::Strips b = strips_.get(call);
-    const std::byte* a = copies_rows() ? copy_rows(call) : call.in<std::byte>(0);
+    const std::byte* a = rows_.get(call);
     if (m_ == 1) return multiply_row(call, a, b);
     for_each_task(call, [&](Range rows, Range strips, int) {
       for (int64_t strip = strips.begin; strip < strips.end; ++strip)
-        multiply_rows(a + rows.begin * row_bytes_, b, strip, results(call, rows, {strip, strip + 1}));
+        multiply_rows(a + rows.begin * rows_.row_bytes(), b, strip, results(call, rows, {strip, strip + 1}));
     });
   }
 
  private:
-  bool copies_rows() const { return integers_ != nullptr || k_ != strips_.layout().depth; }
-
-  // Rounded, or padded with zeros to whole groups.
-  const std::byte* copy_rows(const Call& call) const {
-    const simd::Strips& b = strips_.layout();
-    pool_of(call.stream).for_ranges(m_, k_, [&](Range rows, int) {
-      const FlushDenormals flush;
-      for (int64_t row = rows.begin; row < rows.end; ++row) {
-        const float* from = call.in<float>(0) + row * k_;
-        void* to = rows_.in(call) + row * row_bytes_;
-        if (integers_ != nullptr) {
-          integers_->round(from, k_, b.group_size, to);
-        } else {
-          std::fill_n(std::copy_n(from, k_, static_cast<float*>(to)), b.depth - k_, 0.0F);
-        }
-      }
-    });
-    return rows_.in(call);
-  }
-
   // Each strip of the first half goes with one of the second, so that a thread reads two long streams.
   void multiply_row(const Call& call, const std::byte* a, const simd::Strips& b) const {
     const int64_t count = strips_.count();
     const int64_t half = ceil_div(count, 2);
     pool_of(call.stream).for_ranges(half, b.strip_bytes / 2, [&](Range first, int) {
       const FlushDenormals flush;
-      alignas(kAlignment) float sums[2 * kMostStripWidth];
+      alignas(kAlignment) float sums[2 * simd::kMostStripWidth];
       for (int64_t strip = first.begin; strip < first.end; ++strip) {
         const int64_t other = strip + half < count ? strip + half : strip;
         tiles_.one_row(b, {{a}, {strip, other}, sums});
@@ -147,16 +123,16 @@ class DirectKernel final : public StripKernel {
 
   // A tile with too few rows takes its last one again.
   void multiply_rows(const std::byte* a, const simd::Strips& b, int64_t strip, simd::GemmBlock out) const {
-    alignas(kAlignment) float sums[simd::kMostTileRows * kMostStripWidth];
+    alignas(kAlignment) float sums[simd::kMostTileRows * simd::kMostStripWidth];
     simd::StripTile tile{.strips = {strip}, .sums = sums};
     for (int64_t left = out.m; left > 0; left -= out.m) {
       out.m = std::min<int64_t>(left, simd::kMostTileRows);
       for (int64_t r = 0; r < simd::kMostTileRows; ++r)
-        tile.rows[r] = a + std::min(r, out.m - 1) * row_bytes_;
+        tile.rows[r] = a + std::min(r, out.m - 1) * rows_.row_bytes();
       fetch_results(out);
       (out.m > 2 ? tiles_.most_rows : tiles_.two_rows)(b, tile);
       floats_.finish(sums, out);
-      a += out.m * row_bytes_;
+      a += out.m * rows_.row_bytes();
       out.out += out.m * n_;
       if (out.addend != nullptr) out.addend += out.m * n_;
     }
@@ -170,10 +146,8 @@ class DirectKernel final : public StripKernel {
     }
   }
 
-  const simd::IntegerStripKernels* integers_;
   simd::TileKernels tiles_;
-  int64_t row_bytes_;
-  WorkspaceLayout::Part<std::byte> rows_;
+  TileRows rows_;
 };
 
 // For one block of K after another, a task widens each of its strips to a panel, and multiplies its rows by
@@ -253,7 +227,7 @@ std::string_view algorithm_name(NarrowMethod method) {
 
 const simd::IntegerStripKernels* integer_kernels_for(const Problem& problem) {
   const bool may_round =
-      problem.is<op::BlockQuantizedMatMul>() && problem.param.as<schema::BlockQuantizedParam>().may_round_x;
+      !problem.is<op::NarrowMatMul>() && problem.param.as<schema::BlockQuantizedParam>().may_round_x;
   return may_round ? simd::integer_strip_kernels(weight_format(problem)) : nullptr;
 }
 

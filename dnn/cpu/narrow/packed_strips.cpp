@@ -52,7 +52,9 @@ simd::WeightFormat weight_format(const Problem& problem) {
 }
 
 PackedStrips::PackedStrips(const Problem& problem, int64_t strip_width, WorkspaceLayout& workspace)
-    : columns_(problem.outputs[0].shape.back()), width_(strip_width) {
+    : columns_(problem.is<op::NarrowMatMul>() ? problem.outputs[0].shape.back()
+                                              : block_geometry(problem).rows),
+      width_(strip_width) {
   problem.is<op::NarrowMatMul>() ? lay_out_floats(problem, workspace) : lay_out_codes(problem, workspace);
 }
 

@@ -9,7 +9,7 @@ namespace graven::dnn::cpu {
 
 simd::WeightFormat weight_format(const Problem& problem);
 
-// The weights of a BlockQuantizedMatMul or a NarrowMatMul as strips. Every algorithm reads this one copy,
+// The weights of a block-quantised product or a NarrowMatMul as strips. Every algorithm reads this one copy,
 // which is as large as the weights are in the file.
 class PackedStrips {
  public:

@@ -35,6 +35,7 @@ struct Strips {
 };
 
 inline constexpr int kMostTileRows = 4;
+inline constexpr int64_t kMostStripWidth = 64;
 
 // A few rows of A times one strip, or one row times two strips, over all of K.
 struct StripTile {
