@@ -1,5 +1,7 @@
 """ONNX Runtime's attention operators."""
 
+from itertools import pairwise
+
 import numpy as np
 import onnx
 import pytest
@@ -225,6 +227,74 @@ def test_group_query_attention_on_padded_chunks():
     check_group_query((4, 12, [4, 3, 2]), positions, *[None] * 6, lengths, valid=valid, rotated=32)
 
 
+def test_group_query_attention_normalises_queries_and_keys():
+    r = Random()
+    weights = {"x0": r(32), "x1": r(32)}
+    plain = group_query(STEPS["token"], rotated=32)
+    for name, epsilon in (("x0", 0.5), ("x1", 0.1)):
+        x = plain.feeds[name].reshape(-1, 32)
+        x[...] *= weights[name] / np.sqrt(np.mean(x**2, 1, keepdims=True) + epsilon)
+    epsilons = {"qk_norm_epsilon": 0.5, "k_norm_epsilon": 0.1}
+    one = group_query(STEPS["token"], *[None] * 5, *weights.values(), rotated=32, **epsilons)
+    check_node(one, oracle(plain.model(), plain.feeds))
+
+
+WINDOW = {"sliding_window_cache": 1, "local_window_size": 4, "rotated": 32}
+
+
+@pytest.mark.parametrize(
+    ("step", "kept"),
+    [
+        ((3, 4, [3]), [3]),
+        ((9, 4, [9]), [4]),
+        ((1, 4, [2, 5, 20]), [2, 4, 4]),
+        ((1, 6, [6, 7, 9, 10]), [6, 4, 6, 4]),
+        ((8, 6, [17]), [5]),
+    ],
+    ids=str,
+)
+def test_a_cache_that_slides(step, kept):
+    one = group_query(step, **WINDOW)
+    expected = oracle(one.model(), one.feeds)
+    for y, *caches in results(one):
+        assert_close(y, expected[0])
+        for actual, wanted in zip(caches, expected[1:], strict=True):
+            assert actual.shape == wanted.shape
+            for sample, rows in enumerate(kept):
+                assert_close(actual[sample, :, :rows], wanted[sample, :, :rows])
+
+
+def test_a_cache_that_slides_may_start_empty(tmp_path):
+    step = group_query((1, 0, [1]), **WINDOW)
+    graven.compile(step.model(symbolic=True), tmp_path / "m.gvn", state={"x3": "y1", "x4": "y2"})
+    context = graven.load(tmp_path / "m.gvn").context()
+    whole = group_query((11, None, [11]), local_window_size=4, rotated=32)
+    whole.operands |= {table: step.operands[table] for table in ("x7", "x8")}
+    expected = oracle(whole.model(), whole.feeds)[0]
+    for first, end in pairwise([0, 2, 3, 6, 7, 11]):
+        tokens = {name: whole.feeds[name][:, first:end] for name in ("x0", "x1", "x2")}
+        y = context.run(tokens | {"x5": np.int32([end - 1]), "x6": np.int32(end)})["y0"]
+        assert_close(y, expected[:, first:end])
+    assert context.state()["x3"].shape == (1, HEADS // 2, 4, 32)
+
+
+@pytest.mark.parametrize("shape", [(2, 5, 3 * 16), (2, 3, 5, 16)], ids=str)
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"mrope_section": [2, 3, 3]},
+        {"mrope_section": [4, 3, 1], "mrope_layout": 1, "interleaved": 1},
+        {"mrope_section": [2, 1, 1], "mrope_layout": 1, "rotary_embedding_dim": 8},
+    ],
+    ids=str,
+)
+def test_rotary_embedding_by_time_row_and_column(shape, attributes):
+    r = Random()
+    positions = Fed(r.integers(np.int64, 0, 30, 3, 2, 5), 0)
+    tables = angles(r, sum(attributes["mrope_section"]))
+    check("MRotaryEmbedding", r.fed(*shape), positions, *tables, num_heads=3, **attributes)
+
+
 def test_what_lies_beyond_the_length_of_a_cache_is_not_read():
     one = group_query(STEPS["tokens into a fixed buffer"])
     expected = one.run()
@@ -252,11 +322,10 @@ def test_forms_that_are_missing_are_refused_by_name():
         "past_sequence_length", "MultiHeadAttention", *qkv, *[None] * 5, np.int32([1]), num_heads=HEADS
     )
     for reason, further, attributes in [
-        ("sliding_window_cache", [], {"sliding_window_cache": 1}),
+        ("local_window_size", [], {"sliding_window_cache": 1}),
         ("k_quant_type", [], {"k_quant_type": "PER_TENSOR"}),
         ("qk_output", [], {"qk_output": 1}),
         ("input 17", [*[None] * 8, r(1)], {}),
-        ("q_norm_weight", [*[None] * 5, r(32), r(32)], {}),
     ]:
         with pytest.raises(graven.Error, match=reason):
             group_query(STEPS["token"], *further, **attributes).run()

@@ -119,3 +119,12 @@ def test_an_unknown_activation_is_refused_by_name():
     r = Random()
     check_refused("ScaledTanh", "FusedGemm", r.fed(6, 4), r(4, 5), activation="ScaledTanh")
     check_refused("activation_params", "FusedConv", r.fed(1, 1, 3, 3), r(1, 1, 1, 1), activation="Clip")
+
+
+@pytest.mark.parametrize("quant_type", [0, 1])
+@pytest.mark.parametrize(("n", "k"), [(8, 64), (5, 21)])
+def test_matmul_with_four_bit_floats(quant_type, n, k):
+    r = Random()
+    weight = r.integers(np.uint8, 0, 256, (n * k + 1) // 2), abs(r(-(-n * k // 16)))
+    attributes = {"N": n, "K": k, "block_size": 16, "quant_type": quant_type}
+    check("MatMulBnb4", r.fed(2, 3, k), *weight, **attributes)

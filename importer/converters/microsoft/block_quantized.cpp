@@ -1,4 +1,4 @@
-// MatMulNBits and GatherBlockQuantized.
+// MatMulNBits, MatMulBnb4 and GatherBlockQuantized.
 #include <algorithm>
 #include <numeric>
 
@@ -15,15 +15,6 @@
 
 namespace graven::importer::microsoft {
 namespace {
-
-// From an input whose last axis is packed. Its lines each start at a new byte.
-Tensor unpacked(NodeContext& node, size_t index, int64_t bits, const Shape& shape) {
-  const Tensor packed = node.constant(index);
-  require(packed.dtype() == DType::UInt8, "input {} is {}, but must be uint8", index, packed.dtype());
-  const int64_t lines = element_count(std::span(shape).first(shape.size() - 1));
-  return with_context([&] { return fmt::format("input {}", index); },
-                      [&] { return unpack_codes(packed.bytes(), bits, {DType::UInt8, shape}, lines); });
-}
 
 enum MatMulInput : size_t { A, Codes, Scales, ZeroPoints, Groups, Bias };
 
@@ -90,6 +81,36 @@ Vars matmul_n_bits(NodeContext& node) {
   return {plus_input(opr::block_quantized_matmul(x, w), node, Bias)};
 }
 
+// The values of bitsandbytes' two kinds of 4-bit float, by code.
+constexpr float kFp4[] = {0,     1.F / 192,  2.F / 3,  1,  1.F / 3,  .5F,  1.F / 6,  .25F,
+                          -0.0F, -1.F / 192, -2.F / 3, -1, -1.F / 3, -.5F, -1.F / 6, -.25F};
+constexpr float kNf4[] = {-1,          -.6961928F, -.52507305F, -.3949175F, -.28444138F, -.18477343F,
+                          -.09105004F, 0,          .0795803F,   .1609302F,  .2461123F,   .33791524F,
+                          .44070983F,  .562617F,   .72295684F,  1};
+
+// Those levels are not evenly spaced, so the weight is stored decoded.
+Vars matmul_bnb4(NodeContext& node) {
+  node.ignore("training_mode");
+  require(node.flag("transB", true), "attribute 'transB' is not supported, unless it is 1");
+  const int64_t kind = node.required<int64_t>("quant_type"),
+                block_size = positive_attribute(node, "block_size");
+  require(kind == 0 || kind == 1, "quant_type is {}", kind);
+  const Shape shape{positive_attribute(node, "N"), positive_attribute(node, "K")};
+  const int64_t count = element_count(shape);
+  // The first code of a byte lies in its high bits.
+  const Tensor codes = unpacked(node, Codes, 4, {round_up(count, 2)});
+  const std::vector<double> scales = node.constant(Scales).to_vector<double>();
+  require(std::ssize(scales) == ceil_div(count, block_size),
+          "absmax has {} entries for {} weights in blocks of {}", scales.size(), count, block_size);
+  const Tensor decoded = Tensor::build({DType::Float32, shape}, [&](void* data) {
+    for (int64_t at = 0; at < count; ++at)
+      static_cast<float*>(data)[at] = (kind == 0 ? kFp4 : kNf4)[std::to_integer<int>(codes.data()[at ^ 1])] *
+                                      static_cast<float>(scales[at / block_size]);
+  });
+  const Var w = opr::cast(opr::constant(node.graph(), decoded), node.input(A).dtype());
+  return standard_operator(node, "MatMul", {node.input(A), opr::transpose(w, {1, 0})});
+}
+
 enum GatherInput : size_t { Table, Indices, TableScales, TableZeroPoints };
 
 // A table of uint8 has its codes, and its zero points, packed along the last axis.
@@ -142,6 +163,7 @@ Vars gather_block_quantized(NodeContext& node) {
 
 Converters block_quantized_converters() {
   return {{"com.microsoft.GatherBlockQuantized", gather_block_quantized},
+          {"com.microsoft.MatMulBnb4", matmul_bnb4},
           {"com.microsoft.MatMulNBits", matmul_n_bits}};
 }
 

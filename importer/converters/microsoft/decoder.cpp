@@ -1,9 +1,10 @@
-// GroupQueryAttention and RotaryEmbedding.
+// GroupQueryAttention.
 #include <cmath>
 
 #include "importer/converters/attention_steps.h"
 #include "importer/converters/microsoft/family.h"
 #include "importer/converters/microsoft/operands.h"
+#include "importer/converters/microsoft/rotary.h"
 #include "opr/attention.h"
 #include "opr/checks.h"
 #include "opr/elemwise.h"
@@ -18,46 +19,6 @@ namespace {
 
 using enum ElemwiseMode;
 
-// `positions` has the first three axes of x, with an extent of 1 for its heads.
-Var rotate_to_positions(Var x, Var positions, Var cosines, Var sines, bool interleaved) {
-  const auto angles = [&](Var table) {
-    opr::require_rank(table.type(), 2, 2, "a cache of cosines or sines");
-    return float16_to_float32(opr::gather(table, positions));
-  };
-  return opr::cast(rotate_pairs(float16_to_float32(x), angles(cosines), angles(sines), interleaved),
-                   x.dtype());
-}
-
-Vars rotary_embedding(NodeContext& node) {
-  require(node.real("scale", 1) == 1, "attribute 'scale' is not supported, unless it is 1");
-  node.ignore("is_packed_batching");  // It only lifts a check of the sequence's length.
-  const int64_t heads = node.integer("num_heads", 0);
-  const int64_t rotated = node.integer("rotary_embedding_dim", 0);
-  require(heads >= 0 && rotated >= 0, "num_heads or rotary_embedding_dim is negative");
-  Var x = node.input(0);
-  opr::require_rank(x.type(), 3, 4, "the input");
-  opr::require_rank(node.input(2).type(), 2, 2, "cos_cache");
-  const bool is_flat = x.rank() == 3;
-  if (is_flat) {
-    require(rotated == 0 || heads > 0, "rotary_embedding_dim needs num_heads");
-    const Dim size = rotated == 0 ? 2 * node.input(2).shape()[1] : floor_div(x.shape()[2], heads);
-    x = opr::reshape(x, {x.shape()[0], x.shape()[1], floor_div(x.shape()[2], size), size});
-  }
-
-  // One number is the position of the first token.
-  Var positions = node.input(1);
-  opr::require_rank(positions.type(), 0, 2, "position_ids");
-  if (positions.rank() < 2) {
-    positions = opr::reshape(positions, {1, 1}) +
-                opr::iota(node.graph(), x.shape()[is_flat ? 1 : 2], positions.dtype());
-  }
-  const Dim pairs = floor_div(rotated == 0 ? x.shape()[3] : rotated, 2);
-  const auto table = [&](size_t index) { return opr::slice_axis(node.input(index), 1, 0, pairs); };
-  const Var y = rotate_to_positions(x, opr::unsqueeze(positions, {is_flat ? 2 : 1}), table(2), table(3),
-                                    node.flag("interleaved"));
-  return {opr::reshape(y, node.input(0).shape())};
-}
-
 // Each sample has so many tokens in its cache, and then so many new ones, after which its row of the input is
 // padding. Those counts are data. The cache may have room to spare, and keeps it.
 class GroupQueryAttention {
@@ -69,11 +30,18 @@ class GroupQueryAttention {
   }
 
   Vars convert() {
+    q_ = normalized(q_, QueryNorm, "q_norm_epsilon");
+    k_ = normalized(k_, KeyNorm, "k_norm_epsilon");
     if (node_.flag("do_rotary")) rotate();
     node_.ignore("rotary_interleaved");
+    const Var kept_rows = node_.flag("sliding_window_cache") ? slide_window() : Var();
+    cached_ = checked(cached_, past_capacity_);
     const Var keys = appended(PastKey, k_);
     const Var values = appended(PastValue, v_);
-    return {merge_heads(swap_heads_and_sequence(attend(keys, values))), keys, values};
+    const auto present = [&](Var cache) {
+      return kept_rows ? apply<opr::GatherND>({.batch_axes = 2}, {cache, kept_rows}) : cache;
+    };
+    return {merge_heads(swap_heads_and_sequence(attend(keys, values))), present(keys), present(values)};
   }
 
  private:
@@ -100,15 +68,9 @@ class GroupQueryAttention {
   void refuse_what_is_missing() {
     refuse_input(node_, KeyScale, "k_scale");
     refuse_input(node_, ValueScale, "v_scale");
-    refuse_input(node_, QueryNorm, "q_norm_weight");
-    refuse_input(node_, KeyNorm, "k_norm_weight");
     refuse_inputs_after(node_, QueryLengths);
-    for (const char* name : {"qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"}) node_.ignore(name);
     for (const char* name : {"k_quant_type", "v_quant_type"}) node_.choice<bool>(name, {{"NONE", true}});
     for (const char* name : {"kv_cache_bit_width", "qk_output"}) refuse_flag(node_, name);
-    require(
-        node_.integer("sliding_window_cache", 0) == 0,
-        "attribute 'sliding_window_cache' is not supported; give the model builder windowed_kv_cache=false");
   }
 
   void split_inputs() {
@@ -146,8 +108,38 @@ class GroupQueryAttention {
     lengths_ = checked(per_sample(LastPositions) + 1.0, total_);
     fresh_ = opr::elemwise(Min, {lengths_, number(queries_)});
     if (node_.has_input(QueryLengths)) fresh_ = checked(per_sample(QueryLengths), queries_);
-    cached_ = checked(lengths_ - fresh_, past_capacity_);
-    positions_ = cached_ + opr::iota(graph_, queries_);
+    cached_ = lengths_ - fresh_;
+  }
+
+  // Of the queries: (batch, 1, queries).
+  Var positions() const { return cached_ + opr::iota(graph_, queries_); }
+
+  Var normalized(Var x, Input weight, std::string_view own_epsilon) {
+    const double epsilon = node_.real(own_epsilon, node_.real("qk_norm_epsilon", 1e-6F));
+    if (!node_.has_input(weight)) return x;
+    return standard_operator(node_, "RMSNormalization", {x, node_.input(weight)}, {{"epsilon", epsilon}})[0];
+  }
+
+  // Such a cache holds only the latest tokens. Whenever it is full, it drops all but those that the next
+  // token sees. One that is shorter than the window, which ONNX Runtime refuses, grows up to that.
+  //
+  // From here on, positions count from the first cached token. Gives the rows that stay after the step.
+  Var slide_window() {
+    refuse_input(node_, Bias, "attention_bias, with a sliding_window_cache,");
+    const int64_t window = positive_attribute(node_, "local_window_size");
+    const Dim full = max(past_capacity_, window), dropped_at_once = full - window + 1;
+    const auto dropped_among = [&](Var tokens) {
+      const Var excess = opr::relu(tokens - number(full));
+      return (excess + number(dropped_at_once - 1)) / number(dropped_at_once) * number(dropped_at_once);
+    };
+    const Var dropped = dropped_among(cached_), dropped_now = dropped_among(lengths_) - dropped;
+    cached_ = cached_ - dropped;
+    lengths_ = lengths_ - dropped;
+    capacity_ = past_capacity_ + queries_;
+
+    const Dim kept = max(past_capacity_, min(min(total_, window), capacity_));
+    const Var rows = opr::elemwise(Min, {dropped_now + opr::iota(graph_, kept), number(capacity_ - 1)});
+    return opr::unsqueeze(opr::broadcast_to(rows, {batch_, key_heads_, kept}), {3});
   }
 
   Var number(Dim value) const { return opr::dim_values(graph_, {value}, {}); }
@@ -173,7 +165,7 @@ class GroupQueryAttention {
   }
 
   void rotate() {
-    const Var positions = node_.has_input(PositionIds) ? given_positions() : positions_;
+    const Var places = node_.has_input(PositionIds) ? given_positions() : positions();
     const bool interleaved = node_.flag("rotary_interleaved");
     if (!node_.has_input(PositionIds) && node_.input(Cosines).rank() == 2) {
       const Dim limit = node_.input(Cosines).shape()[0];
@@ -181,7 +173,7 @@ class GroupQueryAttention {
                                {max(limit + 1 - total_, 0)});
     }
     for (Var* x : {&q_, &k_})
-      *x = rotate_to_positions(*x, positions, node_.input(Cosines), node_.input(Sines), interleaved);
+      *x = rotate_to_positions(*x, places, node_.input(Cosines), node_.input(Sines), interleaved);
   }
 
   Var appended(Input past, Var rows) const {
@@ -195,7 +187,7 @@ class GroupQueryAttention {
   // What is added to the scores. It is -inf for each key that a query must not see.
   Var bias() {
     const Var key = opr::iota(graph_, capacity_);
-    const Var query = opr::unsqueeze(positions_, {3});
+    const Var query = opr::unsqueeze(positions(), {3});
     Var visible = opr::elemwise(Less, {key, opr::unsqueeze(lengths_, {3})});
     const auto allow = [&](ElemwiseMode comparison, Var a, Var b) {
       visible = opr::elemwise(And, {visible, opr::elemwise(comparison, {a, b})});
@@ -239,15 +231,13 @@ class GroupQueryAttention {
   Dim batch_, queries_, size_;
   Dim total_, past_capacity_ = 0, capacity_;
   Var lengths_, cached_, fresh_;  // (batch, 1, 1). The first is the sum of the others.
-  Var positions_;                 // Of the queries: (batch, 1, queries).
 };
 
 }  // namespace
 
 Converters decoder_converters() {
   return {{"com.microsoft.GroupQueryAttention",
-           [](NodeContext& node) { return GroupQueryAttention(node).convert(); }},
-          {"com.microsoft.RotaryEmbedding", rotary_embedding}};
+           [](NodeContext& node) { return GroupQueryAttention(node).convert(); }}};
 }
 
 }  // namespace graven::importer::microsoft

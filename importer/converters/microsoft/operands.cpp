@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "importer/packed_codes.h"
 #include "opr/elemwise.h"
 #include "opr/layout.h"
 
@@ -32,6 +33,14 @@ int64_t positive_attribute(NodeContext& node, std::string_view name) {
   const auto value = node.required<int64_t>(name);
   require(value > 0 && value <= INT32_MAX, "{} is {}", name, value);
   return value;
+}
+
+Tensor unpacked(NodeContext& node, size_t index, int64_t bits, const Shape& shape) {
+  const Tensor packed = node.constant(index);
+  require(packed.dtype() == DType::UInt8, "input {} is {}, but must be uint8", index, packed.dtype());
+  const int64_t lines = element_count(std::span(shape).first(shape.size() - 1));
+  return with_context([&] { return fmt::format("input {}", index); },
+                      [&] { return unpack_codes(packed.bytes(), bits, {DType::UInt8, shape}, lines); });
 }
 
 double score_scale(NodeContext& node, Dim head_size) {

@@ -17,6 +17,8 @@ void refuse_inputs_after(const NodeContext& node, size_t last);
 void refuse_flag(NodeContext& node, std::string_view name);
 
 int64_t positive_attribute(NodeContext& node, std::string_view name);
+// A byte for each code of a constant input whose last axis is packed. Its lines each start at a new byte.
+Tensor unpacked(NodeContext& node, size_t index, int64_t bits, const Shape& shape);
 // Of attention's scores. It is given unless it is 0.
 double score_scale(NodeContext& node, Dim head_size);
 
