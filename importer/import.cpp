@@ -1,6 +1,7 @@
 #include "importer/import.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/fork_guard.h"
 #include "base/log.h"
@@ -136,7 +137,13 @@ OnnxModel read_with_outputs(const std::string& path, const std::vector<std::stri
   OnnxModel model = read_onnx(path);
   std::vector<OnnxOutput> outputs;
   for (const std::string& name : names) outputs.push_back(output_named(model.graph, name));
-  if (!names.empty()) model.graph.outputs = outputs;
+  if (names.empty()) {
+    // An exporter lists a tensor twice where a function returns it twice, as a recurrent cell does.
+    std::unordered_set<std::string> listed;
+    for (const OnnxOutput& output : model.graph.outputs)
+      if (listed.insert(output.name).second) outputs.push_back(output);
+  }
+  model.graph.outputs = outputs;
   return model;
 }
 

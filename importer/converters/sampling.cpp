@@ -10,6 +10,7 @@
 #include "opr/layout.h"
 #include "opr/matmul.h"
 #include "opr/movement.h"
+#include "opr/regions.h"
 #include "opr/source.h"
 
 namespace graven::importer {
@@ -259,12 +260,21 @@ Vars roi_align(NodeContext& node) {
   return {apply<opr::ROIAlign>(param, {node.input(0), rois})};
 }
 
+Vars max_roi_pool(NodeContext& node) {
+  const Shape pooled = node.integers("pooled_shape");
+  const Var x = node.input(0), shape = opr::constant(x.graph(), Tensor::of({std::ssize(pooled)}, pooled));
+  const schema::ROIPoolingParam param{.mode = schema::ROIPoolingMode::Max,
+                                      .scale = node.real("spatial_scale", 1)};
+  return {apply<opr::ROIPooling>(param, {x, node.input(1), shape})};
+}
+
 }  // namespace
 
 Converters sampling_converters() {
   return {
-      {"AffineGrid", in_float32<affine_grid>}, {"GridSample", grid_sample}, {"Resize", resize},
-      {"RoiAlign", in_float32<roi_align>},     {"Upsample", upsample},
+      {"AffineGrid", in_float32<affine_grid>},  {"GridSample", grid_sample},
+      {"MaxRoiPool", in_float32<max_roi_pool>}, {"Resize", resize},
+      {"RoiAlign", in_float32<roi_align>},      {"Upsample", upsample},
   };
 }
 

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import onnx
 import pytest
+from beside_onnx_runtime import check, compiled
 from one_node import check_model
 from onnx.reference import ReferenceEvaluator
 
@@ -130,3 +131,18 @@ def test_rows_are_cut_by_a_count_from_data():
     )
     for count in (1, 4):
         check_against_reference(model, x=random(8, 4), k=np.float32(np.arange(5) < count))
+
+
+def test_an_output_may_be_listed_twice():
+    model = onnx_model("g (float[3] x) => (float[3] y, float[3] z, float[3] y) { y = Neg(x) z = Abs(x) }")
+    outputs = compiled(model).run({"x": np.float32([1, -2, 3])})
+    assert {name: y.tolist() for name, y in outputs.items()} == {"y": [-1, 2, -3], "z": [1, 2, 3]}
+
+
+def test_max_roi_pool():
+    rois = np.float32([[1, 0, 1, 13, 9], [0, 3, 3, 3, 3], [0, -4, 5, 7, 40], [1, 30, 30, 33, 33]])
+    check(
+        "g (float[2, 3, 7, 9] x, float[n, 5] rois) => (float[n, 3, 2, 3] y) "
+        "{ y = MaxRoiPool<pooled_shape = [2, 3], spatial_scale = 0.5>(x, rois) }",
+        {"x": random(2, 3, 7, 9), "rois": rois},
+    )
