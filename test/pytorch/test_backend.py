@@ -31,6 +31,16 @@ def test_dynamic_shapes_compile_once(builds):
     assert len(builds) == 1
 
 
+def test_what_only_dynamo_puts_into_a_graph():
+    def function(x):
+        resized = nn.functional.interpolate(x, size=(5, 5), mode="bilinear", align_corners=True)
+        return resized.clone().addcmul_(resized, resized, value=2), x[..., :3, :3].inverse()
+
+    fast = torch.compile(function, backend="graven", dynamic=True)
+    for x in (randn(2, 2, 6, 7), randn(2, 2, 9, 8)):
+        torch.testing.assert_close(fast(x), function(x), rtol=1e-4, atol=1e-4)
+
+
 def test_the_fast_paths_of_attention_layers_with_masks():
     layer = nn.TransformerEncoderLayer(8, 2, 16, activation="gelu", batch_first=True, norm_first=True).eval()
 

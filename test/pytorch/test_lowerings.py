@@ -8,6 +8,8 @@ from against_eager import Function, check, compiled, randn, run
 from torch import nn
 from torch.nn import functional as F
 
+import graven
+
 AWKWARD = torch.tensor([0.0, -0.0, 1.5, -2.5, 7.0, math.inf, -math.inf, math.nan])
 
 
@@ -204,6 +206,73 @@ def test_interpolation():
     check(resize, randn(2, 2, 26, 14), randn(3, 2, 12, 17), tolerance=1e-4)
 
 
+def test_a_scale_that_leaves_a_variable_size_as_it_is():
+    def resize(x):
+        ways = {"mode": "nearest"}, {"mode": "bilinear"}, {"mode": "bilinear", "antialias": True}
+        return [F.interpolate(x, scale_factor=1.1, **way) for way in ways], F.interpolate(x, scale_factor=2.1)
+
+    check(resize, randn(1, 2, 12, 16), randn(1, 2, 13, 8), randn(1, 2, 5, 150), tolerance=1e-4)
+
+
+def test_groups_and_pooled_sizes_that_vary():
+    weight = randn(1, 3, 3, 2, 2)
+
+    def modulate(x):
+        batch, channels, height, width = x.shape
+        filters = (weight * x.mean((2, 3))[:, None, :, None, None]).flatten(0, 1)
+        joined = x.reshape(1, batch * channels, height, width)
+        return [
+            F.conv2d(joined, filters, x[..., 0, 0].flatten(), padding=1, groups=batch),
+            F.conv_transpose2d(joined, filters, stride=2, groups=batch),
+            F.interpolate(x, scale_factor=0.4, mode="area"),
+        ]
+
+    check(modulate, randn(2, 3, 10, 12), randn(1, 3, 7, 9), randn(3, 3, 13, 8))
+
+
+def test_detections_of_any_number():
+    vision = pytest.importorskip("torchvision.ops")
+    image = randn(1, 2, 8, 9)
+
+    def detect(boxes, scores):
+        kept = boxes[vision.nms(boxes, scores, 0.3)]
+        return kept, vision.roi_pool(image, F.pad(kept, (1, 0)), (2, 3), 1.5)
+
+    check(detect, *((randn(count, 4).abs().cumsum(1), randn(count)) for count in (9, 1, 0)))
+
+
+def test_linear_systems():
+    def solve(x):
+        a, linalg = x @ x.mT + torch.eye(x.shape[1]), torch.linalg
+        swapped, lower = a.flip(1), linalg.cholesky(a)
+        return [
+            *(swapped.inverse(), linalg.slogdet(swapped), linalg.slogdet(a * 0), linalg.inv_ex(a * 0).info),
+            *(linalg.solve(swapped, x[..., 0]), linalg.solve(a[0], x.mT, left=False), lower),
+            *(torch.cholesky_solve(x, lower), linalg.solve_triangular(a, x, upper=True)),
+        ]
+
+    check(solve, randn(2, 4, 6), randn(3, 7, 6), randn(1, 1, 6), tolerance=1e-4)
+    with pytest.raises(graven.Error, match="singular"):
+        run(compiled(Function(torch.inverse), example_inputs=randn(2, 2)), torch.ones(2, 2))
+
+
+def test_special_functions():
+    def functions(x):
+        tail = torch.erfc(x.clamp(max=9)).log()
+        return x.lgamma(), x.digamma(), x.erfinv(), x.tanh().erfinv(), tail, torch.special.log_ndtr(x * 3)
+
+    check(functions, torch.cat([AWKWARD, torch.tensor([1, 2, -3, 1e-20, 1e20]), randn(50) * 4]).double())
+
+
+def test_distinct_elements_and_pairs():
+    def distinct(x):
+        signs = (x > 0).long()
+        runs = [torch.unique_consecutive(signs, True, True, dim) for dim in (None, 1)]
+        return runs, torch.unique(signs, True, True, True, dim=1), F.pdist(x)
+
+    check(distinct, randn(3, 9), randn(4, 14))
+
+
 def test_norms():
     gamma, beta = randn(6), randn(6) + 1
 
@@ -238,6 +307,7 @@ def test_attention():
     "layer",
     [
         lambda: nn.LSTM(3, 4, 2, batch_first=True, bidirectional=True),
+        lambda: nn.LSTM(3, 4, 2, batch_first=True, bidirectional=True, proj_size=2),
         lambda: nn.GRU(3, 4, batch_first=True),
         lambda: nn.RNN(3, 4, 2, "relu", bias=False, batch_first=True),
     ],
@@ -255,6 +325,26 @@ def test_complex_numbers():
         return rotated, torch.fft.irfft(spectrum * spectrum.conj()), torch.fft.fft2(x).real, frames.abs()
 
     check(transform, randn(2, 16), randn(3, 16), tolerance=1e-4)
+
+
+def test_writing_to_complex_tensors_and_their_powers():
+    weights = torch.view_as_complex(randn(3, 3, 4, 2))
+
+    def mix_modes(x):
+        z = torch.fft.rfft(x)
+        kept = torch.zeros(z.shape, dtype=z.dtype)
+        kept[..., :4] = torch.einsum("bix,iox->box", z[..., :4], weights)
+        kept[:, torch.tensor([0, 2]), 1] = 1j
+        inner = z[..., 1:4]
+        return torch.fft.irfft(kept), *map(
+            torch.view_as_real,
+            (
+                *(torch.where(z.real > 0, z, 2), inner**2, inner**-0.3, inner.sqrt(), inner.log(), 1 / inner),
+                F.linear(z[..., :4], weights[0], weights[1, :, 0]) / z.norm(),
+            ),
+        )
+
+    check(mix_modes, randn(2, 3, 16), randn(1, 3, 22), tolerance=1e-4)
 
 
 def test_random_numbers_follow_their_distributions():

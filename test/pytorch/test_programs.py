@@ -110,6 +110,47 @@ def test_sizes_that_the_trace_does_not_hold_for_are_refused(tmp_path):
                 run(model, randn(x), randn(y))
 
 
+def test_a_size_of_one_is_refused_only_where_it_changes_the_result():
+    class Centering(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("calls", torch.zeros(()))
+
+        def forward(self, x):
+            self.calls += 1
+            y = x.cumsum(1) if x.shape[1] > 1 else x
+            return y - y.mean(0) if x.shape[0] > 1 else y
+
+    module = Centering()
+    model = compiled(module, example_inputs=randn(1, 3), dynamic_shapes=({0: "batch", 1: "length"},))
+    assert module.calls == 0
+    torch.testing.assert_close(run(model, randn(3, 1))[0], module(randn(3, 1)))
+    with pytest.raises(graven.Error, match=r"another path where x\[0\] is 1 \(see test_programs.py:\d+\)"):
+        run(model, randn(1, 3))
+
+
+def test_sizes_vary_where_pytorch_would_fix_them():
+    theta = randn(1, 2, 3)
+
+    def spread(x):
+        rows, columns = x.shape
+        return [
+            *(torch.as_tensor([rows, columns]), torch.linspace(0.5, columns - 0.5, columns)),
+            *(nn.functional.one_hot(x.argmax(1), columns), x.take_along_dim(x[:1].argsort(1), 1)),
+            nn.functional.affine_grid(theta, (1, 1, rows, columns), align_corners=False),
+        ]
+
+    check(spread, randn(4, 6), randn(3, 9), randn(1, 1))
+
+
+def test_pytorch_computes_what_follows_from_fixed_weights_alone():
+    layer = nn.utils.parametrizations.orthogonal(nn.Linear(4, 4), orthogonal_map="matrix_exp")
+    window = Function(lambda x: (x * torch.kaiser_window(4))[:, torch.triu_indices(4, 4, 1)[1]])
+    check(nn.Sequential(layer, window), randn(2, 4), randn(3, 4))
+    with pytest.raises(graven.Error, match=r"linalg_matrix_exp\.default: the operator is not supported"):
+        graven.read(layer, example_inputs=randn(2, 4), trainable="*")
+
+
 def test_an_integer_argument_may_vary():
     class Filled(nn.Module):
         def forward(self, x, length):
@@ -165,14 +206,14 @@ def test_branches_and_loops():
 def test_one_report_lists_every_gap():
     def gaps(x):
         indices = nn.functional.adaptive_max_pool2d(x[None], 2, return_indices=True)[1]
-        return x.lgamma().lgamma().digamma() + 1, indices
+        return torch.special.i1(x.i0().i0()) + 1, indices
 
     with pytest.raises(graven.Error) as refusal:
         compiled(Function(gaps), example_inputs=randn(3, 3))
     assert str(refusal.value).splitlines() == [
         "cannot import the PyTorch program:",
-        "  aten.lgamma.default: the operator is not supported (2 times, first at node 'lgamma')",
-        "  aten.digamma.default: the operator is not supported (at node 'digamma')",
+        "  aten.i0.default: the operator is not supported (2 times, first at node 'i0')",
+        "  aten.special_i1.default: the operator is not supported (at node 'special_i1')",
         "  aten.adaptive_max_pool2d.default: the indices of the maxima are not supported"
         " (at node 'adaptive_max_pool2d')",
     ]
@@ -224,7 +265,7 @@ def test_gradients_stop_where_they_do_in_pytorch():
 
 
 def test_cutting_at_a_module_needs_nothing_after_it():
-    module, x = nn.Sequential(network(), Function(torch.lgamma)).eval(), randn(2, 3, 4, 4)
+    module, x = nn.Sequential(network(), Function(torch.i0)).eval(), randn(2, 3, 4, 4)
     graph = graven.read(module, example_inputs=x, outputs=["0.2", "0"])
     torch.testing.assert_close(run(compiled(graph), x), [module[0][:3](x), module[0](x)])
     assert graph.tensor("0.4.weight").shape == (2, 16)

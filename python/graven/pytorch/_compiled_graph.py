@@ -16,7 +16,7 @@ from .._graph import Graph, Var
 from .._model import Model, load
 from ._checksums import fingerprint, is_watchable
 from ._interpreter import Interpreter, placeholders_of
-from ._node import Complex
+from ._node import Complex, name_of
 from ._steps import concat, inverse, narrow, permute, tensor, unsqueeze
 from ._symbols import Symbols, dense_order, expression_of
 from ._tensors import dtype_of
@@ -86,6 +86,17 @@ class _Build:
     fingerprints: dict[int, tuple[int, int]]  # Of the constants, likewise.
     just_changed: Collection[int]  # The weights for whose sake the last call compiled it again.
     references: list[Any]  # They drop the build when a weight is freed.
+
+
+def _is_token(node: Any) -> bool:
+    """It keeps effects in order, and has no value."""
+    return any(
+        name_of(user.target) == "higher_order.with_effects" and user.args[0] is node for user in node.users
+    )
+
+
+def _is_input(node: Any) -> bool:
+    return not _is_token(node) and bool(node.users or isinstance(node.meta.get("val"), torch.Tensor))
 
 
 def _warn_if_slow_to_check(weights: list[Any]) -> None:
@@ -162,7 +173,7 @@ class CompiledGraph:
         ports = {
             position: _Port.of(node.name, node.meta["val"])
             for position, node in enumerate(self._placeholders)
-            if position not in constants and (node.users or isinstance(node.meta.get("val"), torch.Tensor))
+            if position not in constants and _is_input(node)
         }
         shapes = {port.name: getattr(port.example, "shape", ()) for port in ports.values()}
         extents = symbols.declare(
@@ -176,13 +187,16 @@ class CompiledGraph:
                 size = symbols.extent(expression_of(example)) if isinstance(example, torch.SymInt) else None
                 if position in constants:
                     values[node] = interpreter.weight(node.name, constants[position])
+                elif _is_token(node):
+                    values[node] = graph.constant([])
                 elif size is not None:
                     values[node] = size
                 elif position in ports:
                     inputs[position] = ports[position]
                     shape = [extents[f"{node.name}[{axis}]"] for axis in range(len(shapes[node.name]))]
                     values[node] = ports[position].add_input(graph, shape)
-        results = interpreter.run(self._module, values, self._views.computed)
+        fixed = {self._placeholders[position]: weight for position, weight in constants.items()}
+        results = interpreter.run(self._module, values, self._views.computed, fixed)
         for port, result in zip(self._outputs, results, strict=True):
             port.add_output(graph, result)
         return graph, inputs

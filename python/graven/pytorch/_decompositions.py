@@ -12,6 +12,7 @@ from torch.export._patches import _register_rnn_while_loop_decomposition
 from . import _fast_paths
 from ._names import guards_of
 from ._node import COMPLEX_LOWERINGS, LOWERINGS, name_of
+from ._variable_sizes import results_of_any_size
 
 aten = torch.ops.aten
 
@@ -95,6 +96,7 @@ def decomposed(program: Any) -> Any:
     guards = guards_of(program)
     with (
         recurrent_layers_of_any_length(),
+        results_of_any_size(),
         _gradients_stopped(program),
         mock.patch.object(program, "_guards_code", guards),
     ):

@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -14,12 +14,15 @@ from .._values import encode_path
 from ._decompositions import recurrent_layers_of_any_length
 from ._files import load_program
 from ._names import dotted, input_paths
+from ._size_one import Branch, branches_at_one, questions_about_sizes
+from ._variable_sizes import VariableSizes, results_of_any_size
 
 
 class Exported(NamedTuple):
     program: Any
     extent_names: dict[str, str]  # Such as {"x[0]": "batch"}.
     files: list[bytes]  # That it was read from.
+    branches: Sequence[Branch] = ()
 
 
 def exported(model: Any, example_inputs: Any, dynamic_shapes: Any, training: bool | None) -> Exported:
@@ -62,12 +65,19 @@ def _export(module: Any, example_inputs: Any, dynamic_shapes: Any) -> Exported:
         if x.shape[axis] == 1:
             x.data = x.repeat_interleave(2, axis)
     hints = pytree.tree_map_only(str, lambda _: torch.export.Dim.DYNAMIC, dynamic_shapes)
-    with recurrent_layers_of_any_length(), torch.enable_grad():
+    with (
+        recurrent_layers_of_any_length(),
+        torch.enable_grad(),
+        results_of_any_size(),
+        VariableSizes(),
+        questions_about_sizes() as questions,
+    ):
         program = torch.export.export(module, args, kwargs, dynamic_shapes=hints, strict=False)
     # The program has forgotten the names of its extents.
     inputs = zip(input_paths(program), pytree.tree_leaves((args, kwargs)), strict=True)
     places = {id(value): dotted(path) for path, value in inputs}
-    return Exported(program, {f"{places[id(x)]}[{axis}]": name for x, axis, name in named}, [])
+    names = {f"{places[id(x)]}[{axis}]": name for x, axis, name in named}
+    return Exported(program, names, [], branches_at_one(module, program, (args, kwargs), questions))
 
 
 def _named_axes(value: Any, shapes: Any) -> Iterator[tuple[Any, int, str]]:

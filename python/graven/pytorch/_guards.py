@@ -9,7 +9,7 @@ from .._core import Error, greatest
 from .._graph import Graph
 from ._lowerings.scalars import FUNCTIONS
 from ._node import Complex
-from ._steps import require
+from ._steps import Extent, require
 from ._symbols import Symbols
 
 _OPERATORS: dict[type[ast.AST], str] = {
@@ -35,6 +35,11 @@ def require_ranges(graph: Graph, ranges: Mapping[Any, Any], symbols: Symbols) ->
         if math.isfinite(float(bounds.upper)):
             message = f"the model was exported for {extent} <= {bounds.upper}"
             require(graph, FUNCTIONS["le"](graph, extent, int(bounds.upper)), message)
+
+
+def require_several(graph: Graph, extent: Extent, place: str, line: str) -> None:
+    message = f"the model takes another path where {place} is 1 (see {line}); compile it for that size alone"
+    require(graph, FUNCTIONS["ne"](graph, extent, 1), message)
 
 
 def require_guard(graph: Graph, code: str, inputs: Mapping[str, Any]) -> None:

@@ -1,19 +1,21 @@
 """Walks a functional ATen graph, and lowers it node by node."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import torch
 from torch.fx.node import map_arg
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .. import _core
 from .._core import Error
 from .._graph import Graph, Var
 from .._values import dense_array
-from ._lowerings.scalars import ASSERTIONS
+from ._constants import Constants
+from ._lowerings.scalars import EFFECTS
 from ._names import node_name
 from ._node import COMPLEX_LOWERINGS, LOWERINGS, Complex, Node, name_of
 from ._steps import cast
@@ -35,6 +37,7 @@ class Interpreter:
         self._symbols = symbols
         self._needs_gradients = needs_gradients
         self._gaps: dict[str, dict[str, None]] = {}  # The places of each cause.
+        self._computed: dict[Any, Any] = {}  # By PyTorch, for the constant nodes that have no lowering.
 
     @contextmanager
     def attempt(self, place: str, subject: str = "") -> Iterator[None]:
@@ -55,12 +58,15 @@ class Interpreter:
         with self._graph.scope(name):
             return Var(self._graph, _core.shared_constant(self._graph._here, array))
 
-    def run(self, module: Any, values: dict[Any, Any], wanted: list[Any]) -> list[Any]:
+    def run(
+        self, module: Any, values: dict[Any, Any], wanted: list[Any], fixed: Mapping[Any, Any]
+    ) -> list[Any]:
         """The values of the wanted nodes of the module, or one report of all gaps.
 
         `values` holds those of the placeholders that have not failed, and gains those of the other nodes.
+        `fixed` holds PyTorch's tensors for the placeholders that never change.
         """
-        self._find_unknown_operators(module, wanted)
+        self._find_unknown_operators(module, wanted, fixed)
         results: list[Any] = []
         with self.attempt("an output"):
             results = self._walk(module, values, wanted)
@@ -69,14 +75,17 @@ class Interpreter:
             raise Error("\n".join(["cannot import the PyTorch program:", *lines]))
         return results
 
-    def _find_unknown_operators(self, module: Any, wanted: list[Any]) -> None:
+    def _find_unknown_operators(self, module: Any, wanted: list[Any], fixed: Mapping[Any, Any]) -> None:
+        constants = Constants(module, fixed)
         for node in _needed_nodes(module, wanted):
             if node.op == "call_function" and _lowering_of(node) is None:
-                on_what = " on complex numbers" if name_of(node.target) in LOWERINGS else ""
-                with self.attempt(f"node '{node_name(node)}'"):
-                    raise Error(f"{_spelling(node)}: the operator is not supported{on_what}")
+                with self.attempt(f"node '{node_name(node)}'", f"{_spelling(node)}: "):
+                    if node not in constants:
+                        on_what = " on complex numbers" if name_of(node.target) in LOWERINGS else ""
+                        raise Error(f"the operator is not supported{on_what}")
+                    self._computed[node] = constants.value(node)
             elif node.op == "get_attr" and isinstance(body := _attribute(module, node), torch.fx.GraphModule):
-                self._find_unknown_operators(body, results_of(body))
+                self._find_unknown_operators(body, results_of(body), {})
 
     def _walk(self, module: Any, values: dict[Any, Any], wanted: list[Any]) -> list[Any]:
         def value_of(node: Any) -> Any:
@@ -90,6 +99,10 @@ class Interpreter:
             with self.attempt(f"node '{name}'", f"{_spelling(node)}: "):
                 if node.op == "get_attr":
                     values[node] = self._body_or_weight(_attribute(module, node), name)
+                elif node in self._computed:
+                    values[node] = tree_map_only(
+                        torch.Tensor, partial(self.weight, name), self._computed[node]
+                    )
                 elif node.op == "call_function":
                     with self._graph.scope(name):
                         context = Node(self._graph, node, self._needs_gradients, bound)
@@ -138,19 +151,17 @@ def _attribute(module: Any, node: Any) -> Any:
 
 
 def _needed_nodes(module: Any, wanted: list[Any]) -> list[Any]:
-    """Those that a wanted one or an assertion depends on."""
+    """Those that a wanted one or an effect depends on."""
     needed = {each for each in wanted if isinstance(each, torch.fx.Node)}
     for node in reversed(module.graph.nodes):
-        if name_of(node.target) in ASSERTIONS or not needed.isdisjoint(node.users):
+        if name_of(node.target) in EFFECTS or not needed.isdisjoint(node.users):
             needed.add(node)
     return [node for node in module.graph.nodes if node in needed]
 
 
 def _lowering_of(node: Any) -> Callable[..., Any] | None:
     name = name_of(node.target)
-    examples = torch.utils._pytree.tree_leaves(
-        [each.meta.get("val") for each in (node, *node.all_input_nodes)]
-    )
+    examples = tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])
     is_complex = any(isinstance(example, torch.Tensor) and example.is_complex() for example in examples)
     return (COMPLEX_LOWERINGS if is_complex else LOWERINGS).get(name)
 

@@ -11,7 +11,7 @@ from .._graph import Graph, Var
 from ._decompositions import decomposed
 from ._dropout import with_dropout_recognized
 from ._export import Exported, exported
-from ._guards import require_guard, require_ranges
+from ._guards import require_guard, require_ranges, require_several
 from ._inputs import add_inputs
 from ._interpreter import Interpreter, placeholders_of, results_of
 from ._names import dotted, guards_of, input_paths, output_paths, spellings_in_guards, tensor_names
@@ -52,12 +52,17 @@ def to_graph(
         }
         for guard in dict.fromkeys([*guards_of(source.program), *guards_of(program)]):
             require_guard(graph, guard, inputs)
+        for position, axis, line in source.branches:
+            if (node := from_caller[position]) in values:
+                require_several(graph, values[node].shape[axis], f"{names[node]}[{axis}]", line)
 
     weights = Weights(graph, interpreter, program, trainable)
     computed = [node for node in module.graph.nodes if node not in specs]
     named = tensor_names([node for node in computed if isinstance(node.meta.get("val"), torch.Tensor)])
     for node, spec in specs.items():
-        if node not in names and (node.users or spec.target in weights.mutated):
+        if spec.kind == InputKind.TOKEN:
+            values[node] = graph.constant([])
+        elif node not in names and (node.users or spec.target in weights.mutated):
             with interpreter.attempt(f"'{spec.target or node.name}'"):
                 values[node] = weights.add(spec.target)
                 named[spec.target] = node
@@ -66,7 +71,8 @@ def to_graph(
     # What follows a cut is left out, unless a name is unknown and the message needs all others.
     if cut_at and set(cut_at) <= (known := named | outputs).keys():
         outputs = {name: known[name] for name in cut_at}
-    results = iter(interpreter.run(module, values, [*outputs.values(), *updates.values()]))
+    fixed = {node: value for node, spec in specs.items() if (value := weights.fixed(spec.target)) is not None}
+    results = iter(interpreter.run(module, values, [*outputs.values(), *updates.values()], fixed))
     for name in outputs:
         _add_output(graph, name, next(results))
     for state in map(weights.state, updates):

@@ -43,6 +43,12 @@ class Weights:
         name = self._name_of(target)
         return self.state(target) if name in self._stateful else self._interpreter.weight(name, value)
 
+    def fixed(self, target: str | None) -> Any:
+        """The tensor, or None if it is no weight or may change."""
+        value = self._values.get(target)
+        is_weight = target is not None and isinstance(value, torch.Tensor)
+        return value if is_weight and self._name_of(str(target)) not in self._stateful else None
+
     def state(self, target: str) -> Var:
         name, value = self._name_of(target), self._values[target]
         if value.is_complex():

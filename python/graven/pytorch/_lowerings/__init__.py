@@ -8,6 +8,7 @@ from . import (
     generators,
     indexing,
     linear,
+    linear_systems,
     movement,
     normalization,
     random,
@@ -16,6 +17,7 @@ from . import (
     sampling,
     scalars,
     selection,
+    special,
     vision,
     window,
 )
@@ -28,6 +30,7 @@ __all__ = [
     "generators",
     "indexing",
     "linear",
+    "linear_systems",
     "movement",
     "normalization",
     "random",
@@ -36,6 +39,7 @@ __all__ = [
     "sampling",
     "scalars",
     "selection",
+    "special",
     "vision",
     "window",
 ]

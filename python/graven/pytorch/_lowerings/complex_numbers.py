@@ -8,7 +8,7 @@ from ..._graph import Var
 from .. import _steps as steps
 from .._node import COMPLEX_LOWERINGS, LOWERINGS, Complex, Node, lowers
 from .._steps import Extent, Scalar, count
-from . import elemwise, indexing, linear, movement, reduction  # noqa: F401 (their lowerings are reused)
+from . import elemwise, linear, movement, reduction
 
 lowers_complex = partial(lowers, table=COMPLEX_LOWERINGS)
 Operand = Complex | Scalar | complex
@@ -22,47 +22,34 @@ def _complex(node: Node, value: Operand) -> Complex:
     return Complex(real, steps.filled(node.graph, 0, real.dtype, real.shape))
 
 
-def _on_each_part(name: str, node: Node, x: Complex, *arguments: Any) -> Any:
-    real, imaginary = (LOWERINGS[name](node, part, *arguments) for part in x)
+def _on_each_part(name: str, operands: tuple[int, ...], node: Node, *arguments: Any) -> Any:
+    split = {position: _complex(node, arguments[position]) for position in operands}
+    real, imaginary = (
+        LOWERINGS[name](node, *(split[i][part] if i in split else each for i, each in enumerate(arguments)))
+        for part in (0, 1)
+    )
+    if not node.example.is_complex():
+        return real
     return Complex(real, imaginary) if isinstance(real, Var) else list(map(Complex, real, imaginary))
 
 
-_LINEAR = (
-    *(
-        "view",
-        "_unsafe_view",
-        "unsqueeze",
-        "squeeze",
-        "squeeze.dim",
-        "squeeze.dims",
-        "permute",
-        "expand",
-        "repeat",
-    ),
-    *(
-        "slice.Tensor",
-        "select.int",
-        "split_with_sizes",
-        "flip",
-        "roll",
-        "index.Tensor",
-        "index_select",
-        "gather",
-    ),
-    *(
-        "clone",
-        "alias",
-        "detach",
-        "lift_fresh_copy",
-        "neg",
-        "sum",
-        "sum.dim_IntList",
-        "mean",
-        "mean.dim",
-        "cumsum",
-    ),
-)
-COMPLEX_LOWERINGS.update({name: partial(_on_each_part, name) for name in _LINEAR})
+# The operators that treat both parts alike, by the positions of the arguments that may be complex.
+_LINEAR = {
+    (0,): """
+        view _unsafe_view unsqueeze squeeze squeeze.dim squeeze.dims permute expand repeat slice.Tensor
+        select.int split_with_sizes flip roll unfold diagonal tril triu index.Tensor index_select gather
+        masked_select clone alias detach lift_fresh_copy neg sum sum.dim_IntList mean mean.dim cumsum
+        scalar_tensor empty_like reflection_pad1d reflection_pad2d replication_pad1d replication_pad2d
+    """,
+    (1,): "full",
+    (0, 1): "full_like fill.Scalar fill.Tensor copy slice_scatter select_scatter diagonal_scatter",
+    (0, 2): "constant_pad_nd index_put",
+    (0, 3): "scatter.src scatter.value scatter_add",
+    (1, 2): "where.self",
+    (): "empty.memory_format empty_strided empty_permuted",
+}
+for _operands, _names in _LINEAR.items():
+    COMPLEX_LOWERINGS.update({name: partial(_on_each_part, name, _operands) for name in _names.split()})
 
 
 @lowers_complex("sym_size.int")
@@ -74,16 +61,6 @@ def size(node: Node, x: Complex, dim: int) -> Extent:
 def convert(node: Node, x: Operand) -> Complex | Var:
     z = _complex(node, x)
     return z if node.example.is_complex() else z.real | z.imaginary if node.dtype == "bool" else z.real
-
-
-@lowers_complex("constant_pad_nd")
-def pad(node: Node, x: Complex, amounts: list[Scalar], value: complex) -> Complex:
-    return Complex(
-        *(
-            movement.pad(node, part, amounts, own)
-            for part, own in zip(x, (value.real, value.imag), strict=True)
-        )
-    )
 
 
 @lowers_complex("cat")
@@ -133,6 +110,32 @@ def angle(node: Node, x: Complex) -> Var:
     return elemwise.arctangent(x.imaginary, x.real)
 
 
+@lowers_complex("log")
+def log(node: Node, x: Complex) -> Complex:
+    return Complex(ops.log(length(node, x)), angle(node, x))
+
+
+@lowers_complex("sqrt")
+def square_root(node: Node, x: Complex) -> Complex:
+    return power(node, x, 0.5)
+
+
+@lowers_complex("pow.Tensor_Scalar", "pow.Tensor_Tensor", "pow.Scalar")
+def power(node: Node, base: Operand, exponent: Operand) -> Complex:
+    z = _complex(node, base)
+    if isinstance(exponent, int | float) and exponent in (2, 3):
+        return multiply(node, z, z if exponent == 2 else multiply(node, z, z))
+    if isinstance(exponent, Complex | complex):
+        return exp(node, multiply(node, log(node, z), exponent))
+    real = node.tensor(exponent)
+    return from_polar(node, length(node, z) ** real, angle(node, z) * real)
+
+
+@lowers_complex("linalg_vector_norm")
+def norm(node: Node, x: Complex, *arguments: Any) -> Var:
+    return reduction.norm(node, length(node, x), *arguments)
+
+
 def _product(multiply: Any, a: Complex, b: Complex) -> Complex:
     return Complex(
         multiply(a.real, b.real) - multiply(a.imaginary, b.imaginary),
@@ -147,9 +150,26 @@ def multiply(node: Node, a: Operand, b: Operand) -> Complex:
     return _product(ops.multiply, _complex(node, a), _complex(node, b))
 
 
-@lowers_complex("matmul", "mm", "bmm")
+@lowers_complex("matmul", "mm", "bmm", "mv", "dot")
 def matmul(node: Node, a: Complex, b: Complex) -> Complex:
     return _product(partial(linear.matmul, node), a, b)
+
+
+@lowers_complex("linear")
+def dense(node: Node, x: Complex, weight: Complex, bias: Complex | None) -> Complex:
+    y = _product(partial(linear.linear, node, bias=None), x, weight)
+    return y if bias is None else add(node, y, bias, 1)
+
+
+@lowers_complex("addmm")
+def add_product(node: Node, term: Complex, a: Complex, b: Complex, beta: complex, alpha: complex) -> Complex:
+    product = multiply(node, matmul(node, a, b), alpha)
+    return product if beta == 0 else add(node, product, term, beta)
+
+
+@lowers_complex("reciprocal")
+def reciprocal(node: Node, x: Complex) -> Complex:
+    return divide(node, 1, x)
 
 
 @lowers_complex("div.Tensor", "div.Scalar")

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from ... import ops
-from ..._core import Dim
+from ..._core import Dim, Error
 from ..._graph import Var
 from .._node import LOWERINGS, Node, lowers
 from .._steps import Scalar, broadcast_to, cast, is_float, is_narrow_float, onnx, rounded, widened
@@ -88,7 +88,6 @@ _FUNCTIONS: dict[tuple[str, ...], Callable[..., Var]] = {
     ("exp2",): lambda x: 2**x,
     ("log2",): lambda x: ops.log(widened(x)) / math.log(2),
     ("log10",): lambda x: ops.log(widened(x)) / math.log(10),
-    ("erfc",): lambda x: 1 - ops.erf(cast(x, "float64")),
     ("angle",): lambda x: ops.where(ops.is_nan(x), x, cast(x < 0, x.dtype) * math.pi),
     ("hypot",): _hypotenuse,
     ("log1p",): partial(onnx, "Log1p"),
@@ -108,7 +107,9 @@ _FUNCTIONS: dict[tuple[str, ...], Callable[..., Var]] = {
     ("atan2",): lambda y, x: arctangent(widened(y), widened(x)),
     ("floor_divide", "floor_divide.Scalar"): lambda a, b: _floor_divide(widened(a), widened(b)),
     _tensor_or_scalar("mul"): operator.mul,
-    _tensor_or_scalar("div"): operator.truediv,
+    ("prims.fma",): lambda a, b, c: widened(a) * widened(b) + widened(c),
+    ("square",): lambda x: x * x,
+    _tensor_or_scalar("div", "true_divide"): operator.truediv,
     _tensor_or_scalar("pow"): operator.pow,
     _tensor_or_scalar("remainder"): operator.mod,
     _tensor_or_scalar("fmod"): ops.remainder,
@@ -251,6 +252,15 @@ def exponential_unit(node: Node, x: Var, alpha: float, scale: float, input_scale
         return onnx("Selu", x, alpha=float(alpha), gamma=float(scale))
     x = widened(x)
     return ops.where(x > 0, x, ops.expm1(x * input_scale) * alpha) * scale
+
+
+@lowers("rrelu_with_noise_functional")
+def randomized_relu(
+    node: Node, x: Var, noise: Var, lower: float, upper: float, training: bool, generator: Any
+) -> list[Var]:
+    if training:
+        raise Error("it is not supported in training")
+    return [ops.leaky_relu(x, (lower + upper) / 2), noise]
 
 
 @lowers("_to_copy", "clone", "alias", "lift_fresh_copy", "prims.convert_element_type")

@@ -74,3 +74,10 @@ def distances(node: Node, a: Var, b: Var, p: float, mode: int | None) -> Var:
     if p == float("inf"):
         return ops.relu(gaps.max(-1))
     return ops.sign(gaps).sum(-1) if p == 0 else (gaps**p).sum(-1) ** (1 / p)
+
+
+@lowers("_pdist_forward")
+def pairwise_distances(node: Node, x: Var, p: float) -> Var:
+    rows = iota(node.graph, x.shape[0])
+    is_pair = (unsqueeze(rows, 1) < rows).reshape(x.shape[0] * x.shape[0])
+    return onnx("Compress", distances(node, x, x, p, None), is_pair)

@@ -50,7 +50,7 @@ def variance_and_mean(node: Node, x: Var, dims: Dims, correction: float | None, 
         variance = (centered * centered).mean(axes, keepdim)
     else:
         terms = node.tensor(count(x.shape[axis] for axis in axes), x.dtype)
-        freedom = ops.relu(terms - (1 if correction is None else correction))
+        freedom = ops.relu(terms - node.tensor(1 if correction is None else correction, x.dtype))
         variance = (centered * centered).sum(axes, keepdim) / freedom
     return [variance, mean.reshape(*variance.shape)]
 

@@ -14,31 +14,45 @@ from .._node import Node, lowers
 from .._steps import Extent, Scalar, cast
 
 _LARGEST_EXACT_FACTOR = 40  # float32 rounds 41 * (1 / 41) to less than 1.
+_SMALL_IMAGE = 128  # The height plus the width up to which PyTorch's CPU takes another kernel.
 
 
-def _nearest(node: Node, x: Var, axis: int, size: Extent, scale: float | None, is_centered: bool) -> Var:
+def _nearest(
+    node: Node, x: Var, axis: int, sizes: list[Extent], scale: float | None, is_centered: bool
+) -> Var:
     """PyTorch finds each pixel in float32, so it may take another one than exact arithmetic does."""
-    extent = x.shape[axis]
+    extent, size = x.shape[axis], sizes[axis - 2]
     factor = size // extent if extent != 0 else 0
     is_whole = isinstance(factor, int) and 0 < factor <= _LARGEST_EXACT_FACTOR and size == extent * factor
-    # In two dimensions, PyTorch ignores the scale where the size stays or doubles.
-    if is_whole and (scale in (None, factor) or (factor in (1, 2) and not is_centered and x.ndim == 4)):
+    if is_whole and scale in (None, factor):
         param = {"interpolation": "nearest", "alignment": "asymmetric", "rounding": "down"}
         return x if factor == 1 else ops.resize(x, dims=[size], axis=axis, **param)
-    if scale is None:
-        step = node.tensor(extent, "float32") / node.tensor(size, "float32")
-    else:
-        step = node.tensor(1 / scale, "float32")
+    step = node.tensor(extent, "float32") / node.tensor(size, "float32")
+    if scale is not None:
+        # In a small image, PyTorch ignores the scale where the size stays or doubles.
+        is_ignored = node.tensor(False, "bool")
+        if not is_centered and x.ndim == 4:
+            is_small = node.tensor(sum(sizes), "int64") <= _SMALL_IMAGE
+            is_ignored = is_small & (ops.equal(step, 1) | ops.equal(step, 0.5))
+        step = ops.where(is_ignored, step, 1 / scale)
     positions = (steps.iota(node.graph, size, "float32") + (0.5 if is_centered else 0)) * step
     return ops.gather(x, ops.min(cast(positions, "int64"), node.tensor(extent - 1, "int64")), axis=axis)
 
 
 def _filtered(
-    x: Var, axis: int, size: Extent, scale: float | None, corners: bool, kind: str, antialias: bool
+    node: Node,
+    x: Var,
+    axis: int,
+    size: Extent,
+    scale: float | None,
+    corners: bool,
+    kind: str,
+    antialias: bool,
 ) -> Var:
-    if size == x.shape[axis] and (scale in (None, 1) or corners or (kind == "linear" and not antialias)):
+    extent, may_ignore_scale = x.shape[axis], kind == "linear" or antialias
+    if size == extent and (scale in (None, 1) or corners or may_ignore_scale):
         return x
-    return ops.resize(
+    y: Var = ops.resize(
         x,
         dims=[size],
         axis=axis,
@@ -49,6 +63,12 @@ def _filtered(
         exclude_outside=antialias,
         cubic_coefficient=-0.5 if antialias else -0.75,
     )
+    # A scale just above 1 leaves a small extent as it is, and PyTorch then copies the axis.
+    if may_ignore_scale and not corners and not isinstance(size, int) and 1 < (scale or 1) < 1.5:
+        length = node.tensor(extent, "int64")
+        copied = ops.gather(x, ops.min(steps.iota(node.graph, size), length - 1), axis=axis)
+        return ops.where(ops.equal(node.tensor(size, "int64"), length), copied, y)
+    return y
 
 
 def _interpolate(
@@ -67,9 +87,9 @@ def _interpolate(
     y = x if is_nearest or (kind == "linear" and steps.is_float(x.dtype)) else _as_float(x)
     for axis, size, scale in shrinking + [step for step in reversed(plan) if step not in shrinking]:
         if is_nearest:
-            y = _nearest(node, y, axis, size, scale, kind == "nearest_exact")
+            y = _nearest(node, y, axis, node.extents(sizes), scale, kind == "nearest_exact")
         else:
-            y = _filtered(y, axis, size, scale, corners, kind, antialias)
+            y = _filtered(node, y, axis, size, scale, corners, kind, antialias)
     return y if is_nearest or steps.is_float(x.dtype) else ops.clip(ops.round(y), 0, np.iinfo(x.dtype).max)
 
 

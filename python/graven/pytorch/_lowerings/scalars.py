@@ -13,6 +13,7 @@ from .._steps import Extent, Scalar, cast, count, is_float, is_real, require, te
 from .elemwise import COMPARISONS, truncated
 
 ASSERTIONS = "_assert_scalar", "_assert_async", "_assert_async.msg"
+EFFECTS = *ASSERTIONS, "higher_order.with_effects"  # They are needed though no result depends on them.
 
 Function = Callable[..., Scalar]  # From the graph and the operands.
 
@@ -109,7 +110,9 @@ FUNCTIONS: dict[str, Function] = {
 
 def _call(function: Function, node: Node, *operands: Any) -> Scalar:
     if function is FUNCTIONS["round"] and len(operands) > 1:
-        raise Error("rounding a number to some digits is not supported")
+        if operands[1] is not None:
+            raise Error("rounding a number to some digits is not supported")
+        operands = operands[:1]
     return function(node.graph, *operands)
 
 

@@ -127,6 +127,33 @@ def unique(node: Node, x: Var, is_sorted: bool, with_inverse: bool, with_counts:
     return [values, inverse.reshape(*x.shape) if with_inverse else None, counts if with_counts else None]
 
 
+@lowers("unique_dim")
+def unique_slices(
+    node: Node, x: Var, dim: int, is_sorted: bool, with_inverse: bool, with_counts: bool
+) -> list[Var | None]:
+    values, _, inverse, counts = steps.onnx_outputs(4, "Unique", x, axis=dim)
+    return [values, inverse if with_inverse else None, counts if with_counts else None]
+
+
+@lowers("unique_consecutive")
+def runs(node: Node, x: Var, with_inverse: bool, with_counts: bool, dim: int | None) -> list[Var | None]:
+    slices, axis = with_axis(x.reshape(count(x.shape)) if dim is None else x, dim or 0)
+    positions = steps.iota(node.graph, slices.shape[axis])
+    differs = ~ops.equal(slices, ops.gather(slices, ops.relu(positions - 1), axis=axis))
+    others = [each for each in range(slices.ndim) if each != axis]
+    is_first = (differs.max(others) if others else differs) | ops.equal(positions, 0)
+    starts = onnx("Compress", positions, is_first)
+    owners = ops.cumulative(cast(is_first, "int64")) - 1
+    zeros, ones = (
+        steps.filled(node.graph, n, "int64", each.shape) for n, each in enumerate((starts, owners))
+    )
+    return [
+        ops.gather(slices, starts, axis=axis),
+        (owners.reshape(*x.shape) if dim is None else owners) if with_inverse else None,
+        ops.scatter_elements(zeros, owners, ones, mode="add") if with_counts else None,
+    ]
+
+
 def count_below(node: Node, boundaries: Var, values: Scalar, or_equal: bool) -> Var:
     """A binary search, in as many steps as the longest row may need."""
     x = values if isinstance(values, Var) else node.tensor(values, "float64")

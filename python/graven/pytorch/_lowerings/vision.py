@@ -35,6 +35,12 @@ def roi_align(
     )[0]
 
 
+@lowers("torchvision.roi_pool")
+def roi_pool(node: Node, x: Var, rois: Var, scale: float, height: Scalar, width: Scalar) -> list[Var]:
+    shape = [steps.fixed(extent, "the size of the result") for extent in (height, width)]
+    return [onnx("MaxRoiPool", x, rois, pooled_shape=shape, spatial_scale=float(scale))]
+
+
 @lowers("torchvision.deform_conv2d")
 def deformable_convolution(
     node: Node, x: Var, weight: Var, offset: Var, mask: Var, bias: Var, *rest: int

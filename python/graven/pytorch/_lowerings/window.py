@@ -4,11 +4,12 @@ from functools import partial
 from typing import Any
 
 from ... import ops
-from ..._core import Error
+from ..._control import Iteration, while_loop
+from ..._core import Error, greatest
 from ..._graph import Var
 from .. import _steps as steps
 from .._node import Node, lowers
-from .._steps import Scalar, count, onnx, per_axis, vector, with_rank
+from .._steps import Extent, Scalar, count, onnx, per_axis, vector, with_rank
 
 Sizes = list[Scalar]
 
@@ -45,13 +46,32 @@ def convolution(
     groups: Scalar,
 ) -> Var:
     axes = weight.ndim - 2
-    attributes = {
-        **_window(axes, strides, padding, dilations),
-        "group": steps.fixed(groups, "the number of groups"),
-    }
+    attributes = _window(axes, strides, padding, dilations)
     if is_transposed:
         attributes["output_padding"] = _fixed(output_padding, axes, "the output padding")
-    return onnx("ConvTranspose" if is_transposed else "Conv", x, weight, bias, **attributes)
+    if isinstance(groups, int):
+        return onnx("ConvTranspose" if is_transposed else "Conv", x, weight, bias, group=groups, **attributes)
+    y = _by_groups(node, x, weight, node.extent(groups), is_transposed, attributes)
+    return y if bias is None else y + steps.per_channel(bias, y.ndim)
+
+
+def _by_groups(
+    node: Node, x: Var, weight: Var, groups: Extent, is_transposed: bool, attributes: dict[str, Any]
+) -> Var:
+    """A filter for each sample, as in StyleGAN, makes the number of groups vary with the batch."""
+    batch, channels, *image = x.shape
+    filters = weight.reshape(groups, weight.shape[0] // groups, *weight.shape[1:])
+    parts = x.reshape(batch, groups, channels // groups, *image)
+
+    def step(group: Var) -> Iteration:
+        operands = ops.gather(parts, group, axis=1), ops.gather(filters, group)
+        return Iteration(
+            collected=onnx("ConvTranspose" if is_transposed else "Conv", *operands, **attributes)
+        )
+
+    stacked = while_loop(step, [], limit=node.tensor(groups, "int64"))
+    y = stacked.reshape(groups, *stacked.shape[1:]).transpose(1, 0, *range(2, stacked.ndim))
+    return y.reshape(batch, groups * y.shape[2], *y.shape[3:])
 
 
 def _max_pool(
@@ -105,23 +125,41 @@ def _average_pool(
     return _as_given(whole * (steps.fixed(count(attributes["kernel_shape"]), "the window") / divisor), x)
 
 
-def _adaptive_pool(mode: str, axes: int, x: Var, sizes: Sizes) -> Var:
-    wanted = dict(zip(range(-axes, 0), per_axis(sizes, axes), strict=True))
+def _pooled_along(node: Node, mode: str, x: Var, axis: int, size: Extent) -> Var:
+    """For a size that varies. Each window is read as wide as the widest, and the excess is masked."""
+    extent, bins = (node.tensor(each, "int64") for each in (x.shape[axis], size))
+    positions = steps.unsqueeze(steps.iota(node.graph, size), 1)
+    starts, ends = positions * extent / bins, ((positions + 1) * extent + bins - 1) / bins
+    taps = starts + steps.iota(node.graph, (x.shape[axis] - 1) // greatest(size, 1) + 2)
+    windows = ops.gather(steps.widened(x), ops.min(taps, ends - 1), axis=axis)
+    if mode == "max":
+        return windows.max(axis + 1)
+    inner = [1] * (x.ndim - axis - 1)
+    total = ops.where((taps < ends).reshape(*taps.shape, *inner), windows, 0).sum(axis + 1)
+    return total / steps.cast(ends - starts, total.dtype).reshape(size, *inner)
+
+
+def _adaptive_pool(node: Node, mode: str, axes: int, x: Var, sizes: Sizes) -> Var:
+    wanted = dict(zip(range(-axes, 0), node.extents(per_axis(sizes, axes)), strict=True))
     changed = [axis for axis, size in wanted.items() if size != x.shape[axis]]
     if all(wanted[axis] == 1 for axis in changed):
         return (x.max if mode == "max" else x.mean)(changed, keepdims=True) if changed else x
-    out_shape = vector(x.graph, _fixed(sizes, axes, "the size of the result"))
+    if not all(isinstance(size, int) for size in wanted.values()):
+        for axis in changed:
+            x = _pooled_along(node, mode, x, axis % x.ndim, wanted[axis])
+        return x
+    out_shape = vector(x.graph, list(wanted.values()))
     return _as_given(ops.adaptive_pooling(with_rank(x, axes + 2), out_shape, mode=mode), x)
 
 
 def _adaptive_average_pool(axes: int, node: Node, x: Var, sizes: Sizes) -> Var:
-    return _adaptive_pool("average", axes, x, sizes)
+    return _adaptive_pool(node, "average", axes, x, sizes)
 
 
 def _adaptive_max_pool(axes: int, node: Node, x: Var, sizes: Sizes) -> list[Var]:
     if node.wants(1):
         raise Error("the indices of the maxima are not supported")
-    return [_adaptive_pool("max", axes, x, sizes)]
+    return [_adaptive_pool(node, "max", axes, x, sizes)]
 
 
 for _axes in (2, 3):
