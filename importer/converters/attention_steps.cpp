@@ -15,11 +15,14 @@
 namespace graven::importer {
 namespace {
 
-Var repeat_heads(Var x, Dim heads) {
-  const Dims& shape = x.shape();
-  const Var repeated = opr::broadcast_to(
-      opr::unsqueeze(x, {2}), {shape[0], shape[1], floor_div(heads, shape[1]), shape[2], shape[3]});
-  return opr::reshape(repeated, {shape[0], heads, shape[2], shape[3]});
+// The heads of q that share one of k are multiplied as one matrix, so that k is not repeated.
+Var times_keys(Var q, Var k) {
+  const Dims& shape = q.shape();
+  const Dim key_heads = k.shape()[1];
+  const Var stacked =
+      opr::reshape(q, {shape[0], key_heads, floor_div(shape[1], key_heads) * shape[2], shape[3]});
+  return opr::reshape(opr::matmul(stacked, k, {.transpose_b = true}),
+                      {shape[0], shape[1], shape[2], k.shape()[2]});
 }
 
 }  // namespace
@@ -39,8 +42,7 @@ Var swap_heads_and_sequence(Var x) {
 
 // A masked score is replaced rather than added to, so that a NaN in its key is dropped.
 Vars score_stages(Var q, Var k, Var bias, double scale, double cap) {
-  const Var keys = repeat_heads(float16_to_float32(k), q.shape()[1]);
-  const Var scaled = opr::matmul(float16_to_float32(q) * scale, keys, {.transpose_b = true});
+  const Var scaled = times_keys(float16_to_float32(q) * scale, float16_to_float32(k));
   const Var capped = cap != 0 ? opr::tanh(scaled / cap) * cap : scaled;
   if (!bias) return {scaled, capped, capped, opr::softmax(capped)};
   const Var is_masked = opr::elemwise(ElemwiseMode::Equal, {bias, -INFINITY});
