@@ -3,7 +3,9 @@
 #include "importer/converters/norm.h"
 #include "opr/checks.h"
 #include "opr/elemwise.h"
+#include "opr/indexing.h"
 #include "opr/layout.h"
+#include "opr/source.h"
 
 namespace graven::importer {
 namespace {
@@ -63,6 +65,16 @@ Vars reduce(NodeContext& node) {
   return {opr::reduce(kMode, node.input(0), reduced_axes(node), node.flag("keepdims", true))};
 }
 
+// ONNX leaves the mean of no elements open. PyTorch's export of an EmbeddingBag relies on ONNX Runtime's 0.
+Vars mean(NodeContext& node) {
+  const Var x = node.input(0), y = reduce<ReduceMode::Mean>(node)[0];
+  if (!x.node->is<opr::Gather>()) return {y};
+  Dim count = 1;
+  for (const int64_t axis : reduced_axes(node)) count = count * x.shape()[axis < 0 ? axis + x.rank() : axis];
+  if (count.lowest() > 0) return {y};
+  return {opr::where(opr::elemwise(Less, {0.0, opr::dim_values(x.graph(), {count}, {})}), y, 0.0)};
+}
+
 Axes spatial_axes(Var x) {
   opr::require_rank(x.type(), 2, kMaxRank, "the input");
   const Axes axes = all_axes(x.rank());
@@ -102,7 +114,7 @@ Converters reduce_converters() {
       {"ReduceLogSum", composite<widened<log_sum>>},
       {"ReduceLogSumExp", composite<widened<log_sum_exp>>},
       {"ReduceMax", reduce<ReduceMode::Max>},
-      {"ReduceMean", reduce<ReduceMode::Mean>},
+      {"ReduceMean", mean},
       {"ReduceMin", reduce<ReduceMode::Min>},
       {"ReduceProd", reduce<ReduceMode::Product>},
       {"ReduceSum", reduce<ReduceMode::Sum>},

@@ -146,3 +146,12 @@ def test_max_roi_pool():
         "{ y = MaxRoiPool<pooled_shape = [2, 3], spatial_scale = 0.5>(x, rois) }",
         {"x": random(2, 3, 7, 9), "rois": rois},
     )
+
+
+def test_the_mean_of_an_empty_bag_is_zero():
+    check(
+        "g (float[5, 3] table, int64[n] ids) => (float[3] y) "
+        "{ rows = Gather(table, ids) y = ReduceMean<axes = [-2], keepdims = 0>(rows) }",
+        *({"table": random(5, 3), "ids": np.arange(count)} for count in (2, 0)),
+        opset=17,
+    )
