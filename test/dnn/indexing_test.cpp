@@ -52,6 +52,22 @@ TEST_CASE("gathers and scatters follow any axis", "[algorithms]") {
   }
 }
 
+TEST_CASE("a gather looks elements up, until an index counts from the end", "[algorithms]") {
+  const DType index_dtype = GENERATE(DType::Int32, DType::Int64);
+  const bool has_negative = GENERATE(false, true);
+  for (const DType dtype : kEachSize) {
+    Fixture f(dtype);
+    Shape picks = f.random({DType::Int64, {7, 37}}, 0, 50).to_vector<int64_t>();
+    if (has_negative) picks[100] = -3;
+    const Var at =
+        f.input_of(index_dtype == DType::Int64 ? Tensor::of({7, 37}, picks)
+                                               : Tensor::of<int32_t>({7, 37}, {picks.begin(), picks.end()}));
+    CHECK(moves_runs(f, opr::gather(f.input({51}, 0, 100), at)));
+    CHECK(moves_runs(f, opr::gather(f.input({3, 51}, 0, 100), at, 1)));
+    CHECK(moves_runs(f, opr::gather_elements(f.input({7, 51}, 0, 100), at, 1)));
+  }
+}
+
 TEST_CASE("a scatter reduces its duplicates in order", "[algorithms]") {
   using enum DType;
   for (const DType dtype : {Float32, Float64, Bool, Int8, UInt8, Int32, Int64}) {

@@ -55,11 +55,8 @@ Locator locate_elements(const Problem& problem, int64_t axis, Shape stored_indic
 
 KernelPtr gather_by(const Locator& locator) {
   return make_kernel([locator](const Call& call) {
-    const int64_t bytes = locator.run_bytes();
     pool_of(call.stream).for_ranges(locator.runs(), locator.cycles_per_run(), [&](Range runs, int) {
-      locator.for_each_block(call.inputs[1], runs, [&](int64_t first, Offsets offsets) {
-        gather_runs(call.in<std::byte>(0), offsets, bytes, call.out<std::byte>() + first * bytes);
-      });
+      locator.gather(call.in<std::byte>(0), call.inputs[1], runs, call.out<std::byte>());
     });
   });
 }

@@ -36,26 +36,17 @@ Locator::Locator(std::span<const GridAxis> grid, std::span<const IndexedAxis> in
   if (rank_ == 0) grid_[rank_++] = {1, 0, 0};
   for (int64_t axis = 0; axis < rank_; ++axis) runs_ *= grid_[axis].extent;
   constexpr int64_t kLeastVectorLine = 16;
-  if (depth_ == 1 && last().index_stride == 1 && last().extent >= kLeastVectorLine &&
-      std::max(indexed[0].extent, indexed[0].x_stride) <= UINT32_MAX)
+  if (depth_ != 1 || last().index_stride != 1 || last().extent < kLeastVectorLine) return;
+  if (std::max(indexed[0].extent, indexed[0].x_stride) <= UINT32_MAX)
     find_offsets_ = simd::find_offsets_function(are_wide_);
+  if (last().x_stride == 0 && indexed[0].x_stride == run_bytes_)
+    look_up_ = look_up_function(run_bytes_, are_wide_);
 }
 
 int64_t Locator::disjoint_stretches() const {
   int64_t count = 1;
   for (int64_t axis = 0; axis < rank_ && grid_[axis].x_stride != 0; ++axis) count *= grid_[axis].extent;
   return count;
-}
-
-void Locator::for_each_block(const void* indices, Range runs,
-                             FunctionRef<void(int64_t, Offsets)> visit) const {
-  constexpr int64_t kBlock = 512;
-  int64_t room[kBlock];
-  for (int64_t first = runs.begin; first < runs.end; first += kBlock) {
-    const std::span offsets(room, std::min(kBlock, runs.end - first));
-    locate(indices, first, offsets);
-    visit(first, offsets);
-  }
 }
 
 [[gnu::always_inline]] inline void Locator::locate_along_line(const void* indices, Cursor cursor,
@@ -88,25 +79,53 @@ void Locator::for_each_block(const void* indices, Range runs,
   }
 }
 
-void Locator::locate(const void* indices, int64_t first, std::span<int64_t> offsets) const {
+template <class Visit>
+void Locator::for_each_line(Range runs, Visit visit) const {
   Cursor cursor;
   int64_t position[kMaxRank];
   const int64_t last = rank_ - 1;
-  for (int64_t axis = last; axis >= 0; first /= grid_[axis--].extent) {
-    position[axis] = first % grid_[axis].extent;
+  for (int64_t axis = last, rest = runs.begin; axis >= 0; rest /= grid_[axis--].extent) {
+    position[axis] = rest % grid_[axis].extent;
     cursor.advance(grid_[axis], position[axis]);
   }
   while (true) {
-    const auto length = std::min<size_t>(offsets.size(), grid_[last].extent - position[last]);
-    locate_along_line(indices, cursor, offsets.first(length));
-    offsets = offsets.subspan(length);
-    if (offsets.empty()) return;
+    const int64_t count = std::min(runs.size(), grid_[last].extent - position[last]);
+    visit(cursor, runs.begin, count);
+    runs.begin += count;
+    if (runs.size() == 0) return;
     int64_t axis = last;
     do {
       cursor.advance(grid_[axis], -std::exchange(position[axis], 0));
       cursor.advance(grid_[--axis], 1);
     } while (++position[axis] == grid_[axis].extent);
   }
+}
+
+void Locator::for_each_block(const void* indices, Range runs,
+                             FunctionRef<void(int64_t, Offsets)> visit) const {
+  constexpr int64_t kBlock = 512;
+  int64_t offsets[kBlock];
+  for (int64_t begin = runs.begin; begin < runs.end; begin += kBlock) {
+    const Range block{begin, std::min(begin + kBlock, runs.end)};
+    for_each_line(block, [&](Cursor cursor, int64_t first, int64_t count) {
+      locate_along_line(indices, cursor, std::span(offsets).subspan(first - begin, count));
+    });
+    visit(begin, std::span(offsets).first(block.size()));
+  }
+}
+
+// From the first index that is not plainly a place in its table, the offsets take over.
+void Locator::gather(const std::byte* x, const void* indices, Range runs, std::byte* y) const {
+  if (look_up_ != nullptr && runs.size() > 0) {
+    for_each_line(runs, [&](Cursor cursor, int64_t first, int64_t count) {
+      if (first != runs.begin) return;
+      const std::byte* line = static_cast<const std::byte*>(indices) + cursor.tuple * (are_wide_ ? 8 : 4);
+      runs.begin += look_up_(x + cursor.x_offset, indexed_[0].extent, line, count, y + first * run_bytes_);
+    });
+  }
+  for_each_block(indices, runs, [&](int64_t first, Offsets offsets) {
+    gather_runs(x, offsets, run_bytes_, y + first * run_bytes_);
+  });
 }
 
 }  // namespace graven::dnn::cpu

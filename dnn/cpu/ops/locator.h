@@ -35,6 +35,9 @@ class Locator {
   // range.
   void for_each_block(const void* indices, Range runs, FunctionRef<void(int64_t, Offsets)> visit) const;
 
+  // Copies the runs in the range from x to their places in y. It refuses the same.
+  void gather(const std::byte* x, const void* indices, Range runs, std::byte* y) const;
+
  private:
   // Where the axes of the grid have led.
   struct Cursor {
@@ -46,7 +49,9 @@ class Locator {
     }
   };
 
-  void locate(const void* indices, int64_t first, std::span<int64_t> offsets) const;
+  // Calls visit(cursor, first run, count) for each piece of the range along the last axis of the grid.
+  template <class Visit>
+  void for_each_line(Range runs, Visit visit) const;
   void locate_along_line(const void* indices, Cursor cursor, std::span<int64_t> offsets) const;
 
   std::array<GridAxis, kMaxRank> grid_{};
@@ -55,6 +60,7 @@ class Locator {
   int64_t run_bytes_, runs_ = 1;
   bool are_wide_;
   simd::FindOffsets find_offsets_ = nullptr;  // If it suits the lines.
+  LookUp look_up_ = nullptr;                  // Likewise.
 };
 
 }  // namespace graven::dnn::cpu

@@ -36,6 +36,29 @@ void with_copy_of(int64_t bytes, Loop loop) {
   loop([bytes](std::byte* to, const std::byte* from) { std::memcpy(to, from, bytes); });
 }
 
+template <class Index, int64_t kBytes>
+int64_t look_up(const std::byte* table, int64_t extent, const void* indices, int64_t count, std::byte* to) {
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t index = static_cast<const Index*>(indices)[i];
+    if (static_cast<uint64_t>(index) >= static_cast<uint64_t>(extent)) [[unlikely]]
+      return i;
+    std::memcpy(to + i * kBytes, table + index * kBytes, kBytes);
+  }
+  return count;
+}
+
+template <class Index>
+LookUp look_up_by(int64_t bytes) {
+  switch (bytes) {
+    case 1: return look_up<Index, 1>;
+    case 2: return look_up<Index, 2>;
+    case 4: return look_up<Index, 4>;
+    case 8: return look_up<Index, 8>;
+    default: return nullptr;
+  }
+}
+
 void scatter_runs(const std::byte* from, int64_t stride, Offsets offsets, int64_t bytes, std::byte* to) {
   with_copy_of(bytes, [=](auto copy) {
     const std::byte* run = from;
@@ -92,6 +115,10 @@ ScatterRuns scatter_function(ScatterMode mode, DType dtype) {
     }
     return nullptr;
   });
+}
+
+LookUp look_up_function(int64_t bytes, bool are_wide) {
+  return are_wide ? look_up_by<int64_t>(bytes) : look_up_by<int32_t>(bytes);
 }
 
 void gather_runs(const std::byte* from, Offsets offsets, int64_t bytes, std::byte* to) {
