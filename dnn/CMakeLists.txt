@@ -23,7 +23,7 @@ set_source_files_properties(cpu/ops/pooling_gradient.cpp cpu/ops/windows.cpp PRO
 # These leave their inner loops to other files, and are built for size.
 set_source_files_properties(cpu/fused/planar_pooling.cpp cpu/fused/shared_indices.cpp cpu/ops/image_sampler.cpp
   cpu/ops/indexing.cpp cpu/ops/resize.cpp cpu/ops/roi_align.cpp cpu/fused/col2im.cpp cpu/fused/narrow_keys.cpp
-  cpu/loops/tiling.cpp loops/lowering.cpp loops/shortcuts.cpp PROPERTIES COMPILE_OPTIONS -Os)
+  cpu/loops/tile_program.cpp cpu/loops/tiling.cpp loops/lowering.cpp loops/shortcuts.cpp PROPERTIES COMPILE_OPTIONS -Os)
 
 if(GRAVEN_PARTS)
   set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS -Os)

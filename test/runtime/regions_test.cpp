@@ -250,13 +250,31 @@ TEST_CASE("the CPU leaves nodes apart where a loop would be slower", "[loops]") 
 }
 
 TEST_CASE("the CPU stores a function that each pass over a long line would repeat", "[loops]") {
-  const auto [length, steps] = GENERATE(table<int64_t, std::string>({{700, "4"}, {70000, "1 3"}}));
+  const auto [length, steps] = GENERATE(table<int64_t, std::string>({{700, "5"}, {70000, "1 4"}}));
   Fixture f;
   const Var y = opr::elemwise(ElemwiseMode::Gelu, {f.input({length})});
+  const Var deviation = y - opr::reduce(schema::ReduceMode::Max, y, {0}, true);
+  f.finish({deviation / opr::sum(deviation, {0}, true)});
+  CHECK(check_steps(f, dnn::open_device({"cpu"})) == steps);
+}
+
+TEST_CASE("one pass over a long line stores a function and finds its extremes", "[loops]") {
+  Fixture f;
+  const Var y = opr::elemwise(ElemwiseMode::Gelu, {f.input({GENERATE(700, 70000, 1100000)})});
   const Var low = opr::reduce(schema::ReduceMode::Min, y, {0}, true);
   const Var high = opr::reduce(schema::ReduceMode::Max, y, {0}, true);
   f.finish({y, high - low});
-  CHECK(check_steps(f, dnn::open_device({"cpu"})) == steps);
+  CHECK(check_steps(f, dnn::open_device({"cpu", GENERATE(1, 3)})) == "4");
+}
+
+TEST_CASE("bytes are summed down their columns", "[loops]") {
+  const auto [dtype, lowest] = GENERATE(table<DType, double>({{DType::UInt8, 0}, {DType::Int8, -128}}));
+  for (const Shape& shape : {Shape{2, 49, 16}, Shape{3, 700, 83}, Shape{1, 5, 16390}}) {
+    Fixture f;
+    f.finish(
+        {opr::sum(opr::cast(f.input_of(f.random({dtype, shape}, lowest, lowest + 256)), DType::Int32), {1})});
+    for_each_cpu([&](const dnn::DevicePtr& cpu) { CHECK(check_steps(f, cpu) == "2"); });
+  }
 }
 
 TEST_CASE("the index of a gather may come from a reduction in its loop", "[loops]") {

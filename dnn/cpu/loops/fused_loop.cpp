@@ -1,7 +1,6 @@
 #include "dnn/cpu/loops/fused_loop.h"
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 
 #include "dnn/loops/lowering.h"
@@ -23,7 +22,9 @@ FusedLoop::FusedLoop(loops::Nest nest, int threads)
       tiles_(program_.tiling().tiles_per_group()),
       parts_(count_parts(groups_, tiles_, threads)),
       cursors_(workspace_.add<std::byte>(TileCursor::workspace_bytes(program_), threads)) {
-  const int64_t results = parts_ > 1 ? std::ssize(program_.reductions()) * groups_ * parts_ : 0;
+  int64_t reductions = 0;
+  for (const std::vector<int>& pass : program_.passes()) reductions += std::ssize(pass);
+  const int64_t results = parts_ > 1 ? reductions * groups_ * parts_ : 0;
   partial_results_ = workspace_.add<std::byte>(results * program_.scratch_bytes());
 }
 
@@ -47,31 +48,34 @@ void FusedLoop::run_by_groups(const Call& call) const {
     TileCursor at = cursor(call, thread);
     for (int64_t group = groups.begin; group < groups.end; ++group) {
       at.move_to_group(group);
-      for (int reduction : program_.reductions()) at.reduce(reduction, {0, tiles_});
+      for (size_t pass = 0; pass < program_.passes().size(); ++pass) at.run_pass(pass, {0, tiles_});
       at.store({0, tiles_});
     }
   });
 }
 
-// Each reduction is a pass, and the stores are the last.
+// The threads meet after each pass, and the stores come last.
 void FusedLoop::run_in_parts(const Call& call) const {
-  const std::vector<int>& reductions = program_.reductions();
+  const std::vector<std::vector<int>>& passes = program_.passes();
   const int64_t stride = program_.scratch_bytes();
-  for (size_t pass = 0; pass <= reductions.size(); ++pass) {
+  for (size_t pass = 0; pass <= passes.size(); ++pass) {
     pool_of(call.stream).for_each(groups_ * parts_, [&](int64_t task, int thread) {
       const int64_t group = task / parts_;
       const int64_t part = task % parts_;
-      const auto results_of = [&](int64_t reduction) {
-        return partial_results_.in(call) + (reduction * groups_ + group) * parts_ * stride;
+      int64_t reduction = 0;
+      const auto next_results = [&] {
+        return partial_results_.in(call) + (reduction++ * groups_ + group) * parts_ * stride;
       };
       TileCursor at = cursor(call, thread);
       at.move_to_group(group);
-      for (size_t done = 0; done < pass; ++done)
-        at.join_reductions(reductions[done], results_of(done), stride, parts_);
+      for (size_t done = 0; done < pass; ++done) {
+        for (const int step : passes[done]) at.join_reductions(step, next_results(), stride, parts_);
+      }
       const Range tiles = part_of(tiles_, parts_, part);
-      if (pass == reductions.size()) return at.store(tiles);
-      const std::span result = at.reduce(reductions[pass], tiles);
-      std::memcpy(results_of(pass) + part * stride, result.data(), result.size());
+      if (pass == passes.size()) return at.store(tiles);
+      at.run_pass(pass, tiles);
+      for (const int step : passes[pass])
+        std::ranges::copy(at.total_of(step), next_results() + part * stride);
     });
   }
 }

@@ -67,6 +67,9 @@ Primitive magnitude_equals(DType dtype);  // |a| == b, on any floats.
 Primitive transcendental(ElemwiseMode mode, DType dtype);
 Primitive conversion(DType from, DType to);
 RowReduction row_reduction(ElemwiseMode mode, DType dtype, Term term = Term::Plain);
+// As int32, and null unless the terms are bytes. It takes them transposed: `length` dense rows of `rows`
+// terms.
+RowReduction column_sums(DType dtype);
 
 // out[i] = first + i * step
 void count_up(int64_t first, int64_t step, int64_t count, int64_t* out);

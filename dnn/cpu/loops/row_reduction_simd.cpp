@@ -118,6 +118,24 @@ void sum_bytes(const ReducedRows& all) {
   }
 }
 
+template <class T>
+void sum_byte_columns(const ReducedRows& all) {
+  const int64_t columns = all.rows, length = all.length;
+  const auto sum_by = [&](auto d) GRAVEN_INLINE_LAMBDA {
+    constexpr int64_t kStep = hn::MaxLanes(decltype(d)());
+    for (int64_t next = 0; next < columns; next += kStep) {
+      const int64_t column = std::min(next, columns - kStep);
+      const T* terms = static_cast<const T*>(all.x) + column;
+      auto sum = hn::Zero(d);
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < length; ++i)
+        sum += hn::PromoteTo(d, hn::LoadU(hn::Rebind<T, decltype(d)>(), terms + i * columns));
+      hn::StoreU(sum, d, static_cast<int32_t*>(all.out) + column);
+    }
+  };
+  columns >= kLanes ? sum_by(kTag<int32_t>) : sum_by(hn::CappedTag<int32_t, 1>());
+}
+
 // Highway does not reduce the lanes of bytes.
 template <class T, class Result, ElemwiseMode kMode>
 void reduce_bytes(const ReducedRows& all) {
@@ -177,6 +195,13 @@ RowReduction find_norm(ElemwiseMode mode, Term term) {
 
 }  // namespace
 
+RowReduction find_column_sums(DType dtype) {
+  if (kLanes == 1 || !(kHasDType<int8_t> || kHasDType<uint8_t>)) return nullptr;
+  return dtype == DType::Int8    ? sum_byte_columns<int8_t>
+         : dtype == DType::UInt8 ? sum_byte_columns<uint8_t>
+                                 : nullptr;
+}
+
 RowReduction find_row_reduction(ElemwiseMode mode, DType dtype, Term term) {
   if (kLanes == 1) return nullptr;
   if (term == Term::Widened) {
@@ -205,7 +230,12 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace graven::dnn::cpu::simd {
 
+HWY_EXPORT(find_column_sums);
 HWY_EXPORT(find_row_reduction);
+
+RowReduction column_sums(DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(find_column_sums)(dtype);
+}
 
 RowReduction row_reduction(ElemwiseMode mode, DType dtype, Term term) {
   return HWY_DYNAMIC_DISPATCH(find_row_reduction)(mode, dtype, term);

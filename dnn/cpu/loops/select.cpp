@@ -58,18 +58,19 @@ bool has_full_tiles(const TileProgram& program, const CpuProfile::Loops& profile
   return tiles <= profile.few_tiles || program.nest().count() / tiles >= least_points;
 }
 
-// A line that does not fit a tile is computed again for each reduction, and for the stores.
+// A line that does not fit a tile is computed again in each pass that needs it.
 bool repeats_much_work(const TileProgram& program, const CpuProfile::Loops& profile) {
   using loops::Op;
   if (program.tiling().tiles_per_group() == 1) return false;
   const loops::Nest& nest = program.nest();
+  const auto bit_of = [](size_t pass) { return uint64_t{1} << pass % 64; };
   std::vector<uint64_t> passes(nest.program.size());  // A bit for each that needs the value.
-  for (const loops::Store& store : nest.stores) passes[store.value] = 1;
-  uint64_t pass = 1;
+  for (const loops::Store& store : nest.stores)
+    passes[store.value] = bit_of(program.passes().size() + (program.stores_early() ? 0 : 1));
   int64_t work = 0;
-  for (size_t value = passes.size(); value-- > 0;) {
+  for (auto value = static_cast<loops::Value>(passes.size()); value-- > 0;) {
     const loops::Instruction& instruction = nest.program[value];
-    if (instruction.op == Op::Reduce) passes[value] = pass = std::rotl(pass, 1);
+    if (instruction.op == Op::Reduce) passes[value] = bit_of(program.passes_before(value));
     for (loops::Value operand : instruction.operands) passes[operand] |= passes[value];
     if (instruction.op != Op::Compute || instruction.axes != nest.long_axes()) continue;
     const bool is_function =

@@ -350,17 +350,20 @@ void TileCursor::write(const loops::Store& store) {
         {call_.out<std::byte>(store.output) + at.offset * size_of(nest_[store.value].dtype), at.strides});
 }
 
+void TileCursor::store_points() {
+  check_indices();
+  for (const loops::Store& store : nest_.stores) {
+    if (!program_.is_for_line(store)) write(store);
+  }
+}
+
 void TileCursor::store(Range tiles) {
-  const auto is_for_line = [&](const loops::Store& store) {
-    return (nest_[store.offset].axes & nest_.reduced) == 0;
-  };
   for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
-    if (tile > 0 && std::ranges::all_of(nest_.stores, is_for_line) && program_.gathered_indices().empty())
-      return;
+    if (tile > 0 && program_.stores_early()) return;
     move_to(program_.tiling().reduced(), tile);
-    check_indices();
+    if (!program_.stores_early()) check_indices();
     for (const loops::Store& store : nest_.stores) {
-      if (tile == 0 || !is_for_line(store)) write(store);
+      if (program_.is_for_line(store) ? tile == 0 : !program_.stores_early()) write(store);
     }
   }
 }
@@ -373,10 +376,10 @@ const std::byte* TileCursor::reduce_tile(const Step& step) {
     const int64_t length = count_over(spans & ~step.spans);
     const std::byte* const factors =
         step.operands[1] != TileProgram::kNoStep ? result(step.operands[1]) : nullptr;
-    step.reduce_rows({terms, count_over(step.spans), length, length, scratch(1), factors});
-    return scratch(1);
+    step.reduce_rows({terms, count_over(step.spans), length, length, scratch(0), factors});
+    return scratch(0);
   }
-  Folder folder(step.primitive, step.reduce_rows, step.size, scratch(1), scratch(2));
+  Folder folder(step.primitive, step.reduce_rows, step.size, scratch(0), scratch(1));
   for (size_t axis = kBoxRank; axis-- > 0;) {
     if (!contains(spans & ~step.spans, axis)) continue;
     const BoxAxes within = (1U << axis) - 1;
@@ -386,31 +389,39 @@ const std::byte* TileCursor::reduce_tile(const Step& step) {
   return terms;
 }
 
-std::span<std::byte> TileCursor::reduce(int step, Range tiles) {
+void TileCursor::accumulate(const Step& step, std::byte* sum, const std::byte* terms, bool is_first) const {
+  const int64_t count = count_over(step.spans);
+  is_first ? void(std::memcpy(sum, terms, count * step.size)) : step.primitive(sum, terms, terms, sum, count);
+}
+
+std::span<std::byte> TileCursor::total_of(int step) const {
   const Step& own = program_.steps()[step];
-  const int64_t count = count_over(own.spans);
-  const auto add_to = [&](std::byte* sum, const std::byte* terms, bool is_first) {
-    is_first ? void(std::memcpy(sum, terms, count * own.size)) : own.primitive(sum, terms, terms, sum, count);
-  };
-  std::byte* const total = buffers_ + own.buffer;
-  for (int64_t first = tiles.begin; first < tiles.end; first += kTilesPerRun) {
-    std::byte* const sum = first == tiles.begin ? total : scratch(0);
-    for (int64_t tile = first; tile < std::min(tiles.end, first + kTilesPerRun); ++tile) {
-      move_to(program_.tiling().reduced(), tile);
-      add_to(sum, reduce_tile(own), tile == first);
+  return {buffers_ + own.buffer, static_cast<size_t>(count_over(own.spans) * own.size)};
+}
+
+// The first run of tiles is added up in the total, and each later one beside it.
+void TileCursor::run_pass(size_t pass, Range tiles) {
+  const bool stores = program_.stores_early() && pass + 1 == program_.passes().size();
+  for (int64_t done = 0; done < tiles.size(); ++done) {
+    move_to(program_.tiling().reduced(), tiles.begin + done);
+    const bool is_later_run = done >= kTilesPerRun;
+    const bool ends_run = (done + 1) % kTilesPerRun == 0 || done + 1 == tiles.size();
+    for (const int step : program_.passes()[pass]) {
+      const Step& own = program_.steps()[step];
+      const std::span total = total_of(step);
+      std::byte* const sum = total.data() + (is_later_run ? total.size() : 0);
+      accumulate(own, sum, reduce_tile(own), done % kTilesPerRun == 0);
+      if (is_later_run && ends_run) accumulate(own, total.data(), sum, false);
+      results_[step] = total.data();
     }
-    if (sum != total) add_to(total, sum, false);
+    if (stores) store_points();
   }
-  results_[step] = total;
-  return {total, static_cast<size_t>(count * own.size)};
 }
 
 void TileCursor::join_reductions(int step, const std::byte* first, int64_t stride, int64_t count) {
-  const Step& own = program_.steps()[step];
-  std::byte* const total = buffers_ + own.buffer;
-  std::memcpy(total, first, count_over(own.spans) * own.size);
-  for (int64_t part = 1; part < count; ++part)
-    own.primitive(total, first + part * stride, total, total, count_over(own.spans));
+  std::byte* const total = total_of(step).data();
+  for (int64_t part = 0; part < count; ++part)
+    accumulate(program_.steps()[step], total, first + part * stride, part == 0);
   results_[step] = total;
 }
 

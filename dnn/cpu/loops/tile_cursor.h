@@ -15,13 +15,15 @@ class TileCursor {
   static int64_t workspace_bytes(const TileProgram& program);
   TileCursor(const TileProgram& program, const Call& call, std::byte* workspace);
 
-  // Then come the reductions in order, and the stores.
+  // Then come the passes in order, and the stores.
   void move_to_group(int64_t group);
-  // Over some tiles of the group. Gives the result, which is what later steps read.
-  std::span<std::byte> reduce(int step, Range tiles);
+  // Over some tiles of the group.
+  void run_pass(size_t pass, Range tiles);
+  // The result of a reduction, which is what later steps read.
+  std::span<std::byte> total_of(int step) const;
   // Takes the results of all tiles' reductions, which lie `stride` bytes apart.
   void join_reductions(int step, const std::byte* first, int64_t stride, int64_t count);
-  // What is stored once for each line goes with tile 0.
+  // What the last pass has left. What is stored once for each line goes with tile 0.
   void store(Range tiles);
 
   // For an elementwise program: writes these positions of its result from `out` on. With `in_place`, input 0
@@ -65,9 +67,11 @@ class TileCursor {
   void evaluate_by_rows(const Step& step, std::byte* out);
   void write(loops::Value value, BoxAxes spans, const Strided<std::byte>& to);
   void write(const loops::Store& store);
+  void store_points();
 
   std::byte* scratch(int index) const { return buffers_ + index * program_.scratch_bytes(); }
   const std::byte* reduce_tile(const Step& step);
+  void accumulate(const Step& step, std::byte* sum, const std::byte* terms, bool is_first) const;
 
   const TileProgram& program_;
   const loops::Nest& nest_;

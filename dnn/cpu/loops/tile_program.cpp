@@ -37,6 +37,7 @@ TileProgram::TileProgram(loops::Nest nest) : nest_(std::move(nest)), tiling_(nes
     if (nest_[value].is_index()) step_for(value);
   }
   for (const loops::Store& store : nest_.stores) count_reader(store.value);
+  list_passes();
   place_buffers();
 }
 
@@ -92,7 +93,7 @@ int TileProgram::compile(Value value) {
     case Op::Compute: return compute(step);
     case Op::Quantize:
       return evaluate(step, simd::quantization(nest_[operands[0]].dtype, instruction.dtype), operands);
-    case Op::Reduce: return reductions_.emplace_back(reduce(step));
+    case Op::Reduce: return reduce(step);
     default: return kNoStep;
   }
 }
@@ -162,31 +163,41 @@ int TileProgram::apply(Step step, std::span<const Value> operands) {
   return add(step);
 }
 
-// Along long rows, it also takes the magnitude or the square of its terms, or widens them.
+// Along long rows, it also takes the magnitude or the square of its terms, or widens them. Bytes are also
+// widened on their way down the columns.
 int TileProgram::reduce(Step step) {
   const loops::Instruction& instruction = nest_[step.value];
   const BoxAxes all = step.spans | tiling_.in_box(nest_.reduced);
   const bool has_long_rows = is_long_row(row_length(step.spans, all), step.size);
+  const bool has_many_columns = is_long_row(row_length(all & ~step.spans, all), step.size);
   Value terms = instruction.operands[0];
   step.kind = Kind::Reduce;
   step.primitive = compute_primitive(instruction.mode, instruction.dtype);
   step.reduce_rows = simd::row_reduction(instruction.mode, instruction.dtype);
-  if (const Term term = term_of(nest_[terms]); has_long_rows && term != Term::Plain) {
-    const Value operand = nest_[terms].operands[0];
-    if (const RowReduction whole = simd::row_reduction(instruction.mode, nest_[operand].dtype, term)) {
-      step.reduce_rows = whole;
-      terms = operand;
-      // A Euclidean length scales each line before it squares it.
-      const loops::Instruction& scaled = nest_[terms];
-      const bool is_product =
-          term == Term::Square && scaled.op == Op::Compute && scaled.mode == ElemwiseMode::Multiply;
-      if (is_product && (nest_[scaled.operands[1]].axes & nest_.reduced) == 0) {
-        step.operands[1] = dense(scaled.operands[1], step.spans);
-        terms = scaled.operands[0];
-      }
+  step.reduces_rows = has_long_rows && step.reduce_rows != nullptr;
+  const Term term = term_of(nest_[terms]);
+  RowReduction whole = nullptr;
+  if (term != Term::Plain) {
+    const DType dtype = nest_[nest_[terms].operands[0]].dtype;
+    if (has_long_rows) {
+      whole = simd::row_reduction(instruction.mode, dtype, term);
+    } else if (has_many_columns && term == Term::Widened && instruction.mode == ElemwiseMode::Add) {
+      whole = simd::column_sums(dtype);
     }
   }
-  step.reduces_rows = has_long_rows && step.reduce_rows != nullptr;
+  if (whole != nullptr) {
+    step.reduce_rows = whole;
+    step.reduces_rows = true;
+    terms = nest_[terms].operands[0];
+    // A Euclidean length scales each line before it squares it.
+    const loops::Instruction& scaled = nest_[terms];
+    const bool is_product =
+        term == Term::Square && scaled.op == Op::Compute && scaled.mode == ElemwiseMode::Multiply;
+    if (is_product && (nest_[scaled.operands[1]].axes & nest_.reduced) == 0) {
+      step.operands[1] = dense(scaled.operands[1], step.spans);
+      terms = scaled.operands[0];
+    }
+  }
   step.operands[0] = dense(terms, all);
   scratch_bytes_ = std::max(scratch_bytes_, round_up(tiling_.points() * step.size, kAlignment));
   return add(step);
@@ -212,10 +223,30 @@ int TileProgram::cast(const Step& result, Value operand) {
   return last;
 }
 
+void TileProgram::list_passes() {
+  for (const loops::Instruction& instruction : nest_.program) {
+    size_t before = 0;
+    for (Value needed : instruction.dependencies()) before = std::max(before, passes_before_[needed]);
+    passes_before_.push_back(before + (instruction.op == Op::Reduce ? 1 : 0));
+  }
+  for (int step = 0; step < std::ssize(steps_); ++step) {
+    if (steps_[step].kind != Kind::Reduce) continue;
+    const size_t count = passes_before_[steps_[step].value];
+    if (count > passes_.size()) passes_.resize(count);
+    passes_[count - 1].push_back(step);
+  }
+  const auto is_early = [&](Value value) { return passes_before_[value] < passes_.size(); };
+  const auto may_be_early = [&](const loops::Store& store) {
+    return is_for_line(store) || (is_early(store.value) && is_early(store.offset));
+  };
+  stores_early_ = !passes_.empty() && std::ranges::all_of(gathered_indices_, is_early) &&
+                  std::ranges::all_of(nest_.stores, may_be_early);
+}
+
 // A step takes over the buffer of an operand that nothing else reads, and that changes whenever the step
 // does.
 void TileProgram::place_buffers() {
-  buffer_bytes_ = 3 * scratch_bytes_;
+  buffer_bytes_ = 2 * scratch_bytes_;
   for (Step& step : steps_) {
     const auto donor = std::ranges::find_if(step.operands, [&](int index) {
       if (index == kNoStep || step.kind == Kind::Reduce) return false;
@@ -224,8 +255,8 @@ void TileProgram::place_buffers() {
              operand.size == step.size;
     });
     step.buffer = donor != step.operands.end() ? steps_[*donor].buffer : buffer_bytes_;
-    const int64_t bytes =
-        step.kind == Kind::Fill ? Primitive::kMostStripBytes : tiling_.points(step.spans) * step.size;
+    const int64_t elements = tiling_.points(step.spans) * (step.kind == Kind::Reduce ? 2 : 1);
+    const int64_t bytes = step.kind == Kind::Fill ? Primitive::kMostStripBytes : elements * step.size;
     if (donor == step.operands.end()) buffer_bytes_ += round_up(bytes, kAlignment);
   }
 }

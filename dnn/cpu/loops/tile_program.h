@@ -33,7 +33,7 @@ class TileProgram {
     Primitive primitive;
     FormulaFunction formula = nullptr;
     RowReduction reduce_rows = nullptr;
-    int64_t buffer = 0;  // In bytes from the first.
+    int64_t buffer = 0;  // In bytes from the first. That of a Reduce has room for two results.
     int readers = 0;
     BoxAxes rows = 0;           // Of Strips: the axes that all operands have.
     bool reduces_rows = false;  // Of Reduce: whether `reduce_rows` takes all axes at once.
@@ -44,13 +44,21 @@ class TileProgram {
   const loops::Nest& nest() const { return nest_; }
   const Tiling& tiling() const { return tiling_; }
   const std::vector<Step>& steps() const { return steps_; }
-  const std::vector<int>& reductions() const { return reductions_; }  // Their steps, in order.
+  // Each pass over a line takes the reductions that need only those of earlier ones. They are given as steps.
+  const std::vector<std::vector<int>>& passes() const { return passes_; }
+  // How many passes must have ended for the value to be known.
+  size_t passes_before(loops::Value value) const { return passes_before_[value]; }
+  bool is_for_line(const loops::Store& store) const {
+    return (nest_[store.offset].axes & nest_.reduced) == 0;
+  }
+  // Whether the last pass also stores what is for each point, since none of that needs its reductions.
+  bool stores_early() const { return stores_early_; }
   const std::vector<loops::Value>& gathered_indices() const { return gathered_indices_; }
   // kNoStep for a view.
   int step_of(loops::Value value) const { return steps_of_values_[value]; }
   const std::byte* literal(loops::Value value) const;
 
-  // Three buffers that any reduction may use lie at the start, each this large.
+  // Two buffers that any reduction may use lie at the start, each this large.
   int64_t scratch_bytes() const { return scratch_bytes_; }
   int64_t buffer_bytes() const { return buffer_bytes_; }
 
@@ -68,12 +76,16 @@ class TileProgram {
   int64_t row_length(BoxAxes rows, BoxAxes spans) const;
   BoxAxes spans_of(loops::Value value) const { return tiling_.in_box(nest_[value].axes); }
   int cast(const Step& result, loops::Value operand);
+  void list_passes();
   void place_buffers();
 
   loops::Nest nest_;
   Tiling tiling_;
   std::vector<Step> steps_;
-  std::vector<int> steps_of_values_, reductions_;
+  std::vector<int> steps_of_values_;
+  std::vector<std::vector<int>> passes_;
+  std::vector<size_t> passes_before_;
+  bool stores_early_ = false;
   std::vector<int> uses_;  // By value.
   std::vector<loops::Value> gathered_indices_;
   Shape literals_;  // By value, as they are stored.
