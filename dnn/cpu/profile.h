@@ -51,6 +51,11 @@ struct CpuProfile {
     int64_t most_planar_outputs = 4;  // So few channels would leave most of a tile's lanes empty.
     int64_t most_planar_transposed_outputs = 8;
     int64_t least_planar_width = 16;
+    int64_t most_dot_outputs = 3;  // As many as a tile of dot products has rows.
+    int64_t most_dot_taps = 16;    // More repay making planes of the input.
+    int64_t least_dot_width = 24;  // Each pixel at a border is taken alone.
+    // In a run of neighbouring terms, which must repay adding up the lanes, and a partial vector at its end.
+    int64_t least_dot_vectors = 2, least_ragged_dot_vectors = 6;
   } convolution;
 
   struct Quantized {

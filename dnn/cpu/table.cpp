@@ -31,6 +31,7 @@ constexpr Family<Algorithms> kFamilies[] = {
     {"folded_winograd", folded_winograd_algorithms},
     {"transposed_convolution", transposed_convolution_algorithms},
     {"planar", planar_algorithms},
+    {"dot_convolution", dot_convolution_algorithms},
     {"filter_gradient", filter_gradient_algorithms},
 
     {"quantized_depthwise", quantized_depthwise_algorithms},

@@ -65,6 +65,26 @@ TEST_CASE("planar convolutions match the reference in both directions", "[algori
   }
 }
 
+TEST_CASE("convolutions by dot products match the reference", "[algorithms]") {
+  const Case cases[] = {
+      {{2, 37, 35, 16}, {3, 3, 3, 16}, {.pad_mode = schema::PadMode::SameUpper}},
+      {{1, 50, 47, 19}, {1, 1, 1, 19}},
+      {{1, 6, 40, 9}, {5, 2, 3, 9}, {.strides = {2, 3}, .pads_begin = {3, 4}, .pads_end = {0, 5}}},
+      {{3, 70, 24}, {4, 7, 24}, {.dilations = {3}, .pads_begin = {9}}},
+      {{1, 4, 3, 18, 8}, {2, 3, 2, 2, 8}, {.pads_begin = {1, 0, 1}, .pads_end = {1, 1, 0}}},
+  };
+  for (Case c : cases) {
+    CAPTURE(c.x, c.w);
+    Fixture f;
+    c.param.format = schema::Format::NHWC;
+    const Var x = f.input(c.x);
+    const Var y = with_bias(f, x, c);
+    CHECK(check_algorithms(f, y).contains("dots"));
+    const Var with_residual = opr::conv_bias({x, f.weight(c.w), f.input(shape_of(y))}, c.param);
+    CHECK(check_algorithms(f, with_residual).contains("dots"));
+  }
+}
+
 TEST_CASE("planar convolutions take the place of transpositions", "[algorithms]") {
   const auto [reads_planes, writes_planes] =
       GENERATE(table<bool, bool>({{true, false}, {false, true}, {true, true}}));

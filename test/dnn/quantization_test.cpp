@@ -84,6 +84,20 @@ TEST_CASE("quantised convolution gives the reference's integers", "[algorithms]"
           .contains("gemm"));
 }
 
+TEST_CASE("a quantised convolution of few outputs takes several pixels to a row", "[algorithms]") {
+  const auto same = schema::PadMode::SameUpper;
+  const Case cases[] = {
+      {{2, 3, 150, 1}, {1, 1, 130, 1}, {.pad_mode = same}},
+      {{1, 5, 64, 1}, {8, 1, 33, 1}, {.pad_mode = same}},
+      {{2, 19, 23, 5}, {3, 3, 3, 5}, {.pad_mode = same, .mode = schema::ConvolutionMode::Convolution}},
+      {{1, 4, 41, 4}, {4, 2, 9, 2}, {.strides = {1, 2}, .pads_begin = {1, 11}, .groups = 2}},
+      {{1, 7, 3}, {2, 5, 3}},
+      {{1, 3, 4, 11, 2}, {1, 2, 2, 4, 2}, {.strides = {1, 1, 3}, .pads_end = {1, 0, 5}}},
+  };
+  for (const Case& c : cases) CHECK(check(c).contains("gemm"));
+  CHECK(check<opr::QuantizedBatchConvBias>({{3, 5, 12, 6}, {3, 2, 2, 3, 6}}).contains("gemm"));
+}
+
 TEST_CASE("quantised Winograd convolution is exact", "[algorithms]") {
   const Case cases[] = {
       {{2, 7, 7, 32}, {35, 3, 3, 32}, {.pads_begin = {1, 1}, .pads_end = {1, 1}}},
@@ -108,6 +122,16 @@ TEST_CASE("quantised depthwise convolution gives the reference's integers", "[al
        {.strides = {1, 3}, .dilations = {2, 2}, .pads_end = {1, 3}, .groups = 5}},
       {{2, 5, 6, 144}, {144, 3, 3, 1}, {.pad_mode = same, .groups = 144}},
       {{2, 130, 6}, {6, 3, 1}, {.groups = 6}},
+      {{2, 9, 16, 19}, {38, 3, 3, 1}, {.strides = {1, 2}, .pad_mode = same, .groups = 19}},
+      {{1, 40, 3}, {57, 4, 1}, {.pads_begin = {2}, .groups = 3}},
+      {{2, 4, 6, 9, 10}, {10, 3, 3, 3, 1}, {.pad_mode = same, .groups = 10}},
+      {{1, 7, 3, 8, 4},
+       {12, 2, 1, 3, 1},
+       {.strides = {2, 1, 1},
+        .dilations = {2, 1, 1},
+        .pads_begin = {3, 0, 1},
+        .groups = 4,
+        .mode = schema::ConvolutionMode::Convolution}},
   };
   for (const Case& c : cases) CHECK(check(c).contains("depthwise"));
 }

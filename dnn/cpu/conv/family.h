@@ -7,6 +7,7 @@ namespace graven::dnn::cpu {
 
 Algorithms convolution_algorithms();
 Algorithms depthwise_algorithms();
+Algorithms dot_convolution_algorithms();
 Algorithms filter_gradient_algorithms();
 Algorithms folded_winograd_algorithms();
 Algorithms lean_winograd_algorithms();

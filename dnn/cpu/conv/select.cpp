@@ -106,6 +106,18 @@ bool prefers_depthwise(const Problem& problem) {
   return g.group_inputs() == 1 || (is_narrow && g.taps() > 1 && 2 * g.width.out > simd::kDepthwisePixels);
 }
 
+bool prefers_dots(const Problem& problem) {
+  if (!is_forward_convolution(problem) || !ConvolutionKernel::supports(problem)) return false;
+  const CpuProfile& profile = profile_of(problem);
+  const WindowGeometry g = convolution_geometry(problem);
+  const int64_t run = g.in_channels * (g.width.dilation == 1 ? g.width.taps : 1);
+  const CpuProfile::Convolution& limits = profile.convolution;
+  const int64_t least_vectors =
+      run % profile.float_lanes == 0 ? limits.least_dot_vectors : limits.least_ragged_dot_vectors;
+  return g.groups == 1 && g.out_channels <= limits.most_dot_outputs && g.taps() <= limits.most_dot_taps &&
+         g.width.out >= limits.least_dot_width && run >= least_vectors * profile.float_lanes;
+}
+
 bool prefers_planar(const Problem& problem) {
   if (!supports_planar(problem)) return false;
   const CpuProfile::Convolution& limits = profile_of(problem).convolution;
@@ -130,6 +142,7 @@ std::optional<int> cheapest_winograd_points(const Problem& problem) {
 }
 
 Preference select_convolution(const Problem& problem) {
+  if (prefers_dots(problem)) return {"dots"};
   if (prefers_planar(problem)) return {"planar"};
   if (!is_forward_convolution(problem) || !ConvolutionKernel::supports(problem)) return {};
   if (prefers_depthwise(problem)) return {"depthwise"};

@@ -8,6 +8,7 @@
 namespace graven::dnn::cpu {
 
 bool prefers_depthwise(const Problem& problem);
+bool prefers_dots(const Problem& problem);
 // In either direction.
 bool prefers_planar(const Problem& problem);
 // For the implicit GEMM.

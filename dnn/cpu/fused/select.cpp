@@ -37,6 +37,7 @@ bool separable_pays(const Fusion& fusion) {
 
 bool planar_pays(const Fusion& fusion) {
   const Problem& convolution = fusion[fusion[0].is<op::Transpose>() ? 1 : 0];
+  if (prefers_dots(convolution) && !fusion[0].is<op::Transpose>()) return false;
   if (prefers_planar(convolution)) return true;
   if (!is_forward_convolution(convolution)) return false;
   const CpuProfile& profile = profile_of(convolution);

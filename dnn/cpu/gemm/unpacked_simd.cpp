@@ -138,25 +138,27 @@ HWY_INLINE void store_sums_of_lanes(const VectorOf<T> (&sums)[kCount], T* out) {
 template <class T, int kRows, int kColumns>
 HWY_NOINLINE void dot_tiles(const UnpackedBlock<T>& block, int64_t row, int64_t column, int64_t end) {
   const int64_t k_count = block.k, a_stride = block.a_stride, b_stride = block.b_stride;
-  const T* a = block.a + row * a_stride;
   for (; column < end; column += kColumns) {
-    const T* b = block.b + column * b_stride;
     VectorOf<T> sums[kRows][kColumns];
     for_each_in(sums, [](VectorOf<T>& sum) GRAVEN_INLINE_LAMBDA { sum = hn::Zero(kTag<T>); });
-    const auto add_terms = [&](int64_t k, auto access) GRAVEN_INLINE_LAMBDA {
+    const auto add_terms = [&](const T* a, const T* b, auto access) GRAVEN_INLINE_LAMBDA {
       VectorOf<T> factors[kRows];
       GRAVEN_UNROLL
-      for (int r = 0; r < kRows; ++r) factors[r] = access.load(a + r * a_stride + k);
+      for (int r = 0; r < kRows; ++r) factors[r] = access.load(a + r * a_stride);
       GRAVEN_UNROLL
       for (int c = 0; c < kColumns; ++c) {
-        const VectorOf<T> terms = access.load(b + c * b_stride + k);
+        const VectorOf<T> terms = access.load(b + c * b_stride);
         GRAVEN_UNROLL
         for (int r = 0; r < kRows; ++r) accumulate<T>(sums[r][c], factors[r], terms);
       }
     };
-    int64_t k = 0;
-    for (; k + kLanesOf<T> <= k_count; k += kLanesOf<T>) add_terms(k, Whole{});
-    if (kLanesOf<T> > 1 && k < k_count) add_terms(k, Partial{static_cast<size_t>(k_count - k)});
+    for (const RunStart run : block.runs) {
+      const T* a = block.a + row * a_stride + run.a;
+      const T* b = block.b + column * b_stride + run.b;
+      int64_t k = 0;
+      for (; k + kLanesOf<T> <= k_count; k += kLanesOf<T>) add_terms(a + k, b + k, Whole{});
+      if (kLanesOf<T> > 1 && k < k_count) add_terms(a + k, b + k, Partial{static_cast<size_t>(k_count - k)});
+    }
     GRAVEN_UNROLL
     for (int r = 0; r < kRows; ++r)
       store_sums_of_lanes(sums[r], block.out + (row + r) * block.out_stride + column);
@@ -165,11 +167,7 @@ HWY_NOINLINE void dot_tiles(const UnpackedBlock<T>& block, int64_t row, int64_t 
 
 template <class T>
 void dot_rows(const UnpackedBlock<T>& block) {
-  const int64_t tiled = block.n / kDotColumns * kDotColumns;
-  const int64_t row_bytes = std::max<int64_t>(block.k, 1) * int64_t{sizeof(T)};
-  const int64_t held = block.m == 1 ? tiled : (kHeldBytes / kDotColumns / row_bytes + 1) * kDotColumns;
-  for (int64_t column = 0; column < tiled; column += held) {
-    const int64_t end = std::min(column + held, tiled);
+  const auto take_tiles = [&](int64_t column, int64_t end) GRAVEN_INLINE_LAMBDA {
     int64_t row = 0;
     if constexpr (kHasTiles<T>) {
       for (; row + 3 <= block.m && block.m - row != 4; row += 3)
@@ -177,9 +175,17 @@ void dot_rows(const UnpackedBlock<T>& block) {
       for (; row + 2 <= block.m; row += 2) dot_tiles<T, 2, kDotColumns>(block, row, column, end);
     }
     for (; row < block.m; ++row) dot_tiles<T, 1, kDotColumns>(block, row, column, end);
+  };
+  if (block.n < kDotColumns) {
+    for (int64_t row = 0; row < block.m; ++row) dot_tiles<T, 1, 1>(block, row, 0, block.n);
+    return;
   }
-  for (int64_t row = 0; row < block.m && tiled < block.n; ++row)
-    dot_tiles<T, 1, 1>(block, row, tiled, block.n);
+  const int64_t tiled = block.n / kDotColumns * kDotColumns;
+  const int64_t row_bytes = std::max<int64_t>(block.k, 1) * int64_t{sizeof(T)};
+  const int64_t held = block.m == 1 ? tiled : (kHeldBytes / kDotColumns / row_bytes + 1) * kDotColumns;
+  for (int64_t column = 0; column < tiled; column += held) take_tiles(column, std::min(column + held, tiled));
+  // The last tile overlaps the one before.
+  if (tiled < block.n) take_tiles(block.n - kDotColumns, block.n);
 }
 
 template <class T>

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "dnn/cpu/simd/activation.h"
 
@@ -9,6 +10,12 @@ namespace graven::dnn::cpu::simd {
 
 // Blocks whose rows are a multiple of this run fastest.
 inline constexpr int64_t kUnpackedRows = 12;
+
+// Where some neighbouring terms of a dot product begin, in a row of A and in one of B.
+struct RunStart {
+  int64_t a, b;
+};
+inline constexpr RunStart kOneRun[1] = {};
 
 // out = A B, of which no extent is 0 but perhaps k.
 template <class T>
@@ -26,6 +33,9 @@ struct UnpackedBlock {
   const int64_t* b_offsets = nullptr;  // Of each row, in place of a stride.
   const T* row_starts = nullptr;       // Added to each row of the result.
   bool accumulates = false;            // Whether it adds to what `out` holds, in place of those.
+
+  // For `dot_rows` alone. Each has k terms.
+  std::span<const RunStart> runs = kOneRun;
 };
 
 template <class T>

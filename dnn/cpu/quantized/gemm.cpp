@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "dnn/cpu/conv/window_runs.h"
 #include "dnn/cpu/gemm/tiles_simd.h"
+#include "dnn/cpu/loops/copy_rows.h"
 #include "dnn/cpu/packed_operand.h"
 #include "dnn/cpu/processor.h"
 #include "dnn/cpu/quantized/family.h"
@@ -16,8 +18,7 @@ namespace {
 
 // The sums of this many rows stay in the first-level cache.
 constexpr int64_t kMostBlockRows = 96;
-constexpr int64_t kGatheredRows = 12;
-constexpr int64_t kShortRun = 32;
+constexpr int64_t kLeastGatheredRows = 12, kGatheredBytes = 8 << 10;
 constexpr int64_t kLeastTaskWork = 1 << 18;
 
 // Groups too narrow for a vector are taken as one band, with zeros between them.
@@ -27,9 +28,22 @@ int64_t groups_per_band(const WindowGeometry& g, int64_t lanes) {
   return count;
 }
 
-void advance(const WindowGeometry& g, Pixel& pixel) {
-  if (++pixel.x < g.width.out) return;
-  pixel = g.out_pixel(((pixel.n * g.depth.out + pixel.z) * g.height.out + pixel.y + 1) * g.width.out);
+// Where the channels of a result leave lanes empty, a row of the GEMM gives several neighbouring pixels, from
+// one wider window. They fill a whole panel if that widens the window by less than half, and else a vector.
+int64_t pixels_per_row(const WindowGeometry& g, const simd::IntegerGemmKernels& kernels) {
+  if (g.width.taps <= g.width.stride || g.width.dilation > 1 || g.out_channels > kernels.lanes) return 1;
+  const int64_t in_panel = std::min(kernels.panel_width, Requantizer::kMostRowColumns) / g.out_channels;
+  const bool is_long = g.width.taps >= 2 * in_panel * g.width.stride;
+  return std::min(is_long ? in_panel : kernels.lanes / g.out_channels, g.width.out);
+}
+
+// With a pixel for each row of the GEMM. The last row of a line may reach beyond its end.
+WindowGeometry by_rows(WindowGeometry g, int64_t pixels_per_row) {
+  g.out_channels *= pixels_per_row;
+  g.width.out = ceil_div(g.width.out, pixels_per_row);
+  g.width.taps += (pixels_per_row - 1) * g.width.stride;
+  g.width.stride *= pixels_per_row;
+  return g;
 }
 
 class QuantizedGemm final : public Kernel {
@@ -41,8 +55,9 @@ class QuantizedGemm final : public Kernel {
     cut_into_tasks(threads);
     const auto& strides = linear_.w_strides;
     const std::string layout =
-        fmt::format("integer gemm {} {} {} {} {} {} {}", kernels.per_word, kernels.panel_width, note_words_,
-                    g_.groups, linear_.flipped, strides.output, strides.channel);
+        fmt::format("integer gemm {} {} {} {} {} {} {} {} {}", kernels.per_word, kernels.panel_width,
+                    note_words_, g_.groups, linear_.flipped, strides.output, strides.channel, row_pixels_,
+                    g_.width.taps - linear_.g.width.taps);
     const auto pack = [this](const int8_t* w, int64_t index, int32_t* packed) {
       int32_t* const panel = packed + index * panel_words_;
       pack_panel(w, index, panel);
@@ -50,7 +65,7 @@ class QuantizedGemm final : public Kernel {
     };
     filter_ = {problem, kWeightInput, layout, notes_at(all_panels_), all_panels_, pack, workspace_};
     const int64_t block_rows = ceil_div(rows_, row_blocks_) + simd::kTileRows;
-    gathered_ = workspace_.add<uint8_t>(kGatheredRows * row_bytes_ + kShortRun, threads);
+    gathered_ = workspace_.add<std::byte>(gathered_rows_ * row_bytes_, threads);
     a_ = workspace_.add<int32_t>(block_rows * words_, threads);
     row_bounds_ =
         workspace_.add<simd::ChunkBounds>(ceil_div(block_rows, simd::kTileRows) * notes_.chunks, threads);
@@ -107,13 +122,17 @@ class QuantizedGemm final : public Kernel {
     const int64_t width = kernels_.panel_width;
     const int64_t bits = 32 / kernels_.per_word;
     const int word_shift = std::countr_zero(static_cast<uint64_t>(kernels_.per_word));
-    const int64_t inputs = g_.group_inputs();
+    const WindowGeometry& g = linear_.g;
+    const int64_t inputs = g.group_inputs();
     for (int64_t column = 0; column < columns; ++column) {
-      const int64_t first_input = (first + column) / g_.group_outputs() * inputs;
+      const int64_t pixel = column / g.out_channels, output = column % g.out_channels;
+      const int64_t first_input = (first + output) / g.group_outputs() * inputs;
       uint32_t sum = 0;
-      for (int64_t tap = 0; tap < g_.taps(); ++tap) {
-        const int8_t* value = w + linear_.weight_at(0, column, tap);
-        const int64_t begin = tap * band_inputs_ + first_input;
+      for (int64_t tap = 0; tap < g.taps(); ++tap) {
+        const int8_t* value = w + linear_.weight_at(0, output, tap);
+        const int64_t row_tap =
+            tap / g.width.taps * g_.width.taps + pixel * g.width.stride + tap % g.width.taps;
+        const int64_t begin = row_tap * band_inputs_ + first_input;
         for (int64_t k = begin; k < begin + inputs; ++k, value += linear_.w_strides.channel) {
           const auto extended = static_cast<uint32_t>(int32_t{*value});
           const uint32_t field = (extended & ((1U << bits) - 1)) << (k & (kernels_.per_word - 1)) * bits;
@@ -125,59 +144,46 @@ class QuantizedGemm final : public Kernel {
     }
   }
 
-  // `image` is the band's first channel in the pixel's sample.
-  void gather_window(const uint8_t* image, const Pixel& pixel, uint8_t* row) const {
-    const Range planes = taps_inside(g_.depth, pixel.z);
-    const Range lines = taps_inside(g_.height, pixel.y);
-    const Range taps = taps_inside(g_.width, pixel.x);
-    if (planes.size() * lines.size() * taps.size() < g_.taps())
-      std::memset(row, requantizer_.steps.x.zero_point, row_bytes_);
-    const int64_t run = bands_ == 1 && g_.width.dilation == 1 ? taps.size() : 1;
-    for (int64_t a = planes.begin; a < planes.end; ++a) {
-      for (int64_t b = lines.begin; b < lines.end; ++b) {
-        const int64_t line = g_.depth.source(pixel.z, a) * g_.height.in + g_.height.source(pixel.y, b);
-        for (int64_t c = taps.begin; c < taps.end; c += run) {
-          std::memcpy(row + ((a * g_.height.taps + b) * g_.width.taps + c) * band_inputs_,
-                      image + (line * g_.width.in + g_.width.source(pixel.x, c)) * g_.in_channels,
-                      run * band_inputs_);
-        }
-      }
-    }
+  // `x` is the band's first channel.
+  void gather_windows(const std::byte* x, Range rows, std::byte* gathered) const {
+    for_each_span(g_, rows, [&](const PixelSpan& span, int64_t place) {
+      std::byte* const to = gathered + place * row_bytes_;
+      if (span.taps() < g_.taps()) std::memset(to, requantizer_.steps.x.zero_point, span.count * row_bytes_);
+      const int64_t run = bands_ == 1 && g_.width.dilation == 1 ? span.columns.size() : 1;
+      span.for_each_run(g_, run, [&](int64_t tap, int64_t source) {
+        copy_rows(x + source * g_.in_channels, g_.width.stride * g_.in_channels, to + tap * band_inputs_,
+                  row_bytes_, span.count, run * band_inputs_);
+      });
+    });
   }
 
-  // With few channels, as in a network's stem, each line of a window is copied as one vector. False at a
-  // border.
-  bool gather_inner_window(const uint8_t* image, const Pixel& pixel, uint8_t* row) const {
-    const int64_t top = g_.height.source(pixel.y, 0);
-    const int64_t left = g_.width.source(pixel.x, 0);
-    // The last line is left out, since a vector may end beyond its run.
-    if (!has_short_runs_ || top < 0 || left < 0 ||
-        g_.height.source(pixel.y, g_.height.taps - 1) + 1 >= g_.height.in ||
-        left + g_.width.taps > g_.width.in) {
-      return false;
-    }
-    const int64_t run = g_.width.taps * g_.in_channels;
-    const int64_t step = g_.height.dilation * g_.width.in * g_.in_channels;
-    const uint8_t* from = image + (top * g_.width.in + left) * g_.in_channels;
-    for (int64_t lines = g_.height.taps; lines > 0; --lines, from += step, row += run)
-      std::memcpy(row, from, kShortRun);
-    return true;
-  }
-
-  void load_rows(const uint8_t* x, Range rows, uint8_t* gathered, int32_t* a) const {
-    const uint8_t flip = requantizer_.x_flip();
+  void load_rows(const std::byte* x, Range rows, std::byte* gathered, int32_t* a) const {
+    const auto load = [&](const std::byte* bytes, int64_t count, int32_t* words) {
+      kernels_.load(reinterpret_cast<const uint8_t*>(bytes), count * row_bytes_, requantizer_.x_flip(),
+                    words);
+    };
     if (is_identity(g_.depth) && is_identity(g_.height) && is_identity(g_.width) && bands_ == 1 &&
         row_bytes_ == g_.in_channels)
-      return kernels_.load(x + rows.begin * row_bytes_, rows.size() * row_bytes_, flip, a);
-    Pixel pixel = g_.out_pixel(rows.begin);
-    for (int64_t done = 0; done < rows.size(); done += kGatheredRows) {
-      const int64_t count = std::min(kGatheredRows, rows.size() - done);
-      for (uint8_t* row = gathered; row != gathered + count * row_bytes_;
-           row += row_bytes_, advance(g_, pixel)) {
-        const uint8_t* image = x + pixel.n * g_.in_pixels() * g_.in_channels;
-        if (!gather_inner_window(image, pixel, row)) gather_window(image, pixel, row);
-      }
-      kernels_.load(gathered, count * row_bytes_, flip, a + done * words_);
+      return load(x + rows.begin * row_bytes_, rows.size(), a);
+    for (int64_t row = rows.begin; row < rows.end; row += gathered_rows_) {
+      const Range some{row, std::min(row + gathered_rows_, rows.end)};
+      gather_windows(x, some, gathered);
+      load(gathered, some.size(), a + (row - rows.begin) * words_);
+    }
+  }
+
+  // `row` counts over the batch.
+  void finish_rows(const Call& call, simd::SumBlock block, const int32_t* weight_sums, int64_t row,
+                   int64_t channel) const {
+    if (row_pixels_ == 1) return requantizer_.finish_products(call, block, weight_sums, row, channel);
+    const int64_t line_pixels = linear_.g.width.out;
+    for (const int64_t end = row + block.rows; row < end; row += block.rows) {
+      const int64_t x = row % g_.width.out * row_pixels_;
+      // The whole rows of this line, or else its last one.
+      block.rows = std::clamp<int64_t>((line_pixels - x) / row_pixels_, 1, end - row);
+      block.columns = std::min(line_pixels - x, row_pixels_) * linear_.g.out_channels;
+      requantizer_.finish_products(call, block, weight_sums, row / g_.width.out * line_pixels + x, channel);
+      block.sums += block.rows * block.sum_stride;
     }
   }
 
@@ -189,7 +195,7 @@ class QuantizedGemm final : public Kernel {
         part_of(rows_, row_blocks_, block % row_blocks_, row_blocks_ == 1 ? 1 : simd::kTileRows);
     const int64_t matrix = block / row_blocks_;
     if (rows.size() == 0) return;
-    const uint8_t* x = call.in<uint8_t>(0) + linear_.x_sample(matrix) * g_.in_pixels() * g_.in_channels;
+    const std::byte* x = call.in<std::byte>(0) + linear_.x_sample(matrix) * g_.in_pixels() * g_.in_channels;
     load_rows(x + band * band_inputs_, rows, gathered_.in(call, thread), a_.in(call, thread));
     simd::ChunkBounds* const bounds = row_bounds_.in(call, thread);
     const bool needs_survey = kernels_.survey_rows != nullptr && rows_ > 1;
@@ -202,9 +208,8 @@ class QuantizedGemm final : public Kernel {
     const auto panel = [&](int64_t index) { return packed + (first_panel + index) * panel_words_; };
     const auto columns = [&](int64_t index) { return std::min(width, band_outputs_ - index * width); };
     const auto finish = [&](int64_t index, int32_t* its_sums) {
-      requantizer_.finish_products(call, {its_sums, width, rows.size(), columns(index)},
-                                   panel(index) + words_ * width, matrix * rows_ + rows.begin,
-                                   band * band_outputs_ + index * width);
+      finish_rows(call, {its_sums, width, rows.size(), columns(index)}, panel(index) + words_ * width,
+                  matrix * rows_ + rows.begin, band * band_outputs_ + index * width);
     };
     for (int64_t index = passes.begin; index < passes.end; ++index) {
       const int64_t other = index + passes_ < panels_ ? index + passes_ : index;
@@ -221,13 +226,14 @@ class QuantizedGemm final : public Kernel {
   }
 
   const LinearGeometry linear_;
-  const WindowGeometry& g_ = linear_.g;
   const Requantizer requantizer_;
   const simd::IntegerGemmKernels& kernels_;
+  const int64_t row_pixels_ = pixels_per_row(linear_.g, kernels_);
+  const WindowGeometry g_ = by_rows(linear_.g, row_pixels_);
   // With one filter, the whole batch is one GEMM.
   const int64_t products_ = linear_.filters == 1 ? 1 : g_.batch;
   const int64_t rows_ = g_.batch / products_ * g_.out_pixels();
-  const int64_t bands_ = g_.groups / groups_per_band(g_, kernels_.lanes);
+  const int64_t bands_ = g_.groups / groups_per_band(linear_.g, kernels_.lanes);
   const int64_t band_inputs_ = g_.in_channels / bands_, band_outputs_ = g_.out_channels / bands_;
   const int64_t words_ = ceil_div(g_.taps() * band_inputs_, kernels_.per_word);
   const int64_t row_bytes_ = words_ * kernels_.per_word;
@@ -238,13 +244,11 @@ class QuantizedGemm final : public Kernel {
   const int64_t note_words_ = kernels_.survey_panel != nullptr ? notes_.end : 0;
   const int64_t panel_words_ = (words_ + 1) * kernels_.panel_width;
   const int64_t all_panels_ = linear_.filters * bands_ * panels_;
-  const bool has_short_runs_ = bands_ == 1 && is_planar(g_) && g_.width.dilation == 1 &&
-                               g_.width.taps * g_.in_channels <= kShortRun &&
-                               g_.width.in * g_.in_channels >= kShortRun;
+  const int64_t gathered_rows_ = std::max(kGatheredBytes / row_bytes_, kLeastGatheredRows);
   int64_t row_blocks_ = 1, column_blocks_ = 1;
   WorkspaceLayout workspace_;
   PackedOperand filter_;
-  WorkspaceLayout::Part<uint8_t> gathered_;
+  WorkspaceLayout::Part<std::byte> gathered_;
   WorkspaceLayout::Part<int32_t> a_, sums_;
   WorkspaceLayout::Part<simd::ChunkBounds> row_bounds_;
 };

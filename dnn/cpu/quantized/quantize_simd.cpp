@@ -248,7 +248,7 @@ void requantize(const math::Requantization& steps, const Activation& activation,
   });
 }
 
-void copy_flipped(const uint8_t* __restrict from, int64_t count, uint8_t flip, uint8_t* __restrict to) {
+void copy_flipped(const uint8_t* from, int64_t count, uint8_t flip, uint8_t* to) {
   constexpr auto kAll = kTag<uint8_t>;
   int64_t i = 0;
   for (; i + kLanesOf<uint8_t> <= count; i += kLanesOf<uint8_t>)

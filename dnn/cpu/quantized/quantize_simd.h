@@ -54,6 +54,7 @@ struct QuantizeKernels {
                     const uint8_t* z, int64_t count, uint8_t* y);
   // `activation` stands for that of `steps`.
   void (*requantize)(const math::Requantization& steps, const Activation& activation, const SumBlock& block);
+  // It may work in place.
   void (*copy_flipped)(const uint8_t* from, int64_t count, uint8_t flip, uint8_t* to);
   void (*sum_of_pixels)(const BytePixels& pixels, int32_t start, int32_t* sums);
   // The table has kByteValues entries.

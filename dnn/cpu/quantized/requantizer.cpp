@@ -1,9 +1,20 @@
 #include "dnn/cpu/quantized/requantizer.h"
 
+#include <algorithm>
+
 #include "dnn/cpu/simd/elemwise.h"
 #include "schema/quantization.h"
 
 namespace graven::dnn::cpu {
+namespace {
+
+template <class T>
+const T* repeat(const T* values, int64_t count, std::span<T> to) {
+  for (int64_t i = 0; i < std::ssize(to); ++i) to[i] = i < count ? values[i] : to[i - count];
+  return to.data();
+}
+
+}  // namespace
 
 Requantizer::Requantizer(const Problem& problem)
     : steps(requantization_of(problem)),
@@ -23,7 +34,13 @@ void Requantizer::finish_products(const Call& call, simd::SumBlock block, const 
   block.weight_scales = call.in<float>(kWeightScaleInput) + channel;
   block.bias = call.in<int32_t>(kBiasInput) + channel;
   if (float_bias_input_ > 0) block.float_bias = call.in<float>(float_bias_input_) + channel;
-  block.stride = channels_;
+  block.stride = std::max(channels_, block.columns);
+  float scales[kMostRowColumns];
+  int32_t biases[kMostRowColumns];
+  if (block.columns > channels_) {
+    block.weight_scales = repeat(block.weight_scales, channels_, {scales, scales + block.columns});
+    block.bias = repeat(block.bias, channels_, {biases, biases + block.columns});
+  }
   finish(call, block, pixel * channels_ + channel);
 }
 

@@ -10,13 +10,16 @@ namespace graven::dnn::cpu {
 // The last step of each quantised kernel: from sums to the output.
 class Requantizer {
  public:
+  static constexpr int64_t kMostRowColumns = 4 * simd::kMostLanes;
+
   explicit Requantizer(const Problem& problem);
   // For a problem that has neither an addend nor an activation of its own.
   Requantizer(const Problem& problem, const FloatEpilogue& epilogue);
 
   // Writes the block from element `offset` of the output on.
   void finish(const Call& call, simd::SumBlock block, int64_t offset) const;
-  // For sums of flipped bytes times weights. The rows are output pixels, counted over the batch.
+  // For sums of flipped bytes times weights. The block starts at an output pixel, counted over the batch.
+  // A row is one pixel, or all channels of several, in at most kMostRowColumns and without a float bias.
   void finish_products(const Call& call, simd::SumBlock block, const int32_t* weight_sums, int64_t pixel,
                        int64_t channel) const;
 
