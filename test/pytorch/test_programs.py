@@ -129,6 +129,26 @@ def test_a_size_of_one_is_refused_only_where_it_changes_the_result():
         run(model, randn(1, 3))
 
 
+@pytest.mark.parametrize("squeeze", [torch.squeeze, lambda x: x.squeeze(), lambda x: x.squeeze(dim=(-2, 1))])
+def test_squeezing_a_size_of_one_is_refused_only_where_it_changes_the_values(squeeze):
+    class Squeezing(nn.Module):
+        def __init__(self, then):
+            super().__init__()
+            self.then = then
+
+        def forward(self, x):
+            return self.then(squeeze(x))
+
+    options = {"example_inputs": randn(2, 3), "dynamic_shapes": ({0: "batch"},)}
+    torch.testing.assert_close(
+        run(compiled(Squeezing(torch.exp), **options), randn(1, 3))[0], randn(1, 3).exp()
+    )
+    model = compiled(Squeezing(lambda x: x.softmax(0)), **options)
+    torch.testing.assert_close(run(model, randn(4, 3))[0], randn(4, 3).softmax(0))
+    with pytest.raises(graven.Error, match=r"another path where x\[0\] is 1 \(see test_programs.py:\d+\)"):
+        run(model, randn(1, 3))
+
+
 def test_sizes_vary_where_pytorch_would_fix_them():
     theta = randn(1, 2, 3)
 

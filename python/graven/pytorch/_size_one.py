@@ -1,9 +1,11 @@
-"""PyTorch traces as if no variable size were 1, and records no guard for code such as `if batch > 1`."""
+"""PyTorch traces as if no variable size were 1, and records no guard for `if batch > 1` or `squeeze()`."""
 
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import FrameType
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -11,6 +13,8 @@ import torch
 from torch.utils import _pytree as pytree
 
 from ._interpreter import placeholders_of
+from ._lowerings.movement import squeezed_axes
+from ._node import name_of
 from ._symbols import expression_of
 
 
@@ -18,6 +22,7 @@ class Question(NamedTuple):
     condition: Any  # A torch.SymBool.
     answer: bool
     line: str  # Such as "model.py:12".
+    squeezes: bool = False
 
 
 class Branch(NamedTuple):
@@ -28,19 +33,51 @@ class Branch(NamedTuple):
     line: str
 
 
+def _line_of(frame: FrameType) -> str:
+    return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
+
+
+def _is_tracing(frame: FrameType) -> bool:
+    """Whether it runs anything but the model's own code."""
+    return bool(frame.f_globals.get("__name__", "").startswith(("torch.", "graven.")))
+
+
+class _Squeezes(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """To squeeze is to ask whether an extent is 1."""
+
+    def __init__(self, questions: list[Question]) -> None:
+        super().__init__()
+        self._questions = questions
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function in (torch.squeeze, torch.Tensor.squeeze, torch.Tensor.squeeze_):
+            self._record(*args, **(kwargs or {}))
+        return function(*args, **(kwargs or {}))
+
+    def _record(self, input: Any, *axes: Any, **named_axes: Any) -> None:
+        callers = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+        line = _line_of(next(frame for frame in callers if not _is_tracing(frame)))
+        listed = pytree.tree_leaves((axes, named_axes))
+        for axis, size in enumerate(input.shape):
+            if isinstance(size, torch.SymInt) and (
+                not listed or axis in listed or axis - input.ndim in listed
+            ):
+                self._questions.append(Question(size == 1, False, line, squeezes=True))
+
+
 @contextmanager
 def questions_about_sizes() -> Iterator[list[Question]]:
     """Those that the model's own code asks meanwhile."""
-    questions, decide = [], torch.SymBool.__bool__
+    questions: list[Question] = []
+    decide = torch.SymBool.__bool__
 
     def record(condition: Any) -> bool:
         answer, caller = bool(decide(condition)), sys._getframe(1)
-        if not caller.f_globals.get("__name__", "").startswith("torch."):
-            line = f"{Path(caller.f_code.co_filename).name}:{caller.f_lineno}"
-            questions.append(Question(condition, answer, line))
+        if not _is_tracing(caller):
+            questions.append(Question(condition, answer, _line_of(caller)))
         return answer
 
-    with mock.patch.object(torch.SymBool, "__bool__", record):
+    with mock.patch.object(torch.SymBool, "__bool__", record), _Squeezes(questions):
         yield questions
 
 
@@ -55,30 +92,45 @@ def branches_at_one(module: Any, program: Any, example: Any, questions: list[Que
                 places.setdefault(expression_of(size), []).append((position, axis))
 
     sizes = {symbol: leaves[position].shape[axis] for symbol, ((position, axis), *_) in places.items()}
-    asked = {(question.condition.node.expr, question.answer): question.line for question in questions}
+    asked = {(each.condition.node.expr, each.answer, each.squeezes): each for each in questions}.values()
     branches = []
     for symbol, axes in places.items():
-        lines = [line for (term, answer), line in asked.items() if _flips(term, answer, sizes | {symbol: 1})]
+        flipped = [question for question in asked if _flips(question, sizes | {symbol: 1})]
         cut = list(leaves)
         for position, axis in axes:
             cut[position] = cut[position].narrow(axis, 0, 1)
-        if lines and _disagree(module, program, pytree.tree_unflatten(cut, structure)):
-            branches.append(Branch(*axes[0], ", ".join(dict.fromkeys(lines))))
+        only_squeezes = all(question.squeezes for question in flipped)
+        if flipped and _disagree(module, program, pytree.tree_unflatten(cut, structure), only_squeezes):
+            branches.append(Branch(*axes[0], ", ".join(dict.fromkeys(each.line for each in flipped))))
     return branches
 
 
-def _flips(condition: Any, answer: bool, sizes: dict[Any, int]) -> bool:
+def _flips(question: Question, sizes: dict[Any, int]) -> bool:
     try:
-        return bool(condition.subs(sizes) == (not answer))
+        return bool(question.condition.node.expr.subs(sizes) == (not question.answer))
     except ZeroDivisionError:
         return False
 
 
-def _disagree(module: Any, program: Any, example: Any) -> bool:
+def _as_imported(program: Any) -> Any:
+    """As a module that squeezes only the axes which it did in the trace."""
+    module = program.module(check_guards=False)
+    for node in module.graph.nodes:
+        if name_of(node.target).partition(".")[0] in ("squeeze", "squeeze_"):
+            x, *dims = node.args
+            axes = squeezed_axes(x.meta["val"].shape, *dims)
+            node.target, node.args = torch.ops.aten.squeeze.dims, (x, axes)
+    module.recompile()
+    return module
+
+
+def _disagree(module: Any, program: Any, example: Any, only_squeezes: bool) -> bool:
     try:
-        expected, traced = (_results(each, example) for each in (module, program.module(check_guards=False)))
+        expected, traced = (_results(each, example) for each in (module, _as_imported(program)))
     except Exception:  # A size that one of them refuses gives no result to be wrong about.
         return False
+    if only_squeezes:  # The rank of a result is fixed, so it may keep an axis that PyTorch drops.
+        expected, traced = ([x.squeeze() for x in results] for results in (expected, traced))
     return len(expected) != len(traced) or not all(map(_is_close, expected, traced))
 
 

@@ -1,5 +1,6 @@
 """Operators that reshape, cut, join or repeat tensors."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from ... import ops
@@ -28,13 +29,17 @@ def unsqueeze(node: Node, x: Var, dim: int) -> Var:
     return steps.unsqueeze(x, dim)
 
 
+def squeezed_axes(traced: Sequence[Any], dims: int | list[int] | None = None) -> list[int]:
+    """Ranks are fixed, so an axis that PyTorch traced as variable stays."""
+    rank = len(traced)
+    listed = range(rank) if dims is None else {dim % max(rank, 1) for dim in steps.per_axis(dims, 1)}
+    return [axis for axis in range(rank) if axis in listed and expression_of(traced[axis]) == 1]
+
+
 @lowers("squeeze", "squeeze.dim", "squeeze.dims")
 def squeeze(node: Node, x: Var, dims: int | list[int] | None = None) -> Var:
-    """Ranks are fixed, so an axis that PyTorch traced as variable stays."""
-    traced = node.operand_example(0).shape
-    listed = range(x.ndim) if dims is None else {dim % max(x.ndim, 1) for dim in steps.per_axis(dims, 1)}
-    kept = [axis for axis in range(x.ndim) if axis not in listed or expression_of(traced[axis]) != 1]
-    return x.reshape(*(x.shape[axis] for axis in kept))
+    dropped = squeezed_axes(node.operand_example(0).shape, dims)
+    return x.reshape(*(extent for axis, extent in enumerate(x.shape) if axis not in dropped))
 
 
 @lowers("permute")
