@@ -70,7 +70,7 @@ Vars mean(NodeContext& node) {
   const Var x = node.input(0), y = reduce<ReduceMode::Mean>(node)[0];
   if (!x.node->is<opr::Gather>()) return {y};
   Dim count = 1;
-  for (const int64_t axis : reduced_axes(node)) count = count * x.shape()[axis < 0 ? axis + x.rank() : axis];
+  for (const int64_t axis : reduced_axes(node)) count = count * x.shape()[normalize_axis(axis, x.rank())];
   if (count.lowest() > 0) return {y};
   return {opr::where(opr::elemwise(Less, {0.0, opr::dim_values(x.graph(), {count}, {})}), y, 0.0)};
 }

@@ -46,12 +46,11 @@ void sort_by_block(NodeContext& node, Var& x, opr::BlockQuantizedMatrix& w, int6
 }
 
 Vars matmul_n_bits(NodeContext& node) {
-  constexpr int64_t kInt8Level = 4;  // The least accuracy of x that the model accepts.
   refuse_flag(node, "weight_prepacked");
   refuse_inputs_after(node, Bias);
   const schema::BlockQuantizedParam format{.bits = node.integer("bits", 4),
                                            .block_size = node.required<int64_t>("block_size"),
-                                           .may_round_x = node.integer("accuracy_level", 0) == kInt8Level};
+                                           .may_round_x = may_round_x(node)};
   opr::check_block_format(format);
   const int64_t rows = positive_attribute(node, "N");
   const int64_t depth = positive_attribute(node, "K");
@@ -91,7 +90,7 @@ constexpr float kNf4[] = {-1,          -.6961928F, -.52507305F, -.3949175F, -.28
 // Those levels are not evenly spaced, so the weight is stored decoded.
 Vars matmul_bnb4(NodeContext& node) {
   node.ignore("training_mode");
-  require(node.flag("transB", true), "attribute 'transB' is not supported, unless it is 1");
+  refuse_unless(node, "transB", 1);
   const int64_t kind = node.required<int64_t>("quant_type"),
                 block_size = positive_attribute(node, "block_size");
   require(kind == 0 || kind == 1, "quant_type is {}", kind);

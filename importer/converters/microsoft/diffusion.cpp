@@ -44,7 +44,7 @@ Vars group_norm(NodeContext& node) {
 
 // The skip is an image, or one pixel for each sample. Also gives the sum.
 Vars skip_group_norm(NodeContext& node) {
-  require(node.flag("channels_last", true), "attribute 'channels_last' is not supported, unless it is 1");
+  refuse_unless(node, "channels_last", 1);
   const Var skip = node.input(3);
   const Var sum =
       plus_input(node.input(0), node, 4) + (skip.rank() == 2 ? opr::unsqueeze(skip, {1, 2}) : skip);

@@ -96,13 +96,12 @@ Vars mixture(NodeContext& node) {
 // Without a block size, each row has one scale.
 opr::BlockQuantizedMatrix quantized_experts(NodeContext& node, Layer layer, int64_t depth) {
   constexpr size_t kCodes[] = {2, 5}, kScales[] = {3, 6}, kZeroPoints[] = {11, 12};
-  constexpr int64_t kInt8Level = 4;
   const int64_t block_size = node.integer("block_size", 0);
   const schema::BlockQuantizedParam format{
       .bits = node.integer(fmt::format("fc{}_expert_weight_bits", layer + 1),
                            node.integer("expert_weight_bits", 4)),
       .block_size = block_size > 0 ? block_size : depth,
-      .may_round_x = node.integer("accuracy_level", 0) == kInt8Level};
+      .may_round_x = may_round_x(node)};
   opr::check_block_format(format);
   const Var codes = node.input(kCodes[layer]);
   opr::require_rank(codes.type(), 3, 3, "a tensor of weights");

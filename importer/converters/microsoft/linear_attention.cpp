@@ -9,7 +9,7 @@ namespace graven::importer::microsoft {
 namespace {
 
 Vars causal_conv_with_state(NodeContext& node) {
-  require(node.integer("ndim", 1) == 1, "attribute 'ndim' is not supported, unless it is 1");
+  refuse_unless(node, "ndim", 1);
   for (const char* name : {"channels_last", "state_window"}) refuse_flag(node, name);
   return find_converter("CausalConvWithState")->convert(node);
 }

@@ -25,14 +25,24 @@ void refuse_inputs_after(const NodeContext& node, size_t last) {
     require(!node.has_input(index), "input {} is not supported", index);
 }
 
+void refuse_unless(NodeContext& node, std::string_view name, int64_t usual) {
+  require(node.integer(name, usual) == usual, "attribute '{}' is not supported, unless it is {}", name,
+          usual);
+}
+
 void refuse_flag(NodeContext& node, std::string_view name) {
-  require(!node.flag(name), "attribute '{}' is not supported, unless it is 0", name);
+  refuse_unless(node, name, 0);
 }
 
 int64_t positive_attribute(NodeContext& node, std::string_view name) {
   const auto value = node.required<int64_t>(name);
   require(value > 0 && value <= INT32_MAX, "{} is {}", name, value);
   return value;
+}
+
+bool may_round_x(NodeContext& node) {
+  constexpr int64_t kInt8Level = 4;
+  return node.integer("accuracy_level", 0) == kInt8Level;
 }
 
 Tensor unpacked(NodeContext& node, size_t index, int64_t bits, const Shape& shape) {

@@ -13,10 +13,14 @@ Var plus_input(Var x, const NodeContext& node, size_t index);
 void refuse_input(const NodeContext& node, size_t index, std::string_view name);
 // These operators gain inputs from release to release, without a new version.
 void refuse_inputs_after(const NodeContext& node, size_t last);
-// For an integer attribute that may only be 0.
+// For an integer attribute that may have only its default value.
+void refuse_unless(NodeContext& node, std::string_view name, int64_t usual);
+// Likewise, where that is 0.
 void refuse_flag(NodeContext& node, std::string_view name);
 
 int64_t positive_attribute(NodeContext& node, std::string_view name);
+// Whether the node's accuracy_level lets x be rounded to 8 bits.
+bool may_round_x(NodeContext& node);
 // A byte for each code of a constant input whose last axis is packed. Its lines each start at a new byte.
 Tensor unpacked(NodeContext& node, size_t index, int64_t bits, const Shape& shape);
 // Of attention's scores. It is given unless it is 0.
