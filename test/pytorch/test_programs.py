@@ -110,6 +110,10 @@ def test_sizes_that_the_trace_does_not_hold_for_are_refused(tmp_path):
                 run(model, randn(x), randn(y))
 
 
+def for_any_rows(function, example):
+    return compiled(Function(function), example_inputs=example, dynamic_shapes=(({0: "rows"},),))
+
+
 def test_a_size_of_one_is_refused_only_where_it_changes_the_result():
     class Centering(nn.Module):
         def __init__(self):
@@ -129,23 +133,38 @@ def test_a_size_of_one_is_refused_only_where_it_changes_the_result():
         run(model, randn(1, 3))
 
 
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda x: x.mean(0) if x.shape[0] > 0 else x.new_zeros(3),
+        lambda x: x.amax(0) if x.numel() else x.new_zeros(3),
+    ],
+)
+def test_a_size_of_zero_is_refused_where_it_changes_the_result(forward):
+    model = for_any_rows(forward, randn(2, 3))
+    torch.testing.assert_close(run(model, randn(1, 3))[0], forward(randn(1, 3)))
+    with pytest.raises(graven.Error, match=r"another path where .*\[0\] is 0 \(see test_programs.py:\d+\)"):
+        run(model, randn(0, 3))
+
+
+def test_a_short_cut_for_no_rows_is_not_refused():
+    model = for_any_rows(lambda x: x.exp() if x.numel() else x, randn(2, 3))
+    assert run(model, randn(0, 3))[0].shape == (0, 3)
+
+
+def test_an_example_of_zeros_hides_no_path():
+    model = for_any_rows(lambda x: x - x.mean(0) if x.shape[0] > 1 else x, torch.zeros(2, 3))
+    with pytest.raises(graven.Error, match="another path"):
+        run(model, randn(1, 3))
+
+
 @pytest.mark.parametrize("squeeze", [torch.squeeze, lambda x: x.squeeze(), lambda x: x.squeeze(dim=(-2, 1))])
 def test_squeezing_a_size_of_one_is_refused_only_where_it_changes_the_values(squeeze):
-    class Squeezing(nn.Module):
-        def __init__(self, then):
-            super().__init__()
-            self.then = then
-
-        def forward(self, x):
-            return self.then(squeeze(x))
-
-    options = {"example_inputs": randn(2, 3), "dynamic_shapes": ({0: "batch"},)}
-    torch.testing.assert_close(
-        run(compiled(Squeezing(torch.exp), **options), randn(1, 3))[0], randn(1, 3).exp()
-    )
-    model = compiled(Squeezing(lambda x: x.softmax(0)), **options)
+    model = for_any_rows(lambda x: squeeze(x).exp(), randn(2, 3))
+    torch.testing.assert_close(run(model, randn(1, 3))[0], randn(1, 3).exp())
+    model = for_any_rows(lambda x: squeeze(x).softmax(0), randn(2, 3))
     torch.testing.assert_close(run(model, randn(4, 3))[0], randn(4, 3).softmax(0))
-    with pytest.raises(graven.Error, match=r"another path where x\[0\] is 1 \(see test_programs.py:\d+\)"):
+    with pytest.raises(graven.Error, match=r"another path where .*\[0\] is 1 \(see test_programs.py:\d+\)"):
         run(model, randn(1, 3))
 
 

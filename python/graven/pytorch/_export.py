@@ -14,7 +14,7 @@ from .._values import encode_path
 from ._decompositions import recurrent_layers_of_any_length
 from ._files import load_program
 from ._names import dotted, input_paths
-from ._size_one import Branch, branches_at_one, questions_about_sizes
+from ._small_sizes import Branch, branches_of, questions_about_sizes
 from ._variable_sizes import VariableSizes, results_of_any_size
 
 
@@ -77,7 +77,7 @@ def _export(module: Any, example_inputs: Any, dynamic_shapes: Any) -> Exported:
     inputs = zip(input_paths(program), pytree.tree_leaves((args, kwargs)), strict=True)
     places = {id(value): dotted(path) for path, value in inputs}
     names = {f"{places[id(x)]}[{axis}]": name for x, axis, name in named}
-    return Exported(program, names, [], branches_at_one(module, program, (args, kwargs), questions))
+    return Exported(program, names, [], branches_of(module, program, (args, kwargs), questions))
 
 
 def _named_axes(value: Any, shapes: Any) -> Iterator[tuple[Any, int, str]]:

@@ -37,9 +37,9 @@ def require_ranges(graph: Graph, ranges: Mapping[Any, Any], symbols: Symbols) ->
             require(graph, FUNCTIONS["le"](graph, extent, int(bounds.upper)), message)
 
 
-def require_several(graph: Graph, extent: Extent, place: str, line: str) -> None:
-    message = f"the model takes another path where {place} is 1 (see {line}); compile it for that size alone"
-    require(graph, FUNCTIONS["ne"](graph, extent, 1), message)
+def refuse_size(graph: Graph, extent: Extent, size: int, place: str, line: str) -> None:
+    cause = f"the model takes another path where {place} is {size} (see {line})"
+    require(graph, FUNCTIONS["ne"](graph, extent, size), f"{cause}; compile it for that size alone")
 
 
 def require_guard(graph: Graph, code: str, inputs: Mapping[str, Any]) -> None:

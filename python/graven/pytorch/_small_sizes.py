@@ -1,5 +1,6 @@
-"""PyTorch traces as if no variable size were 1, and records no guard for `if batch > 1` or `squeeze()`."""
+"""PyTorch traces as if no size were 0 or 1, and records no guard for `if batch > 1` or `squeeze()`."""
 
+import itertools
 import sys
 import traceback
 from collections.abc import Iterator
@@ -26,10 +27,11 @@ class Question(NamedTuple):
 
 
 class Branch(NamedTuple):
-    """The model computes something else where this extent is 1."""
+    """The model computes something else where an extent has this size."""
 
     input: int  # Its position among the caller's.
     axis: int
+    size: int
     line: str
 
 
@@ -71,17 +73,22 @@ def questions_about_sizes() -> Iterator[list[Question]]:
     questions: list[Question] = []
     decide = torch.SymBool.__bool__
 
-    def record(condition: Any) -> bool:
+    def record(value: Any) -> bool:
+        condition = value != 0 if isinstance(value, torch.SymInt) else value
         answer, caller = bool(decide(condition)), sys._getframe(1)
         if not _is_tracing(caller):
             questions.append(Question(condition, answer, _line_of(caller)))
         return answer
 
-    with mock.patch.object(torch.SymBool, "__bool__", record), _Squeezes(questions):
+    with (
+        mock.patch.object(torch.SymBool, "__bool__", record),
+        mock.patch.object(torch.SymInt, "__bool__", record),
+        _Squeezes(questions),
+    ):
         yield questions
 
 
-def branches_at_one(module: Any, program: Any, example: Any, questions: list[Question]) -> list[Branch]:
+def branches_of(module: Any, program: Any, example: Any, questions: list[Question]) -> list[Branch]:
     """Most such code only takes a short cut, so the example is cut down to see whether the results differ."""
     leaves, structure = pytree.tree_flatten(example)
     traced = [node.meta.get("val") for node in placeholders_of(program.graph_module)][-len(leaves) :]
@@ -94,20 +101,37 @@ def branches_at_one(module: Any, program: Any, example: Any, questions: list[Que
     sizes = {symbol: leaves[position].shape[axis] for symbol, ((position, axis), *_) in places.items()}
     asked = {(each.condition.node.expr, each.answer, each.squeezes): each for each in questions}.values()
     branches = []
-    for symbol, axes in places.items():
-        flipped = [question for question in asked if _flips(question, sizes | {symbol: 1})]
+    for (symbol, axes), size in itertools.product(places.items(), (0, 1)):
+        flipped = [question for question in asked if _flips(question, sizes | {symbol: size})]
+        if not flipped:
+            continue
         cut = list(leaves)
         for position, axis in axes:
-            cut[position] = cut[position].narrow(axis, 0, 1)
-        only_squeezes = all(question.squeezes for question in flipped)
-        if flipped and _disagree(module, program, pytree.tree_unflatten(cut, structure), only_squeezes):
-            branches.append(Branch(*axes[0], ", ".join(dict.fromkeys(each.line for each in flipped))))
+            cut[position] = cut[position].narrow(axis, 0, size)
+        trial = _Trial(module, program, size, all(question.squeezes for question in flipped))
+        # An example of zeros or ones would hide most differences.
+        if any(trial.disagrees(pytree.tree_unflatten(each, structure)) for each in (cut, _with_noise(cut))):
+            lines = ", ".join(dict.fromkeys(each.line for each in flipped))
+            branches.append(Branch(*axes[0], size, lines))
     return branches
 
 
+def _with_noise(leaves: list[Any]) -> list[Any]:
+    generator = torch.Generator().manual_seed(0)
+    return [
+        x + torch.rand(x.shape, generator=generator).to(x)
+        if isinstance(x, torch.Tensor) and x.is_floating_point()
+        else x
+        for x in leaves
+    ]
+
+
 def _flips(question: Question, sizes: dict[Any, int]) -> bool:
+    condition = question.condition.node.expr
+    if not condition.free_symbols:  # SymPy has settled such as `n > 0` at once, and forgotten the size.
+        return 0 in sizes.values()
     try:
-        return bool(question.condition.node.expr.subs(sizes) == (not question.answer))
+        return bool(condition.subs(sizes) == (not question.answer))
     except ZeroDivisionError:
         return False
 
@@ -124,14 +148,24 @@ def _as_imported(program: Any) -> Any:
     return module
 
 
-def _disagree(module: Any, program: Any, example: Any, only_squeezes: bool) -> bool:
-    try:
-        expected, traced = (_results(each, example) for each in (module, _as_imported(program)))
-    except Exception:  # A size that one of them refuses gives no result to be wrong about.
-        return False
-    if only_squeezes:  # The rank of a result is fixed, so it may keep an axis that PyTorch drops.
-        expected, traced = ([x.squeeze() for x in results] for results in (expected, traced))
-    return len(expected) != len(traced) or not all(map(_is_close, expected, traced))
+class _Trial(NamedTuple):
+    module: Any
+    program: Any
+    size: int
+    only_squeezes: bool
+
+    def disagrees(self, example: Any) -> bool:
+        try:
+            expected = _results(self.module, example)
+        except Exception:  # There is no result to be wrong about.
+            return False
+        try:
+            traced = _results(_as_imported(self.program), example)
+        except Exception:  # PyTorch refuses such as the maximum of nothing, to which Graven gives a value.
+            return self.size == 0
+        if self.only_squeezes:  # The rank of a result is fixed, so it may keep an axis that PyTorch drops.
+            expected, traced = ([x.squeeze() for x in results] for results in (expected, traced))
+        return len(expected) != len(traced) or not all(map(_is_close, expected, traced))
 
 
 def _results(module: Any, example: Any) -> list[Any]:
