@@ -34,11 +34,12 @@ Var multiply_first(const Node& matmul) {
   return opr::reshape(opr::transpose(products, order), matmul.output().shape());
 }
 
-bool take_transposition(Var& operand) {
+// Whether an odd number were taken. After `nhwc`, two in a row may not have cancelled yet.
+bool take_transpositions(Var& operand) {
   const auto* param = operand.node->as<opr::Transpose>();
   if (param == nullptr || param->permutation != matrix_transposition(operand.rank())) return false;
   operand = operand.node->inputs[0];
-  return true;
+  return !take_transpositions(operand);
 }
 
 // A transpose that slices divide, as into q, k and v, is left to each part, where it may meet another. It
@@ -61,8 +62,8 @@ GraphPtr fold_transposes(const Graph& graph) {
     if (node.is<opr::Slice>()) return slice_first(rewriter, node, inputs[0]);
     if (!node.is<opr::MatMul>()) return {};
     opr::MatMul::Param param = *node.as<opr::MatMul>();
-    param.transpose_a = param.transpose_a != take_transposition(inputs[0]);
-    param.transpose_b = param.transpose_b != take_transposition(inputs[1]);
+    param.transpose_a = param.transpose_a != take_transpositions(inputs[0]);
+    param.transpose_b = param.transpose_b != take_transpositions(inputs[1]);
     const Var product = apply<opr::MatMul>(param, inputs);
     const bool sinks = is_row_wise(*product.node) && ends_in_transpose(rewriter, node.output());
     const Var sunk = sinks ? multiply_first(*product.node) : Var();

@@ -222,6 +222,12 @@ TEST_CASE_METHOD(Image, "nhwc takes its layout up again after a norm") {
   }
 }
 
+TEST_CASE_METHOD(Image, "a norm of transposed tokens leaves no transpose before the MatMul after it") {
+  const Var normalized = opr::layer_norm({opr::transpose(input({2, 4, 6}), {0, 2, 1})})[0];
+  CHECK(after({opr::matmul(normalized, weight({4, 3}))}, {nhwc, fold_transposes, simplify_layout}) ==
+        "Transpose LayerNorm MatMul");
+}
+
 TEST_CASE_METHOD(Image, "nhwc keeps its layout through a weighted sum of branches") {
   const Var branches = opr::concat({opr::unsqueeze(conv(x), {1}), opr::unsqueeze(conv(x), {1})}, 1);
   const Var mixed = opr::sum(branches * opr::softmax(opr::mean(branches, {3, 4}, true), 1), {1});
