@@ -35,8 +35,8 @@ Var broadcast_last(const Node& node, Vars inputs) {
   return opr::broadcast_to(inputs[0].graph().shallow_copy(node, inputs).output(), shape);
 }
 
-// `position >= 0`, by which a mask gets an axis of queries.
-bool is_always_true(const Node& node, const Vars& inputs) {
+// `position >= 0`, which always holds. A mask gets its axis of queries by it.
+bool tests_position_for_sign(const Node& node, const Vars& inputs) {
   if (node.as<opr::Elemwise>()->mode != ElemwiseMode::LessEqual || scalar_of(inputs[0]) != 0) return false;
   Var positions = inputs[1];
   while (positions.node->is<opr::Reshape>()) positions = positions.node->inputs[0];
@@ -44,8 +44,9 @@ bool is_always_true(const Node& node, const Vars& inputs) {
 }
 
 Var elemwise_without_copies(const Node& node, const Vars& inputs) {
-  return is_always_true(node, inputs) ? opr::filled(inputs[0].graph(), DType::Bool, 1, node.output().shape())
-                                      : broadcast_last(node, inputs);
+  return tests_position_for_sign(node, inputs)
+             ? opr::filled(inputs[0].graph(), DType::Bool, 1, node.output().shape())
+             : broadcast_last(node, inputs);
 }
 
 Var with_smallest_bias(const Node& attention, Vars inputs) {

@@ -15,9 +15,7 @@ __device__ uint64_t standing_of(const Io<float>& io, int64_t at, bool largest) {
   const DType dtype = io.inputs[0].dtype;
   uint64_t ordered;
   if (dtype == DType::Float64) {
-    const double value = io.load<double>(0, at);
-    const uint64_t bits = value == 0 ? 0 : __double_as_longlong(value);
-    ordered = isnan(value) ? ~uint64_t{0} : bits >= kSign ? ~bits : bits | kSign;
+    ordered = ordered_bits(io.load<double>(0, at));
   } else if (dtype == DType::Int64 || dtype == DType::UInt64) {
     ordered = static_cast<const uint64_t*>(io.inputs[0].data)[at] ^ (dtype == DType::Int64 ? kSign : 0);
   } else {

@@ -4,16 +4,23 @@
 
 namespace graven::dnn::cuda {
 
-// The key of element `index` of a line: the greater, the earlier TopK gives it. NaN is the largest number,
-// and of equal ones the first wins.
+// An unsigned number that grows with a float. NaN is the largest, and the two zeros are equal.
+template <class Float>
+__device__ auto ordered_bits(Float value) {
+  using Bits = std::conditional_t<sizeof(Float) == 4, uint32_t, uint64_t>;
+  constexpr Bits kSign = Bits{1} << (8 * sizeof(Bits) - 1);
+  Bits bits = 0;
+  if (value != 0) memcpy(&bits, &value, sizeof(bits));
+  return isnan(value) ? ~Bits{0} : bits >= kSign ? ~bits : bits | kSign;
+}
+
+// The key of element `index` of a line: the greater, the earlier TopK gives it. Of equal ones the first wins.
 __device__ inline uint64_t ranking_key(const Io<float>& io, int input, int64_t at, int64_t index,
                                        bool largest) {
   constexpr uint32_t kSign = 1U << 31;
   uint32_t ordered;
   if (io.inputs[input].is_float) {
-    const float value = io.load(input, at);
-    const uint32_t bits = value == 0 ? 0 : __float_as_uint(value);
-    ordered = isnan(value) ? ~0U : bits >= kSign ? ~bits : bits | kSign;
+    ordered = ordered_bits(io.load(input, at));
   } else {
     ordered =
         static_cast<uint32_t>(io.integer(input, at)) ^ (io.inputs[input].dtype == DType::UInt32 ? 0 : kSign);
