@@ -21,6 +21,7 @@ struct GroupedMatMul {
   using Param = schema::GroupedMatMulParam;
   static constexpr std::string_view name = "GroupedMatMul";
   static constexpr InputCounts input_counts{3};
+  static constexpr Traits traits{.precision = PrecisionTrait::Gemm};
   static TensorTypes infer(const Param& param, const Operands& in);
   static double multiply_adds(const Param& param, const TensorDescs& in, const TensorDesc& out);
 };

@@ -23,6 +23,7 @@ ORDERS = {
         "narrow",
         "attention",
         "ops",
+        "grouped",
         "fused",
     ],
 }

@@ -45,6 +45,12 @@ struct GpuProfile {
     int64_t many_outputs = 10000;  // Per multiprocessor.
   } halo;
 
+  // A selection is a row of x with one of its matrices.
+  struct Grouped {
+    int64_t few_selections = 8, groups_per_selection = 2;  // Then few of them share a matrix.
+    int64_t few_rows_of_codes = 4, least_tall_rows = 256;  // Of the average matrix.
+  } grouped;
+
   int64_t least_tall_integer_tiles = 2;  // Of 128 rows, per multiprocessor.
   int64_t least_staged_scores = 1 << 11;
   int64_t least_sm90_queries = 65;              // With fewer, a block's second warpgroup idles.

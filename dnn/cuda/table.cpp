@@ -3,6 +3,7 @@
 #include "dnn/cuda/conv/family.h"
 #include "dnn/cuda/fused/family.h"
 #include "dnn/cuda/gemm/family.h"
+#include "dnn/cuda/grouped/family.h"
 #include "dnn/cuda/libraries/cublas.h"
 #include "dnn/cuda/libraries/cudnn_plans.h"
 #include "dnn/cuda/libraries/family.h"
@@ -25,7 +26,7 @@ Algorithms all_algorithms() {
       dot_algorithms(),       broadcast_gemm_algorithms(),   mma_gemm_algorithms(),
       halo_algorithms(),      direct_algorithms(),
 
-      gemv_algorithms(),      widening_gemm_algorithms(),
+      gemv_algorithms(),      widening_gemm_algorithms(),    grouped_gemm_algorithms(),
 
       attention_algorithms(), decode_attention_algorithms(), cudnn_attention_algorithms(),
 
@@ -48,8 +49,8 @@ Algorithms all_algorithms() {
 const KernelTable& kernel_table() {
   static const KernelTable table{
       .algorithms = all_algorithms(),
-      .selectors = {select_narrow, select_matmul, select_convolution, select_quantized, select_attention,
-                    select_loop, select_parallel},
+      .selectors = {select_narrow, select_grouped, select_matmul, select_convolution, select_quantized,
+                    select_attention, select_loop, select_parallel},
       .fusion_rules = fusion_rules()};
   return table;
 }

@@ -3,6 +3,7 @@
 #include "opr/convolution.h"
 #include "opr/elemwise.h"
 #include "opr/layout.h"
+#include "opr/linear_algebra.h"
 #include "opr/matmul.h"
 #include "opr/movement.h"
 #include "opr/normalization.h"
@@ -59,6 +60,11 @@ TEST_CASE("the float16 pass narrows what is safe, and the CPU widens it again") 
          return opr::softmax(apply<opr::MatMul>({}, {f.input({4, 8}, 0, 1e-6), f.weight({8, 8}), mask}));
        },
        "Elemwise:8 Elemwise:32 Elemwise:32 Cast:16 Cast:16 MatMul:16 Softmax:16 Cast:32"},
+      {[](Fixture& f) {
+         const Var groups = f.input_of(Tensor::of<int64_t>({2, 1}, {1, 0}));
+         return apply<opr::GroupedMatMul>({}, {f.input({2, 8}), f.weight({2, 8, 8}), groups});
+       },
+       "Cast:16 GroupedMatMul:16 Cast:32"},
       {[](Fixture& f) { return opr::relu(f.input({4})); }, "Elemwise:32"},
       {[](Fixture& f) { return opr::exp(product(f) * 8); },
        "Cast:16 MatMul:16 Elemwise:16 Cast:32 Elemwise:32"},

@@ -27,13 +27,16 @@ __device__ __forceinline__ void prefetch_float(const Floats& from, int64_t offse
     prefetch(static_cast<const std::byte*>(from.data) + offset * (from.dtype == DType::Float32 ? 4 : 2));
 }
 
+template <class T>
+__device__ __forceinline__ Vector<float, kChunk> load_chunk(const void* data, int64_t offset) {
+  constexpr int kPart = kLanes<T>;
+  const auto parts =
+      generate<kChunk / kPart>([&](int part) { return load<T, kPart>(data, offset + part * kPart); });
+  return generate<kChunk>([&](int i) { return parts[i / kPart][i % kPart]; });
+}
+
 __device__ __forceinline__ Vector<float, kChunk> load_chunk(const Floats& from, int64_t offset) {
-  return visit_floats(from.dtype, [&]<class T>(T) {
-    constexpr int kPart = kLanes<T>;
-    const auto parts =
-        generate<kChunk / kPart>([&](int part) { return load<T, kPart>(from.data, offset + part * kPart); });
-    return generate<kChunk>([&](int i) { return parts[i / kPart][i % kPart]; });
-  });
+  return visit_floats(from.dtype, [&]<class T>(T) { return load_chunk<T>(from.data, offset); });
 }
 
 }  // namespace graven::dnn::cuda

@@ -1,30 +1,16 @@
 #include "dnn/cuda/launch.cuh"
-#include "dnn/cuda/narrow/floats.cuh"
-#include "dnn/cuda/narrow/widen.h"
+#include "dnn/cuda/narrow/widen.cuh"
 
 namespace graven::dnn::cuda {
 namespace {
 
-// A thread writes N neighbours, which lie in one block. Their codes are within one aligned word.
+// A thread writes N neighbours.
 template <class T, int N>
 void dequantize_vectors(const Queue& queue, const QuantizedMatrix& matrix, void* to) {
   const int64_t count = matrix.geometry.rows * matrix.geometry.columns / N;
   for_each(queue, count, [matrix, to] __device__(int64_t vector) {
-    const BlockGeometry& w = matrix.geometry;
-    const int64_t row = vector * N / w.columns, column = vector * N - row * w.columns;
-    const int64_t block = row * w.blocks + column / w.block_size;
-    const float scale = load_float(matrix.scales, block);
-    const Floats& zero_points = matrix.zero_points;
-    const float zero_point = zero_points.data == nullptr         ? w.default_zero_point()
-                             : zero_points.dtype == DType::UInt8 ? load<uint8_t>(zero_points.data, block)
-                                                                 : load_float(zero_points, block);
-    const int64_t bit = (row * w.padded_columns() + column) * w.bits;
-    const uint32_t* const words = reinterpret_cast<const uint32_t*>(matrix.codes) + bit / 32;
-    const uint64_t codes = N * w.bits > 32 ? *reinterpret_cast<const uint64_t*>(words) : *words >> bit % 32;
-    store<T>(to, vector * N, generate<N>([&](int i) {
-               const int code = static_cast<int>(codes >> i * w.bits) & ((1 << w.bits) - 1);
-               return (code - zero_point) * scale;
-             }));
+    const int64_t columns = matrix.geometry.columns, row = vector * N / columns;
+    store<T>(to, vector * N, load_weights<N>(matrix, row, vector * N - row * columns));
   });
 }
 
