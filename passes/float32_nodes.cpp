@@ -59,14 +59,20 @@ bool gates_features(const Node& node) {
   return std::ranges::count(gate, steps.end(), Multiply, &schema::Instruction::mode) > 0;
 }
 
+// The computed inputs that a node divides by. For one of its own steps, that may be any of them.
+Vars divisors_of(const Node& node) {
+  Vars divisors;
+  for (const schema::Instruction& step : steps_of(node)) {
+    if (step.mode() != Divide) continue;
+    if (step.b() >= node.inputs.size()) return node.inputs;
+    if (!node.inputs[step.b()].node->foldable) divisors.push_back(node.inputs[step.b()]);
+  }
+  return divisors;
+}
+
 // Whether the distance from such a limit decides the result.
 bool magnifies(const Node& node) {
-  const auto divides_by_variable = [&](const schema::Instruction& step) {
-    const bool is_constant = step.b() < node.inputs.size() && node.inputs[step.b()].node->foldable;
-    return step.mode() == Divide && !is_constant;
-  };
-  return has_step(node, {Log, Reciprocal, Power, Atanh, Asin, Acos}) ||
-         std::ranges::any_of(steps_of(node), divides_by_variable);
+  return has_step(node, {Log, Reciprocal, Power, Atanh, Asin, Acos}) || !divisors_of(node).empty();
 }
 
 // How much of a result comes from nodes that saturate.
@@ -101,6 +107,30 @@ std::vector<bool> find_magnified(const Graph& graph) {
   return is_magnified;
 }
 
+// What lies on the way from a product of two computed tensors to a division by it, as in linear attention.
+// Such sums grow with the sequence, and only their quotient is of a usual size.
+std::vector<bool> find_unnormalized(const Graph& graph) {
+  std::vector<bool> has_product;
+  const auto holds_product = [&](Var var) -> bool {
+    return is_float(var.dtype()) && has_product[var.node->id];
+  };
+  for (const Node& node : graph.nodes()) {
+    const bool starts =
+        node.is<opr::MatMul>() && !node.inputs[0].node->foldable && !node.inputs[1].node->foldable;
+    const bool ends = is_gemm(node) || node.is<opr::LayerNorm>() || saturates(node) || has_step(node, {Exp});
+    has_product.push_back(starts || (!ends && std::ranges::any_of(node.inputs, holds_product)));
+  }
+  std::vector<bool> is_unnormalized(has_product.size());
+  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
+    if (!is_unnormalized[node->id] && std::ranges::none_of(divisors_of(*node), holds_product)) continue;
+    is_unnormalized[node->id] = true;
+    for (Var input : node->inputs) {
+      if (holds_product(input)) is_unnormalized[input.node->id] = true;
+    }
+  }
+  return is_unnormalized;
+}
+
 }  // namespace
 
 bool is_gemm(const Node& node) {
@@ -109,9 +139,9 @@ bool is_gemm(const Node& node) {
 
 std::vector<bool> find_float32_nodes(const Graph& graph) {
   std::vector<bool> needs_float32 = find_angles(graph);
-  const std::vector<bool> is_magnified = find_magnified(graph);
+  const std::vector<bool> is_magnified = find_magnified(graph), is_unnormalized = find_unnormalized(graph);
   for (size_t id = 0; id < needs_float32.size(); ++id)
-    needs_float32[id] = needs_float32[id] || is_magnified[id];
+    needs_float32[id] = needs_float32[id] || is_magnified[id] || is_unnormalized[id];
   return needs_float32;
 }
 

@@ -104,6 +104,18 @@ TEST_CASE("the float16 pass narrows what is safe, and the CPU widens it again") 
   }
 }
 
+TEST_CASE("linear attention sums in float32 until it has divided") {
+  Fixture f;
+  const auto projected = [&] { return opr::matmul(f.input({64, 8}, 10, 20), f.weight({8, 8}, 0.5, 1)); };
+  const Var q = projected(), k = projected(), v = projected();
+  const Var sums = opr::matmul(q, opr::matmul(k, v, {.transpose_a = true}));
+  const Var mixed = sums / (opr::slice_axis(sums, 1, 7, 1) + 1e-5);
+  const GraphPtr graph = f.finish({opr::matmul(mixed, f.weight({8, 8}))});
+  const GraphPtr narrow = compiler::optimize(graph, {.precision = "fp16"});
+  CHECK(widths_of(*narrow).ends_with("Cast:16 MatMul:16 Cast:32"));
+  CHECK(relative_error(f.run(narrow)[0], f.run(graph)[0]) < 1e-2);
+}
+
 TEST_CASE("tiny weights are not enlarged so far that their sum overflows") {
   Fixture f;
   const Var x = opr::matmul(f.input({1, 16}, 1000, 1000), f.weight({16, 1024}, 1, 1));
