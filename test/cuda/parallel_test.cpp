@@ -15,7 +15,8 @@ TEST_CASE("TopK on the GPU takes long lines, any axis, ties and NaN", "[cuda]") 
                                                                          {{3, 300, 40}, 1, 1},
                                                                          {{70, 100}, 1, 33},
                                                                          {{5, 1}, 1, 1}}));
-  for (DType dtype : {DType::Float16, DType::Float32, DType::Int32, DType::UInt8}) {
+  for (DType dtype :
+       {DType::Float16, DType::Float32, DType::Float64, DType::Int32, DType::Int64, DType::UInt8}) {
     Fixture f(dtype);
     const Var x = f.input(shape, is_unsigned(dtype) ? 0 : -100, 100);
     for (bool largest : {false, true})
@@ -36,8 +37,10 @@ TEST_CASE("TopK on the GPU tells 64-bit numbers apart by their last bits", "[cud
   for (const Tensor& line : lines) {
     Fixture f;
     const Var x = f.input_of(line);
-    for (bool largest : {false, true})
-      CHECK(check_on_gpu(f, opr::top_k(x, 6, 0, largest)[1]).contains("passes"));
+    for (bool largest : {false, true}) {
+      const Names ran = check_on_gpu(f, opr::top_k(x, 6, 0, largest)[1]);
+      CHECK((ran.contains("passes") && ran.contains("sorted")));
+    }
   }
 }
 
@@ -89,7 +92,7 @@ TEST_CASE("the blocks of a persistent recurrence share their state at every step
   using enum schema::RecurrentCell;
   const schema::RecurrentCell cell = GENERATE(Simple, Gru, GruResetAfter, Lstm);
   const auto [steps, batch, size] = GENERATE(table<int64_t, int64_t, int64_t>(
-      {{40, 1, 300}, {30, 1, 128}, {9, 18, 130}, {5, 9, 400}, {3, 2300, 5}}));
+      {{40, 1, 300}, {30, 1, 128}, {6, 70, 256}, {9, 18, 130}, {5, 9, 400}, {3, 2300, 5}}));
   Fixture f;
   const int64_t columns = opr::gate_count(cell) * size;
   const Vars inputs{f.input({steps, batch, columns}), f.weight({columns, size}, -0.08, 0.08),

@@ -48,8 +48,19 @@ KernelPtr top_one_parts(const Problem& problem) {
   return make_portable_kernel(problem, {run, top.x.lines() * parts * int64_t{sizeof(uint64_t)}});
 }
 
+KernelPtr top_k_sorted_by_halves(const Problem& problem) {
+  if (!has_int_indices(problem.inputs[0])) return nullptr;
+  const auto top = functor_of<portable::TopK>(problem);
+  const KeySort whole{top.x.lines(), top.x.extent, top.x.extent};
+  const auto run = [=](const Queue& queue, const Operands& all) {
+    top_k_by_sorting_halves(queue, top, whole, all);
+  };
+  return make_portable_kernel(
+      problem, {run, whole.workspace_bytes() + problem.inputs[0].count() * int64_t{sizeof(uint32_t)}});
+}
+
 KernelPtr top_k_sorted(const Problem& problem) {
-  if (!has_keys(problem.inputs[0])) return nullptr;
+  if (!has_keys(problem.inputs[0])) return top_k_sorted_by_halves(problem);
   const auto top = functor_of<portable::TopK>(problem);
   const KeySort sort{top.x.lines(), top.x.extent, top.y.extent};
   const auto run = [=](const Queue& queue, const Operands& all) { top_k_by_sorting(queue, top, sort, all); };

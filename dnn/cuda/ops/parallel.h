@@ -11,14 +11,17 @@
 // For portable functors whose items are long and serial. These give the same results from many threads.
 namespace graven::dnn::cuda {
 
-// These four take lines of under 2^31 numbers, which only for the first may have over 32 bits.
-// A pass over each line for each of its results.
+// These five take lines of under 2^31 numbers, of up to 32 bits unless they say otherwise.
+// A pass over each line for each of its results, for numbers of any size.
 void top_k_by_passes(const Queue& queue, const portable::TopK& top, const portable::Operands& operands);
 // For one result, as of an ArgMax. The workspace has 8 bytes for each part of each line.
 void top_one_in_parts(const Queue& queue, const portable::TopK& top, int64_t parts,
                       const portable::Operands& operands);
 void top_k_by_sorting(const Queue& queue, const portable::TopK& top, const KeySort& sort,
                       const portable::Operands& operands);
+// For 64 bits. `whole` keeps all of each line, and after its workspace come 4 bytes for each number.
+void top_k_by_sorting_halves(const Queue& queue, const portable::TopK& top, const KeySort& whole,
+                             const portable::Operands& operands);
 // After the sort's workspace come four floats for each slot of each line.
 void suppress_boxes(const Queue& queue, const portable::NonMaxSuppression& suppression, const KeySort& sort,
                     const portable::Operands& operands);

@@ -40,10 +40,22 @@ __device__ Candidate first_of(const ThreadGroup& threads, Candidate own) {
 }
 
 __device__ void deliver(const Io<float>& io, const portable::TopK& top, int64_t line, int64_t rank,
-                        uint64_t key) {
+                        int64_t index) {
   const int64_t to = top.y.line_start(line) + rank * top.y.inner;
-  io.copy(0, to, 0, top.x.line_start(line) + index_in(key) * top.x.inner);
-  io.store(1, to, index_in(key));
+  io.copy(0, to, 0, top.x.line_start(line) + index * top.x.inner);
+  io.store(1, to, index);
+}
+
+// Of the lower halves of 64-bit numbers, or of the upper ones in the order of the lower. Ties keep their
+// order.
+void make_keys_of_halves(const Queue& queue, const Io<float>& io, const portable::TopK& top,
+                         const uint32_t* order) {
+  for_each(queue, top.x.lines() * top.x.extent, [=] __device__(int64_t item) {
+    const int64_t line = item / top.x.extent, place = item - line * top.x.extent;
+    const int64_t at = top.x.line_start(line) + (order != nullptr ? order[item] : place) * top.x.inner;
+    io.scratch<uint64_t>()[item] =
+        key_of(standing_of(io, at, top.largest) >> (order != nullptr ? 32 : 0), place);
+  });
 }
 
 }  // namespace
@@ -64,7 +76,7 @@ void top_k_by_passes(const Queue& queue, const portable::TopK& top, const portab
                       if (best.follows(next) && (rank == 0 || next.follows(previous))) best = next;
                     }
                     previous = first_of(threads, best);
-                    if (threads.leads()) deliver(io, top, line, rank, previous.key);
+                    if (threads.leads()) deliver(io, top, line, rank, index_in(previous.key));
                   }
                 });
 }
@@ -89,7 +101,7 @@ void top_one_in_parts(const Queue& queue, const portable::TopK& top, int64_t par
                   for (int64_t part = threads.rank; part < parts; part += threads.size)
                     best[0] = Greater{}(best[0], io.scratch<uint64_t>()[line * parts + part]);
                   best = threads.combine(best, Greater{});
-                  if (threads.leads()) deliver(io, top, line, 0, best[0]);
+                  if (threads.leads()) deliver(io, top, line, 0, index_in(best[0]));
                 });
 }
 
@@ -104,7 +116,26 @@ void top_k_by_sorting(const Queue& queue, const portable::TopK& top, const KeySo
   const KeySort::Sorted sorted = sort.run(queue, operands.workspace);
   for_each(queue, sort.lines * sort.kept, [=] __device__(int64_t item) {
     const int64_t line = item / sort.kept, rank = item - line * sort.kept;
-    deliver(io, top, line, rank, sorted.keys[line * sorted.stride + rank]);
+    deliver(io, top, line, rank, index_in(sorted.keys[line * sorted.stride + rank]));
+  });
+}
+
+void top_k_by_sorting_halves(const Queue& queue, const portable::TopK& top, const KeySort& whole,
+                             const portable::Operands& operands) {
+  const Io<float> io{operands};
+  const int64_t length = whole.length, kept = top.y.extent;
+  auto* const order =
+      reinterpret_cast<uint32_t*>(static_cast<std::byte*>(operands.workspace) + whole.workspace_bytes());
+  make_keys_of_halves(queue, io, top, nullptr);
+  const KeySort::Sorted lower = whole.run(queue, operands.workspace);
+  for_each(queue, whole.lines * length, [=] __device__(int64_t item) {
+    order[item] = index_in(lower.keys[item / length * lower.stride + item % length]);
+  });
+  make_keys_of_halves(queue, io, top, order);
+  const KeySort::Sorted upper = KeySort{whole.lines, length, kept}.run(queue, operands.workspace);
+  for_each(queue, whole.lines * kept, [=] __device__(int64_t item) {
+    const int64_t line = item / kept, rank = item - line * kept;
+    deliver(io, top, line, rank, order[line * length + index_in(upper.keys[line * upper.stride + rank])]);
   });
 }
 

@@ -14,6 +14,10 @@ __device__ auto ordered_bits(Float value) {
   return isnan(value) ? ~Bits{0} : bits >= kSign ? ~bits : bits | kSign;
 }
 
+__device__ inline uint64_t key_of(uint32_t standing, int64_t index) {
+  return uint64_t{standing} << 32 | ~static_cast<uint32_t>(index);
+}
+
 // The key of element `index` of a line: the greater, the earlier TopK gives it. Of equal ones the first wins.
 __device__ inline uint64_t ranking_key(const Io<float>& io, int input, int64_t at, int64_t index,
                                        bool largest) {
@@ -25,7 +29,7 @@ __device__ inline uint64_t ranking_key(const Io<float>& io, int input, int64_t a
     ordered =
         static_cast<uint32_t>(io.integer(input, at)) ^ (io.inputs[input].dtype == DType::UInt32 ? 0 : kSign);
   }
-  return uint64_t{largest ? ordered : ~ordered} << 32 | ~static_cast<uint32_t>(index);
+  return key_of(largest ? ordered : ~ordered, index);
 }
 
 __device__ inline int64_t index_in(uint64_t key) {
