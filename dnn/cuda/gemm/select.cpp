@@ -56,7 +56,12 @@ bool TilingRule::libraries_beat_blocks() const {
       !libraries_fuse(epilogue_.activation()))
     return false;
   const int64_t work = steps_ * lowered_.tiles(64, 32) / multiprocessors_;
-  if (is_linear && steps_ >= limits_.least_library_steps && work >= limits_.least_library_work) return true;
+  // With few tiles they split K and add up the parts in a second kernel, which only great depth repays.
+  const bool suits_libraries =
+      lowered_.tiles(64, 64) >= multiprocessors_ / 3 || steps_ > limits_.most_split_steps;
+  if (is_linear && suits_libraries && steps_ >= limits_.least_library_steps &&
+      work >= limits_.least_library_work)
+    return true;
   return steps_ >= (epilogue_.has_z() ? limits_.deep_steps : limits_.few_steps) &&
          lowered_.tiles(128, 128) >= multiprocessors_ / 2;
 }

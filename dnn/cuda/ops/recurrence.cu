@@ -24,10 +24,15 @@ class Exchange {
         rows_(rows) {}
 
   // `place` counts the cells of the block's samples. It is negative for a thread that has none.
-  __device__ void share(int place, float value) {
+  __device__ void publish(int place, float value) {
+    const uint64_t word = uint64_t{++round_} << 32 | __float_as_uint(value);
+    if (place >= 0) Shared(buffer()[place]).store(word, kRelaxed);
+  }
+
+  // Waits for what all blocks have published.
+  __device__ void collect() {
     constexpr int kBatch = 8;
-    uint64_t* const words = words_ + ++round_ % 2 * p_.layer.batch * size_;
-    if (place >= 0) Shared(words[place]).store(uint64_t{round_} << 32 | __float_as_uint(value), kRelaxed);
+    uint64_t* const words = buffer();
     __syncthreads();
     for (int first = threadIdx.x; first < count_; first += kBatch * kThreads) {
       Vector<uint64_t, kBatch> read;
@@ -52,6 +57,8 @@ class Exchange {
  private:
   using Shared = ::cuda::atomic_ref<uint64_t, ::cuda::thread_scope_device>;
   static constexpr auto kRelaxed = ::cuda::memory_order_relaxed;
+
+  __device__ uint64_t* buffer() const { return words_ + round_ % 2 * p_.layer.batch * size_; }
 
   const Plan& p_;
   int size_, count_;
@@ -128,20 +135,24 @@ __device__ void run_samples(const Plan& p, const Io<float>& io, int first_sample
   Exchange exchange(p, io.scratch<uint64_t>(), first_sample, rows);
   const float* const own_weights = weights + cell * kGateCount * p.padded_size;
   const float* const own_rows = rows + first_row * p.padded_size;
+  exchange.publish(place, hidden);
   for (int count = 0; count < steps; ++count) {
     const int step = p.reverse ? steps - 1 - count : count;
     Layer::Terms<float> terms{};
     if (owns) terms = layer.given_terms(io, step * batch + sample, z);
     // The last gate of this kind of GRU reads the state after its reset.
     constexpr int kEarlyGates = kCell == Layer::Cell::Gru ? 2 : kGateCount;
-    exchange.share(place, hidden);
+    exchange.collect();
     multiply<0, kEarlyGates>(p, group, own_weights, own_rows, terms.product);
     if constexpr (kEarlyGates < kGateCount) {
-      exchange.share(place, layer.reset_gate(terms) * hidden);
+      exchange.publish(place, layer.reset_gate(terms) * hidden);
+      exchange.collect();
       multiply<kEarlyGates, kGateCount>(p, group, own_weights, own_rows, terms.product);
     }
-    if (!owns) continue;
     if (step < length) update(layer, terms, hidden, memory);
+    // The state travels while the results are stored and the next terms are read.
+    if (count + 1 < steps) exchange.publish(place, hidden);
+    if (!owns) continue;
     io.store(0, step * batch * size + item, step < length ? hidden : 0);
     if (is_lstm) io.store(2, step * batch * size + item, memory);
   }

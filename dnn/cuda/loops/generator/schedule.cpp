@@ -245,11 +245,14 @@ class Scheduler {
   }
 
   void cut_lines(int64_t length) {
-    constexpr int64_t kFewRounds = 2, kBlocksPerMultiprocessor = 2, kMostParts = 256;
-    const int64_t round = int64_t{s_.turns} * s_.group_size;
+    constexpr int64_t kFewRounds = 2, kLeastTurns = 2, kBlocksPerMultiprocessor = 2, kMostParts = 256;
+    const auto round = [&] { return int64_t{s_.turns} * s_.group_size; };
     const int64_t wanted = std::min(kBlocksPerMultiprocessor * multiprocessors_ / s_.blocks, kMostParts);
-    if (length <= kFewRounds * round || wanted <= 1) return;
-    s_.part_length = round_up(ceil_div(length, wanted), round);
+    if (length <= kFewRounds * round() || wanted <= 1) return;
+    // Shorter rounds spread little work over more of the chip, while a line has a thread to read each part.
+    const int64_t useful = std::min<int64_t>(wanted, s_.group_size);
+    while (s_.turns > kLeastTurns && 2 * ceil_div(length, round()) <= useful) s_.turns /= 2;
+    s_.part_length = round_up(ceil_div(length, wanted), round());
     s_.parts = ceil_div(length, s_.part_length);
     const int64_t reductions = std::ranges::count(nest_.program, Op::Reduce, &Instruction::op);
     // A variance spares a pass, and leaves a count beside its two sums.
