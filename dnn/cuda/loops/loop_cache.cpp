@@ -1,7 +1,5 @@
 #include "dnn/cuda/loops/loop_cache.h"
 
-#include <thread>
-
 #include "dnn/cuda/device.h"
 
 namespace graven::dnn::cuda {
@@ -51,10 +49,6 @@ cudaKernel_t LoopProgram::kernel() {
   return kernel_;
 }
 
-LoopCache::LoopCache()
-    : idle_cores_(
-          std::make_shared<std::counting_semaphore<>>(std::max(1U, std::thread::hardware_concurrency()))) {}
-
 std::shared_ptr<LoopCache::Loop> LoopCache::find(const Fusion& fusion) {
   std::string key = key_of(fusion);
   const std::scoped_lock lock(mutex_);
@@ -74,10 +68,7 @@ void LoopCache::start_compiling(Loop& loop, const CudaDevice& device) {
   auto& [form, program] = *programs_.try_emplace(form_of(loop.scheduled)).first;
   if (!program) {
     LoopSource source = print_loop(form);
-    const auto compile = [compiler = compiler_, cores = idle_cores_, text = std::move(source.text)] {
-      cores->acquire();
-      const std::unique_ptr<std::counting_semaphore<>, decltype([](auto* idle) { idle->release(); })> core(
-          cores.get());
+    const auto compile = [compiler = compiler_, text = std::move(source.text)] {
       return compiler->compile(text);
     };
     // If no thread can be had, the first run compiles it.

@@ -4,7 +4,6 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <semaphore>
 #include <unordered_map>
 
 #include "dnn/cuda/loops/generator/compiler.h"
@@ -44,8 +43,6 @@ class LoopCache {
     std::shared_ptr<LoopProgram> program;
   };
 
-  LoopCache();
-
   // Null if schedule_fusion refuses it.
   std::shared_ptr<Loop> find(const Fusion& fusion);
   // Does not wait, so the kernels of a plan compile side by side.
@@ -55,7 +52,6 @@ class LoopCache {
   std::mutex mutex_;
   std::unordered_map<std::string, std::shared_ptr<Loop>> recent_loops_;
   std::shared_ptr<const Compiler> compiler_;
-  std::shared_ptr<std::counting_semaphore<>> idle_cores_;
   std::map<LoopForm, std::shared_ptr<LoopProgram>> programs_;
 };
 

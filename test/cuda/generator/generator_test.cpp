@@ -1,7 +1,9 @@
 // What can be tested of generated kernels without a GPU.
 #include <filesystem>
 #include <fstream>
+#include <future>
 #include <set>
+#include <thread>
 
 #include "dnn/cuda/loops/generator/compiler.h"
 #include "dnn/cuda/loops/generator/source.h"
@@ -76,6 +78,14 @@ TEST_CASE("sources with 64-bit indices compile", "[loops]") {
   REQUIRE(texts.size() == 1);
   CHECK_THAT(*texts.begin(), GRAVEN_CONTAINS("using Index = int64_t"));
   CHECK(is_cubin(Compiler(90, DiskCache({})).compile(*texts.begin())));
+}
+
+TEST_CASE("more kernels than cores compile side by side", "[loops]") {
+  const Compiler compiler(80, DiskCache({}));
+  std::vector<std::future<std::string>> binaries(2 * std::thread::hardware_concurrency() + 3);
+  for (std::future<std::string>& binary : binaries)
+    binary = std::async(std::launch::async, [&] { return compiler.compile("__global__ void nothing() {}"); });
+  for (std::future<std::string>& binary : binaries) CHECK(is_cubin(binary.get()));
 }
 
 TEST_CASE("a source holds no extent, constant or name", "[loops]") {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 #include <memory>
+#include <thread>
 #include <vector>
 
 #include "base/error.h"
@@ -79,7 +80,8 @@ std::string result_of(nvrtcProgram program, GetSize get_size, Get get) {
 
 }  // namespace
 
-Compiler::Compiler(int architecture, DiskCache cache) : cache_(std::move(cache)) {
+Compiler::Compiler(int architecture, DiskCache cache)
+    : cache_(std::move(cache)), cores_(std::max(1U, std::thread::hardware_concurrency())) {
   const int nearest = nearest_architecture(architecture);
   is_native_ = nearest == architecture;
   target_option_ = fmt::format("--gpu-architecture={}_{}", is_native_ ? "sm" : "compute", nearest);
@@ -93,6 +95,7 @@ Compiler::Compiler(int architecture, DiskCache cache) : cache_(std::move(cache))
 std::string Compiler::compile(const std::string& source) const {
   const std::string key = fingerprint_ + source;
   if (std::optional<std::string> cached = cache_.find(key)) return std::move(*cached);
+  const std::scoped_lock core(cores_);
   const auto start = std::chrono::steady_clock::now();
   std::string binary = run_nvrtc(source);
   const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
