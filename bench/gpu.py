@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import faulthandler
 import json
 import multiprocessing
 import os
@@ -21,6 +22,7 @@ from gpu_tables import Case, report_slow_steps, report_starts, report_times
 from models import FOLDER
 
 FILES = FOLDER / "gpu"
+STUCK_SECONDS = 300  # A model that takes longer to prepare holds up all others, and prints where it is.
 DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
 
 
@@ -110,9 +112,11 @@ def measure(name: str, options: argparse.Namespace, ready: Barrier, turn: Lock) 
     start = time.perf_counter()
     try:
         try:
+            faulthandler.dump_traceback_later(STUCK_SECONDS)
             trials = prepare(name, options)
             print(f"{name} is ready after {time.perf_counter() - start:.0f} s", file=sys.stderr)
         finally:
+            faulthandler.cancel_dump_traceback_later()
             ready.wait()
         with turn:
             for trial in trials:
