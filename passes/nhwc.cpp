@@ -5,6 +5,7 @@
 #include "base/window.h"
 #include "graph/rewriter.h"
 #include "opr/elemwise.h"
+#include "opr/matmul.h"
 #include "opr/normalization.h"
 #include "opr/reduce.h"
 #include "opr/sampling.h"
@@ -38,13 +39,30 @@ bool comes_from_channels_last(Var x) {
   return channel_rank_of(x) == 1;
 }
 
-// Likewise for the first such input with the rank of the result. Branches do not lead a larger operand, which
-// may be no image at all.
+// The result of a MatMul, perhaps scaled or activated.
+bool is_product(Var x) {
+  const auto is_computed = [](Var input) { return !input.node->foldable; };
+  while (x.node->is<opr::Elemwise>() && std::ranges::count_if(x.node->inputs, is_computed) == 1)
+    x = *std::ranges::find_if(x.node->inputs, is_computed);
+  return x.node->is<opr::MatMul>();
+}
+
+// A transposed product only looks like a 1-D image, as where an MLP mixes tokens. To follow it, the other
+// operand would need a transpose too.
+bool returns_to_tokens(Var x, const Vars& operands) {
+  return x.rank() == 3 && is_product(x.node->inputs[0]) && std::ranges::any_of(operands, [&](Var other) {
+           return other.shape() == x.shape() && !other.node->foldable && !comes_from_channels_last(other);
+         });
+}
+
+// The channel rank of the first input that has one, and the rank of the result. Branches do not lead a larger
+// operand, which may be no image at all.
 int channel_rank_fed_to(const Node& node, const Vars& inputs) {
   for (const Var input : inputs) {
     const int channel_rank = input.rank() == node.output().rank() ? channel_rank_of(input) : 0;
     const bool is_repeated = node.is<opr::Elemwise>() && input.shape() != node.output().shape();
-    if (channel_rank == 1 || (channel_rank == 2 && !is_repeated)) return channel_rank;
+    if (channel_rank == 1 ? !returns_to_tokens(input, inputs) : channel_rank == 2 && !is_repeated)
+      return channel_rank;
   }
   return 0;
 }

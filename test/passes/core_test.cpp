@@ -228,6 +228,13 @@ TEST_CASE_METHOD(Image, "a norm of transposed tokens leaves no transpose before 
         "Transpose LayerNorm MatMul");
 }
 
+TEST_CASE_METHOD(Image, "nhwc leaves tokens as they lie after a MatMul has mixed them") {
+  const Var tokens = input({2, 6, 4});
+  const Var mixed = opr::transpose(opr::matmul(tokens, weight({6, 6}), {.transpose_a = true}), {0, 2, 1});
+  CHECK(after({opr::matmul(tokens + mixed * weight({4}), weight({4, 3}))},
+              {nhwc, simplify_layout, fold_constants}) == "MatMul Elemwise Transpose Elemwise MatMul");
+}
+
 TEST_CASE_METHOD(Image, "nhwc keeps its layout through a weighted sum of branches") {
   const Var branches = opr::concat({opr::unsqueeze(conv(x), {1}), opr::unsqueeze(conv(x), {1})}, 1);
   const Var mixed = opr::sum(branches * opr::softmax(opr::mean(branches, {3, 4}, true), 1), {1});
