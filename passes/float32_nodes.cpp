@@ -7,6 +7,7 @@
 #include "opr/elemwise.h"
 #include "opr/matmul.h"
 #include "opr/normalization.h"
+#include "opr/reduce.h"
 
 namespace graven::passes {
 namespace {
@@ -107,25 +108,43 @@ std::vector<bool> find_magnified(const Graph& graph) {
   return is_magnified;
 }
 
-// What lies on the way from a product of two computed tensors to a division by it, as in linear attention.
-// Such sums grow with the sequence, and only their quotient is of a usual size.
+// What has gone into a result since the last layer of weights, norm or exponential.
+struct Origins {
+  bool product = false;  // Of two computed tensors.
+  bool sum = false;      // Such a product, or a reduction.
+  bool inverse = false;  // Of a sum.
+};
+
+Origins origins_of(const Vars& vars, const std::vector<Origins>& known) {
+  Origins all;
+  for (Var var : vars) {
+    const Origins each = is_float(var.dtype()) ? known[var.node->id] : Origins();
+    all = {all.product || each.product, all.sum || each.sum, all.inverse || each.inverse};
+  }
+  return all;
+}
+
+// What lies on the way from a product of computed tensors to its division by a sum, as in linear attention.
+// Both grow with the sequence, and only their quotient is of a usual size.
 std::vector<bool> find_unnormalized(const Graph& graph) {
-  std::vector<bool> has_product;
-  const auto holds_product = [&](Var var) -> bool {
-    return is_float(var.dtype()) && has_product[var.node->id];
-  };
+  std::vector<Origins> origins;
+  std::vector<bool> is_unnormalized;
   for (const Node& node : graph.nodes()) {
-    const bool starts =
+    Origins own = origins_of(node.inputs, origins);
+    own.inverse |= has_step(node, {Reciprocal, Power}) ? own.sum : origins_of(divisors_of(node), origins).sum;
+    is_unnormalized.push_back(own.product && own.inverse);
+    const bool is_product =
         node.is<opr::MatMul>() && !node.inputs[0].node->foldable && !node.inputs[1].node->foldable;
     const bool ends = is_gemm(node) || node.is<opr::LayerNorm>() || saturates(node) || has_step(node, {Exp});
-    has_product.push_back(starts || (!ends && std::ranges::any_of(node.inputs, holds_product)));
+    if (ends) own = {.product = is_product, .sum = is_product};
+    own.product &= !own.inverse;
+    own.sum |= node.is<opr::Reduce>();
+    origins.push_back(own);
   }
-  std::vector<bool> is_unnormalized(has_product.size());
   for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
-    if (!is_unnormalized[node->id] && std::ranges::none_of(divisors_of(*node), holds_product)) continue;
-    is_unnormalized[node->id] = true;
+    if (!is_unnormalized[node->id]) continue;
     for (Var input : node->inputs) {
-      if (holds_product(input)) is_unnormalized[input.node->id] = true;
+      if (origins_of({input}, origins).sum) is_unnormalized[input.node->id] = true;
     }
   }
   return is_unnormalized;

@@ -109,7 +109,11 @@ TEST_CASE("linear attention sums in float32 until it has divided") {
   const auto projected = [&] { return opr::matmul(f.input({64, 8}, 10, 20), f.weight({8, 8}, 0.5, 1)); };
   const Var q = projected(), k = projected(), v = projected();
   const Var sums = opr::matmul(q, opr::matmul(k, v, {.transpose_a = true}));
-  const Var mixed = sums / (opr::slice_axis(sums, 1, 7, 1) + 1e-5);
+  const Var total = GENERATE(false, true) ? opr::slice_axis(sums, 1, 7, 1)
+                                          : opr::sum(q * opr::sum(k, {0}, true), {1}, true);
+  const Var forms[] = {sums / (total + 1e-5), sums * opr::elemwise(ElemwiseMode::Reciprocal, {total}),
+                       sums * opr::elemwise(ElemwiseMode::Power, {total, -1.0})};
+  const Var mixed = forms[GENERATE(0, 1, 2)];
   const GraphPtr graph = f.finish({opr::matmul(mixed, f.weight({8, 8}))});
   const GraphPtr narrow = compiler::optimize(graph, {.precision = "fp16"});
   CHECK(widths_of(*narrow).ends_with("Cast:16 MatMul:16 Cast:32"));
