@@ -138,6 +138,7 @@ def test_a_size_of_one_is_refused_only_where_it_changes_the_result():
     [
         lambda x: x.mean(0) if x.shape[0] > 0 else x.new_zeros(3),
         lambda x: x.amax(0) if x.numel() else x.new_zeros(3),
+        lambda x: x.sum(0) / max(x.shape[0], 1),
     ],
 )
 def test_a_size_of_zero_is_refused_where_it_changes_the_result(forward):
@@ -147,15 +148,44 @@ def test_a_size_of_zero_is_refused_where_it_changes_the_result(forward):
         run(model, randn(0, 3))
 
 
+def test_two_sizes_of_zero_are_refused_only_together():
+    def mean(x, y):
+        return torch.cat([x, y]).mean(0) if x.shape[0] + y.shape[0] > 0 else x.new_zeros(3)
+
+    shapes = (({0: "n"}, {0: "m"}),)
+    model = compiled(Function(mean), example_inputs=(randn(2, 3), randn(4, 3)), dynamic_shapes=shapes)
+    torch.testing.assert_close(run(model, randn(0, 3), randn(5, 3))[0], randn(5, 3).mean(0))
+    with pytest.raises(graven.Error, match=r"another path where .* is 0 and .* is 0"):
+        run(model, randn(0, 3), randn(0, 3))
+
+
+def test_extents_of_one_name_are_empty_together():
+    module = Function(lambda x, mask: x * mask if mask.numel() else x)
+    shapes = (({0: "rows"}, {0: "rows"}),)
+    model = compiled(module, example_inputs=(randn(2, 3), randn(2, 1)), dynamic_shapes=shapes)
+    assert run(model, randn(0, 3), randn(0, 1))[0].shape == (0, 3)
+
+
+def test_a_derived_size_of_zero_is_refused_too():
+    module = Function(lambda x: x.mean(0) if x.shape[0] > 0 else x.new_zeros(3))
+    rows = 2 * torch.export.Dim("pairs", min=0, max=100)
+    model = compiled(module, example_inputs=randn(4, 3), dynamic_shapes=(({0: rows},),))
+    torch.testing.assert_close(run(model, randn(2, 3))[0], randn(2, 3).mean(0))
+    with pytest.raises(graven.Error, match="another path"):
+        run(model, randn(0, 3))
+
+
 def test_a_short_cut_for_no_rows_is_not_refused():
     model = for_any_rows(lambda x: x.exp() if x.numel() else x, randn(2, 3))
     assert run(model, randn(0, 3))[0].shape == (0, 3)
 
 
-def test_an_example_of_zeros_hides_no_path():
-    model = for_any_rows(lambda x: x - x.mean(0) if x.shape[0] > 1 else x, torch.zeros(2, 3))
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64, torch.bool])
+def test_an_example_of_zeros_hides_no_path(dtype):
+    example = torch.zeros(2, 3, dtype=dtype)
+    model = for_any_rows(lambda x: x.float() - x.float().mean(0) if x.shape[0] > 1 else x.float(), example)
     with pytest.raises(graven.Error, match="another path"):
-        run(model, randn(1, 3))
+        run(model, torch.ones(1, 3, dtype=dtype))
 
 
 @pytest.mark.parametrize("squeeze", [torch.squeeze, lambda x: x.squeeze(), lambda x: x.squeeze(dim=(-2, 1))])

@@ -77,7 +77,7 @@ def _export(module: Any, example_inputs: Any, dynamic_shapes: Any) -> Exported:
     inputs = zip(input_paths(program), pytree.tree_leaves((args, kwargs)), strict=True)
     places = {id(value): dotted(path) for path, value in inputs}
     names = {f"{places[id(x)]}[{axis}]": name for x, axis, name in named}
-    return Exported(program, names, [], branches_of(module, program, (args, kwargs), questions))
+    return Exported(program, names, [], branches_of(module, program, (args, kwargs), named, questions))
 
 
 def _named_axes(value: Any, shapes: Any) -> Iterator[tuple[Any, int, str]]:

@@ -3,6 +3,7 @@
 import ast
 import math
 from collections.abc import Mapping
+from functools import partial, reduce
 from typing import Any
 
 from .._core import Error, greatest
@@ -37,9 +38,12 @@ def require_ranges(graph: Graph, ranges: Mapping[Any, Any], symbols: Symbols) ->
             require(graph, FUNCTIONS["le"](graph, extent, int(bounds.upper)), message)
 
 
-def refuse_size(graph: Graph, extent: Extent, size: int, place: str, line: str) -> None:
-    cause = f"the model takes another path where {place} is {size} (see {line})"
-    require(graph, FUNCTIONS["ne"](graph, extent, size), f"{cause}; compile it for that size alone")
+def refuse_sizes(graph: Graph, sizes: Mapping[str, tuple[Extent, int]], line: str) -> None:
+    """Only all of them together. They go by the names of their extents."""
+    differences = [FUNCTIONS["ne"](graph, extent, size) for extent, size in sizes.values()]
+    where = " and ".join(f"{name} is {size}" for name, (_, size) in sizes.items())
+    message = f"the model takes another path where {where} (see {line}); compile it for that size alone"
+    require(graph, reduce(partial(FUNCTIONS["or_"], graph), differences), message)
 
 
 def require_guard(graph: Graph, code: str, inputs: Mapping[str, Any]) -> None:

@@ -1,15 +1,18 @@
 """PyTorch traces as if no size were 0 or 1, and records no guard for `if batch > 1` or `squeeze()`."""
 
+import faulthandler
 import itertools
+import os
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
 from unittest import mock
 
+import sympy
 import torch
 from torch.utils import _pytree as pytree
 
@@ -26,12 +29,16 @@ class Question(NamedTuple):
     squeezes: bool = False
 
 
-class Branch(NamedTuple):
-    """The model computes something else where an extent has this size."""
-
+class Size(NamedTuple):
     input: int  # Its position among the caller's.
     axis: int
     size: int
+
+
+class Branch(NamedTuple):
+    """The model computes something else where the inputs have all of these sizes."""
+
+    sizes: list[Size]
     line: str
 
 
@@ -41,11 +48,16 @@ def _line_of(frame: FrameType) -> str:
 
 def _is_tracing(frame: FrameType) -> bool:
     """Whether it runs anything but the model's own code."""
-    return bool(frame.f_globals.get("__name__", "").startswith(("torch.", "graven.")))
+    return frame.f_globals.get("__name__", "").partition(".")[0] in ("torch", "graven")
 
 
-class _Squeezes(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """To squeeze is to ask whether an extent is 1."""
+def _line_in_model() -> str:
+    callers = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return _line_of(next(frame for frame in callers if not _is_tracing(frame)))
+
+
+class _HiddenQuestions(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """To squeeze is to ask whether an extent is 1, and `max(rows, 1)` asks whether it is 0."""
 
     def __init__(self, questions: list[Question]) -> None:
         super().__init__()
@@ -53,18 +65,23 @@ class _Squeezes(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function in (torch.squeeze, torch.Tensor.squeeze, torch.Tensor.squeeze_):
-            self._record(*args, **(kwargs or {}))
+            self._record_squeeze(*args, **(kwargs or {}))
+        elif function is torch.sym_max:
+            self._record_max(*args)
         return function(*args, **(kwargs or {}))
 
-    def _record(self, input: Any, *axes: Any, **named_axes: Any) -> None:
-        callers = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
-        line = _line_of(next(frame for frame in callers if not _is_tracing(frame)))
+    def _record_max(self, *operands: Any) -> None:
+        for size, least in itertools.permutations(operands):
+            if isinstance(size, torch.SymInt) and isinstance(least, int):
+                self._questions.append(Question(size >= least, True, _line_in_model()))
+
+    def _record_squeeze(self, input: Any, *axes: Any, **named_axes: Any) -> None:
         listed = pytree.tree_leaves((axes, named_axes))
         for axis, size in enumerate(input.shape):
             if isinstance(size, torch.SymInt) and (
                 not listed or axis in listed or axis - input.ndim in listed
             ):
-                self._questions.append(Question(size == 1, False, line, squeezes=True))
+                self._questions.append(Question(size == 1, False, _line_in_model(), squeezes=True))
 
 
 @contextmanager
@@ -83,47 +100,77 @@ def questions_about_sizes() -> Iterator[list[Question]]:
     with (
         mock.patch.object(torch.SymBool, "__bool__", record),
         mock.patch.object(torch.SymInt, "__bool__", record),
-        _Squeezes(questions),
+        _HiddenQuestions(questions),
     ):
         yield questions
 
 
-def branches_of(module: Any, program: Any, example: Any, questions: list[Question]) -> list[Branch]:
-    """Most such code only takes a short cut, so the example is cut down to see whether the results differ."""
+def branches_of(
+    module: Any, program: Any, example: Any, named: list[tuple[Any, int, str]], questions: list[Question]
+) -> list[Branch]:
+    """Most such code only takes a short cut, so the example is cut down to see whether the results differ.
+
+    `named` has tensors of the example, each with an axis and its name. Extents of one name are cut together.
+    """
     leaves, structure = pytree.tree_flatten(example)
     traced = [node.meta.get("val") for node in placeholders_of(program.graph_module)][-len(leaves) :]
-    places: dict[Any, list[tuple[int, int]]] = {}
-    for position, value in enumerate(traced):
-        for axis, size in enumerate(value.shape if isinstance(value, torch.Tensor) else ()):
-            if expression_of(size).is_Symbol:
-                places.setdefault(expression_of(size), []).append((position, axis))
+    places = _places_of_symbols(traced)
+    usual = {
+        symbol: max(sympy.solve(extent - leaves[position].shape[axis]))
+        for symbol, ((position, axis, extent), *_) in places.items()
+    }
+    names = {(id(x), axis): name for x, axis, name in named}
+    alike: dict[Any, list[Any]] = {}
+    for symbol, ((position, axis, _), *_) in places.items():
+        alike.setdefault(names.get((id(leaves[position]), axis), symbol), []).append(symbol)
 
-    sizes = {symbol: leaves[position].shape[axis] for symbol, ((position, axis), *_) in places.items()}
     asked = {(each.condition.node.expr, each.answer, each.squeezes): each for each in questions}.values()
-    branches = []
-    for (symbol, axes), size in itertools.product(places.items(), (0, 1)):
-        flipped = [question for question in asked if _flips(question, sizes | {symbol: size})]
-        if not flipped:
+    branches: list[Branch] = []
+    for small in _small_values(list(alike.values())):
+        flipped = [question for question in asked if _flips(question, usual | small)]
+        sizes = [
+            [Size(position, axis, int(extent.subs(small))) for position, axis, extent in places[symbol]]
+            for symbol in small
+        ]
+        telling = [first for first, *_ in sizes]
+        if not flipped or any(set(branch.sizes) <= set(telling) for branch in branches):
             continue
         cut = list(leaves)
-        for position, axis in axes:
-            cut[position] = cut[position].narrow(axis, 0, size)
-        trial = _Trial(module, program, size, all(question.squeezes for question in flipped))
-        # An example of zeros or ones would hide most differences.
-        if any(trial.disagrees(pytree.tree_unflatten(each, structure)) for each in (cut, _with_noise(cut))):
-            lines = ", ".join(dict.fromkeys(each.line for each in flipped))
-            branches.append(Branch(*axes[0], size, lines))
+        for position, axis, size in itertools.chain(*sizes):
+            cut[position] = cut[position].narrow(axis, 0, max(size, 0))
+        trial = _Trial(module, program, 0 in small.values(), all(question.squeezes for question in flipped))
+        # An example of zeros would hide most differences.
+        examples = cut, [_disturbed(x) for x in cut]
+        if any(trial.disagrees(pytree.tree_unflatten(each, structure)) for each in examples):
+            branches.append(Branch(telling, ", ".join(dict.fromkeys(each.line for each in flipped))))
     return branches
 
 
-def _with_noise(leaves: list[Any]) -> list[Any]:
-    generator = torch.Generator().manual_seed(0)
-    return [
-        x + torch.rand(x.shape, generator=generator).to(x)
-        if isinstance(x, torch.Tensor) and x.is_floating_point()
-        else x
-        for x in leaves
-    ]
+def _places_of_symbols(traced: list[Any]) -> dict[Any, list[tuple[int, int, Any]]]:
+    """The input, the axis and its extent, which may be such as 2 * n."""
+    places: dict[Any, list[tuple[int, int, Any]]] = {}
+    for position, value in enumerate(traced):
+        shape = value.shape if isinstance(value, torch.Tensor) else ()
+        for axis, extent in enumerate(map(expression_of, shape)):
+            if len(extent.free_symbols) == 1 and extent.is_polynomial():
+                (symbol,) = extent.free_symbols
+                places.setdefault(symbol, []).append((position, axis, extent))
+    return places
+
+
+def _small_values(groups: list[list[Any]]) -> Iterator[dict[Any, int]]:
+    """For each group of symbols alone, and for each pair."""
+    for count, size in itertools.product((1, 2), (0, 1)):
+        for chosen in itertools.combinations(groups, count):
+            yield dict.fromkeys(itertools.chain(*chosen), size)
+
+
+def _disturbed(x: Any) -> Any:
+    if not isinstance(x, torch.Tensor):
+        return x
+    if x.is_floating_point():
+        return x + torch.rand(x.shape, generator=torch.Generator().manual_seed(0)).to(x)
+    return x if x.any() else torch.ones_like(x)  # Other values might be no valid indices.
 
 
 def _flips(question: Question, sizes: dict[Any, int]) -> bool:
@@ -151,10 +198,14 @@ def _as_imported(program: Any) -> Any:
 class _Trial(NamedTuple):
     module: Any
     program: Any
-    size: int
+    is_empty: bool
     only_squeezes: bool
 
     def disagrees(self, example: Any) -> bool:
+        # Some of PyTorch's kernels crash on empty tensors.
+        return _holds_in_child(lambda: self._differs(example)) if self.is_empty else self._differs(example)
+
+    def _differs(self, example: Any) -> bool:
         try:
             expected = _results(self.module, example)
         except Exception:  # There is no result to be wrong about.
@@ -162,10 +213,24 @@ class _Trial(NamedTuple):
         try:
             traced = _results(_as_imported(self.program), example)
         except Exception:  # PyTorch refuses such as the maximum of nothing, to which Graven gives a value.
-            return self.size == 0
+            return self.is_empty and any(x.numel() > 0 for x in expected)
         if self.only_squeezes:  # The rank of a result is fixed, so it may keep an axis that PyTorch drops.
             expected, traced = ([x.squeeze() for x in results] for results in (expected, traced))
         return len(expected) != len(traced) or not all(map(_is_close, expected, traced))
+
+
+def _holds_in_child(test: Callable[[], bool]) -> bool:
+    """False if it crashes."""
+    child = os.fork()
+    if child == 0:
+        holds = False
+        try:
+            faulthandler.disable()
+            torch.set_num_threads(1)  # The parent's threads are not here.
+            holds = test()
+        finally:
+            os._exit(0 if holds else 1)
+    return os.waitpid(child, 0)[1] == 0
 
 
 def _results(module: Any, example: Any) -> list[Any]:
