@@ -21,6 +21,8 @@ from ._lowerings.movement import squeezed_axes
 from ._node import name_of
 from ._symbols import expression_of
 
+_MOST_PAIRED = 5
+
 
 class Question(NamedTuple):
     condition: Any  # A torch.SymBool.
@@ -159,8 +161,9 @@ def _places_of_symbols(traced: list[Any]) -> dict[Any, list[tuple[int, int, Any]
 
 
 def _small_values(groups: list[list[Any]]) -> Iterator[dict[Any, int]]:
-    """For each group of symbols alone, and for each pair."""
-    for count, size in itertools.product((1, 2), (0, 1)):
+    """For each group of symbols alone, and for each pair of a few."""
+    counts = (1, 2) if len(groups) <= _MOST_PAIRED else (1,)
+    for count, size in itertools.product(counts, (0, 1)):
         for chosen in itertools.combinations(groups, count):
             yield dict.fromkeys(itertools.chain(*chosen), size)
 
