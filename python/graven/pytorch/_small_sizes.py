@@ -141,9 +141,7 @@ def branches_of(
         for position, axis, size in itertools.chain(*sizes):
             cut[position] = cut[position].narrow(axis, 0, max(size, 0))
         trial = _Trial(module, program, 0 in small.values(), all(question.squeezes for question in flipped))
-        # An example of zeros would hide most differences.
-        examples = cut, [_disturbed(x) for x in cut]
-        if any(trial.disagrees(pytree.tree_unflatten(each, structure)) for each in examples):
+        if any(trial.disagrees(pytree.tree_unflatten(each, structure)) for each in _variants_of(cut)):
             branches.append(Branch(telling, ", ".join(dict.fromkeys(each.line for each in flipped))))
     return branches
 
@@ -166,6 +164,14 @@ def _small_values(groups: list[list[Any]]) -> Iterator[dict[Any, int]]:
     for count, size in itertools.product(counts, (0, 1)):
         for chosen in itertools.combinations(groups, count):
             yield dict.fromkeys(itertools.chain(*chosen), size)
+
+
+def _variants_of(example: list[Any]) -> Iterator[list[Any]]:
+    """Itself, and with other values, since zeros would hide most differences."""
+    yield example
+    disturbed = [_disturbed(x) for x in example]
+    if any(new is not old for new, old in zip(disturbed, example, strict=True)):
+        yield disturbed
 
 
 def _disturbed(x: Any) -> Any:
