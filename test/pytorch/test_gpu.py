@@ -1,6 +1,6 @@
 import pytest
 import torch
-from against_eager import Function, randn
+from against_eager import Function, compiled, randn, run
 
 import graven
 import graven.pytorch
@@ -37,6 +37,18 @@ def test_a_session_reads_and_writes_bound_buffers_on_the_gpu():
         with torch.cuda.stream(torch.cuda.Stream()):
             result = y.cpu()
         torch.testing.assert_close(result, 2 * x.cpu())
+
+
+@pytest.mark.parametrize("layer", [torch.nn.Linear(8, 8), torch.nn.TransformerEncoderLayer(8, 2, 16)])
+def test_a_module_on_the_gpu_is_refused_at_a_size_of_zero_that_takes_another_path(layer):
+    module = Function(lambda x: layer(x)[0].mean(0) if x.shape[1] > 0 else x.new_zeros(8))
+    module.layer = layer.cuda().eval()
+    x = randn(5, 3, 8)
+    model = compiled(module, example_inputs=x.cuda(), dynamic_shapes=(({1: "rows"},),))
+    with torch.no_grad():
+        torch.testing.assert_close(run(model, x)[0], module(x.cuda()).cpu(), rtol=1e-3, atol=1e-3)
+    with pytest.raises(graven.Error, match="another path"):
+        run(model, randn(5, 0, 8))
 
 
 @torch.no_grad()

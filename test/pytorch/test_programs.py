@@ -159,6 +159,22 @@ def test_two_sizes_of_zero_are_refused_only_together():
         run(model, randn(0, 3), randn(0, 3))
 
 
+@pytest.mark.parametrize("sizes", [(1, 1, 1), (1, 0, 1)])
+def test_three_sizes_are_refused_only_together(sizes):
+    def total(*parts):
+        is_special = all(x.shape[0] == size for x, size in zip(parts, sizes, strict=True))
+        return torch.cat(parts).sum(0) * (2 if is_special else 1)
+
+    shapes = (({0: "a"}, {0: "b"}, {0: "c"}),)
+    model = compiled(
+        Function(total), example_inputs=(randn(2, 3), randn(3, 3), randn(4, 3)), dynamic_shapes=shapes
+    )
+    parts = [randn(size, 3) for size in sizes]
+    torch.testing.assert_close(run(model, *parts[:2], randn(5, 3))[0], total(*parts[:2], randn(5, 3)))
+    with pytest.raises(graven.Error, match="another path"):
+        run(model, *parts)
+
+
 def test_extents_of_one_name_are_empty_together():
     module = Function(lambda x, mask: x * mask if mask.numel() else x)
     shapes = (({0: "rows"}, {0: "rows"}),)

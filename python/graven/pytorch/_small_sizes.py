@@ -2,6 +2,7 @@
 
 import faulthandler
 import itertools
+import math
 import os
 import sys
 import traceback
@@ -21,7 +22,7 @@ from ._lowerings.movement import squeezed_axes
 from ._node import name_of
 from ._symbols import expression_of
 
-_MOST_PAIRED = 5
+_MOST_COMBINATIONS = 40  # Of so many extents at a time.
 
 
 class Question(NamedTuple):
@@ -159,11 +160,13 @@ def _places_of_symbols(traced: list[Any]) -> dict[Any, list[tuple[int, int, Any]
 
 
 def _small_values(groups: list[list[Any]]) -> Iterator[dict[Any, int]]:
-    """For each group of symbols alone, and for each pair of a few."""
-    counts = (1, 2) if len(groups) <= _MOST_PAIRED else (1,)
-    for count, size in itertools.product(counts, (0, 1)):
+    """For each group of symbols alone, and then for more of them together, as far as they are few."""
+    for count in range(1, len(groups) + 1):
+        if count > 1 and math.comb(len(groups), count) * 2**count > _MOST_COMBINATIONS:
+            continue
         for chosen in itertools.combinations(groups, count):
-            yield dict.fromkeys(itertools.chain(*chosen), size)
+            for sizes in itertools.product((0, 1), repeat=count):
+                yield {symbol: size for group, size in zip(chosen, sizes, strict=True) for symbol in group}
 
 
 def _variants_of(example: list[Any]) -> Iterator[list[Any]]:
@@ -211,8 +214,11 @@ class _Trial(NamedTuple):
     only_squeezes: bool
 
     def disagrees(self, example: Any) -> bool:
-        # Some of PyTorch's kernels crash on empty tensors.
-        return _holds_in_child(lambda: self._differs(example)) if self.is_empty else self._differs(example)
+        # Some of PyTorch's CPU kernels crash on empty tensors. A child process could not use the GPU.
+        tensors = pytree.tree_leaves((example, self.program.state_dict, self.program.constants))
+        if self.is_empty and all(x.is_cpu for x in tensors if isinstance(x, torch.Tensor)):
+            return _holds_in_child(lambda: self._differs(example))
+        return self._differs(example)
 
     def _differs(self, example: Any) -> bool:
         try:
