@@ -1,3 +1,5 @@
+import itertools
+import operator
 import subprocess
 import sys
 from collections import namedtuple
@@ -173,6 +175,22 @@ def test_three_sizes_are_refused_only_together(sizes):
     torch.testing.assert_close(run(model, *parts[:2], randn(5, 3))[0], total(*parts[:2], randn(5, 3)))
     with pytest.raises(graven.Error, match="another path"):
         run(model, *parts)
+
+
+@pytest.mark.parametrize("combine", [operator.mul, operator.add])
+def test_a_question_about_two_sizes_is_refused_wherever_it_has_another_answer(combine):
+    def total(x, y):
+        return torch.cat([x, y]).sum(0) + (1 if combine(x.shape[0], y.shape[0]) < 4 else 0)
+
+    shapes = (({0: "n"}, {0: "m"}),)
+    model = compiled(Function(total), example_inputs=(randn(8, 3), randn(9, 3)), dynamic_shapes=shapes)
+    for n, m in itertools.product(range(6), repeat=2):
+        x, y = randn(n, 3), randn(m, 3)
+        if combine(n, m) < 4:
+            with pytest.raises(graven.Error, match="another path"):
+                run(model, x, y)
+        else:
+            torch.testing.assert_close(run(model, x, y)[0], total(x, y))
 
 
 def test_extents_of_one_name_are_empty_together():

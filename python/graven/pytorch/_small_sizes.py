@@ -6,8 +6,9 @@ import math
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
@@ -22,7 +23,9 @@ from ._lowerings.movement import squeezed_axes
 from ._node import name_of
 from ._symbols import expression_of
 
-_MOST_COMBINATIONS = 40  # Of so many extents at a time.
+_MOST_COMBINATIONS = 40  # Of sizes, for any one number of extents that are small together.
+# PyTorch takes `batch * length < 4` for false, so other extents of such a question are tried at these sizes.
+_LOW_SIZES, _MOST_LOW_EXTENTS = range(2, 8), 3
 
 
 class Question(NamedTuple):
@@ -54,9 +57,13 @@ def _is_tracing(frame: FrameType) -> bool:
     return frame.f_globals.get("__name__", "").partition(".")[0] in ("torch", "graven")
 
 
-def _line_in_model() -> str:
-    callers = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    return _line_of(next(frame for frame in callers if not _is_tracing(frame)))
+def _line_in_model() -> str | None:
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code is torch.export.export.__code__:
+            break
+        if not _is_tracing(frame):
+            return _line_of(frame)
+    return None
 
 
 class _HiddenQuestions(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
@@ -75,8 +82,8 @@ class _HiddenQuestions(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def _record_max(self, *operands: Any) -> None:
         for size, least in itertools.permutations(operands):
-            if isinstance(size, torch.SymInt) and isinstance(least, int):
-                self._questions.append(Question(size >= least, True, _line_in_model()))
+            if isinstance(size, torch.SymInt) and isinstance(least, int) and (line := _line_in_model()):
+                self._questions.append(Question(size >= least, True, line))
 
     def _record_squeeze(self, input: Any, *axes: Any, **named_axes: Any) -> None:
         listed = pytree.tree_leaves((axes, named_axes))
@@ -84,7 +91,9 @@ class _HiddenQuestions(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             if isinstance(size, torch.SymInt) and (
                 not listed or axis in listed or axis - input.ndim in listed
             ):
-                self._questions.append(Question(size == 1, False, _line_in_model(), squeezes=True))
+                self._questions.append(
+                    Question(size == 1, False, _line_in_model() or "squeeze()", squeezes=True)
+                )
 
 
 @contextmanager
@@ -129,7 +138,8 @@ def branches_of(
 
     asked = {(each.condition.node.expr, each.answer, each.squeezes): each for each in questions}.values()
     branches: list[Branch] = []
-    for small in _small_values(list(alike.values())):
+    imported = cache(partial(_as_imported, program))
+    for small in _sizes_to_try(list(alike.values()), list(asked), usual):
         flipped = [question for question in asked if _flips(question, usual | small)]
         sizes = [
             [Size(position, axis, int(extent.subs(small))) for position, axis, extent in places[symbol]]
@@ -140,9 +150,9 @@ def branches_of(
             continue
         cut = list(leaves)
         for position, axis, size in itertools.chain(*sizes):
-            cut[position] = cut[position].narrow(axis, 0, max(size, 0))
-        trial = _Trial(module, program, 0 in small.values(), all(question.squeezes for question in flipped))
-        if any(trial.disagrees(pytree.tree_unflatten(each, structure)) for each in _variants_of(cut)):
+            cut[position] = _resized(cut[position], axis, max(size, 0))
+        trial = _Trial(module, imported(), 0 in small.values(), all(each.squeezes for each in flipped))
+        if trial.disagrees([pytree.tree_unflatten(each, structure) for each in _variants_of(cut)]):
             branches.append(Branch(telling, ", ".join(dict.fromkeys(each.line for each in flipped))))
     return branches
 
@@ -159,6 +169,34 @@ def _places_of_symbols(traced: list[Any]) -> dict[Any, list[tuple[int, int, Any]
     return places
 
 
+def _sizes_to_try(
+    groups: list[list[Any]], questions: list[Question], usual: dict[Any, int]
+) -> Iterator[dict[Any, int]]:
+    for small in _small_values(groups):
+        yield small
+        for question in questions:
+            if not _flips(question, usual | small):
+                yield from _with_low_sizes(small, groups, question)
+
+
+def _with_low_sizes(
+    small: dict[Any, int], groups: list[list[Any]], question: Question
+) -> Iterator[dict[Any, int]]:
+    """Those of the question's other extents at which the small sizes change its answer."""
+    symbols = question.condition.node.expr.free_symbols
+    others = [group for group in groups if not symbols.isdisjoint(group) and group[0] not in small]
+    if symbols.isdisjoint(small) or not 0 < len(others) <= _MOST_LOW_EXTENTS:
+        return
+    for sizes in itertools.product(_LOW_SIZES, repeat=len(others)):
+        low = _assigned(others, sizes)
+        if _flips(question, small | low) and not _flips(question, dict.fromkeys(small, 2) | low):
+            yield small | low
+
+
+def _assigned(groups: Sequence[list[Any]], sizes: Sequence[int]) -> dict[Any, int]:
+    return {symbol: size for group, size in zip(groups, sizes, strict=True) for symbol in group}
+
+
 def _small_values(groups: list[list[Any]]) -> Iterator[dict[Any, int]]:
     """For each group of symbols alone, and then for more of them together, as far as they are few."""
     for count in range(1, len(groups) + 1):
@@ -166,7 +204,11 @@ def _small_values(groups: list[list[Any]]) -> Iterator[dict[Any, int]]:
             continue
         for chosen in itertools.combinations(groups, count):
             for sizes in itertools.product((0, 1), repeat=count):
-                yield {symbol: size for group, size in zip(chosen, sizes, strict=True) for symbol in group}
+                yield _assigned(chosen, sizes)
+
+
+def _resized(x: Any, axis: int, size: int) -> Any:
+    return x.index_select(axis, torch.arange(size, device=x.device) % x.shape[axis])
 
 
 def _variants_of(example: list[Any]) -> Iterator[list[Any]]:
@@ -189,8 +231,9 @@ def _flips(question: Question, sizes: dict[Any, int]) -> bool:
     condition = question.condition.node.expr
     if not condition.free_symbols:  # SymPy has settled such as `n > 0` at once, and forgotten the size.
         return 0 in sizes.values()
+    # All at once: after one of them, SymPy would settle the rest as if they could not be 0.
     try:
-        return bool(condition.subs(sizes) == (not question.answer))
+        return bool(condition.xreplace(sympy.sympify(sizes)) == (not question.answer))
     except ZeroDivisionError:
         return False
 
@@ -209,16 +252,16 @@ def _as_imported(program: Any) -> Any:
 
 class _Trial(NamedTuple):
     module: Any
-    program: Any
+    imported: Any
     is_empty: bool
     only_squeezes: bool
 
-    def disagrees(self, example: Any) -> bool:
+    def disagrees(self, examples: list[Any]) -> bool:
+        def test() -> bool:
+            return any(map(self._differs, examples))
+
         # Some of PyTorch's CPU kernels crash on empty tensors. A child process could not use the GPU.
-        tensors = pytree.tree_leaves((example, self.program.state_dict, self.program.constants))
-        if self.is_empty and all(x.is_cpu for x in tensors if isinstance(x, torch.Tensor)):
-            return _holds_in_child(lambda: self._differs(example))
-        return self._differs(example)
+        return _holds_in_child(test) if self.is_empty and not _gpus_of(self.module, examples) else test()
 
     def _differs(self, example: Any) -> bool:
         try:
@@ -226,12 +269,17 @@ class _Trial(NamedTuple):
         except Exception:  # There is no result to be wrong about.
             return False
         try:
-            traced = _results(_as_imported(self.program), example)
+            traced = _results(self.imported, example)
         except Exception:  # PyTorch refuses such as the maximum of nothing, to which Graven gives a value.
             return self.is_empty and any(x.numel() > 0 for x in expected)
         if self.only_squeezes:  # The rank of a result is fixed, so it may keep an axis that PyTorch drops.
             expected, traced = ([x.squeeze() for x in results] for results in (expected, traced))
         return len(expected) != len(traced) or not all(map(_is_close, expected, traced))
+
+
+def _gpus_of(module: Any, example: Any) -> list[Any]:
+    values = pytree.tree_leaves((example, [vars(part) for part in module.modules()]))
+    return list({x.device for x in values if isinstance(x, torch.Tensor) and x.is_cuda})
 
 
 def _holds_in_child(test: Callable[[], bool]) -> bool:
@@ -255,7 +303,7 @@ def _results(module: Any, example: Any) -> list[Any]:
     )
     attributes = [(vars(part), dict(vars(part))) for part in module.modules()]
     try:
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        with torch.no_grad(), torch.random.fork_rng(_gpus_of(module, example)):
             results = torch.func.functional_call(module, buffers, args, kwargs)
     finally:
         for current, before in attributes:
