@@ -1,6 +1,7 @@
 // A block of four warps multiplies the rows of one tile by a strip of their matrix, with the warp tiles of
 // the mma.sync GEMM. Codes are widened on their way into shared memory.
 #include "dnn/cuda/common/thread_group.cuh"
+#include "dnn/cuda/gemm/sm80/stages.cuh"
 #include "dnn/cuda/gemm/sm80/warp_tile.cuh"
 #include "dnn/cuda/grouped/selection.cuh"
 #include "dnn/cuda/narrow/widen.cuh"
@@ -8,9 +9,9 @@
 namespace graven::dnn::cuda {
 namespace {
 
+using sm80::kThreads;
 using Tile = GroupedGemm::Tile;
 
-constexpr int kThreads = 4 * kWarp;
 // In a copy, a thread keeps to one vector of a step, and goes down the rows.
 constexpr int kThreadsAcross = kRowBytes / kVectorBytes, kThreadsDown = kThreads / kThreadsAcross;
 
@@ -39,15 +40,9 @@ __global__ void __launch_bounds__(kBlockThreads)
   }
 }
 
+// Split floats take too many registers for the largest tile.
 template <class T, int kRows>
-struct Tiling {
-  // Split floats take too many registers for the largest tile.
-  static constexpr int kM = kRows, kN = kIsNarrowFloat<T> ? kRows : 64;
-  static constexpr int kStages = kM == 128 ? 3 : 4, kStageBytes = (kM + kN) * kRowBytes;
-  static constexpr int kStepK = kRowBytes / sizeof(T);
-  static constexpr int kSumsStride = kN + 8;  // Which spreads the rows of a fragment over all banks.
-  static_assert(kM * kSumsStride * sizeof(float) <= kStages * kStageBytes);
-};
+using Tiling = sm80::Stages<kRows, kIsNarrowFloat<T> ? kRows : 64>;
 
 // Copies one thread's share of each step into a stage: the rows of x, and below them those of the matrix.
 template <class T, int kM, int kN>
@@ -114,34 +109,21 @@ __device__ void store_rows(const GroupedGemm& g, int rows, const int* selections
 template <class T, class Tiles>
 __global__ void __launch_bounds__(kThreads, 2)
     tiles_kernel(const __grid_constant__ GroupedGemm g, int strips, const Tile* tiles, const int* order) {
-  constexpr int kM = Tiles::kM, kN = Tiles::kN, kAhead = Tiles::kStages - 1;
-  extern __shared__ __align__(kRowBytes) char stages[];
+  constexpr int kM = Tiles::kM, kN = Tiles::kN, kStepK = kRowBytes / sizeof(T);
+  static_assert(Tiles::kSumsBytes <= Tiles::kCount * Tiles::kBytes);
+  extern __shared__ __align__(kRowBytes) char shared[];
   await_inputs();
   const Tile tile = tiles[blockIdx.x / strips];
   if (tile.rows == 0) return;
   const int* const selections = order + tile.first;
-  const int first_column = blockIdx.x % strips * kN, steps = (g.k + Tiles::kStepK - 1) / Tiles::kStepK;
+  const int first_column = blockIdx.x % strips * kN, steps = (g.k + kStepK - 1) / kStepK;
   const Copier<T, kM, kN> copier(g, tile, selections, first_column);
-  const auto stage_of = [&](unsigned step) { return stages + step % Tiles::kStages * Tiles::kStageBytes; };
+  const Tiles stages{shared};
 
   const int warp = threadIdx.x / kWarp, first_row = warp / 2 * (kM / 2);
-  sm80::WarpTile<T, kM / 2, kN / 2> own(first_row, warp % 2 * (kN / 2));
-#pragma unroll 1
-  for (int step = -kAhead; step < steps; ++step) {
-    if (step >= 0) {
-      await_copies<kAhead - 1>();
-      __syncthreads();
-    }
-    if (const int next = step + kAhead; next < steps) copier.copy(stage_of(next), next * Tiles::kStepK);
-    commit_copies();
-    if (step >= 0 && first_row < tile.rows)
-      own.add_step(shared_address(stage_of(step)), shared_address(stage_of(step)) + kM * kRowBytes);
-  }
-
-  float* const sums = reinterpret_cast<float*>(stages);
-  __syncthreads();
-  own.write(sums, Tiles::kSumsStride);
-  __syncthreads();
+  const sm80::WarpTile<T, kM / 2, kN / 2> own(first_row, warp % 2 * (kN / 2));
+  const auto copy = [&](int step) { copier.copy(stages.rows(step), step * kStepK); };
+  const float* const sums = stages.multiply(own, steps, copy, first_row < tile.rows);
   g.n % 4 == 0 ? store_rows<T, Tiles, 4>(g, tile.rows, selections, first_column, sums)
                : store_rows<T, Tiles, 1>(g, tile.rows, selections, first_column, sums);
 }
@@ -152,8 +134,8 @@ void launch_tiles(const Queue& queue, const GroupedGemm& g, void* workspace) {
   Tile* const tiles = static_cast<Tile*>(workspace);
   int* const order = reinterpret_cast<int*>(tiles + count);
   launch(queue, sort_kernel, {dim3(g.groups)}, g, Backend{queue.fault}, int{Tiles::kM}, tiles, order);
-  launch(queue, tiles_kernel<T, Tiles>, {dim3(count * strips), kThreads, Tiles::kStages * Tiles::kStageBytes},
-         g, strips, static_cast<const Tile*>(tiles), static_cast<const int*>(order));
+  launch(queue, tiles_kernel<T, Tiles>, {dim3(count * strips), kThreads, Tiles::kCount * Tiles::kBytes}, g,
+         strips, static_cast<const Tile*>(tiles), static_cast<const int*>(order));
 }
 
 }  // namespace

@@ -10,14 +10,6 @@ namespace {
 
 using namespace sm80;
 
-template <int kRows, int kColumns>
-struct Tile {
-  static constexpr int kM = kRows, kN = kColumns;
-  static constexpr int kWarpsAcross = kM == 128 && kN < 128 ? 1 : 2, kWarpsDown = 4 / kWarpsAcross;
-  static constexpr int kStages = kM == 128 ? 3 : 4, kStageBytes = (kM + kN) * kRowBytes;
-  static constexpr int kSumsStride = kN + 8;  // Which spreads the rows of a fragment over all banks.
-};
-
 // As many blocks as the registers of a multiprocessor can hold. Split floats take those of a larger tile.
 template <class T, class Tiles>
 constexpr int resident_blocks() {
@@ -88,48 +80,33 @@ __device__ void store_partial_sums(const Gemm<T>& g, const Patch& patch, const f
 template <class T, class Tiles>
 __global__ void __launch_bounds__(kThreads, resident_blocks<T, Tiles>())
     mma_gemm_kernel(const __grid_constant__ Gemm<T> g) {
-  constexpr int kM = Tiles::kM, kN = Tiles::kN, kAhead = Tiles::kStages - 1;
+  constexpr int kM = Tiles::kM, kN = Tiles::kN;
   extern __shared__ __align__(kRowBytes) char shared[];
   Place* const windows = reinterpret_cast<Place*>(shared);
-  char* const stages = shared + kM * sizeof(Place);
+  const Tiles stages{shared + kM * sizeof(Place)};
 
   int tile = blockIdx.x;
   const int column = g.strips.take(tile) * kN, group = g.groups.take(tile);
   const Patch patch{tile * kM, group * g.n + column, min(kM, g.m - tile * kM), min(kN, g.n - column)};
   const int first_step = blockIdx.y * g.steps_per_part, steps = min(g.steps_per_part, g.steps - first_step);
-  const auto stage_of = [&](unsigned step) { return stages + step % Tiles::kStages * Tiles::kStageBytes; };
   const auto copy_filters = [&](int step) {
-    g.operands.template copy_filters<kN>(stage_of(step) + kM * kRowBytes, patch.channel, patch.channels,
+    g.operands.template copy_filters<kN>(stages.columns(step), patch.channel, patch.channels,
                                          first_step + step);
   };
 
   if (threadIdx.x < kM) windows[threadIdx.x] = g.operands.window_of(patch.row + threadIdx.x, group);
-  for (int step = 0; step < min(steps, kAhead); ++step) copy_filters(step);
+  for (int step = 0; step < min(steps, Tiles::kAhead); ++step) copy_filters(step);
   __syncthreads();
   await_inputs();
 
-  constexpr int kWarpM = kM / Tiles::kWarpsDown, kWarpN = kN / Tiles::kWarpsAcross;
+  constexpr int kWarpsAcross = kM == 128 && kN < 128 ? 1 : 2, kWarpsDown = 4 / kWarpsAcross;
+  constexpr int kWarpM = kM / kWarpsDown, kWarpN = kN / kWarpsAcross;
   const int warp = threadIdx.x / 32;
-  WarpTile<T, kWarpM, kWarpN> own(warp / Tiles::kWarpsAcross * kWarpM, warp % Tiles::kWarpsAcross * kWarpN);
-#pragma unroll 1
-  for (int step = -kAhead; step < steps; ++step) {
-    if (step >= 0) {
-      await_copies<kAhead - 1>();
-      __syncthreads();
-    }
-    if (const int next = step + kAhead; next < steps) {
-      g.operands.template copy_windows<kM>(stage_of(next), windows, first_step + next);
-      if (step >= 0) copy_filters(next);
-    }
-    commit_copies();
-    if (step >= 0)
-      own.add_step(shared_address(stage_of(step)), shared_address(stage_of(step)) + kM * kRowBytes);
-  }
-
-  float* const sums = reinterpret_cast<float*>(stages);
-  __syncthreads();
-  own.write(sums, Tiles::kSumsStride);
-  __syncthreads();
+  const WarpTile<T, kWarpM, kWarpN> own(warp / kWarpsAcross * kWarpM, warp % kWarpsAcross * kWarpN);
+  float* const sums = stages.multiply(own, steps, [&](int step) {
+    g.operands.template copy_windows<kM>(stages.rows(step), windows, first_step + step);
+    if (step >= Tiles::kAhead) copy_filters(step);
+  });
   if (gridDim.y > 1) return store_partial_sums<T, Tiles>(g, patch, sums);
   if (g.n % kLanes<T> == 0) return finish_patch<T, Tiles, kLanes<T>>(g, patch, sums);
   g.n % 2 == 0 ? finish_patch<T, Tiles, 2>(g, patch, sums) : finish_patch<T, Tiles, 1>(g, patch, sums);
@@ -160,8 +137,8 @@ void launch_tiles(const Queue& queue, const MmaGemm& p) {
   const int steps_per_part = blocks_for(steps, p.tiling.split_k), parts = blocks_for(steps, steps_per_part);
   const int strips = blocks_for(n, Tiles::kN);
   const int shared_bytes =
-      Tiles::kM * sizeof(Place) + std::max<int>(std::min(steps_per_part, Tiles::kStages) * Tiles::kStageBytes,
-                                                Tiles::kM * Tiles::kSumsStride * sizeof(float));
+      Tiles::kM * sizeof(Place) +
+      std::max<int>(std::min(steps_per_part, Tiles::kCount) * Tiles::kBytes, Tiles::kSumsBytes);
   const dim3 blocks(blocks_for(m, Tiles::kM) * g.groups * strips, parts);
   launch(queue, mma_gemm_kernel<T, Tiles>, {blocks, kThreads, shared_bytes},
          Gemm<T>{Operands<T>(p), Divisor(strips), Divisor(g.groups), m, n,
@@ -174,11 +151,11 @@ template <class T>
 void choose_tile(const Queue& queue, const MmaGemm& gemm) {
   const bool is_narrow = gemm.tiling.n == 32;
   if (gemm.tiling.m == 64)
-    return (is_narrow ? launch_tiles<T, Tile<64, 32>> : launch_tiles<T, Tile<64, 64>>)(queue, gemm);
+    return (is_narrow ? launch_tiles<T, Stages<64, 32>> : launch_tiles<T, Stages<64, 64>>)(queue, gemm);
   if constexpr (kIsNarrowFloat<T>) {
-    if (gemm.tiling.n == 128) return launch_tiles<T, Tile<128, 128>>(queue, gemm);
+    if (gemm.tiling.n == 128) return launch_tiles<T, Stages<128, 128>>(queue, gemm);
   }
-  (is_narrow ? launch_tiles<T, Tile<128, 32>> : launch_tiles<T, Tile<128, 64>>)(queue, gemm);
+  (is_narrow ? launch_tiles<T, Stages<128, 32>> : launch_tiles<T, Stages<128, 64>>)(queue, gemm);
 }
 
 }  // namespace

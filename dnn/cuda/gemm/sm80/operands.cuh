@@ -6,11 +6,11 @@
 #include "dnn/cuda/common/shared_memory.cuh"
 #include "dnn/cuda/common/values.cuh"
 #include "dnn/cuda/gemm/sm80/kernels.h"
+#include "dnn/cuda/gemm/sm80/stages.cuh"
 
 // How a block of the GEMM copies windows and filters into swizzled tiles, a step of K at a time.
 namespace graven::dnn::cuda::sm80 {
 
-inline constexpr int kThreads = 128;
 static_assert(MmaGemm::kStepBytes == kRowBytes);
 
 // Where a window starts in the image, or how far a tap lies from there. Offsets wrap around in the padding.
