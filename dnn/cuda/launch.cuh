@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "dnn/cuda/common/overlap.cuh"
 #include "dnn/cuda/queue.h"
 
 namespace graven::dnn::cuda {
@@ -23,13 +24,11 @@ inline unsigned blocks_for(int64_t count, int64_t per_block) {
   return static_cast<unsigned>(std::min<int64_t>((count + per_block - 1) / per_block, INT32_MAX));
 }
 
-// A kernel may start while the one before it still runs. Every kernel calls this before it touches anything
-// but constants, and so lets the next one start in turn.
+// A kernel may start while the one before it still runs. It calls this, or its halves, before it touches
+// anything but constants, and so lets the next one start in turn.
 __device__ inline void await_inputs() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
+  await_kernel_before();
+  let_next_kernel_start();
 }
 
 // A block's place in a walk whose first step is at `start`: 0, or the last place.

@@ -19,10 +19,10 @@ struct GpuProfile {
     int64_t least_group = 12, least_float32_group = 4;  // Channels.
     int least_narrow_split_k = 4;                       // Below it, a very deep GEMM takes wider tiles.
     int64_t least_ping_pong_work = 20;                  // Steps of 128x128 tiles per multiprocessor.
-    int64_t least_library_n = 256;
+    int64_t least_library_n = 256, least_library_volume_n = 64;
     int64_t least_library_float32_side = 768;  // Of both K and N.
     int64_t least_library_steps = 12, most_split_steps = 64;
-    int64_t least_library_work = 16;          // Steps of 64x32 tiles per multiprocessor.
+    int64_t least_library_work = 64;          // Steps of 64x32 tiles per multiprocessor.
     int64_t least_library_volume_work = 128;  // Likewise, of 64x64 tiles.
   } gemm;
 

@@ -3,7 +3,7 @@
 // The two halves of await_inputs, for a kernel that fetches ahead of its turn or lets the next one do so.
 namespace graven::dnn::cuda {
 
-// Every thread must call it, so that a kernel never ends before the one that it follows.
+// Every kernel must call it, so that a kernel never ends before the one that it follows.
 __device__ __forceinline__ void await_kernel_before() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

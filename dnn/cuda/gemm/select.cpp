@@ -56,19 +56,20 @@ bool TilingRule::libraries_beat_blocks() const {
       !libraries_fuse(epilogue_.activation()))
     return false;
   const int64_t work = steps_ * lowered_.tiles(64, 32) / multiprocessors_;
+  // Ours overlap with the kernels around them, which counts for more in a short GEMM.
+  if (work < limits_.least_library_work) return false;
   // With few tiles they split K and add up the parts in a second kernel, which only great depth repays.
   const bool suits_libraries =
       lowered_.tiles(64, 64) >= multiprocessors_ / 3 || steps_ > limits_.most_split_steps;
-  if (is_linear && suits_libraries && steps_ >= limits_.least_library_steps &&
-      work >= limits_.least_library_work)
-    return true;
+  if (is_linear && suits_libraries && steps_ >= limits_.least_library_steps) return true;
   return steps_ >= (epilogue_.has_z() ? limits_.deep_steps : limits_.few_steps) &&
          lowered_.tiles(128, 128) >= multiprocessors_ / 2;
 }
 
-// They do on large volumes whose channels fill the steps, and whose epilogue they fuse.
+// They do on large volumes whose channels fill their tiles, and whose epilogue they fuse.
 bool TilingRule::libraries_win_volume() const {
-  return lowered_.given.in_channels % kGemmStepK == 0 && libraries_fuse(epilogue_.activation()) &&
+  return lowered_.given.in_channels % kGemmStepK == 0 && n_ >= limits_.least_library_volume_n &&
+         libraries_fuse(epilogue_.activation()) &&
          steps_ * lowered_.tiles(64, 64) / multiprocessors_ >= limits_.least_library_volume_work;
 }
 

@@ -8,6 +8,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/cgroup.h"
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/log.h"
@@ -81,7 +82,8 @@ std::string result_of(nvrtcProgram program, GetSize get_size, Get get) {
 }  // namespace
 
 Compiler::Compiler(int architecture, DiskCache cache)
-    : cache_(std::move(cache)), cores_(std::max(1U, std::thread::hardware_concurrency())) {
+    : cache_(std::move(cache)),
+      cores_(std::clamp<int64_t>(std::thread::hardware_concurrency(), 1, cgroup_limits().cores)) {
   const int nearest = nearest_architecture(architecture);
   is_native_ = nearest == architecture;
   target_option_ = fmt::format("--gpu-architecture={}_{}", is_native_ ? "sm" : "compute", nearest);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "dnn/cuda/common/overlap.cuh"
 #include "dnn/cuda/common/quick_math.cuh"
 #include "dnn/math/elemwise.h"
 
@@ -191,14 +192,6 @@ __forceinline__ Index checked_index(int64_t index, Index extent, void* fault) {
   if (index >= -extent && index < extent) return static_cast<Index>(index < 0 ? index + extent : index);
   *static_cast<longlong2*>(fault) = {index, extent};
   return 0;
-}
-
-// As in launch.cuh.
-__forceinline__ void await_inputs() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
-#endif
 }
 
 template <Mode kMode, class T>

@@ -32,9 +32,11 @@ class Printer {
         is_printed_(nest.program.size()) {}
 
   LoopSource print() {
+    // A loop is often too short for the next kernel to get ready in.
+    line("let_next_kernel_start();");
     nest_.reduced == 0 ? place_points() : place_lines();
     if (!s_.streams) load_constants();
-    line("await_inputs();");
+    line("await_kernel_before();");
     for (Value value = 0; value < std::ssize(nest_.program); ++value) {
       if (variance_ && value == variance_->squares) {
         declare(value);
