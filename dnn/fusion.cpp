@@ -62,9 +62,7 @@ Match Dag::path(std::initializer_list<Link> links) const {
 }
 
 bool Dag::can_fuse(const Match& match) const {
-  const auto is_free = [&](size_t node) {
-    return nodes_[node].problem != nullptr && !(*this)[node].has_rare_dtype();
-  };
+  const auto is_free = [&](size_t node) { return nodes_[node].problem != nullptr; };
   if (!std::ranges::all_of(match.nodes, is_free)) return false;
   for (size_t part = 0; part + 1 < match.nodes.size(); ++part) {
     const Node& node = nodes_[match.nodes[part]];
@@ -92,6 +90,13 @@ Fusion Dag::fusion_of(const Match& match) const {
     fusion.parts.push_back((*this)[node]);
   }
   return fusion;
+}
+
+Match FusionRule::fusible_match(const Dag& dag) const {
+  Match found = match(dag);
+  if (!found || !dag.can_fuse(found)) return {};
+  const auto has_rare_dtype = [&](size_t node) { return dag[node].has_rare_dtype(); };
+  return takes_rare_dtypes || std::ranges::none_of(found.nodes, has_rare_dtype) ? found : Match();
 }
 
 FusionRules rooted_at(std::initializer_list<std::string_view> operators, const FusionRules& rules) {

@@ -85,6 +85,10 @@ struct FusionRule {
   KernelPtr (*create)(const Fusion& fusion);
   // Whether it should beat its parts, where nothing has been timed. Null for always.
   bool (*pays)(const Fusion& fusion) = nullptr;
+  bool takes_rare_dtypes = false;  // As in Algorithm. A region asks its device instead.
+
+  // The match, if one kernel of this rule may run it.
+  Match fusible_match(const Dag& dag) const;
 };
 
 // Of those that match at a root, the first that pays is taken.

@@ -177,8 +177,8 @@ KernelSelector::Root KernelSelector::select_root(size_t root, const Problems& pr
   if (dag_[root].problem != nullptr) {
     const dnn::Dag dag(dag_, root);
     for (const dnn::FusionRule* rule : vertex.rules) {
-      const dnn::Match match = rule->match(dag);
-      if (!match || !dag.can_fuse(match)) continue;
+      const dnn::Match match = rule->fusible_match(dag);
+      if (!match) continue;
       Fused& fused = find_fused(*rule, match);
       if (update(fused, *rule, match, weights).bound == nullptr) continue;
       uint32_t vertices = 0;

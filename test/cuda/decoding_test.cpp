@@ -68,13 +68,13 @@ TEST_CASE("the GPU's GEMV takes in the norm before it and the gate after it", "[
   SKIP_WITHOUT_GPU();
   const int64_t m = GENERATE(1, 3);
   const bool is_quantized = GENERATE(false, true);
+  const DType dtype = GENERATE(Float16, BFloat16);
   constexpr int64_t kWidth = 264;
   for (const int form : {0, 1, 2}) {
-    CAPTURE(m, is_quantized, form);
-    Fixture f;
-    f.dtype = Float16;
+    CAPTURE(m, is_quantized, dtype, form);
+    Fixture f(dtype);
     Var x = f.input({m, kWidth});
-    x = form == 0 ? opr::cast(opr::layer_norm({opr::cast(x, Float32)}, {.rms = true})[0], Float16) *
+    x = form == 0 ? opr::cast(opr::layer_norm({opr::cast(x, Float32)}, {.rms = true})[0], dtype) *
                         f.weight({kWidth})
                   : opr::layer_norm({x, f.weight({kWidth}), f.weight({kWidth})}, {.rms = form == 1})[0];
     const auto project = [&](int64_t n) {
@@ -90,7 +90,7 @@ TEST_CASE("the GPU's GEMV takes in the norm before it and the gate after it", "[
 
 TEST_CASE("the GPU's GEMV takes in a bias and a residual", "[cuda]") {
   SKIP_WITHOUT_GPU();
-  Fixture f;
+  Fixture f(GENERATE(Float32, BFloat16));
   const Var y = opr::block_quantized_matmul(f.input({2, 400}), block_quantized(f, {83, 400}));
   const GraphPtr graph = f.finish({y + f.weight({83}) + f.input({2, 83})});
   CHECK(check_algorithms(passes::fuse_elemwise(*graph)).contains("gemv_epilogue"));
@@ -134,8 +134,7 @@ TEST_CASE("the GPU appends to a cache as it attends", "[cuda]") {
   SKIP_WITHOUT_GPU();
   const int64_t past = GENERATE(0, 5, 800);
   const bool has_bounds = GENERATE(false, true);
-  Fixture f;
-  f.dtype = Float16;
+  Fixture f(GENERATE(Float16, BFloat16));
   const auto bounds = [&] { return f.input_of(Tensor::of<int64_t>({3}, {0, 0, 0})); };
   const auto appended = [&] {
     Vars inputs{f.input({past, 3, 2, 16}), f.input({1, 3, 2, 16})};

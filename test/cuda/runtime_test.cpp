@@ -10,8 +10,10 @@
 #include "opr/indexing.h"
 #include "opr/layout.h"
 #include "opr/matmul.h"
+#include "opr/movement.h"
 #include "opr/normalization.h"
 #include "opr/reduce.h"
+#include "passes/passes.h"
 #include "runtime/context.h"
 #include "runtime/planning/order_steps.h"
 #include "test/support/algorithms.h"
@@ -94,6 +96,19 @@ TEST_CASE("a stem and a squeeze-and-excite gate each fuse into one step", "[cuda
   CHECK(relative_error(context.share_output(0), f.run(graph)[0]) < tolerance_for(DType::Float16));
 }
 
+TEST_CASE("a stem fuses in bfloat16 too", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  const auto [channels, taps] = GENERATE(table<int64_t, int64_t>({{24, 3}, {96, 7}}));
+  Fixture f;
+  const GraphPtr graph = f.finish(
+      {opr::convolution(f.input({2, 3, 31, 30}), f.weight({channels, 3, taps, taps}), {.strides = {2, 2}})});
+  runtime::Context context(open_model({compiler::optimize(graph, {.precision = "bf16"})}, {"cuda"}));
+  context.set_input(0, f.inputs[0]);
+  const std::string fused = run_listing_fusions(context);
+  if (has_warpgroups()) CHECK(fused.starts_with("stem"));
+  CHECK(relative_error(context.share_output(0), f.run(graph)[0]) < tolerance_for(DType::BFloat16));
+}
+
 struct ChannelsLast : Fixture {
   ChannelsLast() : Fixture(DType::Float16) {}
 
@@ -149,6 +164,53 @@ TEST_CASE("a gate fuses into the 1x1 convolution after it", "[cuda][large]") {
                     ? f.layer(gate * x, outputs)
                     : f.layer(x * gate, outputs, 1, {}, f.input({image[0], image[1], image[2], outputs}));
   f.check_fusing({y}, is_fused ? "gated_gemm" : "");
+}
+
+Var gated_halves(Var x, ElemwiseMode activation, int64_t gate_start, int64_t value_start, int64_t step = 1) {
+  const int64_t half = x.shape().back().value() / 2;
+  const Var gate = opr::slice_axis(x, x.rank() - 1, gate_start, half, step);
+  return opr::elemwise(activation, {gate}) * opr::slice_axis(x, x.rank() - 1, value_start, half);
+}
+
+// Beside the CPU, since the reference device would take minutes for the largest.
+void check_glu(Fixture& f, Var output, std::string_view expected) {
+  const GraphPtr graph = passes::fuse_elemwise(*f.finish({output}));
+  runtime::Context context(std::make_shared<runtime::Model>(graph, gpu()));
+  context.set_input(0, f.inputs[0]);
+  const std::string fused = run_listing_fusions(context);
+  if (has_warpgroups()) CHECK(fused == expected);
+  runtime::Context on_cpu(open_model({graph}, {"cpu"}));
+  CHECK(relative_error(context.share_output(0), outputs_of(on_cpu, f.inputs[0])[0]) < tolerance_for(f.dtype));
+}
+
+TEST_CASE("a gated linear unit is one GEMM", "[cuda][large]") {
+  SKIP_WITHOUT_GPU();
+  using enum ElemwiseMode;
+  const auto [rows, depth, half, activation, has_bias] =
+      GENERATE(table<int64_t, int64_t, int64_t, ElemwiseMode, bool>({{77, 72, 12, Silu, true},
+                                                                     {33, 1024, 36, Gelu, true},
+                                                                     {1500, 136, 300, Tanh, false},
+                                                                     {4000, 256, 188, Sigmoid, true},
+                                                                     {9000, 512, 252, Silu, true}}));
+  const bool gate_is_first = GENERATE(false, true);
+  Fixture f(GENERATE(DType::Float16, DType::BFloat16));
+  CAPTURE(rows, gate_is_first, f.dtype);
+  Vars operands{f.input({rows, depth}), f.weight({depth, 2 * half}, -0.1, 0.1)};
+  if (has_bias) operands.push_back(f.weight({2 * half}));
+  const Var product = apply<opr::MatMul>({}, operands);
+  check_glu(f, gated_halves(product, activation, gate_is_first ? 0 : half, gate_is_first ? half : 0),
+            "glu_gemm");
+}
+
+TEST_CASE("only the two halves of a product make a gated linear unit", "[cuda]") {
+  SKIP_WITHOUT_GPU();
+  const auto [gate_start, value_start, step, is_fused] = GENERATE(table<int64_t, int64_t, int64_t, bool>(
+      {{0, 40, 1, true}, {8, 40, 1, false}, {0, 40, 2, false}, {40, 0, -1, false}}));
+  Fixture f(DType::Float16);
+  const Var x = opr::convolution(f.input({2, 9, 9, 64}), f.weight({80, 3, 3, 64}, -0.1, 0.1),
+                                 {.format = schema::Format::NHWC});
+  check_glu(f, gated_halves(x, ElemwiseMode::Silu, gate_start, value_start, step),
+            is_fused ? "glu_gemm" : "fused_loop");
 }
 
 TEST_CASE("branches of a recorded plan run side by side, and meet again", "[cuda]") {

@@ -113,8 +113,8 @@ class FusionChecker {
     for (size_t root = 0; root < nodes.size(); ++root) {
       const dnn::Dag dag(nodes, root);
       for (const dnn::FusionRule* rule : stage.vertices[root].rules) {
-        const dnn::Match match = rule->match(dag);
-        if (match && dag.can_fuse(match)) check(*rule, dag.fusion_of(match), cases_[match]);
+        const dnn::Match match = rule->fusible_match(dag);
+        if (match) check(*rule, dag.fusion_of(match), cases_[match]);
       }
     }
   }

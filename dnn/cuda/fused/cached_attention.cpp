@@ -87,7 +87,12 @@ bool pays(const Fusion& fusion) {
 }  // namespace
 
 FusionRules cached_attention_rules() {
-  return {{kCacheAppend, "cached_attention", match, create, pays}};
+  return {{.op = kCacheAppend,
+           .name = "cached_attention",
+           .match = match,
+           .create = create,
+           .pays = pays,
+           .takes_rare_dtypes = true}};
 }
 
 }  // namespace graven::dnn::cuda

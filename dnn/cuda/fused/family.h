@@ -19,6 +19,10 @@ bool squeeze_excite_pays(const Fusion& fusion);
 FusionRules gated_rules();
 bool gated_pays(const Fusion& fusion);
 
+// A GEMM, and the gating of one half of its columns by the other: a gated linear unit, such as SwiGLU.
+FusionRules glu_rules();
+bool glu_pays(const Fusion& fusion);
+
 // Products of few rows with the nodes around them: the norm before, and a bias, a residual or a gate after.
 FusionRules gemv_rules();
 bool gemv_pays(const Fusion& fusion);

@@ -2,6 +2,7 @@
 
 #include "dnn/cuda/common/floats.h"
 #include "dnn/cuda/fused/family.h"
+#include "dnn/cuda/fused/gating.h"
 #include "dnn/cuda/narrow/product.h"
 #include "dnn/geometry.h"
 #include "dnn/operators.h"
@@ -28,29 +29,6 @@ bool scales_columns(const Problem& problem, size_t rows) {
   const Shape &y = problem.outputs[0].shape, &factors = problem.inputs[1 - rows].shape;
   return problem.inputs[rows].shape == y && problem.is_constant(1 - rows) && !factors.empty() &&
          factors.back() == y.back() && element_count(factors) == y.back();
-}
-
-// Of activation(a) * b or a * b.
-struct Gating {
-  size_t gate_input;
-  schema::Activation activation;
-};
-
-std::optional<Gating> gating_of(const Problem& problem) {
-  if (!problem.is<op::Elemwise, op::FusedElemwise>() || problem.inputs.size() != 2 ||
-      problem.inputs[0] != problem.inputs[1])
-    return std::nullopt;
-  const std::vector<schema::Instruction> program = elemwise_program(problem);
-  const auto multiplies = [&](size_t a, size_t b) {
-    const schema::Instruction& last = program.back();
-    return last.mode() == schema::ElemwiseMode::Multiply &&
-           ((last.a() == a && last.b() == b) || (last.a() == b && last.b() == a));
-  };
-  if (program.size() == 1 && multiplies(0, 1)) return Gating{0};
-  const size_t gate = program[0].a(), activated = problem.inputs.size();
-  const std::optional<schema::Activation> activation = unary_activation(program[0].mode());
-  if (program.size() != 2 || !activation || !multiplies(activated, 1 - gate)) return std::nullopt;
-  return Gating{gate, *activation};
 }
 
 // [Cast] LayerNorm [Cast] [Multiply], then the products that read it, then perhaps the gating of two.
@@ -82,12 +60,10 @@ Match match_after_norm(const Dag& dag) {
   match.kept.pop_back();
   if (products.size() != 2) return match;
 
-  const std::vector<Dag::Reader> first = dag.readers(products[0].node),
-                                 second = dag.readers(products[1].node);
-  if (first.empty() || second.empty() || first[0].node != second[0].node || !gating_of(dag[first[0].node]))
-    return match;
+  const std::optional<size_t> gating = gating_between(dag, products[0].node, products[1].node);
+  if (!gating) return match;
   Match gated{match.nodes};
-  gated.nodes.push_back(first[0].node);
+  gated.nodes.push_back(*gating);
   return dag.can_fuse(gated) ? gated : match;
 }
 
@@ -144,11 +120,17 @@ KernelPtr create_with_epilogue(const Fusion& fusion) {
 }  // namespace
 
 FusionRules gemv_rules() {
-  FusionRules rules = rooted_at(
-      {op::Cast::name, op::LayerNorm::name},
-      {{.name = "norm_gemv", .match = match_after_norm, .create = create_after_norm, .pays = gemv_pays}});
-  rules.push_back(
-      {op::BlockQuantizedMatMul::name, "gemv_epilogue", match_epilogue, create_with_epilogue, gemv_pays});
+  FusionRules rules = rooted_at({op::Cast::name, op::LayerNorm::name}, {{.name = "norm_gemv",
+                                                                         .match = match_after_norm,
+                                                                         .create = create_after_norm,
+                                                                         .pays = gemv_pays,
+                                                                         .takes_rare_dtypes = true}});
+  rules.push_back({.op = op::BlockQuantizedMatMul::name,
+                   .name = "gemv_epilogue",
+                   .match = match_epilogue,
+                   .create = create_with_epilogue,
+                   .pays = gemv_pays,
+                   .takes_rare_dtypes = true});
   return rules;
 }
 

@@ -3,6 +3,8 @@
 #include "dnn/cuda/conv/family.h"
 #include "dnn/cuda/device.h"
 #include "dnn/cuda/fused/family.h"
+#include "dnn/cuda/gemm/family.h"
+#include "dnn/cuda/gemm/sm90/implicit_gemm.h"
 #include "dnn/cuda/loops/family.h"
 #include "dnn/cuda/narrow/family.h"
 
@@ -26,14 +28,23 @@ bool gated_pays(const Fusion& fusion) {
   return !TilingRule(fusion[1], lowered).libraries_beat_blocks();
 }
 
+// Wherever the product alone would go to the same kernel.
+bool glu_pays(const Fusion& fusion) {
+  const Problem& product = fusion[0];
+  const Lowered lowered = lower(product).value();
+  const Preference names = select_gemm(product);
+  return !prefers_gemv(product) && !prefers_halo(product) && !names.empty() &&
+         names[0] == algorithm_name(TilingRule(product, lowered).tiling());
+}
+
 bool gemv_pays(const Fusion& fusion) {
   return std::ranges::any_of(fusion.parts, prefers_gemv);
 }
 
 FusionRules fusion_rules() {
   FusionRules all;
-  for (const FusionRules& rules : {stem_rules(), squeeze_excite_rules(), gated_rules(), gemv_rules(),
-                                   cached_attention_rules(), loop_rules()})
+  for (const FusionRules& rules : {stem_rules(), squeeze_excite_rules(), gated_rules(), glu_rules(),
+                                   gemv_rules(), cached_attention_rules(), loop_rules()})
     all.insert(all.end(), rules.begin(), rules.end());
   return all;
 }

@@ -35,7 +35,7 @@ KernelPtr create(const Fusion& fusion) {
 }  // namespace
 
 FusionRules stem_rules() {
-  return {{"Cast", "stem", match, create}};
+  return {{.op = "Cast", .name = "stem", .match = match, .create = create, .takes_rare_dtypes = true}};
 }
 
 }  // namespace graven::dnn::cuda

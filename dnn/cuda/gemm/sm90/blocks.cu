@@ -185,19 +185,24 @@ void launch_tiles(const Queue& queue, const ImplicitGemm& p) {
                 p.gate.value_or(CUtensorMap{})});
 }
 
-template <class Element, int kM, bool kGated = false>
+template <class Element, int kM, Form kForm>
 void choose_tile_n(const Queue& queue, const ImplicitGemm& gemm) {
-  if (gemm.tiling.n == 32) return launch_tiles<Tile<Element, kM, 32, kGated>>(queue, gemm);
-  if (gemm.tiling.n == 64) return launch_tiles<Tile<Element, kM, 64, kGated>>(queue, gemm);
-  launch_tiles<Tile<Element, kM, 128, kGated>>(queue, gemm);
+  if (gemm.tiling.n == 32) return launch_tiles<Tile<Element, kM, 32, kForm>>(queue, gemm);
+  if (gemm.tiling.n == 64) return launch_tiles<Tile<Element, kM, 64, kForm>>(queue, gemm);
+  launch_tiles<Tile<Element, kM, 128, kForm>>(queue, gemm);
+}
+
+template <class Element, Form kForm>
+void choose_tile(const Queue& queue, const ImplicitGemm& gemm) {
+  (gemm.tiling.m == 64 ? choose_tile_n<Element, 64, kForm> : choose_tile_n<Element, 128, kForm>)(queue, gemm);
 }
 
 }  // namespace
 
 void run_blocks(const Queue& queue, const ImplicitGemm& gemm) {
-  if (gemm.gate) return choose_tile_n<__half, kGatedTileM, true>(queue, gemm);
+  if (gemm.gate) return choose_tile_n<__half, kGatedTileM, Form::GatedInput>(queue, gemm);
   visit_narrow_float(gemm.dtype, [&]<class Element>(Element) {
-    (gemm.tiling.m == 64 ? choose_tile_n<Element, 64> : choose_tile_n<Element, 128>)(queue, gemm);
+    (gemm.is_glu ? choose_tile<Element, Form::Glu> : choose_tile<Element, Form::Plain>)(queue, gemm);
   });
 }
 

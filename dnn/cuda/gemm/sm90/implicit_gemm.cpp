@@ -27,15 +27,16 @@ class GemmKernel final : public Kernel {
     return lowered_.repack ? lowered_.image_count() * kElementBytes : 0;
   }
   bool may_overwrite(size_t input) const override {
-    return input == lowered_.first_own_input + 3 && plan_.is_per_channel() && !lowered_.pads_window();
+    return plan_.has_z() && input == lowered_.first_own_input + 3 && plan_.is_per_channel() &&
+           !lowered_.pads_window();
   }
   bool takes_row_strides() const override { return plan_.takes_row_strides() && !lowered_.repack; }
 
   void prepare(Weights& weights, Stream& /*stream*/) override {
     const WindowGeometry& g = lowered_.given;
-    const std::string layout =
-        fmt::format("gemm steps of {} groups from {} in blocks of {}x{}", g.groups, filter_strides_.row,
-                    lowered_.repack ? g.height.stride : 0, lowered_.repack ? g.width.stride : 0);
+    const std::string layout = fmt::format("gemm steps of {} groups from {} in blocks of {}x{}{}", g.groups,
+                                           filter_strides_.row, lowered_.repack ? g.height.stride : 0,
+                                           lowered_.repack ? g.width.stride : 0, order_name());
     const int64_t count = lowered_.steps() * step_size();
     const auto pack = [&](const void* source, void* packed) {
       std::fill_n(static_cast<uint16_t*>(packed), count, 0);
@@ -43,6 +44,7 @@ class GemmKernel final : public Kernel {
         pack_tap(tap, static_cast<const uint16_t*>(source), static_cast<uint16_t*>(packed));
     };
     filter_ = weights.pack(lowered_.first_own_input + 1, layout, count * kElementBytes, pack);
+    if (lowered_.glu && plan_.has_bias()) pack_bias(weights);
     if (!lowered_.pads_window()) return;
     const int64_t bytes = g.out_channels * g.filter_strides().sample * kElementBytes;
     plain_filter_ =
@@ -64,11 +66,14 @@ class GemmKernel final : public Kernel {
     if (lowered_.gate_input)
       gate =
           map_rows(whole.inputs[*lowered_.gate_input], g.batch, g.in_channels, g.in_channels, kGatedSamples);
-    const RowStrides strides = whole.row_strides.or_dense(lowered_.pixel_stride(), g.out_channels);
-    plan_.around(call, [&](const Epilogue& epilogue) {
+    const RowStrides strides =
+        whole.row_strides.or_dense(lowered_.pixel_stride(), g.out_channels / (lowered_.glu ? 2 : 1));
+    plan_.around(call, [&](Epilogue epilogue) {
+      if (lowered_.glu) epilogue = {.bias = packed_bias_, .activation = lowered_.glu->activation};
       (tiling_.schedule == GemmSchedule::Blocks ? run_blocks : run_ping_pong)(
-          queue_of(call), {dtype_, map_of(x, strides.input), lowered_.rows(), g, tiling_, epilogue,
-                           has_constant_bias_, filter_, call.outputs[0], strides.output, gate});
+          queue_of(call),
+          {dtype_, map_of(x, strides.input), lowered_.rows(), g, tiling_, epilogue, has_constant_bias_,
+           filter_, call.outputs[0], strides.output, gate, lowered_.glu.has_value()});
       if (!lowered_.pads_window()) return;
       const void* const operands[] = {lowered_.repack->x, plain_filter_};
       const Convolution given{dtype_, Direction::Forward, lowered_.given};
@@ -83,6 +88,27 @@ class GemmKernel final : public Kernel {
 
   int64_t padded_group() const { return round_up(lowered_.given.group_outputs(), kMaxTileN); }
   int64_t step_size() const { return lowered_.given.groups * padded_group() * kGemmStepK; }
+
+  // Where the kernel expects the filter of an output channel.
+  int64_t place_of(int64_t channel) const {
+    if (!lowered_.glu) return channel;
+    const auto [half, within] = std::div(channel, lowered_.given.out_channels / 2);
+    return within / kGluRun * 2 * kGluRun + (half == lowered_.glu->gate_half ? 0 : kGluRun) +
+           within % kGluRun;
+  }
+  std::string order_name() const {
+    return lowered_.glu ? fmt::format(", gated by half {}", lowered_.glu->gate_half) : "";
+  }
+
+  void pack_bias(Weights& weights) {
+    const int64_t channels = lowered_.given.out_channels;
+    const auto pack = [&](const void* source, void* packed) {
+      for (int64_t channel = 0; channel < channels; ++channel)
+        static_cast<uint16_t*>(packed)[place_of(channel)] = static_cast<const uint16_t*>(source)[channel];
+    };
+    packed_bias_ =
+        weights.pack(lowered_.first_own_input + 2, "bias" + order_name(), channels * kElementBytes, pack);
+  }
 
   CUtensorMap map_of(const void* x, int64_t pixel_stride) const {
     const WindowGeometry& g = lowered_.geometry;
@@ -102,7 +128,7 @@ class GemmKernel final : public Kernel {
       const int64_t end = std::min(first + kGemmStepK, channels);
       for (int64_t filter = 0; filter < lowered_.given.out_channels; ++filter) {
         const uint16_t* own = source + filter * strides.column + tap * channels * strides.row;
-        const auto [group, within] = std::div(filter, lowered_.given.group_outputs());
+        const auto [group, within] = std::div(place_of(filter), lowered_.given.group_outputs());
         const int64_t row = packed_position(group * padded_group() + within, 0);
         for (int64_t c = first; c < end; ++c) {
           const auto k = static_cast<uint64_t>(start + c);
@@ -118,7 +144,7 @@ class GemmKernel final : public Kernel {
   GemmTiling tiling_;
   bool has_constant_bias_;
   MatrixStrides filter_strides_;
-  const void *filter_ = nullptr, *plain_filter_ = nullptr;
+  const void *filter_ = nullptr, *plain_filter_ = nullptr, *packed_bias_ = nullptr;
 };
 
 template <int kM, int kN, bool kSplitK, GemmSchedule kSchedule = GemmSchedule::Blocks>

@@ -12,6 +12,7 @@ namespace graven::dnn::cuda {
 inline constexpr int kGemmStepK = 64, kMaxTileN = 128, kMaxSplitK = 8;
 // The rows of a gated tile belong to no more samples than this.
 inline constexpr int kGatedSamples = 8, kGatedTileM = 64;
+inline constexpr int kGluRun = 4;
 
 enum class GemmSchedule {
   Blocks,             // Several to a multiprocessor.
@@ -50,6 +51,9 @@ struct ImplicitGemm {
   // A row of factors for each sample's channels of x, kGatedSamples at a time. Only for pointwise float16
   // tiles of kGatedTileM.
   std::optional<CUtensorMap> gate;
+  // Filters come in runs of kGluRun gates and kGluRun values, and y has half as many channels: each activated
+  // gate times its value.
+  bool is_glu;
 };
 
 // Where a weight lies among the filters of its step. Rows are swizzled as in shared memory, and so ordered

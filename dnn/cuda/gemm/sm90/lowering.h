@@ -16,6 +16,12 @@ struct Lowered {
   // multiplication.
   size_t x_input = 0, first_own_input = 0;
   std::optional<size_t> gate_input;
+  // The result is one half of the output channels, activated, times the other half.
+  struct Glu {
+    int gate_half;
+    Activation activation;
+  };
+  std::optional<Glu> glu;
 
   explicit Lowered(const WindowGeometry& g);
 

@@ -113,8 +113,10 @@ void launch_tiles(const Queue& queue, const ImplicitGemm& p) {
 }  // namespace
 
 void run_ping_pong(const Queue& queue, const ImplicitGemm& gemm) {
-  visit_narrow_float(gemm.dtype,
-                     [&]<class Element>(Element) { launch_tiles<Tile<Element, 128, 128>>(queue, gemm); });
+  visit_narrow_float(gemm.dtype, [&]<class Element>(Element) {
+    (gemm.is_glu ? launch_tiles<Tile<Element, 128, 128, Form::Glu>>
+                 : launch_tiles<Tile<Element, 128, 128, Form::Plain>>)(queue, gemm);
+  });
 }
 
 }  // namespace graven::dnn::cuda

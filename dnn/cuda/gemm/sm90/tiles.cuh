@@ -16,11 +16,14 @@ namespace graven::dnn::cuda {
 inline constexpr int kWarps = 4, kMultipliers = 32 * kWarps;
 inline constexpr int kMaxStages = 12, kBarrierBytes = 2 * kMaxStages * Barrier::kBytes;
 
-template <class Float, int kRowCount, int kColumnCount, bool kHasGate = false>
+// See ImplicitGemm's `gate` and `is_glu`.
+enum class Form { Plain, GatedInput, Glu };
+
+template <class Float, int kRowCount, int kColumnCount, Form kForm>
 struct Tile {
   using Element = Float;
   static constexpr int kM = kRowCount, kN = kColumnCount;
-  static constexpr bool kGated = kHasGate;
+  static constexpr bool kGated = kForm == Form::GatedInput, kIsGlu = kForm == Form::Glu;
   static constexpr int kWindowBytes = kM * kRowBytes, kFilterBytes = kN * kRowBytes;
   static constexpr int kStageBytes = kWindowBytes + kFilterBytes + (kGated ? kGatedSamples * kRowBytes : 0);
 };
@@ -188,7 +191,7 @@ class Results {
     GRAVEN_UNROLL
     for (int i = 0; i < kChunks * kChunk; ++i)
       sum(i / kChunk, i % kChunk) = bias_[i / kChunk % kAcross][i % kChunk];
-    if (kChunks <= kBatch && g_.epilogue.z != nullptr) read_z(0);
+    if (!T::kIsGlu && kChunks <= kBatch && g_.epilogue.z != nullptr) read_z(0);
   }
 
   // For each step, calls start(sums, step) on a full stage, and later release(barrier). The products of
@@ -236,7 +239,24 @@ class Results {
     return true;
   }
 
-  __device__ void finish() {
+  __device__ void finish()
+    requires(T::kIsGlu)
+  {
+    static_assert(kChunk == 2 * kGluRun);
+    with_activation<Element>(g_.epilogue.activation, [&](auto activate) {
+      GRAVEN_UNROLL
+      for (int chunk = 0; chunk < kChunks; ++chunk) {
+        if (!exists(chunk)) continue;
+        store<Element>(
+            g_.y, row_start(chunk) + (column_ + chunk % kAcross * 32) / 2,
+            generate<kGluRun>([&](int i) { return activate(sum(chunk, i)) * sum(chunk, kGluRun + i); }));
+      }
+    });
+  }
+
+  __device__ void finish()
+    requires(!T::kIsGlu)
+  {
     if (g_.epilogue.z != nullptr) {
       GRAVEN_UNROLL
       for (int first = 0; first < kChunks; first += kBatch) {
@@ -264,9 +284,8 @@ class Results {
   __device__ bool exists(int chunk) const {
     return row_ + down(chunk) < g_.m && chunk % kAcross * 32 < columns_left_;
   }
-  __device__ int64_t position(int chunk) const {
-    return int64_t{row_ + down(chunk)} * g_.y_stride + column_ + chunk % kAcross * 32;
-  }
+  __device__ int64_t row_start(int chunk) const { return int64_t{row_ + down(chunk)} * g_.y_stride; }
+  __device__ int64_t position(int chunk) const { return row_start(chunk) + column_ + chunk % kAcross * 32; }
   __device__ float& sum(int chunk, int lane) {
     return sums_[chunk / kAcross / 2]
                 [chunk % kAcross * 16 + lane / 2 * 4 + chunk / kAcross % 2 * 2 + lane % 2];
