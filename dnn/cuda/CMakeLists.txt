@@ -50,7 +50,7 @@ endforeach()
 
 # Generated kernels include these, so the plug-in carries their text.
 set(embedded "")
-foreach(header dnn/cuda/loops/generator/prelude.cuh dnn/cuda/common/overlap.cuh dnn/cuda/common/quick_math.cuh
+foreach(header dnn/cuda/loops/generator/prelude.cuh dnn/cuda/overlap.cuh dnn/cuda/common/quick_math.cuh
                dnn/math/elemwise.h dnn/math/host_device.h)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${header})
   file(READ ${PROJECT_SOURCE_DIR}/${header} text)

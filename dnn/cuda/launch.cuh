@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "dnn/cuda/common/overlap.cuh"
+#include "dnn/cuda/overlap.cuh"
 #include "dnn/cuda/queue.h"
 
 namespace graven::dnn::cuda {

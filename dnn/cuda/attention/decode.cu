@@ -1,8 +1,8 @@
 #include <cuda_bf16.h>
 
 #include "dnn/cuda/attention/decode.h"
-#include "dnn/cuda/common/overlap.cuh"
 #include "dnn/cuda/common/thread_group.cuh"
+#include "dnn/cuda/overlap.cuh"
 
 namespace graven::dnn::cuda {
 namespace {

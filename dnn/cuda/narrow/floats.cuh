@@ -2,9 +2,9 @@
 
 #include <cuda_bf16.h>
 
-#include "dnn/cuda/common/overlap.cuh"
 #include "dnn/cuda/common/values.cuh"
 #include "dnn/cuda/narrow/gemv.h"
+#include "dnn/cuda/overlap.cuh"
 
 // Floats whose type is known only at run time.
 namespace graven::dnn::cuda {

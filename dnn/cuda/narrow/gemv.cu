@@ -1,9 +1,9 @@
 // A token of a decoder is a chain of these, so memory must stay busy from one to the next. Each block starts
 // to fetch weights before its input is ready, and lets the next kernel start once it has asked for its last.
 #include "dnn/cuda/common/epilogue.cuh"
-#include "dnn/cuda/common/overlap.cuh"
 #include "dnn/cuda/narrow/gemv_input.cuh"
 #include "dnn/cuda/narrow/gemv_step.cuh"
+#include "dnn/cuda/overlap.cuh"
 
 namespace graven::dnn::cuda {
 namespace {

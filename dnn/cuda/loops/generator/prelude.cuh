@@ -1,7 +1,7 @@
 #pragma once
 
-#include "dnn/cuda/common/overlap.cuh"
 #include "dnn/cuda/common/quick_math.cuh"
+#include "dnn/cuda/overlap.cuh"
 #include "dnn/math/elemwise.h"
 
 // What generated kernels call. Only NVRTC compiles it, with the few headers that compiler.cpp gives it.
