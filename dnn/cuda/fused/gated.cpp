@@ -9,7 +9,7 @@ namespace {
 // The rows of a tile must belong to few samples.
 bool is_gate(const Problem& problem) {
   const Shape& image = problem.outputs[0].shape;
-  return channel_gate_of(problem) && image[1] * image[2] * (kGatedSamples - 1) >= kGatedTileM - 1;
+  return channel_gate_of(problem) && image[1] * image[2] * (kScaledSamples - 1) >= kScaledTileM - 1;
 }
 
 bool is_pointwise(const Problem& problem) {
@@ -25,10 +25,10 @@ KernelPtr create(const Fusion& fusion) {
   const size_t gate = channel_gate_of(fusion[0]).value();
   Lowered lowered = lower(fusion[1]).value();
   lowered.x_input = 1 - gate;
-  lowered.gate_input = gate;
+  lowered.factors_input = gate;
   lowered.first_own_input = 2;
   GemmTiling tiling = TilingRule(fusion[1], lowered).blocks();
-  tiling.m = kGatedTileM;
+  tiling.m = kScaledTileM;
   return make_implicit_gemm(fusion[1], lowered, tiling);
 }
 

@@ -32,9 +32,8 @@ bool gated_pays(const Fusion& fusion) {
 bool glu_pays(const Fusion& fusion) {
   const Problem& product = fusion[0];
   const Lowered lowered = lower(product).value();
-  const Preference names = select_gemm(product);
-  return !prefers_gemv(product) && !prefers_halo(product) && !names.empty() &&
-         names[0] == algorithm_name(TilingRule(product, lowered).tiling());
+  const std::string name = algorithm_name(TilingRule(product, lowered).tiling());
+  return std::ranges::count(device_of(product).kernels().preference(product), name) > 0;
 }
 
 bool gemv_pays(const Fusion& fusion) {

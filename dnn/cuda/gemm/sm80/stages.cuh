@@ -30,8 +30,7 @@ struct Stages {
       }
       if (step + kAhead < steps) copy(step + kAhead);
       commit_copies();
-      if (step >= 0 && has_rows)
-        own.add_step(shared_address(rows(step)), shared_address(rows(step)) + kM * kRowBytes);
+      if (step >= 0 && has_rows) own.add_step(shared_address(rows(step)), shared_address(columns(step)));
     }
     float* const sums = reinterpret_cast<float*>(memory);
     __syncthreads();

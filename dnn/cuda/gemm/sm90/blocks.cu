@@ -15,7 +15,7 @@ struct Blocks : Gemm {
   Divisor across;
   int rows_per_round, steps_per_split, stages;
   bool has_constant_bias;
-  CUtensorMap gate;
+  CUtensorMap factors;
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -69,7 +69,7 @@ __device__ void fill_stages(const Blocks& g, Walk<T> walk, Ring<T> ring) {
           copy_filters(step, ring);
         }
         tap.copy(g, at, ring.windows(), full);
-        if (T::kGated) copy_rows(ring.gates(), g.gate, tap.channel(), at.sample, full);
+        if (T::kIsScaled) copy_rows(ring.factors(), g.factors, tap.channel(), at.sample, full);
       }
     }
   }
@@ -77,19 +77,19 @@ __device__ void fill_stages(const Blocks& g, Walk<T> walk, Ring<T> ring) {
 
 // The windows pass through registers, where they are rounded as a product of their own would be.
 template <class T>
-class GatedProducts {
+class ScaledProducts {
  public:
-  __device__ GatedProducts(const Gemm& g, int first_row)
+  __device__ ScaledProducts(const Gemm& g, int first_row)
       : row_(threadIdx.x / 32 * 16 + threadIdx.x % 16),
         sample_(Corner(g, first_row + row_).sample - Corner(g, first_row).sample) {}
 
   __device__ void start(float (&sums)[1][T::kN / 2], const Ring<T>& ring) const {
     auto squares = generate<kSquares>([&](int square) {
       const Fragment x = load_matrices<false>(ring.windows() + square_offset(row_, square));
-      const Fragment gate = load_matrices<false>(ring.gates() + square_offset(sample_, square));
+      const Fragment factors = load_matrices<false>(ring.factors() + square_offset(sample_, square));
       return generate<4>([&](int i) {
         uint32_t product;
-        asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(product) : "r"(x[i]), "r"(gate[i]));
+        asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(product) : "r"(x[i]), "r"(factors[i]));
         return product;
       });
     });
@@ -118,8 +118,8 @@ __device__ void multiply_stages(const Blocks& g, Walk<T> walk, Ring<T> ring, flo
   for (; walk.distance < g.m; walk.distance += g.rows_per_round) {
     const int row = place_from(g.first_row, walk.distance);
     results.start(row);
-    if constexpr (T::kGated) {
-      const GatedProducts<T> products(g, row);
+    if constexpr (T::kIsScaled) {
+      const ScaledProducts<T> products(g, row);
       results.template multiply<0>(
           ring, walk.steps, [&](auto& sums, int) { products.start(sums, ring); }, release);
     } else {
@@ -145,7 +145,7 @@ __global__ void __launch_bounds__(kThreads, kResidents<T>)
   const Ring<T> ring{shared_address(shared), g.stages};
   if (threadIdx.x == kMultipliers) {
     prefetch(g.x);
-    if (T::kGated) prefetch(g.gate);
+    if (T::kIsScaled) prefetch(g.factors);
   }
   if (threadIdx.x >= kMultipliers) ring.reset(kWarps);
   __syncthreads();
@@ -182,7 +182,7 @@ void launch_tiles(const Queue& queue, const ImplicitGemm& p) {
   const dim3 blocks(blocks_down * strips, 1, split_k);
   launch(queue, implicit_gemm_kernel<T>, {blocks, kThreads, stages * T::kStageBytes + other_bytes, blocks.z},
          Blocks{g, Divisor(strips), blocks_down * T::kM, steps_per_split, stages, p.has_constant_bias,
-                p.gate.value_or(CUtensorMap{})});
+                p.factors.value_or(CUtensorMap{})});
 }
 
 template <class Element, int kM, Form kForm>
@@ -200,7 +200,7 @@ void choose_tile(const Queue& queue, const ImplicitGemm& gemm) {
 }  // namespace
 
 void run_blocks(const Queue& queue, const ImplicitGemm& gemm) {
-  if (gemm.gate) return choose_tile_n<__half, kGatedTileM, Form::GatedInput>(queue, gemm);
+  if (gemm.factors) return choose_tile_n<__half, kScaledTileM, Form::ScaledInput>(queue, gemm);
   visit_narrow_float(gemm.dtype, [&]<class Element>(Element) {
     (gemm.is_glu ? choose_tile<Element, Form::Glu> : choose_tile<Element, Form::Plain>)(queue, gemm);
   });

@@ -62,10 +62,10 @@ class GemmKernel final : public Kernel {
       cuda::run(queue_of(call), *lowered_.repack);
     }
     const WindowGeometry& g = lowered_.geometry;
-    std::optional<CUtensorMap> gate;
-    if (lowered_.gate_input)
-      gate =
-          map_rows(whole.inputs[*lowered_.gate_input], g.batch, g.in_channels, g.in_channels, kGatedSamples);
+    std::optional<CUtensorMap> factors;
+    if (lowered_.factors_input)
+      factors = map_rows(whole.inputs[*lowered_.factors_input], g.batch, g.in_channels, g.in_channels,
+                         kScaledSamples);
     const RowStrides strides =
         whole.row_strides.or_dense(lowered_.pixel_stride(), g.out_channels / (lowered_.glu ? 2 : 1));
     plan_.around(call, [&](Epilogue epilogue) {
@@ -73,7 +73,7 @@ class GemmKernel final : public Kernel {
       (tiling_.schedule == GemmSchedule::Blocks ? run_blocks : run_ping_pong)(
           queue_of(call),
           {dtype_, map_of(x, strides.input), lowered_.rows(), g, tiling_, epilogue, has_constant_bias_,
-           filter_, call.outputs[0], strides.output, gate, lowered_.glu.has_value()});
+           filter_, call.outputs[0], strides.output, factors, lowered_.glu.has_value()});
       if (!lowered_.pads_window()) return;
       const void* const operands[] = {lowered_.repack->x, plain_filter_};
       const Convolution given{dtype_, Direction::Forward, lowered_.given};

@@ -10,8 +10,8 @@
 namespace graven::dnn::cuda {
 
 inline constexpr int kGemmStepK = 64, kMaxTileN = 128, kMaxSplitK = 8;
-// The rows of a gated tile belong to no more samples than this.
-inline constexpr int kGatedSamples = 8, kGatedTileM = 64;
+// The rows of a tile with `factors` belong to no more samples than this.
+inline constexpr int kScaledSamples = 8, kScaledTileM = 64;
 inline constexpr int kGluRun = 4;
 
 enum class GemmSchedule {
@@ -48,9 +48,9 @@ struct ImplicitGemm {
       w;  // For each step, the filters of each group, padded to a multiple of kMaxTileN; see packed_position.
   void* y;
   int64_t y_stride;  // Of a pixel.
-  // A row of factors for each sample's channels of x, kGatedSamples at a time. Only for pointwise float16
-  // tiles of kGatedTileM.
-  std::optional<CUtensorMap> gate;
+  // A row of factors for each sample's channels of x, kScaledSamples at a time. Only for pointwise float16
+  // tiles of kScaledTileM.
+  std::optional<CUtensorMap> factors;
   // Filters come in runs of kGluRun gates and kGluRun values, and y has half as many channels: each activated
   // gate times its value.
   bool is_glu;

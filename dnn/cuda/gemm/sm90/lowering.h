@@ -12,10 +12,10 @@ namespace graven::dnn::cuda {
 struct Lowered {
   WindowGeometry given, geometry;
   std::optional<SpaceToDepth> repack;
-  // Among the inputs of a fused step. A stem's Cast and Transpose come first, as does a gate's
-  // multiplication.
+  // Among the inputs of a fused step. A stem's Cast and Transpose come first, as does the
+  // multiplication by `factors`.
   size_t x_input = 0, first_own_input = 0;
-  std::optional<size_t> gate_input;
+  std::optional<size_t> factors_input;
   // The result is one half of the output channels, activated, times the other half.
   struct Glu {
     int gate_half;

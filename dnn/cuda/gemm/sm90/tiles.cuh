@@ -16,16 +16,17 @@ namespace graven::dnn::cuda {
 inline constexpr int kWarps = 4, kMultipliers = 32 * kWarps;
 inline constexpr int kMaxStages = 12, kBarrierBytes = 2 * kMaxStages * Barrier::kBytes;
 
-// See ImplicitGemm's `gate` and `is_glu`.
-enum class Form { Plain, GatedInput, Glu };
+// See ImplicitGemm's `factors` and `is_glu`.
+enum class Form { Plain, ScaledInput, Glu };
 
 template <class Float, int kRowCount, int kColumnCount, Form kForm>
 struct Tile {
   using Element = Float;
   static constexpr int kM = kRowCount, kN = kColumnCount;
-  static constexpr bool kGated = kForm == Form::GatedInput, kIsGlu = kForm == Form::Glu;
+  static constexpr bool kIsScaled = kForm == Form::ScaledInput, kIsGlu = kForm == Form::Glu;
   static constexpr int kWindowBytes = kM * kRowBytes, kFilterBytes = kN * kRowBytes;
-  static constexpr int kStageBytes = kWindowBytes + kFilterBytes + (kGated ? kGatedSamples * kRowBytes : 0);
+  static constexpr int kStageBytes =
+      kWindowBytes + kFilterBytes + (kIsScaled ? kScaledSamples * kRowBytes : 0);
 };
 
 struct Gemm {
@@ -84,7 +85,7 @@ struct Ring {
 
   __device__ uint32_t windows() const { return start + stage * T::kStageBytes; }
   __device__ uint32_t filters() const { return windows() + T::kWindowBytes; }
-  __device__ uint32_t gates() const { return filters() + T::kFilterBytes; }
+  __device__ uint32_t factors() const { return filters() + T::kFilterBytes; }
   __device__ Barrier full(int index) const {
     return {start + stages * T::kStageBytes + index * Barrier::kBytes};
   }
