@@ -303,6 +303,14 @@ def test_attention():
     check(attend, (randn(2, 4, 5, 8), randn(2, 2, 7, 8)), (randn(3, 4, 9, 8), randn(3, 2, 4, 8)))
 
 
+def test_attention_without_heads_takes_an_empty_batch():
+    def attend(q, kv, mask):
+        attention = F.scaled_dot_product_attention
+        return attention(q, kv, kv), attention(q, kv, kv, mask), attention(q, kv, kv, mask.sum(0))
+
+    check(attend, *((randn(batch, 5, 8), randn(batch, 7, 8), randn(batch, 5, 7)) for batch in (2, 3, 1, 0)))
+
+
 @pytest.mark.parametrize(
     "layer",
     [

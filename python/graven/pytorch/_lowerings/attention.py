@@ -54,6 +54,11 @@ def attention(
     scale: Scalar | None,
     shares_heads: bool = True,
 ) -> Var:
+    # A first axis of three is taken for the batch, which may be empty, unlike the heads.
+    is_one_head = node.example.ndim == 3 and not shares_heads
+    if is_one_head:
+        q, k, v = (steps.unsqueeze(with_rank(x, 3), 1) for x in (q, k, v))
+        mask = None if mask is None else steps.unsqueeze(with_rank(mask, 3), 1)
     rank = max(node.example.ndim, 4)
     q, k, v = (with_rank(node.tensor(x), rank) for x in (q, k, v))
     if scale is None:
@@ -80,7 +85,7 @@ def attention(
     else:
         y = onnx("Attention", q, k, v, mask, is_causal=is_causal, scale=float(scale))
     shape = [*batch, *y.shape[1:]]
-    return y.reshape(*shape[rank - node.example.ndim :])
+    return y.reshape(*([y.shape[0], *shape[2:]] if is_one_head else shape[rank - node.example.ndim :]))
 
 
 @lowers("_scaled_dot_product_flash_attention_for_cpu")
