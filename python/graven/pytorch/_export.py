@@ -11,18 +11,19 @@ from torch.utils import _pytree as pytree
 
 from .._core import Error
 from .._values import encode_path
-from ._decompositions import recurrent_layers_of_any_length
 from ._files import load_program
 from ._names import dotted, input_paths
-from ._small_sizes import Branch, branches_of, questions_about_sizes
-from ._variable_sizes import VariableSizes, results_of_any_size
+from ._paths.example import Example
+from ._paths.questions import questions_about_sizes
+from ._paths.search import Requirement, requirements_of
+from ._tracing import trace
 
 
 class Exported(NamedTuple):
     program: Any
     extent_names: dict[str, str]  # Such as {"x[0]": "batch"}.
     files: list[bytes]  # That it was read from.
-    branches: Sequence[Branch] = ()
+    requirements: Sequence[Requirement] = ()
 
 
 def exported(model: Any, example_inputs: Any, dynamic_shapes: Any, training: bool | None) -> Exported:
@@ -65,19 +66,14 @@ def _export(module: Any, example_inputs: Any, dynamic_shapes: Any) -> Exported:
         if x.shape[axis] == 1:
             x.data = x.repeat_interleave(2, axis)
     hints = pytree.tree_map_only(str, lambda _: torch.export.Dim.DYNAMIC, dynamic_shapes)
-    with (
-        recurrent_layers_of_any_length(),
-        torch.enable_grad(),
-        results_of_any_size(),
-        VariableSizes(),
-        questions_about_sizes() as questions,
-    ):
-        program = torch.export.export(module, args, kwargs, dynamic_shapes=hints, strict=False)
+    with questions_about_sizes() as questions:
+        program = trace(module, args, kwargs, hints)
     # The program has forgotten the names of its extents.
     inputs = zip(input_paths(program), pytree.tree_leaves((args, kwargs)), strict=True)
     places = {id(value): dotted(path) for path, value in inputs}
     names = {f"{places[id(x)]}[{axis}]": name for x, axis, name in named}
-    return Exported(program, names, [], branches_of(module, program, (args, kwargs), named, questions))
+    example = Example(program, (args, kwargs), named)
+    return Exported(program, names, [], requirements_of(module, program, example, questions))
 
 
 def _named_axes(value: Any, shapes: Any) -> Iterator[tuple[Any, int, str]]:

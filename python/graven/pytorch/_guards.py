@@ -3,14 +3,13 @@
 import ast
 import math
 from collections.abc import Mapping
-from functools import partial, reduce
 from typing import Any
 
 from .._core import Error, greatest
 from .._graph import Graph
 from ._lowerings.scalars import FUNCTIONS
 from ._node import Complex
-from ._steps import Extent, require
+from ._steps import require
 from ._symbols import Symbols
 
 _OPERATORS: dict[type[ast.AST], str] = {
@@ -38,12 +37,9 @@ def require_ranges(graph: Graph, ranges: Mapping[Any, Any], symbols: Symbols) ->
             require(graph, FUNCTIONS["le"](graph, extent, int(bounds.upper)), message)
 
 
-def refuse_sizes(graph: Graph, sizes: Mapping[str, tuple[Extent, int]], line: str) -> None:
-    """Only all of them together. They go by the names of their extents."""
-    differences = [FUNCTIONS["ne"](graph, extent, size) for extent, size in sizes.values()]
-    where = " and ".join(f"{name} is {size}" for name, (_, size) in sizes.items())
-    message = f"the model takes another path where {where} (see {line}); compile it for that size alone"
-    require(graph, reduce(partial(FUNCTIONS["or_"], graph), differences), message)
+def require_code(graph: Graph, code: str, inputs: Mapping[str, Any], message: str) -> None:
+    """A condition of Graven's own, spelled as a guard."""
+    require(graph, _evaluate(graph, ast.parse(code, mode="eval").body, inputs), message)
 
 
 def require_guard(graph: Graph, code: str, inputs: Mapping[str, Any]) -> None:

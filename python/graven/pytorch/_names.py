@@ -51,7 +51,11 @@ def spellings_in_guards(path: Path, position: int) -> list[str]:
     spellings = [f"L[{path[0]!r}]"]
     for key in path[1:]:
         spellings = [start + end for start in spellings for end in (f"[{key!r}]", f".{key}")]
-    return [*spellings, f"L['flat_args'][{position}]"]
+    return [*spellings, spelling_by_position(position)]
+
+
+def spelling_by_position(position: int) -> str:
+    return f"L['flat_args'][{position}]"
 
 
 def guards_of(program: Any) -> list[str]:

@@ -11,7 +11,7 @@ from .._graph import Graph, Var
 from ._decompositions import decomposed
 from ._dropout import with_dropout_recognized
 from ._export import Exported, exported
-from ._guards import refuse_sizes, require_guard, require_ranges
+from ._guards import require_code, require_guard, require_ranges
 from ._inputs import add_inputs
 from ._interpreter import Interpreter, placeholders_of, results_of
 from ._names import dotted, guards_of, input_paths, output_paths, spellings_in_guards, tensor_names
@@ -52,14 +52,8 @@ def to_graph(
         }
         for guard in dict.fromkeys([*guards_of(source.program), *guards_of(program)]):
             require_guard(graph, guard, inputs)
-        for sizes, line in source.branches:
-            extents = {
-                f"{names[node]}[{axis}]": (values[node].shape[axis], size)
-                for position, axis, size in sizes
-                if (node := from_caller[position]) in values
-            }
-            if len(extents) == len(sizes):
-                refuse_sizes(graph, extents, line)
+        for code, message in source.requirements:
+            require_code(graph, code, inputs, message)
 
     weights = Weights(graph, interpreter, program, trainable)
     computed = [node for node in module.graph.nodes if node not in specs]
