@@ -1,5 +1,6 @@
 """Sizes at which a module's code takes another path than in its trace."""
 
+import functools
 import itertools
 import operator
 
@@ -212,3 +213,111 @@ def test_an_integer_argument_of_one_is_refused_where_it_changes_the_result():
     torch.testing.assert_close(run(model, randn(2), 5)[0], randn(2) * 5 + 1)
     with pytest.raises(graven.Error, match="another path"):
         run(model, randn(2), 1)
+
+
+@pytest.mark.parametrize(
+    "keep", [lambda y: y[-16:], lambda y: y[None][..., :16], lambda y: y[None, :16][: y.shape[0]]]
+)
+@pytest.mark.parametrize("when", [operator.eq, operator.ne])
+def test_a_slice_on_one_path_only_is_refused_beyond_its_bound(keep, when):
+    def total(x, y):
+        return x.sum() + (keep(y) if when(x.shape[0], 1) else y).sum()
+
+    shapes = (({0: "n"}, {0: "m"}),)
+    model = compiled(Function(total), example_inputs=(randn(3), randn(5)), dynamic_shapes=shapes)
+    torch.testing.assert_close(run(model, randn(1), randn(15))[0], total(randn(1), randn(15)))
+    with pytest.raises(graven.Error, match=r"another path|exported for"):
+        run(model, randn(1), randn(40))
+
+
+def test_a_slice_on_both_paths_is_not_refused():
+    def total(x, y):
+        return (x.cumsum(0) if x.shape[0] > 1 else x).sum() + torch.cat([y, x])[-6:].sum()
+
+    assert refused_sizes(total, (3, 8), [(1, 8), (1, 40), (4, 40)]) == []
+
+
+def test_a_short_cut_that_holds_only_at_the_example_s_size_is_refused():
+    assert refused_sizes(lambda x, y: y.mean() if x.shape[0] > 1 else y.sum() / 5, (3, 5), [(1, 9)]) == [
+        (1, 9)
+    ]
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda x: x.sum() * int(x.shape[0] > 1),
+        lambda x: x.sum() / len(x[:2]),
+        lambda x: torch.cond(x.sum() > -99, lambda x: x * 2 if x.shape[0] > 1 else x * 3, torch.neg, (x,)),
+    ],
+)
+def test_a_question_that_leaves_no_record_is_found_by_trial(forward):
+    assert refused_sizes(forward, (4,), [(1,), (2,), (7,)]) == [(1,)]
+
+
+def test_a_path_is_tried_with_indices_that_fit():
+    shapes, inputs = (({0: "n"}, None),), (randn(4), torch.tensor([3, 2]))
+    same, doubled = (
+        compiled(
+            Function(lambda x, at, k=k: x[at] * (k if x.shape[0] == 1 else 1)),
+            example_inputs=inputs,
+            dynamic_shapes=shapes,
+        )
+        for k in (1, 2)
+    )
+    torch.testing.assert_close(run(same, randn(1), torch.tensor([0, 0]))[0], randn(1).repeat(2))
+    with pytest.raises(graven.Error, match="another path"):
+        run(doubled, randn(1), torch.tensor([0, 0]))
+
+
+class SkipsForOneRow(nn.Module):
+    def __init__(self, step):
+        super().__init__()
+        self.step, self.gate = step, nn.Parameter(torch.zeros(()))
+        self.register_buffer("mean", torch.zeros(4))
+
+    def forward(self, x, mask, lengths):
+        return self.step(self, x, mask, lengths) if x.shape[0] > 1 else x + 0
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda _, x, mask, lengths: x * mask,
+        lambda _, x, mask, lengths: x * (torch.arange(4) < lengths),
+        lambda own, x, *_: x + own.gate * x,
+        lambda own, x, *_: x + 0 * own.mean.copy_(x.mean(0)),
+        lambda _, x, mask, lengths: x + 0 * lengths.add_(1),
+    ],
+    ids=["mask of ones", "full length", "weight of zero", "state", "changed input"],
+)
+def test_a_difference_that_the_example_s_results_do_not_show_is_refused(step):
+    others = torch.ones(4, dtype=torch.int64), torch.tensor([4])
+    shapes = ({0: "rows"}, None, None)
+    model = compiled(SkipsForOneRow(step), example_inputs=(randn(3, 4), *others), dynamic_shapes=shapes)
+    with pytest.raises(graven.Error, match="another path"):
+        run(model, randn(1, 4), *others)
+
+
+def test_trials_leave_no_trace_in_the_module_and_give_no_warning(recwarn):
+    class Caching(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.cache, self.lengths = {}, []
+
+        def forward(self, x):
+            self.lengths.append(x.shape[1])
+            y = x + self.cache.setdefault("positions", torch.arange(64.0))[: x.shape[1]]
+            return y.std(1) if x.shape[0] > 1 else y[0].std()[None]
+
+    module = Caching()
+    model = compiled(module, example_inputs=randn(3, 5), dynamic_shapes=({0: "batch", 1: "length"},))
+    assert (module.cache, module.lengths) == ({}, [])
+    assert not [each for each in recwarn if "degrees of freedom" in str(each.message)]
+    torch.testing.assert_close(run(model, randn(1, 7))[0], module(randn(1, 7)))
+
+
+def test_a_cache_outside_the_module_does_not_stop_the_import():
+    offsets = functools.cache(lambda: torch.arange(3.0))
+    model = for_any_rows(lambda x: x + offsets(), randn(2, 3))
+    torch.testing.assert_close(run(model, randn(1, 3))[0], randn(1, 3) + torch.arange(3.0))

@@ -14,7 +14,7 @@ from .._values import encode_path
 from ._files import load_program
 from ._names import dotted, input_paths
 from ._paths.example import Example
-from ._paths.questions import questions_about_sizes
+from ._paths.questions import recording
 from ._paths.search import Requirement, requirements_of
 from ._tracing import trace
 
@@ -66,14 +66,14 @@ def _export(module: Any, example_inputs: Any, dynamic_shapes: Any) -> Exported:
         if x.shape[axis] == 1:
             x.data = x.repeat_interleave(2, axis)
     hints = pytree.tree_map_only(str, lambda _: torch.export.Dim.DYNAMIC, dynamic_shapes)
-    with questions_about_sizes() as questions:
+    with recording() as record:
         program = trace(module, args, kwargs, hints)
     # The program has forgotten the names of its extents.
     inputs = zip(input_paths(program), pytree.tree_leaves((args, kwargs)), strict=True)
     places = {id(value): dotted(path) for path, value in inputs}
     names = {f"{places[id(x)]}[{axis}]": name for x, axis, name in named}
     example = Example(program, (args, kwargs), named)
-    return Exported(program, names, [], requirements_of(module, program, example, questions))
+    return Exported(program, names, [], requirements_of(module, program, example, record))
 
 
 def _named_axes(value: Any, shapes: Any) -> Iterator[tuple[Any, int, str]]:

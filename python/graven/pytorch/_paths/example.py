@@ -21,7 +21,7 @@ class Place(NamedTuple):
 
 
 def sizes_in(inputs: Sequence[Any]) -> Iterator[tuple[Place, Any]]:
-    """Those that vary in a trace, with their expressions."""
+    """The sizes that vary in a trace, as expressions."""
     for position, value in enumerate(inputs):
         sizes = dict(enumerate(value.shape)) if isinstance(value, torch.Tensor) else {None: value}
         for axis, size in sizes.items():
@@ -35,8 +35,9 @@ class Example:
     def __init__(self, program: Any, arguments: Any, named: Sequence[tuple[Any, int, str]]) -> None:
         """`named` has tensors of the arguments, each with an axis and its name."""
         self.inputs, self._structure = pytree.tree_flatten(arguments)
-        self.usual: dict[Any, int] = {}
-        self.small: dict[Any, list[int]] = {}  # Where PyTorch's symbol would be 0 and 1.
+        self.usual: dict[Any, int] = {}  # The sizes in the example as it was given.
+        self.steps: dict[Any, int] = {}  # Between one valid size and the next.
+        self.small_sizes: dict[Any, list[int]] = {}  # Where PyTorch's symbol would be 0 and 1.
         self.labels: dict[Any, Any] = {}  # Symbols such as x[0], for messages.
         self.of_symbols: dict[Any, Any] = {}  # PyTorch's symbols in terms of the variables.
 
@@ -50,31 +51,33 @@ class Example:
             if symbol.is_Symbol and symbol not in self.of_symbols:
                 name = names.get((id(self.inputs[place.input]), place.axis), symbol)
                 if name not in by_name:
-                    by_name[name] = self._add_variable(place, dotted(paths[place.input]))
-                    self.small[by_name[name]] = [int(each) for each in (offset, offset + factor) if each >= 0]
+                    label = dotted(paths[place.input])
+                    by_name[name] = self._add_variable(place, label, int(offset), int(factor))
                 self.of_symbols[symbol] = FloorDiv(by_name[name] - offset, factor)
         self.sizes = {place: size.xreplace(self.of_symbols) for place, size in traced.items()}
 
-    def _add_variable(self, place: Place, name: str) -> Any:
+    def _add_variable(self, place: Place, name: str, offset: int, step: int) -> Any:
         spelling, value = spelling_by_position(place.input), self.inputs[place.input]
         if place.axis is not None:
             spelling, name = f"{spelling}.size()[{place.axis}]", f"{name}[{place.axis}]"
             value = value.shape[place.axis]
         variable = sympy.Symbol(spelling, integer=True)
         self.usual[variable], self.labels[variable] = value, sympy.Symbol(name, integer=True)
+        self.steps[variable] = step
+        self.small_sizes[variable] = [size for size in (offset, offset + step) if size >= 0]
         return variable
 
-    def cut_to(self, small: Sizes) -> list[Any]:
-        """The inputs, with the other variables as usual."""
+    def resized(self, sizes: Sizes) -> list[Any]:
+        """The inputs, cut or repeated. Other variables keep their usual sizes."""
         inputs = list(self.inputs)
         for (position, axis), expression in self.sizes.items():
-            if expression.free_symbols <= self.usual.keys() and not expression.free_symbols.isdisjoint(small):
-                size = int(substituted(expression, {**self.usual, **small}))
+            if expression.free_symbols <= self.usual.keys() and not expression.free_symbols.isdisjoint(sizes):
+                size = int(substituted(expression, {**self.usual, **sizes}))
                 inputs[position] = size if axis is None else _resized(inputs[position], axis, max(size, 0))
         return inputs
 
     def as_arguments(self, inputs: Sequence[Any]) -> Any:
-        """Those by position, and those by keyword."""
+        """The positional arguments, and the keywords."""
         return pytree.tree_unflatten(inputs, self._structure)
 
 

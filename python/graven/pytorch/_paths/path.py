@@ -1,19 +1,19 @@
 """A path through the model's code, as the conditions under which a run takes it."""
 
 import logging
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 from unittest import mock
 
 import sympy
 import torch
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
+from .._symbols import expression_of
 from .._tracing import trace
 from .example import Example, Place, Sizes, sizes_in, substituted
-from .questions import Question, questions_about_sizes
-from .trial import attributes_restored
+from .questions import Record, recording
 
 
 class Condition(NamedTuple):
@@ -22,88 +22,108 @@ class Condition(NamedTuple):
     squeezes: bool = False
 
 
-def conditions_of(
-    questions: Iterable[Question], of_symbols: Mapping[Any, Any], variables: Sequence[Any]
-) -> list[Condition]:
+@dataclass
+class Path:
+    small: Sizes  # The sizes of 0 or 1 that lead to it. The traced path has none.
+    conditions: list[Condition]
+    slices: set[tuple[str, Any]]  # The line of each, and by how much its axis exceeds its bound.
+    only_squeezes: bool = True  # Whether nothing else sets it apart from the traced path.
+
+
+def recorded_path(example: Example, small: Sizes, record: Record, of_symbols: Mapping[Any, Any]) -> Path:
     """Questions about sizes that depend on data are left out, since PyTorch decides none from an example."""
+    variables = [variable for variable in example.usual if variable not in small]
     conditions: dict[Any, Condition] = {}
-    for asked, answer, line, squeezes in questions:
+    for asked, answer, line, squeezes in record.questions:
         condition = asked.node.expr if answer else sympy.Not(asked.node.expr)
         if not condition.free_symbols:  # SymPy has settled such as `n > 0` at once, and forgotten the size.
             parts = [sympy.Ne(variable, 0) for variable in variables]
         else:
             parts = [condition.xreplace(of_symbols)]
         for holds in parts:
-            if holds.free_symbols and holds.free_symbols <= set(variables):
+            if _is_about(holds, variables):
                 conditions.setdefault((holds, squeezes), Condition(holds, line, squeezes))
-    return list(conditions.values())
+    slices = {
+        (line, expression_of(extent).xreplace(of_symbols) - bound) for extent, bound, line in record.slices
+    }
+    return Path(small, list(conditions.values()), slices)
 
 
-def path_at(module: Any, example: Example, small: Sizes, line: str) -> list[Condition] | None:
-    """What the model asks of the other variables, until it returns or fails. None if it asks of data."""
-    variables = [variable for variable in example.usual if variable not in small]
-    if not variables:
-        return []
+def _is_about(expression: Any, variables: Iterable[Any]) -> bool:
+    return bool(expression.free_symbols) and expression.free_symbols <= set(variables)
+
+
+def path_at(module: Any, example: Example, small: Sizes, traced: Path, line: str) -> Path | None:
+    """Traces the module again, with these variables fixed. None if that fails, as on a branch on data."""
+    if small.keys() == example.usual.keys():
+        return Path(small, [], set())
     sizes = {place: substituted(size, small) for place, size in example.sizes.items()}
     varying = {place: size for place, size in sizes.items() if size.free_symbols}
-    inputs = example.cut_to(small)
-    hints = [_hints(x, position, varying) for position, x in enumerate(inputs)]
-    ending = _follow(_Probe(module, example), inputs, hints)
-    if ending.asks_of_data:
+    probe = _Probe(module, example)
+    record = probe.follow(example.resized(small), varying)
+    if probe.has_failed:
         return None
-    of_symbols = {symbol: varying[place] for place, symbol in ending.symbols.items()}
+    path = recorded_path(
+        example, small, record, {symbol: varying[at] for at, symbol in probe.symbols.items()}
+    )
     # Such as `int(length)` fixes a size without a question.
-    fixed = [
+    path.conditions += [
         Condition(sympy.Eq(size, substituted(size, example.usual)), line)
         for place, size in varying.items()
-        if place not in ending.still_varying
+        if place not in probe.still_varying
     ]
-    return conditions_of(ending.questions, of_symbols, variables) + fixed
+    path.conditions += _conditions_for_own_slices(example, path, traced)
+    return path
+
+
+def _conditions_for_own_slices(example: Example, path: Path, traced: Path) -> list[Condition]:
+    """Where only one of the paths slices an axis, a trial covers just one side of the bound."""
+    ours, theirs = (
+        {(line, sympy.expand(substituted(excess, path.small))) for line, excess in each.slices}
+        for each in (path, traced)
+    )
+    return [
+        Condition(excess >= 0 if substituted(excess, example.usual) > 0 else excess <= 0, line)
+        for line, excess in sorted(ours ^ theirs, key=str)
+        if _is_about(excess, example.usual)
+    ]
+
+
+class _PathEndedError(Exception):
+    """Spares PyTorch the making of a program."""
+
+
+class _Probe:
+    """Traces a module, and notes what became of its inputs' sizes."""
+
+    def __init__(self, module: Any, example: Example) -> None:
+        self.symbols: dict[Place, Any] = {}  # Which PyTorch gave to the inputs.
+        self.still_varying: set[Place] = set()
+        self.has_failed = False
+        self._module, self._example = module, example
+
+    def follow(self, inputs: list[Any], varying: Iterable[Place]) -> Record:
+        holder = torch.nn.ModuleList([self._module])
+        holder.forward = self._forward
+        hints = [_hints(x, position, varying) for position, x in enumerate(inputs)]
+        failures = logging.getLogger("torch._subclasses.fake_tensor")
+        with recording() as record, mock.patch.object(failures, "disabled", True), suppress(_PathEndedError):
+            trace(holder, (inputs,), {}, (hints,))
+        return record
+
+    def _forward(self, inputs: list[Any]) -> NoReturn:
+        args, kwargs = self._example.as_arguments(inputs)
+        # The model may reshape its inputs in place.
+        stand_ins = [x.new_empty(x.shape) if isinstance(x, torch.Tensor) else x for x in inputs]
+        self.symbols = dict(sizes_in(stand_ins))
+        try:
+            self._module(*args, **kwargs)
+        except Exception:
+            self.has_failed = True
+        self.still_varying = {place for place, _ in sizes_in(stand_ins)}
+        raise _PathEndedError
 
 
 def _hints(x: Any, position: int, varying: Iterable[Place]) -> Any:
     hints = {place.axis: torch.export.Dim.AUTO for place in varying if place.input == position}
     return hints if isinstance(x, torch.Tensor) else hints.get(None)
-
-
-class _Ending(NamedTuple):
-    symbols: dict[Place, Any]  # Which PyTorch gave to the inputs.
-    still_varying: set[Place]
-    questions: list[Question]
-    asks_of_data: bool
-
-
-class _PathEndedError(Exception):
-    """Carries an _Ending, and spares PyTorch the making of a program."""
-
-
-class _Probe(torch.nn.Module):  # type: ignore[misc]
-    def __init__(self, module: Any, example: Example) -> None:
-        super().__init__()
-        self.module, self._as_arguments = module, example.as_arguments
-
-    def forward(self, inputs: list[Any]) -> NoReturn:
-        args, kwargs = self._as_arguments(inputs)
-        # The model may reshape its inputs in place.
-        unchanged = [x.new_empty(x.shape) if isinstance(x, torch.Tensor) else x for x in inputs]
-        symbols, asks_of_data = dict(sizes_in(unchanged)), False
-        with questions_about_sizes() as questions:
-            try:
-                self.module(*args, **kwargs)
-            except Exception as failure:
-                asks_of_data = isinstance(failure, GuardOnDataDependentSymNode)
-        raise _PathEndedError(_Ending(symbols, set(dict(sizes_in(unchanged))), questions, asks_of_data))
-
-
-def _follow(probe: _Probe, inputs: list[Any], hints: list[Any]) -> _Ending:
-    """Quietly, since many models fail at such sizes."""
-    try:
-        with (
-            attributes_restored(probe),
-            warnings.catch_warnings(record=True),
-            mock.patch.object(logging.getLogger("torch._subclasses.fake_tensor"), "disabled", True),
-        ):
-            trace(probe, (inputs,), {}, (hints,))
-    except _PathEndedError as end:
-        ending: _Ending = end.args[0]
-    return ending

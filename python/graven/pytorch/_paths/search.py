@@ -1,21 +1,22 @@
 """From the traced path to those at sizes of 0 and 1, and what a run must then satisfy."""
 
 import itertools
+import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
 from typing import Any, NamedTuple
 
 import sympy
 from torch.utils._sympy.printers import PythonPrinter
 
 from .example import Example, Sizes, substituted
-from .path import Condition, conditions_of, path_at
-from .questions import Question
-from .trial import Trial, as_imported
+from .path import Condition, Path, path_at, recorded_path
+from .questions import Record
+from .trial import Trials, Verdict
+from .variants import LARGER, VARIANTS
 
 # These bound the time of an import. A run on a path that was not tried is refused.
-_MOST_TRIALS, _MOST_SIZES_FOR_A_CONDITION = 40, 1000
+_MOST_PATHS, _MOST_SIZES_FOR_A_CONDITION = 40, 1000
 
 
 class Requirement(NamedTuple):
@@ -23,65 +24,72 @@ class Requirement(NamedTuple):
     message: str
 
 
-class _Path(NamedTuple):
-    small: Sizes  # At which it is taken.
-    conditions: list[Condition]
-    only_squeezes: bool  # Whether nothing else sets it apart from the traced one.
-
-
-def requirements_of(
-    module: Any, program: Any, example: Example, questions: Sequence[Question]
-) -> list[Requirement]:
-    search = _Search(module, program, example)
-    search.pending.append(_Path({}, conditions_of(questions, example.of_symbols, list(example.usual)), True))
-    requirements = []
-    while search.pending:
-        path = search.pending.popleft()
-        for condition in path.conditions:
-            turns = [turn for turn in _sizes_that_break(condition, example) if search.tries(path, turn)]
-            requirements.append(_requirement(example, path.small, condition, turns))
-    return search.refusals + requirements
+def requirements_of(module: Any, program: Any, example: Example, record: Record) -> list[Requirement]:
+    if not example.usual:
+        return []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # They would be about sizes that the caller never gave.
+        search = _Search(module, program, example, recorded_path(example, {}, record, example.of_symbols))
+        search.follow_conditions()
+        search.try_each_variable()
+    return search.refusals + search.requirements
 
 
 class _Search:
-    """Most other paths are only short cuts, so the example is cut down to see whether the results differ."""
+    """Most other paths are only short cuts, so a trial decides whether a run may take one."""
 
-    def __init__(self, module: Any, program: Any, example: Example) -> None:
-        self.pending: deque[_Path] = deque()
-        self.refusals: list[Requirement] = []
-        self._module, self._example = module, example
-        self._imported = cache(partial(as_imported, program))
+    def __init__(self, module: Any, program: Any, example: Example, traced: Path) -> None:
+        self.refusals: list[Requirement] = []  # They come first, since their messages are plainer.
+        self.requirements: list[Requirement] = []
+        self._module, self._example, self._traced = module, example, traced
+        self._trials = Trials(module, program, example)
+        self._pending = deque([traced])
         self._tried: list[Sizes] = []
 
-    def tries(self, path: _Path, turn: Sizes) -> bool:
-        """Whether the path that leaves this one at these sizes has its own conditions, or is refused."""
-        small = {**path.small, **turn}
-        if small not in self._tried and len(self._tried) < _MOST_TRIALS:
-            self._tried.append(small)
-            self._try(path, small)
-        return small in self._tried
+    def follow_conditions(self) -> None:
+        while self._pending:
+            path = self._pending.popleft()
+            for condition in path.conditions:
+                branches = [{**path.small, **each} for each in _sizes_that_break(condition, self._example)]
+                for small in branches:
+                    if small not in self._tried and len(self._tried) < _MOST_PATHS:
+                        self._try_branch(path, small)
+                tried = [small for small in branches if small in self._tried]
+                self.requirements.append(_requirement(self._example, path.small, condition, tried))
 
-    def _try(self, origin: _Path, small: Sizes) -> None:
-        example = self._example
-        broken = [each for each in origin.conditions if _is_broken(each, example, small)]
+    def try_each_variable(self) -> None:
+        """Some questions leave no record, such as `int(n > 1)` or one inside `torch.cond`."""
+        if self._trials.gpus:  # An index that is out of range there would end all use of the GPU.
+            return
+        for variable, sizes in self._example.small_sizes.items():
+            for small in ({variable: size} for size in sizes):
+                if small not in self._tried and self._trials.verdict(small, VARIANTS) == Verdict.DIFFERENT:
+                    self._refuse(small, line="")
+
+    def _try_branch(self, origin: Path, small: Sizes) -> None:
+        self._tried.append(small)
+        broken = [each for each in origin.conditions if _is_broken(each, self._example, small)]
         line = ", ".join(dict.fromkeys(each.line for each in broken))
         only_squeezes = origin.only_squeezes and all(each.squeezes for each in broken)
-        trial = Trial(self._module, self._imported(), 0 in small.values(), only_squeezes)
-        differs = trial.disagrees(example.as_arguments(example.cut_to(small)))
-        if differs or (conditions := path_at(self._module, example, small, line)) is None:
-            self.refusals.append(_requirement(example, small, Condition(sympy.false, line), []))
+        is_same = self._trials.verdict(small, (*VARIANTS, LARGER), only_squeezes) == Verdict.SAME
+        if is_same and (path := path_at(self._module, self._example, small, self._traced, line)):
+            path.only_squeezes = only_squeezes
+            self._pending.append(path)
         else:
-            self.pending.append(_Path(small, conditions, only_squeezes))
+            self._refuse(small, line)
+
+    def _refuse(self, small: Sizes, line: str) -> None:
+        self.refusals.append(_requirement(self._example, small, Condition(sympy.false, line), []))
 
 
 def _sizes_that_break(condition: Condition, example: Example) -> Iterator[Sizes]:
-    """Small ones, for as few of its variables as it takes."""
+    """Small sizes for as few of the condition's variables as it takes."""
     variables = [variable for variable in example.usual if variable in condition.holds.free_symbols]
     candidates = (
         dict(zip(chosen, sizes, strict=True))
         for count in range(1, len(variables) + 1)
         for chosen in itertools.combinations(variables, count)
-        for sizes in itertools.product(*map(example.small.__getitem__, chosen))
+        for sizes in itertools.product(*map(example.small_sizes.__getitem__, chosen))
     )
     found: list[Sizes] = []
     for small in itertools.islice(candidates, _MOST_SIZES_FOR_A_CONDITION):
@@ -99,19 +107,25 @@ def _is_broken(condition: Condition, example: Example, small: Sizes) -> bool:
         return False
 
 
-def _requirement(example: Example, small: Sizes, condition: Condition, turns: Sequence[Sizes]) -> Requirement:
-    """A run at these sizes meets the condition, or takes one of the turns."""
+def _requirement(
+    example: Example, small: Sizes, condition: Condition, branches: Sequence[Sizes]
+) -> Requirement:
+    """A run at these sizes meets the condition, or takes one of the branches."""
 
     def code_for(sizes: Sizes) -> str:
         return " and ".join(f"{variable} == {size}" for variable, size in sizes.items())
 
     printed = PythonPrinter().doprint
-    ways = [printed(condition.holds), *map(code_for, turns), *([f"not ({code_for(small)})"] if small else [])]
+    ways = [
+        printed(condition.holds),
+        *map(code_for, branches),
+        *([f"not ({code_for(small)})"] if small else []),
+    ]
     causes = [f"{example.labels[variable]} is {size}" for variable, size in small.items()]
     if condition.holds is not sympy.false:
         causes.append(printed(sympy.Not(condition.holds).xreplace(example.labels)))
+    source = f" (see {condition.line})" if condition.line else ""
     return Requirement(
         " or ".join(f"({way})" for way in ways),
-        f"the model takes another path where {' and '.join(causes)} (see {condition.line}); "
-        "compile it for that size alone",
+        f"the model takes another path where {' and '.join(causes)}{source}; compile it for that size alone",
     )
