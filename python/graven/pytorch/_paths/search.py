@@ -13,7 +13,7 @@ from .example import Example, Sizes, substituted
 from .path import Condition, Path, path_at, recorded_path
 from .questions import Record
 from .trial import Trials, Verdict
-from .variants import LARGER, VARIANTS
+from .variants import AS_GIVEN, DISTURBED, LARGER
 
 # These bound the time of an import. A run on a path that was not tried is refused.
 _MOST_PATHS, _MOST_SIZES_FOR_A_CONDITION = 40, 1000
@@ -63,7 +63,7 @@ class _Search:
             return
         for variable, sizes in self._example.small_sizes.items():
             for small in ({variable: size} for size in sizes):
-                if small not in self._tried and self._trials.verdict(small, VARIANTS) == Verdict.DIFFERENT:
+                if small not in self._tried and self._trials.verdict(small, [DISTURBED]) == Verdict.DIFFERENT:
                     self._refuse(small, line="")
 
     def _try_branch(self, origin: Path, small: Sizes) -> None:
@@ -71,7 +71,7 @@ class _Search:
         broken = [each for each in origin.conditions if _is_broken(each, self._example, small)]
         line = ", ".join(dict.fromkeys(each.line for each in broken))
         only_squeezes = origin.only_squeezes and all(each.squeezes for each in broken)
-        is_same = self._trials.verdict(small, (*VARIANTS, LARGER), only_squeezes) == Verdict.SAME
+        is_same = self._trials.verdict(small, [AS_GIVEN, DISTURBED, LARGER], only_squeezes) == Verdict.SAME
         if is_same and (path := path_at(self._module, self._example, small, self._traced, line)):
             path.only_squeezes = only_squeezes
             self._pending.append(path)

@@ -44,7 +44,6 @@ class Variant(NamedTuple):
     is_larger: bool = False  # By one step of each variable that is not small.
 
 
-VARIANTS = Variant(), Variant(_disturbed)
-LARGER = Variant(_disturbed, is_larger=True)
+AS_GIVEN, DISTURBED, LARGER = Variant(), Variant(_disturbed), Variant(_disturbed, is_larger=True)
 # Where all others fail, since an index may point past the end of what was cut.
 LAST_RESORT = Variant(_with_first_indices)
