@@ -51,6 +51,21 @@ def test_a_module_on_the_gpu_is_refused_at_a_size_of_zero_that_takes_another_pat
         run(model, randn(5, 0, 8))
 
 
+def test_trials_change_no_weight_on_the_gpu():
+    class Rescaling(torch.nn.Linear):
+        def forward(self, x):
+            if x.shape[0] == 1:
+                self.weight.data.mul_(0.5)
+            return super().forward(x)
+
+    module = Rescaling(3, 3).cuda()
+    before = module.weight.detach().clone()
+    model = compiled(module, example_inputs=randn(2, 3).cuda(), dynamic_shapes=({0: "batch"},))
+    assert torch.equal(module.weight, before)
+    with pytest.raises(graven.Error, match="another path"):
+        run(model, randn(1, 3))
+
+
 @torch.no_grad()
 def test_torch_compile():
     layer, x = torch.nn.Linear(8, 4).cuda(), randn(3, 8).cuda()

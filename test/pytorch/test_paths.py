@@ -3,7 +3,10 @@
 import functools
 import itertools
 import operator
+import random
+import types
 
+import numpy as np
 import pytest
 import torch
 from against_eager import Function, compiled, randn, run
@@ -321,3 +324,62 @@ def test_a_cache_outside_the_module_does_not_stop_the_import():
     offsets = functools.cache(lambda: torch.arange(3.0))
     model = for_any_rows(lambda x: x + offsets(), randn(2, 3))
     torch.testing.assert_close(run(model, randn(1, 3))[0], randn(1, 3) + torch.arange(3.0))
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_trials_change_no_weight_and_print_nothing(is_shared, capfd):
+    class Rescaling(nn.Linear):
+        def forward(self, x):
+            if not torch.compiler.is_exporting():
+                print("rescaling")
+                self.weight.data.mul_(0.5)
+            return super().forward(x)
+
+    module = Rescaling(3, 3).share_memory() if is_shared else Rescaling(3, 3)
+    module.unused = nn.Linear(2, 2, device="meta")
+    before = module.weight.detach().clone()
+    compiled(module, example_inputs=randn(2, 3), dynamic_shapes=({0: "batch"},))
+    assert torch.equal(module.weight, before)
+    assert capfd.readouterr().out == ""
+
+
+def test_a_mask_as_long_as_the_cache_and_the_tokens_stays_so_in_trials():
+    def total(x, past, mask):
+        keys = torch.cat([past, x])
+        if mask.shape[0] > keys.shape[0]:
+            mask = mask[: keys.shape[0]]
+        return (keys * mask[torch.arange(keys.shape[0])]).sum() + (x.mean() if x.shape[0] > 1 else x[0])
+
+    steps = [(new, past, new + past) for new in (1, 2, 9) for past in (0, 1, 5)]
+    assert refused_sizes(total, (3, 4, 7), steps) == []
+
+
+def test_a_mask_may_be_shorter_than_two_tokens_after_two():
+    def total(x, past, mask):
+        keys = torch.cat([past, x])
+        if mask.shape[0] < keys.shape[0]:
+            mask = nn.functional.pad(mask, (0, keys.shape[0] - mask.shape[0]))
+        return (keys * mask[torch.arange(keys.shape[0])]).sum()
+
+    assert refused_sizes(total, (3, 4, 7), [(1, 0, 1), (2, 0, 2), (1, 2, 3), (5, 5, 10)]) == []
+
+
+def test_a_cached_tensor_of_the_trace_fixes_no_size():
+    cache = types.SimpleNamespace(positions=None)
+
+    def total(x):
+        if cache.positions is None or cache.positions.shape[0] != x.shape[0]:
+            cache.positions = torch.arange(x.shape[0])
+        return (x * cache.positions).sum()
+
+    model = for_any_rows(total, randn(4))
+    for n in (1, 2, 9):
+        torch.testing.assert_close(run(model, randn(n))[0], (randn(n) * torch.arange(n)).sum())
+
+
+@pytest.mark.parametrize("generator", [random, np.random])
+@pytest.mark.parametrize("seed", range(4))
+def test_random_choices_in_python_cause_no_refusal(generator, seed):
+    generator.seed(seed)
+    model = for_any_rows(lambda x: x * 2 if generator.random() < 0.5 else x + 0, torch.ones(3))
+    assert run(model, torch.ones(1))[0].tolist() == run(model, torch.ones(2))[0].tolist()[:1]

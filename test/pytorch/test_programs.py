@@ -164,6 +164,27 @@ def test_changed_buffers_are_states_and_changed_inputs_are_outputs():
     assert model.state()["steps"] == 5
 
 
+def test_a_change_that_only_the_first_call_makes_is_refused():
+    class Rescaling(nn.Linear):
+        def __init__(self):
+            super().__init__(2, 2)
+            self.is_rescaled = False
+
+        def forward(self, x):
+            if not self.is_rescaled:
+                with torch.no_grad():
+                    self.weight.div_(2)
+                self.is_rescaled = True
+            return super().forward(x)
+
+    module, x = nn.Sequential(Rescaling()), randn(2)
+    with pytest.raises(graven.Error, match=r"'0\.weight' and sets the attribute '0\.is_rescaled'"):
+        compiled(module, example_inputs=x)
+    expected = module(x)
+    model = compiled(module, example_inputs=x)
+    torch.testing.assert_close([run(model, x)[0] for _ in range(2)], [expected, expected])
+
+
 def test_branches_and_loops():
     layer = nn.Linear(3, 3)
 

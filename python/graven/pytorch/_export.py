@@ -16,7 +16,7 @@ from ._names import dotted, input_paths
 from ._paths.example import Example
 from ._paths.questions import recording
 from ._paths.search import Requirement, requirements_of
-from ._tracing import trace
+from ._tracing import flags_changed_by, trace
 
 
 class Exported(NamedTuple):
@@ -24,6 +24,8 @@ class Exported(NamedTuple):
     extent_names: dict[str, str]  # Such as {"x[0]": "batch"}.
     files: list[bytes]  # That it was read from.
     requirements: Sequence[Requirement] = ()
+    changed_flags: Sequence[str] = ()  # Attributes that the traced call changed.
+    least_sums: Mapping[Any, int] = {}  # By symbol.
 
 
 def exported(model: Any, example_inputs: Any, dynamic_shapes: Any, training: bool | None) -> Exported:
@@ -66,14 +68,15 @@ def _export(module: Any, example_inputs: Any, dynamic_shapes: Any) -> Exported:
         if x.shape[axis] == 1:
             x.data = x.repeat_interleave(2, axis)
     hints = pytree.tree_map_only(str, lambda _: torch.export.Dim.DYNAMIC, dynamic_shapes)
-    with recording() as record:
+    with recording() as record, flags_changed_by(module) as flags:
         program = trace(module, args, kwargs, hints)
     # The program has forgotten the names of its extents.
     inputs = zip(input_paths(program), pytree.tree_leaves((args, kwargs)), strict=True)
     places = {id(value): dotted(path) for path, value in inputs}
     names = {f"{places[id(x)]}[{axis}]": name for x, axis, name in named}
     example = Example(program, (args, kwargs), named)
-    return Exported(program, names, [], requirements_of(module, program, example, record))
+    requirements = requirements_of(module, program, example, record)
+    return Exported(program, names, [], requirements, flags, example.least_sums())
 
 
 def _named_axes(value: Any, shapes: Any) -> Iterator[tuple[Any, int, str]]:

@@ -23,13 +23,16 @@ class _NotAboutSizesError(Exception):
     """Such as a guard on strides."""
 
 
-def require_ranges(graph: Graph, ranges: Mapping[Any, Any], symbols: Symbols) -> None:
+def require_ranges(
+    graph: Graph, ranges: Mapping[Any, Any], symbols: Symbols, least_sums: Mapping[Any, int]
+) -> None:
     for expression, bounds in ranges.items():
         extent = symbols.extent(expression)
         if extent is None:
             continue
         # Every range starts at 2 or more, only because PyTorch traces as if no size were 0 or 1.
-        if expression.is_Symbol and bounds.lower > 2:
+        # That of a sum, such as a mask's `past + length`, starts higher for the same reason.
+        if expression.is_Symbol and bounds.lower > max(least_sums.get(expression, 0), 2):
             message = f"the model was exported for {extent} >= {bounds.lower}"
             require(graph, FUNCTIONS["ge"](graph, extent, int(bounds.lower)), message)
         if math.isfinite(float(bounds.upper)):

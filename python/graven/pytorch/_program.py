@@ -7,6 +7,7 @@ import torch
 from torch.export.graph_signature import InputKind, OutputKind
 
 from .. import ops
+from .._core import Error
 from .._graph import Graph, Var
 from ._decompositions import decomposed
 from ._dropout import with_dropout_recognized
@@ -43,7 +44,7 @@ def to_graph(
     names = {node: dotted(path) for node, path in paths.items()}
     values = add_inputs(graph, interpreter, symbols, names, source.extent_names, shapes, frozen)
     with interpreter.attempt("the inputs"):
-        require_ranges(graph, program.range_constraints, symbols)
+        require_ranges(graph, program.range_constraints, symbols, source.least_sums)
         inputs = {
             text: values[node]
             for position, node in enumerate(from_caller)
@@ -67,6 +68,11 @@ def to_graph(
                 named[spec.target] = node
 
     outputs, updates = _results(source.program, program, names)
+    if updates and source.changed_flags:
+        raise Error(
+            f"forward changes '{next(iter(updates))}' and sets the attribute '{source.changed_flags[0]}', "
+            "so later calls may not do as the traced one; call the module once before compiling it"
+        )
     # What follows a cut is left out, unless a name is unknown and the message needs all others.
     if cut_at and set(cut_at) <= (known := named | outputs).keys():
         outputs = {name: known[name] for name in cut_at}

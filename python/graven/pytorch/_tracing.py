@@ -25,6 +25,28 @@ def trace(module: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Any:
 
 
 @contextmanager
+def flags_changed_by(module: Any) -> Iterator[list[str]]:
+    """The names of the boolean attributes that a call of the module changes meanwhile."""
+
+    def flags() -> dict[str, bool]:
+        return {
+            f"{path}.{name}".lstrip("."): value
+            for path, part in module.named_modules()
+            for name, value in vars(part).items()
+            if isinstance(value, bool)
+        }
+
+    before = flags()
+    changed: list[str] = []
+
+    def compare(*_: Any) -> None:
+        changed.extend(name for name, value in flags().items() if before.get(name, value) != value)
+
+    with module.register_forward_hook(compare):
+        yield changed
+
+
+@contextmanager
 def attributes_restored(module: Any) -> Iterator[None]:
     """Undoes changes to the module's attributes, also inside containers such as a dict of cached tensors."""
     before: dict[int, tuple[Any, Any]] = {}
@@ -40,5 +62,10 @@ def attributes_restored(module: Any) -> Iterator[None]:
         yield
     finally:
         for container, contents in before.values():
-            container.clear()
-            (container.extend if isinstance(container, list | deque) else container.update)(contents)
+            if _identities_in(container) != _identities_in(contents):
+                container.clear()
+                (container.extend if isinstance(container, list | deque) else container.update)(contents)
+
+
+def _identities_in(container: Any) -> list[int]:
+    return list(map(id, [*container, *container.values()] if isinstance(container, dict) else container))

@@ -1,6 +1,6 @@
 """The example inputs, whose sizes are expressions in a few variables."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import sympy
@@ -40,6 +40,7 @@ class Example:
         self.small_sizes: dict[Any, list[int]] = {}  # Where PyTorch's symbol would be 0 and 1.
         self.labels: dict[Any, Any] = {}  # Symbols such as x[0], for messages.
         self.of_symbols: dict[Any, Any] = {}  # PyTorch's symbols in terms of the variables.
+        self._sums: dict[Any, Any] = {}  # Variables that follow from others in a resized example.
 
         placeholders = placeholders_of(program.graph_module)[-len(self.inputs) :]
         traced = dict(sizes_in([node.meta.get("val") for node in placeholders]))
@@ -67,13 +68,43 @@ class Example:
         self.small_sizes[variable] = [size for size in (offset, offset + step) if size >= 0]
         return variable
 
+    def keep_sums(self, conditions: Iterable[Any]) -> None:
+        """If the model compares a mask's length with `past + length`, and they are equal, they stay so."""
+        for condition in conditions:
+            if condition.is_Relational and len(condition.free_symbols) > 1:
+                total = max(
+                    condition.free_symbols, key=lambda variable: (self.usual[variable], variable.name)
+                )
+                difference = sympy.expand(condition.lhs - condition.rhs)
+                for rest in (total - difference, total + difference):
+                    if total not in rest.free_symbols and substituted(rest, self.usual) == self.usual[total]:
+                        self._sums.setdefault(total, rest)
+                        self.small_sizes[total] = []  # It is small only where its terms are.
+
+    def least_sums(self) -> dict[Any, int]:
+        """By PyTorch's symbol, what each sum comes to where all other variables are 2."""
+        twos = dict.fromkeys(self.usual, 2)
+        return {
+            symbol: int(substituted(self._sums[variable], twos))
+            for symbol, variable in self.of_symbols.items()
+            if variable in self._sums
+        }
+
+    def sizes_at(self, small: Sizes, is_larger: bool = False) -> Sizes:
+        """Of all variables. Those that are not small keep their usual sizes, or are a step larger."""
+        sizes = {each: size + is_larger * self.steps[each] for each, size in self.usual.items()} | dict(small)
+        for total in sorted(self._sums.keys() - small.keys(), key=self.usual.__getitem__):
+            sizes[total] = max(int(substituted(self._sums[total], sizes)), 0)
+        return sizes
+
     def resized(self, sizes: Sizes) -> list[Any]:
-        """The inputs, cut or repeated. Other variables keep their usual sizes."""
+        """The inputs, cut or repeated."""
         inputs = list(self.inputs)
         for (position, axis), expression in self.sizes.items():
-            if expression.free_symbols <= self.usual.keys() and not expression.free_symbols.isdisjoint(sizes):
-                size = int(substituted(expression, {**self.usual, **sizes}))
-                inputs[position] = size if axis is None else _resized(inputs[position], axis, max(size, 0))
+            if (size := substituted(expression, sizes)) != substituted(expression, self.usual):
+                inputs[position] = (
+                    int(size) if axis is None else _resized(inputs[position], axis, max(int(size), 0))
+                )
         return inputs
 
     def as_arguments(self, inputs: Sequence[Any]) -> Any:

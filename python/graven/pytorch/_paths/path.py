@@ -13,6 +13,7 @@ import torch
 from .._symbols import expression_of
 from .._tracing import trace
 from .example import Example, Place, Sizes, sizes_in, substituted
+from .isolation import gpus_of, undisturbing
 from .questions import Record, recording
 
 
@@ -23,14 +24,14 @@ class Condition(NamedTuple):
 
 
 @dataclass
-class Path:
+class CodePath:
     small: Sizes  # The sizes of 0 or 1 that lead to it. The traced path has none.
     conditions: list[Condition]
     slices: set[tuple[str, Any]]  # The line of each, and by how much its axis exceeds its bound.
     only_squeezes: bool = True  # Whether nothing else sets it apart from the traced path.
 
 
-def recorded_path(example: Example, small: Sizes, record: Record, of_symbols: Mapping[Any, Any]) -> Path:
+def recorded_path(example: Example, small: Sizes, record: Record, of_symbols: Mapping[Any, Any]) -> CodePath:
     """Questions about sizes that depend on data are left out, since PyTorch decides none from an example."""
     variables = [variable for variable in example.usual if variable not in small]
     conditions: dict[Any, Condition] = {}
@@ -46,21 +47,21 @@ def recorded_path(example: Example, small: Sizes, record: Record, of_symbols: Ma
     slices = {
         (line, expression_of(extent).xreplace(of_symbols) - bound) for extent, bound, line in record.slices
     }
-    return Path(small, list(conditions.values()), slices)
+    return CodePath(small, list(conditions.values()), slices)
 
 
 def _is_about(expression: Any, variables: Iterable[Any]) -> bool:
     return bool(expression.free_symbols) and expression.free_symbols <= set(variables)
 
 
-def path_at(module: Any, example: Example, small: Sizes, traced: Path, line: str) -> Path | None:
+def path_at(module: Any, example: Example, small: Sizes, traced: CodePath, line: str) -> CodePath | None:
     """Traces the module again, with these variables fixed. None if that fails, as on a branch on data."""
     if small.keys() == example.usual.keys():
-        return Path(small, [], set())
+        return CodePath(small, [], set())
     sizes = {place: substituted(size, small) for place, size in example.sizes.items()}
     varying = {place: size for place, size in sizes.items() if size.free_symbols}
-    probe = _Probe(module, example)
-    record = probe.follow(example.resized(small), varying)
+    probe, tried = _Probe(module, example), example.sizes_at(small)
+    record = probe.follow(example.resized(tried), varying)
     if probe.has_failed:
         return None
     path = recorded_path(
@@ -68,7 +69,7 @@ def path_at(module: Any, example: Example, small: Sizes, traced: Path, line: str
     )
     # Such as `int(length)` fixes a size without a question.
     path.conditions += [
-        Condition(sympy.Eq(size, substituted(size, example.usual)), line)
+        Condition(sympy.Eq(size, substituted(size, tried)), line)
         for place, size in varying.items()
         if place not in probe.still_varying
     ]
@@ -76,15 +77,15 @@ def path_at(module: Any, example: Example, small: Sizes, traced: Path, line: str
     return path
 
 
-def _conditions_for_own_slices(example: Example, path: Path, traced: Path) -> list[Condition]:
+def _conditions_for_own_slices(example: Example, path: CodePath, traced: CodePath) -> list[Condition]:
     """Where only one of the paths slices an axis, a trial covers just one side of the bound."""
-    ours, theirs = (
+    here, in_trace = (
         {(line, sympy.expand(substituted(excess, path.small))) for line, excess in each.slices}
         for each in (path, traced)
     )
     return [
-        Condition(excess >= 0 if substituted(excess, example.usual) > 0 else excess <= 0, line)
-        for line, excess in sorted(ours ^ theirs, key=str)
+        Condition(excess >= 0 if substituted(excess, example.sizes_at(path.small)) > 0 else excess <= 0, line)
+        for line, excess in sorted(here ^ in_trace, key=str)
         if _is_about(excess, example.usual)
     ]
 
@@ -107,7 +108,12 @@ class _Probe:
         holder.forward = self._forward
         hints = [_hints(x, position, varying) for position, x in enumerate(inputs)]
         failures = logging.getLogger("torch._subclasses.fake_tensor")
-        with recording() as record, mock.patch.object(failures, "disabled", True), suppress(_PathEndedError):
+        with (
+            undisturbing(gpus_of(holder, inputs)),
+            mock.patch.object(failures, "disabled", True),
+            recording() as record,
+            suppress(_PathEndedError),
+        ):
             trace(holder, (inputs,), {}, (hints,))
         return record
 

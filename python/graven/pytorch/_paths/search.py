@@ -4,13 +4,17 @@ import itertools
 import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
+from unittest import mock
 
 import sympy
+from torch._guards import detect_fake_mode
 from torch.utils._sympy.printers import PythonPrinter
 
+from .._interpreter import placeholders_of
 from .example import Example, Sizes, substituted
-from .path import Condition, Path, path_at, recorded_path
+from .path import CodePath, Condition, path_at, recorded_path
 from .questions import Record
 from .trial import Trials, Verdict
 from .variants import AS_GIVEN, DISTURBED, LARGER
@@ -27,18 +31,27 @@ class Requirement(NamedTuple):
 def requirements_of(module: Any, program: Any, example: Example, record: Record) -> list[Requirement]:
     if not example.usual:
         return []
-    with warnings.catch_warnings():
+    traced = recorded_path(example, {}, record, example.of_symbols)
+    example.keep_sums(condition.holds for condition in traced.conditions)
+    with warnings.catch_warnings(), _guards_frozen(program):
         warnings.simplefilter("ignore")  # They would be about sizes that the caller never gave.
-        search = _Search(module, program, example, recorded_path(example, {}, record, example.of_symbols))
+        search = _Search(module, program, example, traced)
         search.follow_conditions()
         search.try_each_variable()
     return search.refusals + search.requirements
 
 
+def _guards_frozen(program: Any) -> AbstractContextManager[Any]:
+    """The module may still hold a tensor of the trace. Questions about it must not bind the program."""
+    mode = detect_fake_mode([node.meta.get("val") for node in placeholders_of(program.graph_module)])
+    # Its own suppress_guards() would also hold for later traces.
+    return mock.patch.object(mode.shape_env, "_suppress_guards_tls", lambda: True)
+
+
 class _Search:
     """Most other paths are only short cuts, so a trial decides whether a run may take one."""
 
-    def __init__(self, module: Any, program: Any, example: Example, traced: Path) -> None:
+    def __init__(self, module: Any, program: Any, example: Example, traced: CodePath) -> None:
         self.refusals: list[Requirement] = []  # They come first, since their messages are plainer.
         self.requirements: list[Requirement] = []
         self._module, self._example, self._traced = module, example, traced
@@ -66,7 +79,7 @@ class _Search:
                 if small not in self._tried and self._trials.verdict(small, [DISTURBED]) == Verdict.DIFFERENT:
                     self._refuse(small, line="")
 
-    def _try_branch(self, origin: Path, small: Sizes) -> None:
+    def _try_branch(self, origin: CodePath, small: Sizes) -> None:
         self._tried.append(small)
         broken = [each for each in origin.conditions if _is_broken(each, self._example, small)]
         line = ", ".join(dict.fromkeys(each.line for each in broken))
@@ -102,7 +115,7 @@ def _sizes_that_break(condition: Condition, example: Example) -> Iterator[Sizes]
 
 def _is_broken(condition: Condition, example: Example, small: Sizes) -> bool:
     try:
-        return substituted(condition.holds, {**example.usual, **small}) is sympy.false
+        return substituted(condition.holds, example.sizes_at(small)) is sympy.false
     except ZeroDivisionError:
         return False
 

@@ -35,7 +35,7 @@ def disturbed_weights(module: Any) -> dict[str, Any]:
     return {
         name: _with_noise(x.detach()) / 8
         for name, x in module.named_parameters()
-        if x.is_floating_point() and not x.any()
+        if x.is_floating_point() and not x.is_meta and not x.any()
     }
 
 
