@@ -12,6 +12,7 @@ import io
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -82,6 +83,8 @@ def application(current: Path, open_session: Opener) -> Any:  # noqa: ANN401
         def __init__(self) -> None:
             keep_replica_on_this_machine()
             self.engine = Engine(current.resolve(), open_session)
+            # Each further thread that ran the model would keep memory for a whole batch.
+            self.runner = ThreadPoolExecutor(1)
 
         async def __call__(self, request: Request) -> Any:  # noqa: ANN401
             body = await request.body()
@@ -94,14 +97,14 @@ def application(current: Path, open_session: Opener) -> Any:  # noqa: ANN401
         @serve.batch(max_batch_size=LARGEST_BATCH, batch_wait_timeout_s=0.002)  # type: ignore[untyped-decorator]
         async def in_a_batch(self, samples: list[NDArray[Any]]) -> list[Response]:
             # A run releases the GIL, so the next batch gathers meanwhile.
-            return await asyncio.to_thread(self.engine.answer, samples)
+            return await asyncio.wrap_future(self.runner.submit(self.engine.answer, samples))
 
         async def check_health(self) -> None:
             """Ray replaces a replica in which this raises or hangs."""
             if (path := current.resolve()) != self.engine.path:
                 # The old model answers meanwhile.
                 self.engine = await asyncio.to_thread(Engine, path, open_session)
-            await asyncio.to_thread(self.engine.run, [self.engine.blank])
+            await asyncio.wrap_future(self.runner.submit(self.engine.run, [self.engine.blank]))
 
     settings = {
         "num_replicas": REPLICAS,
