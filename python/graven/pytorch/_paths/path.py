@@ -62,7 +62,7 @@ def path_at(module: Any, example: Example, small: Sizes, traced: CodePath, line:
     varying = {place: size for place, size in sizes.items() if size.free_symbols}
     probe, tried = _Probe(module, example), example.sizes_at(small)
     record = probe.follow(example.resized(tried), varying)
-    if probe.has_failed:
+    if not probe.has_returned:
         return None
     path = recorded_path(
         example, small, record, {symbol: varying[at] for at, symbol in probe.symbols.items()}
@@ -100,7 +100,7 @@ class _Probe:
     def __init__(self, module: Any, example: Example) -> None:
         self.symbols: dict[Place, Any] = {}  # Which PyTorch gave to the inputs.
         self.still_varying: set[Place] = set()
-        self.has_failed = False
+        self.has_returned = False
         self._module, self._example = module, example
 
     def follow(self, inputs: list[Any], varying: Iterable[Place]) -> Record:
@@ -112,7 +112,7 @@ class _Probe:
             undisturbing(gpus_of(holder, inputs)),
             mock.patch.object(failures, "disabled", True),
             recording() as record,
-            suppress(_PathEndedError),
+            suppress(Exception),
         ):
             trace(holder, (inputs,), {}, (hints,))
         return record
@@ -122,10 +122,8 @@ class _Probe:
         # The model may reshape its inputs in place.
         stand_ins = [x.new_empty(x.shape) if isinstance(x, torch.Tensor) else x for x in inputs]
         self.symbols = dict(sizes_in(stand_ins))
-        try:
-            self._module(*args, **kwargs)
-        except Exception:
-            self.has_failed = True
+        self._module(*args, **kwargs)
+        self.has_returned = True
         self.still_varying = {place for place, _ in sizes_in(stand_ins)}
         raise _PathEndedError
 
