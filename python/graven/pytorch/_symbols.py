@@ -16,6 +16,13 @@ def expression_of(size: Any) -> Any:
     return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
 
 
+def as_linear(expression: Any) -> tuple[int, Any, int] | None:
+    """The factor, the symbol and the offset of a size such as n or 2 * n + 1."""
+    offset, term = expression.as_coeff_Add()
+    factor, unknown = term.as_coeff_Mul()
+    return (int(factor), unknown, int(offset)) if unknown.is_Symbol else None
+
+
 def dense_order(example: Any) -> list[int] | None:
     """The axes of a tensor from the outermost in memory on, or None if its elements leave gaps or repeat."""
     sizes, strides = (
@@ -77,14 +84,9 @@ class Symbols:
         return extents
 
     def _solve(self, expression: Any, extent: Extent) -> None:
-        """For a size such as n or 2 * n + 1."""
-        if len(expression.free_symbols) != 1:
-            return
-        (unknown,) = expression.free_symbols
-        offset, term = expression.as_coeff_Add()
-        factor, rest = term.as_coeff_Mul()
-        if rest == unknown:
-            self.extents[unknown] = (extent - int(offset)) // int(factor)
+        if linear := as_linear(expression):
+            factor, unknown, offset = linear
+            self.extents[unknown] = (extent - offset) // factor
 
 
 def symbol(name: str) -> _core.Dim:

@@ -10,7 +10,7 @@ from torch.utils._sympy.functions import FloorDiv
 
 from .._interpreter import placeholders_of
 from .._names import dotted, input_paths, spelling_by_position
-from .._symbols import expression_of
+from .._symbols import as_linear, expression_of
 
 Sizes = Mapping[Any, int]  # By variable.
 
@@ -47,13 +47,14 @@ class Example:
         names: dict[Any, str] = {(id(x), axis): name for x, axis, name in named}
         paths, by_name = input_paths(program), {}
         for place, size in sorted(traced.items(), key=lambda item: not item[1].is_Symbol):
-            offset, term = size.as_coeff_Add()
-            factor, symbol = term.as_coeff_Mul()
-            if symbol.is_Symbol and symbol not in self.of_symbols:
+            if (linear := as_linear(size)) is None:
+                continue
+            factor, symbol, offset = linear
+            if symbol not in self.of_symbols:
                 name = names.get((id(self.inputs[place.input]), place.axis), symbol)
                 if name not in by_name:
                     label = dotted(paths[place.input])
-                    by_name[name] = self._add_variable(place, label, int(offset), int(factor))
+                    by_name[name] = self._add_variable(place, label, offset, factor)
                 self.of_symbols[symbol] = FloorDiv(by_name[name] - offset, factor)
         self.sizes = {place: size.xreplace(self.of_symbols) for place, size in traced.items()}
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import Enum, auto
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -25,13 +26,17 @@ class Trials:
         self.gpus = gpus_of(module, example.inputs)
         self._module, self._traced, self._example = module, _as_imported(program), example
         self._disturbed_weights = disturbed_weights(module)
+        self._at_usual_sizes = cache(partial(self._compare, {}))
 
     def verdict(self, small: Sizes, variants: Sequence[Variant], only_squeezes: bool = False) -> Verdict:
         verdict = Verdict.UNKNOWN
         for variant in variants:
             found = self._compare(small, variant, only_squeezes)
             # A difference that is there at the usual sizes too says nothing about the small ones.
-            if found == Verdict.DIFFERENT and self._compare({}, variant, only_squeezes) != Verdict.DIFFERENT:
+            if (
+                found == Verdict.DIFFERENT
+                and self._at_usual_sizes(variant, only_squeezes) != Verdict.DIFFERENT
+            ):
                 return found
             if found == Verdict.SAME:
                 verdict = found
